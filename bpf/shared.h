@@ -1,0 +1,98 @@
+/* What the probes and user space must agree on. */
+#pragma once
+
+#include <linux/types.h>
+
+/* Sizes 0 to 15 have a bin each; then there are eight bins for each power of two. */
+#define SIZE_BINS 496
+
+static inline __attribute__((always_inline)) __u32 size_bin(__u64 size)
+{
+#ifdef __bpf__
+	/* No instruction counts leading zeros, and branches would multiply the verifier's work. */
+	__u64 shift = 0;
+
+#pragma unroll
+	for (__u64 step = 32; step; step /= 2) {
+		__u64 above = size >> shift >> step >> 3;
+
+		asm volatile("" : "+r"(above));
+		above = -above;
+		asm volatile("" : "+r"(above));
+		shift += (above >> 63) * step;
+	}
+#else
+	const __u32 shift = 60 - __builtin_clzll(size | 8);
+#endif
+	return 8 * shift + (size >> shift);
+}
+
+/* The smallest size in a bin. */
+static inline __u64 bin_floor(__u32 bin)
+{
+	return bin < 16 ? bin : (__u64)(8 + bin % 8) << (bin / 8 - 1);
+}
+
+/* Saved in profiles: add only at the end. */
+enum allocator {
+	ALLOCATOR_NONE,
+	ALLOCATOR_GLIBC,
+	ALLOCATOR_MUSL,
+	ALLOCATOR_BIONIC,
+	ALLOCATOR_JEMALLOC,
+	ALLOCATOR_TCMALLOC,
+	ALLOCATOR_MIMALLOC,
+	ALLOCATOR_SCUDO,
+	ALLOCATOR_SANITIZER,
+	ALLOCATOR_OTHER, /* defines malloc and free, but is none of the above */
+	ALLOCATOR_COUNT,
+};
+
+/* What a probed function does. */
+enum call_action {
+	CALL_NONE,
+	CALL_ALLOCATE,	    /* returns the block, or NULL */
+	CALL_ALLOCATE_INTO, /* posix_memalign: returns 0, and stores the block through pointer_arg
+			     */
+	CALL_NEW,	    /* returns the block or throws, so it never gets a return probe */
+	CALL_REALLOCATE,
+	CALL_REALLOCATE_OR_FREE, /* reallocf: frees the block when it fails */
+	CALL_RESIZE,		 /* xallocx: in place, and returns the size that it reached */
+	CALL_EXPAND,		 /* mi_expand: in place, and returns the block or NULL */
+	CALL_FREE,
+	CALL_TRIM, /* counts as nothing, but what it calls is the allocator's doing */
+	CALL_MMAP,
+	CALL_MUNMAP,
+	CALL_MREMAP,
+	CALL_MADVISE,
+	CALL_BRK,
+	CALL_SBRK,
+	CALL_LOCK_WAIT,	    /* the slow path of a lock that the allocator uses */
+	CALL_MARK,	    /* the site of heaptap.h's marks */
+	CALL_LOADER_CHANGE, /* the dynamic loader has mapped a library, or is about to unmap one */
+	CALL_RET,	    /* not a function, but a return instruction of one of the above */
+};
+
+/* How to read one entry point's arguments. They are numbered from 1; 0 stands for none. */
+struct call_shape {
+	__u8 action;	/* enum call_action */
+	__u8 allocator; /* enum allocator */
+	__u8 pointer_arg;
+	__u8 size_arg;	/* for CALL_FREE, that of a sized free */
+	__u8 count_arg; /* multiplies the size */
+	__u8 unused[3];
+};
+
+/* One thread's calls since we first saw it. */
+struct thread_counts {
+	__u64 allocations;
+	__u64 allocated_bytes;
+	__u64 frees;
+	__u64 freed_bytes;
+	__u64 failed;
+	/* The highest allocated_bytes - freed_bytes since the thread's previous mark. */
+	__s64 high_water_bytes;
+};
+
+#define THREAD_NAME_BYTES 16
+#define REGION_NAME_BYTES 128

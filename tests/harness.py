@@ -1,0 +1,71 @@
+"""Runs heaptap, and builds the programs that it is tried on."""
+
+import functools
+import hashlib
+import json
+import os
+import pathlib
+import subprocess
+import time
+
+import pytest
+
+ROOT = pathlib.Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+HEAPTAP = BUILD / "heaptap"
+PROGRAMS = ROOT / "tests" / "programs"
+ENGINES = ["bpf"]
+IS_ROOT = os.geteuid() == 0
+
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
+
+
+def execute(*command, status=0, **options):
+    """Runs a command to its end and checks its exit status, unless that is None."""
+    options = {"capture_output": True, "text": True, "timeout": 120, **options}
+    result = subprocess.run([str(word) for word in command], **options)
+    assert status is None or result.returncode == status, (result.returncode, result.stderr)
+    return result
+
+
+def heaptap(*arguments, **options):
+    return execute(HEAPTAP, *arguments, **options)
+
+
+def report(profile, *arguments):
+    """The JSON report of a saved profile."""
+    return json.loads(heaptap("report", profile, "--format", "json", *arguments).stdout)
+
+
+def trace(*command, engine="bpf", flags=(), profile="trace.heap", **options):
+    """Traces a command; returns its JSON report and the finished `heaptap run`."""
+    result = heaptap("run", "--engine", engine, "-o", profile, *flags, "--", *command, **options)
+    return report(profile), result
+
+
+def attach(spawn, target, *flags, profile="trace.heap"):
+    """Starts `heaptap attach` and returns it once it is counting."""
+    tracer = spawn(HEAPTAP, "attach", target, "-o", profile, *flags, stderr=subprocess.PIPE)
+    line = tracer.stderr.readline()
+    assert line.startswith("heaptap: tracing"), line + tracer.stderr.read()
+    return tracer
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return value
+
+
+@functools.cache
+def program(source, *flags, compiler=None):
+    """Compiles tests/programs/SOURCE; returns the path of the result."""
+    compiler = compiler or ("g++" if source.endswith(".cc") else "gcc")
+    variant = hashlib.sha1(repr((source, flags, compiler)).encode()).hexdigest()[:10]
+    output = BUILD / "programs" / variant / pathlib.Path(source).stem
+    output.parent.mkdir(parents=True, exist_ok=True)
+    execute(compiler, "-O2", "-g", "-fno-builtin", "-D_GNU_SOURCE", "-pthread",
+            f"-I{ROOT}/user/include", "-o", output, PROGRAMS / source, *flags)
+    return output

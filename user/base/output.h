@@ -1,0 +1,20 @@
+/*
+ * A file that appears whole or not at all, private to its owner; under sudo that is the user who
+ * asked. A device or pipe is written in place, and "-" or NULL is standard output.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+
+struct output;
+
+struct error *output_open(const char *path, struct output **out);
+FILE *output_stream(const struct output *output);
+/* Reports any earlier write error. On failure a file that was at the path is untouched. */
+struct error *output_commit(struct output *output);
+/* Without a commit, leaves nothing behind. */
+void output_free(struct output *output);
+DEFINE_AUTO(output, output_free)

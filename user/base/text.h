@@ -1,0 +1,18 @@
+/* Names come from a target, so they may hold any bytes. */
+#pragma once
+
+#include <glib.h>
+
+/* A copy that is valid UTF-8, with control characters spelt out, as in \x1b. The caller frees it.
+ */
+char *text_printable(const char *text);
+
+/* In a function like printf: its arguments as a new string. */
+#define FORMAT_ARGUMENTS(format)                                       \
+	({                                                             \
+		va_list arguments;                                     \
+		va_start(arguments, format);                           \
+		char *formatted = g_strdup_vprintf(format, arguments); \
+		va_end(arguments);                                     \
+		formatted;                                             \
+	})

@@ -1,0 +1,74 @@
+#include "cli/command.h"
+
+enum {
+	HELP_COLUMN = 30
+};
+
+extern const struct command *const __start_heaptap_commands[] __attribute__((weak));
+extern const struct command *const __stop_heaptap_commands[] __attribute__((weak));
+
+static int by_rank(gconstpointer left, gconstpointer right)
+{
+	return (*(const struct command *const *)left)->rank -
+	       (*(const struct command *const *)right)->rank;
+}
+
+GPtrArray *commands_list(void)
+{
+	GPtrArray *commands = g_ptr_array_new();
+
+	for (const struct command *const *entry = __start_heaptap_commands;
+	     entry < __stop_heaptap_commands; entry++)
+		g_ptr_array_add(commands, (gpointer)*entry);
+	g_ptr_array_sort(commands, by_rank);
+	return commands;
+}
+
+void help_print_overview(FILE *out)
+{
+	g_autoptr(GPtrArray) commands = commands_list();
+
+	fputs("heaptap tells who allocates, what leaks, and why RSS is larger than the heap.\n\n"
+	      "Usage: heaptap COMMAND [options]\n\nCommands:\n",
+	      out);
+	for (guint i = 0; i < commands->len; i++) {
+		const struct command *command = commands->pdata[i];
+
+		fprintf(out, "  %-11s%s\n", command->name, command->summary);
+	}
+	fputs("\nExamples:\n"
+	      "  heaptap run -- jq . big.json\n"
+	      "  heaptap attach redis-server --duration 30s\n\n"
+	      "'heaptap COMMAND --help' tells more; 'heaptap --version' prints the version.\n",
+	      out);
+}
+
+static void print_option(const struct option_spec *spec, FILE *out)
+{
+	int width = spec->letter ? fprintf(out, "  -%c, --%s", spec->letter, spec->name)
+				 : fprintf(out, "      --%s", spec->name);
+
+	if (spec->value_name)
+		width += fprintf(out, spec->value_is_optional ? "[=%s]" : " %s", spec->value_name);
+	if (width >= HELP_COLUMN - 1) {
+		fputc('\n', out);
+		width = 0;
+	}
+	fprintf(out, "%*s%s\n", HELP_COLUMN - width, "", spec->help);
+}
+
+void help_print_command(const struct command *command, FILE *out)
+{
+	g_auto(GStrv) examples = g_strsplit(command->examples, "\n", -1);
+	const bool has_options = command->groups[0].specs;
+
+	fprintf(out, "Usage: heaptap %s %s%s\n\n%s\n%s", command->name,
+		has_options ? "[options] " : "", command->operands, command->description,
+		has_options ? "\nOptions:\n" : "");
+	for (size_t i = 0; i < MAX_OPTION_GROUPS && command->groups[i].specs; i++)
+		for (const struct option_spec *spec = command->groups[i].specs; spec->name; spec++)
+			print_option(spec, out);
+	fputs("\nExamples:\n", out);
+	for (char **example = examples; *example && **example; example++)
+		fprintf(out, "  %s\n", *example);
+}

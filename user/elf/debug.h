@@ -1,0 +1,35 @@
+/* Separate debug files, and source lines. */
+#pragma once
+
+#include "elf/file.h"
+
+struct debug_search {
+	const char *path;	    /* of the ELF file, for its debuglink */
+	const char *const *folders; /* searched before the usual places; NULL, or ends with NULL */
+	/* Returns a descriptor or -1. If NULL, paths are opened as they are. */
+	int (*open)(const char *path, void *context);
+	void *context;
+};
+
+enum debug_status {
+	DEBUG_ABSENT,
+	DEBUG_FOUND,
+	DEBUG_MISMATCHED, /* only a file of another build was found */
+	DEBUG_CORRUPT,
+};
+
+/* Looks by build id and debuglink. What it finds then serves every lookup on the file. */
+enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_search *search);
+
+struct source_frame {
+	const char *function; /* not demangled, or NULL */
+	const char *file;     /* or NULL */
+	uint32_t line;	      /* or 0 */
+};
+
+/*
+ * The frames at an address, innermost inlined function first: from DWARF, or else one from the
+ * symbols. Returns their number. The strings are valid until the next call on this file.
+ */
+size_t elf_source_frames(struct elf_file *file, uint64_t address, struct source_frame *frames,
+			 size_t capacity);

@@ -1,0 +1,29 @@
+/* Addresses to functions, and functions by name. */
+#pragma once
+
+#include "elf/file.h"
+
+struct elf_function {
+	const char *name; /* not demangled; valid until the next call on this file */
+	uint64_t address;
+	uint64_t size;
+};
+
+/* False unless a function contains the address. */
+bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_function *function);
+
+struct elf_symbol {
+	const char *name; /* valid during the visit */
+	uint64_t address;
+	uint64_t size;
+	uint8_t type;	 /* STT_* */
+	bool is_defined; /* false for an import */
+	bool is_dynamic;
+};
+
+/* Visits .dynsym and .symtab, or the dynamic segment's symbols if there are no section headers. */
+void elf_each_symbol(struct elf_file *file,
+		     void (*visit)(const struct elf_symbol *symbol, void *context), void *context);
+
+/* A C++ or Rust name as it was written; any other as it is. The caller frees it. */
+char *elf_demangle(const char *name);

@@ -1,0 +1,19 @@
+/* Where to put probes: on instructions that the kernel emulates, which cost a tenth of the rest. */
+#pragma once
+
+#include "target/allocator.h"
+
+struct probe_site {
+	uint64_t file_offset;
+	struct call_shape shape; /* CALL_RET for a return instruction */
+	bool wants_return_probe;
+	bool is_emulated;
+};
+
+/*
+ * An array of struct probe_site, one for each offset. Functions that only forward to another probed
+ * one are left out. Throwing functions have their return instructions probed; so have all the
+ * others whose result matters, if return probes are unsafe. *unplaced counts the allocator's entry
+ * points that cannot be probed, which makes a trace incomplete.
+ */
+GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsigned *unplaced);

@@ -1,0 +1,49 @@
+/* A source of counts and events. It follows the target's processes, and writes into a recording. */
+#pragma once
+
+#include "heap/recording.h"
+#include "target/command.h"
+
+struct engine_settings {
+	struct recording *recording;
+	struct started_command
+		*command; /* held before its exec, for the engine to release; or NULL */
+	pid_t pid;	  /* to attach to, if there is no command */
+	bool follow_children;
+	uint64_t max_memory_bytes;
+
+	/* Called while the process is held just before its end, if the engine can do that. */
+	void (*before_exit)(struct image *image, void *context);
+	/* Called once its counts are final, just before recording_end_image(). */
+	void (*after_exit)(struct image *image, void *context);
+	void *context;
+};
+
+struct engine {
+	const struct engine_operations *operations;
+	int fd; /* readable when advance() has work */
+};
+
+struct engine_operations {
+	/*
+	 * Does a millisecond or so of work, and returns true if more is waiting. It is called when
+	 * fd is readable, after each SIGCHLD, and every few milliseconds. It reaps the command.
+	 */
+	bool (*advance)(struct engine *engine);
+	/* Whether every process that it follows has ended. */
+	bool (*is_done)(const struct engine *engine);
+	/* Brings the image's allocator, totals, histograms and overhead_ns up to date. */
+	void (*read_counts)(struct engine *engine, struct image *image);
+	/* Before a snapshot: does that for every image, and also losses and living threads. */
+	void (*synchronize)(struct engine *engine);
+	/* The largest share of a thread's time that tracing took since the last call. May be NULL.
+	 */
+	double (*overhead)(struct engine *engine);
+	/* Lets go of the targets, which run on, and takes the last events. */
+	void (*stop)(struct engine *engine);
+	void (*free)(struct engine *engine);
+};
+
+/* If they fail, the command has not been released. errnum is EPERM for a lack of privileges. */
+struct error *bpf_engine_start(const struct engine_settings *settings, struct engine **out);
+struct error *preload_engine_start(const struct engine_settings *settings, struct engine **out);

@@ -1,0 +1,32 @@
+/* One image's code over time: turns registers and a stack copy into a stack. */
+#pragma once
+
+#include "heap/stack_table.h"
+#include "target/object.h"
+#include "unwind/registers.h"
+
+struct address_space;
+
+/* own_pid, the pid in the process's own namespace, and root locate its perf map file. */
+struct address_space *address_space_new(struct stack_table *table, struct target_root *root,
+					pid_t own_pid);
+/* A fork's child: it starts with all that was announced to its parent. */
+struct address_space *address_space_fork(const struct address_space *parent, pid_t own_pid);
+void address_space_free(struct address_space *space);
+
+/*
+ * From time_ns on, this replaces whatever it overlaps. It may be announced ahead of earlier stacks
+ * that are still to be unwound, and more than once.
+ */
+void address_space_map(struct address_space *space, uint64_t time_ns,
+		       const struct code_mapping *mapping);
+
+struct unwound {
+	struct stack_ref stack;
+	uint64_t top;	  /* the end of the stack bytes that were needed */
+	bool wanted_more; /* it ended because the copy did */
+};
+
+struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,
+				    const struct registers *registers,
+				    const struct stack_copy *copy);

@@ -1,0 +1,53 @@
+/* A trace in progress: what engines write into, and profiles are made from. */
+#pragma once
+
+#include "heap/address_space.h"
+#include "heap/map_table.h"
+#include "heap/regions.h"
+#include "heap/site_table.h"
+#include "heap/wait_table.h"
+
+/* A program image that has not ended. */
+struct image {
+	struct process *process; /* in the recording's profile; the engine keeps its counts */
+	struct target_root *root;
+	struct address_space *space;
+	struct site_table *sites;
+	struct region_table *regions;
+	struct map_table *maps;
+	struct wait_table *waits;
+	bool sees_maps;	 /* the engine reports its mmap calls, so that none means 0 */
+	bool sees_waits; /* the same for lock waits */
+	struct mallinfo_figures reported_mallinfo; /* through heaptap.h, or UNMEASURED */
+	void *engine_state;
+	void *trace_state;
+};
+
+struct recording {
+	uint64_t start_ns;	 /* on the monotonic clock; events count from here */
+	struct profile *profile; /* settings, losses, notices and every process; no stacks */
+	struct object_cache *objects;
+	struct stack_table *stacks;
+	GPtrArray *images; /* struct image * */
+};
+
+struct recording *recording_new(bool has_stacks, uint64_t sample_bytes);
+void recording_free(struct recording *recording);
+
+/* The time since the start. */
+uint64_t recording_now_ns(const struct recording *recording);
+
+/* Reads the process's name, command and root. parent is that of a fork, and otherwise NULL. */
+struct image *recording_start_image(struct recording *recording, pid_t pid, enum origin origin,
+				    const struct image *parent);
+/* Once its counts, ending and end_ns are set: moves its tables into its process, and frees it. */
+void recording_end_image(struct recording *recording, struct image *image);
+
+/* Says that a process is not traced, and why; its totals become UNMEASURED. */
+void recording_mark_untraced(struct recording *recording, struct process *process,
+			     const char *reason);
+/* Adds a thread's totals to a process. Past a limit, the least busy threads are summed. */
+void process_add_thread(struct process *process, const struct thread_totals *thread);
+
+/* A profile of the trace so far. Its frames have no names until the job has run. */
+struct profile *recording_snapshot(struct recording *recording, struct naming_job **job);

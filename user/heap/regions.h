@@ -1,0 +1,19 @@
+/* One image's marked regions. */
+#pragma once
+
+#include "profile/profile.h"
+
+struct region_table;
+
+struct region_table *region_table_new(void);
+void region_table_free(struct region_table *table);
+
+/* depth counts the thread's open regions, this one included, so that a lost mark shows. */
+void region_table_begin(struct region_table *table, uint32_t tid, uint32_t depth, const char *name,
+			const struct thread_counts *counts);
+void region_table_end(struct region_table *table, uint32_t tid, uint32_t depth,
+		      const struct thread_counts *counts);
+/* An allocation by a thread that is inside a region, for the histograms. */
+void region_table_allocated(struct region_table *table, uint32_t tid, uint64_t size);
+
+void region_table_export(const struct region_table *table, struct process *process);

@@ -1,0 +1,46 @@
+/* Where a process's memory is at one moment. Any figure may be UNMEASURED. */
+#pragma once
+
+#include "profile/figures.h"
+
+struct mallinfo_figures {
+	uint64_t arena;
+	uint64_t uordblks;
+	uint64_t fordblks;
+	uint64_t hblkhd;
+};
+
+/* Resident bytes. The measured parts add up to rss_bytes. */
+struct ledger {
+	uint64_t heap_in_use;
+	uint64_t heap_free;
+	uint64_t anonymous;
+	uint64_t stacks;
+	uint64_t files;
+	uint64_t shared;
+};
+
+struct heap_free_parts {
+	uint64_t trimmable;
+	uint64_t arena_tops;
+	uint64_t pinned;
+};
+
+struct memory_reading {
+	uint64_t rss_bytes;
+	uint64_t peak_rss_bytes;
+	uint64_t swap_bytes;
+	uint64_t huge_page_bytes;     /* of rss_bytes, in transparent huge pages */
+	uint64_t hugetlb_bytes;	      /* beside rss_bytes */
+	uint64_t heap_resident_bytes; /* may be known even if its split in the ledger is not */
+	uint64_t arenas;
+	uint64_t extra_arena_free_bytes; /* of heap_free, in all arenas but the main one */
+	bool exact;
+	bool mallinfo_from_program; /* handed over through heaptap.h */
+	struct mallinfo_figures mallinfo;
+	struct ledger ledger;
+	struct heap_free_parts heap_free_parts;
+};
+
+/* A reading in which nothing is measured. */
+extern const struct memory_reading memory_unmeasured;

@@ -1,0 +1,50 @@
+/* What each call stack did. Times count from the start of the trace. */
+#pragma once
+
+#include "profile/stacks.h"
+
+/* Saved in profiles: add only at the end. */
+enum trend {
+	TREND_UNKNOWN, /* too short a trace, or too little seen */
+	TREND_LEVEL,
+	TREND_GROWING,
+	TREND_TURNOVER, /* its new blocks only replace some from before the trace */
+};
+
+struct site {
+	stack_id stack;
+	bool stack_complete;
+	uint64_t allocations;
+	uint64_t allocated_bytes;
+	uint64_t live_blocks;
+	uint64_t live_bytes;
+	uint64_t samples; /* allocations really seen: fewer than the above if they are estimates */
+	/* The rest may be UNMEASURED, or empty. */
+	uint64_t bytes_at_peak;
+	uint64_t temporary;
+	uint64_t oldest_live_ns; /* the age of its oldest live block */
+	uint64_t pinned_bytes; /* resident free bytes that this site alone keeps from the kernel */
+	enum trend trend;
+	int64_t growth_bytes_per_minute; /* 0 unless it is growing */
+	uint64_t level_since_ns;
+	struct histogram sizes;
+	struct histogram lifetimes; /* of freed blocks, in ns */
+};
+
+/* Memory that the program took from the kernel itself, with mmap, mremap or brk. */
+struct map_site {
+	stack_id stack;
+	bool stack_complete;
+	uint64_t calls;
+	uint64_t mapped_bytes;
+	uint64_t live_bytes;
+};
+
+/* Waits for one of the allocator's locks, by one thread at one call site. */
+struct wait_site {
+	stack_id stack;
+	bool stack_complete;
+	uint32_t tid;
+	uint64_t waits;
+	uint64_t wait_ns;
+};

@@ -1,0 +1,29 @@
+/* Which allocators an ELF file holds, and which of its functions a trace must see. */
+#pragma once
+
+#include "bpf/shared.h"
+#include "target/object.h"
+
+struct entry_point {
+	const char *name; /* static; that of one alias */
+	uint64_t address;
+	uint64_t size;
+	struct call_shape shape;
+};
+
+struct object_traits {
+	/* struct entry_point, one for each address: every action but CALL_RET. Often empty. */
+	GArray *entry_points;
+	uint32_t allocators;		/* a bit for each enum allocator */
+	enum allocator exported_malloc; /* whose malloc it offers to the rest of the program */
+	bool is_loader;
+	bool needs_ptrace; /* a debugger or sanitizer, which fails if we are its tracer */
+};
+
+/* Worked out on first use, and kept by the object. */
+const struct object_traits *object_traits(struct object *object);
+
+/* The allocator that serves a running process, judged from its files alone. */
+enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings);
+
+const char *allocator_name(enum allocator allocator);

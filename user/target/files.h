@@ -1,0 +1,19 @@
+/* A target chooses its files, and we read them as root. Every one is opened here. */
+#pragma once
+
+#include "target/maps.h"
+
+/* A process's view of the file system, and its rights. It outlives the process. */
+struct target_root;
+
+struct error *target_root_open(pid_t pid, struct target_root **out);
+struct target_root *target_root_ref(struct target_root *root);
+void target_root_unref(struct target_root *root);
+
+/*
+ * Opens a regular file for reading, inside the root and only if the target could. Never blocks.
+ * Returns a descriptor, or -1 with errno set.
+ */
+int target_open(const struct target_root *root, const char *path);
+/* The same for the file behind a mapping, even a deleted one. */
+int target_open_mapped(const struct target_root *root, pid_t pid, const struct mapping *mapping);

@@ -1,0 +1,34 @@
+/* The ELF files that targets have mapped. Each is opened once, and kept open to name frames later.
+ */
+#pragma once
+
+#include "elf/file.h"
+#include "target/files.h"
+
+struct object {
+	uint32_t index;		  /* from 0, in the order of discovery */
+	char *path;		  /* as the target sees it; "[vdso]"; "base.apk!lib/x/libfoo.so" */
+	struct elf_file *elf;	  /* NULL if the file could not be read */
+	struct target_root *root; /* where its debug files are */
+};
+
+/* An executable mapping. */
+struct code_mapping {
+	uint64_t start;
+	uint64_t end;
+	uint64_t bias;	       /* an address in the process, less the same address in the file */
+	struct object *object; /* NULL for anonymous code */
+};
+
+struct object_cache;
+
+struct object_cache *object_cache_new(void);
+void object_cache_free(struct object_cache *cache);
+DEFINE_AUTO(object_cache, object_cache_free)
+
+/* Finds the object behind an executable mapping of the process. The cache owns it. */
+struct code_mapping object_cache_resolve(struct object_cache *cache, pid_t pid,
+					 struct target_root *root, const struct mapping *mapping);
+/* An array of struct code_mapping: all that the process has now, by address. */
+struct error *object_cache_scan(struct object_cache *cache, pid_t pid, struct target_root *root,
+				GArray **mappings);

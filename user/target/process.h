@@ -1,0 +1,42 @@
+/* What /proc says about a process. Pids are those of our own namespace. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct process_status {
+	char name[64];
+	char state;
+	pid_t pid; /* of the process, if a thread was asked for */
+	pid_t parent;
+	pid_t own_pid; /* the process's, in its own namespace */
+	pid_t tracer;
+	uid_t uid; /* those that file access is checked with */
+	gid_t gid;
+	uint32_t threads;
+	uint64_t context_switches;
+	bool has_memory; /* false for a kernel thread or a zombie; the next three are then 0 */
+	uint64_t rss_bytes;
+	uint64_t peak_rss_bytes;
+	uint64_t swap_bytes;
+	bool has_shadow_stack;
+};
+
+struct error *process_read_status(pid_t pid, struct process_status *status);
+
+/* Opens /proc/PID/NAME; once the leader has exited, that of a live thread. -1 sets errno. */
+int process_open(pid_t pid, const char *name, int flags);
+/* The whole of such a file, with a NUL after it. size may be NULL. */
+struct error *process_read(pid_t pid, const char *name, char **contents, size_t *size);
+
+/* The arguments joined by spaces, or else the name. The caller frees it. */
+char *process_command(pid_t pid);
+/* Arrays of pid_t. A tree has parents before their children, and leaves out heaptap itself. */
+GArray *process_threads(pid_t pid);
+GArray *process_tree(pid_t root);
+
+/* TARGET as a user types it: a pid, or a name that matches one process tree, whose root it gives.
+ */
+struct error *process_find(const char *target, pid_t *pid);

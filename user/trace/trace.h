@@ -1,0 +1,62 @@
+/* The one loop behind run, attach, top and serve. All calls must come from one thread. */
+#pragma once
+
+#include "base/error.h"
+#include "profile/profile.h"
+#include "target/command.h"
+
+enum engine_choice {
+	CHOOSE_BPF,
+	CHOOSE_PRELOAD,
+	CHOOSE_EITHER, /* BPF if we may use it */
+};
+
+enum stack_mode {
+	STACKS_ALL,
+	STACKS_NONE,
+};
+
+#define NO_OVERHEAD_LIMIT 0
+
+struct trace_settings {
+	enum engine_choice engine;
+	enum stack_mode stacks;
+	uint64_t sample_bytes;
+	double max_overhead_percent;
+	uint64_t max_memory_bytes; /* 0 for a quarter of what is free */
+	uint64_t interval_ns;
+	uint64_t duration_ns; /* 0 for no limit */
+	bool no_children;
+};
+
+#define TRACE_SETTINGS_DEFAULT                                                                \
+	{                                                                                     \
+		.engine = CHOOSE_EITHER, .max_overhead_percent = 30, .interval_ns = 100000000 \
+	}
+
+struct trace;
+
+/* Counting has begun when these return. */
+struct error *trace_run(const struct trace_settings *settings, struct started_command *command,
+			struct trace **out);
+struct error *trace_attach(const struct trace_settings *settings, pid_t pid, struct trace **out);
+
+/*
+ * Works until timeout_ns have passed, wake_fd (unless -1) is readable, or a signal is handled.
+ * Returns false once the trace is over: its targets have ended, or a limit was reached.
+ * Call it again promptly, or stacks are lost.
+ */
+bool trace_advance(struct trace *trace, uint64_t timeout_ns, int wake_fd);
+
+/* The trace so far, with live counts and timelines, but no sites for running images. Cheap. */
+const struct profile *trace_peek(const struct trace *trace);
+
+/*
+ * Starts on a whole profile of the trace so far, unless one is under way. Another thread names its
+ * frames, and then calls `done`, which owns the profile.
+ */
+bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, void *context),
+		    void *context);
+
+/* Lets go of the targets, waits for any snapshot, and frees the trace. */
+struct profile *trace_finish(struct trace *trace);
