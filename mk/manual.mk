@@ -1,0 +1,15 @@
+# make manual     build/heaptap.1 and build/heaptap.bash
+
+.PHONY: manual
+manual: $(BUILD)/heaptap.1 $(BUILD)/heaptap.bash
+
+# A cross build names a heaptap that runs on this machine.
+HOST_HEAPTAP ?= $(BUILD)/heaptap
+
+$(BUILD)/heaptap.1: $(HOST_HEAPTAP)
+	$(call say,GEN)$< generate man >$@
+
+$(BUILD)/heaptap.bash: $(HOST_HEAPTAP)
+	$(call say,GEN)$< generate bash-completion >$@
+
+$(OBJ)/user/cli/manual.o: $(wildcard user/cli/manual/*)
