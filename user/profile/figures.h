@@ -11,6 +11,25 @@
 #define UNMEASURED UINT64_MAX
 #define UNMEASURED_SIGNED INT64_MIN
 
+/* A sum is unmeasured if either part is. */
+static inline uint64_t figure_add(uint64_t a, uint64_t b)
+{
+	return a == UNMEASURED || b == UNMEASURED ? UNMEASURED : a + b;
+}
+
+/* For lists and rankings, in which what was not measured takes no room. */
+static inline uint64_t figure_or_zero(uint64_t figure)
+{
+	return figure == UNMEASURED ? 0 : figure;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration
+/* Runs the next statement with `item` pointing at each element of a GArray in turn. */
+#define FOR_EACH(type, item, array)                      \
+	for (type *item = (type *)(void *)(array)->data; \
+	     item && item < (type *)(void *)(array)->data + (array)->len; item++)
+// NOLINTEND(bugprone-macro-parentheses)
+
 struct bin_count {
 	uint32_t bin; /* size_bin() of a size, or of a time in ns */
 	uint64_t count;
@@ -26,5 +45,6 @@ void histogram_add(struct histogram *histogram, uint32_t bin, uint64_t count);
 void histogram_merge(struct histogram *into, const struct histogram *from);
 /* Replaces the contents with those of SIZE_BINS counters; returns their sum. */
 uint64_t histogram_set(struct histogram *histogram, const __u64 *counters);
+uint64_t histogram_sum(const struct histogram *histogram);
 struct histogram histogram_copy(const struct histogram *histogram);
 void histogram_clear(struct histogram *histogram);

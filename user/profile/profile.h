@@ -122,7 +122,7 @@ enum ending {
 	ENDING_GONE, /* it ended, and we could not learn how */
 };
 
-/* One program image. Strings belong to the profile. */
+/* One program image. Strings belong to the profile; an array frees its elements' histograms. */
 struct process {
 	int32_t pid;
 	int32_t parent_pid;
@@ -198,6 +198,11 @@ void profile_notice(struct profile *profile, const char *format, ...) G_GNUC_PRI
 struct process *profile_add_process(struct profile *profile);
 /* Appends a deep copy of a process of another profile. Stack ids stay as they are. */
 struct process *profile_copy_process(struct profile *profile, const struct process *process);
+/* Removes a process, and keeps the order of the others. */
+void profile_remove_process(struct profile *profile, struct process *process);
 
+bool loss_spoils_totals(enum loss loss);
 /* False if a total may be wrong, or a descendant went untraced. */
 bool profile_is_complete(const struct profile *profile);
+/* True if sampling makes some figures estimates. */
+bool profile_is_estimated(const struct profile *profile);

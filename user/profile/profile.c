@@ -1,0 +1,175 @@
+#include "profile/profile.h"
+
+#include "base/text.h"
+
+#define NEW_ARRAY(type) g_array_new(FALSE, TRUE, sizeof(type))
+
+static void clear_site(void *element)
+{
+	struct site *site = element;
+
+	histogram_clear(&site->sizes);
+	histogram_clear(&site->lifetimes);
+}
+
+static void clear_region(void *element)
+{
+	struct region *region = element;
+
+	histogram_clear(&region->sizes);
+}
+
+static void free_process(void *element)
+{
+	struct process *process = element;
+
+	histogram_clear(&process->allocation_sizes);
+	histogram_clear(&process->free_sizes);
+	histogram_clear(&process->lock_waits.lengths);
+	g_array_unref(process->lock_waits.sites);
+	g_array_unref(process->lock_waits.samples);
+	g_array_unref(process->timeline);
+	g_array_unref(process->threads);
+	g_array_unref(process->regions);
+	g_array_unref(process->sites);
+	g_array_unref(process->map_sites);
+	g_free(process);
+}
+
+struct profile *profile_new(void)
+{
+	struct profile *profile = g_new0(struct profile, 1);
+
+	profile->notices = g_ptr_array_new();
+	profile->processes = g_ptr_array_new_with_free_func(free_process);
+	profile->stacks = (struct stacks){
+		.modules = NEW_ARRAY(struct module),
+		.frames = NEW_ARRAY(struct frame),
+		.locations = NEW_ARRAY(struct location),
+		.nodes = g_array_set_size(NEW_ARRAY(struct stack_node), NO_STACK + 1),
+	};
+	profile->strings = g_string_chunk_new(16384);
+	return profile;
+}
+
+void profile_free(struct profile *profile)
+{
+	if (!profile)
+		return;
+	g_ptr_array_unref(profile->notices);
+	g_ptr_array_unref(profile->processes);
+	g_array_unref(profile->stacks.modules);
+	g_array_unref(profile->stacks.frames);
+	g_array_unref(profile->stacks.locations);
+	g_array_unref(profile->stacks.nodes);
+	g_string_chunk_free(profile->strings);
+	g_free(profile);
+}
+
+const char *profile_string(struct profile *profile, const char *text)
+{
+	return text ? g_string_chunk_insert_const(profile->strings, text) : NULL;
+}
+
+void profile_notice(struct profile *profile, const char *format, ...)
+{
+	g_autofree char *text = FORMAT_ARGUMENTS(format);
+
+	if (!g_ptr_array_find_with_equal_func(profile->notices, text, g_str_equal, NULL))
+		g_ptr_array_add(profile->notices, (void *)profile_string(profile, text));
+}
+
+static struct process *append_process(struct profile *profile, const struct process *figures)
+{
+	struct process *process = g_memdup2(figures, sizeof(*figures));
+
+	process->lock_waits.sites = NEW_ARRAY(struct wait_site);
+	process->lock_waits.samples = NEW_ARRAY(struct wait_sample);
+	process->timeline = NEW_ARRAY(struct timeline_sample);
+	process->threads = NEW_ARRAY(struct thread_totals);
+	process->regions = NEW_ARRAY(struct region);
+	process->sites = NEW_ARRAY(struct site);
+	process->map_sites = NEW_ARRAY(struct map_site);
+	g_array_set_clear_func(process->regions, clear_region);
+	g_array_set_clear_func(process->sites, clear_site);
+	g_ptr_array_add(profile->processes, process);
+	return process;
+}
+
+struct process *profile_add_process(struct profile *profile)
+{
+	const struct process blank = {
+		.name = "",
+		.command = "",
+		.peak_ns = UNMEASURED,
+		.unmatched_bytes = UNMEASURED,
+		.net_growth_bytes = UNMEASURED_SIGNED,
+		.net_growth_bytes_per_minute = UNMEASURED_SIGNED,
+		.given_back_calls = UNMEASURED,
+		.given_back_bytes = UNMEASURED,
+		.lock_waits = { .waits = UNMEASURED },
+		.memory = memory_unmeasured,
+	};
+
+	return append_process(profile, &blank);
+}
+
+static void append_all(GArray *to, const GArray *from)
+{
+	g_array_append_vals(to, from->data, from->len);
+}
+
+struct process *profile_copy_process(struct profile *profile, const struct process *process)
+{
+	struct process *copy = append_process(profile, process);
+
+	copy->name = profile_string(profile, process->name);
+	copy->command = profile_string(profile, process->command);
+	copy->untraced_reason = profile_string(profile, process->untraced_reason);
+	copy->allocation_sizes = histogram_copy(&process->allocation_sizes);
+	copy->free_sizes = histogram_copy(&process->free_sizes);
+	copy->lock_waits.lengths = histogram_copy(&process->lock_waits.lengths);
+	append_all(copy->lock_waits.sites, process->lock_waits.sites);
+	append_all(copy->lock_waits.samples, process->lock_waits.samples);
+	append_all(copy->timeline, process->timeline);
+	append_all(copy->threads, process->threads);
+	append_all(copy->regions, process->regions);
+	append_all(copy->sites, process->sites);
+	append_all(copy->map_sites, process->map_sites);
+	FOR_EACH(struct region, region, copy->regions)
+		region->sizes = histogram_copy(&region->sizes);
+	FOR_EACH(struct site, site, copy->sites) {
+		site->sizes = histogram_copy(&site->sizes);
+		site->lifetimes = histogram_copy(&site->lifetimes);
+	}
+	return copy;
+}
+
+void profile_remove_process(struct profile *profile, struct process *process)
+{
+	g_ptr_array_remove(profile->processes, process);
+}
+
+bool loss_spoils_totals(enum loss loss)
+{
+	return loss < LOSS_STACK_DROPPED;
+}
+
+bool profile_is_complete(const struct profile *profile)
+{
+	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+		if (profile->losses[loss] && loss_spoils_totals(loss))
+			return false;
+	for (guint i = 0; i < profile->processes->len; i++) {
+		const struct process *process = profile->processes->pdata[i];
+
+		if (process->untraced_reason)
+			return false;
+	}
+	return true;
+}
+
+bool profile_is_estimated(const struct profile *profile)
+{
+	return profile->sample_bytes || profile->totals_estimated;
+}
