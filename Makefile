@@ -19,11 +19,11 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvl
 PACKAGES := glib-2.0 json-c libbpf libdw libelf zlib liblzma capstone libprotobuf-c \
 	libevent_extra libevent_core ncursesw
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(PKG_CONFIG) --cflags $(PACKAGES))))
-LIBS := -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -liberty -lm -pthread
+LIBS := -Wl,--as-needed,--gc-sections $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -liberty -lm -pthread
 INCLUDES := -iquote user -iquote . -iquote $(OBJ) -Iuser/include $(PACKAGE_CFLAGS)
 # user/base/embed.h finds its files through the assembler's search path.
 COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -DHEAPTAP_VERSION='"$(VERSION)"' $(INCLUDES) \
-	-Wa,-I$(OBJ) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
+	-Wa,-I$(OBJ) -ffunction-sections -fdata-sections $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 
 ifeq ($(V),1)
 say =

@@ -19,6 +19,8 @@ struct image {
 	bool sees_maps;	 /* the engine reports its mmap calls, so that none means 0 */
 	bool sees_waits; /* the same for lock waits */
 	struct mallinfo_figures reported_mallinfo; /* through heaptap.h, or UNMEASURED */
+	/* struct thread_totals, replaced at each synchronize(); ended ones are in the process. */
+	GArray *living_threads;
 	void *engine_state;
 	void *trace_state;
 };

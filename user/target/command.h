@@ -5,10 +5,18 @@
 
 #include "base/error.h"
 
+/* The exit statuses that env and timeout use for the same cases. */
+enum {
+	STATUS_HEAPTAP_FAILED = 125,
+	STATUS_CANNOT_RUN = 126,
+	STATUS_NOT_FOUND = 127
+};
+
 struct started_command {
 	char **argv;
 	pid_t pid;
 	int channel; /* a socket that the child's exec closes */
+	bool is_released;
 	bool has_ended;
 	int wait_status;
 };

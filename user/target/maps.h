@@ -22,5 +22,8 @@ struct mapping {
 /* Parses a line of maps, or a heading of smaps. The name points into the line, which it changes. */
 bool mapping_parse(char *line, struct mapping *mapping);
 
+/* Cuts what the kernel appends to the path of a deleted file. */
+void mapping_trim_name(char *name);
+
 /* An array of struct mapping, by address, which owns the names. */
 struct error *maps_read(pid_t pid, GArray **mappings);

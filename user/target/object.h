@@ -10,7 +10,13 @@ struct object {
 	char *path;		  /* as the target sees it; "[vdso]"; "base.apk!lib/x/libfoo.so" */
 	struct elf_file *elf;	  /* NULL if the file could not be read */
 	struct target_root *root; /* where its debug files are */
+	struct object_traits *traits; /* see target/allocator.h */
+	uint64_t size;		      /* of the file when we opened it */
+	struct timespec modified;
 };
+
+/* False once the file has been written over in place: its bytes are no longer those that ran. */
+bool object_is_intact(const struct object *object);
 
 /* An executable mapping. */
 struct code_mapping {

@@ -6,15 +6,20 @@
 
 #include "base/error.h"
 
+#define PROCESS_MAX_GROUPS 64
+
 struct process_status {
 	char name[64];
 	char state;
 	pid_t pid; /* of the process, if a thread was asked for */
 	pid_t parent;
 	pid_t own_pid; /* the process's, in its own namespace */
+	pid_t own_tid;
 	pid_t tracer;
 	uid_t uid; /* those that file access is checked with */
 	gid_t gid;
+	gid_t groups[PROCESS_MAX_GROUPS];
+	uint32_t group_count;
 	uint32_t threads;
 	uint64_t context_switches;
 	bool has_memory; /* false for a kernel thread or a zombie; the next three are then 0 */
@@ -26,6 +31,8 @@ struct process_status {
 
 struct error *process_read_status(pid_t pid, struct process_status *status);
 
+/* The process itself, or another of its threads once the leader has exited. */
+pid_t process_live_thread(pid_t pid);
 /* Opens /proc/PID/NAME; once the leader has exited, that of a live thread. -1 sets errno. */
 int process_open(pid_t pid, const char *name, int flags);
 /* The whole of such a file, with a NUL after it. size may be NULL. */
@@ -36,6 +43,8 @@ char *process_command(pid_t pid);
 /* Arrays of pid_t. A tree has parents before their children, and leaves out heaptap itself. */
 GArray *process_threads(pid_t pid);
 GArray *process_tree(pid_t root);
+/* The pid of every process that we can see. */
+GArray *process_list(void);
 
 /* TARGET as a user types it: a pid, or a name that matches one process tree, whose root it gives.
  */

@@ -1,0 +1,185 @@
+#include "heap/recording.h"
+
+#include "base/clock.h"
+#include "target/process.h"
+
+enum {
+	MAX_LISTED_THREADS = 4096
+};
+
+struct recording *recording_new(bool has_stacks, uint64_t sample_bytes)
+{
+	struct recording *recording = g_new0(struct recording, 1);
+
+	recording->profile = profile_new();
+	recording->profile->has_stacks = has_stacks;
+	recording->profile->sample_bytes = sample_bytes;
+	recording->objects = object_cache_new();
+	recording->stacks = stack_table_new();
+	recording->images = g_ptr_array_new();
+	recording->start_ns = clock_now_ns();
+	recording->profile->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
+	return recording;
+}
+
+static void image_free(struct image *image)
+{
+	g_array_unref(image->living_threads);
+	wait_table_free(image->waits);
+	map_table_free(image->maps);
+	region_table_free(image->regions);
+	site_table_free(image->sites);
+	address_space_free(image->space);
+	target_root_unref(image->root);
+	g_free(image);
+}
+
+void recording_free(struct recording *recording)
+{
+	if (!recording)
+		return;
+	for (guint i = 0; i < recording->images->len; i++)
+		image_free(recording->images->pdata[i]);
+	g_ptr_array_unref(recording->images);
+	stack_table_free(recording->stacks);
+	object_cache_free(recording->objects);
+	profile_free(recording->profile);
+	g_free(recording);
+}
+
+uint64_t recording_now_ns(const struct recording *recording)
+{
+	return clock_now_ns() - recording->start_ns;
+}
+
+struct image *recording_start_image(struct recording *recording, pid_t pid, enum origin origin,
+				    const struct image *parent)
+{
+	struct profile *profile = recording->profile;
+	struct image *image = g_new0(struct image, 1);
+	struct process *process = profile_add_process(profile);
+	g_autofree char *command = process_command(pid);
+	struct process_status status = { .name = "?", .own_pid = pid };
+	const bool is_gone = failed(process_read_status(pid, &status));
+
+	process->pid = pid;
+	process->parent_pid = parent ? parent->process->pid : status.parent;
+	process->name = parent ? parent->process->name : profile_string(profile, status.name);
+	process->command =
+		parent && is_gone ? parent->process->command : profile_string(profile, command);
+	process->origin = origin;
+	process->start_ns = process->end_ns = recording_now_ns(recording);
+
+	image->process = process;
+	if (failed(target_root_open(pid, &image->root)) && parent)
+		image->root = target_root_ref(parent->root);
+	image->space = parent ? address_space_fork(parent->space, status.own_pid)
+			      : address_space_new(recording->stacks, image->root, status.own_pid);
+	image->sites = site_table_new(profile->sample_bytes);
+	image->regions = region_table_new();
+	image->maps = parent ? map_table_fork(parent->maps) : map_table_new();
+	image->waits = wait_table_new();
+	image->living_threads = g_array_new(FALSE, FALSE, sizeof(struct thread_totals));
+	image->reported_mallinfo = memory_unmeasured.mallinfo;
+	g_ptr_array_add(recording->images, image);
+	return image;
+}
+
+static void export_tables(const struct image *image, struct process *process)
+{
+	if (process->untraced_reason)
+		return;
+	for (guint i = 0; i < image->living_threads->len; i++)
+		process_add_thread(process,
+				   &g_array_index(image->living_threads, struct thread_totals, i));
+	site_table_export(image->sites, process);
+	region_table_export(image->regions, process);
+	if (image->sees_maps)
+		map_table_export(image->maps, process);
+	if (image->sees_waits)
+		wait_table_export(image->waits, process);
+}
+
+void recording_end_image(struct recording *recording, struct image *image)
+{
+	export_tables(image, image->process);
+	g_ptr_array_remove_fast(recording->images, image);
+	image_free(image);
+}
+
+void recording_mark_untraced(struct recording *recording, struct process *process,
+			     const char *reason)
+{
+	if (process->untraced_reason)
+		return;
+	process->untraced_reason = profile_string(recording->profile, reason);
+	_Static_assert(UNMEASURED == UINT64_MAX, "every byte of it is 0xff");
+	memset(&process->totals, 0xff, sizeof(process->totals));
+	recording->profile->losses[LOSS_UNTRACED]++;
+}
+
+static int busiest_first(gconstpointer left, gconstpointer right)
+{
+	const struct thread_totals *a = left;
+	const struct thread_totals *b = right;
+
+	if (!a->tid != !b->tid)
+		return a->tid ? -1 : 1;
+	return (a->allocated_bytes < b->allocated_bytes) -
+	       (a->allocated_bytes > b->allocated_bytes);
+}
+
+void process_add_thread(struct process *process, const struct thread_totals *thread)
+{
+	GArray *threads = process->threads;
+	struct thread_totals others = { .name = "other threads" };
+
+	g_array_append_val(threads, *thread);
+	if (threads->len <= MAX_LISTED_THREADS)
+		return;
+	g_array_sort(threads, busiest_first);
+	for (guint i = MAX_LISTED_THREADS / 2; i < threads->len; i++) {
+		const struct thread_totals *idle = &g_array_index(threads, struct thread_totals, i);
+
+		others.allocations += idle->allocations;
+		others.allocated_bytes += idle->allocated_bytes;
+		others.frees += idle->frees;
+		others.freed_bytes += idle->freed_bytes;
+	}
+	g_array_set_size(threads, MAX_LISTED_THREADS / 2);
+	g_array_append_val(threads, others);
+}
+
+struct profile *recording_snapshot(struct recording *recording, struct naming_job **job)
+{
+	const struct profile *live = recording->profile;
+	struct profile *profile = profile_new();
+	const struct profile empty = *profile;
+	g_autoptr(GHashTable) running = g_hash_table_new(NULL, NULL);
+
+	*profile = *live;
+	profile->notices = empty.notices;
+	profile->processes = empty.processes;
+	profile->stacks = empty.stacks;
+	profile->strings = empty.strings;
+	profile->duration_ns = recording_now_ns(recording);
+	for (guint i = 0; i < live->notices->len; i++)
+		profile_notice(profile, "%s", (const char *)live->notices->pdata[i]);
+
+	for (guint i = 0; i < recording->images->len; i++) {
+		struct image *image = recording->images->pdata[i];
+
+		g_hash_table_insert(running, image->process, image);
+	}
+	for (guint i = 0; i < live->processes->len; i++) {
+		const struct image *image = g_hash_table_lookup(running, live->processes->pdata[i]);
+		struct process *process = profile_copy_process(profile, live->processes->pdata[i]);
+
+		if (!image)
+			continue;
+		process->end_ns = profile->duration_ns;
+		export_tables(image, process);
+	}
+	*job = stack_table_export(recording->stacks, profile);
+	return profile;
+}

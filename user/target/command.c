@@ -1,0 +1,102 @@
+#include "target/command.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+
+/* An empty string ends the additions to the environment, and lets the child go. */
+static bool await_release(int channel)
+{
+	FILE *input = fdopen(channel, "r");
+
+	for (;;) {
+		char *setting = NULL;
+		size_t capacity = 0;
+
+		if (!input || getdelim(&setting, &capacity, '\0', input) <= 0)
+			return false;
+		if (!*setting)
+			return true;
+		putenv(setting);
+	}
+}
+
+static _Noreturn void become(char **argv, int channel)
+{
+	if (!await_release(channel))
+		_exit(STATUS_HEAPTAP_FAILED);
+	execvp(argv[0], argv);
+
+	const int cause = errno;
+
+	send(channel, &cause, sizeof(cause), MSG_NOSIGNAL);
+	_exit(cause == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
+}
+
+struct error *command_start(char **argv, struct started_command *command)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return error_errno(errno, "cannot start %s", argv[0]);
+
+	const pid_t pid = fork();
+
+	if (!pid) {
+		close(ends[0]);
+		become(argv, ends[1]);
+	}
+
+	struct error *error = pid < 0 ? error_errno(errno, "cannot start %s", argv[0]) : NULL;
+
+	close(ends[1]);
+	if (error) {
+		close(ends[0]);
+		return error;
+	}
+	/* Our own parent may have left SIGCHLD ignored, which would throw the exit status away. */
+	signal(SIGCHLD, SIG_DFL);
+	*command = (struct started_command){ .argv = argv, .pid = pid, .channel = ends[0] };
+	return NULL;
+}
+
+void command_release(struct started_command *command, char *const *environment)
+{
+	for (; environment && *environment; environment++)
+		send(command->channel, *environment, strlen(*environment) + 1, MSG_NOSIGNAL);
+	send(command->channel, "", 1, MSG_NOSIGNAL);
+	command->is_released = true;
+}
+
+void command_note_status(struct started_command *command, pid_t pid, int wait_status)
+{
+	if (command && !command->has_ended && pid == command->pid &&
+	    (WIFEXITED(wait_status) || WIFSIGNALED(wait_status))) {
+		command->has_ended = true;
+		command->wait_status = wait_status;
+	}
+}
+
+struct error *command_exec_error(const struct started_command *command)
+{
+	int cause;
+
+	if (recv(command->channel, &cause, sizeof(cause), MSG_DONTWAIT | MSG_PEEK) != sizeof(cause))
+		return NULL;
+	return error_hint(error_errno(cause, "cannot run %s", command->argv[0]),
+			  cause == ENOENT ? "check its name, and PATH"
+					  : "check that it is a program that you may execute");
+}
+
+void command_close(struct started_command *command)
+{
+	if (!command->is_released && !command->has_ended) {
+		kill(command->pid, SIGKILL);
+		waitpid(command->pid, NULL, __WALL);
+	}
+	close_fd(&command->channel);
+}

@@ -1,0 +1,167 @@
+#include "target/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/openat2.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/cleanup.h"
+#include "target/process.h"
+
+struct rights {
+	uid_t uid;
+	gid_t gid;
+	int group_count;
+	gid_t groups[PROCESS_MAX_GROUPS];
+};
+
+struct target_root {
+	int fd;
+	struct rights rights;
+};
+
+struct error *target_root_open(pid_t pid, struct target_root **out)
+{
+	struct process_status status;
+
+	TRY(process_read_status(pid, &status));
+
+	const int fd = process_open(pid, "root", O_PATH | O_DIRECTORY);
+
+	if (fd < 0)
+		return error_hint(error_errno(errno, "cannot reach the files of pid %d", pid),
+				  "run heaptap as root");
+	*out = g_atomic_rc_box_new0(struct target_root);
+	(*out)->fd = fd;
+	(*out)->rights = (struct rights){ status.uid, status.gid, (int)status.group_count, { 0 } };
+	memcpy((*out)->rights.groups, status.groups, sizeof(status.groups));
+	return NULL;
+}
+
+struct target_root *target_root_ref(struct target_root *root)
+{
+	return root ? g_atomic_rc_box_acquire(root) : NULL;
+}
+
+static void close_root(void *root)
+{
+	close(((struct target_root *)root)->fd);
+}
+
+void target_root_unref(struct target_root *root)
+{
+	if (root)
+		g_atomic_rc_box_release_full(root, close_root);
+}
+
+/* For this thread alone: libc's setgroups would change them all. */
+static void assume(const struct rights *rights)
+{
+	syscall(SYS_setgroups, rights->group_count, rights->groups);
+	setfsgid(rights->gid);
+	setfsuid(rights->uid);
+}
+
+/* Takes an O_PATH descriptor, since even opening a device or a FIFO can do harm. */
+static int reopen_if_regular(int path_fd)
+{
+	AUTO_CLOSE int handle = path_fd;
+	struct stat file;
+	char link[32];
+
+	if (handle < 0 || fstat(handle, &file))
+		return -1;
+	/* The files of /proc and its kin that block a reader claim to be empty. */
+	if (!S_ISREG(file.st_mode) || !file.st_size) {
+		errno = EINVAL;
+		return -1;
+	}
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", handle);
+	return open(link, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+}
+
+static int open_in_root(const struct target_root *root, const char *path)
+{
+	const struct open_how how = { .flags = O_PATH | O_CLOEXEC,
+				      .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
+	int fd = -1;
+
+	/* The kernel gives up on ".." whenever anything on the machine is renamed meanwhile. */
+	for (int tries = 0; tries < 8 && fd < 0 && (!tries || errno == EAGAIN); tries++)
+		fd = (int)syscall(SYS_openat2, root->fd, path, &how, sizeof(how));
+	return reopen_if_regular(fd);
+}
+
+int target_open(const struct target_root *root, const char *path)
+{
+	if (!root) {
+		errno = ESRCH;
+		return -1;
+	}
+	if (root->rights.uid == geteuid())
+		return open_in_root(root, path);
+
+	struct rights own = { .uid = geteuid(), .gid = getegid() };
+
+	own.group_count = MAX(getgroups(PROCESS_MAX_GROUPS, own.groups), 0);
+	assume(&root->rights);
+
+	const int fd = open_in_root(root, path);
+	const int cause = errno;
+
+	assume(&own);
+	errno = cause;
+	return fd;
+}
+
+/* Overlay and btrfs mounts report other devices, and other high bits, than the mapping does. */
+static int keep_if_mapped(int fd, const struct mapping *mapping)
+{
+	struct stat file;
+
+	if (fd >= 0 && (fstat(fd, &file) || (uint32_t)file.st_ino != (uint32_t)mapping->inode)) {
+		close_fd(&fd);
+		errno = ESTALE;
+	}
+	return fd;
+}
+
+static int open_range(pid_t pid, const struct mapping *mapping)
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "map_files/%" PRIx64 "-%" PRIx64, mapping->start,
+		 mapping->end);
+	return keep_if_mapped(reopen_if_regular(process_open(pid, name, O_PATH)), mapping);
+}
+
+/* The range may have been split since we heard of it. */
+static int open_other_range(pid_t pid, const struct mapping *mapping)
+{
+	g_autoptr(GArray) mappings = NULL;
+
+	if (failed(maps_read(pid, &mappings)))
+		return -1;
+	for (guint i = 0; i < mappings->len; i++) {
+		const struct mapping *other = &g_array_index(mappings, struct mapping, i);
+
+		if (other->inode == mapping->inode && g_str_equal(other->name, mapping->name))
+			return open_range(pid, other);
+	}
+	errno = ENOENT;
+	return -1;
+}
+
+int target_open_mapped(const struct target_root *root, pid_t pid, const struct mapping *mapping)
+{
+	int fd = open_range(pid, mapping);
+
+	if (fd < 0)
+		fd = keep_if_mapped(target_open(root, mapping->name), mapping);
+	if (fd < 0)
+		fd = keep_if_mapped(reopen_if_regular(process_open(pid, "exe", O_PATH)), mapping);
+	return fd < 0 ? open_other_range(pid, mapping) : fd;
+}
