@@ -3,7 +3,7 @@
 
 #include "heap/stack_table.h"
 #include "target/object.h"
-#include "unwind/registers.h"
+#include "unwind/rule.h"
 
 struct address_space;
 
@@ -30,3 +30,16 @@ struct unwound {
 struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,
 				    const struct registers *registers,
 				    const struct stack_copy *copy);
+
+/*
+ * For an engine that walks stacks inside the target. Addresses are those that a cursor holds
+ * (unwind/step.h). A rule stays right until other code is mapped at its address.
+ */
+struct unwind_rule address_space_rule(struct address_space *space, uint64_t time_ns,
+				      uint64_t address);
+/* The stack of such a walk, innermost address first. complete: it ended in STEP_OUTERMOST. */
+struct stack_ref address_space_stack(struct address_space *space, uint64_t time_ns,
+				     const uint64_t *addresses, size_t count, bool complete);
+/* The stack made by a call at this address from within `caller`, which may be NO_STACK. */
+stack_id address_space_callee(struct address_space *space, uint64_t time_ns, stack_id caller,
+			      uint64_t address);
