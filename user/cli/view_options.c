@@ -1,0 +1,42 @@
+#include "cli/view_options.h"
+
+#define FIELD(name) offsetof(struct view_options, name)
+
+const struct option_spec filter_options[] = {
+	{ .name = "process",
+	  .type = OPTION_LIST,
+	  .offset = FIELD(processes),
+	  .value_name = "PID|NAME",
+	  .help = "only this process; may be repeated, as may the next three" },
+	{ .name = "focus",
+	  .type = OPTION_LIST,
+	  .offset = FIELD(focus),
+	  .value_name = "PATTERN",
+	  .help = "only stacks through a matching function, file or module" },
+	{ .name = "skip-frame",
+	  .type = OPTION_LIST,
+	  .offset = FIELD(skip_frames),
+	  .value_name = "FUNCTION",
+	  .help = "an allocator wrapper of your own: blame its callers" },
+	{ .name = "suppressions",
+	  .type = OPTION_LIST,
+	  .offset = FIELD(suppressions),
+	  .value_name = "FILE",
+	  .help = "hide the sites that a LeakSanitizer file lists" },
+	{ 0 },
+};
+
+const struct option_spec ranking_options[] = {
+	{ .name = "metric",
+	  .type = OPTION_CHOICE,
+	  .offset = FIELD(metric),
+	  .value_name = METRIC_NAMES,
+	  .help = "what to rank and weigh the sites by" },
+	{ .name = "top",
+	  .type = OPTION_COUNT,
+	  .offset = FIELD(top),
+	  .value_name = "N",
+	  .help = "how many sites to list",
+	  .must_be_positive = true },
+	{ 0 },
+};

@@ -1,0 +1,10 @@
+/* The options of the commands that read profiles. Each group fills a struct view_options. */
+#pragma once
+
+#include "cli/command.h"
+#include "report/view.h"
+
+/* --process, --focus, --skip-frame, --suppressions */
+extern const struct option_spec filter_options[];
+/* --metric, --top */
+extern const struct option_spec ranking_options[];

@@ -1,0 +1,34 @@
+/* The figures by which call sites are ranked and drawn. */
+#pragma once
+
+#include "base/units.h"
+#include "profile/sites.h"
+
+#define METRIC_NAMES "allocations|allocated_bytes|live_bytes|bytes_at_peak|temporary"
+
+enum metric {
+	METRIC_ALLOCATIONS,
+	METRIC_ALLOCATED_BYTES,
+	METRIC_LIVE_BYTES,
+	METRIC_BYTES_AT_PEAK,
+	METRIC_TEMPORARY,
+	METRIC_COUNT,
+	METRIC_NOT_CHOSEN = METRIC_COUNT,
+};
+
+struct metric_spec {
+	const char *name;  /* as in JSON */
+	const char *title; /* for a person */
+	bool is_bytes;
+	size_t offset;
+};
+
+extern const struct metric_spec metric_specs[METRIC_COUNT];
+
+/* May be UNMEASURED. */
+static inline uint64_t metric_value(enum metric metric, const struct site *site)
+{
+	return G_STRUCT_MEMBER(uint64_t, site, metric_specs[metric].offset);
+}
+
+struct short_text metric_format(enum metric metric, uint64_t value);

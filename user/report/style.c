@@ -1,0 +1,36 @@
+#include "report/style.h"
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum {
+	MIN_COLUMNS = 60,
+	FILE_COLUMNS = 120,
+	MAX_COLUMNS = 160,
+};
+
+static bool wants_colour(int fd)
+{
+	const char *refusal = getenv("NO_COLOR");
+
+	return isatty(fd) && !(refusal && *refusal) && g_strcmp0(getenv("TERM"), "dumb") != 0;
+}
+
+struct style style_for(FILE *stream)
+{
+	static const struct style plain = { "", "", "", "", "", "", "", 0 };
+	static const struct style coloured = {
+		"\033[1m", "\033[2m", "\033[31m", "\033[32m", "\033[33m", "\033[36m", "\033[0m", 0,
+	};
+	const int fd = fileno(stream);
+	struct style style = wants_colour(fd) ? coloured : plain;
+	struct winsize window;
+
+	style.columns = ioctl(fd, TIOCGWINSZ, &window) || !window.ws_col
+				? FILE_COLUMNS
+				: CLAMP(window.ws_col, MIN_COLUMNS, MAX_COLUMNS);
+	return style;
+}

@@ -1,0 +1,18 @@
+/* How text may look on the stream that it goes to. */
+#pragma once
+
+#include <stdio.h>
+
+/* The escapes are "" unless the stream is a terminal and NO_COLOR allows them. */
+struct style {
+	const char *bold;
+	const char *dim;
+	const char *red;
+	const char *green;
+	const char *yellow;
+	const char *cyan;
+	const char *reset;
+	unsigned columns;
+};
+
+struct style style_for(FILE *stream);
