@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "profile/profile.h"
+#include "report/call_tree.h"
 #include "report/metric.h"
 
 /* The lists hold const char *, and may be NULL. */
@@ -21,48 +22,16 @@ struct view_options {
 		.metric = METRIC_NOT_CHOSEN \
 	}
 
-/* One function at one return address. */
-struct view_frame {
-	const struct frame *source;  /* function, file and line as saved: any bytes */
-	const struct module *module; /* or NULL */
-	uint64_t address;
-	uint32_t location; /* its index in the profile */
-	uint32_t index;	   /* in view.frames */
-	bool is_inlined;   /* into its caller */
-	bool is_wrapper;   /* allocates on behalf of its caller */
-	/* These two are printable, and equal texts are the same pointer. */
-	const char *name;  /* without template arguments and parameters, or "libc.so.6+0x1234" */
-	const char *place; /* "cache.cc:52", or NULL */
-};
-
-/* A stack, from its innermost frame outwards. NULL is the empty stack. */
-struct view_stack {
-	const struct view_frame *frame;
-	const struct view_stack *caller;
-};
-
-/* A stack that has passed the filters. */
-struct view_call {
-	const struct view_stack *stack;	  /* all of it, but for --skip-frame */
-	const struct view_stack *culprit; /* the same without its innermost wrappers */
-	const struct view_frame *via;	  /* the wrapper that the culprit called, or NULL */
-};
-
 struct view_site {
 	const struct site *figures;
 	uint32_t number; /* from 1 over the whole profile, whatever the filters */
 	struct view_call call;
 };
 
-/* The sum of some sites. Its last two figures may be UNMEASURED. */
 struct site_sum {
 	uint64_t sites;
-	uint64_t allocations;
-	uint64_t allocated_bytes;
 	uint64_t live_blocks;
-	uint64_t live_bytes;
-	uint64_t bytes_at_peak;
-	uint64_t temporary;
+	uint64_t of[METRIC_COUNT]; /* may be UNMEASURED */
 };
 
 struct view_process {
@@ -79,7 +48,8 @@ struct view {
 	enum metric metric; /* the chosen one, or else allocated bytes */
 	GArray *processes;  /* struct view_process, in the order of their start */
 	GArray *frames;	    /* struct view_frame */
-	struct view_internals *internals;
+	struct call_tree *tree;
+	struct profile *owned_profile;
 };
 
 /* The profile must outlive the view. With NULL for options, nothing is filtered and it cannot fail.
@@ -104,6 +74,3 @@ GPtrArray *view_rank(const struct view_process *process, enum metric metric);
 GPtrArray *view_rank_processes(const struct view *view);
 
 void site_sum_add(struct site_sum *sum, const struct site *site);
-
-/* "put cache.cc:52 (via operator new) < fetch store.cc:203", with as many callers as fit. */
-char *view_call_label(const struct view_call *call, size_t columns);

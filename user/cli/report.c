@@ -1,0 +1,75 @@
+#include "base/output.h"
+#include "cli/view_options.h"
+#include "report/formats.h"
+#include "report/text.h"
+
+#define FORMAT_NAMES "text|json|folded|art"
+
+/* In the order of FORMAT_NAMES. */
+static const struct format {
+	void (*write)(const struct view *view, FILE *out);
+	bool applies_top; /* itself, rather than take a view with only the top sites */
+	bool is_binary;
+} formats[] = {
+	{ .write = text_write, .applies_top = true },
+	{ .write = json_report_write },
+	{ .write = folded_write },
+	{ .write = art_write },
+};
+
+static struct settings {
+	int format;
+	const char *output_path;
+	struct view_options view;
+} settings = { .view = VIEW_OPTIONS_DEFAULT };
+
+static const struct option_spec options[] = {
+	{ .name = "format",
+	  .letter = 'f',
+	  .type = OPTION_CHOICE,
+	  .offset = offsetof(struct settings, format),
+	  .value_name = FORMAT_NAMES,
+	  .help = "text unless chosen" },
+	{ .name = "output",
+	  .letter = 'o',
+	  .type = OPTION_TEXT,
+	  .offset = offsetof(struct settings, output_path),
+	  .value_name = "FILE",
+	  .help = "write to this file, not to standard output" },
+	{ .name = "site",
+	  .type = OPTION_COUNT,
+	  .offset = offsetof(struct settings, view.site),
+	  .value_name = "N",
+	  .help = "one site in full: its whole stack, sizes and lifetimes",
+	  .must_be_positive = true },
+	{ 0 },
+};
+
+static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
+{
+	const struct format *format = &formats[settings.format];
+	AUTO(output) *output = NULL;
+	AUTO(view) *view = NULL;
+
+	TRY(view_load(operands[0], &settings.view, &view));
+	TRY(output_open(settings.output_path, &output));
+	if (!format->applies_top)
+		view_keep_top(view);
+	format->write(view, output_stream(output));
+	return output_commit(output);
+}
+
+COMMAND(.name = "report", .rank = 60, .operands = "FILE",
+	.summary = "Show a saved profile, or convert it for another tool",
+	.description = "Reads a profile that run, attach or top saved, on any machine and without "
+		       "privileges.",
+	.examples = "heaptap report app.heap\n"
+		    "heaptap report app.heap --site 1\n"
+		    "heaptap report app.heap --metric temporary --top 20 --skip-frame pool_get\n"
+		    "heaptap report app.heap --format html -o app.html\n"
+		    "heaptap report app.heap --format pprof -o app.pb.gz",
+	.min_operands = 1, .max_operands = 1,
+	.groups = { { options, 0 },
+		    { ranking_options, offsetof(struct settings, view) },
+		    { filter_options, offsetof(struct settings, view) } },
+	.settings = &settings, .run = run_report);

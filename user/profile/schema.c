@@ -1,0 +1,340 @@
+#include "profile/schema.h"
+
+#include "profile/names.h"
+
+/* Each table first defines RECORD as the struct that it describes. */
+#define NAMED(key, kind, member, ...)                                                    \
+	{                                                                                \
+		.name = (key), .type = FIELD_##kind, .offset = offsetof(RECORD, member), \
+		.size = sizeof(((RECORD *)0)->member), __VA_ARGS__                       \
+	}
+#define FIELD(kind, member, ...) NAMED(#member, kind, member, __VA_ARGS__)
+
+/* clang-format off */
+#define RECORD struct totals
+const struct field totals_fields[] = {
+	FIELD(FIGURE, allocations),
+	FIELD(FIGURE, allocated_bytes),
+	FIELD(FIGURE, frees),
+	FIELD(FIGURE, freed_bytes),
+	FIELD(FIGURE, failed),
+	FIELD(FIGURE, unmatched_frees),
+	FIELD(FIGURE, live_blocks),
+	FIELD(FIGURE, live_bytes),
+	FIELD(FIGURE, peak_bytes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct mallinfo_figures
+static const struct field mallinfo_fields[] = {
+	FIELD(FIGURE, arena),
+	FIELD(FIGURE, uordblks),
+	FIELD(FIGURE, fordblks),
+	FIELD(FIGURE, hblkhd),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct ledger
+static const struct field ledger_fields[] = {
+	FIELD(FIGURE, heap_in_use),
+	FIELD(FIGURE, heap_free),
+	FIELD(FIGURE, anonymous),
+	FIELD(FIGURE, stacks),
+	FIELD(FIGURE, files),
+	FIELD(FIGURE, shared),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct heap_free_parts
+static const struct field heap_free_fields[] = {
+	FIELD(FIGURE, trimmable),
+	FIELD(FIGURE, arena_tops),
+	FIELD(FIGURE, pinned),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct memory_reading
+const struct field memory_fields[] = {
+	FIELD(FIGURE, rss_bytes),
+	FIELD(FIGURE, peak_rss_bytes),
+	FIELD(FIGURE, swap_bytes),
+	FIELD(FIGURE, huge_page_bytes),
+	FIELD(FIGURE, hugetlb_bytes),
+	FIELD(FIGURE, heap_resident_bytes),
+	FIELD(FIGURE, arenas),
+	FIELD(FIGURE, extra_arena_free_bytes),
+	FIELD(FLAG, exact),
+	FIELD(FLAG, mallinfo_from_program),
+	FIELD(STRUCT, mallinfo, .members = mallinfo_fields),
+	FIELD(STRUCT, ledger, .members = ledger_fields),
+	FIELD(STRUCT, heap_free_parts, .members = heap_free_fields),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct timeline_sample
+static const struct field timeline_fields[] = {
+	NAMED("seconds", TIME, time_ns),
+	FIELD(FIGURE, live_blocks),
+	FIELD(FIGURE, live_bytes),
+	FIELD(FIGURE, rss_bytes),
+	FIELD(FIGURE, allocations),
+	FIELD(FIGURE, allocated_bytes),
+	FIELD(FIGURE, frees),
+	FIELD(FIGURE, freed_bytes),
+	FIELD(FIGURE, given_back_calls),
+	FIELD(FIGURE, given_back_bytes),
+	FIELD(STRUCT, mallinfo, .members = mallinfo_fields),
+	FIELD(STRUCT, ledger, .members = ledger_fields),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct thread_totals
+static const struct field thread_fields[] = {
+	FIELD(NUMBER, tid),
+	FIELD(CHARS, name),
+	FIELD(FIGURE, allocations),
+	FIELD(FIGURE, allocated_bytes),
+	FIELD(FIGURE, frees),
+	FIELD(FIGURE, freed_bytes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct spread
+static const struct field spread_fields[] = {
+	FIELD(FIGURE, sum),
+	FIELD(FIGURE, min),
+	FIELD(FIGURE, max),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct region
+static const struct field region_fields[] = {
+	FIELD(CHARS, name),
+	FIELD(FIGURE, passes),
+	FIELD(STRUCT, allocations, .members = spread_fields),
+	FIELD(STRUCT, allocated_bytes, .members = spread_fields),
+	FIELD(STRUCT, frees, .members = spread_fields),
+	FIELD(STRUCT, freed_bytes, .members = spread_fields),
+	FIELD(STRUCT, peak_bytes, .members = spread_fields),
+	FIELD(HISTOGRAM, sizes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct site
+const struct field site_fields[] = {
+	FIELD(STACK, stack),
+	FIELD(FLAG, stack_complete),
+	FIELD(FIGURE, allocations),
+	FIELD(FIGURE, allocated_bytes),
+	FIELD(FIGURE, live_blocks),
+	FIELD(FIGURE, live_bytes),
+	FIELD(FIGURE, bytes_at_peak),
+	FIELD(FIGURE, temporary),
+	FIELD(FIGURE, samples),
+	FIELD(FIGURE, pinned_bytes),
+	NAMED("oldest_live_seconds", TIME, oldest_live_ns),
+	FIELD(ENUM, trend, .word = trend_name),
+	FIELD(SIGNED, growth_bytes_per_minute),
+	NAMED("level_since_seconds", TIME, level_since_ns),
+	FIELD(HISTOGRAM, sizes),
+	NAMED("lifetimes_ns", HISTOGRAM, lifetimes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct map_site
+static const struct field map_site_fields[] = {
+	FIELD(STACK, stack),
+	FIELD(FLAG, stack_complete),
+	FIELD(FIGURE, calls),
+	FIELD(FIGURE, mapped_bytes),
+	FIELD(FIGURE, live_bytes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct wait_site
+static const struct field wait_site_fields[] = {
+	FIELD(STACK, stack),
+	FIELD(FLAG, stack_complete),
+	FIELD(NUMBER, tid),
+	FIELD(FIGURE, waits),
+	NAMED("wait_seconds", TIME, wait_ns),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct wait_sample
+static const struct field wait_sample_fields[] = {
+	FIELD(STACK, stack),
+	NAMED("seconds", TIME, time_ns),
+	NAMED("wait_seconds", TIME, wait_ns),
+	FIELD(FIGURE, size),
+	FIELD(NUMBER, tid),
+	FIELD(NUMBER, action),
+	FIELD(NUMBER, percent),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct lock_waits
+static const struct field lock_wait_fields[] = {
+	FIELD(FIGURE, waits),
+	NAMED("wait_seconds", TIME, wait_ns),
+	NAMED("lengths_ns", HISTOGRAM, lengths),
+	FIELD(ARRAY, sites, .members = wait_site_fields),
+	FIELD(ARRAY, samples, .members = wait_sample_fields),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct process
+static const struct field histogram_fields[] = {
+	NAMED("allocation", HISTOGRAM, allocation_sizes),
+	NAMED("free", HISTOGRAM, free_sizes),
+	{ 0 },
+};
+
+const struct field process_fields[] = {
+	FIELD(NUMBER, pid),
+	FIELD(NUMBER, parent_pid),
+	FIELD(TEXT, name),
+	FIELD(TEXT, command),
+	FIELD(ENUM, allocator, .word = allocator_name),
+	FIELD(OPTIONAL_TEXT, untraced_reason),
+	FIELD(ENUM, origin, .word = origin_name),
+	FIELD(ENUM, ending, .word = ending_name),
+	FIELD(NUMBER, end_code),
+	NAMED("start_seconds", TIME, start_ns),
+	NAMED("end_seconds", TIME, end_ns),
+	FIELD(STRUCT, totals, .members = totals_fields),
+	{ .name = "histograms", .type = FIELD_STRUCT, .members = histogram_fields },
+	NAMED("peak_seconds", TIME, peak_ns),
+	FIELD(FIGURE, unmatched_bytes),
+	FIELD(SIGNED, net_growth_bytes),
+	FIELD(SIGNED, net_growth_bytes_per_minute),
+	NAMED("overhead_seconds", TIME, overhead_ns),
+	FIELD(FIGURE, given_back_calls),
+	FIELD(FIGURE, given_back_bytes),
+	FIELD(STRUCT, memory, .members = memory_fields),
+	FIELD(STRUCT, lock_waits, .members = lock_wait_fields),
+	FIELD(ARRAY, timeline, .members = timeline_fields),
+	FIELD(ARRAY, threads, .members = thread_fields),
+	FIELD(ARRAY, regions, .members = region_fields),
+	FIELD(ARRAY, map_sites, .members = map_site_fields),
+	FIELD(ARRAY, sites, .members = site_fields),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct module
+static const struct field module_fields[] = {
+	FIELD(TEXT, path),
+	FIELD(OPTIONAL_TEXT, build_id),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct frame
+static const struct field frame_fields[] = {
+	FIELD(OPTIONAL_TEXT, function),
+	FIELD(OPTIONAL_TEXT, file),
+	FIELD(NUMBER, line),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct location
+static const struct field location_fields[] = {
+	FIELD(INDEX, module),
+	FIELD(INDEX, address),
+	FIELD(INDEX, first_frame),
+	FIELD(NUMBER, frame_count),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct stack_node
+static const struct field node_fields[] = {
+	FIELD(INDEX, caller),
+	FIELD(NUMBER, location),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct stacks
+static const struct field stacks_fields[] = {
+	FIELD(ARRAY, modules, .members = module_fields),
+	FIELD(ARRAY, frames, .members = frame_fields),
+	FIELD(ARRAY, locations, .members = location_fields),
+	FIELD(ARRAY, nodes, .members = node_fields),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct profile
+const struct field profile_fields[] = {
+	FIELD(ENUM, engine, .word = engine_name),
+	FIELD(FLAG, attached),
+	FIELD(FLAG, has_stacks),
+	FIELD(FIGURE, sample_bytes),
+	FIELD(FLAG, totals_estimated),
+	FIELD(FLAG, peak_approximate),
+	NAMED("start_unix_seconds", TIME, start_unix_ns),
+	NAMED("duration_seconds", TIME, duration_ns),
+	FIELD(ENUM, stop_reason, .word = stop_reason_name),
+	NAMED("tracer_cpu_seconds", TIME, tracer_cpu_ns),
+	FIELD(FIGURE, kernel_map_bytes),
+	FIELD(STRUCT, stacks, .members = stacks_fields),
+	{ 0 },
+};
+#undef RECORD
+
+/* clang-format on */
+
+const struct field *field_find(const struct field *fields, const char *name)
+{
+	for (; fields->name; fields++)
+		if (g_str_equal(fields->name, name))
+			return fields;
+	return NULL;
+}
+
+uint64_t field_get(const struct field *field, const void *record)
+{
+	const void *at = field_in(field, record);
+
+	switch (field->size) {
+	case sizeof(uint8_t):
+		return *(const uint8_t *)at;
+	case sizeof(uint16_t):
+		return *(const uint16_t *)at;
+	case sizeof(uint32_t):
+		return *(const uint32_t *)at;
+	default:
+		return *(const uint64_t *)at;
+	}
+}
+
+void field_set(const struct field *field, void *record, uint64_t value)
+{
+	void *at = field_in(field, record);
+
+	if (field->size == sizeof(uint8_t))
+		*(uint8_t *)at = value;
+	else if (field->size == sizeof(uint16_t))
+		*(uint16_t *)at = value;
+	else if (field->size == sizeof(uint32_t))
+		*(uint32_t *)at = value;
+	else
+		*(uint64_t *)at = value;
+}

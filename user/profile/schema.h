@@ -1,0 +1,51 @@
+/*
+ * The fields of a profile's structs. One row gives a field its place in the file and in JSON, both
+ * under its name. So a name must never change, but rows may be added anywhere.
+ */
+#pragma once
+
+#include "profile/profile.h"
+
+enum field_type {
+	FIELD_FIGURE, /* uint64_t, or UNMEASURED */
+	FIELD_TIME,   /* the same, in ns; JSON gives seconds */
+	FIELD_SIGNED, /* int64_t, or UNMEASURED_SIGNED */
+	FIELD_NUMBER, /* a narrower integer */
+	FIELD_INDEX,  /* an index or address, close to that of the row before */
+	FIELD_STACK,
+	FIELD_FLAG,
+	FIELD_ENUM,
+	FIELD_TEXT,
+	FIELD_OPTIONAL_TEXT,
+	FIELD_CHARS, /* an array that a NUL may end */
+	FIELD_HISTOGRAM,
+	FIELD_STRUCT,
+	FIELD_ARRAY, /* GArray * */
+};
+
+struct field {
+	const char *name; /* NULL ends a table */
+	enum field_type type;
+	size_t offset;
+	size_t size;
+	const struct field *members;	     /* of a struct, or of an array's elements */
+	const char *(*word)(unsigned value); /* of an enum; NULL if out of range */
+};
+
+extern const struct field profile_fields[]; /* but for its processes, losses and notices */
+extern const struct field process_fields[];
+extern const struct field totals_fields[];
+extern const struct field memory_fields[];
+extern const struct field site_fields[];
+
+/* NULL if there is none. */
+const struct field *field_find(const struct field *fields, const char *name);
+
+static inline void *field_in(const struct field *field, const void *record)
+{
+	return (char *)record + field->offset;
+}
+
+/* For the types up to FIELD_ENUM. Values are not sign-extended. */
+uint64_t field_get(const struct field *field, const void *record);
+void field_set(const struct field *field, void *record, uint64_t value);

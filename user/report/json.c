@@ -1,0 +1,224 @@
+#include "report/formats.h"
+
+#include "profile/names.h"
+#include "profile/schema.h"
+#include "report/json_writer.h"
+
+#define JSON_VERSION 1
+/* Down to one line for each site, thread and sample. */
+#define INDENT_DEPTH 4
+
+struct json_report {
+	struct json_writer json;
+	const struct view *view;
+	char **frame_texts; /* by index: a frame is written many times, but rendered once */
+};
+
+static char *render_frame(const struct view_frame *frame)
+{
+	char *text = NULL;
+	size_t size;
+	struct json_writer json = { .out = open_memstream(&text, &size) };
+	g_autofree char *address = g_strdup_printf("0x%" G_GINT64_MODIFIER "x", frame->address);
+
+	json_begin_object(&json, NULL);
+	json_text(&json, "function", frame->source->function);
+	json_text(&json, "file", frame->source->file);
+	json_figure(&json, "line", frame->source->line ?: UNMEASURED);
+	json_text(&json, "module", frame->module ? frame->module->path : NULL);
+	json_text(&json, "address", address);
+	if (frame->is_inlined)
+		json_flag(&json, "inlined", true);
+	if (frame->module && !frame->source->function)
+		json_text(&json, "build_id", frame->module->build_id);
+	json_end_object(&json);
+	fclose(json.out);
+	return text;
+}
+
+static void write_call(struct json_report *report, const struct view_call *call)
+{
+	uint64_t culprit = UNMEASURED;
+	uint64_t depth = 0;
+
+	json_begin_array(&report->json, "frames");
+	for (const struct view_stack *at = call->stack; at; at = at->caller, depth++) {
+		char **text = &report->frame_texts[at->frame->index];
+
+		if (!*text)
+			*text = render_frame(at->frame);
+		json_raw(&report->json, NULL, *text);
+		if (at == call->culprit)
+			culprit = depth;
+	}
+	json_end_array(&report->json);
+	json_figure(&report->json, "culprit", culprit);
+}
+
+static void write_field(struct json_report *report, const struct field *field, const void *record);
+
+static void write_members(struct json_report *report, const struct field *fields,
+			  const void *record)
+{
+	for (; fields->name; fields++)
+		write_field(report, fields, record);
+}
+
+static void write_array(struct json_report *report, const struct field *field, GArray *array)
+{
+	const struct field *stack = field_find(field->members, "stack");
+	struct view_call call;
+
+	json_begin_array(&report->json, field->name);
+	for (size_t i = 0; i < array->len; i++) {
+		const void *element = array->data + i * g_array_get_element_size(array);
+
+		if (stack && !view_resolve(report->view, field_get(stack, element), &call))
+			continue;
+		json_begin_object(&report->json, NULL);
+		write_members(report, field->members, element);
+		if (stack)
+			write_call(report, &call);
+		json_end_object(&report->json);
+	}
+	json_end_array(&report->json);
+}
+
+static void write_field(struct json_report *report, const struct field *field, const void *record)
+{
+	struct json_writer *json = &report->json;
+	const void *cell = field_in(field, record);
+	const uint64_t value = field->type <= FIELD_ENUM ? field_get(field, record) : 0;
+	g_autofree char *chars = field->type == FIELD_CHARS ? g_strndup(cell, field->size) : NULL;
+
+	switch (field->type) {
+	case FIELD_FIGURE:
+	case FIELD_NUMBER:
+	case FIELD_INDEX:
+		json_figure(json, field->name, value);
+		break;
+	case FIELD_TIME:
+		json_seconds(json, field->name, value);
+		break;
+	case FIELD_SIGNED:
+		json_signed(json, field->name, value);
+		break;
+	case FIELD_STACK: /* written as frames, by whoever resolved it */
+		break;
+	case FIELD_FLAG:
+		json_flag(json, field->name, value);
+		break;
+	case FIELD_ENUM:
+		json_text(json, field->name, field->word(value));
+		break;
+	case FIELD_TEXT:
+	case FIELD_OPTIONAL_TEXT:
+	case FIELD_CHARS:
+		json_text(json, field->name, chars ?: *(const char *const *)cell);
+		break;
+	case FIELD_HISTOGRAM:
+		json_histogram(json, field->name, cell);
+		break;
+	case FIELD_STRUCT:
+		json_begin_object(json, field->name);
+		write_members(report, field->members, cell);
+		json_end_object(json);
+		break;
+	case FIELD_ARRAY:
+		write_array(report, field, *(GArray *const *)cell);
+		break;
+	}
+}
+
+static void write_members_except(struct json_report *report, const struct field *fields,
+				 const void *record, const char *exception)
+{
+	for (; fields->name; fields++)
+		if (!g_str_equal(fields->name, exception))
+			write_field(report, fields, record);
+}
+
+static void write_site_sum(struct json_writer *json, const char *key, const struct site_sum *sum)
+{
+	if (!sum->sites)
+		return;
+	json_begin_object(json, key);
+	json_figure(json, "sites", sum->sites);
+	json_figure(json, "live_blocks", sum->live_blocks);
+	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+		json_figure(json, metric_specs[metric].name, sum->of[metric]);
+	json_end_object(json);
+}
+
+static void write_traced_process(struct json_report *report, const struct view_process *process)
+{
+	struct json_writer *json = &report->json;
+
+	write_members_except(report, process_fields, process->process, "sites");
+	write_site_sum(json, "hidden", &process->hidden);
+	write_site_sum(json, "suppressed", &process->suppressed);
+	json_begin_array(json, "sites");
+	FOR_EACH(const struct view_site, site, process->sites) {
+		json_begin_object(json, NULL);
+		json_figure(json, "number", site->number);
+		json_flag(json, "growing", site->figures->trend == TREND_GROWING);
+		write_members(report, site_fields, site->figures);
+		write_call(report, &site->call);
+		json_end_object(json);
+	}
+	json_end_array(json);
+}
+
+static void write_explained_process(struct json_report *report, const struct process *process)
+{
+	static const char *const names[] = { "pid", "command", "allocator", "memory" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+		write_field(report, field_find(process_fields, names[i]), process);
+}
+
+static void write_trust(struct json_writer *json, const struct profile *profile)
+{
+	json_flag(json, "complete", profile_is_complete(profile));
+	json_flag(json, "estimated", profile_is_estimated(profile));
+	json_begin_object(json, "losses");
+	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+		if (profile->losses[loss])
+			json_figure(json, loss_words[loss].key, profile->losses[loss]);
+	json_end_object(json);
+	json_begin_array(json, "notices");
+	for (guint i = 0; i < profile->notices->len; i++)
+		json_text(json, NULL, profile->notices->pdata[i]);
+	json_end_array(json);
+}
+
+void json_report_write(const struct view *view, FILE *out)
+{
+	const struct profile *profile = view->profile;
+	const bool is_trace = profile->engine != ENGINE_NONE;
+	g_autofree char **frame_texts = g_new0(char *, view->frames->len);
+	struct json_report report = { { .out = out, .indent_depth = INDENT_DEPTH },
+				      view,
+				      frame_texts };
+
+	json_begin_object(&report.json, NULL);
+	json_figure(&report.json, "version", JSON_VERSION);
+	if (is_trace)
+		write_members_except(&report, profile_fields, profile, "stacks");
+	else
+		json_text(&report.json, "engine", engine_name(profile->engine));
+	write_trust(&report.json, profile);
+	json_begin_array(&report.json, "processes");
+	FOR_EACH(const struct view_process, process, view->processes) {
+		json_begin_object(&report.json, NULL);
+		if (is_trace)
+			write_traced_process(&report, process);
+		else
+			write_explained_process(&report, process->process);
+		json_end_object(&report.json);
+	}
+	json_end_array(&report.json);
+	json_end_object(&report.json);
+	for (guint i = 0; i < view->frames->len; i++)
+		free(frame_texts[i]);
+}

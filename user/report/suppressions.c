@@ -1,0 +1,87 @@
+#include "report/suppressions.h"
+
+#include <errno.h>
+
+#include "base/cleanup.h"
+#include "base/units.h"
+
+#define MAX_FILE_BYTES MIB
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
+
+/* A rule matches anywhere in a name, unless ^ or $ ties it to an end. */
+static GPatternSpec *compile_rule(const char *rule)
+{
+	const bool at_start = g_str_has_prefix(rule, "^");
+	const bool at_end = g_str_has_suffix(rule, "$");
+	g_autofree char *wildcard = g_strdup_printf("%s%.*s%s", at_start ? "" : "*",
+						    (int)strlen(rule) - at_start - at_end,
+						    rule + at_start, at_end ? "" : "*");
+
+	return g_pattern_spec_new(wildcard);
+}
+
+static void cut_comment(char *line)
+{
+	/* A # within a word belongs to the name, as in {lambda()#1}. */
+	char *at = strchr(line, '#');
+
+	while (at && at > line && !g_ascii_isspace(at[-1]))
+		at = strchr(at + 1, '#');
+	if (at)
+		*at = '\0';
+}
+
+static struct error *parse_line(char *line, GPtrArray *patterns)
+{
+	cut_comment(line);
+	if (!*g_strstrip(line))
+		return NULL;
+
+	g_auto(GStrv) parts = g_strsplit(line, ":", 2);
+
+	if (!parts[1] || g_ascii_strcasecmp(g_strchomp(parts[0]), "leak") != 0 ||
+	    !*g_strchug(parts[1]))
+		return error_hint(error_new("'%.60s' is not a suppression", line),
+				  *line == '{'
+					  ? "Valgrind's format is not read: write leak:NAME"
+					  : "write leak:NAME, for a function, file or library");
+	if (!g_utf8_validate(line, -1, NULL))
+		return error_hint(error_new("'%.60s' is not UTF-8", line),
+				  "save the file as UTF-8");
+	g_ptr_array_add(patterns, compile_rule(parts[1]));
+	return NULL;
+}
+
+static struct error *read_text(const char *path, GString *text)
+{
+	AUTO_FCLOSE FILE *stream = fopen(path, "re");
+
+	g_string_set_size(text, MAX_FILE_BYTES + 1);
+	g_string_set_size(text, stream ? fread(text->str, 1, text->len, stream) : 0);
+	if (!stream || ferror(stream))
+		return error_errno(errno, "cannot read the suppressions in %s", path);
+	if (text->len > MAX_FILE_BYTES)
+		return error_new("%s is over the limit of %s for suppressions", path,
+				 format_size(MAX_FILE_BYTES).text);
+	if (strlen(text->str) < text->len)
+		return error_hint(error_new("%s is UTF-16, or not text at all", path),
+				  "save the suppressions as UTF-8");
+	return NULL;
+}
+
+struct error *suppressions_load(const char *path, GPtrArray *patterns)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	TRY(read_text(path, text));
+	g_string_replace(text, BYTE_ORDER_MARK, "", 0);
+	g_string_replace(text, NO_BREAK_SPACE, " ", 0);
+	g_string_replace(text, "\r\n", "\n", 0);
+
+	g_auto(GStrv) lines = g_strsplit_set(text->str, "\r\n", -1);
+
+	for (size_t i = 0; lines[i]; i++)
+		TRY(error_prefix(parse_line(lines[i], patterns), "%s, line %zu", path, i + 1));
+	return NULL;
+}

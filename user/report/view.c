@@ -1,0 +1,309 @@
+#include "report/view.h"
+
+#include "profile/file.h"
+
+#define MAX_PROCESSES_HINTED 8
+
+void site_sum_add(struct site_sum *sum, const struct site *site)
+{
+	sum->sites++;
+	sum->live_blocks = figure_add(sum->live_blocks, site->live_blocks);
+	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+		sum->of[metric] = figure_add(sum->of[metric], metric_value(metric, site));
+}
+
+/* What all the processes did together, to weigh one site or process against. */
+struct scale {
+	double bytes;
+	double allocations;
+};
+
+static struct scale scale_of(const struct profile *profile)
+{
+	struct scale scale = { 1, 1 };
+
+	for (guint i = 0; i < profile->processes->len; i++) {
+		const struct process *process = profile->processes->pdata[i];
+
+		scale.bytes += figure_or_zero(process->totals.peak_bytes);
+		scale.allocations += figure_or_zero(process->totals.allocations);
+	}
+	return scale;
+}
+
+struct weighed {
+	double weight;
+	uint32_t index;
+};
+
+static void weigh_next(GArray *order, double weight)
+{
+	const struct weighed entry = { weight, order->len };
+
+	g_array_append_val(order, entry);
+}
+
+static int heaviest_first(const void *a, const void *b)
+{
+	const struct weighed *left = a;
+	const struct weighed *right = b;
+
+	if (left->weight != right->weight)
+		return left->weight < right->weight ? 1 : -1;
+	return left->index < right->index ? -1 : 1;
+}
+
+/* Growth comes first; then the larger of a site's shares of the memory and of the calls. */
+static double site_weight(const struct site *site, struct scale scale)
+{
+	const uint64_t bytes =
+		MAX(figure_or_zero(site->live_bytes), figure_or_zero(site->bytes_at_peak));
+
+	if (site->trend == TREND_GROWING)
+		return 2 + (double)MAX(site->growth_bytes_per_minute, 0);
+	return MAX(bytes / scale.bytes, figure_or_zero(site->allocations) / scale.allocations);
+}
+
+/* The number of each site, in the order of the processes and their sites. */
+static uint32_t *number_sites(const struct profile *profile)
+{
+	const struct scale scale = scale_of(profile);
+	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
+
+	for (guint i = 0; i < profile->processes->len; i++) {
+		const struct process *process = profile->processes->pdata[i];
+
+		FOR_EACH(const struct site, site, process->sites)
+			weigh_next(order, site_weight(site, scale));
+	}
+	g_array_sort(order, heaviest_first);
+
+	uint32_t *numbers = g_new(uint32_t, order->len + 1);
+
+	for (uint32_t i = 0; i < order->len; i++)
+		numbers[g_array_index(order, struct weighed, i).index] = i + 1;
+	return numbers;
+}
+
+static bool process_matches(const struct process *process, const char *wanted)
+{
+	g_autofree char *program = g_strndup(process->command, strcspn(process->command, " "));
+	g_autofree char *base_name = g_path_get_basename(program);
+	guint64 pid;
+
+	if (g_ascii_string_to_unsigned(wanted, 10, 0, INT32_MAX, &pid, NULL) &&
+	    pid == (guint64)process->pid)
+		return true;
+	return g_pattern_match_simple(wanted, process->name) || g_str_equal(wanted, base_name) ||
+	       g_str_equal(wanted, program) || g_pattern_match_simple(wanted, process->command);
+}
+
+static bool is_wanted(const struct process *process, const GPtrArray *wanted)
+{
+	for (guint i = 0; wanted && i < wanted->len; i++)
+		if (process_matches(process, wanted->pdata[i]))
+			return true;
+	return !wanted;
+}
+
+static struct error *check_process_exists(const struct profile *profile, const char *wanted)
+{
+	g_autoptr(GString) known = g_string_new(NULL);
+
+	for (guint i = 0; i < profile->processes->len; i++) {
+		const struct process *process = profile->processes->pdata[i];
+
+		if (process_matches(process, wanted))
+			return NULL;
+		if (i < MAX_PROCESSES_HINTED)
+			g_string_append_printf(known, "%s%s (%d)", i ? ", " : "", process->name,
+					       process->pid);
+	}
+	return error_hint(error_usage("the profile has no process '%s'", wanted), "it has %s%s",
+			  known->len ? known->str : "none",
+			  profile->processes->len > MAX_PROCESSES_HINTED ? " and more" : "");
+}
+
+static int by_number(const void *a, const void *b)
+{
+	const struct view_site *left = a;
+	const struct view_site *right = b;
+
+	return left->number < right->number ? -1 : 1;
+}
+
+static void add_process(struct view *view, const struct process *process, const uint32_t *numbers)
+{
+	struct view_process added = {
+		.process = process,
+		.sites = g_array_new(FALSE, FALSE, sizeof(struct view_site)),
+	};
+
+	FOR_EACH(const struct site, figures, process->sites) {
+		struct view_site site = { .figures = figures, .number = *numbers++ };
+		const enum call_verdict verdict =
+			call_tree_resolve(view->tree, figures->stack, &site.call);
+		const bool is_shown = verdict == CALL_SHOWN &&
+				      (!view->options.site || view->options.site == site.number);
+
+		site_sum_add(is_shown ? &added.shown : &added.hidden, figures);
+		if (verdict == CALL_SUPPRESSED)
+			site_sum_add(&added.suppressed, figures);
+		if (is_shown)
+			g_array_append_val(added.sites, site);
+	}
+	g_array_sort(added.sites, by_number);
+	if (view->options.site && !added.sites->len)
+		g_array_unref(added.sites);
+	else
+		g_array_append_val(view->processes, added);
+}
+
+static struct error *add_processes(struct view *view)
+{
+	const struct profile *profile = view->profile;
+	const GPtrArray *wanted = view->options.processes;
+	g_autofree uint32_t *numbers = number_sites(profile);
+	size_t site_count = 0;
+
+	for (guint i = 0; wanted && i < wanted->len; i++)
+		TRY(check_process_exists(profile, wanted->pdata[i]));
+	for (guint i = 0; i < profile->processes->len; i++) {
+		const struct process *process = profile->processes->pdata[i];
+
+		if (is_wanted(process, wanted))
+			add_process(view, process, numbers + site_count);
+		site_count += process->sites->len;
+	}
+	if (view->options.site > site_count)
+		return error_usage("there is no site %s: the profile has %s",
+				   format_count(view->options.site).text,
+				   format_count(site_count).text);
+	if (view->options.site && !view->processes->len)
+		return error_usage("the other options hide site %s",
+				   format_count(view->options.site).text);
+	return NULL;
+}
+
+struct error *view_new(const struct profile *profile, const struct view_options *options,
+		       struct view **out)
+{
+	static const struct view_options defaults = VIEW_OPTIONS_DEFAULT;
+	AUTO(view) *view = g_new0(struct view, 1);
+	AUTO(filters) *filters = NULL;
+
+	options = options ?: &defaults;
+	view->profile = profile;
+	view->options = *options;
+	view->metric =
+		options->metric == METRIC_NOT_CHOSEN ? METRIC_ALLOCATED_BYTES : options->metric;
+	view->processes = g_array_new(FALSE, FALSE, sizeof(struct view_process));
+	view->frames = g_array_new(FALSE, FALSE, sizeof(struct view_frame));
+	TRY(filters_new(options->focus, options->skip_frames, options->suppressions, &filters));
+	view->tree = call_tree_new(&profile->stacks, filters, view->frames);
+	TRY(add_processes(view));
+	*out = g_steal_pointer(&view);
+	return NULL;
+}
+
+struct error *view_load(const char *path, const struct view_options *options, struct view **out)
+{
+	AUTO(profile) *profile = NULL;
+
+	TRY(profile_load(path, &profile));
+	TRY(view_new(profile, options, out));
+	(*out)->owned_profile = g_steal_pointer(&profile);
+	return NULL;
+}
+
+void view_free(struct view *view)
+{
+	if (!view)
+		return;
+	FOR_EACH(struct view_process, process, view->processes)
+		g_array_unref(process->sites);
+	g_array_unref(view->processes);
+	g_array_unref(view->frames);
+	call_tree_free(view->tree);
+	profile_free(view->owned_profile);
+	g_free(view);
+}
+
+bool view_resolve(const struct view *view, stack_id stack, struct view_call *out)
+{
+	return call_tree_resolve(view->tree, stack, out) == CALL_SHOWN && !view->options.site;
+}
+
+static int by_metric(const void *a, const void *b, void *metric_pointer)
+{
+	const enum metric metric = *(const enum metric *)metric_pointer;
+	const uint64_t left =
+		figure_or_zero(metric_value(metric, ((const struct view_site *)a)->figures));
+	const uint64_t right =
+		figure_or_zero(metric_value(metric, ((const struct view_site *)b)->figures));
+
+	return (left < right) - (left > right);
+}
+
+void view_keep_top(struct view *view)
+{
+	FOR_EACH(struct view_process, process, view->processes) {
+		if (!view->options.top || process->sites->len <= view->options.top)
+			continue;
+		g_array_sort_with_data(process->sites, by_metric, &view->metric);
+		process->shown = (struct site_sum){ 0 };
+		for (guint i = 0; i < process->sites->len; i++)
+			site_sum_add(i < view->options.top ? &process->shown : &process->hidden,
+				     g_array_index(process->sites, struct view_site, i).figures);
+		g_array_sort(g_array_set_size(process->sites, view->options.top), by_number);
+	}
+}
+
+/* Points at the elements of an array in the order of their weights. */
+static GPtrArray *in_order(GArray *order, GArray *elements)
+{
+	GPtrArray *ranked = g_ptr_array_sized_new(order->len);
+	const size_t size = g_array_get_element_size(elements);
+
+	g_array_sort(order, heaviest_first);
+	FOR_EACH(const struct weighed, entry, order)
+		g_ptr_array_add(ranked, elements->data + entry->index * size);
+	return ranked;
+}
+
+GPtrArray *view_rank(const struct view_process *process, enum metric metric)
+{
+	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
+
+	for (uint32_t i = 0; i < process->sites->len; i++) {
+		const struct site *site =
+			g_array_index(process->sites, struct view_site, i).figures;
+		const struct weighed entry = { figure_or_zero(metric_value(metric, site)), i };
+
+		if (entry.weight > 0)
+			g_array_append_val(order, entry);
+	}
+	return in_order(order, process->sites);
+}
+
+static double process_weight(const struct view_process *process, struct scale scale)
+{
+	const struct totals *totals = &process->process->totals;
+	const struct view_site *first = (const void *)process->sites->data;
+
+	if (process->process->untraced_reason || (process->hidden.sites && !process->shown.sites))
+		return -1;
+	return figure_or_zero(totals->peak_bytes) / scale.bytes +
+	       figure_or_zero(totals->allocations) / scale.allocations / 2 +
+	       (process->sites->len && first->figures->trend == TREND_GROWING);
+}
+
+GPtrArray *view_rank_processes(const struct view *view)
+{
+	const struct scale scale = scale_of(view->profile);
+	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
+
+	FOR_EACH(const struct view_process, process, view->processes)
+		weigh_next(order, process_weight(process, scale));
+	return in_order(order, view->processes);
+}
