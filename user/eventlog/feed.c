@@ -1,0 +1,166 @@
+#include "eventlog/feed.h"
+
+/* How far one process's events have come. */
+struct progress {
+	uint64_t start_ns; /* with the pid, tells it from every other */
+	int32_t pid;
+	/* Sums, and no index: a timeline merges its samples as it grows. */
+	struct timeline_sample sum;
+	uint64_t last_wait_ns;
+	struct mallinfo_figures mallinfo; /* the latest reading */
+};
+
+struct event_feed {
+	struct event_sink sink;
+	GTree *progress; /* a set of struct progress */
+	uint64_t lost_calls;
+};
+
+static int compare_numbers(uint64_t a, uint64_t b)
+{
+	return (a > b) - (a < b);
+}
+
+static int compare_progress(gconstpointer left, gconstpointer right, gpointer unused G_GNUC_UNUSED)
+{
+	const struct progress *a = left;
+	const struct progress *b = right;
+
+	return compare_numbers(a->start_ns, b->start_ns) ?: compare_numbers(a->pid, b->pid);
+}
+
+static int compare_news(gconstpointer left, gconstpointer right)
+{
+	return compare_numbers(((const struct news *)left)->time_ns,
+			       ((const struct news *)right)->time_ns);
+}
+
+struct event_feed *event_feed_new(struct event_sink sink)
+{
+	struct event_feed *feed = g_new0(struct event_feed, 1);
+
+	feed->sink = sink;
+	feed->progress = g_tree_new_full(compare_progress, NULL, g_free, NULL);
+	return feed;
+}
+
+void event_feed_free(struct event_feed *feed)
+{
+	if (feed)
+		g_tree_unref(feed->progress);
+	g_free(feed);
+}
+
+static struct progress *progress_of(struct event_feed *feed, const struct process *process)
+{
+	const struct progress none = {
+		.start_ns = process->start_ns,
+		.pid = process->pid,
+		.sum.time_ns = process->start_ns,
+		.mallinfo = memory_unmeasured.mallinfo,
+	};
+	struct progress *progress = g_tree_lookup(feed->progress, &none);
+
+	if (!progress) {
+		progress = g_memdup2(&none, sizeof(none));
+		g_tree_insert(feed->progress, progress, progress);
+	}
+	return progress;
+}
+
+/* The sample, with its counts replaced by combine(own, other's). */
+static struct timeline_sample combine_counts(struct timeline_sample sample,
+					     const struct timeline_sample *other,
+					     uint64_t (*combine)(uint64_t, uint64_t))
+{
+	sample.allocations = combine(sample.allocations, other->allocations);
+	sample.allocated_bytes = combine(sample.allocated_bytes, other->allocated_bytes);
+	sample.frees = combine(sample.frees, other->frees);
+	sample.freed_bytes = combine(sample.freed_bytes, other->freed_bytes);
+	sample.given_back_calls = combine(sample.given_back_calls, other->given_back_calls);
+	sample.given_back_bytes = combine(sample.given_back_bytes, other->given_back_bytes);
+	return sample;
+}
+
+static uint64_t figure_subtract(uint64_t a, uint64_t b)
+{
+	return a == UNMEASURED || b == UNMEASURED ? UNMEASURED : a - b;
+}
+
+static void collect_intervals(struct progress *progress, const struct process *process,
+			      GArray *all_news)
+{
+	struct timeline_sample sum = { 0 };
+
+	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
+		sum = combine_counts(*sample, &sum, figure_add);
+		if (sum.time_ns <= progress->sum.time_ns)
+			continue;
+		if (sample->mallinfo.uordblks != UNMEASURED)
+			progress->mallinfo = sample->mallinfo;
+
+		struct news news = {
+			.process = process,
+			.time_ns = sum.time_ns,
+			.interval = combine_counts(sum, &progress->sum, figure_subtract),
+			.interval_ns = sum.time_ns - progress->sum.time_ns,
+		};
+
+		news.interval.mallinfo = progress->mallinfo;
+		g_array_append_val(all_news, news);
+		progress->sum = sum;
+	}
+}
+
+static void collect_waits(struct progress *progress, const struct process *process,
+			  GArray *all_news)
+{
+	const uint64_t told_until_ns = progress->last_wait_ns;
+
+	FOR_EACH(const struct wait_sample, wait, process->lock_waits.samples) {
+		const struct news news = { process, wait->time_ns, .wait = wait };
+
+		if (wait->time_ns > told_until_ns)
+			g_array_append_val(all_news, news);
+		progress->last_wait_ns = MAX(progress->last_wait_ns, wait->time_ns);
+	}
+}
+
+/* Losses are known for the trace as a whole. The newest summary tells them; the others cannot. */
+static void place_losses(struct event_feed *feed, const struct profile *profile, GArray *all_news)
+{
+	const uint64_t *losses = profile->losses;
+	const uint64_t total = losses[LOSS_TABLE_FULL] + losses[LOSS_THREAD_UNTRACKED] +
+			       losses[LOSS_FREE_UNSEEN] + losses[LOSS_RESULT_UNREAD];
+	struct news *newest = NULL;
+
+	if (total == feed->lost_calls)
+		return;
+	FOR_EACH(struct news, news, all_news) {
+		news->lost_calls = UNMEASURED;
+		if (!news->wait)
+			newest = news;
+	}
+	if (newest) {
+		newest->lost_calls = total - feed->lost_calls;
+		feed->lost_calls = total;
+	}
+}
+
+void event_feed_advance(struct event_feed *feed, const struct profile *profile,
+			const GPtrArray *processes)
+{
+	g_autoptr(GArray) all_news = g_array_new(FALSE, FALSE, sizeof(struct news));
+
+	for (guint i = 0; i < processes->len; i++) {
+		const struct process *process = processes->pdata[i];
+		struct progress *progress = progress_of(feed, process);
+
+		collect_intervals(progress, process, all_news);
+		collect_waits(progress, process, all_news);
+	}
+	g_array_sort(all_news, compare_news);
+	place_losses(feed, profile, all_news);
+	FOR_EACH(const struct news, news, all_news)
+		news_tell(news, profile->start_unix_ns, &feed->sink);
+}
