@@ -1,9 +1,10 @@
 #include "base/output.h"
 #include "cli/view_options.h"
+#include "report/eventlog.h"
 #include "report/formats.h"
 #include "report/text.h"
 
-#define FORMAT_NAMES "text|json|folded|art"
+#define FORMAT_NAMES "text|json|folded|art|eventlog"
 
 /* In the order of FORMAT_NAMES. */
 static const struct format {
@@ -15,6 +16,7 @@ static const struct format {
 	{ .write = json_report_write },
 	{ .write = folded_write },
 	{ .write = art_write },
+	{ .write = eventlog_write, .is_binary = true },
 };
 
 static struct settings {
