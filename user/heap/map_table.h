@@ -3,11 +3,21 @@
 
 #include "heap/stack_table.h"
 
-/* A call of libc's wrapper that has returned, with or without success. */
+/* An outermost call of libc's wrapper that has returned, with or without success. */
 struct map_call {
 	enum call_action action; /* CALL_MMAP to CALL_SBRK */
 	uint64_t arguments[4];
 	uint64_t result;
+	/*
+	 * One thread's munmap may return after another's mmap has been given the same addresses.
+	 * These tell the two apart. Both are 0 if the engine reports calls in the kernel's order.
+	 */
+	uint64_t entry_ns;
+	uint64_t return_ns;
+	/*
+	 * Made inside an entry point, or from a library that holds nothing but an allocator. A call
+	 * that changes one of the allocator's ranges counts as the allocator's even without this.
+	 */
 	bool by_allocator;
 	struct stack_ref stack;
 };
@@ -21,6 +31,9 @@ void map_table_free(struct map_table *table);
 
 void map_table_record(struct map_table *table, const struct map_call *call);
 
+/* A new array of struct address_range, by address: what the allocator has mapped now. */
+GArray *map_table_allocator_ranges(const struct map_table *table);
 /* What the allocator has returned to the kernel so far. */
 void map_table_given_back(const struct map_table *table, uint64_t *calls, uint64_t *bytes);
+/* Fills map_sites, given_back_calls and given_back_bytes. */
 void map_table_export(const struct map_table *table, struct process *process);

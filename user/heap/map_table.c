@@ -1,0 +1,273 @@
+#include "heap/map_table.h"
+
+#include <sys/mman.h>
+
+#include "memory/range.h"
+
+struct mapped_range {
+	uint64_t start;
+	uint64_t end;
+	uint64_t mapped_ns;
+	struct map_site *site; /* NULL if it is the allocator's */
+};
+
+struct map_table {
+	GTree *ranges;	   /* struct mapped_range, as keys; they never overlap */
+	GHashTable *sites; /* by stack: struct map_site, owned by site_list */
+	GPtrArray *site_list;
+	uint64_t page_bytes;
+	uint64_t program_break; /* 0 until a call has shown it */
+	uint64_t given_back_calls;
+	uint64_t given_back_bytes;
+};
+
+static int compare_starts(const void *a, const void *b, G_GNUC_UNUSED void *context)
+{
+	const struct mapped_range *left = a, *right = b;
+
+	return (left->start > right->start) - (left->start < right->start);
+}
+
+struct map_table *map_table_new(void)
+{
+	struct map_table *table = g_new0(struct map_table, 1);
+
+	table->ranges = g_tree_new_full(compare_starts, NULL, g_free, NULL);
+	table->sites = g_hash_table_new(NULL, NULL);
+	table->site_list = g_ptr_array_new_with_free_func(g_free);
+	table->page_bytes = getpagesize();
+	return table;
+}
+
+void map_table_free(struct map_table *table)
+{
+	if (!table)
+		return;
+	g_tree_destroy(table->ranges);
+	g_hash_table_destroy(table->sites);
+	g_ptr_array_unref(table->site_list);
+	g_free(table);
+}
+
+static void insert_range(struct map_table *table, struct mapped_range range)
+{
+	if (range.start >= range.end)
+		return;
+	g_tree_insert(table->ranges, g_memdup2(&range, sizeof(range)), NULL);
+	if (range.site)
+		range.site->live_bytes += range.end - range.start;
+}
+
+struct map_table *map_table_fork(const struct map_table *parent)
+{
+	struct map_table *table = map_table_new();
+
+	for (GTreeNode *node = g_tree_node_first(parent->ranges); node;
+	     node = g_tree_node_next(node)) {
+		const struct mapped_range *range = g_tree_node_key(node);
+
+		if (!range->site)
+			insert_range(table, *range);
+	}
+	table->program_break = parent->program_break;
+	return table;
+}
+
+/* The lowest range that overlaps the span, or NULL. */
+static struct mapped_range *first_within(const struct map_table *table, struct address_range span)
+{
+	const struct mapped_range key = { .start = span.start };
+	GTreeNode *above = g_tree_upper_bound(table->ranges, &key);
+	GTreeNode *below = above ? g_tree_node_previous(above) : g_tree_node_last(table->ranges);
+	struct mapped_range *range = below ? g_tree_node_key(below) : NULL;
+
+	if (!range || range->end <= span.start)
+		range = above ? g_tree_node_key(above) : NULL;
+	return range && range->start < span.end && span.start < span.end ? range : NULL;
+}
+
+/* Cuts the span out of every range that was mapped by until_ns. */
+static void remove_span(struct map_table *table, struct address_range span, uint64_t until_ns)
+{
+	for (struct mapped_range *range; (range = first_within(table, span));) {
+		struct mapped_range below = *range, above = *range;
+
+		below.end = span.start;
+		above.start = span.end;
+		span.start = range->end;
+		if (range->mapped_ns > until_ns)
+			continue;
+		if (range->site)
+			range->site->live_bytes -= range->end - range->start;
+		g_tree_remove(table->ranges, range);
+		insert_range(table, below);
+		insert_range(table, above);
+	}
+}
+
+static struct map_site *site_of(struct map_table *table, struct stack_ref stack)
+{
+	void *key = GSIZE_TO_POINTER((size_t)stack.id << 1 | stack.complete);
+	struct map_site *site = g_hash_table_lookup(table->sites, key);
+
+	if (!site) {
+		site = g_new(struct map_site, 1);
+		*site = (struct map_site){ .stack = stack.id, .stack_complete = stack.complete };
+		g_hash_table_insert(table->sites, key, site);
+		g_ptr_array_add(table->site_list, site);
+	}
+	return site;
+}
+
+static void add_span(struct map_table *table, const struct map_call *call,
+		     struct address_range span, bool by_allocator)
+{
+	struct map_site *site = by_allocator ? NULL : site_of(table, call->stack);
+
+	remove_span(table, span, UINT64_MAX);
+	insert_range(table, (struct mapped_range){ span.start, span.end, call->return_ns, site });
+	if (site) {
+		site->calls++;
+		site->mapped_bytes += span.end - span.start;
+	}
+}
+
+static struct address_range page_span(const struct map_table *table, uint64_t start, uint64_t bytes)
+{
+	return (struct address_range){ start, start + round_up(bytes, table->page_bytes) };
+}
+
+/* The range that held the span's first byte when the call began, or NULL. */
+static const struct mapped_range *range_before(const struct map_table *table,
+					       const struct map_call *call, uint64_t address)
+{
+	const struct mapped_range *range =
+		first_within(table, (struct address_range){ address, address + 1 });
+
+	return range && range->mapped_ns <= call->entry_ns ? range : NULL;
+}
+
+/* An allocator's background threads work on its ranges outside any entry point. */
+static bool is_allocators(const struct map_table *table, const struct map_call *call,
+			  uint64_t address)
+{
+	const struct mapped_range *range = range_before(table, call, address);
+
+	return call->by_allocator || (range && !range->site);
+}
+
+static void give_back(struct map_table *table, uint64_t bytes)
+{
+	table->given_back_calls += bytes > 0;
+	table->given_back_bytes += bytes;
+}
+
+static void record_mmap(struct map_table *table, const struct map_call *call)
+{
+	const struct address_range span = page_span(table, call->result, call->arguments[1]);
+	const bool replaces = call->arguments[3] & MAP_FIXED;
+	const bool by_allocator =
+		replaces ? is_allocators(table, call, span.start) : call->by_allocator;
+
+	/* Mapping over its own pages with no access is one way in which an allocator drops them. */
+	if (by_allocator && replaces && call->arguments[2] == PROT_NONE)
+		give_back(table, span.end - span.start);
+	add_span(table, call, span, by_allocator);
+}
+
+static void record_munmap(struct map_table *table, const struct map_call *call)
+{
+	const struct address_range span = page_span(table, call->arguments[0], call->arguments[1]);
+	const struct mapped_range *range = range_before(table, call, span.start);
+	/* To align a mapping, allocators ask for too much and cut off the ends, never used. */
+	const bool cuts_slack = range && (range->start < span.start || span.end < range->end);
+
+	if (is_allocators(table, call, span.start) && !cuts_slack)
+		give_back(table, span.end - span.start);
+	remove_span(table, span, call->entry_ns);
+}
+
+static void record_mremap(struct map_table *table, const struct map_call *call)
+{
+	const struct address_range old = page_span(table, call->arguments[0], call->arguments[1]);
+	const struct address_range new = page_span(table, call->result, call->arguments[2]);
+	const uint64_t old_bytes = old.end - old.start, new_bytes = new.end - new.start;
+	const bool by_allocator = is_allocators(table, call, old.start);
+
+	if (by_allocator && new_bytes < old_bytes)
+		give_back(table, old_bytes - new_bytes);
+	if (!(call->arguments[3] & MREMAP_DONTUNMAP))
+		remove_span(table, old, call->entry_ns);
+	add_span(table, call, new, by_allocator);
+}
+
+static void record_madvise(struct map_table *table, const struct map_call *call)
+{
+	const struct address_range span = page_span(table, call->arguments[0], call->arguments[1]);
+	const int advice = (int)call->arguments[2];
+
+	if ((advice == MADV_DONTNEED || advice == MADV_FREE) &&
+	    is_allocators(table, call, span.start))
+		give_back(table, span.end - span.start);
+}
+
+static void move_break(struct map_table *table, const struct map_call *call, uint64_t from,
+		       uint64_t to)
+{
+	table->program_break = to;
+	if (from && from < to) {
+		add_span(table, call, (struct address_range){ from, to }, call->by_allocator);
+	} else if (to < from) {
+		if (is_allocators(table, call, to))
+			give_back(table, from - to);
+		remove_span(table, (struct address_range){ to, from }, UINT64_MAX);
+	}
+}
+
+void map_table_record(struct map_table *table, const struct map_call *call)
+{
+	const bool gave_address = call->result != (uintptr_t)MAP_FAILED;
+	const bool gave_zero = (int)call->result == 0;
+
+	if (call->action == CALL_MMAP && gave_address)
+		record_mmap(table, call);
+	else if (call->action == CALL_MUNMAP && gave_zero)
+		record_munmap(table, call);
+	else if (call->action == CALL_MREMAP && gave_address)
+		record_mremap(table, call);
+	else if (call->action == CALL_MADVISE && gave_zero)
+		record_madvise(table, call);
+	else if (call->action == CALL_SBRK && gave_address)
+		move_break(table, call, call->result, call->result + call->arguments[0]);
+	else if (call->action == CALL_BRK && gave_zero && call->arguments[0]) /* brk(0) only asks */
+		move_break(table, call, table->program_break, call->arguments[0]);
+}
+
+GArray *map_table_allocator_ranges(const struct map_table *table)
+{
+	GArray *ranges = g_array_new(false, false, sizeof(struct address_range));
+
+	for (GTreeNode *node = g_tree_node_first(table->ranges); node;
+	     node = g_tree_node_next(node)) {
+		const struct mapped_range *range = g_tree_node_key(node);
+		const struct address_range span = { range->start, range->end };
+
+		if (!range->site)
+			g_array_append_val(ranges, span);
+	}
+	return ranges;
+}
+
+void map_table_given_back(const struct map_table *table, uint64_t *calls, uint64_t *bytes)
+{
+	*calls = table->given_back_calls;
+	*bytes = table->given_back_bytes;
+}
+
+void map_table_export(const struct map_table *table, struct process *process)
+{
+	g_array_set_size(process->map_sites, 0);
+	for (guint i = 0; i < table->site_list->len; i++)
+		g_array_append_vals(process->map_sites, table->site_list->pdata[i], 1);
+	map_table_given_back(table, &process->given_back_calls, &process->given_back_bytes);
+}

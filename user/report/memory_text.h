@@ -1,0 +1,12 @@
+/* Where a process's RSS is, and what can be done about it, in words. */
+#pragma once
+
+#include <stdio.h>
+
+#include "profile/profile.h"
+
+/* Appends to an array of struct finding: sizes and cures, the largest first. Often nothing. */
+void memory_findings_add(GArray *findings, const struct process *process);
+
+/* The ledger under a heading such as "RSS AT EXIT", then mallinfo and those findings. */
+void memory_text_print(const struct process *process, const char *heading, FILE *out);

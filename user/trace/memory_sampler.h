@@ -1,0 +1,33 @@
+/*
+ * Reads the memory of a trace's images: now and then on a worker thread, and once at their end.
+ * A reading replaces process->memory, whose rss_bytes and ledger must then be left as they are.
+ */
+#pragma once
+
+#include "heap/recording.h"
+
+struct memory_sampler;
+
+struct memory_sampler *memory_sampler_new(void);
+/* Cancels a reading that is under way. */
+void memory_sampler_free(struct memory_sampler *sampler);
+
+/*
+ * Call it after adding each interval's timeline samples; it never waits. A finished reading also
+ * goes into the sample at which it began. The next starts when 1.5% of a core has paid for it.
+ */
+void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recording);
+
+/*
+ * An image's last reading, made on this thread, with the bytes that its sites pin. Its counts
+ * should be up to date and its events drained. If its memory is gone, the previous reading stays.
+ */
+void memory_sampler_read_now(struct memory_sampler *sampler, const struct recording *recording,
+			     struct image *image);
+
+/* Call it for every image before recording_end_image(). */
+void memory_sampler_forget(struct memory_sampler *sampler, struct image *image);
+
+/* Sets the sites' pinned_bytes in a snapshot of the recording, wherever they were read. */
+void memory_sampler_apply_pins(const struct memory_sampler *sampler,
+			       const struct recording *recording, struct profile *snapshot);
