@@ -7,9 +7,14 @@ struct elf_function {
 	const char *name; /* not demangled; valid until the next call on this file */
 	uint64_t address;
 	uint64_t size;
+	uint64_t offset; /* of the address that was asked for, without ARM's Thumb bit */
 };
 
-/* False unless a function contains the address. */
+/*
+ * False unless a function contains the address. The first table that has one answers: .dynsym,
+ * .symtab, the debug file's, MiniDebugInfo. Within a table the function that starts last wins,
+ * then the shortest, and of aliases the plainest name.
+ */
 bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_function *function);
 
 struct elf_symbol {

@@ -1,0 +1,278 @@
+/* Everything is read with pread(): a mapping would raise SIGBUS if the file shrank. */
+#include "elf/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/units.h"
+#include "elf/internal.h"
+#include "elf/records.h"
+#include "elf/xz.h"
+
+#define MAX_LOADED_BYTES GIB
+#define MAX_SECTION_NAME_BYTES (64 * MIB)
+
+bool elf_holds_range(const struct elf_file *file, uint64_t offset, uint64_t size)
+{
+	return offset <= file->size && size <= file->size - offset;
+}
+
+bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, size_t size)
+{
+	if (!elf_holds_range(file, offset, size))
+		return false;
+	if (file->xz)
+		return xz_read(file->xz, offset, buffer, size);
+	return pread(file->fd, buffer, size, file->start + offset) == (ssize_t)size;
+}
+
+void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size)
+{
+	if (size > MAX_LOADED_BYTES || !elf_holds_range(file, offset, size))
+		return NULL;
+
+	g_autofree char *bytes = g_try_malloc(size + 1);
+
+	if (!bytes || !elf_read_at(file, offset, bytes, size))
+		return NULL;
+	bytes[size] = '\0';
+	return g_steal_pointer(&bytes);
+}
+
+static struct error *read_headers(struct elf_file *file)
+{
+	unsigned char *ident = file->header.e_ident;
+	Elf64_Ehdr header;
+
+	if (!elf_read_at(file, 0, ident, EI_NIDENT) || memcmp(ident, ELFMAG, SELFMAG) != 0)
+		return error_new("%s is not an ELF file", file->name);
+	if ((ident[EI_CLASS] != ELFCLASS32 && ident[EI_CLASS] != ELFCLASS64) ||
+	    (ident[EI_DATA] != ELFDATA2LSB && ident[EI_DATA] != ELFDATA2MSB))
+		return error_new("%s is damaged: unknown ELF class or byte order", file->name);
+	if (!elf_read_records(file, ELF_T_EHDR, 0, 1, &header))
+		return error_new("%s is truncated: it ends inside the ELF header", file->name);
+	/* The file may have changed between the two reads. */
+	memcpy(header.e_ident, ident, EI_NIDENT);
+	file->header = header;
+
+	/* MiniDebugInfo may keep the segments of the file that it came from, to no purpose. */
+	if (!header.e_phnum || file->xz)
+		return NULL;
+	if (header.e_phentsize == elf_record_size(file, ELF_T_PHDR))
+		file->segments = elf_load_records(file, ELF_T_PHDR, header.e_phoff, header.e_phnum);
+	if (!file->segments)
+		return error_new("%s is truncated or damaged: cannot read its program headers",
+				 file->name);
+	file->segment_count = header.e_phnum;
+	return NULL;
+}
+
+static struct elf_file *elf_file_new(int fd, const char *name)
+{
+	struct elf_file *file = g_new0(struct elf_file, 1);
+
+	file->fd = fd;
+	file->name = g_strdup(name);
+	return file;
+}
+
+struct error *elf_file_adopt(int fd, uint64_t start, const char *name, struct elf_file **out)
+{
+	AUTO(elf_file) *file = elf_file_new(fd, name);
+	struct stat status;
+
+	if (fstat(fd, &status))
+		return error_errno(errno, "cannot read %s", name);
+	if (!S_ISREG(status.st_mode))
+		return error_new("%s is %s, not an ELF file", name,
+				 S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
+	file->start = start;
+	file->size = (uint64_t)status.st_size > start ? status.st_size - start : 0;
+	TRY(read_headers(file));
+	*out = g_steal_pointer(&file);
+	return NULL;
+}
+
+struct error *elf_file_open(const char *path, struct elf_file **out)
+{
+	const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+
+	if (fd < 0)
+		return error_errno(errno, "cannot open %s", path);
+	return elf_file_adopt(fd, 0, path, out);
+}
+
+struct error *elf_file_reopen(const struct elf_file *file, struct elf_file **out)
+{
+	const int fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+
+	if (fd < 0)
+		return error_errno(errno, "cannot open %s again", file->name);
+	return elf_file_adopt(fd, file->start, file->name, out);
+}
+
+void elf_file_close(struct elf_file *file)
+{
+	if (!file)
+		return;
+	symbol_lookup_free(file->symbols);
+	elf_file_close(file->debug);
+	elf_file_close(file->mini);
+	xz_reader_free(file->xz);
+	close_fd(&file->fd);
+	g_free(file->build_id);
+	g_free(file->section_names);
+	g_free(file->sections);
+	g_free(file->segments);
+	g_free(file->name);
+	g_free(file);
+}
+
+int elf_file_fd(const struct elf_file *file)
+{
+	return file->fd;
+}
+
+uint64_t elf_file_start(const struct elf_file *file)
+{
+	return file->start;
+}
+
+const Elf64_Ehdr *elf_file_header(const struct elf_file *file)
+{
+	return &file->header;
+}
+
+const Elf64_Phdr *elf_file_segments(const struct elf_file *file, size_t *count)
+{
+	*count = file->segment_count;
+	return file->segments;
+}
+
+static void read_sections(struct elf_file *file)
+{
+	const Elf64_Ehdr *header = &file->header;
+	uint64_t count = header->e_shnum;
+	Elf64_Shdr first;
+
+	if (!header->e_shoff || header->e_shentsize != elf_record_size(file, ELF_T_SHDR))
+		return;
+	if (!count && elf_read_records(file, ELF_T_SHDR, header->e_shoff, 1, &first))
+		count = first.sh_size;
+	file->sections = elf_load_records(file, ELF_T_SHDR, header->e_shoff, count);
+	file->section_count = file->sections ? count : 0;
+}
+
+const Elf64_Shdr *elf_sections(struct elf_file *file, size_t *count)
+{
+	if (!file->sought_sections)
+		read_sections(file);
+	file->sought_sections = true;
+	*count = file->section_count;
+	return file->sections;
+}
+
+static void read_section_names(struct elf_file *file)
+{
+	const uint16_t short_index = file->header.e_shstrndx;
+	const size_t index = short_index == SHN_XINDEX ? file->sections[0].sh_link : short_index;
+
+	if (index >= file->section_count || file->sections[index].sh_size > MAX_SECTION_NAME_BYTES)
+		return;
+
+	const Elf64_Shdr *names = &file->sections[index];
+
+	file->section_names = elf_load_at(file, names->sh_offset, names->sh_size);
+	file->section_names_size = file->section_names ? names->sh_size : 0;
+}
+
+bool elf_file_section(struct elf_file *file, const char *name, Elf64_Shdr *section)
+{
+	size_t count;
+	const Elf64_Shdr *sections = elf_sections(file, &count);
+
+	if (count && !file->section_names)
+		read_section_names(file);
+	for (size_t i = 0; i < count; i++) {
+		if (sections[i].sh_name < file->section_names_size &&
+		    strcmp(file->section_names + sections[i].sh_name, name) == 0) {
+			*section = sections[i];
+			return true;
+		}
+	}
+	return false;
+}
+
+static struct elf_file *open_mini_debug_info(struct elf_file *file)
+{
+	Elf64_Shdr section;
+
+	if (file->xz || !elf_file_section(file, ".gnu_debugdata", &section) ||
+	    !elf_holds_range(file, section.sh_offset, section.sh_size))
+		return NULL;
+
+	AUTO(elf_file) *mini = elf_file_new(-1, ".gnu_debugdata");
+
+	mini->xz = xz_reader_new(file->fd, file->start + section.sh_offset, section.sh_size);
+	if (!mini->xz)
+		return NULL;
+	mini->size = xz_size(mini->xz);
+	return failed(read_headers(mini)) ? NULL : g_steal_pointer(&mini);
+}
+
+struct elf_file *elf_mini_debug_info(struct elf_file *file)
+{
+	if (!file->sought_mini)
+		file->mini = open_mini_debug_info(file);
+	file->sought_mini = true;
+	return file->mini;
+}
+
+static const Elf64_Phdr *segment_with_bytes_at(const struct elf_file *file, uint64_t address)
+{
+	for (size_t i = 0; i < file->segment_count; i++) {
+		const Elf64_Phdr *segment = &file->segments[i];
+
+		if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_filesz)
+			return segment;
+	}
+	return NULL;
+}
+
+bool elf_file_offset_of(const struct elf_file *file, uint64_t address, uint64_t *offset)
+{
+	const Elf64_Phdr *segment = segment_with_bytes_at(file, address);
+
+	if (segment)
+		*offset = file->start + segment->p_offset + (address - segment->p_vaddr);
+	return segment;
+}
+
+bool elf_file_address_of(const struct elf_file *file, uint64_t offset, uint64_t *address)
+{
+	for (size_t i = 0; i < file->segment_count; i++) {
+		const Elf64_Phdr *segment = &file->segments[i];
+		const uint64_t inside = offset - file->start - segment->p_offset;
+
+		if (segment->p_type == PT_LOAD && inside < segment->p_filesz) {
+			*address = segment->p_vaddr + inside;
+			return true;
+		}
+	}
+	return false;
+}
+
+size_t elf_file_read(const struct elf_file *file, uint64_t address, void *buffer, size_t size)
+{
+	const Elf64_Phdr *segment = segment_with_bytes_at(file, address);
+
+	if (!segment)
+		return 0;
+
+	const uint64_t inside = address - segment->p_vaddr;
+	const ssize_t length = pread(file->fd, buffer, MIN(size, segment->p_filesz - inside),
+				     file->start + segment->p_offset + inside);
+
+	return MAX(length, 0);
+}

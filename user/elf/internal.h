@@ -1,0 +1,47 @@
+/* What the files of this folder share. */
+#pragma once
+
+#include "elf/file.h"
+
+struct elf_file {
+	char *name;
+	int fd;		      /* -1 for MiniDebugInfo */
+	struct xz_reader *xz; /* its bytes, for MiniDebugInfo */
+	uint64_t start;
+	uint64_t size;
+	Elf64_Ehdr header;
+	Elf64_Phdr *segments;
+	size_t segment_count;
+
+	/* The rest is read when it is first needed. */
+	Elf64_Shdr *sections;
+	size_t section_count;
+	char *section_names;
+	size_t section_names_size;
+	char *build_id;
+	struct elf_file *mini;
+	bool sought_sections;
+	bool sought_build_id;
+	bool sought_mini;
+	struct symbol_lookup *symbols;
+	struct elf_file *debug;
+};
+
+static inline bool elf_is_64_bit(const struct elf_file *file)
+{
+	return file->header.e_ident[EI_CLASS] == ELFCLASS64;
+}
+
+/* Here offsets count from the ELF header. False unless all the bytes could be read. */
+bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, size_t size);
+/* The same into new memory, with a NUL after it; or NULL. */
+void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size);
+bool elf_holds_range(const struct elf_file *file, uint64_t offset, uint64_t size);
+
+const Elf64_Shdr *elf_sections(struct elf_file *file, size_t *count);
+/* The ELF file inside .gnu_debugdata, or NULL. It belongs to `file`. */
+struct elf_file *elf_mini_debug_info(struct elf_file *file);
+/* In hexadecimal. The caller frees it. */
+char *elf_format_build_id(const uint8_t *id, size_t size);
+
+void symbol_lookup_free(struct symbol_lookup *lookup);

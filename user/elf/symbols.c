@@ -1,0 +1,212 @@
+/* Each lookup takes the cheapest way so far: a table is indexed only once scans have cost as much.
+ */
+#include "elf/symbols.h"
+
+#include "elf/index.h"
+#include "elf/scan.h"
+#include "elf/xz.h"
+
+#define SCANS_BEFORE_INDEX 32
+/* Reading one name costs as much as copying this many bytes of all the names. */
+#define NAME_READ_COST_BYTES 1024
+
+/* In the order of the search. */
+enum source {
+	SOURCE_DYNSYM,
+	SOURCE_SYMTAB,
+	SOURCE_DEBUG_FILE,
+	SOURCE_MINI_DEBUG_INFO,
+	SOURCE_COUNT,
+};
+
+struct searched_table {
+	struct symbol_table table;
+	uint32_t searches;
+	uint64_t names_read;
+	struct function_index *index;
+	char *names;
+};
+
+struct symbol_lookup {
+	struct searched_table tables[SOURCE_COUNT];
+	GString *name;
+	/* The last lookup that hit. */
+	uint64_t address;
+	struct elf_function function;
+};
+
+void symbol_lookup_free(struct symbol_lookup *lookup)
+{
+	if (!lookup)
+		return;
+	for (enum source source = 0; source < SOURCE_COUNT; source++) {
+		function_index_free(lookup->tables[source].index);
+		g_free(lookup->tables[source].names);
+	}
+	g_string_free(lookup->name, TRUE);
+	g_free(lookup);
+}
+
+static struct symbol_table locate(struct elf_file *file, enum source source)
+{
+	struct elf_file *holder = source == SOURCE_DEBUG_FILE	     ? file->debug
+				  : source == SOURCE_MINI_DEBUG_INFO ? elf_mini_debug_info(file)
+								     : file;
+
+	if (!holder)
+		return (struct symbol_table){ .file = file };
+	return symbol_table_locate(holder, source == SOURCE_DYNSYM ? SHT_DYNSYM : SHT_SYMTAB);
+}
+
+static void search(struct searched_table *searched, uint64_t address, struct match *match)
+{
+	const struct symbol_table *table = &searched->table;
+
+	if (!searched->index && ++searched->searches > SCANS_BEFORE_INDEX)
+		searched->index = function_index_new(table);
+	/* In a table out of order the bet may pick another of two overlapping functions than the
+	 * index does. It then stays first, so that the answer does not change. */
+	if (table->file->xz && !(searched->index && function_index_was_sorted(searched->index)) &&
+	    bisect_packed_table(table, address, match))
+		return;
+	if (searched->index)
+		function_index_find(searched->index, address, match);
+	else
+		scan_table(table, address, match);
+}
+
+static const char *read_name(struct searched_table *searched, uint32_t position, GString *buffer)
+{
+	const struct symbol_table *table = &searched->table;
+
+	if (!table->file->xz && searched->names_read++ == table->names_size / NAME_READ_COST_BYTES)
+		searched->names = elf_load_at(table->file, table->names_offset, table->names_size);
+	if (searched->names)
+		return position < table->names_size ? searched->names + position : NULL;
+	return symbol_table_read_name(table, position, buffer) ? buffer->str : NULL;
+}
+
+/* Of aliases, people know malloc better than __libc_malloc, and free better than cfree. */
+static const char *plainest_name(struct searched_table *searched, const struct match *match,
+				 GString *buffer)
+{
+	uint64_t best_cost = UINT64_MAX;
+	uint32_t best = match->names[0];
+
+	for (uint32_t i = 0; match->name_count > 1 && i < match->name_count; i++) {
+		const char *name = read_name(searched, match->names[i], buffer);
+		const uint64_t cost =
+			name && *name ? strspn(name, "_") << 32 | strlen(name) : UINT64_MAX;
+
+		if (cost < best_cost) {
+			best_cost = cost;
+			best = match->names[i];
+		}
+	}
+	return read_name(searched, best, buffer);
+}
+
+static bool find_in_table(struct searched_table *searched, uint64_t address, GString *buffer,
+			  struct elf_function *function)
+{
+	struct match match = { 0 };
+
+	search(searched, address, &match);
+
+	const char *name = match.name_count ? plainest_name(searched, &match, buffer) : NULL;
+
+	if (searched->table.file->xz)
+		xz_rest(searched->table.file->xz);
+	if (!name || !*name)
+		return false;
+	*function = (struct elf_function){ name, match.start, match.size, address - match.start };
+	return true;
+}
+
+static bool is_data_address(const struct elf_file *file, uint64_t address)
+{
+	bool is_data = false;
+
+	for (size_t i = 0; i < file->segment_count; i++) {
+		const Elf64_Phdr *segment = &file->segments[i];
+
+		if (segment->p_type != PT_LOAD || address - segment->p_vaddr >= segment->p_memsz)
+			continue;
+		if (segment->p_flags & PF_X)
+			return false;
+		is_data = true;
+	}
+	return is_data;
+}
+
+static void find(struct elf_file *file, struct symbol_lookup *lookup)
+{
+	lookup->function.name = NULL;
+	for (enum source source = 0; source < SOURCE_COUNT; source++) {
+		struct searched_table *searched = &lookup->tables[source];
+
+		if (!searched->table.file)
+			searched->table = locate(file, source);
+		if (searched->table.count &&
+		    find_in_table(searched, lookup->address, lookup->name, &lookup->function))
+			return;
+	}
+}
+
+bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_function *function)
+{
+	address &= ~thumb_bit(file);
+	if (is_data_address(file, address))
+		return false;
+	if (!file->symbols) {
+		file->symbols = g_new0(struct symbol_lookup, 1);
+		file->symbols->name = g_string_new(NULL);
+	}
+
+	struct symbol_lookup *lookup = file->symbols;
+
+	if (!lookup->function.name || address != lookup->address) {
+		lookup->address = address;
+		find(file, lookup);
+	}
+	if (lookup->function.name)
+		*function = lookup->function;
+	return lookup->function.name;
+}
+
+static void visit_table(struct elf_file *file, uint32_t type,
+			void (*visit)(const struct elf_symbol *symbol, void *context),
+			void *context)
+{
+	const struct symbol_table table = symbol_table_locate(file, type);
+	g_autofree char *names =
+		table.count ? elf_load_at(file, table.names_offset, table.names_size) : NULL;
+	Elf64_Sym symbols[SYMBOLS_PER_PIECE];
+
+	for (uint32_t first = 0, count;
+	     names && (count = symbol_table_read(&table, first, SYMBOLS_PER_PIECE, symbols));
+	     first += count) {
+		for (const Elf64_Sym *symbol = symbols; symbol < symbols + count; symbol++) {
+			if (!symbol->st_name || symbol->st_name >= table.names_size)
+				continue;
+
+			const struct elf_symbol visited = {
+				.name = names + symbol->st_name,
+				.address = symbol_address(&table, symbol),
+				.size = symbol->st_size,
+				.type = ELF64_ST_TYPE(symbol->st_info),
+				.is_defined = symbol->st_shndx != SHN_UNDEF,
+				.is_dynamic = type == SHT_DYNSYM,
+			};
+
+			visit(&visited, context);
+		}
+	}
+}
+
+void elf_each_symbol(struct elf_file *file,
+		     void (*visit)(const struct elf_symbol *symbol, void *context), void *context)
+{
+	visit_table(file, SHT_DYNSYM, visit, context);
+	visit_table(file, SHT_SYMTAB, visit, context);
+}

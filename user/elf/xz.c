@@ -1,0 +1,271 @@
+#include "elf/xz.h"
+
+#include <glib.h>
+#include <lzma.h>
+#include <unistd.h>
+
+#include "base/units.h"
+
+/* Symbol tables pack five to ten times. Anything far beyond that is a bomb. */
+#define MAX_RATIO 64
+#define ALWAYS_ALLOWED_BYTES (16 * MIB)
+#define MAX_UNPACKED_BYTES (256 * MIB)
+#define MAX_INDEX_BYTES MIB
+/* A block that is started on this often is decoded to its end, to bound the repeated work. */
+#define MAX_STARTS 3
+#define INPUT_BYTES 4096
+
+struct block {
+	uint8_t *bytes;
+	uint32_t packed_start;
+	uint32_t start;
+	uint32_t decoded;
+	uint8_t check; /* lzma_check */
+	uint8_t starts;
+	bool is_corrupt;
+};
+
+struct decoder {
+	lzma_stream stream;
+	lzma_block header;
+	struct block *block;   /* that the stream is in the middle of, or NULL */
+	uint64_t input_offset; /* of the bytes after those in the stream's input */
+	uint8_t input[INPUT_BYTES];
+};
+
+struct xz_reader {
+	int fd;
+	uint64_t offset;
+	uint64_t packed_size;
+	struct decoder *decoder;
+	size_t block_count;
+	struct block *blocks; /* and one more, which marks the end */
+};
+
+static bool refill(const struct xz_reader *reader, struct decoder *decoder)
+{
+	const uint64_t left = reader->packed_size - MIN(decoder->input_offset, reader->packed_size);
+	const ssize_t length = pread(reader->fd, decoder->input, MIN(left, INPUT_BYTES),
+				     reader->offset + decoder->input_offset);
+
+	if (length <= 0)
+		return false;
+	decoder->stream.next_in = decoder->input;
+	decoder->stream.avail_in = length;
+	decoder->input_offset += length;
+	return true;
+}
+
+static struct decoder *wake_decoder(struct xz_reader *reader)
+{
+	if (!reader->decoder)
+		reader->decoder = g_new0(struct decoder, 1);
+	return reader->decoder;
+}
+
+void xz_rest(struct xz_reader *reader)
+{
+	if (reader->decoder)
+		lzma_end(&reader->decoder->stream);
+	g_clear_pointer(&reader->decoder, g_free);
+}
+
+static lzma_index *read_index(struct xz_reader *reader)
+{
+	struct decoder *decoder = wake_decoder(reader);
+	lzma_stream *stream = &decoder->stream;
+	lzma_index *index = NULL;
+	lzma_ret status =
+		lzma_file_info_decoder(stream, &index, MAX_INDEX_BYTES, reader->packed_size);
+
+	while (status == LZMA_OK || status == LZMA_SEEK_NEEDED) {
+		if (status == LZMA_SEEK_NEEDED) {
+			decoder->input_offset = stream->seek_pos;
+			stream->avail_in = 0;
+		}
+		if (!stream->avail_in && !refill(reader, decoder))
+			return NULL;
+		status = lzma_code(stream, LZMA_RUN);
+	}
+	return status == LZMA_STREAM_END ? index : NULL;
+}
+
+static bool list_blocks(struct xz_reader *reader, const lzma_index *index)
+{
+	const uint64_t size = lzma_index_uncompressed_size(index);
+	lzma_index_iter iterator;
+
+	if (!size || size > MAX_UNPACKED_BYTES ||
+	    size > ALWAYS_ALLOWED_BYTES + MAX_RATIO * reader->packed_size)
+		return false;
+	reader->blocks = g_new0(struct block, lzma_index_block_count(index) + 1);
+	lzma_index_iter_init(&iterator, index);
+	while (!lzma_index_iter_next(&iterator, LZMA_INDEX_ITER_NONEMPTY_BLOCK))
+		reader->blocks[reader->block_count++] = (struct block){
+			.packed_start = iterator.block.compressed_file_offset,
+			.start = iterator.block.uncompressed_file_offset,
+			.check = iterator.stream.flags->check,
+		};
+	reader->blocks[reader->block_count].start = size;
+	return true;
+}
+
+struct xz_reader *xz_reader_new(int fd, uint64_t offset, uint64_t size)
+{
+	struct xz_reader *reader = g_new(struct xz_reader, 1);
+
+	*reader = (struct xz_reader){ .fd = fd, .offset = offset, .packed_size = size };
+
+	lzma_index *index = size <= MAX_UNPACKED_BYTES ? read_index(reader) : NULL;
+
+	if (!index || !list_blocks(reader, index))
+		g_clear_pointer(&reader, xz_reader_free);
+	lzma_index_end(index, NULL);
+	return reader;
+}
+
+void xz_reader_free(struct xz_reader *reader)
+{
+	if (!reader)
+		return;
+	xz_rest(reader);
+	for (size_t i = 0; i < reader->block_count; i++)
+		g_free(reader->blocks[i].bytes);
+	g_free(reader->blocks);
+	g_free(reader);
+}
+
+uint64_t xz_block_start(const struct xz_reader *reader, size_t block)
+{
+	return reader->blocks[block].start;
+}
+
+uint64_t xz_size(const struct xz_reader *reader)
+{
+	return xz_block_start(reader, reader->block_count);
+}
+
+size_t xz_block_at(const struct xz_reader *reader, uint64_t offset)
+{
+	size_t low = 0;
+
+	for (size_t count = reader->block_count; count > 1; count -= count / 2) {
+		if (reader->blocks[low + count / 2].start <= offset)
+			low += count / 2;
+	}
+	return low;
+}
+
+static uint32_t block_size(const struct block *block)
+{
+	return block[1].start - block->start;
+}
+
+/* The header may ask for a dictionary of gigabytes, but no match reaches beyond the block. */
+static void limit_dictionary(lzma_filter *filters, uint32_t size)
+{
+	for (lzma_filter *filter = filters; filter->id != LZMA_VLI_UNKNOWN; filter++) {
+		lzma_options_lzma *options = filter->options;
+
+		if (filter->id == LZMA_FILTER_LZMA2)
+			options->dict_size = MIN(options->dict_size, MAX(size, LZMA_DICT_SIZE_MIN));
+	}
+}
+
+static bool start_block(struct xz_reader *reader, struct block *block)
+{
+	struct decoder *decoder = wake_decoder(reader);
+	lzma_block *header = &decoder->header;
+	lzma_filter filters[LZMA_FILTERS_MAX + 1];
+
+	decoder->block = block;
+	decoder->input_offset = block->packed_start;
+	block->decoded = 0;
+	block->starts++;
+	if (!refill(reader, decoder))
+		return false;
+	*header = (lzma_block){
+		.header_size = lzma_block_header_size_decode(decoder->input[0]),
+		.check = block->check,
+		.filters = filters,
+	};
+	if (header->header_size > decoder->stream.avail_in ||
+	    lzma_block_header_decode(header, NULL, decoder->input) != LZMA_OK)
+		return false;
+	decoder->stream.next_in += header->header_size;
+	decoder->stream.avail_in -= header->header_size;
+	header->uncompressed_size = block_size(block);
+	limit_dictionary(filters, block_size(block));
+
+	const lzma_ret status = lzma_block_decoder(&decoder->stream, header);
+
+	lzma_filters_free(filters, NULL);
+	header->filters = NULL;
+	return status == LZMA_OK;
+}
+
+/* At the block's end, goes on through its checksum. */
+static bool continue_block(struct xz_reader *reader, struct block *block, uint32_t wanted)
+{
+	lzma_stream *stream = &reader->decoder->stream;
+	const bool to_the_end = wanted == block_size(block);
+	lzma_ret status = LZMA_OK;
+
+	block->bytes = g_realloc(block->bytes, wanted);
+	stream->next_out = block->bytes + block->decoded;
+	stream->avail_out = wanted - block->decoded;
+	while (status == LZMA_OK && (stream->avail_out || to_the_end)) {
+		if (!stream->avail_in && !refill(reader, reader->decoder))
+			return false;
+		status = lzma_code(stream, LZMA_RUN);
+	}
+	block->decoded = wanted;
+	return status == (to_the_end ? LZMA_STREAM_END : LZMA_OK);
+}
+
+static bool decode(struct xz_reader *reader, struct block *block, uint32_t wanted)
+{
+	if (block->is_corrupt || wanted <= block->decoded)
+		return !block->is_corrupt;
+	if (!reader->decoder || reader->decoder->block != block)
+		block->is_corrupt = !start_block(reader, block);
+	if (block->starts >= MAX_STARTS)
+		wanted = block_size(block);
+	block->is_corrupt = block->is_corrupt || !continue_block(reader, block, wanted);
+	return !block->is_corrupt;
+}
+
+bool xz_read(struct xz_reader *reader, uint64_t offset, void *buffer, size_t size)
+{
+	if (offset > xz_size(reader) || size > xz_size(reader) - offset)
+		return false;
+	for (struct block *block = &reader->blocks[xz_block_at(reader, offset)]; size; block++) {
+		const uint32_t inside = offset - block->start;
+		const uint32_t length = MIN(size, block_size(block) - inside);
+
+		if (!decode(reader, block, inside + length))
+			return false;
+		buffer = mempcpy(buffer, block->bytes + inside, length);
+		offset += length;
+		size -= length;
+	}
+	return true;
+}
+
+void xz_finish_block(struct xz_reader *reader)
+{
+	struct block *block = reader->decoder ? reader->decoder->block : NULL;
+
+	if (block)
+		decode(reader, block, block_size(block));
+}
+
+bool xz_verify(struct xz_reader *reader)
+{
+	bool is_sound = true;
+
+	for (size_t i = 0; is_sound && i < reader->block_count; i++)
+		is_sound = decode(reader, &reader->blocks[i], block_size(&reader->blocks[i]));
+	xz_rest(reader);
+	return is_sound;
+}

@@ -1,0 +1,27 @@
+/* Random access to xz data in a file. A block is decoded only as far as it is read, and kept. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct xz_reader;
+
+/* NULL if the data is not xz, or would unpack to an absurd size. fd must outlive the reader. */
+struct xz_reader *xz_reader_new(int fd, uint64_t offset, uint64_t size);
+void xz_reader_free(struct xz_reader *reader);
+
+/* Sizes and offsets below are those of the unpacked data. */
+uint64_t xz_size(const struct xz_reader *reader);
+bool xz_read(struct xz_reader *reader, uint64_t offset, void *buffer, size_t size);
+
+/* Reading is cheapest at the start of a block. */
+size_t xz_block_at(const struct xz_reader *reader, uint64_t offset);
+uint64_t xz_block_start(const struct xz_reader *reader, size_t block);
+
+/* Decodes the rest of the block that was read last, which saves starting on it again. */
+void xz_finish_block(struct xz_reader *reader);
+/* Frees the decoder until it is needed again. */
+void xz_rest(struct xz_reader *reader);
+/* Decodes everything, and so tests every checksum. */
+bool xz_verify(struct xz_reader *reader);
