@@ -8,7 +8,10 @@ struct region_table;
 struct region_table *region_table_new(void);
 void region_table_free(struct region_table *table);
 
-/* depth counts the thread's open regions, this one included, so that a lost mark shows. */
+/*
+ * depth counts the thread's open regions, this one included, so that a lost mark shows; the passes
+ * that were open then are left out. The name is shorter than REGION_NAME_BYTES.
+ */
 void region_table_begin(struct region_table *table, uint32_t tid, uint32_t depth, const char *name,
 			const struct thread_counts *counts);
 void region_table_end(struct region_table *table, uint32_t tid, uint32_t depth,
@@ -16,4 +19,5 @@ void region_table_end(struct region_table *table, uint32_t tid, uint32_t depth,
 /* An allocation by a thread that is inside a region, for the histograms. */
 void region_table_allocated(struct region_table *table, uint32_t tid, uint64_t size);
 
+/* Appends the regions that have a finished pass. */
 void region_table_export(const struct region_table *table, struct process *process);
