@@ -16,14 +16,24 @@ struct object_traits {
 	GArray *entry_points;
 	uint32_t allocators;		/* a bit for each enum allocator */
 	enum allocator exported_malloc; /* whose malloc it offers to the rest of the program */
+	enum allocator own_allocator;	/* the first that is not a libc's */
+	bool is_program;
 	bool is_loader;
 	bool needs_ptrace; /* a debugger or sanitizer, which fails if we are its tracer */
 };
 
 /* Worked out on first use, and kept by the object. */
 const struct object_traits *object_traits(struct object *object);
+void object_traits_free(struct object_traits *traits);
+
+/* NULL if none starts there. */
+const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address);
 
 /* The allocator that serves a running process, judged from its files alone. */
 enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings);
 
-const char *allocator_name(enum allocator allocator);
+/* Whether such a call allocates or frees, as opposed to those that only explain the heap. */
+static inline bool call_is_counted(enum call_action action)
+{
+	return action >= CALL_ALLOCATE && action <= CALL_FREE;
+}

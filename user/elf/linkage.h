@@ -1,0 +1,13 @@
+/* Where a 64-bit file's code goes once it is loaded, for those who follow its jumps. */
+#pragma once
+
+#include "elf/file.h"
+
+/* The value of the first entry with this tag in the dynamic segment. */
+bool elf_dynamic_entry(const struct elf_file *file, int64_t tag, uint64_t *value);
+
+/* The file's own definition of the symbol that fills a slot of its global offset table, or 0. */
+uint64_t elf_slot_definition(const struct elf_file *file, uint64_t slot);
+
+/* Where the function around an address ends, by its symbol or the unwind index; 0 if unknown. */
+uint64_t elf_function_end(struct elf_file *file, uint64_t address);

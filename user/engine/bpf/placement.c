@@ -1,0 +1,215 @@
+#include "engine/bpf/placement.h"
+
+#include "elf/linkage.h"
+#include "engine/bpf/placement_prologue.h"
+
+/* Far more than any allocator's entry point takes, so that a damaged file costs little. */
+#define MAX_FUNCTION_BYTES (256 * 1024)
+#define MAX_WALKED_INSTRUCTIONS 100000
+/* Enough for any one instruction, and for a stub of the procedure linkage table. */
+#define WINDOW_BYTES 16
+
+struct plan {
+	struct elf_file *elf;
+	const struct object_traits *traits;
+	struct decoder *decoder;
+	bool return_probes_are_safe;
+	GArray *sites;
+};
+
+static struct code read_code(const struct plan *plan, uint64_t address, void *buffer, size_t size)
+{
+	return (struct code){ buffer, elf_file_read(plan->elf, address, buffer, size), address };
+}
+
+/* Where control really goes from an address, which may hold a stub; 0 if to another file. */
+static uint64_t see_through_stub(const struct plan *plan, uint64_t address)
+{
+	uint8_t window[WINDOW_BYTES];
+	const uint64_t slot =
+		plan->decoder->set->jump_slot(read_code(plan, address, window, sizeof(window)));
+
+	return slot ? elf_slot_definition(plan->elf, slot) : address;
+}
+
+static const struct entry_point *entry_reached_by(const struct plan *plan,
+						  const struct instruction *transfer)
+{
+	if (!transfer->target)
+		return NULL;
+	return entry_point_at(plan->traits, see_through_stub(plan, transfer->target));
+}
+
+/* Whether the function does no more than hand the same request to another entry point. */
+static bool is_forwarder(const struct plan *plan, const struct prologue_site *site)
+{
+	const struct call_shape *own = &site->shape;
+
+	if (site->instruction.kind != INSTRUCTION_JUMP || !call_is_counted(own->action))
+		return false;
+
+	const struct entry_point *next = entry_reached_by(plan, &site->instruction);
+
+	if (!next || next->shape.action != own->action ||
+	    next->shape.pointer_arg != own->pointer_arg)
+		return false;
+	return own->action == CALL_FREE ||
+	       (next->shape.size_arg == own->size_arg && next->shape.count_arg == own->count_arg);
+}
+
+/* Whether an operator new begins by calling malloc or its kin, whose probes cost much less. */
+static bool is_wrapper(const struct plan *plan, struct code function)
+{
+	struct instruction next;
+
+	while (decoder_next(plan->decoder, &function, &next)) {
+		if (next.kind == INSTRUCTION_PLAIN || next.kind == INSTRUCTION_OTHER)
+			continue;
+
+		const struct entry_point *callee = entry_reached_by(plan, &next);
+
+		return next.kind == INSTRUCTION_CALL && callee &&
+		       callee->shape.action == CALL_ALLOCATE;
+	}
+	return false;
+}
+
+static bool add_site(struct plan *plan, const struct instruction *instruction,
+		     struct call_shape shape, bool wants_return_probe)
+{
+	struct probe_site site = {
+		.shape = shape,
+		.wants_return_probe = wants_return_probe,
+		.is_emulated = instruction->treatment == TREATMENT_EMULATED,
+	};
+
+	if (instruction->treatment == TREATMENT_REFUSED ||
+	    !elf_file_offset_of(plan->elf, instruction->address, &site.file_offset))
+		return false;
+	for (guint i = 0; i < plan->sites->len; i++)
+		if (g_array_index(plan->sites, struct probe_site, i).file_offset ==
+		    site.file_offset)
+			return true;
+	g_array_append_val(plan->sites, site);
+	return true;
+}
+
+/* A search for the return instructions that a call can end on. */
+struct walk {
+	GArray *pending;     /* uint64_t: addresses that jumps lead to */
+	GHashTable *visited; /* the address of each instruction */
+	struct call_shape shape;
+};
+
+static void walk_follow(const struct plan *plan, struct walk *walk, uint64_t target)
+{
+	const uint64_t address = see_through_stub(plan, target);
+
+	/* Another entry point reports its own result. */
+	if (address && !entry_point_at(plan->traits, address))
+		g_array_append_val(walk->pending, address);
+}
+
+/*
+ * Goes on to the function's end, which covers the cases of a switch and stops after a call that
+ * never returns. If the end is unknown, it stops where control leaves.
+ */
+static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
+{
+	const uint64_t end = elf_function_end(plan->elf, address);
+	uint8_t window[WINDOW_BYTES];
+	struct instruction next;
+
+	while ((!end || address < end) &&
+	       g_hash_table_add(walk->visited, GSIZE_TO_POINTER(address))) {
+		struct code code = read_code(plan, address, window, sizeof(window));
+
+		if (!decoder_next(plan->decoder, &code, &next) ||
+		    g_hash_table_size(walk->visited) > MAX_WALKED_INSTRUCTIONS)
+			return false;
+		if (next.kind == INSTRUCTION_RETURN && !add_site(plan, &next, walk->shape, false))
+			return false;
+		if (next.kind == INSTRUCTION_BRANCH || next.kind == INSTRUCTION_JUMP)
+			walk_follow(plan, walk, next.target ?: address);
+		if (!end && (next.kind == INSTRUCTION_RETURN || next.kind == INSTRUCTION_JUMP))
+			break;
+		address = code.address;
+	}
+	return true;
+}
+
+static bool place_returns(struct plan *plan, const struct entry_point *entry)
+{
+	g_autoptr(GArray) pending = g_array_new(false, false, sizeof(uint64_t));
+	g_autoptr(GHashTable) visited = g_hash_table_new(NULL, NULL);
+	struct walk walk = { pending,
+			     visited,
+			     { .action = CALL_RET, .allocator = entry->shape.allocator } };
+
+	g_array_append_val(pending, entry->address);
+	for (guint i = 0; i < pending->len; i++) {
+		const uint64_t address = g_array_index(pending, uint64_t, i);
+
+		if (!g_hash_table_contains(visited, GSIZE_TO_POINTER(address)) &&
+		    !walk_from(plan, &walk, address))
+			return false;
+	}
+	return true;
+}
+
+static bool result_matters(enum call_action action)
+{
+	return action != CALL_FREE && action != CALL_MARK && action != CALL_LOADER_CHANGE;
+}
+
+static bool place_entry(struct plan *plan, const struct entry_point *entry)
+{
+	const enum call_action action = entry->shape.action;
+	const size_t size = MIN(entry->size ?: WINDOW_BYTES, MAX_FUNCTION_BYTES);
+	g_autofree void *buffer = g_malloc(size);
+	struct code function = read_code(plan, entry->address, buffer, size);
+	struct prologue_site site;
+
+	if (size != entry->size) {
+		/* Without the whole function, no later site can be shown to be safe. */
+		site.shape = entry->shape;
+		if (!decoder_next(plan->decoder, &function, &site.instruction))
+			return false;
+	} else if (!prologue_choose_site(plan->decoder, function, entry->shape, &site)) {
+		return false;
+	} else if (action == CALL_NEW && is_wrapper(plan, function)) {
+		return true;
+	}
+	if (is_forwarder(plan, &site))
+		return true;
+
+	const bool by_return_probe =
+		result_matters(action) && action != CALL_NEW && plan->return_probes_are_safe;
+
+	return add_site(plan, &site.instruction, site.shape, by_return_probe) &&
+	       (by_return_probe || !result_matters(action) || place_returns(plan, entry));
+}
+
+GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsigned *unplaced)
+{
+	const struct object_traits *traits = object_traits(object);
+	const GArray *entries = traits->entry_points;
+	AUTO(decoder) *decoder =
+		entries->len ? decoder_new(elf_file_header(object->elf)->e_machine) : NULL;
+	struct plan plan = {
+		.elf = object->elf,
+		.traits = traits,
+		.decoder = decoder,
+		.return_probes_are_safe = return_probes_are_safe,
+		.sites = g_array_new(false, false, sizeof(struct probe_site)),
+	};
+
+	*unplaced = 0;
+	for (guint i = 0; i < entries->len; i++) {
+		const struct entry_point *entry = &g_array_index(entries, struct entry_point, i);
+
+		if (!(decoder && place_entry(&plan, entry)) && call_is_counted(entry->shape.action))
+			++*unplaced;
+	}
+	return plan.sites;
+}

@@ -1,0 +1,359 @@
+#include "target/allocator.h"
+
+#include <string.h>
+
+#include "elf/linkage.h"
+#include "elf/symbols.h"
+#include "heaptap.h"
+#include "target/allocator_names.h"
+
+/* Longer than any name that we look for. Most C++ and Rust symbols are longer still. */
+#define MAX_NAME_BYTES 64
+
+struct definition {
+	uint64_t address;
+	uint64_t size;
+	bool is_function;
+	bool is_exported;
+};
+
+struct search {
+	struct elf_file *elf;
+	GHashTable *definitions; /* name -> struct definition */
+	GPtrArray *prefixes;	 /* whatever stands before "malloc" or "mallocx" in a name */
+	bool imports_ptrace;
+	struct object_traits *traits;
+};
+
+struct clue {
+	const char *text;
+	enum allocator allocator;
+};
+
+/* Symbols that tell whose plain malloc a file holds. The first one found decides. */
+static const struct clue fingerprints[] = {
+	{ "__asan_init", ALLOCATOR_SANITIZER },
+	{ "__hwasan_init", ALLOCATOR_SANITIZER },
+	{ "__lsan_init", ALLOCATOR_SANITIZER },
+	{ "__msan_init", ALLOCATOR_SANITIZER },
+	{ "__tsan_init", ALLOCATOR_SANITIZER },
+	{ "android_mallopt", ALLOCATOR_BIONIC },
+	{ "__system_property_get", ALLOCATOR_BIONIC },
+	{ "__libc_mallopt", ALLOCATOR_GLIBC },
+	{ "mallctl", ALLOCATOR_JEMALLOC },
+	{ "mallocx", ALLOCATOR_JEMALLOC },
+	{ "tc_malloc", ALLOCATOR_TCMALLOC },
+	{ "TCMallocInternalMalloc", ALLOCATOR_TCMALLOC },
+	{ "mi_malloc", ALLOCATOR_MIMALLOC },
+	{ "__scudo_print_stats", ALLOCATOR_SCUDO },
+	{ "__dls3", ALLOCATOR_MUSL },
+	{ "__init_libc", ALLOCATOR_MUSL },
+};
+
+static const struct clue usual_prefixes[] = {
+	{ "je_", ALLOCATOR_JEMALLOC }, { "_rjem_", ALLOCATOR_JEMALLOC },
+	{ "tc_", ALLOCATOR_TCMALLOC }, { "mi_", ALLOCATOR_MIMALLOC },
+	{ "scudo_", ALLOCATOR_SCUDO },
+};
+
+static const struct clue lock_slow_paths[] = {
+	{ "__lll_lock_wait_private", ALLOCATOR_GLIBC },
+	{ "malloc_mutex_lock_slow", ALLOCATOR_JEMALLOC },
+	{ "je_malloc_mutex_lock_slow", ALLOCATOR_JEMALLOC },
+	{ "_rjem_je_malloc_mutex_lock_slow", ALLOCATOR_JEMALLOC },
+	{ "je_malloc_mutex_lock_slow", ALLOCATOR_BIONIC },
+	{ "_ZN8SpinLock8SlowLockEv", ALLOCATOR_TCMALLOC },
+	{ "_ZN5scudo11HybridMutex8lockSlowEv", ALLOCATOR_SCUDO },
+	{ "_ZN5scudo11HybridMutex8lockSlowEv", ALLOCATOR_BIONIC },
+};
+
+/* What a loader calls for a debugger's sake whenever its list of libraries changes. */
+static const char *const loader_hooks[] = { "_dl_debug_state", "rtld_db_dlactivity" };
+
+static bool is_libc(enum allocator allocator)
+{
+	return allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_MUSL ||
+	       allocator == ALLOCATOR_BIONIC;
+}
+
+static void note_prefix(struct search *search, const char *name, const char *suffix)
+{
+	/* A dot marks a Go function, which must never get a return probe. */
+	if (g_str_has_suffix(name, suffix) && strcmp(name, suffix) != 0 && !strchr(name, '.'))
+		g_ptr_array_add(search->prefixes, g_strndup(name, strlen(name) - strlen(suffix)));
+}
+
+static void note_symbol(const struct elf_symbol *symbol, void *context)
+{
+	struct search *search = context;
+
+	if (!symbol->is_defined) {
+		search->imports_ptrace |= strcmp(symbol->name, "ptrace") == 0;
+		return;
+	}
+	if (strnlen(symbol->name, MAX_NAME_BYTES) == MAX_NAME_BYTES)
+		return;
+
+	const struct definition *earlier = g_hash_table_lookup(search->definitions, symbol->name);
+	const struct definition definition = {
+		.address = symbol->address,
+		.size = symbol->size,
+		.is_function = symbol->type == STT_FUNC,
+		.is_exported = symbol->is_dynamic,
+	};
+
+	if (earlier && earlier->is_exported)
+		return;
+	g_hash_table_insert(search->definitions, g_strdup(symbol->name),
+			    g_memdup2(&definition, sizeof(definition)));
+	note_prefix(search, symbol->name, "malloc");
+	note_prefix(search, symbol->name, "mallocx");
+}
+
+static const struct definition *find(const struct search *search, const char *prefix,
+				     const char *name)
+{
+	char whole[2 * MAX_NAME_BYTES];
+
+	g_snprintf(whole, sizeof(whole), "%s%s", prefix, name);
+
+	const struct definition *definition = g_hash_table_lookup(search->definitions, whole);
+
+	return definition && definition->is_function ? definition : NULL;
+}
+
+const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address)
+{
+	for (guint i = 0; i < traits->entry_points->len; i++) {
+		const struct entry_point *entry =
+			&g_array_index(traits->entry_points, struct entry_point, i);
+
+		if (entry->address == address)
+			return entry;
+	}
+	return NULL;
+}
+
+static void add_entry(struct search *search, const struct definition *definition,
+		      const struct known_function *function, enum allocator allocator)
+{
+	if (!definition || entry_point_at(search->traits, definition->address))
+		return;
+
+	const struct entry_point entry = {
+		.name = function->name,
+		.address = definition->address,
+		.size = definition->size,
+		.shape = { .action = function->action,
+			   .allocator = allocator,
+			   .pointer_arg = function->pointer_arg,
+			   .size_arg = function->size_arg,
+			   .count_arg = function->count_arg },
+	};
+
+	g_array_append_val(search->traits->entry_points, entry);
+}
+
+static void add_table(struct search *search, const char *prefix, const struct known_function *table,
+		      enum allocator allocator)
+{
+	for (; table->name; table++)
+		add_entry(search, find(search, prefix, table->name), table, allocator);
+}
+
+static void add_allocator(struct search *search, const char *prefix, enum allocator allocator)
+{
+	search->traits->allocators |= 1U << allocator;
+	add_table(search, prefix, standard_functions, allocator);
+	if (*prefix && allocator == ALLOCATOR_TCMALLOC)
+		add_table(search, prefix, tcmalloc_functions, allocator);
+	if (*prefix && allocator == ALLOCATOR_MIMALLOC)
+		add_table(search, prefix, mimalloc_functions, allocator);
+	if (is_libc(allocator))
+		return;
+	/* Beside a libc's malloc, or none, these would be the C++ library's, which call malloc. */
+	if (!*prefix)
+		add_table(search, "", operator_functions, allocator);
+	if (search->traits->own_allocator == ALLOCATOR_NONE)
+		search->traits->own_allocator = allocator;
+}
+
+static enum allocator identify_plain_malloc(const struct search *search)
+{
+	if (!find(search, "", "malloc"))
+		return ALLOCATOR_NONE;
+	for (size_t i = 0; i < G_N_ELEMENTS(fingerprints); i++)
+		if (find(search, "", fingerprints[i].text))
+			return fingerprints[i].allocator;
+	return find(search, "", "free") ? ALLOCATOR_OTHER : ALLOCATOR_NONE;
+}
+
+/* Many programs wrap malloc and free under a prefix, so an unusual prefix needs more evidence. */
+static enum allocator identify_prefix(const struct search *search, const char *prefix)
+{
+	const struct definition *allocate = find(search, prefix, "malloc");
+
+	if (allocate && entry_point_at(search->traits, allocate->address))
+		return ALLOCATOR_NONE;
+	if (find(search, prefix, "mallctl") ||
+	    (find(search, prefix, "mallocx") && find(search, prefix, "sdallocx")))
+		return ALLOCATOR_JEMALLOC;
+	if (allocate && find(search, prefix, "free") &&
+	    find(search, prefix, "malloc_usable_size") &&
+	    (find(search, prefix, "memalign") || find(search, prefix, "posix_memalign")))
+		return ALLOCATOR_OTHER;
+	return ALLOCATOR_NONE;
+}
+
+static void add_prefixed_allocators(struct search *search)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(usual_prefixes); i++) {
+		const char *prefix = usual_prefixes[i].text;
+
+		/* The linker may have dropped every function that the program does not call. */
+		if (find(search, prefix, "free") || find(search, prefix, "sdallocx"))
+			add_allocator(search, prefix, usual_prefixes[i].allocator);
+	}
+	for (guint i = 0; i < search->prefixes->len; i++) {
+		const char *prefix = search->prefixes->pdata[i];
+		const enum allocator allocator = identify_prefix(search, prefix);
+
+		if (allocator != ALLOCATOR_NONE)
+			add_allocator(search, prefix, allocator);
+	}
+}
+
+static void add_allocators(struct search *search)
+{
+	struct object_traits *traits = search->traits;
+	const enum allocator plain = identify_plain_malloc(search);
+
+	/* Only musl's loader is a libc too. The others keep a small heap for themselves. */
+	if (traits->is_loader && plain != ALLOCATOR_MUSL)
+		return;
+	if (plain != ALLOCATOR_NONE) {
+		add_allocator(search, "", plain);
+		if (traits->is_program || find(search, "", "malloc")->is_exported)
+			traits->exported_malloc = plain;
+	}
+	/* Behind these two, the prefixed names are inner layers. */
+	if (plain != ALLOCATOR_BIONIC && plain != ALLOCATOR_SANITIZER)
+		add_prefixed_allocators(search);
+	if (traits->allocators && plain != ALLOCATOR_SANITIZER)
+		add_table(search, "", system_functions, ALLOCATOR_NONE);
+}
+
+static void add_lock_waits(struct search *search)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(lock_slow_paths); i++) {
+		const struct clue *path = &lock_slow_paths[i];
+		const struct known_function function = { path->text, CALL_LOCK_WAIT, 1, 0, 0 };
+
+		if (search->traits->allocators & 1U << path->allocator)
+			add_entry(search, find(search, "", path->text), &function, path->allocator);
+	}
+}
+
+static void add_loader_hook(struct search *search)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(loader_hooks); i++) {
+		const struct definition *hook = find(search, "", loader_hooks[i]);
+		const struct known_function function = { loader_hooks[i], CALL_LOADER_CHANGE, 0, 0,
+							 0 };
+
+		add_entry(search, hook, &function, ALLOCATOR_NONE);
+		search->traits->is_loader |= hook && hook->is_exported;
+	}
+}
+
+static void add_mark_site(struct search *search)
+{
+	static const struct known_function function = { "heaptap_mark_site", CALL_MARK, 2, 0, 0 };
+	uint64_t note;
+	size_t size;
+	int32_t distance;
+
+	if (elf_file_note(search->elf, HEAPTAP_NOTE_OWNER, HEAPTAP_NOTE_MARK_SITE, &note, &size) &&
+	    size == sizeof(distance) && elf_file_read(search->elf, note, &distance, size) == size)
+		add_entry(search, &(struct definition){ .address = note + distance }, &function,
+			  ALLOCATOR_NONE);
+}
+
+/* As opposed to a library, even one that can be run, as libc can. */
+static bool is_program(const struct elf_file *elf)
+{
+	uint64_t value;
+
+	return elf_file_header(elf)->e_type == ET_EXEC || elf_dynamic_entry(elf, DT_DEBUG, &value);
+}
+
+static bool needs_ptrace(const struct search *search)
+{
+	Elf64_Shdr section;
+
+	if (find(search, "", "__lsan_do_leak_check"))
+		return true;
+	/* heaptap traces itself for its benchmarks, and does without ptrace if it is refused. */
+	if (elf_file_section(search->elf, "heaptap_commands", &section))
+		return false;
+	/* Libraries such as libdw import ptrace, though few of their users are debuggers. */
+	return search->traits->is_program && (search->imports_ptrace || find(search, "", "ptrace"));
+}
+
+static void examine(struct elf_file *elf, struct object_traits *traits)
+{
+	g_autoptr(GHashTable) definitions =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	g_autoptr(GPtrArray) prefixes = g_ptr_array_new_with_free_func(g_free);
+	struct search search = {
+		.elf = elf, .definitions = definitions, .prefixes = prefixes, .traits = traits
+	};
+
+	elf_each_symbol(elf, note_symbol, &search);
+	traits->is_program = is_program(elf);
+	traits->needs_ptrace = needs_ptrace(&search);
+	add_loader_hook(&search);
+	add_allocators(&search);
+	add_lock_waits(&search);
+	add_mark_site(&search);
+}
+
+const struct object_traits *object_traits(struct object *object)
+{
+	if (object->traits)
+		return object->traits;
+	object->traits = g_new0(struct object_traits, 1);
+	object->traits->entry_points = g_array_new(false, false, sizeof(struct entry_point));
+	if (object->elf)
+		examine(object->elf, object->traits);
+	return object->traits;
+}
+
+void object_traits_free(struct object_traits *traits)
+{
+	if (traits)
+		g_array_unref(traits->entry_points);
+	g_free(traits);
+}
+
+enum allocator allocator_in_use(G_GNUC_UNUSED pid_t pid, const GArray *code_mappings)
+{
+	enum allocator found = ALLOCATOR_NONE;
+
+	for (guint i = 0; i < code_mappings->len; i++) {
+		struct object *object = g_array_index(code_mappings, struct code_mapping, i).object;
+
+		if (!object)
+			continue;
+
+		const struct object_traits *traits = object_traits(object);
+		const enum allocator offered = traits->exported_malloc;
+
+		if (traits->is_program && traits->own_allocator != ALLOCATOR_NONE)
+			return traits->own_allocator;
+		/* Any library goes before libc; of two, the one loaded first lies higher. */
+		if (offered != ALLOCATOR_NONE && (found == ALLOCATOR_NONE || !is_libc(offered)))
+			found = offered;
+	}
+	return found;
+}

@@ -1,0 +1,130 @@
+#include "target/allocator_names.h"
+
+/* The columns after the action are the positions of the pointer, the size and the count. */
+
+const struct known_function standard_functions[] = {
+	{ "malloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "calloc", CALL_ALLOCATE, 0, 2, 1 },
+	{ "realloc", CALL_REALLOCATE, 1, 2, 0 },
+	{ "reallocarray", CALL_REALLOCATE, 1, 3, 2 },
+	{ "reallocf", CALL_REALLOCATE_OR_FREE, 1, 2, 0 },
+	{ "posix_memalign", CALL_ALLOCATE_INTO, 1, 3, 0 },
+	{ "aligned_alloc", CALL_ALLOCATE, 0, 2, 0 },
+	{ "memalign", CALL_ALLOCATE, 0, 2, 0 },
+	{ "valloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "pvalloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "free", CALL_FREE, 1, 0, 0 },
+	{ "cfree", CALL_FREE, 1, 0, 0 },
+	{ "free_sized", CALL_FREE, 1, 2, 0 },
+	{ "free_aligned_sized", CALL_FREE, 1, 3, 0 },
+	{ "mallocx", CALL_ALLOCATE, 0, 1, 0 },
+	{ "rallocx", CALL_REALLOCATE, 1, 2, 0 },
+	{ "xallocx", CALL_RESIZE, 1, 2, 0 },
+	{ "dallocx", CALL_FREE, 1, 0, 0 },
+	{ "sdallocx", CALL_FREE, 1, 2, 0 },
+	{ "malloc_trim", CALL_TRIM, 0, 0, 0 },
+	{ 0 },
+};
+
+const struct known_function tcmalloc_functions[] = {
+	{ "malloc_skip_new_handler", CALL_ALLOCATE, 0, 1, 0 },
+	{ "new", CALL_NEW, 0, 1, 0 },
+	{ "newarray", CALL_NEW, 0, 1, 0 },
+	{ "new_aligned", CALL_NEW, 0, 1, 0 },
+	{ "newarray_aligned", CALL_NEW, 0, 1, 0 },
+	{ "new_nothrow", CALL_ALLOCATE, 0, 1, 0 },
+	{ "newarray_nothrow", CALL_ALLOCATE, 0, 1, 0 },
+	{ "new_aligned_nothrow", CALL_ALLOCATE, 0, 1, 0 },
+	{ "newarray_aligned_nothrow", CALL_ALLOCATE, 0, 1, 0 },
+	{ "delete", CALL_FREE, 1, 0, 0 },
+	{ "deletearray", CALL_FREE, 1, 0, 0 },
+	{ "delete_sized", CALL_FREE, 1, 2, 0 },
+	{ "deletearray_sized", CALL_FREE, 1, 2, 0 },
+	{ "delete_nothrow", CALL_FREE, 1, 0, 0 },
+	{ "deletearray_nothrow", CALL_FREE, 1, 0, 0 },
+	{ "delete_aligned", CALL_FREE, 1, 0, 0 },
+	{ "deletearray_aligned", CALL_FREE, 1, 0, 0 },
+	{ "delete_sized_aligned", CALL_FREE, 1, 2, 0 },
+	{ "deletearray_sized_aligned", CALL_FREE, 1, 2, 0 },
+	{ "delete_aligned_nothrow", CALL_FREE, 1, 0, 0 },
+	{ "deletearray_aligned_nothrow", CALL_FREE, 1, 0, 0 },
+	{ 0 },
+};
+
+/* Most of mimalloc's functions have a twin that takes a heap first. */
+#define AFTER_HEAP(position) ((position) ? (position) + 1 : 0)
+#define WITH_TWIN(name, action, pointer, size, count)                                          \
+	{ name, action, pointer, size, count },                                                \
+	{                                                                                      \
+		"heap_" name, action, AFTER_HEAP(pointer), AFTER_HEAP(size), AFTER_HEAP(count) \
+	}
+
+const struct known_function mimalloc_functions[] = {
+	WITH_TWIN("malloc", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("malloc_small", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("malloc_aligned", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("malloc_aligned_at", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("zalloc", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("zalloc_small", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("zalloc_aligned", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("zalloc_aligned_at", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWIN("mallocn", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWIN("calloc", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWIN("calloc_aligned", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWIN("calloc_aligned_at", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWIN("realloc", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWIN("realloc_aligned", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWIN("realloc_aligned_at", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWIN("rezalloc", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWIN("rezalloc_aligned", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWIN("rezalloc_aligned_at", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWIN("reallocn", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWIN("recalloc", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWIN("recalloc_aligned", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWIN("recalloc_aligned_at", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWIN("reallocf", CALL_REALLOCATE_OR_FREE, 1, 2, 0),
+	{ "expand", CALL_EXPAND, 1, 2, 0 },
+	{ "new", CALL_NEW, 0, 1, 0 },
+	{ "new_aligned", CALL_NEW, 0, 1, 0 },
+	{ "new_n", CALL_NEW, 0, 2, 1 },
+	{ "heap_alloc_new", CALL_NEW, 0, 2, 0 },
+	{ "heap_alloc_new_n", CALL_NEW, 0, 3, 2 },
+	{ "new_nothrow", CALL_ALLOCATE, 0, 1, 0 },
+	{ "new_aligned_nothrow", CALL_ALLOCATE, 0, 1, 0 },
+	{ "free_size", CALL_FREE, 1, 2, 0 },
+	{ "free_size_aligned", CALL_FREE, 1, 2, 0 },
+	{ "free_aligned", CALL_FREE, 1, 0, 0 },
+	{ 0 },
+};
+
+#define WITH_ARRAY_FORM(single, array, arguments, ...) \
+	{ single arguments, __VA_ARGS__ },             \
+	{                                              \
+		array arguments, __VA_ARGS__           \
+	}
+#define NEW(arguments, action) WITH_ARRAY_FORM("_Znwm", "_Znam", arguments, action, 0, 1, 0)
+#define DELETE(arguments, size) \
+	WITH_ARRAY_FORM("_ZdlPv", "_ZdaPv", arguments, CALL_FREE, 1, size, 0)
+#define ALIGNED "St11align_val_t"
+#define NOTHROW "RKSt9nothrow_t"
+
+const struct known_function operator_functions[] = {
+	NEW("", CALL_NEW),
+	NEW(ALIGNED, CALL_NEW),
+	NEW(NOTHROW, CALL_ALLOCATE),
+	NEW(ALIGNED NOTHROW, CALL_ALLOCATE),
+	DELETE("", 0),
+	DELETE(ALIGNED, 0),
+	DELETE(NOTHROW, 0),
+	DELETE(ALIGNED NOTHROW, 0),
+	DELETE("m", 2),
+	DELETE("m" ALIGNED, 2),
+	{ 0 },
+};
+
+const struct known_function system_functions[] = {
+	{ "mmap", CALL_MMAP, 1, 2, 0 },	      { "mmap64", CALL_MMAP, 1, 2, 0 },
+	{ "munmap", CALL_MUNMAP, 1, 2, 0 },   { "mremap", CALL_MREMAP, 1, 2, 0 },
+	{ "madvise", CALL_MADVISE, 1, 2, 0 }, { "brk", CALL_BRK, 1, 0, 0 },
+	{ "sbrk", CALL_SBRK, 0, 1, 0 },	      { 0 },
+};

@@ -1,0 +1,24 @@
+/* The names by which allocators are known, and how each function takes its arguments. */
+#pragma once
+
+#include <stddef.h>
+
+#include "bpf/shared.h"
+
+struct known_function {
+	const char *name; /* NULL ends a table */
+	enum call_action action;
+	__u8 pointer_arg;
+	__u8 size_arg;
+	__u8 count_arg;
+};
+
+/* What any allocator may define, with or without a prefix. */
+extern const struct known_function standard_functions[];
+/* What these two define besides, after tc_ and mi_. */
+extern const struct known_function tcmalloc_functions[];
+extern const struct known_function mimalloc_functions[];
+/* C++'s operator new and operator delete. */
+extern const struct known_function operator_functions[];
+/* The ways to get memory from the kernel, and to give it back. */
+extern const struct known_function system_functions[];
