@@ -1,10 +1,12 @@
+#include <sys/stat.h>
+
 #include "base/output.h"
 #include "cli/view_options.h"
 #include "report/eventlog.h"
 #include "report/formats.h"
 #include "report/text.h"
 
-#define FORMAT_NAMES "text|json|folded|art|eventlog"
+#define FORMAT_NAMES "text|json|pprof|folded|art|eventlog"
 
 /* In the order of FORMAT_NAMES. */
 static const struct format {
@@ -14,6 +16,7 @@ static const struct format {
 } formats[] = {
 	{ .write = text_write, .applies_top = true },
 	{ .write = json_report_write },
+	{ .write = pprof_write, .is_binary = true },
 	{ .write = folded_write },
 	{ .write = art_write },
 	{ .write = eventlog_write, .is_binary = true },
@@ -47,14 +50,27 @@ static const struct option_spec options[] = {
 	{ 0 },
 };
 
+static bool is_same_file(const char *path, const char *other_path)
+{
+	struct stat file;
+	struct stat other;
+
+	return !stat(path, &file) && !stat(other_path, &other) && S_ISREG(file.st_mode) &&
+	       file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+}
+
 static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 {
 	const struct format *format = &formats[settings.format];
 	AUTO(output) *output = NULL;
 	AUTO(view) *view = NULL;
 
+	if (settings.output_path && is_same_file(settings.output_path, operands[0]))
+		return error_usage("the report would replace the profile %s", operands[0]);
 	TRY(view_load(operands[0], &settings.view, &view));
 	TRY(output_open(settings.output_path, &output));
+	if (format->is_binary && isatty(fileno(output_stream(output))))
+		return error_hint(error_usage("this format is not text"), "name a file with -o");
 	if (!format->applies_top)
 		view_keep_top(view);
 	format->write(view, output_stream(output));

@@ -30,3 +30,5 @@ void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const
 char *process_headline(const struct process *process);
 /* "exited 0", "was killed by SIGSEGV". The caller frees it. */
 char *process_ending(const struct process *process);
+bool process_crashed(const struct process *process);
+uint64_t process_duration_ns(const struct process *process);

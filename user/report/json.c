@@ -2,16 +2,15 @@
 
 #include "profile/names.h"
 #include "profile/schema.h"
-#include "report/json_writer.h"
 
 #define JSON_VERSION 1
 /* Down to one line for each site, thread and sample. */
 #define INDENT_DEPTH 4
 
 struct json_report {
-	struct json_writer json;
-	const struct view *view;
-	char **frame_texts; /* by index: a frame is written many times, but rendered once */
+	struct json_writer *json;
+	const struct view *view; /* NULL to leave out what has stacks */
+	char **frame_texts;	 /* by index: a frame is written many times, but rendered once */
 };
 
 static char *render_frame(const struct view_frame *frame)
@@ -41,18 +40,18 @@ static void write_call(struct json_report *report, const struct view_call *call)
 	uint64_t culprit = UNMEASURED;
 	uint64_t depth = 0;
 
-	json_begin_array(&report->json, "frames");
+	json_begin_array(report->json, "frames");
 	for (const struct view_stack *at = call->stack; at; at = at->caller, depth++) {
 		char **text = &report->frame_texts[at->frame->index];
 
 		if (!*text)
 			*text = render_frame(at->frame);
-		json_raw(&report->json, NULL, *text);
+		json_raw(report->json, NULL, *text);
 		if (at == call->culprit)
 			culprit = depth;
 	}
-	json_end_array(&report->json);
-	json_figure(&report->json, "culprit", culprit);
+	json_end_array(report->json);
+	json_figure(report->json, "culprit", culprit);
 }
 
 static void write_field(struct json_report *report, const struct field *field, const void *record);
@@ -69,24 +68,26 @@ static void write_array(struct json_report *report, const struct field *field, G
 	const struct field *stack = field_find(field->members, "stack");
 	struct view_call call;
 
-	json_begin_array(&report->json, field->name);
+	if (stack && !report->view)
+		return;
+	json_begin_array(report->json, field->name);
 	for (size_t i = 0; i < array->len; i++) {
 		const void *element = array->data + i * g_array_get_element_size(array);
 
 		if (stack && !view_resolve(report->view, field_get(stack, element), &call))
 			continue;
-		json_begin_object(&report->json, NULL);
+		json_begin_object(report->json, NULL);
 		write_members(report, field->members, element);
 		if (stack)
 			write_call(report, &call);
-		json_end_object(&report->json);
+		json_end_object(report->json);
 	}
-	json_end_array(&report->json);
+	json_end_array(report->json);
 }
 
 static void write_field(struct json_report *report, const struct field *field, const void *record)
 {
-	struct json_writer *json = &report->json;
+	struct json_writer *json = report->json;
 	const void *cell = field_in(field, record);
 	const uint64_t value = field->type <= FIELD_ENUM ? field_get(field, record) : 0;
 	g_autofree char *chars = field->type == FIELD_CHARS ? g_strndup(cell, field->size) : NULL;
@@ -152,7 +153,7 @@ static void write_site_sum(struct json_writer *json, const char *key, const stru
 
 static void write_traced_process(struct json_report *report, const struct view_process *process)
 {
-	struct json_writer *json = &report->json;
+	struct json_writer *json = report->json;
 
 	write_members_except(report, process_fields, process->process, "sites");
 	write_site_sum(json, "hidden", &process->hidden);
@@ -192,33 +193,37 @@ static void write_trust(struct json_writer *json, const struct profile *profile)
 	json_end_array(json);
 }
 
+void json_process_figures(struct json_writer *json, const struct process *process)
+{
+	write_members(&(struct json_report){ .json = json }, process_fields, process);
+}
+
 void json_report_write(const struct view *view, FILE *out)
 {
 	const struct profile *profile = view->profile;
 	const bool is_trace = profile->engine != ENGINE_NONE;
 	g_autofree char **frame_texts = g_new0(char *, view->frames->len);
-	struct json_report report = { { .out = out, .indent_depth = INDENT_DEPTH },
-				      view,
-				      frame_texts };
+	struct json_writer json = { .out = out, .indent_depth = INDENT_DEPTH };
+	struct json_report report = { &json, view, frame_texts };
 
-	json_begin_object(&report.json, NULL);
-	json_figure(&report.json, "version", JSON_VERSION);
+	json_begin_object(&json, NULL);
+	json_figure(&json, "version", JSON_VERSION);
 	if (is_trace)
 		write_members_except(&report, profile_fields, profile, "stacks");
 	else
-		json_text(&report.json, "engine", engine_name(profile->engine));
-	write_trust(&report.json, profile);
-	json_begin_array(&report.json, "processes");
+		json_text(&json, "engine", engine_name(profile->engine));
+	write_trust(&json, profile);
+	json_begin_array(&json, "processes");
 	FOR_EACH(const struct view_process, process, view->processes) {
-		json_begin_object(&report.json, NULL);
+		json_begin_object(&json, NULL);
 		if (is_trace)
 			write_traced_process(&report, process);
 		else
 			write_explained_process(&report, process->process);
-		json_end_object(&report.json);
+		json_end_object(&json);
 	}
-	json_end_array(&report.json);
-	json_end_object(&report.json);
+	json_end_array(&json);
+	json_end_object(&json);
 	for (guint i = 0; i < view->frames->len; i++)
 		free(frame_texts[i]);
 }

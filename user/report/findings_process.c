@@ -1,0 +1,211 @@
+#include "report/findings.h"
+
+#include "base/clock.h"
+#include "report/phrases.h"
+#include "report/runtimes.h"
+
+#define MAX_GROWING_NAMED 3
+#define MIN_PEAK_SHARE 0.25
+#define MIN_CHURN_BLOCKS 10000
+#define MIN_CHURN_SHARE 0.1
+
+static const char *name_of(const struct view_site *site)
+{
+	return site->call.culprit ? site->call.culprit->frame->name : "code with no stack";
+}
+
+/* NULL if no site with a stack has any. */
+static const struct view_site *largest_site(const struct view_process *process, enum metric metric)
+{
+	const struct view_site *largest = NULL;
+	uint64_t most = 0;
+
+	FOR_EACH(const struct view_site, site, process->sites) {
+		const uint64_t value = figure_or_zero(metric_value(metric, site->figures));
+
+		if (site->call.stack && value > most) {
+			largest = site;
+			most = value;
+		}
+	}
+	return largest;
+}
+
+static void describe_rss(GString *text, const struct memory_reading *memory)
+{
+	if (memory->rss_bytes != UNMEASURED && memory->peak_rss_bytes != UNMEASURED)
+		g_string_append_printf(text, " RSS peaked at %s and ended at %s.",
+				       format_size(memory->peak_rss_bytes).text,
+				       format_size(memory->rss_bytes).text);
+}
+
+static void add_peak(GArray *findings, const struct view *view, const struct process *process)
+{
+	const char *about = view->profile->totals_estimated ? "~" : "";
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	g_string_printf(text, "%s peaked at %s%s",
+			process->origin == ORIGIN_ATTACH ? "New blocks"
+			: process->origin == ORIGIN_FORK ? "Blocks since the fork"
+							 : "Heap",
+			about,
+			metric_format(METRIC_BYTES_AT_PEAK, process->totals.peak_bytes).text);
+	if (process->peak_ns != UNMEASURED && process->totals.peak_bytes)
+		g_string_append_printf(text, " (%s in)", format_duration(process->peak_ns).text);
+	g_string_append_printf(text, " and ended at %s%s.", about,
+			       format_size(process->totals.live_bytes).text);
+	describe_rss(text, &process->memory);
+	findings_add(findings, FINDING_FACT, 0, "%s", text->str);
+}
+
+static uint64_t magnitude(int64_t value)
+{
+	return value < 0 ? -(uint64_t)value : (uint64_t)value;
+}
+
+/* New blocks that replace older ones are no growth, so after an attach this is the headline. */
+static void add_net_growth(GArray *findings, const struct process *process)
+{
+	const struct short_text older = format_count(process->totals.unmatched_frees);
+	const char *start = process->origin == ORIGIN_ATTACH ? "attach" : "fork";
+	const int64_t growth = process->net_growth_bytes;
+	const int64_t rate = process->net_growth_bytes_per_minute;
+
+	if (growth == UNMEASURED_SIGNED) {
+		if (process->totals.unmatched_frees)
+			findings_add(
+				findings, FINDING_FACT, 0,
+				"Net growth is unknown: %s blocks from before the %s were freed, "
+				"of unknown sizes, so live blocks may only have replaced them.",
+				older.text, start);
+		return;
+	}
+
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	g_string_printf(text, "Net growth since the %s: %s%s", start, growth < 0 ? "-" : "",
+			format_size(magnitude(growth)).text);
+	if (rate != UNMEASURED_SIGNED && rate && (rate < 0) == (growth < 0))
+		g_string_append_printf(text, " (%s%s/min)", rate < 0 ? "-" : "",
+				       format_size(magnitude(rate)).text);
+	if (process->totals.unmatched_frees && process->unmatched_bytes != UNMEASURED)
+		g_string_append_printf(text, ", with %s freed in %s older blocks",
+				       format_size(process->unmatched_bytes).text, older.text);
+	findings_add(findings, FINDING_FACT, 0, "%s.", text->str);
+}
+
+static void add_growing_site(GArray *findings, const struct view *view,
+			     const struct view_site *site)
+{
+	const struct site *figures = site->figures;
+	const char *about = view->profile->sample_bytes ? "~" : "";
+
+	findings_add(findings, FINDING_WARNING, site->number,
+		     "Growing: %s (#%u) gains %s%s/min, holds %s%s%s.", name_of(site), site->number,
+		     about, format_size(magnitude(figures->growth_bytes_per_minute)).text, about,
+		     format_size(figures->live_bytes).text,
+		     figures->live_blocks == figures->allocations ? " and has never freed a block"
+								  : "");
+}
+
+static void add_growth(GArray *findings, const struct view *view,
+		       const struct view_process *process)
+{
+	uint64_t growing = 0;
+	uint64_t other_rate = 0;
+	bool was_judged = false;
+
+	FOR_EACH(const struct view_site, site, process->sites) {
+		was_judged |= site->figures->trend != TREND_UNKNOWN;
+		if (site->figures->trend != TREND_GROWING)
+			continue;
+		if (++growing <= MAX_GROWING_NAMED)
+			add_growing_site(findings, view, site);
+		else
+			other_rate += magnitude(site->figures->growth_bytes_per_minute);
+	}
+	if (growing > MAX_GROWING_NAMED)
+		findings_add(findings, FINDING_WARNING, 0, "Growing: %s, by %s/min in all.",
+			     count_of(growing - MAX_GROWING_NAMED, "more site").text,
+			     format_size(other_rate).text);
+	else if (!growing && was_judged && view->profile->has_stacks && !process->hidden.sites)
+		findings_add(findings, FINDING_FACT, 0, "No site grows steadily.");
+}
+
+static void add_peak_holder(GArray *findings, const struct view_process *process)
+{
+	const struct view_site *site = largest_site(process, METRIC_BYTES_AT_PEAK);
+	const uint64_t peak = process->process->totals.peak_bytes;
+
+	if (site && site->figures->trend != TREND_GROWING &&
+	    site->figures->bytes_at_peak >= MIN_PEAK_SHARE * peak)
+		findings_add(findings, FINDING_FACT, site->number, "%s (#%u) held %s of the peak.",
+			     name_of(site), site->number,
+			     format_share(site->figures->bytes_at_peak, peak).text);
+}
+
+static void add_churn(GArray *findings, const struct view *view, const struct view_process *process)
+{
+	const struct view_site *site = largest_site(process, METRIC_TEMPORARY);
+	const uint64_t allocations = process->process->totals.allocations;
+
+	if (site &&
+	    site->figures->temporary >= MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
+		findings_add(findings, FINDING_ADVICE, site->number,
+			     "Churn: %s (#%u) made %s%s blocks that were freed at once, %s of all "
+			     "allocations. A reused buffer would spare them.",
+			     name_of(site), site->number, view->profile->sample_bytes ? "~" : "",
+			     format_count(site->figures->temporary).text,
+			     format_share(site->figures->temporary, allocations).text);
+}
+
+static void add_hidden(GArray *findings, const char *cause, const struct site_sum *sum)
+{
+	if (sum->sites)
+		findings_add(findings, FINDING_FACT, 0, "%s %s, with %s and %s live.", cause,
+			     count_of(sum->sites, "site").text,
+			     count_of(sum->of[METRIC_ALLOCATIONS], "allocation").text,
+			     format_size(sum->of[METRIC_LIVE_BYTES]).text);
+}
+
+static void add_ending(GArray *findings, const struct process *process)
+{
+	g_autofree char *ending = process_ending(process);
+
+	if (process_crashed(process))
+		findings_add(findings, FINDING_WARNING, 0,
+			     "The process %s. What is shown as live is what it held then.", ending);
+	if (process->totals.failed)
+		findings_add(findings, FINDING_WARNING, 0, "%s failed.",
+			     count_of(process->totals.failed, "allocation").text);
+}
+
+GArray *findings_about_process(const struct view *view, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+	GArray *findings = findings_new();
+
+	if (process->untraced_reason) {
+		findings_add(findings, FINDING_WARNING, 0, "Not traced: %s",
+			     process->untraced_reason);
+		return findings;
+	}
+	if (process->origin == ORIGIN_ATTACH ||
+	    (process->origin == ORIGIN_FORK && process->totals.unmatched_frees))
+		add_net_growth(findings, process);
+	add_peak(findings, view, process);
+	add_ending(findings, process);
+	add_growth(findings, view, shown);
+	add_peak_holder(findings, shown);
+	add_churn(findings, view, shown);
+	if (shown->hidden.sites == shown->suppressed.sites)
+		add_hidden(findings, "Suppressions hide", &shown->suppressed);
+	else
+		add_hidden(findings, "The filters hide", &shown->hidden);
+
+	const char *pools = runtime_pools_hint(shown);
+
+	if (pools)
+		findings_add(findings, FINDING_ADVICE, 0, "%s", pools);
+	return findings;
+}

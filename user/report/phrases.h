@@ -1,0 +1,13 @@
+/* Small pieces of English that reports share. */
+#pragma once
+
+#include "base/units.h"
+
+struct phrase {
+	char text[64];
+};
+
+/* "1 site", "1,200 sites", "2 processes" */
+struct phrase count_of(uint64_t count, const char *noun);
+/* "37%". Only none is "0%", and only all is "100%". */
+struct short_text format_share(uint64_t part, uint64_t whole);
