@@ -21,6 +21,9 @@ void address_space_free(struct address_space *space);
 void address_space_map(struct address_space *space, uint64_t time_ns,
 		       const struct code_mapping *mapping);
 
+/* Before an export: names JIT code whose line in the perf map came after its stacks. */
+void address_space_name_jit_code(struct address_space *space);
+
 struct unwound {
 	struct stack_ref stack;
 	uint64_t top;	  /* the end of the stack bytes that were needed */
@@ -37,9 +40,9 @@ struct unwound address_space_unwind(struct address_space *space, uint64_t time_n
  */
 struct unwind_rule address_space_rule(struct address_space *space, uint64_t time_ns,
 				      uint64_t address);
-/* The stack of such a walk, innermost address first. complete: it ended in STEP_OUTERMOST. */
-struct stack_ref address_space_stack(struct address_space *space, uint64_t time_ns,
-				     const uint64_t *addresses, size_t count, bool complete);
-/* The stack made by a call at this address from within `caller`, which may be NO_STACK. */
+/*
+ * The stack made by a call at this address from within `caller`, which may be NO_STACK. An address
+ * in no announced mapping is no frame: it has RULE_NONE, and gives `caller`.
+ */
 stack_id address_space_callee(struct address_space *space, uint64_t time_ns, stack_id caller,
 			      uint64_t address);

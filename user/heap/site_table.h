@@ -20,13 +20,18 @@ struct block_event {
 
 struct site_table;
 
-/* With sample_bytes, an allocation of size s is reported with probability 1 - e^(-s/sample_bytes).
- */
+/* With sample_bytes, a block of s bytes is reported with probability 1 - e^(-s/sample_bytes). */
 struct site_table *site_table_new(uint64_t sample_bytes);
 void site_table_free(struct site_table *table);
 
-void site_table_allocated(struct site_table *table, const struct block_event *event,
-			  struct stack_ref stack);
+/* How many allocations of this size each reported one stands for. */
+double sample_weight(uint64_t size, uint64_t sample_bytes);
+
+/* For a reader that can look some events ahead: hides the cache miss in a large table. */
+void site_table_prefetch(const struct site_table *table, uint64_t address, uint16_t serial);
+/* Returns the size of a block that it displaced, whose free we missed, and else UNMEASURED. */
+uint64_t site_table_allocated(struct site_table *table, const struct block_event *event,
+			      struct stack_ref stack);
 /* Returns the block's size, or UNMEASURED if there is no such block. */
 uint64_t site_table_freed(struct site_table *table, const struct block_event *event);
 /* A block from before the trace. Its size is as the allocator rounds it, or UNMEASURED. */

@@ -1,7 +1,8 @@
 /* Every distinct stack of a trace, shared by all its images. */
 #pragma once
 
-#include "profile/profile.h"
+#include "heap/naming.h"
+#include "unwind/rule.h"
 
 /* A stack as the tables of sites know it. */
 struct stack_ref {
@@ -11,13 +12,34 @@ struct stack_ref {
 
 struct stack_table;
 
+/* The objects whose code it is told of must outlive it. */
 struct stack_table *stack_table_new(void);
 void stack_table_free(struct stack_table *table);
+
+/* An instruction that stacks pass through. */
+struct code_point {
+	struct unwind_rule rule;
+	uint32_t location;
+};
+
+/* By the file's own address. Its rule is compiled once, for all images. */
+struct code_point stack_table_file_point(struct stack_table *table, struct object *object,
+					 uint64_t address);
+/* A new point in code that has no file. It may be given a name at any time. */
+struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address);
+/* Returns the table's copy of the name. */
+const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
+				       const char *name);
+
+/* The stack made by a call at a location from within `caller`, which may be NO_STACK. */
+stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location);
+/* The stack of up to MAX_STACK_DEPTH locations, innermost first. */
+stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations, size_t count);
+
+uint64_t stack_table_memory_bytes(const struct stack_table *table);
 
 /*
  * Copies the tree into a profile, keeping the ids. It is quick, since naming is left to the job
  * that it returns. That may run on another thread, one job at a time, while the table is in use.
  */
 struct naming_job *stack_table_export(struct stack_table *table, struct profile *profile);
-/* Names the frames in the job's profile, adds notices about debug data, and frees the job. */
-void naming_job_run(struct naming_job *job);

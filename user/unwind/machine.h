@@ -7,6 +7,7 @@
 
 #ifdef __aarch64__
 
+#define OWN_MACHINE EM_AARCH64
 #define DWARF_SP 31
 #define DWARF_PC 32
 #define DWARF_PRESERVED 29, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28
@@ -27,6 +28,7 @@ static inline uint64_t plain_code_address(uint64_t pointer)
 
 #else
 
+#define OWN_MACHINE EM_X86_64
 #define DWARF_SP 7
 #define DWARF_PC 16
 #define DWARF_PRESERVED 6, 3, 12, 13, 14, 15

@@ -172,5 +172,7 @@ STEP_INLINE enum step_result cursor_step(struct cursor *cursor, const struct unw
 	if (rule->kind == RULE_SIGNAL)
 		return step_signal(cursor, stack, tracking);
 	/* What a frame pointer led to may be any pointer to a function. */
-	return rule->kind == RULE_PLANTED && !cursor->assumed ? STEP_OUTERMOST : STEP_STUCK;
+	if (rule->kind == RULE_PLANTED && !cursor->assumed && !cursor->signal_frame)
+		return STEP_OUTERMOST;
+	return STEP_STUCK;
 }

@@ -1,0 +1,54 @@
+#include "heap/flat_table.h"
+
+#include <glib.h>
+#include <sys/mman.h>
+
+#include "base/units.h"
+
+#define CACHE_LINE_BYTES 64
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+/* A large table is probed at random, so small pages would miss the TLB every time. */
+static char *allocate_zeros(size_t size)
+{
+	const bool is_huge = size >= HUGE_PAGE_BYTES;
+	char *bytes = g_aligned_alloc(1, size, is_huge ? HUGE_PAGE_BYTES : CACHE_LINE_BYTES);
+
+	if (is_huge)
+		madvise(bytes, size, MADV_HUGEPAGE);
+	return memset(bytes, 0, size);
+}
+
+void flat_clear(struct flat_table *table)
+{
+	g_aligned_free(table->entries);
+	*table = (struct flat_table){ 0 };
+}
+
+void flat_resize(struct flat_table *table, size_t entry_size, size_t capacity)
+{
+	const struct flat_table resized = {
+		.entries = allocate_zeros(capacity * entry_size),
+		.capacity = capacity,
+		.count = table->count,
+		.shift = 64 - __builtin_ctzll(capacity),
+	};
+
+	for (size_t i = 0; i < table->capacity; i++) {
+		const uint64_t *entry = flat_at(table, entry_size, i);
+
+		if (*entry)
+			memcpy(flat_probe(&resized, entry_size, *entry), entry, entry_size);
+	}
+	flat_clear(table);
+	*table = resized;
+}
+
+void *flat_next(const struct flat_table *table, size_t entry_size, const void *entry)
+{
+	size_t i = entry ? (size_t)((const char *)entry - table->entries) / entry_size + 1 : 0;
+
+	while (i < table->capacity && !*flat_at(table, entry_size, i))
+		i++;
+	return i < table->capacity ? flat_at(table, entry_size, i) : NULL;
+}

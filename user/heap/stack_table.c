@@ -1,0 +1,179 @@
+#include "heap/stack_table.h"
+
+#include "heap/flat_table.h"
+#include "unwind/cfi.h"
+#include "unwind/step.h"
+
+/* An object that stacks pass through. */
+struct code_file {
+	uint32_t module;
+	struct cfi *cfi;	  /* NULL if the file could not be read */
+	struct flat_table points; /* struct known_point */
+};
+
+struct known_point {
+	uint64_t key; /* the address, plus 1 */
+	struct code_point point;
+};
+
+struct edge {
+	uint64_t key; /* the caller and the location */
+	stack_id callee;
+};
+
+struct stack_table {
+	GHashTable *files; /* struct object * to struct code_file * */
+	GArray *modules;   /* struct code_module */
+	GArray *places;	   /* struct code_place, by location */
+	GStringChunk *names;
+	GArray *nodes; /* struct stack_node */
+	struct flat_table edges;
+	struct namer *namer;
+
+	/* The previous stack, outermost first: the next one mostly begins like it. */
+	size_t recent_depth;
+	uint32_t recent_locations[MAX_STACK_DEPTH];
+	stack_id recent_stacks[MAX_STACK_DEPTH];
+};
+
+static void code_file_free(void *element)
+{
+	struct code_file *file = element;
+
+	cfi_close(file->cfi);
+	flat_clear(&file->points);
+	g_free(file);
+}
+
+struct stack_table *stack_table_new(void)
+{
+	struct stack_table *table = g_new0(struct stack_table, 1);
+
+	table->files = g_hash_table_new_full(NULL, NULL, NULL, code_file_free);
+	table->modules = g_array_new(FALSE, FALSE, sizeof(struct code_module));
+	table->places = g_array_new(FALSE, FALSE, sizeof(struct code_place));
+	table->names = g_string_chunk_new(4096);
+	table->nodes = g_array_new(FALSE, TRUE, sizeof(struct stack_node));
+	g_array_set_size(table->nodes, NO_STACK + 1);
+	table->namer = namer_new();
+	return table;
+}
+
+void stack_table_free(struct stack_table *table)
+{
+	if (!table)
+		return;
+	namer_free(table->namer);
+	flat_clear(&table->edges);
+	g_array_unref(table->nodes);
+	g_string_chunk_free(table->names);
+	g_array_unref(table->places);
+	g_array_unref(table->modules);
+	g_hash_table_unref(table->files);
+	g_free(table);
+}
+
+static struct code_file *code_file_of(struct stack_table *table, struct object *object)
+{
+	struct code_file *file = g_hash_table_lookup(table->files, object);
+
+	if (file)
+		return file;
+
+	struct code_module module = { .object = object };
+
+	file = g_new0(struct code_file, 1);
+	if (object->elf && object_is_intact(object)) {
+		file->cfi = cfi_open(object->elf);
+		module.build_id = elf_file_build_id(object->elf);
+	}
+	file->module = g_array_append_val(table->modules, module)->len - 1;
+	g_hash_table_insert(table->files, object, file);
+	return file;
+}
+
+static uint32_t add_location(struct stack_table *table, uint32_t module, uint64_t address)
+{
+	const struct code_place place = { .module = module, .address = address };
+
+	return g_array_append_val(table->places, place)->len - 1;
+}
+
+struct code_point stack_table_file_point(struct stack_table *table, struct object *object,
+					 uint64_t address)
+{
+	struct code_file *file = code_file_of(table, object);
+	struct known_point *known = FLAT_FIND(&file->points, struct known_point, address + 1);
+
+	if (known)
+		return known->point;
+
+	/* Code that we cannot read may well have no frame pointers, so it gets no rule. */
+	struct code_point point = { .rule.kind = RULE_NONE };
+
+	if (file->cfi && object_is_intact(object))
+		point.rule = cfi_rule(file->cfi, address);
+
+	const bool follows_call = point.rule.kind != RULE_SIGNAL && point.rule.kind != RULE_PLANTED;
+
+	point.location = add_location(table, file->module, follows_call ? address : address + 1);
+	return FLAT_ENSURE(&file->points, struct known_point, address + 1)->point = point;
+}
+
+struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address)
+{
+	return (struct code_point){ FRAME_POINTER_RULE, add_location(table, NO_MODULE, address) };
+}
+
+const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
+				       const char *name)
+{
+	return g_array_index(table->places, struct code_place, location).name =
+		       g_string_chunk_insert_const(table->names, name);
+}
+
+stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location)
+{
+	struct edge *edge =
+		FLAT_ENSURE(&table->edges, struct edge, ((uint64_t)caller << 32 | location) + 1);
+
+	if (edge->callee == NO_STACK) {
+		const struct stack_node node = { caller, location };
+
+		edge->callee = g_array_append_val(table->nodes, node)->len - 1;
+	}
+	return edge->callee;
+}
+
+stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations, size_t count)
+{
+	const size_t comparable = MIN(count, table->recent_depth);
+	size_t depth = 0;
+
+	while (depth < comparable && table->recent_locations[depth] == locations[count - 1 - depth])
+		depth++;
+
+	stack_id stack = depth ? table->recent_stacks[depth - 1] : NO_STACK;
+
+	for (; depth < count; depth++) {
+		table->recent_locations[depth] = locations[count - 1 - depth];
+		stack = stack_table_callee(table, stack, table->recent_locations[depth]);
+		table->recent_stacks[depth] = stack;
+	}
+	table->recent_depth = count;
+	return stack;
+}
+
+uint64_t stack_table_memory_bytes(const struct stack_table *table)
+{
+	return table->nodes->len * sizeof(struct stack_node) +
+	       table->edges.capacity * sizeof(struct edge) +
+	       table->places->len * (sizeof(struct code_place) + sizeof(struct known_point));
+}
+
+struct naming_job *stack_table_export(struct stack_table *table, struct profile *profile)
+{
+	g_array_set_size(profile->stacks.nodes, 0);
+	g_array_append_vals(profile->stacks.nodes, table->nodes->data, table->nodes->len);
+	return naming_job_new(table->namer, profile, table->modules, table->places);
+}

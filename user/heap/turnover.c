@@ -1,0 +1,234 @@
+#include "heap/turnover.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+
+/* The class of a block is the size_bin() of its rounded size. */
+#define UNKNOWN_CLASS SIZE_BINS
+#define CLASSES (SIZE_BINS + 1)
+
+#define GLIBC_MIN_OVERHEAD 8
+#define GLIBC_MAX_OVERHEAD 23
+#define GLIBC_MIN_MMAP_BYTES (128 * KIB)
+
+struct turnover {
+	uint64_t counts[CLASSES];
+	uint64_t total;
+};
+
+/* One site's live blocks by class, and how well the unmatched frees account for them. */
+struct claim {
+	struct site *site;
+	struct histogram classes;
+	double fit;
+};
+
+struct turnover *turnover_new(void)
+{
+	return g_new0(struct turnover, 1);
+}
+
+void turnover_free(struct turnover *turnover)
+{
+	g_free(turnover);
+}
+
+void turnover_add_unmatched(struct turnover *turnover, uint64_t size)
+{
+	turnover->counts[size == UNMEASURED ? UNKNOWN_CLASS : size_bin(size)]++;
+	turnover->total++;
+}
+
+bool turnover_matters(const struct process *process)
+{
+	return process->origin != ORIGIN_EXEC && process->totals.unmatched_frees > 0;
+}
+
+static uint64_t rounded_size(const struct process *process, uint64_t size)
+{
+	if (process->allocator != ALLOCATOR_GLIBC)
+		return size;
+	return MAX(32, (size + GLIBC_MAX_OVERHEAD) & ~UINT64_C(15));
+}
+
+/* Without blocks to look at, the new ones are taken to be like the old. */
+static double guess_overhead(const struct process *process)
+{
+	const struct totals *totals = &process->totals;
+	const double old_mean = (double)process->unmatched_bytes / totals->unmatched_frees;
+	const double new_mean = (double)totals->live_bytes / MAX(totals->live_blocks, 1);
+
+	return CLAMP(old_mean - new_mean, GLIBC_MIN_OVERHEAD, GLIBC_MAX_OVERHEAD);
+}
+
+/* What the allocator added to the mean unmatched block, as it did to live ones of its class. */
+static double mean_overhead(const struct turnover *turnover, const GArray *holdings,
+			    const struct process *process)
+{
+	double blocks[SIZE_BINS] = { 0 }, overheads[SIZE_BINS] = { 0 }, sum = 0;
+
+	if (process->allocator != ALLOCATOR_GLIBC)
+		return 0;
+	if (!turnover)
+		return guess_overhead(process);
+	for (guint i = 0; i < holdings->len; i++) {
+		const struct holding *holding = &g_array_index(holdings, struct holding, i);
+		const uint64_t rounded = rounded_size(process, holding->size);
+
+		blocks[size_bin(rounded)] += holding->count;
+		overheads[size_bin(rounded)] += (double)holding->count * (rounded - holding->size);
+	}
+	for (unsigned bin = 0; bin < SIZE_BINS; bin++)
+		sum += turnover->counts[bin] *
+		       (blocks[bin] ? overheads[bin] / blocks[bin] : guess_overhead(process));
+	return sum / turnover->total;
+}
+
+static double per_minute(double bytes, uint64_t ns)
+{
+	return bytes * 60 * NS_PER_S / ns;
+}
+
+/* Over the later half of the timeline, so that a start-up does not count. */
+static int64_t recent_growth_per_minute(const struct process *process)
+{
+	const uint64_t half_ns = process->start_ns + (process->end_ns - process->start_ns) / 2;
+
+	for (guint i = process->timeline->len; i-- > 0;) {
+		const struct timeline_sample *sample =
+			&g_array_index(process->timeline, struct timeline_sample, i);
+
+		if (sample->time_ns <= half_ns && sample->live_bytes != UNMEASURED)
+			return per_minute((double)process->totals.live_bytes - sample->live_bytes,
+					  process->end_ns - sample->time_ns);
+	}
+	return UNMEASURED_SIGNED;
+}
+
+static void set_net_growth(const struct turnover *turnover, const GArray *holdings,
+			   struct process *process)
+{
+	const uint64_t duration_ns = process->end_ns - process->start_ns;
+	double net = process->totals.live_bytes;
+
+	process->net_growth_bytes = process->net_growth_bytes_per_minute = UNMEASURED_SIGNED;
+	if (turnover_matters(process)) {
+		if (process->unmatched_bytes == UNMEASURED)
+			return;
+		net -= process->unmatched_bytes -
+		       mean_overhead(turnover, holdings, process) * process->totals.unmatched_frees;
+	}
+	process->net_growth_bytes = llround(net);
+	if (duration_ns < NS_PER_S)
+		return;
+	process->net_growth_bytes_per_minute = process->origin == ORIGIN_EXEC
+						       ? recent_growth_per_minute(process)
+						       : (int64_t)per_minute(net, duration_ns);
+}
+
+static double take(double *pool, double wanted)
+{
+	const double taken = MIN(*pool, wanted);
+
+	*pool -= taken;
+	return taken;
+}
+
+/* Takes a site's blocks out of the pools; returns how many of them were there. */
+static double cover(const struct claim *claim, double *pools)
+{
+	double covered = 0;
+
+	for (uint32_t i = 0; i < claim->classes.length; i++) {
+		const uint32_t bin = claim->classes.bins[i].bin;
+		const double count = claim->classes.bins[i].count;
+		double taken = take(&pools[bin], count);
+
+		/* Such a block may have been rounded up to whole pages. */
+		if (bin_floor(bin) >= GLIBC_MIN_MMAP_BYTES)
+			taken += take(&pools[bin + 1], count - taken);
+		covered += taken + take(&pools[UNKNOWN_CLASS], count - taken);
+	}
+	return covered;
+}
+
+static int best_fit_first(gconstpointer left, gconstpointer right)
+{
+	const struct claim *a = left;
+	const struct claim *b = right;
+
+	return (a->fit < b->fit) - (a->fit > b->fit);
+}
+
+static void clear_claim(void *element)
+{
+	histogram_clear(&((struct claim *)element)->classes);
+}
+
+static GArray *rank_claims(const GArray *holdings, const double *pools, struct process *process)
+{
+	GArray *claims = g_array_new(FALSE, TRUE, sizeof(struct claim));
+
+	g_array_set_clear_func(claims, clear_claim);
+	g_array_set_size(claims, process->sites->len);
+	for (guint i = 0; i < holdings->len; i++) {
+		const struct holding *holding = &g_array_index(holdings, struct holding, i);
+
+		histogram_add(&g_array_index(claims, struct claim, holding->site).classes,
+			      size_bin(rounded_size(process, holding->size)), holding->count);
+	}
+	for (guint i = 0; i < claims->len; i++) {
+		struct claim *claim = &g_array_index(claims, struct claim, i);
+		double trial[CLASSES];
+
+		claim->site = &g_array_index(process->sites, struct site, i);
+		if (claim->classes.length)
+			claim->fit = 2 * cover(claim, memcpy(trial, pools, sizeof(trial))) -
+				     claim->site->live_blocks;
+	}
+	g_array_sort(claims, best_fit_first);
+	return claims;
+}
+
+/* covered is the share of its live blocks that stand against unmatched frees. */
+static void discount(struct site *site, double covered, uint64_t sample_bytes, int64_t net_bytes)
+{
+	const double own_bytes = (1 - covered) * site->live_bytes;
+	const double sampling_error = sqrt((double)site->live_bytes * sample_bytes);
+	/* Old entries of other sizes cover nothing, but show in a heap that has not grown. */
+	const bool is_offset = net_bytes != UNMEASURED_SIGNED && llabs(net_bytes) < own_bytes / 8;
+
+	if (covered > 0.75 || (covered > 0 && own_bytes < 3 * sampling_error) || is_offset) {
+		site->trend = TREND_TURNOVER;
+		site->growth_bytes_per_minute = 0;
+	} else {
+		site->growth_bytes_per_minute *= 1 - covered;
+	}
+}
+
+void turnover_weigh(const struct turnover *turnover, const GArray *holdings, uint64_t sample_bytes,
+		    struct process *process)
+{
+	double pools[CLASSES] = { [UNKNOWN_CLASS] = process->totals.unmatched_frees };
+
+	set_net_growth(turnover, holdings, process);
+	if (!turnover_matters(process))
+		return;
+	/* The frees that we were told of stand for those that were lost or not sampled. */
+	for (unsigned i = 0; turnover && i < CLASSES; i++)
+		pools[i] = (double)turnover->counts[i] * process->totals.unmatched_frees /
+			   turnover->total;
+
+	g_autoptr(GArray) claims = rank_claims(holdings, pools, process);
+
+	for (guint i = 0; i < claims->len; i++) {
+		const struct claim *claim = &g_array_index(claims, struct claim, i);
+		const double covered = cover(claim, pools);
+
+		if (claim->site->trend == TREND_GROWING)
+			discount(claim->site, covered / claim->site->live_blocks, sample_bytes,
+				 process->net_growth_bytes);
+	}
+}

@@ -1,0 +1,72 @@
+#include "unwind/cfi.h"
+
+#include "elf/symbols.h"
+#include "unwind/code.h"
+#include "unwind/compile.h"
+#include "unwind/frame_table.h"
+
+struct cfi {
+	struct elf_file *file;
+	struct frame_table *table; /* NULL if the file is for another machine */
+	bool is_go;
+};
+
+struct cfi *cfi_open(struct elf_file *file)
+{
+	const Elf64_Ehdr *header = elf_file_header(file);
+	struct cfi *cfi = g_new0(struct cfi, 1);
+	Elf64_Shdr section;
+
+	cfi->file = file;
+	if (header->e_machine == OWN_MACHINE && header->e_ident[EI_CLASS] == ELFCLASS64 &&
+	    header->e_ident[EI_DATA] == ELFDATA2LSB)
+		cfi->table = frame_table_open(file);
+	cfi->is_go = elf_file_section(file, ".go.buildinfo", &section);
+	return cfi;
+}
+
+void cfi_close(struct cfi *cfi)
+{
+	if (!cfi)
+		return;
+	frame_table_close(cfi->table);
+	g_free(cfi);
+}
+
+/* Go calls C on another stack than the goroutine's, and its CFI does not say so. */
+static bool switches_stacks(struct cfi *cfi, uint64_t address)
+{
+	struct elf_function function;
+
+	return cfi->is_go && elf_function_at(cfi->file, address, &function) &&
+	       g_str_has_prefix(function.name, "runtime.asmcgocall");
+}
+
+static struct unwind_rule rule_without_cfi(struct cfi *cfi, uint64_t pc)
+{
+	/* The rest reads on from a call, and this code was interrupted by a signal. */
+	if (!code_follows_call(cfi->file, pc))
+		return FRAME_POINTER_RULE;
+	if (code_is_outermost(cfi->file, pc))
+		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
+
+	const struct unwind_rule rule = code_rule(cfi->file, pc);
+
+	return rule.kind == RULE_NONE ? FRAME_POINTER_RULE : rule;
+}
+
+struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
+{
+	const uint64_t pc = address + 1;
+
+	if (!cfi->table || switches_stacks(cfi, address))
+		return (struct unwind_rule){ .kind = RULE_NONE };
+	if (code_returns_from_signal(cfi->file, pc))
+		return (struct unwind_rule){ .kind = RULE_SIGNAL };
+	if (frame_table_starts_at(cfi->table, pc) && !code_follows_call(cfi->file, pc))
+		return (struct unwind_rule){ .kind = RULE_PLANTED };
+
+	Dwarf_Frame *frame = frame_table_find(cfi->table, address);
+
+	return frame ? rule_compile(frame, address) : rule_without_cfi(cfi, pc);
+}

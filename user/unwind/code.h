@@ -1,0 +1,16 @@
+/* What the instructions themselves say about a frame, where CFI is silent. */
+#pragma once
+
+#include "elf/file.h"
+#include "unwind/rule.h"
+
+/* Each takes a return address, as the file's own. */
+
+/* Whether it leads to the system call that ends a signal handler. */
+bool code_returns_from_signal(const struct elf_file *file, uint64_t pc);
+/* Whether the instruction before it may be a call. */
+bool code_follows_call(const struct elf_file *file, uint64_t pc);
+/* Whether it is in a program's entry code, or in libc's, which calls main or a thread's routine. */
+bool code_is_outermost(struct elf_file *file, uint64_t pc);
+/* Follows the code on to a return, to see how the frame is taken down. RULE_NONE if it cannot. */
+struct unwind_rule code_rule(const struct elf_file *file, uint64_t pc);

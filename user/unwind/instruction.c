@@ -1,0 +1,226 @@
+#include "unwind/instruction.h"
+
+#include <capstone/capstone.h>
+
+struct disassembler {
+	const struct elf_file *file;
+	csh capstone;
+	cs_insn *decoded; /* NULL if Capstone could not start */
+};
+
+static bool is_in(const struct disassembler *disassembler, unsigned group)
+{
+	return cs_insn_group(disassembler->capstone, disassembler->decoded, group);
+}
+
+static uint8_t loaded_register(const uint16_t *preserved, unsigned name)
+{
+	for (uint8_t i = 0; i < PRESERVED_REGISTERS; i++)
+		if (preserved[i] == name)
+			return i;
+	return LOADS_OTHER;
+}
+
+static bool writes(const struct disassembler *disassembler, unsigned name)
+{
+	cs_regs read, written;
+	uint8_t read_count, count = 0;
+
+	cs_regs_access(disassembler->capstone, disassembler->decoded, read, &read_count, written,
+		       &count);
+	for (uint8_t i = 0; i < count; i++)
+		if (written[i] == name)
+			return true;
+	return false;
+}
+
+#ifdef __aarch64__
+
+#define CAPSTONE_MACHINE CS_ARCH_ARM64, CS_MODE_ARM
+
+static const uint16_t preserved_names[] = { ARM64_REG_X29, ARM64_REG_X19, ARM64_REG_X20,
+					    ARM64_REG_X21, ARM64_REG_X22, ARM64_REG_X23,
+					    ARM64_REG_X24, ARM64_REG_X25, ARM64_REG_X26,
+					    ARM64_REG_X27, ARM64_REG_X28 };
+
+static bool is_register(const cs_arm64_op *operand, arm64_reg name)
+{
+	return operand->type == ARM64_OP_REG && operand->reg == name;
+}
+
+/* A load or store whose operand `at` is based on sp. */
+static void describe_transfer(const cs_insn *decoded, uint8_t at, struct instruction *out)
+{
+	const cs_arm64 *arm = &decoded->detail->arm64;
+	const bool is_post_indexed = at + 1 < arm->op_count;
+
+	out->load_offset = arm->operands[at].mem.disp;
+	if (arm->writeback)
+		out->sp_change = is_post_indexed ? arm->operands[at + 1].imm : out->load_offset;
+	if (decoded->id != ARM64_INS_LDP && decoded->id != ARM64_INS_LDR)
+		return;
+	for (out->load_count = 0; out->load_count < at; out->load_count++) {
+		const unsigned name = arm->operands[out->load_count].reg;
+
+		out->loaded[out->load_count] = name == ARM64_REG_X30
+						       ? LOADS_RETURN_ADDRESS
+						       : loaded_register(preserved_names, name);
+	}
+}
+
+static void describe_sp_write(const cs_insn *decoded, struct instruction *out)
+{
+	const cs_arm64_op *operands = decoded->detail->arm64.operands;
+	const bool is_sum = (decoded->id == ARM64_INS_ADD || decoded->id == ARM64_INS_SUB) &&
+			    operands[2].type == ARM64_OP_IMM;
+
+	out->sets_sp_to_fp = is_register(&operands[1], ARM64_REG_X29);
+	if (is_sum && (out->sets_sp_to_fp || is_register(&operands[1], ARM64_REG_SP)))
+		out->sp_change = (operands[2].imm << operands[2].shift.value) *
+				 (decoded->id == ARM64_INS_ADD ? 1 : -1);
+	else if (decoded->id != ARM64_INS_MOV || !out->sets_sp_to_fp)
+		out->flow = FLOW_LOST;
+}
+
+static void describe(const struct disassembler *disassembler, struct instruction *out)
+{
+	const cs_insn *decoded = disassembler->decoded;
+	const cs_arm64 *arm = &decoded->detail->arm64;
+	const cs_arm64_op *last = &arm->operands[MAX(arm->op_count, 1) - 1];
+
+	out->target = last->type == ARM64_OP_IMM ? last->imm : 0;
+	for (uint8_t i = 1; i < MIN(arm->op_count, 3); i++)
+		if (arm->operands[i].type == ARM64_OP_MEM &&
+		    arm->operands[i].mem.base == ARM64_REG_SP)
+			return describe_transfer(decoded, i, out);
+	if (decoded->id == ARM64_INS_BL || decoded->id == ARM64_INS_BLR)
+		out->flow = FLOW_CALL;
+	else if (decoded->id == ARM64_INS_RET)
+		out->flow = FLOW_RETURN;
+	else if (decoded->id == ARM64_INS_BR || decoded->id == ARM64_INS_BRK)
+		out->flow = FLOW_LOST;
+	else if (decoded->id == ARM64_INS_B && arm->cc == ARM64_CC_INVALID)
+		out->flow = FLOW_JUMP;
+	else if (is_in(disassembler, CS_GRP_JUMP))
+		out->flow = FLOW_BRANCH;
+	else if (is_register(&arm->operands[0], ARM64_REG_SP))
+		describe_sp_write(decoded, out);
+	else
+		out->changes_fp = writes(disassembler, ARM64_REG_X29);
+}
+
+#else
+
+#define CAPSTONE_MACHINE CS_ARCH_X86, CS_MODE_64
+
+static const uint16_t preserved_names[] = { X86_REG_RBP, X86_REG_RBX, X86_REG_R12,
+					    X86_REG_R13, X86_REG_R14, X86_REG_R15 };
+
+static void describe_pop(uint8_t loaded, struct instruction *out)
+{
+	out->load_count = 1;
+	out->loaded[0] = loaded;
+	out->sp_change = 8;
+}
+
+static void describe_jump(const cs_insn *decoded, struct instruction *out)
+{
+	const cs_x86_op *operand = &decoded->detail->x86.operands[0];
+
+	if (out->target) {
+		out->flow = decoded->id == X86_INS_JMP ? FLOW_JUMP : FLOW_BRANCH;
+	} else if (operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP) {
+		out->flow = FLOW_RETURN;
+		describe_pop(LOADS_RETURN_ADDRESS, out);
+	} else {
+		out->flow = FLOW_LOST;
+	}
+}
+
+static void describe_sp_write(const cs_insn *decoded, struct instruction *out)
+{
+	const cs_x86_op *source = &decoded->detail->x86.operands[1];
+	const unsigned id = decoded->id;
+
+	if ((id == X86_INS_ADD || id == X86_INS_SUB) && source->type == X86_OP_IMM) {
+		out->sp_change = id == X86_INS_ADD ? source->imm : -source->imm;
+	} else if (id == X86_INS_LEA && !source->mem.index &&
+		   (source->mem.base == X86_REG_RBP || source->mem.base == X86_REG_RSP)) {
+		out->sets_sp_to_fp = source->mem.base == X86_REG_RBP;
+		out->sp_change = source->mem.disp;
+	} else if (id == X86_INS_MOV && source->type == X86_OP_REG && source->reg == X86_REG_RBP) {
+		out->sets_sp_to_fp = true;
+	} else {
+		out->flow = FLOW_LOST;
+	}
+}
+
+static void describe(const struct disassembler *disassembler, struct instruction *out)
+{
+	const cs_insn *decoded = disassembler->decoded;
+	const cs_x86_op *first = &decoded->detail->x86.operands[0];
+	const unsigned id = decoded->id;
+
+	out->target = first->type == X86_OP_IMM ? first->imm : 0;
+	if (id == X86_INS_CALL) {
+		out->flow = FLOW_CALL;
+	} else if (id == X86_INS_RET) {
+		out->flow = FLOW_RETURN;
+		describe_pop(LOADS_RETURN_ADDRESS, out);
+	} else if (is_in(disassembler, CS_GRP_JUMP)) {
+		describe_jump(decoded, out);
+	} else if (id == X86_INS_INT3 || id == X86_INS_UD2 || id == X86_INS_HLT) {
+		out->flow = FLOW_LOST;
+	} else if (id == X86_INS_PUSH) {
+		out->sp_change = -8;
+	} else if (id == X86_INS_POP && first->type == X86_OP_REG && first->reg != X86_REG_RSP) {
+		describe_pop(loaded_register(preserved_names, first->reg), out);
+	} else if (id == X86_INS_LEAVE) {
+		out->sets_sp_to_fp = true;
+		describe_pop(BASE_FP, out);
+	} else if (writes(disassembler, X86_REG_RSP)) {
+		describe_sp_write(decoded, out);
+	} else {
+		out->changes_fp =
+			writes(disassembler, X86_REG_RBP) || writes(disassembler, X86_REG_EBP);
+	}
+}
+
+#endif
+
+struct disassembler *disassembler_new(const struct elf_file *file)
+{
+	struct disassembler *disassembler = g_new0(struct disassembler, 1);
+
+	disassembler->file = file;
+	if (cs_open(CAPSTONE_MACHINE, &disassembler->capstone) == CS_ERR_OK) {
+		cs_option(disassembler->capstone, CS_OPT_DETAIL, CS_OPT_ON);
+		disassembler->decoded = cs_malloc(disassembler->capstone);
+	}
+	return disassembler;
+}
+
+void disassembler_free(struct disassembler *disassembler)
+{
+	if (!disassembler)
+		return;
+	if (disassembler->decoded)
+		cs_free(disassembler->decoded, 1);
+	cs_close(&disassembler->capstone);
+	g_free(disassembler);
+}
+
+struct instruction disassembler_read(struct disassembler *disassembler, uint64_t address)
+{
+	uint8_t bytes[16];
+	const uint8_t *code = bytes;
+	size_t size = elf_file_read(disassembler->file, address, bytes, sizeof(bytes));
+	struct instruction instruction = { .flow = FLOW_NEXT };
+
+	if (!disassembler->decoded ||
+	    !cs_disasm_iter(disassembler->capstone, &code, &size, &address, disassembler->decoded))
+		return (struct instruction){ .flow = FLOW_LOST };
+	instruction.size = disassembler->decoded->size;
+	describe(disassembler, &instruction);
+	return instruction;
+}

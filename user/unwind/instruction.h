@@ -1,0 +1,42 @@
+/* Instructions of our own architecture, reduced to what they do to control and to the stack. */
+#pragma once
+
+#include "elf/file.h"
+#include "unwind/rule.h"
+
+enum flow {
+	FLOW_NEXT,
+	FLOW_CALL,
+	FLOW_JUMP,
+	FLOW_BRANCH, /* to the target, or on */
+	FLOW_RETURN, /* or a tail call of another file's function */
+	FLOW_LOST,   /* it traps, goes we know not where, or changes sp by an unknown amount */
+};
+
+/* Stands for a register in `loaded`. */
+enum {
+	LOADS_RETURN_ADDRESS = PRESERVED_REGISTERS,
+	LOADS_OTHER,
+};
+
+/* Its effects happen in the order of the fields. */
+struct instruction {
+	uint8_t size;
+	enum flow flow;
+	uint64_t target; /* 0 if it is indirect */
+	bool sets_sp_to_fp;
+	bool changes_fp;     /* other than by a load */
+	int32_t load_offset; /* from sp */
+	uint8_t load_count;
+	uint8_t loaded[2]; /* an index into preserved[], or one of the above */
+	int32_t sp_change;
+};
+
+struct disassembler;
+
+struct disassembler *disassembler_new(const struct elf_file *file);
+void disassembler_free(struct disassembler *disassembler);
+DEFINE_AUTO(disassembler, disassembler_free)
+
+/* FLOW_LOST with a size of 0 if there is no instruction there. */
+struct instruction disassembler_read(struct disassembler *disassembler, uint64_t address);
