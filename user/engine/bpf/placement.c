@@ -15,6 +15,7 @@ struct plan {
 	struct decoder *decoder;
 	bool return_probes_are_safe;
 	GArray *sites;
+	const struct entry_point *entry; /* the one being placed */
 };
 
 static struct code read_code(const struct plan *plan, uint64_t address, void *buffer, size_t size)
@@ -78,6 +79,7 @@ static bool add_site(struct plan *plan, const struct instruction *instruction,
 		     struct call_shape shape, bool wants_return_probe)
 {
 	struct probe_site site = {
+		.function = plan->entry->name,
 		.shape = shape,
 		.wants_return_probe = wants_return_probe,
 		.is_emulated = instruction->treatment == TREATMENT_EMULATED,
@@ -98,7 +100,6 @@ static bool add_site(struct plan *plan, const struct instruction *instruction,
 struct walk {
 	GArray *pending;     /* uint64_t: addresses that jumps lead to */
 	GHashTable *visited; /* the address of each instruction */
-	struct call_shape shape;
 };
 
 static void walk_follow(const struct plan *plan, struct walk *walk, uint64_t target)
@@ -116,6 +117,8 @@ static void walk_follow(const struct plan *plan, struct walk *walk, uint64_t tar
  */
 static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
 {
+	const struct call_shape shape = { .action = CALL_RET,
+					  .allocator = plan->entry->shape.allocator };
 	const uint64_t end = elf_function_end(plan->elf, address);
 	uint8_t window[WINDOW_BYTES];
 	struct instruction next;
@@ -127,7 +130,7 @@ static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
 		if (!decoder_next(plan->decoder, &code, &next) ||
 		    g_hash_table_size(walk->visited) > MAX_WALKED_INSTRUCTIONS)
 			return false;
-		if (next.kind == INSTRUCTION_RETURN && !add_site(plan, &next, walk->shape, false))
+		if (next.kind == INSTRUCTION_RETURN && !add_site(plan, &next, shape, false))
 			return false;
 		if (next.kind == INSTRUCTION_BRANCH || next.kind == INSTRUCTION_JUMP)
 			walk_follow(plan, walk, next.target ?: address);
@@ -138,15 +141,13 @@ static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
 	return true;
 }
 
-static bool place_returns(struct plan *plan, const struct entry_point *entry)
+static bool place_returns(struct plan *plan)
 {
 	g_autoptr(GArray) pending = g_array_new(false, false, sizeof(uint64_t));
 	g_autoptr(GHashTable) visited = g_hash_table_new(NULL, NULL);
-	struct walk walk = { pending,
-			     visited,
-			     { .action = CALL_RET, .allocator = entry->shape.allocator } };
+	struct walk walk = { pending, visited };
 
-	g_array_append_val(pending, entry->address);
+	g_array_append_val(pending, plan->entry->address);
 	for (guint i = 0; i < pending->len; i++) {
 		const uint64_t address = g_array_index(pending, uint64_t, i);
 
@@ -162,8 +163,9 @@ static bool result_matters(enum call_action action)
 	return action != CALL_FREE && action != CALL_MARK && action != CALL_LOADER_CHANGE;
 }
 
-static bool place_entry(struct plan *plan, const struct entry_point *entry)
+static bool place_entry(struct plan *plan)
 {
+	const struct entry_point *entry = plan->entry;
 	const enum call_action action = entry->shape.action;
 	const size_t size = MIN(entry->size ?: WINDOW_BYTES, MAX_FUNCTION_BYTES);
 	g_autofree void *buffer = g_malloc(size);
@@ -187,7 +189,7 @@ static bool place_entry(struct plan *plan, const struct entry_point *entry)
 		result_matters(action) && action != CALL_NEW && plan->return_probes_are_safe;
 
 	return add_site(plan, &site.instruction, site.shape, by_return_probe) &&
-	       (by_return_probe || !result_matters(action) || place_returns(plan, entry));
+	       (by_return_probe || !result_matters(action) || place_returns(plan));
 }
 
 GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsigned *unplaced)
@@ -206,9 +208,8 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 
 	*unplaced = 0;
 	for (guint i = 0; i < entries->len; i++) {
-		const struct entry_point *entry = &g_array_index(entries, struct entry_point, i);
-
-		if (!(decoder && place_entry(&plan, entry)) && call_is_counted(entry->shape.action))
+		plan.entry = &g_array_index(entries, struct entry_point, i);
+		if (!(decoder && place_entry(&plan)) && call_is_counted(plan.entry->shape.action))
 			++*unplaced;
 	}
 	return plan.sites;

@@ -4,6 +4,7 @@
 #include "target/allocator.h"
 
 struct probe_site {
+	const char *function; /* static; the entry point that it serves */
 	uint64_t file_offset;
 	struct call_shape shape; /* CALL_RET for a return instruction */
 	bool wants_return_probe;
