@@ -4,9 +4,10 @@
 #include "cli/view_options.h"
 #include "report/eventlog.h"
 #include "report/formats.h"
+#include "report/html.h"
 #include "report/text.h"
 
-#define FORMAT_NAMES "text|json|pprof|folded|art|eventlog"
+#define FORMAT_NAMES "text|json|html|pprof|folded|art|eventlog"
 
 /* In the order of FORMAT_NAMES. */
 static const struct format {
@@ -16,6 +17,7 @@ static const struct format {
 } formats[] = {
 	{ .write = text_write, .applies_top = true },
 	{ .write = json_report_write },
+	{ .write = html_write },
 	{ .write = pprof_write, .is_binary = true },
 	{ .write = folded_write },
 	{ .write = art_write },

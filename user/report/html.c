@@ -1,0 +1,131 @@
+#include "report/html.h"
+
+#include "profile/schema.h"
+#include "report/formats.h"
+#include "report/page.h"
+
+/* Each bin's lower bound, then its count. */
+static void write_bins(struct json_writer *json, const struct histogram *histogram)
+{
+	json_begin_array(json, NULL);
+	for (uint32_t i = 0; i < histogram->length; i++) {
+		json_figure(json, NULL, bin_floor(histogram->bins[i].bin));
+		json_figure(json, NULL, histogram->bins[i].count);
+	}
+	json_end_array(json);
+}
+
+static void write_column(struct json_writer *json, const char *name, const GArray *sites)
+{
+	const struct field *field = field_find(site_fields, name);
+
+	json_begin_array(json, name);
+	FOR_EACH(const struct view_site, site, sites) {
+		if (field->type == FIELD_HISTOGRAM)
+			write_bins(json, field_in(field, site->figures));
+		else if (field->type == FIELD_TIME)
+			json_seconds(json, NULL, field_get(field, site->figures));
+		else if (field->type == FIELD_SIGNED)
+			json_signed(json, NULL, field_get(field, site->figures));
+		else
+			json_figure(json, NULL, field_get(field, site->figures));
+	}
+	json_end_array(json);
+}
+
+/* As a column for each figure, which is a fraction of the size of an object for each site. */
+static void write_sites(struct page *page, const GArray *sites)
+{
+	static const char *const details[] = {
+		"stack_complete",	   "live_blocks", "pinned_bytes", "oldest_live_seconds",
+		"growth_bytes_per_minute", "sizes",	  "lifetimes_ns",
+	};
+	struct json_writer *json = &page->json;
+
+	json_begin_object(json, "sites");
+	json_begin_array(json, "number");
+	FOR_EACH(const struct view_site, site, sites)
+		json_figure(json, NULL, site->number);
+	json_end_array(json);
+	json_begin_array(json, "stack");
+	FOR_EACH(const struct view_site, site, sites)
+		page_stack(page, NULL, site->call.stack);
+	json_end_array(json);
+	json_begin_array(json, "culprit");
+	FOR_EACH(const struct view_site, site, sites)
+		page_stack(page, NULL, site->call.culprit);
+	json_end_array(json);
+	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+		write_column(json, metric_specs[metric].name, sites);
+	for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
+		write_column(json, details[i], sites);
+	json_end_object(json);
+}
+
+/* Opens an object that has the stack, unless the filters hide it. */
+static bool begin_call(struct page *page, const struct view *view, stack_id stack)
+{
+	struct view_call call;
+
+	if (!view_resolve(view, stack, &call))
+		return false;
+	json_begin_object(&page->json, NULL);
+	page_stack(page, "stack", call.stack);
+	page_stack(page, "culprit", call.culprit);
+	return true;
+}
+
+static void write_other_sites(struct page *page, const struct view *view,
+			      const struct process *process)
+{
+	struct json_writer *json = &page->json;
+
+	json_begin_array(json, "map_sites");
+	FOR_EACH(const struct map_site, site, process->map_sites) {
+		if (!begin_call(page, view, site->stack))
+			continue;
+		json_figure(json, "calls", site->calls);
+		json_figure(json, "mapped_bytes", site->mapped_bytes);
+		json_figure(json, "live_bytes", site->live_bytes);
+		json_end_object(json);
+	}
+	json_end_array(json);
+	json_begin_array(json, "wait_sites");
+	FOR_EACH(const struct wait_site, site, process->lock_waits.sites) {
+		if (!begin_call(page, view, site->stack))
+			continue;
+		json_figure(json, "tid", site->tid);
+		json_figure(json, "waits", site->waits);
+		json_seconds(json, "wait_seconds", site->wait_ns);
+		json_end_object(json);
+	}
+	json_end_array(json);
+}
+
+static void write_process(struct page *page, const struct view *view,
+			  const struct view_process *process)
+{
+	g_autofree char *headline = process_headline(process->process);
+
+	json_begin_object(&page->json, NULL);
+	page_text(page, "headline", headline);
+	page_findings(page, findings_about_process(view, process));
+	json_process_figures(&page->json, process->process);
+	write_sites(page, process->sites);
+	write_other_sites(page, view, process->process);
+	json_end_object(&page->json);
+}
+
+void html_write(const struct view *view, FILE *out)
+{
+	g_autoptr(GPtrArray) processes = view_rank_processes(view);
+	struct page page;
+
+	page_begin(&page, view->metric, out);
+	page_findings(&page, findings_about_trace(view));
+	json_begin_array(&page.json, "processes");
+	for (guint i = 0; i < processes->len; i++)
+		write_process(&page, view, processes->pdata[i]);
+	json_end_array(&page.json);
+	page_end(&page);
+}

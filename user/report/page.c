@@ -1,0 +1,168 @@
+#include "report/page.h"
+
+#include "base/embed.h"
+#include "base/text.h"
+
+#define DATA_MARK "@DATA@"
+
+EMBED(page_template, "user/report/page/page.html");
+EMBED(page_style, "user/report/page/page.css");
+EMBED(page_script, "page.js");
+
+/* The page's policy lets only this script run. */
+static char *script_hash(void)
+{
+	g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+	guint8 digest[32];
+	gsize size = sizeof(digest);
+
+	g_checksum_update(checksum, (const guchar *)page_script, -1);
+	g_checksum_get_digest(checksum, digest, &size);
+	return g_base64_encode(digest, size);
+}
+
+/* In JSON a '<' can only be within a string, where it could end the element that holds the data. */
+static ssize_t write_without_markup(void *out, const char *bytes, size_t size)
+{
+	const char *const end = bytes + size;
+
+	for (const char *bracket; (bracket = memchr(bytes, '<', end - bytes));
+	     bytes = bracket + 1) {
+		fwrite(bytes, 1, bracket - bytes, out);
+		fputs("\\u003c", out);
+	}
+	fwrite(bytes, 1, end - bytes, out);
+	return size;
+}
+
+static void write_metrics(struct json_writer *json, enum metric chosen)
+{
+	json_text(json, "metric", metric_specs[chosen].name);
+	json_begin_array(json, "metrics");
+	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+		json_begin_object(json, NULL);
+		json_text(json, "name", metric_specs[metric].name);
+		json_text(json, "title", metric_specs[metric].title);
+		json_flag(json, "is_bytes", metric_specs[metric].is_bytes);
+		json_end_object(json);
+	}
+	json_end_array(json);
+}
+
+void page_begin(struct page *page, enum metric metric, FILE *out)
+{
+	g_autoptr(GString) text = g_string_new(page_template);
+	g_autofree char *hash = script_hash();
+
+	g_string_replace(text, "@SCRIPT_HASH@", hash, 1);
+	g_string_replace(text, "@STYLE@", page_style, 1);
+	g_string_replace(text, "@SCRIPT@", page_script, 1);
+
+	const char *mark = strstr(text->str, DATA_MARK);
+
+	fwrite(text->str, 1, mark - text->str, out);
+	*page = (struct page){
+		.json.out = fopencookie(out, "w",
+					(cookie_io_functions_t){ .write = write_without_markup }),
+		.stacks = stack_index_new(),
+		.out = out,
+		.tail = g_strdup(mark + strlen(DATA_MARK)),
+	};
+	json_begin_object(&page->json, NULL);
+	write_metrics(&page->json, metric);
+}
+
+void page_text(struct page *page, const char *key, const char *text)
+{
+	if (!text)
+		return;
+
+	g_autofree char *printable = text_printable(text);
+
+	json_text(&page->json, key, printable);
+}
+
+void page_stack(struct page *page, const char *key, const struct view_stack *stack)
+{
+	json_figure(&page->json, key, stack_index_add(page->stacks, stack));
+}
+
+void page_findings(struct page *page, GArray *findings)
+{
+	static const char *const kinds[] = {
+		[FINDING_FACT] = "fact", [FINDING_ADVICE] = "advice", [FINDING_WARNING] = "warning"
+	};
+	struct json_writer *json = &page->json;
+
+	json_begin_array(json, "findings");
+	FOR_EACH(const struct finding, finding, findings) {
+		json_begin_object(json, NULL);
+		json_text(json, "kind", kinds[finding->kind]);
+		json_text(json, "text", finding->text);
+		json_figure(json, "site", finding->site);
+		json_end_object(json);
+	}
+	json_end_array(json);
+	g_array_unref(findings);
+}
+
+static void write_frame(struct page *page, const struct view_frame *frame)
+{
+	struct json_writer *json = &page->json;
+
+	json_begin_object(json, NULL);
+	json_text(json, "name", frame->name);
+	page_text(page, "function", frame->source->function);
+	page_text(page, "place", frame->place);
+	page_text(page, "file", frame->source->file);
+	page_text(page, "module", frame->module ? frame->module->path : NULL);
+	if (frame->is_inlined)
+		json_flag(json, "is_inlined", true);
+	if (frame->is_wrapper)
+		json_flag(json, "is_wrapper", true);
+	json_end_object(json);
+}
+
+/* Only the stacks and frames that the data refers to, so what a filter hid is not in the page. */
+static void write_stacks(struct page *page)
+{
+	struct json_writer *json = &page->json;
+	g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
+	g_autoptr(GPtrArray) frames = g_ptr_array_new();
+
+	json_begin_object(json, "stacks");
+	json_begin_array(json, "caller");
+	FOR_EACH(const struct indexed_link, link, page->stacks->links)
+		json_figure(json, NULL, link->caller);
+	json_end_array(json);
+
+	json_begin_array(json, "frame");
+	FOR_EACH(const struct indexed_link, link, page->stacks->links) {
+		void *number = NULL;
+
+		if (link->frame &&
+		    !g_hash_table_lookup_extended(numbers, link->frame, NULL, &number)) {
+			number = GUINT_TO_POINTER(frames->len);
+			g_hash_table_insert(numbers, (void *)link->frame, number);
+			g_ptr_array_add(frames, (void *)link->frame);
+		}
+		json_figure(json, NULL, GPOINTER_TO_UINT(number));
+	}
+	json_end_array(json);
+
+	json_begin_array(json, "frames");
+	for (guint i = 0; i < frames->len; i++)
+		write_frame(page, frames->pdata[i]);
+	json_end_array(json);
+	json_end_object(json);
+}
+
+void page_end(struct page *page)
+{
+	write_stacks(page);
+	json_end_object(&page->json);
+	fclose(page->json.out);
+	fputs(page->tail, page->out);
+	g_free(page->tail);
+	stack_index_free(page->stacks);
+}

@@ -1,0 +1,25 @@
+/* The self-contained page: the files in page/, around the data that its script shows. */
+#pragma once
+
+#include "report/findings.h"
+#include "report/json_writer.h"
+#include "report/stack_index.h"
+
+/* Between page_begin() and page_end(), the data's outermost object is open. */
+struct page {
+	struct json_writer json;
+	struct stack_index *stacks;
+	FILE *out;
+	char *tail;
+};
+
+/* The page opens on the given metric. */
+void page_begin(struct page *page, enum metric metric, FILE *out);
+void page_end(struct page *page);
+
+/* Any bytes, made printable. */
+void page_text(struct page *page, const char *key, const char *text);
+/* Writes its number among the page's stacks. */
+void page_stack(struct page *page, const char *key, const struct view_stack *stack);
+/* Frees the findings. */
+void page_findings(struct page *page, GArray *findings);

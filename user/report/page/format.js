@@ -1,0 +1,48 @@
+/* exported formatCount, formatSize, formatSeconds, formatShare, formatChange, formatterOf, sum */
+'use strict';
+
+// Amounts, worded as in the text report. A figure that was not measured is null.
+
+const COUNT_FORMAT = new Intl.NumberFormat('en-US', { maximumFractionDigits: 0 });
+
+function formatCount(count) {
+  return count === null ? 'unknown' : COUNT_FORMAT.format(count);
+}
+
+function formatScaled(amount, step, units) {
+  let value = amount;
+  let unit = 0;
+  for (; value >= step - 0.5 && unit + 1 < units.length; unit++) value /= step;
+  return `${Number(value.toFixed(value < 10 ? 1 : 0))} ${units[unit]}`;
+}
+
+function formatSize(bytes) {
+  if (bytes === null) return 'unknown';
+  return formatScaled(bytes, 1024, ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB']);
+}
+
+function formatSeconds(seconds) {
+  if (seconds === 0) return '0';
+  if (seconds < 59.5) return formatScaled(seconds * 1e9, 1000, ['ns', 'us', 'ms', 's']);
+  const whole = Math.round(seconds);
+  const pair = (large, small) => `${Math.floor(large)}${whole < 3600 ? 'm' : 'h'}` +
+    `${String(Math.floor(small) % 60).padStart(2, '0')}${whole < 3600 ? 's' : 'm'}`;
+  return whole < 3600 ? pair(whole / 60, whole) : pair(whole / 3600, whole / 60);
+}
+
+function formatShare(part, whole) {
+  return `${(whole ? 100 * part / whole : 0).toFixed(1)}%`;
+}
+
+function formatChange(change, format) {
+  if (change === null) return 'unknown';
+  return change ? `${change > 0 ? '+' : '-'}${format(Math.abs(change))}` : '0';
+}
+
+function formatterOf(metric) {
+  return metric.is_bytes ? formatSize : formatCount;
+}
+
+function sum(values) {
+  return values.reduce((total, value) => total + value, 0);
+}

@@ -1,0 +1,134 @@
+/* exported findingList, overviewSection, memorySections, listSections */
+/* global html, section, TimeChart, Table, barTable, histogramTable, callLabel, stackList,
+   formatCount, formatSize, formatSeconds */
+'use strict';
+
+// The sections about one process, but for its sites. Those with nothing to say are left out.
+
+const LEDGER_PARTS = [
+  ['heap_in_use', 'Heap in use', 'blue', 'Live blocks, with the allocator\'s overhead'],
+  ['heap_free', 'Heap free', 'orange', 'Freed by the program, but kept by the allocator'],
+  ['anonymous', 'Other anonymous', 'purple', 'Mapped without the allocator, and written data'],
+  ['stacks', 'Stacks', 'green', 'Of all threads'],
+  ['files', 'Files', 'grey', 'Code and mapped files'],
+  ['shared', 'Shared memory', 'teal', 'With other processes'],
+];
+const HEAP_FREE_PARTS = [
+  ['trimmable', 'trimmable', 'malloc_trim(0) would return this'],
+  ['arena_tops', 'at arena tops', 'At the ends of the threads\' arenas'],
+  ['pinned', 'pinned', 'On pages that also hold a live block'],
+];
+
+function findingList(findings, reveal) {
+  return html('ul', { class: 'findings' }, findings.map(({ kind, text, site }) =>
+    html('li', { class: kind }, text, ' ', site && html('button', {
+      type: 'button', class: 'plain link', click: () => reveal(site),
+    }, `Show #${site}`))));
+}
+
+function overviewSection(process, traceFindings, reveal) {
+  const { totals, memory } = process;
+  const tile = (title, value, format) =>
+    value !== null && html('div', {}, html('dt', {}, title), html('dd', {}, format(value)));
+  return html('section', { id: 'findings', 'data-name': 'Findings' }, html('h1', {}, process.headline),
+    findingList([...process.findings, ...traceFindings], reveal),
+    html('dl', { class: 'tiles' },
+      tile('Heap at peak', totals.peak_bytes, formatSize),
+      tile('Live at end', totals.live_bytes, formatSize),
+      tile('RSS at peak', memory.peak_rss_bytes, formatSize),
+      tile('Allocated', totals.allocated_bytes, formatSize),
+      tile('Allocations', totals.allocations, formatCount),
+      tile('Frees', totals.frees, formatCount),
+      tile('Failed', totals.failed || null, formatCount)));
+}
+
+function timelineSection({ timeline, start_seconds: start }) {
+  if (timeline.length < 2) return null;
+  const times = timeline.map(sample => sample.seconds);
+  const line = (title, colour, read, filled) => ({ title, colour, filled, values: timeline.map(read) });
+  // mallinfo counts the blocks that have a mapping of their own apart from the rest.
+  const withMapped = key => ({ mallinfo }) =>
+    (mallinfo[key] === null ? null : mallinfo[key] + mallinfo.hblkhd);
+  const perSecond = key => (sample, i) => {
+    const seconds = sample.seconds - (i ? times[i - 1] : start);
+    return sample[key] === null || seconds <= 0 ? null : sample[key] / seconds;
+  };
+  const memory = new TimeChart({
+    label: 'Memory over time', times, format: formatSize, isBytes: true, height: 220,
+    series: [
+      line('Live heap', 'blue', sample => sample.live_bytes, true),
+      line('mallinfo in use', 'green', withMapped('uordblks')),
+      line('mallinfo held', 'purple', withMapped('arena')),
+      line('RSS', 'orange', sample => sample.rss_bytes),
+    ],
+  });
+  const calls = new TimeChart({
+    label: 'Calls over time', times, format: formatCount, isBytes: false, height: 100,
+    series: [
+      line('Allocations/s', 'teal', perSecond('allocations'), true),
+      line('Frees/s', 'grey', perSecond('frees')),
+    ],
+  });
+  return section({ name: 'Over time' }, memory.element, calls.element);
+}
+
+function ledgerSection({ memory }) {
+  if (memory.rss_bytes === null) return null;
+  const freeParts = HEAP_FREE_PARTS.filter(([key]) => memory.heap_free_parts[key])
+    .map(([key, label, hint]) =>
+      ({ label, hint, colour: 'orange', isPart: true, values: [memory.heap_free_parts[key]] }));
+  const rows = LEDGER_PARTS.flatMap(([key, label, colour, hint]) =>
+    [{ label, colour, hint, values: [memory.ledger[key]] }, ...key === 'heap_free' ? freeParts : []]);
+  const mallinfo = Object.entries(memory.mallinfo).filter(([, bytes]) => bytes !== null)
+    .map(([label, bytes]) => ({ label, values: [bytes] }));
+  return section({ name: 'RSS', title: `Where the RSS of ${formatSize(memory.rss_bytes)} is`, half: true },
+    barTable([{}], rows, formatSize),
+    html('p', { class: 'muted' }, 'At the last reading.',
+      !memory.exact && ' The split of the heap is not exact.',
+      memory.swap_bytes && ` Another ${formatSize(memory.swap_bytes)} is in swap.`),
+    mallinfo.length && [html('h3', {}, 'mallinfo'), barTable([{ colour: 'grey' }], mallinfo, formatSize)]);
+}
+
+function sizesSection({ histograms }) {
+  return histograms.allocation.length && section({ name: 'Sizes', title: 'Block sizes', half: true },
+    histogramTable([
+      { title: 'Allocated', colour: 'blue', bins: histograms.allocation },
+      { title: 'Freed', colour: 'green', bins: histograms.free },
+    ], formatSize));
+}
+
+function memorySections(process) {
+  return [timelineSection(process), ledgerSection(process), sizesSection(process)];
+}
+
+function listSections(process, stacks) {
+  const figure = (title, key, format) => ({ title, key, cell: item => format(key(item)) });
+  const text = (title, key) => ({ title, key, cell: key, wide: true });
+  const call = {
+    title: 'Site', wide: true, key: item => item.culprit, cell: item => callLabel(stacks, item.culprit),
+  };
+  const list = (name, items, columns, detail) => items.length &&
+    section({ name }, new Table(columns, items, columns[1], detail).element);
+  const stackOf = item => html('div', {}, stackList(stacks, item.stack));
+  return [
+    list('Direct mappings', process.map_sites, [call,
+      figure('Live at end', site => site.live_bytes, formatSize),
+      figure('Mapped', site => site.mapped_bytes, formatSize),
+      figure('Calls', site => site.calls, formatCount)], stackOf),
+    list('Lock waits', process.wait_sites, [call,
+      figure('Waited', site => site.wait_seconds, formatSeconds),
+      figure('Waits', site => site.waits, formatCount),
+      figure('Thread', site => site.tid, String)], stackOf),
+    list('Regions', process.regions, [text('Region', region => region.name),
+      figure('Allocated', region => region.allocated_bytes.sum, formatSize),
+      figure('Allocations', region => region.allocations.sum, formatCount),
+      figure('Highest peak', region => region.peak_bytes.max, formatSize),
+      figure('Passes', region => region.passes, formatCount)]),
+    list('Threads', process.threads.length > 1 ? process.threads : [], [
+      text('Thread', thread => (thread.tid ? `${thread.name} (${thread.tid})` : 'all others')),
+      figure('Allocations', thread => thread.allocations, formatCount),
+      figure('Allocated', thread => thread.allocated_bytes, formatSize),
+      figure('Frees', thread => thread.frees, formatCount),
+      figure('Freed', thread => thread.freed_bytes, formatSize)]),
+  ];
+}

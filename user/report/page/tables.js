@@ -1,0 +1,123 @@
+/* exported Table, barTable, histogramTable */
+/* global html, tinted, formatCount */
+'use strict';
+
+const ROWS_AT_FIRST = 25;
+const MOST_EXACT_BINS = 8;
+
+// A sortable table that builds only the rows that it shows.
+// A column is { title, key(item), cell(item), wide }, and detail(item) fills an opened row.
+class Table {
+  constructor(columns, items, sortColumn, detail = null) {
+    Object.assign(this, { columns, items, detail });
+    this.headings = columns.map(column => html('th', { class: column.wide ? 'wide' : null },
+      html('button', { class: 'plain', type: 'button', click: () => this.resort(column) },
+        column.title)));
+    this.body = html('tbody');
+    this.count = html('span', { class: 'muted' });
+    this.moreButton = html('button', { type: 'button', click: () => this.extend() }, 'Show more');
+    this.element = html('div', {},
+      html('div', { class: 'scroll' }, html('table', { class: 'rows' },
+        html('thead', {}, html('tr', {}, this.headings)), this.body)),
+      html('p', {}, this.count, ' ', this.moreButton));
+    this.show(items, sortColumn);
+  }
+
+  resort(column) {
+    if (column === this.column) this.show(this.items, column, !this.ascending);
+    else this.show(this.items, column, Boolean(column.wide));
+  }
+
+  show(items, column = this.column, ascending = column === this.column && this.ascending) {
+    Object.assign(this, { column, ascending, shown: 0 });
+    const keys = items.map(column.key);
+    const sign = ascending ? 1 : -1;
+    this.items = Array.from(items.keys())
+      .sort((a, b) => sign * ((keys[a] > keys[b]) - (keys[a] < keys[b])))
+      .map(index => items[index]);
+    for (const heading of this.headings) heading.removeAttribute('aria-sort');
+    this.headings[this.columns.indexOf(column)]
+      .setAttribute('aria-sort', ascending ? 'ascending' : 'descending');
+    this.body.replaceChildren();
+    this.extend();
+  }
+
+  extend() {
+    const end = Math.min(this.items.length, Math.max(ROWS_AT_FIRST, 3 * this.shown));
+    for (; this.shown < end; this.shown++) this.body.append(this.row(this.items[this.shown]));
+    this.moreButton.hidden = end === this.items.length;
+    this.count.textContent = end ? `${formatCount(end)} of ${formatCount(this.items.length)}` : 'None';
+    this.count.hidden = end > 0 && this.moreButton.hidden;
+  }
+
+  row(item) {
+    const row = html('tr', {}, this.columns.map(column =>
+      html('td', { class: column.wide ? 'wide' : null }, column.cell(item))));
+    if (!this.detail) return row;
+    row.className = 'opens';
+    row.tabIndex = 0;
+    row.setAttribute('aria-expanded', false);
+    row.addEventListener('click', () => this.toggle(row, item));
+    row.addEventListener('keydown', event => {
+      if (event.key !== 'Enter' && event.key !== ' ') return;
+      event.preventDefault();
+      this.toggle(row, item);
+    });
+    return row;
+  }
+
+  toggle(row, item) {
+    const open = row.classList.toggle('open');
+    row.setAttribute('aria-expanded', open);
+    if (!open) row.nextSibling.remove();
+    else {
+      row.after(html('tr', {},
+        html('td', { class: 'detail', colspan: this.columns.length }, this.detail(item))));
+    }
+  }
+
+  // Opens an item's row. One that lies beyond those shown is put first.
+  reveal(item) {
+    this.show(this.items);
+    const position = this.items.indexOf(item);
+    const row = position >= 0 && position < this.shown ? this.body.children[position]
+      : this.body.insertBefore(this.row(item), this.body.firstChild);
+    this.toggle(row, item);
+    row.scrollIntoView();
+    row.focus();
+  }
+}
+
+// A row is { label, values, colour, hint, isPart }, with a value for each { title, colour } series.
+function barTable(series, rows, format) {
+  const largest = Math.max(1, ...rows.flatMap(row => row.values));
+  const bar = (value, colour) => value > 0 && html('div', {
+    class: 'bar', style: `${tinted(colour)} width: max(1px, ${100 * value / largest}%)`,
+  });
+  return html('table', { class: 'bars' },
+    series.length > 1 && html('tr', {}, html('th'),
+      series.map(({ title }) => [html('th'), html('th', {}, title)])),
+    rows.map(row => html('tr', { title: row.hint || null },
+      html('td', { class: row.isPart ? 'label part' : 'label' }, row.label),
+      row.values.map((value, i) => [
+        html('td', {}, format(value)),
+        html('td', { class: 'track' }, bar(value, row.colour || series[i].colour)),
+      ]))));
+}
+
+// Each series has bins of { from, count }. Many bins are gathered by powers of two.
+function histogramTable(series, formatBound) {
+  const exact = new Set(series.flatMap(({ bins }) => bins.map(bin => bin.from))).size <= MOST_EXACT_BINS;
+  const powerBelow = from => (from ? 2 ** Math.floor(Math.log2(from)) : 0);
+  const rows = new Map();
+  series.forEach(({ bins }, i) => {
+    for (const bin of bins) {
+      const from = exact ? bin.from : powerBelow(bin.from);
+      if (!rows.has(from)) {
+        rows.set(from, { from, label: `≥ ${formatBound(from)}`, values: series.map(() => 0) });
+      }
+      rows.get(from).values[i] += bin.count;
+    }
+  });
+  return barTable(series, [...rows.values()].sort((a, b) => a.from - b.from), formatCount);
+}
