@@ -117,6 +117,7 @@ void elf_file_close(struct elf_file *file)
 	if (!file)
 		return;
 	symbol_lookup_free(file->symbols);
+	source_lookup_free(file->source);
 	elf_file_close(file->debug);
 	elf_file_close(file->mini);
 	xz_reader_free(file->xz);

@@ -25,6 +25,7 @@ struct elf_file {
 	bool sought_mini;
 	struct symbol_lookup *symbols;
 	struct elf_file *debug;
+	struct source_lookup *source;
 };
 
 static inline bool elf_is_64_bit(const struct elf_file *file)
@@ -45,3 +46,4 @@ struct elf_file *elf_mini_debug_info(struct elf_file *file);
 char *elf_format_build_id(const uint8_t *id, size_t size);
 
 void symbol_lookup_free(struct symbol_lookup *lookup);
+void source_lookup_free(struct source_lookup *lookup);

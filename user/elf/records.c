@@ -13,6 +13,7 @@ static const struct {
 	[ELF_T_SHDR] = { sizeof(Elf32_Shdr), sizeof(Elf64_Shdr) },
 	[ELF_T_SYM] = { sizeof(Elf32_Sym), sizeof(Elf64_Sym) },
 	[ELF_T_DYN] = { sizeof(Elf32_Dyn), sizeof(Elf64_Dyn) },
+	[ELF_T_CHDR] = { sizeof(Elf32_Chdr), sizeof(Elf64_Chdr) },
 	[ELF_T_NHDR] = { sizeof(Elf32_Nhdr), sizeof(Elf64_Nhdr) },
 	[ELF_T_WORD] = { sizeof(Elf32_Word), sizeof(Elf64_Word) },
 };
@@ -96,6 +97,7 @@ static void widen_records(Elf_Type type, void *records, size_t count)
 			Elf32_Shdr section;
 			Elf32_Sym symbol;
 			Elf32_Dyn dynamic;
+			Elf32_Chdr packing;
 		} narrow;
 
 		memcpy(&narrow, (char *)records + i * sizes[type].narrow, sizes[type].narrow);
@@ -107,6 +109,10 @@ static void widen_records(Elf_Type type, void *records, size_t count)
 			((Elf64_Shdr *)records)[i] = widen_section(&narrow.section);
 		else if (type == ELF_T_SYM)
 			((Elf64_Sym *)records)[i] = elf_widen_symbol(&narrow.symbol);
+		else if (type == ELF_T_CHDR)
+			((Elf64_Chdr *)records)[i] =
+				(Elf64_Chdr){ .ch_type = narrow.packing.ch_type,
+					      .ch_size = narrow.packing.ch_size };
 		else if (type == ELF_T_DYN)
 			((Elf64_Dyn *)records)[i] =
 				(Elf64_Dyn){ narrow.dynamic.d_tag, { narrow.dynamic.d_un.d_val } };

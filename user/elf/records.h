@@ -5,7 +5,7 @@
 
 #include "elf/file.h"
 
-/* In the file. The types are ELF_T_EHDR, _PHDR, _SHDR, _SYM, _DYN, _NHDR and _WORD. */
+/* In the file. The types are ELF_T_EHDR, _PHDR, _SHDR, _SYM, _DYN, _CHDR, _NHDR and _WORD. */
 size_t elf_record_size(const struct elf_file *file, Elf_Type type);
 
 /* Fills an array of the type's Elf64 struct. */

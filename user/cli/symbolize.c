@@ -1,0 +1,234 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/addresses.h"
+#include "cli/command.h"
+#include "elf/debug.h"
+#include "elf/symbols.h"
+
+#define INPUT_BYTES (64 * KIB)
+#define OUTPUT_BYTES (64 * KIB)
+#define MAX_INLINED_FRAMES 64
+
+static struct settings {
+	bool no_demangle;
+	bool lines;
+	GPtrArray *folders;
+} settings;
+
+static const struct option_spec options[] = {
+	{ .name = "no-demangle",
+	  .type = OPTION_FLAG,
+	  .offset = offsetof(struct settings, no_demangle),
+	  .help = "print C++ and Rust names as the file has them" },
+	{ .name = "lines",
+	  .type = OPTION_FLAG,
+	  .offset = offsetof(struct settings, lines),
+	  .help = "add the source line and inlined functions, indented, under each address" },
+	{ .name = "symbols",
+	  .type = OPTION_LIST,
+	  .offset = offsetof(struct settings, folders),
+	  .value_name = "DIR",
+	  .help = "look for debug files anywhere under this folder too" },
+	{ 0 },
+};
+
+/* Demangling costs far more than a lookup, so each function's name is prepared once. */
+struct shown_name {
+	uint64_t address; /* first, since it is the hash */
+	uint64_t size;
+	size_t length;
+	char text[];
+};
+
+struct symbolizer {
+	struct elf_file *file;
+	GHashTable *names; /* a set of struct shown_name */
+	GString *output;
+};
+
+static gboolean is_same_function(const void *left, const void *right)
+{
+	const struct shown_name *a = left, *b = right;
+
+	return a->address == b->address && a->size == b->size;
+}
+
+static char *readable(const char *name)
+{
+	g_autofree char *demangled = settings.no_demangle ? NULL : elf_demangle(name);
+
+	return text_printable(demangled ? demangled : name);
+}
+
+static const struct shown_name *shown_name(GHashTable *names, const struct elf_function *function)
+{
+	const struct shown_name key = { .address = function->address, .size = function->size };
+	struct shown_name *name = g_hash_table_lookup(names, &key);
+
+	if (name)
+		return name;
+
+	g_autofree char *text = readable(function->name);
+	const size_t length = strlen(text);
+
+	name = g_malloc(sizeof(*name) + length);
+	*name = key;
+	name->length = length;
+	memcpy(name->text, text, length);
+	g_hash_table_add(names, name);
+	return name;
+}
+
+/* printf() would take longer than the lookup. */
+static void append_hex(GString *output, const char *before, uint64_t value, const char *after)
+{
+	char text[32];
+	char *at = stpcpy(stpcpy(text, before), "0x");
+
+	for (int shift = (g_bit_storage(value) - 1) / 4 * 4; shift >= 0; shift -= 4)
+		*at++ = "0123456789abcdef"[value >> shift & 15];
+	g_string_append_len(output, text, stpcpy(at, after) - text);
+}
+
+static void append_source(struct symbolizer *symbolizer, uint64_t address)
+{
+	struct source_frame frames[MAX_INLINED_FRAMES];
+	const size_t count =
+		elf_source_frames(symbolizer->file, address, frames, G_N_ELEMENTS(frames));
+
+	for (size_t i = 0; i < count; i++) {
+		g_autofree char *function =
+			readable(frames[i].function ? frames[i].function : "??");
+		g_autofree char *path = text_printable(frames[i].file ? frames[i].file : "??");
+
+		g_string_append_printf(symbolizer->output, "    %s at %s:%u\n", function, path,
+				       frames[i].line);
+	}
+}
+
+static void append_answer(struct symbolizer *symbolizer, uint64_t address)
+{
+	struct elf_function function;
+
+	if (elf_function_at(symbolizer->file, address, &function)) {
+		const struct shown_name *name = shown_name(symbolizer->names, &function);
+
+		append_hex(symbolizer->output, "", address, " ");
+		g_string_append_len(symbolizer->output, name->text, name->length);
+		append_hex(symbolizer->output, "+", function.offset, "\n");
+	} else {
+		append_hex(symbolizer->output, "", address, " ??\n");
+	}
+	if (settings.lines)
+		append_source(symbolizer, address);
+}
+
+static struct error *answer(struct symbolizer *symbolizer, const GArray *addresses)
+{
+	GString *output = symbolizer->output;
+
+	for (guint i = 0; i < addresses->len; i++) {
+		append_answer(symbolizer, g_array_index(addresses, uint64_t, i));
+		if (output->len < OUTPUT_BYTES && i + 1 < addresses->len)
+			continue;
+		if (fwrite(output->str, output->len, 1, stdout) != 1 || fflush(stdout))
+			return error_errno(errno, "cannot write the output");
+		g_string_truncate(output, 0);
+	}
+	return NULL;
+}
+
+/* Answers all that has arrived before it waits for more, so that a program can converse with us. */
+static struct error *answer_input(struct symbolizer *symbolizer, GArray *addresses)
+{
+	char input[INPUT_BYTES];
+
+	for (size_t length = 0;;) {
+		const ssize_t received = read(STDIN_FILENO, input + length, sizeof(input) - length);
+
+		if (received < 0)
+			return error_errno(errno, "cannot read standard input");
+
+		size_t whole = length += received;
+
+		while (received && whole && !separates_addresses(input[whole - 1]))
+			whole--;
+		if (!whole && length == sizeof(input))
+			whole = length;
+		g_array_set_size(addresses, 0);
+
+		struct error *malformed = parse_addresses(input, whole, addresses);
+
+		if (malformed) {
+			failed(answer(symbolizer, addresses));
+			malformed->is_usage = false;
+			return error_prefix(malformed, "standard input");
+		}
+		TRY(answer(symbolizer, addresses));
+		if (!received)
+			return NULL;
+		length -= whole;
+		memmove(input, input + whole, length);
+	}
+}
+
+static struct error *use_debug_file(struct elf_file *file, const char *path)
+{
+	g_autofree char *real_path = realpath(path, NULL);
+	struct debug_search search = { .path = real_path ? real_path : path };
+
+	for (guint i = 0; settings.folders && i < settings.folders->len; i++) {
+		if (access(settings.folders->pdata[i], R_OK))
+			return error_errno(errno, "cannot read %s",
+					   (char *)settings.folders->pdata[i]);
+	}
+	if (settings.folders) {
+		g_ptr_array_add(settings.folders, NULL);
+		search.folders = (const char *const *)settings.folders->pdata;
+	}
+
+	const enum debug_status status =
+		(settings.lines ? elf_find_debug_file : elf_attach_debug_file)(file, &search);
+
+	if (status == DEBUG_MISMATCHED)
+		log_notice("ignored a debug file for %s: it is of another build", path);
+	else if (status == DEBUG_CORRUPT)
+		log_notice("ignored debug data for %s: it is damaged, or of an unknown form", path);
+	return NULL;
+}
+
+static struct error *run_symbolize(char **operands, int *status G_GNUC_UNUSED)
+{
+	g_autoptr(GArray) addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	g_autoptr(GHashTable) names =
+		g_hash_table_new_full(g_int64_hash, is_same_function, g_free, NULL);
+	g_autoptr(GString) output = g_string_new(NULL);
+	AUTO(elf_file) *file = NULL;
+
+	for (char **operand = operands + 1; *operand; operand++)
+		TRY(parse_addresses(*operand, strlen(*operand), addresses));
+	if (operands[1] && !addresses->len)
+		return error_usage("the address is empty");
+	TRY(elf_file_open(operands[0], &file));
+	TRY(use_debug_file(file, operands[0]));
+
+	struct symbolizer symbolizer = { file, names, output };
+
+	return operands[1] ? answer(&symbolizer, addresses) : answer_input(&symbolizer, addresses);
+}
+
+COMMAND(.name = "symbolize", .rank = 90, .operands = "FILE [ADDR...]",
+	.summary = "Name the functions at addresses in an ELF file",
+	.description =
+		"Addresses are the file's own virtual addresses, in hexadecimal. If none are "
+		"given they are read from standard input. An address outside every "
+		"function is answered with ??.",
+	.examples = "heaptap symbolize libart.so 0x22b2bc 0xd5d30\n"
+		    "heaptap symbolize --lines --symbols out/symbols ./app 0x1a2b\n"
+		    "heaptap symbolize --no-demangle libLLVM.so < addresses.txt",
+	.min_operands = 1, .max_operands = ANY_NUMBER, .groups = { { options, 0 } },
+	.settings = &settings, .run = run_symbolize);

@@ -1,0 +1,200 @@
+#include "elf/dwarf.h"
+
+#include <zlib.h>
+
+#include "base/units.h"
+#include "elf/internal.h"
+#include "elf/records.h"
+
+#define MAX_SECTIONS 14
+#define MAX_IMAGE_BYTES (4 * GIB)
+/* DWARF packs three to ten times. */
+#define MAX_RATIO 64
+#define ALWAYS_ALLOWED_BYTES (16 * MIB)
+/* Zeros after each section end its last string, which libdw does not check. */
+#define GAP_BYTES 8
+
+/* The start of the ELF image that libdw reads. */
+struct image_head {
+	Elf64_Ehdr header;
+	Elf64_Shdr sections[2 + MAX_SECTIONS];
+	char names[1 + 24 * MAX_SECTIONS];
+};
+
+struct stored_section {
+	const char *suffix;
+	uint64_t offset;
+	uint64_t stored_size;
+	uint64_t size;
+	bool is_packed;
+};
+
+static bool find_section(struct elf_file *file, const char *prefix, const char *suffix,
+			 Elf64_Shdr *section)
+{
+	g_autofree char *name = g_strconcat(prefix, suffix, NULL);
+
+	return elf_file_section(file, name, section) && section->sh_type != SHT_NOBITS &&
+	       section->sh_size;
+}
+
+bool elf_has_debug_section(struct elf_file *file, const char *suffix)
+{
+	Elf64_Shdr section;
+
+	return find_section(file, ".debug_", suffix, &section) ||
+	       find_section(file, ".zdebug_", suffix, &section);
+}
+
+static bool unpacks_to(struct stored_section *stored, size_t header_size, uint64_t size)
+{
+	if (stored->stored_size < header_size)
+		return false;
+	stored->offset += header_size;
+	stored->stored_size -= header_size;
+	stored->size = size;
+	stored->is_packed = true;
+	return size <= ALWAYS_ALLOWED_BYTES + MAX_RATIO * stored->stored_size;
+}
+
+static bool measure_section(struct elf_file *file, const char *suffix,
+			    struct stored_section *stored)
+{
+	Elf64_Shdr section;
+	const bool is_gnu_packed = !find_section(file, ".debug_", suffix, &section) &&
+				   find_section(file, ".zdebug_", suffix, &section);
+	struct __attribute__((packed)) {
+		char magic[4];
+		uint64_t big_endian_size;
+	} gnu;
+	Elf64_Chdr standard;
+
+	*stored = (struct stored_section){ suffix, section.sh_offset, section.sh_size,
+					   section.sh_size, false };
+	if (!elf_holds_range(file, section.sh_offset, section.sh_size))
+		return false;
+	if (is_gnu_packed)
+		return elf_read_at(file, section.sh_offset, &gnu, sizeof(gnu)) &&
+		       unpacks_to(stored, sizeof(gnu), GUINT64_FROM_BE(gnu.big_endian_size));
+	if (section.sh_flags & SHF_COMPRESSED)
+		return elf_read_records(file, ELF_T_CHDR, section.sh_offset, 1, &standard) &&
+		       standard.ch_type == ELFCOMPRESS_ZLIB &&
+		       unpacks_to(stored, elf_record_size(file, ELF_T_CHDR), standard.ch_size);
+	return true;
+}
+
+static bool read_section(const struct elf_file *file, const struct stored_section *stored,
+			 uint8_t *bytes)
+{
+	if (!stored->is_packed)
+		return elf_read_at(file, stored->offset, bytes, stored->size);
+
+	g_autofree uint8_t *packed = elf_load_at(file, stored->offset, stored->stored_size);
+	uLongf size = stored->size;
+
+	return packed && uncompress(bytes, &size, packed, stored->stored_size) == Z_OK &&
+	       size == stored->size;
+}
+
+static void to_file_order(void *records, size_t size, Elf_Type type, unsigned byte_order)
+{
+	Elf_Data data = {
+		.d_buf = records, .d_type = type, .d_version = EV_CURRENT, .d_size = size
+	};
+
+	elf64_xlatetof(&data, &data, byte_order);
+}
+
+/* libdw takes the byte order of the DWARF from this header. */
+static void write_header(const struct elf_file *file, struct image_head *head, size_t count)
+{
+	const unsigned byte_order = file->header.e_ident[EI_DATA];
+
+	head->header = (Elf64_Ehdr){
+		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, byte_order,
+			     EV_CURRENT },
+		.e_type = ET_DYN,
+		.e_machine = file->header.e_machine,
+		.e_version = EV_CURRENT,
+		.e_shoff = offsetof(struct image_head, sections),
+		.e_ehsize = sizeof(Elf64_Ehdr),
+		.e_shentsize = sizeof(Elf64_Shdr),
+		.e_shnum = 2 + count,
+		.e_shstrndx = 1,
+	};
+	head->sections[1] = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
+					  .sh_offset = offsetof(struct image_head, names),
+					  .sh_size = sizeof(head->names) };
+	to_file_order(&head->header, sizeof(head->header), ELF_T_EHDR, byte_order);
+	to_file_order(head->sections, sizeof(head->sections), ELF_T_SHDR, byte_order);
+}
+
+static bool fill_image(const struct elf_file *file, const struct stored_section *stored,
+		       size_t count, struct image_head *head)
+{
+	uint64_t offset = sizeof(*head);
+	size_t name = 1;
+
+	for (size_t i = 0; i < count; i++) {
+		head->sections[2 + i] = (Elf64_Shdr){ .sh_name = name,
+						      .sh_type = SHT_PROGBITS,
+						      .sh_offset = offset,
+						      .sh_size = stored[i].size };
+		name += 1 + snprintf(head->names + name, sizeof(head->names) - name, ".debug_%s",
+				     stored[i].suffix);
+		if (!read_section(file, &stored[i], (uint8_t *)head + offset))
+			return false;
+		offset += stored[i].size + GAP_BYTES;
+	}
+	write_header(file, head, count);
+	return true;
+}
+
+struct dwarf_copy *dwarf_copy_sections(struct elf_file *file, const char *const *suffixes)
+{
+	struct stored_section stored[MAX_SECTIONS];
+	uint64_t size = sizeof(struct image_head);
+	size_t count = 0;
+
+	for (; *suffixes && count < MAX_SECTIONS; suffixes++) {
+		if (!elf_has_debug_section(file, *suffixes))
+			continue;
+		if (!measure_section(file, *suffixes, &stored[count]) ||
+		    stored[count].size + size > MAX_IMAGE_BYTES)
+			return NULL;
+		size += stored[count++].size + GAP_BYTES;
+	}
+
+	struct dwarf_copy *copy = g_new0(struct dwarf_copy, 1);
+
+	elf_version(EV_CURRENT);
+	copy->image = g_try_malloc0(size);
+	if (copy->image && fill_image(file, stored, count, copy->image))
+		copy->elf = elf_memory(copy->image, size);
+	if (copy->elf)
+		copy->dwarf = dwarf_begin_elf(copy->elf, DWARF_C_READ, NULL);
+	if (!copy->dwarf)
+		g_clear_pointer(&copy, dwarf_copy_free);
+	return copy;
+}
+
+struct dwarf_copy *dwarf_copy_frames(struct elf_file *file)
+{
+	static const char *const frames[] = { "frame", NULL };
+
+	if (elf_has_debug_section(file, frames[0]))
+		return dwarf_copy_sections(file, frames);
+	if (file->debug && elf_has_debug_section(file->debug, frames[0]))
+		return dwarf_copy_sections(file->debug, frames);
+	return elf_mini_debug_info(file) ? dwarf_copy_frames(file->mini) : NULL;
+}
+
+void dwarf_copy_free(struct dwarf_copy *copy)
+{
+	if (!copy)
+		return;
+	dwarf_end(copy->dwarf);
+	elf_end(copy->elf);
+	g_free(copy->image);
+	g_free(copy);
+}

@@ -1,0 +1,7 @@
+/* The ELF files anywhere under a folder of the user's. Each folder is walked once. */
+#pragma once
+
+#include <glib.h>
+
+/* The paths of those that have this build id, or this base name; or NULL. Never freed. */
+const GPtrArray *folder_files_with(const char *folder, const char *build_id_or_name);
