@@ -1,4 +1,4 @@
-/* What the probes and user space must agree on. */
+/* The terms of counting, which the probes share with all of user space. */
 #pragma once
 
 #include <linux/types.h>

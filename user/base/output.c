@@ -121,6 +121,18 @@ FILE *output_stream(const struct output *output)
 	return output->stream;
 }
 
+bool output_replaces_file(const struct output *output)
+{
+	return output->draft_path;
+}
+
+bool output_shares_file(const struct output *output, FILE *other)
+{
+	struct stat file;
+
+	return !fstat(fileno(output->stream), &file) && standard_stream_at(&file) == fileno(other);
+}
+
 struct error *output_commit(struct output *output)
 {
 	if (fflush(output->stream) || ferror(output->stream))

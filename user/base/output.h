@@ -13,6 +13,10 @@ struct output;
 
 struct error *output_open(const char *path, struct output **out);
 FILE *output_stream(const struct output *output);
+/* False for what is written in place. */
+bool output_replaces_file(const struct output *output);
+/* Whether what is written to the two would get mixed up. */
+bool output_shares_file(const struct output *output, FILE *other);
 /* Reports any earlier write error. On failure a file that was at the path is untouched. */
 struct error *output_commit(struct output *output);
 /* Without a commit, leaves nothing behind. */

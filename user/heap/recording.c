@@ -1,5 +1,7 @@
 #include "heap/recording.h"
 
+#include <sys/wait.h>
+
 #include "base/clock.h"
 #include "target/process.h"
 
@@ -17,9 +19,14 @@ struct recording *recording_new(bool has_stacks, uint64_t sample_bytes)
 	recording->objects = object_cache_new();
 	recording->stacks = stack_table_new();
 	recording->images = g_ptr_array_new();
+	recording_restart_clock(recording);
+	return recording;
+}
+
+void recording_restart_clock(struct recording *recording)
+{
 	recording->start_ns = clock_now_ns();
 	recording->profile->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
-	return recording;
 }
 
 static void image_free(struct image *image)
@@ -92,6 +99,7 @@ static void export_tables(const struct image *image, struct process *process)
 	for (guint i = 0; i < image->living_threads->len; i++)
 		process_add_thread(process,
 				   &g_array_index(image->living_threads, struct thread_totals, i));
+	address_space_name_jit_code(image->space);
 	site_table_export(image->sites, process);
 	region_table_export(image->regions, process);
 	if (image->sees_maps)
@@ -116,6 +124,13 @@ void recording_mark_untraced(struct recording *recording, struct process *proces
 	_Static_assert(UNMEASURED == UINT64_MAX, "every byte of it is 0xff");
 	memset(&process->totals, 0xff, sizeof(process->totals));
 	recording->profile->losses[LOSS_UNTRACED]++;
+}
+
+void process_set_ending(struct process *process, int wait_status)
+{
+	process->ending = WIFSIGNALED(wait_status) ? ENDING_KILLED : ENDING_EXITED;
+	process->end_code =
+		WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
 static int busiest_first(gconstpointer left, gconstpointer right)
@@ -162,7 +177,6 @@ struct profile *recording_snapshot(struct recording *recording, struct naming_jo
 	profile->processes = empty.processes;
 	profile->stacks = empty.stacks;
 	profile->strings = empty.strings;
-	profile->duration_ns = recording_now_ns(recording);
 	for (guint i = 0; i < live->notices->len; i++)
 		profile_notice(profile, "%s", (const char *)live->notices->pdata[i]);
 

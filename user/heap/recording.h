@@ -36,6 +36,8 @@ struct recording {
 struct recording *recording_new(bool has_stacks, uint64_t sample_bytes);
 void recording_free(struct recording *recording);
 
+/* For an engine that took a while to get ready. */
+void recording_restart_clock(struct recording *recording);
 /* The time since the start. */
 uint64_t recording_now_ns(const struct recording *recording);
 
@@ -48,8 +50,10 @@ void recording_end_image(struct recording *recording, struct image *image);
 /* Says that a process is not traced, and why; its totals become UNMEASURED. */
 void recording_mark_untraced(struct recording *recording, struct process *process,
 			     const char *reason);
+/* From a status as waitpid gives it. */
+void process_set_ending(struct process *process, int wait_status);
 /* Adds a thread's totals to a process. Past a limit, the least busy threads are summed. */
 void process_add_thread(struct process *process, const struct thread_totals *thread);
 
-/* A profile of the trace so far. Its frames have no names until the job has run. */
+/* A profile of the trace up to its duration_ns. Its frames have no names until the job has run. */
 struct profile *recording_snapshot(struct recording *recording, struct naming_job **job);

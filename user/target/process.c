@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
 #include "base/units.h"
@@ -67,7 +69,7 @@ GArray *process_threads(pid_t pid)
 	return numbered_entries(path);
 }
 
-static bool has_memory(pid_t tid)
+bool thread_has_memory(pid_t tid)
 {
 	AUTO_CLOSE int fd = open_entry(tid, "statm", O_RDONLY);
 	char first;
@@ -77,13 +79,13 @@ static bool has_memory(pid_t tid)
 
 pid_t process_live_thread(pid_t pid)
 {
-	if (has_memory(pid))
+	if (thread_has_memory(pid))
 		return pid;
 
 	g_autoptr(GArray) threads = process_threads(pid);
 
 	for (guint i = 0; i < threads->len; i++)
-		if (has_memory(g_array_index(threads, pid_t, i)))
+		if (thread_has_memory(g_array_index(threads, pid_t, i)))
 			return g_array_index(threads, pid_t, i);
 	return pid;
 }
@@ -176,6 +178,36 @@ struct error *process_read_status(pid_t pid, struct process_status *status)
 	memcpy(sibling.name, status->name, sizeof(sibling.name));
 	*status = sibling;
 	return NULL;
+}
+
+uint64_t process_stat_field(pid_t pid, enum stat_field field)
+{
+	g_autofree char *text = NULL;
+
+	if (failed(read_entry(pid, "stat", &text, NULL)))
+		return 0;
+
+	/* The second field is the name, which may hold anything. */
+	const char *at = strrchr(text, ')');
+
+	for (unsigned i = 2; at && i < field; i++)
+		at = strchr(at + 1, ' ');
+	return at ? strtoull(at, NULL, 10) : 0;
+}
+
+struct namespace_id process_pid_namespace(pid_t pid)
+{
+	enum {
+		KERNEL_MINOR_BITS = 20
+	};
+	AUTO_CLOSE int fd = open_entry(pid, "ns/pid", O_PATH);
+	struct stat file;
+
+	if (fd < 0 || fstat(fd, &file))
+		return (struct namespace_id){ 0 };
+	return (struct namespace_id){
+		(uint64_t)major(file.st_dev) << KERNEL_MINOR_BITS | minor(file.st_dev), file.st_ino
+	};
 }
 
 char *process_command(pid_t pid)

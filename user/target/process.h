@@ -31,6 +31,26 @@ struct process_status {
 
 struct error *process_read_status(pid_t pid, struct process_status *status);
 
+/* Numbered as in proc(5). */
+enum stat_field {
+	STAT_START_TIME = 22,
+	STAT_STACK_START = 28,
+	STAT_ARGUMENTS_END = 49,
+	STAT_EXIT_STATUS = 52,
+};
+
+/* A field of /proc/PID/stat, or 0. */
+uint64_t process_stat_field(pid_t pid, enum stat_field field);
+
+struct namespace_id {
+	uint64_t kernel_device;
+	uint64_t inode; /* 0 if the process is gone, or the kernel has no such namespaces */
+};
+
+struct namespace_id process_pid_namespace(pid_t pid);
+
+/* False once it has exited. */
+bool thread_has_memory(pid_t tid);
 /* The process itself, or another of its threads once the leader has exited. */
 pid_t process_live_thread(pid_t pid);
 /* Opens /proc/PID/NAME; once the leader has exited, that of a live thread. -1 sets errno. */

@@ -58,5 +58,8 @@ const struct profile *trace_peek(const struct trace *trace);
 bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, void *context),
 		    void *context);
 
+/* Whether the command has ended while some of its descendants run on. */
+bool trace_awaits_daemons(const struct trace *trace);
+
 /* Lets go of the targets, waits for any snapshot, and frees the trace. */
 struct profile *trace_finish(struct trace *trace);

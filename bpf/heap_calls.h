@@ -1,0 +1,187 @@
+/* The allocator's entry points. Only a thread's outermost call counts. */
+#pragma once
+
+#include "bpf/counting.h"
+#include "bpf/frames.h"
+
+/* All of glibc's allocator lies this close to its free. */
+#define GLIBC_MALLOC_SPAN 0x3000
+
+static __always_inline bool is_inside_call(const struct thread_state *thread,
+					   const struct call_frame *frame)
+{
+	return thread->call.shape.action != CALL_FREE &&
+	       is_within(&thread->call.frame, frame, ALLOCATOR_DEPTH_BYTES);
+}
+
+/* What the allocator set aside for a block whose allocation we did not see, or 0. */
+static __always_inline __u64 chunk_bytes(const struct call_shape *shape, __u64 address)
+{
+	return shape->allocator == ALLOCATOR_GLIBC ? read_word(address - 8) & BLOCK_LOW_MASK & ~7ULL
+						   : 0;
+}
+
+static __always_inline __u64 requested_size(const struct cpu_state *cpu,
+					    const struct call_shape *shape)
+{
+	const __u64 size = argument(cpu, shape->size_arg);
+
+	if (!shape->count_arg)
+		return size;
+
+	const __u64 count = argument(cpu, shape->count_arg);
+
+	/* A product that wraps round to 0 must not make a failed realloc look like a free. */
+	return size * count ?: size && count;
+}
+
+static __always_inline void begin_call(struct thread_state *thread, const struct cpu_state *cpu,
+				       const struct call_frame *frame,
+				       const struct call_shape *shape)
+{
+	thread->call.frame = *frame;
+	thread->call.shape = *shape;
+	thread->call.pointer = argument(cpu, shape->pointer_arg) & POINTER_MASK;
+	thread->call.size = requested_size(cpu, shape);
+	save_caller(&thread->caller, cpu, frame);
+}
+
+/* At a thread's exit glibc passes what it has cached, and the cache itself, to free. */
+static __always_inline bool is_glibc_tidying(const struct thread_state *thread)
+{
+	const struct call_frame *frame = &thread->call.frame;
+
+	return thread->call.shape.allocator == ALLOCATOR_GLIBC &&
+	       frame->return_pc - frame->probe_pc + GLIBC_MALLOC_SPAN < 2 * GLIBC_MALLOC_SPAN;
+}
+
+/* Another thread can be given the address before the call returns, so the block goes now. */
+static __always_inline void release_block(const struct context *context, bool is_forwarded)
+{
+	struct thread_state *thread = context->thread;
+	const __u64 address = thread->call.pointer;
+	const __u64 block = live_remove(block_key(context, address));
+
+	if (thread->call.shape.action != CALL_FREE) {
+		thread->call.old_block = block;
+		thread->call.old_chunk_bytes =
+			block ? 0 : chunk_bytes(&thread->call.shape, address);
+	} else if (block) {
+		count_free(context, address, block);
+	} else if (!is_forwarded && !is_glibc_tidying(thread)) {
+		count_unmatched_free(context, address,
+				     chunk_bytes(&thread->call.shape, address)
+					     ?: thread->call.size);
+	}
+}
+
+static __always_inline void enter_allocator(const struct context *context,
+					    const struct cpu_state *cpu,
+					    const struct call_frame *frame,
+					    const struct call_shape *shape)
+{
+	struct thread_state *thread = context->thread;
+	const bool follows_free = thread->call.shape.action == CALL_FREE &&
+				  thread->call.frame.probe_pc != frame->probe_pc;
+	const __u64 last_pointer = thread->call.pointer;
+
+	begin_call(thread, cpu, frame, shape);
+	/* One way to free may call another, and we do not see the first one end. */
+	if (thread->call.pointer && shape->action != CALL_ALLOCATE_INTO)
+		release_block(context, follows_free && thread->call.pointer == last_pointer);
+}
+
+/* The block that a call has returned, or 0. */
+static __always_inline __u64 block_returned(const struct thread_state *thread, __u64 result)
+{
+	switch (thread->call.shape.action) {
+	case CALL_ALLOCATE_INTO:
+		if ((__u32)result)
+			return 0;
+		if ((int)bpf_probe_read_user(&result, sizeof(result), (void *)thread->call.pointer))
+			count_loss(PROBE_LOSS_RESULT_UNREAD);
+		return result;
+	case CALL_RESIZE:
+		return result >= thread->call.size ? thread->call.pointer : 0;
+	default:
+		return result;
+	}
+}
+
+/* Returns the block to count, or 0. */
+static __always_inline __u64 finish_call(const struct context *context, __u64 result)
+{
+	struct thread_state *thread = context->thread;
+	const __u8 action = thread->call.shape.action;
+	const __u64 address = block_returned(thread, result) & POINTER_MASK;
+	const __u64 old = action == CALL_ALLOCATE_INTO ? 0 : thread->call.pointer;
+	const bool only_frees = old && !thread->call.size && action != CALL_EXPAND;
+
+	if (!address && !only_frees)
+		count_failure(context);
+	if (!old)
+		return address;
+	if (!address && !only_frees && action != CALL_REALLOCATE_OR_FREE) {
+		if (thread->call.old_block)
+			keep_block(context, old, thread->call.old_block);
+	} else if (thread->call.old_block) {
+		count_free(context, old, thread->call.old_block);
+	} else {
+		count_unmatched_free(context, old, thread->call.old_chunk_bytes);
+	}
+	return address;
+}
+
+/* A new that was left behind has thrown. If a call inside it failed, that has been counted. */
+static __always_inline void abandon_new(const struct context *context)
+{
+	if (context->thread->new_call.frame.sp && !context->thread->new_call.inner_failed)
+		count_failure(context);
+	context->thread->new_call.frame.sp = 0;
+}
+
+/* Calls inside it still count, since a throw would leave them suppressed for good. */
+static __always_inline void enter_new(const struct context *context, const struct cpu_state *cpu,
+				      const struct call_frame *frame,
+				      const struct call_shape *shape)
+{
+	struct thread_state *thread = context->thread;
+
+	if (thread->new_call.frame.probe_pc != frame->probe_pc &&
+	    is_within(&thread->new_call.frame, frame, FREE_DEPTH_BYTES))
+		return;
+	abandon_new(context);
+	thread->new_call.frame = *frame;
+	thread->new_call.size = requested_size(cpu, shape);
+	thread->new_call.allocator = shape->allocator;
+	thread->new_call.inner_block = 0;
+	thread->new_call.inner_failed = false;
+	thread->call.frame.sp = 0;
+	thread->call.shape = *shape;
+	thread->call.size = thread->new_call.size;
+	save_caller(&thread->caller, cpu, frame);
+}
+
+/* entry_sp is that of the call that is returning. */
+static __always_inline void leave_allocator(const struct context *context,
+					    const struct cpu_state *cpu, __u64 entry_sp)
+{
+	struct thread_state *thread = context->thread;
+	const bool ends_new = thread->new_call.frame.sp == entry_sp;
+	__u64 address = 0;
+
+	if (ends_new)
+		thread->new_call.frame.sp = 0;
+	if (thread->call.frame.sp == entry_sp && thread->call.shape.action != CALL_FREE) {
+		thread->call.frame.sp = 0;
+		if (thread->call.shape.action != CALL_TRIM)
+			address = finish_call(context, CPU_RESULT(cpu));
+	} else if (ends_new && thread->new_call.inner_block != (CPU_RESULT(cpu) & POINTER_MASK)) {
+		address = CPU_RESULT(cpu) & POINTER_MASK;
+		thread->call.size = thread->new_call.size;
+		thread->call.shape.allocator = thread->new_call.allocator;
+		save_caller(&thread->caller, cpu, &thread->new_call.frame);
+	}
+	if (address)
+		count_allocation(context, address, thread->call.size, thread->call.shape.allocator);
+}

@@ -1,0 +1,159 @@
+/* The programs: one for every probed instruction, one for return probes, and three for tasks. */
+#include <linux/sched.h>
+
+#include "bpf/heap_calls.h"
+#include "bpf/side_calls.h"
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+/* A program's result tells the kernel whether to record the event for perf as well. */
+#define HANDLED 0
+
+/*
+ * From Linux 6.13 a program gets one stack for each CPU, which another thread corrupts if it
+ * preempts the first. A program that may make a tail call keeps the thread's own stack.
+ */
+static __always_inline void keep_own_stack(struct cpu_state *cpu)
+{
+	if (settings.may_tail_call && cpu->pc == 1)
+		bpf_tail_call(cpu, &no_programs, 0);
+}
+
+static __always_inline void leave(const struct context *context, const struct cpu_state *cpu,
+				  __u64 entry_sp)
+{
+	if (context->thread->side_call.frame.sp == entry_sp)
+		leave_side_call(CPU_RESULT(cpu));
+	else
+		leave_allocator(context, cpu, entry_sp);
+}
+
+static __always_inline void enter(const struct context *context, const struct cpu_state *cpu,
+				  const struct call_shape *shape)
+{
+	const struct call_frame frame = current_frame(cpu);
+
+	if (shape->action >= CALL_MMAP)
+		enter_side_call(context->thread, cpu, &frame, shape->action);
+	else if (is_inside_call(context->thread, &frame))
+		return;
+	else if (shape->action == CALL_NEW)
+		enter_new(context, cpu, &frame, shape);
+	else
+		enter_allocator(context, cpu, &frame, shape);
+}
+
+SEC("uprobe")
+int on_site(struct cpu_state *cpu)
+{
+	keep_own_stack(cpu);
+
+	const struct site_slot *site = array_at(&sites, cpu->pc % SITE_SLOTS);
+	struct context context;
+
+	if (!site || !find_or_make_context(&context))
+		return HANDLED;
+	if (!context.image->is_counting) {
+		context.image->was_called_early = true;
+		return HANDLED;
+	}
+	context.thread->cost_ns += site->cost_ns;
+	switch (site->shape.action) {
+	case CALL_RET:
+		leave(&context, cpu, cpu->sp);
+		break;
+	case CALL_MARK:
+		send_mark(context.thread, argument(cpu, 1), argument(cpu, 2));
+		break;
+	case CALL_LOADER_CHANGE:
+		if (context.image->holds_at_loader)
+			hold_for_reader();
+		break;
+	default:
+		enter(&context, cpu, &site->shape);
+	}
+	return HANDLED;
+}
+
+/* The kernel runs this in any process where somebody has a return probe on one of our sites. */
+SEC("uretprobe")
+int on_return(struct cpu_state *cpu)
+{
+	struct context context;
+
+	keep_own_stack(cpu);
+	if (find_context(&context) && context.image->is_counting)
+		leave(&context, cpu, cpu->sp - CALL_FRAME_BYTES);
+	return HANDLED;
+}
+
+static __always_inline void end_thread(void)
+{
+	const __u64 task = bpf_get_current_task();
+	struct context context;
+
+	if (find_context(&context) && !context.image->is_silent) {
+		const struct thread_state *thread = context.thread;
+
+		/* A throw allocates the exception; without that, the thread was killed in new. */
+		if (thread->new_call.inner_block)
+			abandon_new(&context);
+		atomic_add(&context.image->ended_threads_cost_ns, thread->cost_ns);
+
+		struct thread_record *record = reserve_thread_record(thread, RECORD_THREAD_END, 0);
+
+		if (record) {
+			__builtin_memcpy(record->text, thread->name, sizeof(thread->name));
+			bpf_ringbuf_submit(record, wake_flag());
+		} else {
+			count_loss(PROBE_LOSS_THREAD_RECORD);
+		}
+	}
+	if (context.thread)
+		bpf_map_delete_elem(&threads, &task);
+}
+
+SEC("raw_tp/sched_process_exit")
+int on_exit(void *arguments __attribute__((unused)))
+{
+	struct thread_state *thread = known_thread();
+
+	if (thread) {
+		bpf_get_current_comm(thread->name, sizeof(thread->name));
+		end_thread();
+	}
+	return 0;
+}
+
+/* What the process calls from now on must not be charged to the image that it has left. */
+SEC("raw_tp/sched_process_exec")
+int on_exec(void *arguments __attribute__((unused)))
+{
+	const __u64 slot = slot_of_process();
+	struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
+	struct control *state = the_control();
+
+	end_thread();
+	if (image && state) {
+		image->has_execed = true;
+		atomic_add(&state->execs, 1);
+	}
+	return 0;
+}
+
+/* A vfork child runs on its parent's heap under a pid of its own. */
+SEC("raw_tp/task_newtask")
+int on_new_task(struct bpf_raw_tracepoint_args *arguments)
+{
+	const __u64 task = arguments->args[0];
+
+	if ((arguments->args[1] & (CLONE_VM | CLONE_THREAD)) != CLONE_VM)
+		return 0;
+
+	const struct thread_state *parent = known_thread();
+	const __u64 slot = parent ? parent->slot : slot_of_process();
+
+	if (slot != NO_SLOT)
+		bind_task(task, slot);
+	return 0;
+}

@@ -1,0 +1,231 @@
+/* The contents of the maps and the ring: what only the probes and their loader know. */
+#pragma once
+
+#include "bpf/shared.h"
+
+/* Laid out as the unwinder's struct registers. */
+struct caller_registers {
+	__u64 pc;
+	__u64 sp;
+#if defined(__aarch64__) || defined(__TARGET_ARCH_arm64)
+	__u64 preserved[11];
+#else
+	__u64 preserved[6];
+#endif
+};
+
+/* Fixed before loading, so that the verifier drops what is not needed. */
+struct probe_settings {
+	__u64 stack_room_bytes; /* records keep their stacks while the ring holds less; 0 for none
+				 */
+	__u64 wake_bytes;	/* the reader is woken once the ring holds this much */
+	__u32 bucket_mask;
+	__u32 reach_mask;
+	__u8 samples;
+	__u8 may_tail_call;
+	__u8 unused[6];
+};
+
+/* A probe learns which site it is from the low bits of the instruction's address. */
+#define SITE_SLOTS 4096
+
+struct site_slot {
+	struct call_shape shape;
+	__u64 cost_ns;
+};
+
+#define MAX_NAMESPACES 128
+#define SAMPLE_GAPS 4096
+#define MAX_TIERS 16
+
+struct pid_namespace_id {
+	__u64 device;
+	__u64 inode; /* 0 on a kernel that has no namespaces */
+};
+
+enum probe_loss {
+	PROBE_LOSS_TABLE_FULL,
+	PROBE_LOSS_THREAD_UNTRACKED,
+	PROBE_LOSS_FREE_UNSEEN,
+	PROBE_LOSS_RESULT_UNREAD,
+	PROBE_LOSS_UNBOUND_CALL,
+	PROBE_LOSS_STACK,
+	PROBE_LOSS_RECORD,
+	PROBE_LOSS_MARK,
+	PROBE_LOSS_CALL,
+	PROBE_LOSS_THREAD_RECORD,
+	PROBE_LOSS_COUNT,
+};
+
+/* Mapped into the loader. */
+struct control {
+	__u32 tier_count;
+	__u32 namespace_count;
+	__u32 reader_asleep;
+	__u32 holds_allowed;
+	__u64 holds_asked;
+	__u64 holds_answered;
+	__u64 execs;
+	__u64 losses[PROBE_LOSS_COUNT];
+	struct pid_namespace_id namespaces[MAX_NAMESPACES];
+	__u64 tier_blocks;
+	__u64 sample_gaps[SAMPLE_GAPS]; /* quantiles of the distance between samples, in bytes */
+};
+
+struct process_key {
+	__u32 namespace_index;
+	__u32 pid; /* in that namespace */
+};
+
+#define IMAGES_PER_CHUNK 32
+#define MAX_IMAGE_CHUNKS 1024
+
+/* The truth about one program image. Mapped into the loader. */
+struct image_counts {
+	__u16 tag; /* in the keys of its live blocks; 0 while the slot is free */
+	__u8 is_counting;
+	__u8 has_execed;
+	__u8 holds_at_loader;
+	__u8 is_silent;	       /* sends no records */
+	__u8 was_called_early; /* before is_counting was set */
+	__u8 unused;
+	__u32 allocators; /* a bit for each that has handed out a block */
+	__u32 namespace_index;
+	__u64 main_stack_top;
+	__u64 allocated_bytes;
+	__u64 freed_bytes;
+	__s64 live_bytes;
+	__s64 peak_bytes;
+	__u64 failed;
+	__u64 unmatched_frees;
+	__u64 unmatched_bytes;
+	__u64 unmatched_unsized;
+	__u64 lost_records;
+	__u64 ended_threads_cost_ns;
+	__u64 padding[3];
+	__u64 allocation_bins[SIZE_BINS];
+	__u64 free_bins[SIZE_BINS];
+};
+_Static_assert(sizeof(struct image_counts) % 64 == 0, "images must not share cache lines");
+
+/* A live block. key is its image's tag over its address; value is its serial over its size + 1. */
+struct block_entry {
+	__u64 key;
+	__u64 value;
+};
+
+#define BLOCK_LOW_BITS 48
+#define BLOCK_LOW_MASK ((1ULL << BLOCK_LOW_BITS) - 1)
+#define BUCKET_WAYS 4
+
+struct bucket {
+	struct block_entry ways[BUCKET_WAYS];
+};
+
+/* Where a call in progress began. */
+struct call_frame {
+	__u64 sp; /* 0 if there is none */
+	__u64 probe_pc;
+	__u64 return_pc;
+};
+
+struct thread_state {
+	__u16 slot;
+	__u16 tag;
+	__u32 tid;
+	__u64 cost_ns;
+	struct thread_counts counts;
+	char name[THREAD_NAME_BYTES];
+	__u32 region_depth;
+	__u32 serial;
+	__s64 bytes_to_sample;
+	struct caller_registers caller;
+	struct {
+		struct call_frame frame;
+		struct call_shape shape;
+		__u64 size;
+		__u64 pointer;
+		__u64 old_block; /* a realloc's, out of the table until the call returns */
+		__u64 old_chunk_bytes;
+	} call; /* the outermost into the allocator. A free stays here, since its end is not seen.
+		 */
+	struct {
+		struct call_frame frame;
+		__u64 size;
+		__u64 inner_block;
+		__u32 allocator;
+		__u32 inner_failed;
+	} new_call;
+	struct {
+		struct call_frame frame;
+		__u64 entry_ns;
+		__u64 arguments[4];
+		__u32 action;
+		__u32 by_allocator;
+	} side_call; /* mmap and its kin, or a lock wait */
+};
+
+/* Stacks are copied in pieces of this size, which divides every page size. */
+#define STACK_PIECE 4096
+#define MAX_STACK_BYTES (256 * 1024)
+
+/* How far the stack reaches above one piece of it, once user space has found out. */
+struct stack_reach {
+	__u64 key; /* the image's tag over the piece's address */
+	__u32 bytes;
+	__u32 has_holes;
+};
+
+static inline __u32 reach_hash(__u64 key)
+{
+	return key / STACK_PIECE * 0x9e3779b97f4a7c15ULL >> 40;
+}
+
+enum record_kind {
+	RECORD_WAKE,
+	RECORD_ALLOCATION,
+	RECORD_REGION_SIZE, /* an allocation that matters only to a region's histogram */
+	RECORD_FREE,
+	RECORD_UNMATCHED_FREE, /* size is 0 if unknown */
+	RECORD_MAP_CALL,       /* address is its result, and size the time of its entry */
+	RECORD_LOCK_WAIT,      /* address is its length in ns */
+	RECORD_MARK,	       /* address is the enum heaptap_mark, and size the region's depth */
+	RECORD_THREAD_END,
+};
+
+enum record_flag {
+	RECORD_IN_REGION = 1,
+	RECORD_HAS_STACK = 2,
+	RECORD_REACH_GUESSED = 4,
+	RECORD_BY_ALLOCATOR = 8,
+};
+
+struct record {
+	__u64 time_ns;
+	__u64 address;
+	__u64 size;
+	__u32 tid;
+	__u16 slot;
+	__u16 serial;
+	__u8 kind;
+	__u8 flags;
+	__u8 action;
+	__u8 unused[5];
+};
+
+/* An allocation with RECORD_HAS_STACK, and every map call and lock wait. */
+struct stack_record {
+	struct record head;
+	__u64 arguments[4];
+	struct caller_registers registers;
+	__u64 copy_address;
+	__u64 copy_bytes;
+	__u8 copy[];
+};
+
+/* A mark, or a thread's end. */
+struct thread_record {
+	struct record head;
+	struct thread_counts counts;
+	char text[REGION_NAME_BYTES];
+};

@@ -1,0 +1,104 @@
+/* The maps, and the small tools that every probe uses. The loader sets most sizes. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_helpers.h>
+
+#include "bpf/layout.h"
+
+#ifdef __TARGET_ARCH_arm64
+#include "vmlinux/arm64.h"
+#else
+#include "vmlinux/x86_64.h"
+#endif
+
+const volatile struct {
+	struct probe_settings settings;
+	struct thread_state blank_thread; /* too large for the stack */
+} constants;
+#define settings constants.settings
+
+#define ARRAY(name, entry, count, flags)           \
+	struct {                                   \
+		__uint(type, BPF_MAP_TYPE_ARRAY);  \
+		__uint(map_flags, flags);          \
+		__uint(max_entries, count);        \
+		__uint(key_size, sizeof(__u32));   \
+		__uint(value_size, sizeof(entry)); \
+	} name SEC(".maps")
+
+#define HASH(name, key, entry)                     \
+	struct {                                   \
+		__uint(type, BPF_MAP_TYPE_HASH);   \
+		__uint(max_entries, 1);            \
+		__uint(key_size, sizeof(key));     \
+		__uint(value_size, sizeof(entry)); \
+	} name SEC(".maps")
+
+#define TABLE_OF(name, map_type, count)            \
+	struct {                                   \
+		__uint(type, map_type);            \
+		__uint(max_entries, count);        \
+		__uint(key_size, sizeof(__u32));   \
+		__uint(value_size, sizeof(__u32)); \
+	} name SEC(".maps")
+
+ARRAY(control, struct control, 1, BPF_F_MMAPABLE);
+ARRAY(sites, struct site_slot, SITE_SLOTS, 0);
+ARRAY(buckets, struct bucket, 1, BPF_F_MMAPABLE);
+ARRAY(reaches, struct stack_reach, 1, BPF_F_MMAPABLE);
+HASH(processes, struct process_key, __u32); /* to an image's slot */
+HASH(threads, __u64, struct thread_state);  /* by the address of the kernel's task */
+TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_IMAGE_CHUNKS);
+TABLE_OF(tiers, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_TIERS);
+TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 65536);
+} ring SEC(".maps");
+
+/*
+ * The verifier checks a function that is not static once, instead of at every call. Before Linux
+ * 5.12 it can take only numbers.
+ */
+#define VERIFIED_ONCE __noinline
+
+/* Without its result, this is the plain atomic add that every kernel has. */
+#define atomic_add(counter, amount) ((void)__sync_fetch_and_add(counter, amount))
+
+static __always_inline void *array_at(void *array, __u32 index)
+{
+	return bpf_map_lookup_elem(array, &index);
+}
+
+static __always_inline struct control *the_control(void)
+{
+	return array_at(&control, 0);
+}
+
+static __always_inline struct image_counts *image_at(__u32 slot)
+{
+	void *chunk = array_at(&image_chunks, slot / IMAGES_PER_CHUNK);
+
+	return chunk ? array_at(chunk, slot % IMAGES_PER_CHUNK) : NULL;
+}
+
+static __always_inline void count_loss(enum probe_loss cause)
+{
+	struct control *state = the_control();
+
+	if (state)
+		atomic_add(&state->losses[cause], 1);
+}
+
+/* 0 if it cannot be read. */
+static __always_inline __u64 read_word(__u64 address)
+{
+	__u64 word;
+
+	bpf_probe_read_user(&word, sizeof(word), (void *)address);
+	return word;
+}

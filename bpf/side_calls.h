@@ -1,0 +1,136 @@
+/* What is probed beside the allocator: mmap and its kin, lock waits, marks, and the loader. */
+#pragma once
+
+#include "bpf/frames.h"
+#include "bpf/records.h"
+
+#define HEAPTAP_DISABLE
+#include "user/include/heaptap.h"
+
+#define HOLD_LIMIT_NS 250000000
+
+static __always_inline bool is_allocator_at_work(const struct thread_state *thread,
+						 const struct call_frame *frame, __u8 action)
+{
+	if (thread->call.shape.action == CALL_NEW)
+		return is_within(&thread->new_call.frame, frame, ALLOCATOR_DEPTH_BYTES);
+	if (thread->call.shape.action != CALL_FREE)
+		return is_within(&thread->call.frame, frame, ALLOCATOR_DEPTH_BYTES);
+	return action != CALL_MMAP && action != CALL_MREMAP &&
+	       is_within(&thread->call.frame, frame, FREE_DEPTH_BYTES);
+}
+
+static __always_inline void enter_side_call(struct thread_state *thread,
+					    const struct cpu_state *cpu,
+					    const struct call_frame *frame, __u8 action)
+{
+	if (is_within(&thread->side_call.frame, frame, FREE_DEPTH_BYTES))
+		return;
+
+	const bool by_allocator = is_allocator_at_work(thread, frame, action);
+	const __u64 arguments[] = { CPU_ARGUMENTS(cpu) };
+
+	if (action == CALL_LOCK_WAIT && !by_allocator)
+		return;
+	thread->side_call.frame = *frame;
+	thread->side_call.action = action;
+	thread->side_call.by_allocator = by_allocator;
+	__builtin_memcpy(thread->side_call.arguments, arguments,
+			 sizeof(thread->side_call.arguments));
+	thread->side_call.entry_ns = bpf_ktime_get_ns();
+	if (!by_allocator)
+		save_caller(&thread->caller, cpu, frame);
+}
+
+VERIFIED_ONCE int leave_side_call(__u64 result)
+{
+	struct context context;
+
+	if (!find_context(&context))
+		return 0;
+
+	struct thread_state *thread = context.thread;
+	const bool is_wait = thread->side_call.action == CALL_LOCK_WAIT;
+	const __u64 labels = label(is_wait ? RECORD_LOCK_WAIT : RECORD_MAP_CALL,
+				   thread->side_call.by_allocator ? RECORD_BY_ALLOCATOR : 0, 0);
+	const __u64 size = is_wait ? thread->call.size : thread->side_call.entry_ns;
+
+	thread->side_call.frame.sp = 0;
+	if (is_wait)
+		result = bpf_ktime_get_ns() - thread->side_call.entry_ns;
+	if ((is_wait || !thread->side_call.by_allocator) &&
+	    send_with_stack(&context, labels, result, size))
+		return 0;
+	if (send_stack_part(labels, result, size, 0, false) != COPY_SENT)
+		count_loss(PROBE_LOSS_CALL);
+	return 0;
+}
+
+static __always_inline void send_mark(struct thread_state *thread, __u32 mark, __u64 argument)
+{
+	if (mark == HEAPTAP_MARK_END && !thread->region_depth)
+		return; /* it began before the trace did */
+	thread->region_depth += mark == HEAPTAP_MARK_BEGIN;
+
+	struct thread_record *record = reserve_thread_record(thread, RECORD_MARK, mark);
+
+	if (!record) {
+		count_loss(PROBE_LOSS_MARK);
+	} else if (mark == HEAPTAP_MARK_MALLINFO &&
+		   (int)bpf_probe_read_user(record->text, sizeof(struct heaptap_mallinfo),
+					    (void *)argument)) {
+		bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
+	} else {
+		if (mark == HEAPTAP_MARK_BEGIN)
+			bpf_probe_read_user_str(record->text, sizeof(record->text),
+						(void *)argument);
+		bpf_ringbuf_submit(record, wake_flag());
+	}
+	if (mark == HEAPTAP_MARK_MALLINFO)
+		return;
+	thread->region_depth -= mark == HEAPTAP_MARK_END;
+	thread->counts.high_water_bytes =
+		thread->counts.allocated_bytes - thread->counts.freed_bytes;
+}
+
+/* Old kernels have no long loops, but short ones can be nested at no cost to the verifier. */
+#define WAIT_LOOP(name, step)                                                             \
+	VERIFIED_ONCE int name(__u64 ticket, __u64 deadline_ns)                           \
+	{                                                                                 \
+		_Pragma("nounroll") for (int i = 0; i < 64;                               \
+					 i++) if (step(ticket, deadline_ns)) return true; \
+		return false;                                                             \
+	}
+
+VERIFIED_ONCE int hold_is_over(__u64 ticket, __u64 deadline_ns)
+{
+	const volatile struct control *state = the_control();
+
+	return !state || state->holds_answered >= ticket || bpf_ktime_get_ns() > deadline_ns;
+}
+
+WAIT_LOOP(wait_briefly, hold_is_over)
+WAIT_LOOP(wait_longer, wait_briefly)
+WAIT_LOOP(wait_long, wait_longer)
+WAIT_LOOP(wait_longest, wait_long)
+
+/*
+ * Waits until user space has opened the libraries that are mapped now: a deleted one is out of
+ * reach once it is unloaded. A signal or a breakpoint could stop the thread too, but would outlive
+ * a killed heaptap.
+ */
+static __always_inline void hold_for_reader(void)
+{
+	struct control *state = the_control();
+
+	if (!state || !state->holds_allowed)
+		return;
+	atomic_add(&state->holds_asked, 1);
+
+	const __u64 ticket = *(volatile __u64 *)&state->holds_asked;
+
+	wake_reader();
+	wait_longest(ticket, bpf_ktime_get_ns() + HOLD_LIMIT_NS);
+	if (*(volatile __u64 *)&state->holds_answered < ticket)
+		state->holds_allowed = false;
+}

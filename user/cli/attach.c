@@ -1,0 +1,64 @@
+#include "base/log.h"
+#include "base/units.h"
+#include "cli/session.h"
+#include "target/process.h"
+
+static struct session_settings settings = { .trace = TRACE_SETTINGS_DEFAULT };
+
+static const struct option_spec attach_options[] = {
+	{ "duration", 'd', OPTION_DURATION, offsetof(struct trace_settings, duration_ns), "TIME",
+	  .help = "Stop after this long (default: at Ctrl-C)", .must_be_positive = true },
+	{ 0 },
+};
+
+/* Scripts wait for this line, so --quiet does not drop it. */
+static void announce(const struct process_status *target, const struct trace *trace)
+{
+	const guint others = trace_peek(trace)->processes->len - 1;
+	const uint64_t duration_ns = settings.trace.duration_ns;
+	g_autofree char *company =
+		g_strdup_printf(" and %u descendant%s", others, others > 1 ? "s" : "");
+
+	log_error("tracing %s (pid %d)%s %s%s", target->name, target->pid, others ? company : "",
+		  duration_ns ? "for " : "until Ctrl-C",
+		  duration_ns ? format_duration(duration_ns).text : "");
+}
+
+static struct error *trace_target(struct session *session, const char *target)
+{
+	struct process_status status;
+	pid_t pid;
+
+	TRY(process_find(target, &pid));
+	TRY(process_read_status(pid, &status));
+	TRY(session_open(session, &settings, status.name, pid));
+	TRY(trace_attach(&settings.trace, pid, &session->trace));
+	announce(&status, session->trace);
+	return session_complete(session, stdout);
+}
+
+static struct error *attach(char **operands, int *status)
+{
+	struct session session = { 0 };
+	struct error *error = trace_target(&session, operands[0]);
+
+	(void)status;
+	session_close(&session);
+	return error;
+}
+
+COMMAND(.name = "attach", .rank = 20, .operands = "TARGET",
+	.summary = "Trace a process that is running already",
+	.description = "Traces TARGET, a pid or a process name, and its descendants, without "
+		       "stopping them.\n"
+		       "Ends after --duration, at Ctrl-C, when they exit, or at the overhead "
+		       "limit; then saves\n"
+		       "the profile and reports on stdout. SIGUSR1 saves a snapshot meanwhile.\n",
+	.examples = "heaptap attach redis-server --duration 30s\n"
+		    "heaptap attach 4242 --stacks none --max-overhead 5\n",
+	.min_operands = 1, .max_operands = 1,
+	.groups = { { session_options, 0 },
+		    { attach_options, offsetof(struct session_settings, trace) },
+		    { trace_options, offsetof(struct session_settings, trace) },
+		    { overhead_options, offsetof(struct session_settings, trace) } },
+	.settings = &settings, .run = attach);

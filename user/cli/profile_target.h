@@ -1,0 +1,26 @@
+/* Where a trace's profile goes, along with its checkpoints and snapshots. */
+#pragma once
+
+#include "base/output.h"
+#include "profile/profile.h"
+
+struct profile_target {
+	char *path;
+	struct output *stream; /* a device or pipe, which is opened and written just once */
+	char *snapshot_stem;
+};
+
+/* "heaptap.NAME.PID.heap", or with a number too if that exists. The caller frees it. */
+char *profile_default_path(const char *name, pid_t pid);
+
+/* Finds out now whether the path can be written. If it is NULL, name and pid make the default. */
+struct error *profile_target_open(struct profile_target *target, const char *path, const char *name,
+				  pid_t pid);
+void profile_target_close(struct profile_target *target);
+
+/* For trace_snapshot(), with the target as context. */
+void profile_target_checkpoint(struct profile *profile, void *target);
+void profile_target_snapshot(struct profile *profile, void *target);
+
+/* If it fails, it tries other folders, and the error says where the profile is. */
+struct error *profile_target_save(struct profile_target *target, const struct profile *profile);

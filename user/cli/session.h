@@ -1,0 +1,33 @@
+/* What run and attach share: a trace that is steered by signals, saved and reported. */
+#pragma once
+
+#include "cli/profile_target.h"
+#include "cli/signals.h"
+#include "cli/trace_options.h"
+
+struct session_settings {
+	struct trace_settings trace;
+	const char *output;
+	const char *event_log;
+	bool dalvik_tags;
+	bool quiet;
+};
+
+extern const struct option_spec session_options[];
+
+struct session {
+	const struct session_settings *settings;
+	struct started_command *command; /* NULL when attached */
+	struct profile_target target;
+	struct logd *logd;
+	struct trace *trace;
+	int signals;
+	struct caught_signal interruption; /* number is 0 until there is one */
+};
+
+/* Checks all that can fail before the trace starts. name and pid are for the default path. */
+struct error *session_open(struct session *session, const struct session_settings *settings,
+			   const char *name, pid_t pid);
+/* Follows session->trace to its end, saves the profile, and reports to the stream. */
+struct error *session_complete(struct session *session, FILE *report);
+void session_close(struct session *session);

@@ -1,0 +1,187 @@
+#include "engine/bpf/probes.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <linux/perf_event.h>
+#include <sys/ioctl.h>
+
+#include "base/job.h"
+#include "engine/bpf/tracefs.h"
+
+struct probes {
+	struct programs *programs;
+	struct tracefs *tracefs;
+	bool return_probes_are_safe;
+	struct probe_costs costs;
+	GPtrArray *sets;
+	GPtrArray *events;
+	GHashTable *set_of_object;
+	struct site_slot lanes[MAX_LANES][SITE_SLOTS];
+};
+
+/* The sites of a file are sorted into these: one for each lane, and then two more. */
+enum {
+	GROUP_RETURNS = MAX_LANES,
+	GROUP_LOADER,
+	GROUP_COUNT
+};
+
+static void probe_set_free(void *data)
+{
+	struct probe_set *set = data;
+
+	g_array_unref(set->sites);
+	g_ptr_array_unref(set->events);
+	g_free(set);
+}
+
+struct error *probes_new(struct programs *programs, bool return_probes_are_safe,
+			 struct probes **out)
+{
+	struct probes *probes = *out = g_new0(struct probes, 1);
+
+	probes->programs = programs;
+	probes->return_probes_are_safe = return_probes_are_safe;
+	probes->sets = g_ptr_array_new_with_free_func(probe_set_free);
+	probes->events = g_ptr_array_new_with_free_func(g_free);
+	probes->set_of_object = g_hash_table_new(NULL, NULL);
+	return tracefs_open(&probes->tracefs);
+}
+
+static void close_anchor(void *event)
+{
+	close_fd(&((struct probe_event *)event)->anchor);
+}
+
+void probes_free(struct probes *probes)
+{
+	if (!probes)
+		return;
+
+	g_autofree struct job *closings = g_new0(struct job, probes->events->len);
+
+	/* Each waits a tenth of a second for the kernel, and some of that can overlap. */
+	for (guint i = 0; i < probes->events->len; i++)
+		job_start(&closings[i], close_anchor, probes->events->pdata[i]);
+	for (guint i = 0; i < probes->events->len; i++)
+		job_wait(&closings[i]);
+	tracefs_close(probes->tracefs);
+	g_hash_table_unref(probes->set_of_object);
+	g_ptr_array_unref(probes->events);
+	g_ptr_array_unref(probes->sets);
+	g_free(probes);
+}
+
+void probes_set_costs(struct probes *probes, const struct probe_costs *costs)
+{
+	probes->costs = *costs;
+}
+
+/* Enters the site in the first lane whose slot for it is free, or says the same already. */
+static struct error *claim_slot(struct probes *probes, const struct probe_site *site,
+				unsigned *index)
+{
+	const uint32_t key = site->file_offset % SITE_SLOTS;
+	const struct site_slot wanted = {
+		site->shape,
+		(site->is_emulated ? probes->costs.emulated_ns : probes->costs.stepped_ns) +
+			(site->wants_return_probe ? probes->costs.return_ns : 0),
+	};
+
+	for (*index = 0; *index < MAX_LANES; ++*index) {
+		struct site_slot *slot = &probes->lanes[*index][key];
+		const struct lane *lane;
+
+		if (slot->shape.action != CALL_NONE && memcmp(slot, &wanted, sizeof(wanted)) != 0)
+			continue;
+		TRY(programs_lane(probes->programs, *index, &lane));
+		if (bpf_map_update_elem(lane->sites, &key, &wanted, BPF_ANY))
+			return error_errno(errno, "cannot describe a site to the probes");
+		*slot = wanted;
+		return NULL;
+	}
+	return error_new("the target has too many different allocators");
+}
+
+static struct error *define_event(struct probes *probes, struct probe_set *set, int file_fd,
+				  const uint64_t *offsets, size_t count, struct probe_event event)
+{
+	if (!count)
+		return NULL;
+	TRY(tracefs_define(probes->tracefs, file_fd, offsets, count,
+			   event.program == probes->programs->return_program, &event.id));
+	event.anchor = -1;
+	g_ptr_array_add(probes->events, g_memdup2(&event, sizeof(event)));
+	g_ptr_array_add(set->events, probes->events->pdata[probes->events->len - 1]);
+	return NULL;
+}
+
+struct error *probes_define(struct probes *probes, int file_fd, GArray *sites,
+			    struct probe_set **out)
+{
+	const size_t stride = sites->len;
+	g_autofree uint64_t *offsets = g_new(uint64_t, GROUP_COUNT * stride + 1);
+	size_t counts[GROUP_COUNT] = { 0 };
+	int programs[GROUP_COUNT] = { [GROUP_RETURNS] = probes->programs->return_program };
+	struct probe_set *set = g_new0(struct probe_set, 1);
+
+	set->sites = sites;
+	set->events = g_ptr_array_new();
+	g_ptr_array_add(probes->sets, set);
+	for (guint i = 0; i < sites->len; i++) {
+		const struct probe_site *site = &g_array_index(sites, struct probe_site, i);
+		const bool is_loader = site->shape.action == CALL_LOADER_CHANGE;
+		unsigned lane;
+
+		TRY(claim_slot(probes, site, &lane));
+
+		const unsigned group = is_loader ? GROUP_LOADER : lane;
+
+		programs[group] = probes->programs->lanes[lane].program;
+		offsets[group * stride + counts[group]++] = site->file_offset;
+		if (site->wants_return_probe)
+			offsets[GROUP_RETURNS * stride + counts[GROUP_RETURNS]++] =
+				site->file_offset;
+	}
+	for (unsigned group = 0; group < GROUP_COUNT; group++)
+		TRY(define_event(probes, set, file_fd, &offsets[group * stride], counts[group],
+				 (struct probe_event){ .program = programs[group],
+						       .is_loader_hook = group == GROUP_LOADER }));
+	*out = set;
+	return NULL;
+}
+
+struct error *probes_of_object(struct probes *probes, struct object *object,
+			       const struct probe_set **out)
+{
+	struct probe_set *set = g_hash_table_lookup(probes->set_of_object, object);
+
+	if (!set) {
+		unsigned unplaced = 0;
+		GArray *sites = placement_plan(object, probes->return_probes_are_safe, &unplaced);
+
+		TRY(error_prefix(probes_define(probes, elf_file_fd(object->elf), sites, &set), "%s",
+				 object->path));
+		set->unplaced = unplaced;
+		g_hash_table_insert(probes->set_of_object, object, set);
+	}
+	*out = set;
+	return NULL;
+}
+
+int probe_event_open(struct probe_event *event, pid_t tid)
+{
+	if (event->anchor < 0) {
+		event->anchor = tracefs_event_open(event->id, tid);
+		if (event->anchor < 0)
+			return -1;
+		if (ioctl(event->anchor, PERF_EVENT_IOC_SET_BPF, event->program)) {
+			const int cause = errno;
+
+			close_fd(&event->anchor);
+			errno = cause;
+			return -1;
+		}
+	}
+	return tracefs_event_open(event->id, tid);
+}

@@ -1,0 +1,189 @@
+#include "engine/bpf/sideband.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/perf_event.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/units.h"
+
+#define BUFFER_BYTES_PER_CPU (256 * KIB)
+
+struct sideband {
+	struct perf_buffer *buffers;
+	GArray *notices; /* read, but not yet visited */
+	int64_t clock_offset_ns;
+	int map;
+};
+
+struct task_record {
+	struct perf_event_header header;
+	uint32_t pid, parent_pid, tid;
+};
+
+struct comm_record {
+	struct perf_event_header header;
+	uint32_t pid, tid;
+	char name[];
+};
+
+struct mmap_record {
+	struct perf_event_header header;
+	uint32_t pid, tid;
+	uint64_t address, length, offset;
+	uint32_t major, minor;
+	uint64_t inode, generation;
+	uint32_t protection, flags;
+	char name[];
+};
+
+int64_t kernel_clock_offset_ns(void)
+{
+	g_autofree char *text = NULL;
+	char *at;
+
+	if (!g_file_get_contents("/proc/self/timens_offsets", &text, NULL, NULL) ||
+	    !g_str_has_prefix(text, "monotonic"))
+		return 0;
+
+	const int64_t seconds = g_ascii_strtoll(text + strlen("monotonic"), &at, 10);
+
+	return seconds * (int64_t)NS_PER_S + g_ascii_strtoll(at, NULL, 10);
+}
+
+static struct mapping mapping_from(const struct mmap_record *record)
+{
+	struct mapping mapping = { .start = record->address,
+				   .end = record->address + record->length,
+				   .offset = record->offset,
+				   .inode = record->inode,
+				   .device = makedev(record->major, record->minor),
+				   .executable = true,
+				   .writable = record->protection & PROT_WRITE,
+				   .shared = record->flags & MAP_SHARED,
+				   .name = g_strdup(record->name) };
+
+	mapping_trim_name(mapping.name);
+	return mapping;
+}
+
+static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_event_header *header)
+{
+	struct sideband *sideband = context;
+	const struct task_record *task = (const struct task_record *)header;
+	struct notice notice = { .pid = (pid_t)task->pid };
+
+	(void)cpu;
+	memcpy(&notice.time_ns, (const char *)header + header->size - sizeof(uint64_t),
+	       sizeof(uint64_t));
+	if (header->type == PERF_RECORD_FORK || header->type == PERF_RECORD_EXIT) {
+		notice.kind = header->type == PERF_RECORD_FORK ? NOTICE_FORK : NOTICE_EXIT;
+		notice.tid = (pid_t)task->tid;
+		notice.parent_pid = (pid_t)task->parent_pid;
+	} else if (header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC) {
+		notice.kind = NOTICE_EXEC;
+		g_strlcpy(notice.name, ((const struct comm_record *)header)->name,
+			  sizeof(notice.name));
+	} else if (header->type == PERF_RECORD_MMAP2) {
+		notice.kind = NOTICE_CODE;
+		notice.mapping = mapping_from((const struct mmap_record *)header);
+	} else if (header->type == PERF_RECORD_LOST) {
+		notice.kind = NOTICE_LOST;
+	} else {
+		return LIBBPF_PERF_EVENT_CONT;
+	}
+	g_array_append_val(sideband->notices, notice);
+	return LIBBPF_PERF_EVENT_CONT;
+}
+
+static void clear_notice(void *notice)
+{
+	g_free(((struct notice *)notice)->mapping.name);
+}
+
+/*
+ * One event for each CPU, which hears of every process. Events on the targets would take one for
+ * each thread and CPU, and a setuid program would shake them off.
+ */
+struct error *sideband_open(struct sideband **out)
+{
+	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
+					 .size = sizeof(event),
+					 .config = PERF_COUNT_SW_DUMMY,
+					 .sample_type = PERF_SAMPLE_TIME,
+					 .sample_id_all = true,
+					 .use_clockid = true,
+					 .clockid = CLOCK_MONOTONIC,
+					 .task = true,
+					 .comm = true,
+					 .comm_exec = true,
+					 .mmap = true,
+					 .mmap2 = true,
+					 .watermark = true,
+					 .wakeup_watermark = 1 };
+	struct sideband *sideband = *out = g_new0(struct sideband, 1);
+
+	sideband->notices = g_array_new(FALSE, FALSE, sizeof(struct notice));
+	g_array_set_clear_func(sideband->notices, clear_notice);
+	sideband->clock_offset_ns = kernel_clock_offset_ns();
+	/* No program writes to it, but libbpf keeps its buffers in such a map. */
+	sideband->map = bpf_map_create(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "heaptap_notices",
+				       sizeof(int), sizeof(int), libbpf_num_possible_cpus(), NULL);
+	if (sideband->map >= 0)
+		sideband->buffers =
+			perf_buffer__new_raw(sideband->map, BUFFER_BYTES_PER_CPU / getpagesize(),
+					     &event, keep_notice, sideband, NULL);
+	if (!sideband->buffers)
+		return error_hint(
+			error_errno(errno, "cannot listen for new processes and libraries"),
+			"see 'heaptap doctor'");
+	return NULL;
+}
+
+void sideband_close(struct sideband *sideband)
+{
+	if (!sideband)
+		return;
+	perf_buffer__free(sideband->buffers);
+	close_fd(&sideband->map);
+	g_array_unref(sideband->notices);
+	g_free(sideband);
+}
+
+int sideband_fd(const struct sideband *sideband)
+{
+	return perf_buffer__epoll_fd(sideband->buffers);
+}
+
+static int by_time(gconstpointer left, gconstpointer right)
+{
+	const struct notice *a = left;
+	const struct notice *b = right;
+
+	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
+}
+
+void sideband_read(struct sideband *sideband,
+		   void (*visit)(const struct notice *notice, void *context), void *context)
+{
+	/* A later notice may be the effect of one on a CPU that we have passed already. */
+	const uint64_t until_ns = clock_now_ns() - sideband->clock_offset_ns;
+	GArray *notices = sideband->notices;
+	guint visited = 0;
+
+	perf_buffer__consume(sideband->buffers);
+	g_array_sort(notices, by_time);
+	for (; visited < notices->len; visited++) {
+		const struct notice *notice = &g_array_index(notices, struct notice, visited);
+
+		if (notice->time_ns > until_ns)
+			break;
+		visit(notice, context);
+	}
+	g_array_remove_range(notices, 0, visited);
+}

@@ -1,0 +1,36 @@
+/* The kernel's notices of forks, execs, exits and new code, in the order in which they happened. */
+#pragma once
+
+#include "target/maps.h"
+
+enum notice_kind {
+	NOTICE_FORK, /* of a thread, too: then pid is parent_pid */
+	NOTICE_EXEC, /* it has begun, and cannot fail any more */
+	NOTICE_EXIT, /* of a thread; or its exec of a setuid program, which ends its perf events */
+	NOTICE_CODE,
+	NOTICE_LOST,
+};
+
+struct notice {
+	enum notice_kind kind;
+	uint64_t time_ns; /* on the kernel's clock */
+	pid_t pid;
+	pid_t tid;
+	pid_t parent_pid;
+	char name[16]; /* of the program, for an exec */
+	struct mapping mapping;
+};
+
+struct sideband;
+
+struct error *sideband_open(struct sideband **out);
+void sideband_close(struct sideband *sideband);
+
+/* Readable when there are notices. */
+int sideband_fd(const struct sideband *sideband);
+/* Visits all that had happened when it was called. */
+void sideband_read(struct sideband *sideband,
+		   void (*visit)(const struct notice *notice, void *context), void *context);
+
+/* What must be taken off our clock to get the kernel's, inside a time namespace. */
+int64_t kernel_clock_offset_ns(void);

@@ -1,0 +1,27 @@
+/* Shares the memory cap out among the maps. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct map_sizes {
+	bool has_buckets;
+	bool hashes_are_lazy;
+	uint32_t ring_bytes;
+	uint32_t buckets;
+	uint32_t reaches;
+	uint32_t threads;
+	uint32_t processes;
+	uint32_t first_tier;
+	uint64_t fixed_bytes;	  /* all but the tiers */
+	uint64_t max_tier_blocks; /* in all tiers together */
+};
+
+/* Fills in the rest from the first two fields. */
+struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool has_stacks);
+
+/* How large a tier to add to those that have this room, or 0 while they have enough or must do. */
+uint32_t map_sizes_next_tier(const struct map_sizes *sizes, uint64_t capacity, uint64_t blocks);
+/* What such tiers take from the kernel. */
+uint64_t map_sizes_tier_bytes(const struct map_sizes *sizes, uint64_t capacity, uint64_t blocks);

@@ -1,0 +1,176 @@
+#include "engine/bpf/slots.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "target/process.h"
+
+#define CHUNK_BYTES (IMAGES_PER_CHUNK * sizeof(struct image_counts))
+
+struct slots {
+	struct programs *programs;
+	struct block_table *blocks;
+	GPtrArray *all;	 /* struct slot *, by index */
+	GPtrArray *free; /* some of those */
+	uint32_t namespace_users[MAX_NAMESPACES];
+};
+
+static struct error *add_chunk(struct slots *slots)
+{
+	const uint32_t index = slots->all->len / IMAGES_PER_CHUNK;
+	AUTO_CLOSE int chunk = programs_create_chunk();
+	struct image_counts *counts = NULL;
+
+	if (chunk >= 0 &&
+	    !bpf_map_update_elem(slots->programs->image_chunks, &index, &chunk, BPF_ANY))
+		counts = map_array(chunk, CHUNK_BYTES);
+	if (!counts)
+		return error_errno(errno, "cannot make room for more than %u processes",
+				   slots->all->len);
+	for (size_t i = 0; i < IMAGES_PER_CHUNK; i++) {
+		struct slot *slot = g_new0(struct slot, 1);
+
+		slot->index = slots->all->len;
+		slot->counts = &counts[i];
+		g_ptr_array_add(slots->all, slot);
+		g_ptr_array_add(slots->free, slot);
+	}
+	return NULL;
+}
+
+struct error *slots_new(struct programs *programs, struct block_table *blocks, struct slots **out)
+{
+	*out = g_new0(struct slots, 1);
+	(*out)->programs = programs;
+	(*out)->blocks = blocks;
+	(*out)->all = g_ptr_array_new_with_free_func(g_free);
+	(*out)->free = g_ptr_array_new();
+	return add_chunk(*out);
+}
+
+void slots_free(struct slots *slots)
+{
+	if (!slots)
+		return;
+	for (guint i = 0; i < slots->all->len; i += IMAGES_PER_CHUNK)
+		munmap((void *)((struct slot *)slots->all->pdata[i])->counts, CHUNK_BYTES);
+	g_ptr_array_unref(slots->free);
+	g_ptr_array_unref(slots->all);
+	g_free(slots);
+}
+
+/* A probe can learn a task's pid only in the task's own namespace, so it is told of each one. */
+static struct error *find_namespace(struct slots *slots, pid_t pid, uint32_t *index)
+{
+	volatile struct control *control = slots->programs->control;
+	const struct namespace_id id = process_pid_namespace(pid);
+	uint32_t unused = control->namespace_count;
+
+	if (!id.inode && process_pid_namespace(getpid()).inode)
+		return error_errno(ESRCH, "cannot read the namespace of pid %d", pid);
+	for (*index = 0; *index < control->namespace_count; ++*index) {
+		if (control->namespaces[*index].inode == id.inode)
+			return NULL;
+		if (!slots->namespace_users[*index])
+			unused = *index;
+	}
+	if (unused == MAX_NAMESPACES)
+		return error_new("the target has more than %d pid namespaces", MAX_NAMESPACES);
+	*index = unused;
+	control->namespaces[unused].device = id.kernel_device;
+	control->namespaces[unused].inode = id.inode;
+	control->namespace_count = MAX(control->namespace_count, unused + 1);
+	return NULL;
+}
+
+struct error *slots_take(struct slots *slots, pid_t pid, struct slot **out)
+{
+	struct process_status status;
+	struct process_key key;
+
+	TRY(process_read_status(pid, &status));
+	TRY(find_namespace(slots, pid, &key.namespace_index));
+	key.pid = status.own_pid;
+	if (!slots->free->len)
+		TRY(add_chunk(slots));
+
+	struct slot *slot = slots->free->pdata[slots->free->len - 1];
+	const uint16_t tag = block_table_take_tag(slots->blocks);
+
+	if (!tag)
+		return error_new("too many images have ended at once");
+	*slot = (struct slot){ .index = slot->index, .key = key, .counts = slot->counts };
+	memset((void *)slot->counts, 0, sizeof(*slot->counts));
+	slot->counts->tag = tag;
+	slot->counts->namespace_index = key.namespace_index;
+	slot->counts->main_stack_top =
+		process_stat_field(process_live_thread(pid), STAT_STACK_START);
+	g_ptr_array_set_size(slots->free, (gint)slots->free->len - 1);
+	slots->namespace_users[key.namespace_index]++;
+	if (bpf_map_update_elem(slots->programs->processes, &key, &slot->index, BPF_ANY)) {
+		struct error *error = error_errno(errno, "cannot make room for pid %d", pid);
+
+		slots_release(slots, slot);
+		return error;
+	}
+	*out = slot;
+	return NULL;
+}
+
+static uint64_t sum_of(const volatile __u64 *bins)
+{
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < SIZE_BINS; i++)
+		sum += bins[i];
+	return sum;
+}
+
+void slots_release(struct slots *slots, struct slot *slot)
+{
+	uint32_t bound;
+
+	/* After an exec, the process counts in its next slot already. */
+	if (!bpf_map_lookup_elem(slots->programs->processes, &slot->key, &bound) &&
+	    bound == slot->index)
+		bpf_map_delete_elem(slots->programs->processes, &slot->key);
+	block_table_retire_tag(slots->blocks, slot->counts->tag,
+			       sum_of(slot->counts->allocation_bins) -
+				       sum_of(slot->counts->free_bins));
+	slots->namespace_users[slot->key.namespace_index]--;
+	slot->counts->tag = 0;
+	slot->image = NULL;
+	g_ptr_array_add(slots->free, slot);
+}
+
+struct slot *slots_at(const struct slots *slots, uint32_t index)
+{
+	struct slot *slot = index < slots->all->len ? slots->all->pdata[index] : NULL;
+
+	return slot && slot->image ? slot : NULL;
+}
+
+uint64_t slots_added_bytes(const struct slots *slots)
+{
+	return (slots->all->len - IMAGES_PER_CHUNK) * sizeof(struct image_counts);
+}
+
+void slot_read_counts(const struct slot *slot, struct process *process)
+{
+	const volatile struct image_counts *counts = slot->counts;
+	struct totals *totals = &process->totals;
+
+	/* Frees first: while the target runs, that keeps what is live from looking negative. */
+	totals->freed_bytes = counts->freed_bytes;
+	totals->allocated_bytes = counts->allocated_bytes;
+	totals->frees = histogram_set(&process->free_sizes, (const __u64 *)counts->free_bins);
+	totals->allocations =
+		histogram_set(&process->allocation_sizes, (const __u64 *)counts->allocation_bins);
+	totals->live_blocks = totals->allocations - totals->frees;
+	totals->live_bytes = totals->allocated_bytes - totals->freed_bytes;
+	totals->peak_bytes = MAX((uint64_t)counts->peak_bytes, totals->live_bytes);
+	totals->failed = counts->failed;
+	totals->unmatched_frees = counts->unmatched_frees;
+	process->unmatched_bytes = counts->unmatched_unsized ? UNMEASURED : counts->unmatched_bytes;
+}

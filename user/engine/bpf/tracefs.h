@@ -1,0 +1,23 @@
+/* Uprobe events of our own in tracefs. One event holds many sites, so it opens and closes at once.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+
+struct tracefs;
+
+/* Mounts tracefs out of everyone's sight if need be, and removes what killed heaptaps left. */
+struct error *tracefs_open(struct tracefs **out);
+/* Removes our events. Every descriptor on them must have been closed. */
+void tracefs_close(struct tracefs *tracefs);
+DEFINE_AUTO(tracefs, tracefs_close)
+
+/* Defines an event for these offsets of an open file. It does nothing until it is opened. */
+struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_t *offsets,
+			     size_t count, bool on_return, uint32_t *event_id);
+/* Probes the address space of a thread for as long as it lives. Returns a descriptor, or -1. */
+int tracefs_event_open(uint32_t event_id, pid_t tid);

@@ -1,0 +1,216 @@
+#include "target/object.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "target/allocator.h"
+#include "target/apk.h"
+
+#define VDSO "[vdso]"
+
+struct object_cache {
+	GPtrArray *objects;
+	GHashTable *by_key; /* several keys may lead to one object */
+};
+
+static void object_free(void *data)
+{
+	struct object *object = data;
+
+	object_traits_free(object->traits);
+	elf_file_close(object->elf);
+	target_root_unref(object->root);
+	g_free(object->path);
+	g_free(object);
+}
+
+struct object_cache *object_cache_new(void)
+{
+	struct object_cache *cache = g_new0(struct object_cache, 1);
+
+	cache->objects = g_ptr_array_new_with_free_func(object_free);
+	cache->by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	return cache;
+}
+
+void object_cache_free(struct object_cache *cache)
+{
+	if (!cache)
+		return;
+	g_hash_table_unref(cache->by_key);
+	g_ptr_array_unref(cache->objects);
+	g_free(cache);
+}
+
+bool object_is_intact(const struct object *object)
+{
+	struct stat file;
+
+	return !object->elf ||
+	       (!fstat(elf_file_fd(object->elf), &file) && (uint64_t)file.st_size == object->size &&
+		!memcmp(&file.st_mtim, &object->modified, sizeof(file.st_mtim)));
+}
+
+static struct object *find(const struct object_cache *cache, const char *key)
+{
+	struct object *object = g_hash_table_lookup(cache->by_key, key);
+
+	return object && object_is_intact(object) ? object : NULL;
+}
+
+static struct object *remember(struct object_cache *cache, const char *key, struct object *object)
+{
+	g_hash_table_insert(cache->by_key, g_strdup(key), object);
+	return object;
+}
+
+/* Takes fd, which may be -1. */
+static struct object *add(struct object_cache *cache, const char *path, struct target_root *root,
+			  int fd, uint64_t start)
+{
+	struct object *object = g_new0(struct object, 1);
+	struct stat file;
+
+	object->index = cache->objects->len;
+	object->path = g_strdup(path);
+	object->root = target_root_ref(root);
+	if (fd >= 0 && !fstat(fd, &file)) {
+		object->size = file.st_size;
+		object->modified = file.st_mtim;
+		failed(elf_file_adopt(fd, start, path, &object->elf));
+	}
+	g_ptr_array_add(cache->objects, object);
+	return object;
+}
+
+/* Every 64-bit process has the same vdso as we do. */
+static int copy_own_vdso(void)
+{
+	const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+	int fd = vdso ? memfd_create("vdso", MFD_CLOEXEC) : -1;
+
+	if (fd >= 0 && write(fd, vdso, vdso->e_shoff + vdso->e_shnum * sizeof(Elf64_Shdr)) < 0)
+		close_fd(&fd);
+	return fd;
+}
+
+/* The vdso, or a file that we could not open. */
+static struct object *resolve_by_name(struct object_cache *cache, struct target_root *root,
+				      const char *name)
+{
+	g_autofree char *key = g_strconcat("name ", name, NULL);
+
+	return find(cache, key)
+		       ?: remember(cache, key,
+				   add(cache, name, root,
+				       g_str_equal(name, VDSO) ? copy_own_vdso() : -1, 0));
+}
+
+static char *identity(const char *kind, dev_t device, uint64_t inode, uint64_t offset)
+{
+	return g_strdup_printf("%s %" PRIx64 " %" PRIx64 " %" PRIx64, kind, (uint64_t)device, inode,
+			       offset);
+}
+
+static bool is_elf(int fd)
+{
+	char magic[SELFMAG];
+
+	return pread(fd, magic, SELFMAG, 0) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG);
+}
+
+/* A mapping's device and inode depend on who reports them, so the open file has the last word. */
+static struct object *resolve_file(struct object_cache *cache, pid_t pid, struct target_root *root,
+				   const struct mapping *mapping)
+{
+	g_autofree char *mapping_key =
+		identity("mapping", mapping->device, mapping->inode, mapping->offset);
+	struct object *object = find(cache, mapping_key);
+	struct stat file;
+
+	if (object)
+		return object;
+
+	int fd = target_open_mapped(root, pid, mapping);
+
+	if (fd < 0 || fstat(fd, &file)) {
+		close_fd(&fd);
+		return resolve_by_name(cache, root, mapping->name);
+	}
+
+	uint64_t start = 0;
+	g_autofree char *member = is_elf(fd) ? NULL : apk_member_at(fd, mapping->offset, &start);
+	g_autofree char *path = g_strjoin("!", mapping->name, member, NULL);
+	g_autofree char *file_key = identity("file", file.st_dev, file.st_ino, start);
+
+	object = find(cache, file_key);
+	if (object)
+		close(fd);
+	else
+		object = add(cache, path, root, fd, start);
+	/* Only a file that we hold open keeps its inode number from being used again. */
+	if (!object->elf)
+		return object;
+	return remember(cache, mapping_key, remember(cache, file_key, object));
+}
+
+/* Segments may share a page of the file, so the offset alone does not tell which one is mapped. */
+static uint64_t load_bias(const struct elf_file *elf, const struct mapping *mapping)
+{
+	const uint64_t file_base = mapping->start - mapping->offset;
+	size_t count = 0;
+	const Elf64_Phdr *segments = elf ? elf_file_segments(elf, &count) : NULL;
+
+	for (size_t i = 0; i < count; i++) {
+		const uint64_t start = file_base + elf_file_start(elf) + segments[i].p_offset;
+
+		if (segments[i].p_type == PT_LOAD && (segments[i].p_flags & PF_X) &&
+		    start < mapping->end && start + segments[i].p_filesz > mapping->start)
+			return start - segments[i].p_vaddr;
+	}
+	return file_base;
+}
+
+/* A JIT may keep its code in a file that has no name. */
+static bool is_anonymous(const struct mapping *mapping)
+{
+	return !mapping->inode || g_str_equal(mapping->name, "/dev/zero") ||
+	       (mapping->shared && g_str_has_prefix(mapping->name, "/memfd:"));
+}
+
+struct code_mapping object_cache_resolve(struct object_cache *cache, pid_t pid,
+					 struct target_root *root, const struct mapping *mapping)
+{
+	struct code_mapping code = { .start = mapping->start, .end = mapping->end };
+
+	if (g_str_equal(mapping->name, VDSO))
+		code.object = resolve_by_name(cache, root, VDSO);
+	else if (!is_anonymous(mapping))
+		code.object = resolve_file(cache, pid, root, mapping);
+	if (code.object)
+		code.bias = load_bias(code.object->elf, mapping);
+	return code;
+}
+
+struct error *object_cache_scan(struct object_cache *cache, pid_t pid, struct target_root *root,
+				GArray **mappings)
+{
+	g_autoptr(GArray) all = NULL;
+
+	TRY(maps_read(pid, &all));
+	*mappings = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));
+	for (guint i = 0; i < all->len; i++) {
+		const struct mapping *mapping = &g_array_index(all, struct mapping, i);
+
+		if (mapping->executable) {
+			const struct code_mapping code =
+				object_cache_resolve(cache, pid, root, mapping);
+
+			g_array_append_val(*mappings, code);
+		}
+	}
+	return NULL;
+}

@@ -1,0 +1,152 @@
+#include "trace/observer.h"
+
+#include <signal.h>
+
+#include "base/clock.h"
+#include "target/process.h"
+#include "trace/machine.h"
+#include "trace/memory_sampler.h"
+#include "trace/timeline.h"
+
+#define OOM_WINDOW_NS (2 * NS_PER_S)
+
+/* An image's trace_state. */
+struct observed {
+	struct timeline_mark mark;
+	uint64_t peak_rss_bytes;
+	uint64_t last_rss_bytes; /* read while it was held at its exit, or UNMEASURED */
+};
+
+static struct observed *observed(struct image *image)
+{
+	if (!image->trace_state)
+		image->trace_state = g_memdup2(&(struct observed){ .last_rss_bytes = UNMEASURED },
+					       sizeof(struct observed));
+	return image->trace_state;
+}
+
+void observer_init(struct observer *observer, struct recording *recording)
+{
+	*observer = (struct observer){ .recording = recording,
+				       .sampler = memory_sampler_new(),
+				       .oom_kills = machine_oom_kills() };
+}
+
+void observer_clear(struct observer *observer)
+{
+	g_clear_pointer(&observer->sampler, memory_sampler_free);
+	for (guint i = 0; i < observer->recording->images->len; i++)
+		g_free(((struct image *)observer->recording->images->pdata[i])->trace_state);
+}
+
+/* Returns the RSS, or UNMEASURED. */
+static uint64_t read_rss(struct image *image)
+{
+	struct memory_reading *memory = &image->process->memory;
+	struct process_status status;
+
+	if (failed(process_read_status(image->process->pid, &status)) || !status.has_memory)
+		return UNMEASURED;
+	observed(image)->peak_rss_bytes =
+		MAX(observed(image)->peak_rss_bytes, status.peak_rss_bytes);
+	/* A full reading keeps its own figures, which add up. */
+	if (memory->ledger.files == UNMEASURED) {
+		memory->rss_bytes = status.rss_bytes;
+		memory->swap_bytes = status.swap_bytes;
+	}
+	return status.rss_bytes;
+}
+
+static void add_sample(struct image *image, uint64_t time_ns, uint64_t rss_bytes)
+{
+	struct process *process = image->process;
+	struct memory_reading *memory = &process->memory;
+
+	if (memory->rss_bytes != UNMEASURED)
+		memory->peak_rss_bytes = MAX(observed(image)->peak_rss_bytes, memory->rss_bytes);
+	if (process->untraced_reason)
+		return;
+	if (image->sees_maps)
+		map_table_given_back(image->maps, &process->given_back_calls,
+				     &process->given_back_bytes);
+	timeline_add(process, &observed(image)->mark, time_ns, rss_bytes);
+}
+
+/* The kernel does not tell whom it killed, but it counts. */
+static bool memory_ran_out(struct observer *observer)
+{
+	const uint64_t now_ns = clock_now_ns();
+	const uint64_t kills = machine_oom_kills();
+
+	if (kills != observer->oom_kills)
+		observer->oom_kill_seen_ns = now_ns;
+	observer->oom_kills = kills;
+	return observer->oom_kill_seen_ns && now_ns - observer->oom_kill_seen_ns < OOM_WINDOW_NS;
+}
+
+static void explain_kill(struct observer *observer, struct process *process)
+{
+	if (process->ending == ENDING_KILLED && process->end_code == SIGKILL &&
+	    memory_ran_out(observer))
+		process->ending = ENDING_OUT_OF_MEMORY;
+}
+
+void observer_sample(struct observer *observer)
+{
+	const struct recording *recording = observer->recording;
+
+	memory_ran_out(observer);
+	for (guint i = 0; i < recording->images->len; i++) {
+		struct image *image = recording->images->pdata[i];
+
+		if (image->process->ending != ENDING_RUNNING)
+			continue;
+		observer->engine->operations->read_counts(observer->engine, image);
+		image->process->end_ns = recording_now_ns(recording);
+		add_sample(image, image->process->end_ns, read_rss(image));
+	}
+	memory_sampler_poll(observer->sampler, observer->recording);
+}
+
+void observer_before_exit(struct image *image, void *context)
+{
+	struct observer *observer = context;
+
+	explain_kill(observer, image->process);
+
+	const uint64_t rss_bytes = read_rss(image);
+
+	/* The kernel is taking a victim's pages away already, and others are waiting for them. */
+	if (image->process->ending == ENDING_OUT_OF_MEMORY)
+		return;
+	observed(image)->last_rss_bytes = rss_bytes;
+	memory_sampler_read_now(observer->sampler, observer->recording, image);
+}
+
+void observer_after_exit(struct image *image, void *context)
+{
+	struct observer *observer = context;
+
+	explain_kill(observer, image->process);
+	add_sample(image, image->process->end_ns, observed(image)->last_rss_bytes);
+	memory_sampler_forget(observer->sampler, image);
+	g_clear_pointer(&image->trace_state, g_free);
+}
+
+void observer_finish(struct observer *observer)
+{
+	const struct recording *recording = observer->recording;
+
+	for (guint i = 0; i < recording->images->len; i++) {
+		struct image *image = recording->images->pdata[i];
+		const uint64_t rss_bytes = read_rss(image);
+
+		memory_sampler_read_now(observer->sampler, recording, image);
+		add_sample(image, recording->profile->duration_ns, rss_bytes);
+	}
+}
+
+void observer_annotate(const struct observer *observer, struct profile *snapshot)
+{
+	memory_sampler_apply_pins(observer->sampler, observer->recording, snapshot);
+}

@@ -1,0 +1,294 @@
+#include "trace/trace.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/job.h"
+#include "base/log.h"
+#include "trace/machine.h"
+#include "trace/observer.h"
+
+#define IDLE_TURN_NS (20 * NS_PER_MS)
+#define GUARD_PERIOD_NS (500 * NS_PER_MS)
+#define GUARD_PATIENCE_NS (2 * NS_PER_S)
+/* With very many processes, intervals stretch to keep sampling near a hundredth of a core. */
+#define IDLE_PER_SAMPLING 100
+
+struct snapshot {
+	struct profile *profile;
+	struct naming_job *naming;
+	void (*done)(struct profile *profile, void *context);
+	void *context;
+};
+
+struct trace {
+	struct trace_settings settings;
+	struct started_command *command;
+	struct recording *recording;
+	struct engine *engine;
+	struct observer observer;
+	uint64_t start_cpu_ns;
+	uint64_t next_sample_ns;
+	uint64_t next_guard_ns;
+	uint64_t within_limit_ns; /* when the overhead last was */
+	enum stop_reason stop_reason;
+	struct job snapshot_job;
+	struct snapshot snapshot;
+};
+
+/* Any thread may get the signal, and it must wake the one that waits. */
+static int child_signals = -1;
+
+static void on_child_signal(int signal_number)
+{
+	const int saved = errno;
+
+	(void)signal_number;
+	eventfd_write(child_signals, 1);
+	errno = saved;
+}
+
+static void listen_for_children(void)
+{
+	const struct sigaction action = { .sa_handler = on_child_signal, .sa_flags = SA_RESTART };
+	sigset_t signals;
+
+	if (child_signals < 0)
+		child_signals = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	sigaction(SIGCHLD, &action, NULL);
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCHLD);
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+/* Every process and file that we follow takes descriptors. */
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+static void trace_free(struct trace *trace)
+{
+	if (!trace)
+		return;
+	observer_clear(&trace->observer);
+	if (trace->engine)
+		trace->engine->operations->free(trace->engine);
+	recording_free(trace->recording);
+	g_free(trace);
+}
+DEFINE_AUTO(trace, trace_free)
+
+static struct error *start_engine(struct trace *trace, const struct engine_settings *settings)
+{
+	const enum engine_choice choice = settings->command ? trace->settings.engine : CHOOSE_BPF;
+
+	if (choice == CHOOSE_PRELOAD)
+		return preload_engine_start(settings, &trace->engine);
+
+	struct error *error = bpf_engine_start(settings, &trace->engine);
+
+	if (!error || choice == CHOOSE_BPF || error->errnum != EPERM)
+		return error;
+	error_free(error);
+	log_notice("no permission to use BPF, so tracing with --engine preload");
+	return preload_engine_start(settings, &trace->engine);
+}
+
+static struct error *start(const struct trace_settings *settings, struct started_command *command,
+			   pid_t pid, struct trace **out)
+{
+	const bool has_stacks = settings->stacks == STACKS_ALL;
+	AUTO(trace) *trace = g_new0(struct trace, 1);
+	const struct engine_settings engine_settings = {
+		.recording = recording_new(has_stacks, has_stacks ? settings->sample_bytes : 0),
+		.command = command,
+		.pid = pid,
+		.follow_children = !settings->no_children,
+		.max_memory_bytes = settings->max_memory_bytes ?: machine_free_bytes() / 4,
+		.before_exit = observer_before_exit,
+		.after_exit = observer_after_exit,
+		.context = &trace->observer,
+	};
+
+	trace->settings = *settings;
+	trace->command = command;
+	trace->start_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+	trace->recording = engine_settings.recording;
+	trace->recording->profile->attached = !command;
+	observer_init(&trace->observer, trace->recording);
+	raise_descriptor_limit();
+	if (command)
+		listen_for_children();
+	TRY(start_engine(trace, &engine_settings));
+	trace->observer.engine = trace->engine;
+	*out = g_steal_pointer(&trace);
+	return NULL;
+}
+
+struct error *trace_run(const struct trace_settings *settings, struct started_command *command,
+			struct trace **out)
+{
+	return start(settings, command, command->pid, out);
+}
+
+struct error *trace_attach(const struct trace_settings *settings, pid_t pid, struct trace **out)
+{
+	return start(settings, NULL, pid, out);
+}
+
+static void sample(struct trace *trace, uint64_t now_ns)
+{
+	const uint64_t before_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	observer_sample(&trace->observer);
+
+	const uint64_t pause_ns =
+		(clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns) * IDLE_PER_SAMPLING;
+	const bool has_many = trace->recording->images->len > 8;
+
+	trace->next_sample_ns = now_ns + MAX(trace->settings.interval_ns, has_many ? pause_ns : 0);
+}
+
+static void guard_overhead(struct trace *trace, uint64_t now_ns)
+{
+	const struct engine_operations *operations = trace->engine->operations;
+	const double limit = trace->settings.max_overhead_percent;
+
+	trace->next_guard_ns = now_ns + GUARD_PERIOD_NS;
+	if (trace->command || limit == NO_OVERHEAD_LIMIT || !operations->overhead)
+		return;
+
+	const double percent = 100 * operations->overhead(trace->engine);
+
+	if (percent <= limit) {
+		trace->within_limit_ns = now_ns;
+	} else if (now_ns - trace->within_limit_ns >= GUARD_PATIENCE_NS) {
+		trace->stop_reason = STOP_OVERHEAD;
+		log_notice("detaching: probes took %.0f%% of a thread's time, over the "
+			   "--max-overhead of %g%%",
+			   MIN(percent, 100), limit);
+	}
+}
+
+/* Returns when something is due next. */
+static uint64_t do_what_is_due(struct trace *trace)
+{
+	const uint64_t now_ns = recording_now_ns(trace->recording);
+	const uint64_t end_ns = trace->settings.duration_ns ?: UINT64_MAX;
+
+	trace->recording->profile->duration_ns = now_ns;
+	if (now_ns >= trace->next_sample_ns)
+		sample(trace, now_ns);
+	if (now_ns >= trace->next_guard_ns)
+		guard_overhead(trace, now_ns);
+	if (now_ns >= end_ns)
+		trace->stop_reason = STOP_DURATION;
+	if (trace->engine->operations->is_done(trace->engine))
+		trace->stop_reason = STOP_TARGET_ENDED;
+	return MIN(MIN(trace->next_sample_ns, end_ns), now_ns + IDLE_TURN_NS);
+}
+
+/* Returns true if the caller has something to attend to. */
+static bool wait_until(const struct trace *trace, uint64_t until_ns, int wake_fd)
+{
+	const uint64_t now_ns = recording_now_ns(trace->recording);
+	const uint64_t wait_ns = until_ns - MIN(now_ns, until_ns);
+	const struct timespec timeout = { wait_ns / NS_PER_S, wait_ns % NS_PER_S };
+	struct pollfd fds[] = { { .fd = wake_fd, .events = POLLIN },
+				{ .fd = trace->engine->fd, .events = POLLIN },
+				{ .fd = child_signals, .events = POLLIN } };
+	const bool is_interrupted = ppoll(fds, G_N_ELEMENTS(fds), &timeout, NULL) < 0;
+	eventfd_t count;
+	const bool has_child_news =
+		(is_interrupted || fds[2].revents) && !eventfd_read(child_signals, &count);
+
+	return fds[0].revents || (is_interrupted && !has_child_news);
+}
+
+bool trace_advance(struct trace *trace, uint64_t timeout_ns, int wake_fd)
+{
+	const uint64_t start_ns = recording_now_ns(trace->recording);
+	const uint64_t deadline_ns = start_ns + MIN(timeout_ns, UINT64_MAX - start_ns);
+
+	while (trace->stop_reason == STOP_SNAPSHOT) {
+		const bool has_more = trace->engine->operations->advance(trace->engine);
+		const uint64_t due_ns = do_what_is_due(trace);
+
+		if (trace->stop_reason != STOP_SNAPSHOT)
+			break;
+		if (recording_now_ns(trace->recording) >= deadline_ns ||
+		    wait_until(trace, has_more ? 0 : MIN(due_ns, deadline_ns), wake_fd))
+			return true;
+	}
+	return false;
+}
+
+const struct profile *trace_peek(const struct trace *trace)
+{
+	return trace->recording->profile;
+}
+
+bool trace_awaits_daemons(const struct trace *trace)
+{
+	return trace->command && trace->command->has_ended && trace->stop_reason == STOP_SNAPSHOT;
+}
+
+static struct profile *take_snapshot(struct trace *trace, struct naming_job **naming)
+{
+	struct profile *profile = recording_snapshot(trace->recording, naming);
+
+	observer_annotate(&trace->observer, profile);
+	profile->tracer_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - trace->start_cpu_ns;
+	return profile;
+}
+
+static void complete_snapshot(void *context)
+{
+	const struct snapshot *snapshot = context;
+
+	naming_job_run(snapshot->naming);
+	snapshot->done(snapshot->profile, snapshot->context);
+}
+
+bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, void *context),
+		    void *context)
+{
+	if (job_is_running(&trace->snapshot_job))
+		return false;
+	trace->engine->operations->synchronize(trace->engine);
+	trace->recording->profile->duration_ns = recording_now_ns(trace->recording);
+	trace->snapshot = (struct snapshot){ .done = done, .context = context };
+	trace->snapshot.profile = take_snapshot(trace, &trace->snapshot.naming);
+	job_start(&trace->snapshot_job, complete_snapshot, &trace->snapshot);
+	return true;
+}
+
+struct profile *trace_finish(struct trace *trace)
+{
+	struct profile *live = trace->recording->profile;
+	struct naming_job *naming;
+
+	trace->engine->operations->stop(trace->engine);
+	live->duration_ns = recording_now_ns(trace->recording);
+	live->stop_reason =
+		trace->stop_reason == STOP_SNAPSHOT ? STOP_INTERRUPTED : trace->stop_reason;
+	trace->engine->operations->synchronize(trace->engine);
+	observer_finish(&trace->observer);
+	job_wait(&trace->snapshot_job);
+
+	struct profile *profile = take_snapshot(trace, &naming);
+
+	naming_job_run(naming);
+	trace_free(trace);
+	return profile;
+}
