@@ -12,6 +12,8 @@
 struct logd {
 	int fd; /* never connected, so that a daemon that starts late, or again, is reached */
 	struct sockaddr_un address;
+	socklen_t address_size;
+	const char *path;
 	uint16_t tid;
 	struct event_feed *feed;
 	uint64_t lost_events;
@@ -30,7 +32,7 @@ bool logd_write(struct logd *logd, const struct payload *payload)
 				 { (void *)payload->bytes, payload->size } };
 	const struct msghdr message = {
 		.msg_name = &logd->address,
-		.msg_namelen = sizeof(logd->address),
+		.msg_namelen = logd->address_size,
 		.msg_iov = parts,
 		.msg_iovlen = G_N_ELEMENTS(parts),
 	};
@@ -45,8 +47,7 @@ static void take_event(struct record_origin origin G_GNUC_UNUSED, const struct p
 
 	if (!logd_write(logd, payload) && logd->lost_events++ == 0)
 		log_notice("cannot send events to %s: %s; the trace goes on, and counts those lost",
-			   logd->address.sun_path,
-			   errno == EAGAIN ? "it is full" : strerror(errno));
+			   logd->path, errno == EAGAIN ? "it is full" : strerror(errno));
 }
 
 struct error *logd_open(const char *path, bool with_dalvik_tags, struct logd **out)
@@ -56,6 +57,8 @@ struct error *logd_open(const char *path, bool with_dalvik_tags, struct logd **o
 	if (g_strlcpy(address.sun_path, path, sizeof(address.sun_path)) >= sizeof(address.sun_path))
 		return error_usage("a socket's path may have %zu bytes at most: %s",
 				   sizeof(address.sun_path) - 1, path);
+	if (path[0] == '@')
+		address.sun_path[0] = '\0';
 
 	const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
@@ -67,9 +70,13 @@ struct error *logd_open(const char *path, bool with_dalvik_tags, struct logd **o
 					 .context = logd,
 					 .wants_dalvik_tags = with_dalvik_tags };
 
-	*logd = (struct logd){
-		.fd = fd, .address = address, .tid = gettid(), .feed = event_feed_new(sink)
-	};
+	*logd = (struct logd){ .fd = fd,
+			       .address = address,
+			       .address_size =
+				       offsetof(struct sockaddr_un, sun_path) + strlen(path),
+			       .path = g_intern_string(path),
+			       .tid = gettid(),
+			       .feed = event_feed_new(sink) };
 	*out = logd;
 	return NULL;
 }
