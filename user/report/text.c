@@ -1,27 +1,224 @@
 #include "report/text.h"
 
-#include "base/text.h"
+#include <sys/stat.h>
+
+#include "report/findings.h"
+#include "report/memory_text.h"
+#include "report/text_parts.h"
+
+#define DEFAULT_ROWS 5
+#define MAX_PROCESSES_IN_FULL 3
+#define MIN_LABEL_COLUMNS 40
+
+void print_heading(const struct printer *printer, const char *title, const char *format, ...)
+{
+	g_autofree char *summary = FORMAT_ARGUMENTS(format);
+
+	fprintf(printer->out, "\n%s%s%s  %s\n", printer->style.bold, title, printer->style.reset, summary);
+}
+
+void print_call(const struct printer *printer, const struct view_call *call, int column)
+{
+	g_autofree char *label = view_call_label(call, MAX((int)printer->style.columns - column, MIN_LABEL_COLUMNS));
+	const int name_length = call->culprit ? (int)strlen(call->culprit->frame->name) : 0;
+
+	fprintf(printer->out, "%s%.*s%s%s\n", printer->style.bold, name_length, label,
+		printer->style.reset, label + name_length);
+}
+
+const char *end_title(const struct process *process)
+{
+	return process->ending == ENDING_EXITED ? "AT EXIT" : "AT THE END";
+}
+
+/* In a file each sentence keeps to one line, for grep. */
+static void print_wrapped(const struct printer *printer, const char *indent, const char *text)
+{
+	g_auto(GStrv) words = g_strsplit(text, " ", -1);
+	const bool wraps = isatty(fileno(printer->out));
+	size_t column = fprintf(printer->out, "%s", indent);
+
+	for (size_t i = 0; words[i]; i++) {
+		const size_t length = g_utf8_strlen(words[i], -1);
+
+		if (i && wraps && column + 1 + length > printer->style.columns)
+			column = fprintf(printer->out, "\n%s  ", indent) - 1;
+		else if (i)
+			column += fprintf(printer->out, " ");
+		fputs(words[i], printer->out);
+		column += length;
+	}
+}
+
+/* Frees the findings. */
+static void print_findings(const struct printer *printer, const char *indent, GArray *findings)
+{
+	const struct style *style = &printer->style;
+
+	FOR_EACH(const struct finding, finding, findings) {
+		fputs(finding->kind == FINDING_WARNING	? style->red
+		      : finding->kind == FINDING_ADVICE ? style->yellow
+							: "",
+		      printer->out);
+		print_wrapped(printer, indent, finding->text);
+		fprintf(printer->out, "%s\n", style->reset);
+	}
+	g_array_unref(findings);
+}
+
+static void print_headline(const struct printer *printer, const char *lead, const struct process *process)
+{
+	g_autofree char *headline = process_headline(process);
+
+	fprintf(printer->out, "%s%s%s%s\n", printer->style.bold, lead, headline, printer->style.reset);
+}
+
+static void print_memory(const struct printer *printer, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+	g_autofree char *title = g_strconcat("RSS ", end_title(process), NULL);
+
+	memory_text_print(process, title, printer->out);
+	if (figure_or_zero(process->given_back_bytes))
+		print_heading(printer, "GIVEN BACK", "the allocator returned %s to the kernel, in %s",
+			      format_size(process->given_back_bytes).text,
+			      count_of(process->given_back_calls, "call").text);
+	print_pinning(printer, shown);
+}
+
+static void print_process(const struct printer *printer, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+
+	fputc('\n', printer->out);
+	print_findings(printer, "  ", findings_about_process(printer->view, shown));
+	if (process->untraced_reason)
+		return;
+	if (printer->view->options.metric != METRIC_NOT_CHOSEN) {
+		print_ranking(printer, shown, printer->view->metric);
+		return;
+	}
+	print_timeline(printer, process);
+	print_live(printer, shown);
+	print_peak(printer, shown);
+	print_churn(printer, shown);
+	print_threads(printer, process);
+	print_regions(printer, process);
+	print_lock_waits(printer, process);
+	print_mappings(printer, process);
+	print_memory(printer, shown);
+}
+
+/* Beside the first: one that was asked for, or that grows, or a large one that is not its twin. */
+static bool deserves_full_report(const struct view *view, const GPtrArray *ranked, guint position)
+{
+	const struct view_process *shown = ranked->pdata[position];
+	const struct process *process = shown->process;
+	const struct process *leader = ((const struct view_process *)ranked->pdata[0])->process;
+
+	if (view->options.processes && ranked->len <= MAX_PROCESSES_IN_FULL)
+		return true;
+	if (position >= MAX_PROCESSES_IN_FULL || process->untraced_reason || !shown->shown.sites)
+		return false;
+	for (guint i = 0; i < position; i++)
+		if (g_str_equal(((const struct view_process *)ranked->pdata[i])->process->name, process->name))
+			return view_process_grows(shown) && !view_process_grows(ranked->pdata[i]);
+	return view_process_grows(shown) || process->totals.peak_bytes >= MAX(MIB, leader->totals.peak_bytes / 2);
+}
+
+/* The last image of the process that was started or attached to. */
+static const struct process *root_of(const struct view *view)
+{
+	const struct process *root = g_array_index(view->processes, struct view_process, 0).process;
+
+	FOR_EACH(const struct view_process, shown, view->processes)
+		if (shown->process->pid == root->pid && root->ending == ENDING_EXEC)
+			root = shown->process;
+	return root;
+}
+
+static void print_report(const struct printer *printer)
+{
+	const struct view *view = printer->view;
+	g_autoptr(GPtrArray) ranked = view_rank_processes(view);
+	guint position = 0;
+
+	if (!ranked->len) {
+		fputs("heaptap: no process was traced\n", printer->out);
+		print_findings(printer, "", findings_about_trace(view));
+		return;
+	}
+
+	const struct view_process *leader = ranked->pdata[0];
+	const struct process *root = view->options.processes ? leader->process : root_of(view);
+
+	print_headline(printer, "heaptap: ", root);
+	print_findings(printer, "", findings_about_trace(view));
+	if (view->options.site) {
+		print_site_in_full(printer, leader, &g_array_index(leader->sites, struct view_site, 0));
+		return;
+	}
+	do {
+		const struct view_process *shown = ranked->pdata[position];
+
+		if (position || shown->process != root)
+			print_headline(printer, "\n== ", shown->process);
+		print_process(printer, shown);
+	} while (++position < ranked->len && deserves_full_report(view, ranked, position));
+	print_other_processes(printer, ranked, position);
+}
+
+static struct printer printer_for(const struct view *view, FILE *out)
+{
+	const unsigned rows = view->options.metric == METRIC_NOT_CHOSEN ? DEFAULT_ROWS : 4 * DEFAULT_ROWS;
+
+	return (struct printer){ out, style_for(out), view, MIN(view->options.top, INT32_MAX / 4) ?: rows };
+}
 
 void text_write(const struct view *view, FILE *out)
 {
-	FOR_EACH(const struct view_process, shown, view->processes) {
-		const struct totals *totals = &shown->process->totals;
-		g_autofree char *command = text_printable(shown->process->command);
+	const struct printer printer = printer_for(view, out);
 
-		if (!shown->process->untraced_reason)
-			fprintf(out, "%s: %s allocations, peak %s, %s live\n", command,
-				format_count(totals->allocations).text,
-				format_size(totals->peak_bytes).text,
-				format_size(totals->live_bytes).text);
-	}
+	print_report(&printer);
+}
+
+static char *as_shell_word(const char *path)
+{
+	g_autofree char *plain = g_strcanon(g_strdup(path), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._/+-", '?');
+	g_autofree char *word = strchr(plain, '?') ? g_shell_quote(path) : g_strdup(path);
+
+	return text_printable(word);
+}
+
+static void print_next_steps(const struct printer *printer, const char *path)
+{
+	const struct style *style = &printer->style;
+	g_autofree char *word = as_shell_word(path);
+	g_autoptr(GPtrArray) ranked = view_rank_processes(printer->view);
+	const struct view_process *leader = ranked->len ? ranked->pdata[0] : NULL;
+	struct stat file;
+
+	if (stat(path, &file) || !S_ISREG(file.st_mode))
+		return;
+	fprintf(printer->out, "\n%sSaved%s  %s (%s)\n", style->bold, style->reset, word,
+		format_size(file.st_size).text);
+	fprintf(printer->out, "%sNext%s   heaptap report %s --format html -o heap.html\n", style->bold,
+		style->reset, word);
+	if (leader && leader->sites->len && printer->view->profile->has_stacks)
+		fprintf(printer->out, "       heaptap report %s --site %u   %s# whole stack, sizes, lifetimes%s\n", word,
+			g_array_index(leader->sites, struct view_site, 0).number, style->dim, style->reset);
 }
 
 void text_report_after_trace(const struct profile *profile, const char *saved_path, FILE *out)
 {
 	AUTO(view) *view = NULL;
 
-	if (!failed(view_new(profile, NULL, &view)))
-		text_write(view, out);
+	if (failed(view_new(profile, NULL, &view)))
+		return;
+
+	const struct printer printer = printer_for(view, out);
+
+	print_report(&printer);
 	if (saved_path)
-		fprintf(out, "Saved  %s\n", saved_path);
+		print_next_steps(&printer, saved_path);
 }

@@ -286,16 +286,22 @@ GPtrArray *view_rank(const struct view_process *process, enum metric metric)
 	return in_order(order, process->sites);
 }
 
+bool view_process_grows(const struct view_process *process)
+{
+	/* Growing sites have the first numbers. */
+	return process->sites->len &&
+	       g_array_index(process->sites, struct view_site, 0).figures->trend == TREND_GROWING;
+}
+
 static double process_weight(const struct view_process *process, struct scale scale)
 {
 	const struct totals *totals = &process->process->totals;
-	const struct view_site *first = (const void *)process->sites->data;
 
 	if (process->process->untraced_reason || (process->hidden.sites && !process->shown.sites))
 		return -1;
 	return figure_or_zero(totals->peak_bytes) / scale.bytes +
 	       figure_or_zero(totals->allocations) / scale.allocations / 2 +
-	       (process->sites->len && first->figures->trend == TREND_GROWING);
+	       view_process_grows(process);
 }
 
 GPtrArray *view_rank_processes(const struct view *view)

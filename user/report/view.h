@@ -73,4 +73,6 @@ GPtrArray *view_rank(const struct view_process *process, enum metric metric);
 /* A new array of the processes (const struct view_process *), most worth a look first. */
 GPtrArray *view_rank_processes(const struct view *view);
 
+bool view_process_grows(const struct view_process *process);
+
 void site_sum_add(struct site_sum *sum, const struct site *site);

@@ -1,0 +1,149 @@
+#include "report/text_parts.h"
+
+/* Sorts elements by the uint64_t at an offset, largest first. */
+static int largest_first(const void *a, const void *b, void *offset)
+{
+	const uint64_t left = G_STRUCT_MEMBER(uint64_t, a, GPOINTER_TO_SIZE(offset));
+	const uint64_t right = G_STRUCT_MEMBER(uint64_t, b, GPOINTER_TO_SIZE(offset));
+
+	return (left < right) - (left > right);
+}
+
+/* A shallow copy. */
+static GArray *sorted_by(GArray *array, size_t offset)
+{
+	GArray *copy = g_array_new(FALSE, FALSE, g_array_get_element_size(array));
+
+	g_array_append_vals(copy, array->data, array->len);
+	g_array_sort_with_data(copy, largest_first, GSIZE_TO_POINTER(offset));
+	return copy;
+}
+
+static char *thread_label(const struct process *process, uint32_t tid)
+{
+	FOR_EACH(const struct thread_totals, thread, process->threads) {
+		if (tid && thread->tid == tid) {
+			g_autofree char *label = g_strdup_printf("%.*s (%u)", THREAD_NAME_BYTES, thread->name, tid);
+
+			return text_printable(label);
+		}
+	}
+	return tid ? g_strdup_printf("thread %u", tid) : g_strdup("threads too many to list");
+}
+
+static void print_thread(const struct printer *printer, const struct process *process,
+			 const struct thread_totals *thread, const char *label)
+{
+	fprintf(printer->out, "  %17s %4s %10s %14s %10s  %s\n", format_count(thread->allocations).text,
+		format_share(thread->allocations, process->totals.allocations).text,
+		format_size(thread->allocated_bytes).text, format_count(thread->frees).text,
+		format_size(thread->freed_bytes).text, label);
+}
+
+void print_threads(const struct printer *printer, const struct process *process)
+{
+	g_autoptr(GArray) threads = sorted_by(process->threads, offsetof(struct thread_totals, allocations));
+	const guint rows = MIN(threads->len, 2 * printer->rows);
+	struct thread_totals rest = { 0 };
+
+	if (threads->len < 2)
+		return;
+	print_heading(printer, "THREADS", "%10s %15s %14s %10s", "allocations", "bytes", "frees", "bytes");
+	for (guint i = 0; i < threads->len; i++) {
+		const struct thread_totals *thread = &g_array_index(threads, struct thread_totals, i);
+
+		if (i < rows) {
+			g_autofree char *label = thread_label(process, thread->tid);
+
+			print_thread(printer, process, thread, label);
+			continue;
+		}
+		rest.allocations += thread->allocations;
+		rest.allocated_bytes += thread->allocated_bytes;
+		rest.frees += thread->frees;
+		rest.freed_bytes += thread->freed_bytes;
+	}
+	if (rows < threads->len)
+		print_thread(printer, process, &rest, count_of(threads->len - rows, "other thread").text);
+}
+
+static struct phrase range_of(const struct spread *spread, enum metric unit)
+{
+	struct phrase range;
+
+	g_snprintf(range.text, sizeof(range.text), spread->min == spread->max ? "%s" : "%s to %s",
+		   metric_format(unit, spread->min).text, metric_format(unit, spread->max).text);
+	return range;
+}
+
+void print_regions(const struct printer *printer, const struct process *process)
+{
+	g_autoptr(GArray) regions = sorted_by(process->regions, offsetof(struct region, allocated_bytes.sum));
+	const guint rows = MIN(regions->len, 4 * printer->rows);
+
+	if (regions->len)
+		print_heading(printer, "REGIONS", "for each pass");
+	for (guint i = 0; i < rows; i++) {
+		const struct region *region = &g_array_index(regions, struct region, i);
+		g_autofree char *name = text_printable(region->name);
+
+		fprintf(printer->out, "  %s%s%s, %s: %s allocations (%s), %s frees, peak %s\n",
+			printer->style.bold, name, printer->style.reset, count_of(region->passes, "pass").text,
+			range_of(&region->allocations, METRIC_ALLOCATIONS).text,
+			range_of(&region->allocated_bytes, METRIC_ALLOCATED_BYTES).text,
+			range_of(&region->frees, METRIC_ALLOCATIONS).text,
+			range_of(&region->peak_bytes, METRIC_BYTES_AT_PEAK).text);
+	}
+	if (rows < regions->len)
+		fprintf(printer->out, "  and %s\n", count_of(regions->len - rows, "other region").text);
+}
+
+void print_mappings(const struct printer *printer, const struct process *process)
+{
+	g_autoptr(GArray) by_volume = sorted_by(process->map_sites, offsetof(struct map_site, mapped_bytes));
+	g_autoptr(GArray) sites = sorted_by(by_volume, offsetof(struct map_site, live_bytes));
+	struct map_site all = { 0 };
+	struct view_call call;
+	unsigned rows = 0;
+
+	FOR_EACH(const struct map_site, site, sites) {
+		all.calls += site->calls;
+		all.mapped_bytes += site->mapped_bytes;
+		all.live_bytes += site->live_bytes;
+	}
+	if (!all.mapped_bytes)
+		return;
+	print_heading(printer, "MAPPED DIRECTLY", "%s still mapped, of %s in %s past malloc (mmap, mremap, brk)",
+		      format_size(all.live_bytes).text, format_size(all.mapped_bytes).text,
+		      count_of(all.calls, "call").text);
+	FOR_EACH(const struct map_site, site, sites)
+		if (view_resolve(printer->view, site->stack, &call) && rows++ < printer->rows)
+			print_call(printer, &call,
+				   fprintf(printer->out, "%19s of %-8s  ", format_size(site->live_bytes).text,
+					   format_size(site->mapped_bytes).text));
+}
+
+void print_lock_waits(const struct printer *printer, const struct process *process)
+{
+	const struct lock_waits *waits = &process->lock_waits;
+	g_autoptr(GArray) sites = sorted_by(waits->sites, offsetof(struct wait_site, wait_ns));
+	struct view_call call;
+	unsigned rows = 0;
+
+	if (!figure_or_zero(waits->waits))
+		return;
+	print_heading(printer, "LOCK WAITS", "%s inside the allocator, %s in all",
+		      count_of(waits->waits, "wait").text, format_duration(waits->wait_ns).text);
+	FOR_EACH(const struct wait_site, site, sites) {
+		if (!view_resolve(printer->view, site->stack, &call) || rows++ >= printer->rows)
+			continue;
+
+		g_autofree char *thread = thread_label(process, site->tid);
+
+		print_call(printer, &call,
+			   fprintf(printer->out, "%19s %4s  %s by %s: ", format_duration(site->wait_ns).text,
+				   format_share(site->wait_ns, waits->wait_ns).text,
+				   count_of(site->waits, "wait").text, thread));
+	}
+	print_chart(printer, AXIS_WAIT, &(struct chart_column){ "waits", &waits->lengths }, 1);
+}

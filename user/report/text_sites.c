@@ -1,0 +1,375 @@
+#include "report/text_parts.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "report/findings.h"
+
+#define NUMBER_COLUMNS 8
+#define AMOUNT_COLUMNS 11
+/* Where the listed sites explain less than this, the same figures are also summed by function. */
+#define WELL_EXPLAINED 0.6
+#define MIN_SHARE_LISTED 0.005
+
+/* One section's list of sites. */
+struct listing {
+	const struct printer *printer;
+	const struct view_process *process;
+	enum metric metric;
+	uint64_t whole;
+};
+
+static struct phrase amount(const struct printer *printer, enum metric metric, uint64_t value)
+{
+	struct phrase text;
+
+	g_snprintf(text.text, sizeof(text.text), "%s%s",
+		   printer->view->profile->sample_bytes && value != UNMEASURED ? "~" : "",
+		   metric_format(metric, value).text);
+	return text;
+}
+
+/* Each sample is an independent draw, and a figure rests on its share of the site's samples. */
+static double margin_percent(const struct site *site, enum metric metric)
+{
+	const uint64_t all = metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
+	const double draws = (double)site->samples * figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
+	const double unseen = 1 - (double)site->samples / MAX(site->allocations, 1);
+
+	return 196 * sqrt(MAX(unseen, 0) / MAX(draws, 1));
+}
+
+static int print_margin(const struct printer *printer, const struct site *site, enum metric metric)
+{
+	if (!printer->view->profile->sample_bytes || !site->stack)
+		return 0;
+	return fprintf(printer->out, "±%.0f%%  ", ceil(margin_percent(site, metric))) - 1;
+}
+
+static int print_number(const struct printer *printer, const struct view_site *site)
+{
+	char number[16];
+
+	snprintf(number, sizeof(number), "#%u", site->number);
+	fprintf(printer->out, "  %s%-*s%s", printer->style.dim, NUMBER_COLUMNS - 2, number,
+		printer->style.reset);
+	return NUMBER_COLUMNS;
+}
+
+static int print_amount(const struct listing *listing, uint64_t value)
+{
+	return fprintf(listing->printer->out, "%*s %4s  ", AMOUNT_COLUMNS,
+		       amount(listing->printer, listing->metric, value).text,
+		       format_share(value, listing->whole).text);
+}
+
+static struct phrase block_size(const struct site *site, uint64_t bytes, uint64_t blocks)
+{
+	struct phrase text;
+
+	g_snprintf(text.text, sizeof(text.text), "%s %s", format_size(bytes / MAX(blocks, 1)).text,
+		   site->sizes.length > 1 && blocks > 1 ? "on average" : "each");
+	return text;
+}
+
+static void print_trend(const struct printer *printer, const struct site *site)
+{
+	if (site->trend == TREND_GROWING)
+		fprintf(printer->out, ", %sGROWING %s/min%s", printer->style.red,
+			amount(printer, METRIC_LIVE_BYTES, MAX(site->growth_bytes_per_minute, 0)).text,
+			printer->style.reset);
+	else if (site->trend == TREND_TURNOVER)
+		fputs(", replacing blocks from before the trace", printer->out);
+	else if (site->trend == TREND_LEVEL && figure_or_zero(site->level_since_ns))
+		fprintf(printer->out, ", level since %s", format_duration(site->level_since_ns).text);
+}
+
+static void print_live_facts(const struct printer *printer, const struct site *site)
+{
+	fputs(count_of(site->live_blocks, "block").text, printer->out);
+	if (site->live_blocks > 1)
+		fprintf(printer->out, " of %s", block_size(site, site->live_bytes, site->live_blocks).text);
+	print_trend(printer, site);
+	if (site->allocations > 1)
+		fprintf(printer->out, ", %s freed",
+			format_share(site->allocations - site->live_blocks, site->allocations).text);
+	if (site->live_blocks && site->oldest_live_ns != UNMEASURED)
+		fprintf(printer->out, ", oldest %s", format_duration(site->oldest_live_ns).text);
+}
+
+static void print_churn_facts(const struct printer *printer, const struct site *site)
+{
+	fputs(block_size(site, site->allocated_bytes, site->allocations).text, printer->out);
+	if (figure_or_zero(site->temporary))
+		fprintf(printer->out, ", %s temporary", format_share(site->temporary, site->allocations).text);
+}
+
+static void print_site(const struct listing *listing, const struct view_site *site)
+{
+	const struct printer *printer = listing->printer;
+	int column = print_number(printer, site);
+
+	column += print_amount(listing, metric_value(listing->metric, site->figures));
+	print_call(printer, &site->call, column + print_margin(printer, site->figures, listing->metric));
+	if (listing->metric == METRIC_BYTES_AT_PEAK)
+		return;
+	fprintf(printer->out, "%*s", column, "");
+	if (listing->metric == METRIC_LIVE_BYTES)
+		print_live_facts(printer, site->figures);
+	else
+		print_churn_facts(printer, site->figures);
+	fputc('\n', printer->out);
+}
+
+struct function_sum {
+	const char *name;
+	uint64_t value;
+	uint64_t sites;
+};
+
+static int largest_sum_first(const void *a, const void *b)
+{
+	const struct function_sum *left = a;
+	const struct function_sum *right = b;
+
+	return (left->value < right->value) - (left->value > right->value);
+}
+
+static GArray *sum_by_function(const GPtrArray *sites, enum metric metric)
+{
+	g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL); /* from 1 */
+	GArray *sums = g_array_new(FALSE, TRUE, sizeof(struct function_sum));
+
+	for (guint i = 0; i < sites->len; i++) {
+		const struct view_site *site = sites->pdata[i];
+		const char *name = site->call.culprit ? site->call.culprit->frame->name : "(no stack)";
+		guint position = GPOINTER_TO_UINT(g_hash_table_lookup(positions, name));
+
+		if (!position) {
+			position = g_array_set_size(sums, sums->len + 1)->len;
+			g_hash_table_insert(positions, (void *)name, GUINT_TO_POINTER(position));
+		}
+
+		struct function_sum *sum = &g_array_index(sums, struct function_sum, position - 1);
+
+		*sum = (struct function_sum){ name, sum->value + metric_value(metric, site->figures), sum->sites + 1 };
+	}
+	g_array_sort(sums, largest_sum_first);
+	return sums;
+}
+
+/* An interpreter or compiler reaches a few functions by thousands of stacks. */
+static void print_by_function(const struct listing *listing, const GPtrArray *sites)
+{
+	const struct printer *printer = listing->printer;
+	g_autoptr(GArray) sums = sum_by_function(sites, listing->metric);
+
+	if (g_array_index(sums, struct function_sum, 0).sites == 1)
+		return;
+	fprintf(printer->out, "  %sby function%s\n", printer->style.dim, printer->style.reset);
+	for (guint i = 0; i < MIN(sums->len, printer->rows); i++) {
+		const struct function_sum *sum = &g_array_index(sums, struct function_sum, i);
+
+		fprintf(printer->out, "%*s", NUMBER_COLUMNS, "");
+		print_amount(listing, sum->value);
+		fprintf(printer->out, "%s, at %s\n", sum->name, count_of(sum->sites, "site").text);
+	}
+}
+
+static int growing_first(const void *a, const void *b)
+{
+	const struct view_site *left = *(const struct view_site *const *)a;
+	const struct view_site *right = *(const struct view_site *const *)b;
+
+	return (right->figures->trend == TREND_GROWING) - (left->figures->trend == TREND_GROWING);
+}
+
+static bool is_worth_a_row(const struct listing *listing, const struct view_site *site)
+{
+	return listing->printer->view->options.top || site->figures->trend == TREND_GROWING ||
+	       metric_value(listing->metric, site->figures) >=
+		       MIN_SHARE_LISTED * listing->process->shown.of[listing->metric];
+}
+
+static void list_sites(const struct printer *printer, const struct view_process *process,
+		       enum metric metric, uint64_t whole)
+{
+	const struct listing listing = { printer, process, metric, whole };
+	g_autoptr(GPtrArray) sites = view_rank(process, metric);
+	uint64_t listed = 0;
+	uint64_t rest = 0;
+	guint rows = 0;
+
+	if (!printer->view->profile->has_stacks)
+		return;
+	if (metric == METRIC_LIVE_BYTES && printer->view->options.metric == METRIC_NOT_CHOSEN)
+		g_ptr_array_sort(sites, growing_first);
+	for (guint i = 0; i < sites->len; i++) {
+		const struct view_site *site = sites->pdata[i];
+
+		if (i == rows && i < printer->rows && (!i || is_worth_a_row(&listing, site))) {
+			print_site(&listing, site);
+			listed += metric_value(metric, site->figures);
+			rows++;
+		} else {
+			rest += metric_value(metric, site->figures);
+		}
+	}
+	if (rows == sites->len)
+		return;
+	fprintf(printer->out, "%*s", NUMBER_COLUMNS, "");
+	print_amount(&listing, rest);
+	fprintf(printer->out, "%s\n", count_of(sites->len - rows, "other site").text);
+	if (listed < WELL_EXPLAINED * (listed + rest))
+		print_by_function(&listing, sites);
+}
+
+static const char *total_mark(const struct printer *printer)
+{
+	return printer->view->profile->totals_estimated ? "~" : "";
+}
+
+void print_live(const struct printer *printer, const struct view_process *process)
+{
+	const struct totals *totals = &process->process->totals;
+	g_autofree char *title = g_strconcat("LIVE ", end_title(process->process), NULL);
+
+	print_heading(printer, title, "%s%s in %s%s%s", total_mark(printer), format_size(totals->live_bytes).text,
+		      total_mark(printer), count_of(totals->live_blocks, "block").text,
+		      process->process->origin == ORIGIN_ATTACH ? " allocated since the attach" : "");
+	list_sites(printer, process, METRIC_LIVE_BYTES, totals->live_bytes);
+}
+
+void print_peak(const struct printer *printer, const struct view_process *process)
+{
+	const struct totals *totals = &process->process->totals;
+
+	if (!printer->view->profile->has_stacks || !totals->peak_bytes)
+		return;
+	print_heading(printer, "AT THE PEAK", "%s%s", total_mark(printer),
+		      metric_format(METRIC_BYTES_AT_PEAK, totals->peak_bytes).text);
+	if (process->shown.of[METRIC_BYTES_AT_PEAK] == UNMEASURED)
+		fputs("  Who held it is unknown, since records were lost.\n", printer->out);
+	else
+		list_sites(printer, process, METRIC_BYTES_AT_PEAK, totals->peak_bytes);
+}
+
+void print_churn(const struct printer *printer, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+	const struct totals *totals = &process->totals;
+	const uint64_t duration_ns = process_duration_ns(process);
+	g_autoptr(GString) volume = g_string_new(format_size(totals->allocated_bytes).text);
+	const struct chart_column sizes[] = {
+		{ "allocated", &process->allocation_sizes },
+		{ "freed", &process->free_sizes },
+	};
+
+	if (duration_ns >= NS_PER_S)
+		g_string_append_printf(volume, ", %s/s",
+				       format_count(totals->allocations / ((double)duration_ns / NS_PER_S)).text);
+	print_heading(printer, "CHURN", "%s%s (%s), %s%s, %s failed", total_mark(printer),
+		      count_of(totals->allocations, "allocation").text, volume->str, total_mark(printer),
+		      count_of(totals->frees, "free").text, format_count(totals->failed).text);
+	list_sites(printer, shown, METRIC_ALLOCATIONS, totals->allocations);
+	print_chart(printer, AXIS_SIZE, sizes, G_N_ELEMENTS(sizes));
+}
+
+void print_ranking(const struct printer *printer, const struct view_process *process,
+		   enum metric metric)
+{
+	const uint64_t whole = figure_add(process->shown.of[metric], process->hidden.of[metric]);
+	g_autofree char *title = g_ascii_strup(metric_specs[metric].title, -1);
+
+	print_heading(printer, title, "%s", amount(printer, metric, whole).text);
+	if (whole != UNMEASURED)
+		list_sites(printer, process, metric, whole);
+}
+
+static int most_pinning_first(const void *a, const void *b)
+{
+	const uint64_t left = figure_or_zero((*(const struct view_site *const *)a)->figures->pinned_bytes);
+	const uint64_t right = figure_or_zero((*(const struct view_site *const *)b)->figures->pinned_bytes);
+
+	return (left < right) - (left > right);
+}
+
+void print_pinning(const struct printer *printer, const struct view_process *process)
+{
+	const uint64_t notable = MAX(MIB, figure_or_zero(process->process->memory.rss_bytes) / 100);
+	g_autoptr(GPtrArray) sites = g_ptr_array_new();
+
+	FOR_EACH(struct view_site, site, process->sites)
+		if (site->call.stack && figure_or_zero(site->figures->pinned_bytes) >= notable)
+			g_ptr_array_add(sites, site);
+	g_ptr_array_sort(sites, most_pinning_first);
+	if (sites->len)
+		print_heading(printer, "PINNING", "free memory that one site's live blocks keep resident");
+	for (guint i = 0; i < MIN(sites->len, printer->rows); i++) {
+		const struct view_site *site = sites->pdata[i];
+		int column = print_number(printer, site);
+
+		column += fprintf(printer->out, "%*s by %s live  ", AMOUNT_COLUMNS,
+				  format_size(site->figures->pinned_bytes).text,
+				  amount(printer, METRIC_LIVE_BYTES, site->figures->live_bytes).text);
+		print_call(printer, &site->call, column);
+	}
+}
+
+static void print_frame(const struct printer *printer, const struct view_frame *frame, bool is_culprit)
+{
+	const struct style *style = &printer->style;
+	g_autofree char *function = text_printable(frame->source->function ?: frame->name);
+	g_autofree char *file = text_printable(frame->source->file ?: "");
+	g_autofree char *module = text_printable(frame->module ? frame->module->path : "no file");
+
+	fprintf(printer->out, "  %c %s%s%s%s\n      %s", is_culprit ? '>' : ' ', is_culprit ? style->bold : "",
+		function, style->reset, frame->is_inlined ? " (inlined)" : "", style->dim);
+	if (*file && frame->source->line)
+		fprintf(printer->out, "%s:%u, in ", file, frame->source->line);
+	else if (*file)
+		fprintf(printer->out, "%s, in ", file);
+	fputs(module, printer->out);
+	if (!frame->source->function && frame->module && frame->module->build_id) {
+		g_autofree char *build_id = text_printable(frame->module->build_id);
+
+		fprintf(printer->out, ", build id %s", build_id);
+	}
+	fprintf(printer->out, "%s\n", style->reset);
+}
+
+void print_site_in_full(const struct printer *printer, const struct view_process *process,
+			const struct view_site *site)
+{
+	const struct site *figures = site->figures;
+	g_autofree char *title = g_strdup_printf("SITE #%u", site->number);
+	g_autofree char *label = view_call_label(&site->call, 0);
+
+	print_heading(printer, title, "%s", label);
+	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+		const uint64_t value = metric_value(metric, figures);
+		const uint64_t whole = figure_add(process->shown.of[metric], process->hidden.of[metric]);
+
+		fprintf(printer->out, "  %-22s%*s  ", metric_specs[metric].title, AMOUNT_COLUMNS,
+			amount(printer, metric, value).text);
+		if (figure_or_zero(value))
+			print_margin(printer, figures, metric);
+		if (whole != UNMEASURED)
+			fprintf(printer->out, "%s of the process's", format_share(value, whole).text);
+		fputc('\n', printer->out);
+	}
+	fputs("  Live: ", printer->out);
+	print_live_facts(printer, figures);
+	if (figure_or_zero(figures->pinned_bytes))
+		fprintf(printer->out, "; they keep %s of free memory resident", format_size(figures->pinned_bytes).text);
+	fputc('\n', printer->out);
+
+	print_heading(printer, "STACK", "%s",
+		      !site->call.stack		? "none was taken for these allocations"
+		      : figures->stack_complete ? "whole, innermost first"
+						: "innermost first; it ends early, so callers are missing");
+	for (const struct view_stack *at = site->call.stack; at; at = at->caller)
+		print_frame(printer, at->frame, at == site->call.culprit);
+	print_chart(printer, AXIS_SIZE, &(struct chart_column){ "allocated", &figures->sizes }, 1);
+	print_chart(printer, AXIS_LIFETIME, &(struct chart_column){ "freed", &figures->lifetimes }, 1);
+}
