@@ -49,6 +49,10 @@ static const struct option_spec options[] = {
 	  .value_name = "N",
 	  .help = "one site in full: its whole stack, sizes and lifetimes",
 	  .must_be_positive = true },
+	{ .name = "dalvik-tags",
+	  .type = OPTION_FLAG,
+	  .offset = offsetof(struct settings, view.dalvik_tags),
+	  .help = "with --format eventlog: add Dalvik's events 20001 and 20002" },
 	{ 0 },
 };
 

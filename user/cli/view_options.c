@@ -1,5 +1,8 @@
 #include "cli/view_options.h"
 
+#include "heap/symbol_folders.h"
+#include "profile/file.h"
+
 #define FIELD(name) offsetof(struct view_options, name)
 
 const struct option_spec filter_options[] = {
@@ -7,7 +10,7 @@ const struct option_spec filter_options[] = {
 	  .type = OPTION_LIST,
 	  .offset = FIELD(processes),
 	  .value_name = "PID|NAME",
-	  .help = "only this process; may be repeated, as may the next three" },
+	  .help = "only this process; may be repeated, as may the next four" },
 	{ .name = "focus",
 	  .type = OPTION_LIST,
 	  .offset = FIELD(focus),
@@ -23,6 +26,11 @@ const struct option_spec filter_options[] = {
 	  .offset = FIELD(suppressions),
 	  .value_name = "FILE",
 	  .help = "hide the sites that a LeakSanitizer file lists" },
+	{ .name = "symbols",
+	  .type = OPTION_LIST,
+	  .offset = FIELD(symbol_folders),
+	  .value_name = "DIR",
+	  .help = "name frames from the programs and debug files under this folder" },
 	{ 0 },
 };
 
@@ -40,3 +48,20 @@ const struct option_spec ranking_options[] = {
 	  .must_be_positive = true },
 	{ 0 },
 };
+
+struct error *view_load(const char *path, const struct view_options *options, struct view **out)
+{
+	const GPtrArray *folders = options ? options->symbol_folders : NULL;
+	AUTO(profile) *profile = NULL;
+
+	TRY(profile_load(path, &profile));
+	if (folders) {
+		g_autofree const char **list = g_new0(const char *, folders->len + 1);
+
+		memcpy(list, folders->pdata, folders->len * sizeof(*list));
+		TRY(symbol_folders_apply(profile, list));
+	}
+	TRY(view_new(profile, options, out));
+	(*out)->owned_profile = g_steal_pointer(&profile);
+	return NULL;
+}

@@ -4,7 +4,10 @@
 #include "cli/command.h"
 #include "report/view.h"
 
-/* --process, --focus, --skip-frame, --suppressions */
+/* --process, --focus, --skip-frame, --suppressions, --symbols */
 extern const struct option_spec filter_options[];
 /* --metric, --top */
 extern const struct option_spec ranking_options[];
+
+/* A view of a profile file. The view owns the profile. */
+struct error *view_load(const char *path, const struct view_options *options, struct view **out);

@@ -269,6 +269,15 @@ static void take_losses(struct decoder *decoder, struct span span)
 	}
 }
 
+static void take_process(struct decoder *decoder, struct span span)
+{
+	struct process *process = profile_add_process(decoder->profile);
+
+	take_columns(decoder, span, process_fields, (struct rows){ (char *)process, 1, 0 });
+	FOR_EACH(const struct region_site, site, process->region_sites)
+		require(decoder, site->region < process->regions->len, "a region is missing");
+}
+
 static void take_section(struct decoder *decoder, uint64_t tag, struct span span)
 {
 	struct profile *profile = decoder->profile;
@@ -276,8 +285,7 @@ static void take_section(struct decoder *decoder, uint64_t tag, struct span span
 	if (tag == SECTION_LOSSES)
 		take_losses(decoder, span);
 	if (tag == SECTION_PROCESS && charge(decoder, 1, PROCESS_COST))
-		take_columns(decoder, span, process_fields,
-			     (struct rows){ (char *)profile_add_process(profile), 1, 0 });
+		take_process(decoder, span);
 	while (tag == SECTION_NOTICES && has_more(decoder, &span) &&
 	       charge(decoder, 1, sizeof(char *)))
 		g_ptr_array_add(profile->notices, (void *)take_text(decoder, &span));

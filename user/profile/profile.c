@@ -31,6 +31,7 @@ static void free_process(void *element)
 	g_array_unref(process->timeline);
 	g_array_unref(process->threads);
 	g_array_unref(process->regions);
+	g_array_unref(process->region_sites);
 	g_array_unref(process->sites);
 	g_array_unref(process->map_sites);
 	g_free(process);
@@ -88,6 +89,7 @@ static struct process *append_process(struct profile *profile, const struct proc
 	process->timeline = NEW_ARRAY(struct timeline_sample);
 	process->threads = NEW_ARRAY(struct thread_totals);
 	process->regions = NEW_ARRAY(struct region);
+	process->region_sites = NEW_ARRAY(struct region_site);
 	process->sites = NEW_ARRAY(struct site);
 	process->map_sites = NEW_ARRAY(struct map_site);
 	g_array_set_clear_func(process->regions, clear_region);
@@ -134,6 +136,7 @@ struct process *profile_copy_process(struct profile *profile, const struct proce
 	append_all(copy->timeline, process->timeline);
 	append_all(copy->threads, process->threads);
 	append_all(copy->regions, process->regions);
+	append_all(copy->region_sites, process->region_sites);
 	append_all(copy->sites, process->sites);
 	append_all(copy->map_sites, process->map_sites);
 	FOR_EACH(struct region, region, copy->regions)

@@ -152,11 +152,12 @@ struct process {
 	struct lock_waits lock_waits;
 	struct memory_reading memory; /* the last reading */
 
-	GArray *timeline;  /* struct timeline_sample */
-	GArray *threads;   /* struct thread_totals */
-	GArray *regions;   /* struct region */
-	GArray *sites;	   /* struct site */
-	GArray *map_sites; /* struct map_site */
+	GArray *timeline;     /* struct timeline_sample */
+	GArray *threads;      /* struct thread_totals */
+	GArray *regions;      /* struct region */
+	GArray *region_sites; /* struct region_site */
+	GArray *sites;	      /* struct site */
+	GArray *map_sites;    /* struct map_site */
 };
 
 enum stop_reason {

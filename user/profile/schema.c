@@ -151,6 +151,16 @@ const struct field site_fields[] = {
 };
 #undef RECORD
 
+#define RECORD struct region_site
+static const struct field region_site_fields[] = {
+	FIELD(STACK, stack),
+	FIELD(NUMBER, region),
+	FIELD(FIGURE, allocations),
+	FIELD(FIGURE, allocated_bytes),
+	{ 0 },
+};
+#undef RECORD
+
 #define RECORD struct map_site
 static const struct field map_site_fields[] = {
 	FIELD(STACK, stack),
@@ -230,6 +240,7 @@ const struct field process_fields[] = {
 	FIELD(ARRAY, timeline, .members = timeline_fields),
 	FIELD(ARRAY, threads, .members = thread_fields),
 	FIELD(ARRAY, regions, .members = region_fields),
+	FIELD(ARRAY, region_sites, .members = region_site_fields),
 	FIELD(ARRAY, map_sites, .members = map_site_fields),
 	FIELD(ARRAY, sites, .members = site_fields),
 	{ 0 },

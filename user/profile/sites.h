@@ -31,6 +31,14 @@ struct site {
 	struct histogram lifetimes; /* of freed blocks, in ns */
 };
 
+/* What one call stack allocated within a marked region, over all the passes. */
+struct region_site {
+	stack_id stack;
+	uint32_t region; /* its index in the process's regions */
+	uint64_t allocations;
+	uint64_t allocated_bytes;
+};
+
 /* Memory that the program took from the kernel itself, with mmap, mremap or brk. */
 struct map_site {
 	stack_id stack;

@@ -24,24 +24,15 @@ static const char *name_caller(stack_id stack, void *context)
 	return call.culprit->frame->name;
 }
 
-static void write_records(const struct view *view, bool with_dalvik_tags, FILE *out)
+void eventlog_write(const struct view *view, FILE *out)
 {
 	struct destination destination = { view, out };
-	const struct event_sink sink = { take_event, name_caller, &destination, with_dalvik_tags };
+	const struct event_sink sink = { take_event, name_caller, &destination,
+					 view->options.dalvik_tags };
 	AUTO(event_feed) *feed = event_feed_new(sink);
 	g_autoptr(GPtrArray) processes = g_ptr_array_new();
 
 	FOR_EACH(const struct view_process, shown, view->processes)
 		g_ptr_array_add(processes, (void *)shown->process);
 	event_feed_advance(feed, view->profile, processes);
-}
-
-void eventlog_write(const struct view *view, FILE *out)
-{
-	write_records(view, false, out);
-}
-
-void eventlog_write_with_dalvik_tags(const struct view *view, FILE *out)
-{
-	write_records(view, true, out);
 }

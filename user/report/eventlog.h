@@ -4,5 +4,3 @@
 #include "report/view.h"
 
 void eventlog_write(const struct view *view, FILE *out);
-/* The same, with Dalvik's events beside ours. */
-void eventlog_write_with_dalvik_tags(const struct view *view, FILE *out);

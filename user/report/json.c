@@ -13,26 +13,34 @@ struct json_report {
 	char **frame_texts;	 /* by index: a frame is written many times, but rendered once */
 };
 
-static char *render_frame(const struct view_frame *frame)
+static void write_frame(struct json_writer *json, const struct view_frame *frame)
 {
-	char *text = NULL;
-	size_t size;
-	struct json_writer json = { .out = open_memstream(&text, &size) };
 	g_autofree char *address = g_strdup_printf("0x%" G_GINT64_MODIFIER "x", frame->address);
 
-	json_begin_object(&json, NULL);
-	json_text(&json, "function", frame->source->function);
-	json_text(&json, "file", frame->source->file);
-	json_figure(&json, "line", frame->source->line ?: UNMEASURED);
-	json_text(&json, "module", frame->module ? frame->module->path : NULL);
-	json_text(&json, "address", address);
+	json_begin_object(json, NULL);
+	json_text(json, "function", frame->source->function);
+	json_text(json, "file", frame->source->file);
+	json_figure(json, "line", frame->source->line ?: UNMEASURED);
+	json_text(json, "module", frame->module ? frame->module->path : NULL);
+	json_text(json, "address", address);
 	if (frame->is_inlined)
-		json_flag(&json, "inlined", true);
+		json_flag(json, "inlined", true);
 	if (frame->module && !frame->source->function)
-		json_text(&json, "build_id", frame->module->build_id);
-	json_end_object(&json);
-	fclose(json.out);
-	return text;
+		json_text(json, "build_id", frame->module->build_id);
+	json_end_object(json);
+}
+
+static const char *frame_text(struct json_report *report, const struct view_frame *frame)
+{
+	char **text = &report->frame_texts[frame->index];
+	size_t size;
+
+	if (!*text) {
+		AUTO_FCLOSE FILE *stream = open_memstream(text, &size);
+
+		write_frame(&(struct json_writer){ .out = stream }, frame);
+	}
+	return *text;
 }
 
 static void write_call(struct json_report *report, const struct view_call *call)
@@ -42,11 +50,10 @@ static void write_call(struct json_report *report, const struct view_call *call)
 
 	json_begin_array(report->json, "frames");
 	for (const struct view_stack *at = call->stack; at; at = at->caller, depth++) {
-		char **text = &report->frame_texts[at->frame->index];
-
-		if (!*text)
-			*text = render_frame(at->frame);
-		json_raw(report->json, NULL, *text);
+		if (report->frame_texts)
+			json_raw(report->json, NULL, frame_text(report, at->frame));
+		else
+			write_frame(report->json, at->frame);
 		if (at == call->culprit)
 			culprit = depth;
 	}
@@ -191,6 +198,11 @@ static void write_trust(struct json_writer *json, const struct profile *profile)
 	for (guint i = 0; i < profile->notices->len; i++)
 		json_text(json, NULL, profile->notices->pdata[i]);
 	json_end_array(json);
+}
+
+void json_call(struct json_writer *json, const struct view_call *call)
+{
+	write_call(&(struct json_report){ .json = json }, call);
 }
 
 void json_process_figures(struct json_writer *json, const struct process *process)

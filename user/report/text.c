@@ -14,12 +14,14 @@ void print_heading(const struct printer *printer, const char *title, const char 
 {
 	g_autofree char *summary = FORMAT_ARGUMENTS(format);
 
-	fprintf(printer->out, "\n%s%s%s  %s\n", printer->style.bold, title, printer->style.reset, summary);
+	fprintf(printer->out, "\n%s%s%s  %s\n", printer->style.bold, title, printer->style.reset,
+		summary);
 }
 
 void print_call(const struct printer *printer, const struct view_call *call, int column)
 {
-	g_autofree char *label = view_call_label(call, MAX((int)printer->style.columns - column, MIN_LABEL_COLUMNS));
+	g_autofree char *label =
+		view_call_label(call, MAX((int)printer->style.columns - column, MIN_LABEL_COLUMNS));
 	const int name_length = call->culprit ? (int)strlen(call->culprit->frame->name) : 0;
 
 	fprintf(printer->out, "%s%.*s%s%s\n", printer->style.bold, name_length, label,
@@ -66,21 +68,22 @@ static void print_findings(const struct printer *printer, const char *indent, GA
 	g_array_unref(findings);
 }
 
-static void print_headline(const struct printer *printer, const char *lead, const struct process *process)
+static void print_headline(const struct printer *printer, const char *lead,
+			   const struct process *process)
 {
 	g_autofree char *headline = process_headline(process);
 
-	fprintf(printer->out, "%s%s%s%s\n", printer->style.bold, lead, headline, printer->style.reset);
+	fprintf(printer->out, "%s%s%s%s\n", printer->style.bold, lead, headline,
+		printer->style.reset);
 }
 
 static void print_memory(const struct printer *printer, const struct view_process *shown)
 {
 	const struct process *process = shown->process;
-	g_autofree char *title = g_strconcat("RSS ", end_title(process), NULL);
 
-	memory_text_print(process, title, printer->out);
 	if (figure_or_zero(process->given_back_bytes))
-		print_heading(printer, "GIVEN BACK", "the allocator returned %s to the kernel, in %s",
+		print_heading(printer, "GIVEN BACK",
+			      "the allocator returned %s to the kernel, in %s",
 			      format_size(process->given_back_bytes).text,
 			      count_of(process->given_back_calls, "call").text);
 	print_pinning(printer, shown);
@@ -121,9 +124,11 @@ static bool deserves_full_report(const struct view *view, const GPtrArray *ranke
 	if (position >= MAX_PROCESSES_IN_FULL || process->untraced_reason || !shown->shown.sites)
 		return false;
 	for (guint i = 0; i < position; i++)
-		if (g_str_equal(((const struct view_process *)ranked->pdata[i])->process->name, process->name))
+		if (g_str_equal(((const struct view_process *)ranked->pdata[i])->process->name,
+				process->name))
 			return view_process_grows(shown) && !view_process_grows(ranked->pdata[i]);
-	return view_process_grows(shown) || process->totals.peak_bytes >= MAX(MIB, leader->totals.peak_bytes / 2);
+	return view_process_grows(shown) ||
+	       process->totals.peak_bytes >= MAX(MIB, leader->totals.peak_bytes / 2);
 }
 
 /* The last image of the process that was started or attached to. */
@@ -155,7 +160,8 @@ static void print_report(const struct printer *printer)
 	print_headline(printer, "heaptap: ", root);
 	print_findings(printer, "", findings_about_trace(view));
 	if (view->options.site) {
-		print_site_in_full(printer, leader, &g_array_index(leader->sites, struct view_site, 0));
+		print_site_in_full(printer, leader,
+				   &g_array_index(leader->sites, struct view_site, 0));
 		return;
 	}
 	do {
@@ -170,9 +176,11 @@ static void print_report(const struct printer *printer)
 
 static struct printer printer_for(const struct view *view, FILE *out)
 {
-	const unsigned rows = view->options.metric == METRIC_NOT_CHOSEN ? DEFAULT_ROWS : 4 * DEFAULT_ROWS;
+	const unsigned rows =
+		view->options.metric == METRIC_NOT_CHOSEN ? DEFAULT_ROWS : 4 * DEFAULT_ROWS;
 
-	return (struct printer){ out, style_for(out), view, MIN(view->options.top, INT32_MAX / 4) ?: rows };
+	return (struct printer){ out, style_for(out), view,
+				 MIN(view->options.top, INT32_MAX / 4) ?: rows };
 }
 
 void text_write(const struct view *view, FILE *out)
@@ -184,7 +192,8 @@ void text_write(const struct view *view, FILE *out)
 
 static char *as_shell_word(const char *path)
 {
-	g_autofree char *plain = g_strcanon(g_strdup(path), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._/+-", '?');
+	g_autofree char *plain =
+		g_strcanon(g_strdup(path), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._/+-", '?');
 	g_autofree char *word = strchr(plain, '?') ? g_shell_quote(path) : g_strdup(path);
 
 	return text_printable(word);
@@ -202,11 +211,14 @@ static void print_next_steps(const struct printer *printer, const char *path)
 		return;
 	fprintf(printer->out, "\n%sSaved%s  %s (%s)\n", style->bold, style->reset, word,
 		format_size(file.st_size).text);
-	fprintf(printer->out, "%sNext%s   heaptap report %s --format html -o heap.html\n", style->bold,
-		style->reset, word);
+	fprintf(printer->out, "%sNext%s   heaptap report %s --format html -o heap.html\n",
+		style->bold, style->reset, word);
 	if (leader && leader->sites->len && printer->view->profile->has_stacks)
-		fprintf(printer->out, "       heaptap report %s --site %u   %s# whole stack, sizes, lifetimes%s\n", word,
-			g_array_index(leader->sites, struct view_site, 0).number, style->dim, style->reset);
+		fprintf(printer->out,
+			"       heaptap report %s --site %u   %s# whole stack, sizes, "
+			"lifetimes%s\n",
+			word, g_array_index(leader->sites, struct view_site, 0).number, style->dim,
+			style->reset);
 }
 
 void text_report_after_trace(const struct profile *profile, const char *saved_path, FILE *out)

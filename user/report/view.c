@@ -1,7 +1,5 @@
 #include "report/view.h"
 
-#include "profile/file.h"
-
 #define MAX_PROCESSES_HINTED 8
 
 void site_sum_add(struct site_sum *sum, const struct site *site)
@@ -203,16 +201,6 @@ struct error *view_new(const struct profile *profile, const struct view_options 
 	view->tree = call_tree_new(&profile->stacks, filters, view->frames);
 	TRY(add_processes(view));
 	*out = g_steal_pointer(&view);
-	return NULL;
-}
-
-struct error *view_load(const char *path, const struct view_options *options, struct view **out)
-{
-	AUTO(profile) *profile = NULL;
-
-	TRY(profile_load(path, &profile));
-	TRY(view_new(profile, options, out));
-	(*out)->owned_profile = g_steal_pointer(&profile);
 	return NULL;
 }
 

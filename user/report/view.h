@@ -8,13 +8,15 @@
 
 /* The lists hold const char *, and may be NULL. */
 struct view_options {
-	GPtrArray *processes;	 /* pids or names */
-	GPtrArray *focus;	 /* keep only stacks with such a function, file or module */
-	GPtrArray *skip_frames;	 /* cut these functions, and what they call, off the stacks */
-	GPtrArray *suppressions; /* paths of files in LeakSanitizer's format */
+	GPtrArray *processes;	   /* pids or names */
+	GPtrArray *focus;	   /* keep only stacks with such a function, file or module */
+	GPtrArray *skip_frames;	   /* cut these functions, and what they call, off the stacks */
+	GPtrArray *suppressions;   /* paths of files in LeakSanitizer's format */
+	GPtrArray *symbol_folders; /* for whoever loads the profile */
 	enum metric metric;
-	uint64_t top;  /* 0 unless chosen */
-	uint64_t site; /* keep only the site with this number; 0 for all */
+	uint64_t top;	  /* 0 unless chosen */
+	uint64_t site;	  /* keep only the site with this number; 0 for all */
+	bool dalvik_tags; /* for the event log: add Dalvik's own events */
 };
 
 #define VIEW_OPTIONS_DEFAULT                \
@@ -49,15 +51,13 @@ struct view {
 	GArray *processes;  /* struct view_process, in the order of their start */
 	GArray *frames;	    /* struct view_frame */
 	struct call_tree *tree;
-	struct profile *owned_profile;
+	struct profile *owned_profile; /* or NULL */
 };
 
 /* The profile must outlive the view. With NULL for options, nothing is filtered and it cannot fail.
  */
 struct error *view_new(const struct profile *profile, const struct view_options *options,
 		       struct view **out);
-/* The same from a file; the view owns the profile. */
-struct error *view_load(const char *path, const struct view_options *options, struct view **out);
 void view_free(struct view *view);
 DEFINE_AUTO(view, view_free)
 
