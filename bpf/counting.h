@@ -16,11 +16,6 @@ static __always_inline __u64 block_key(const struct context *context, __u64 addr
 	return (__u64)context->thread->tag << BLOCK_LOW_BITS | (address & BLOCK_LOW_MASK);
 }
 
-static __always_inline bool sends_blocks(const struct context *context)
-{
-	return settings.stack_room_bytes && !context->image->is_silent;
-}
-
 static __always_inline void lose_record(const struct context *context)
 {
 	atomic_add(&context->image->lost_records, 1);
@@ -73,8 +68,7 @@ static __noinline void count_free(const struct context *context, __u64 address, 
 	const __u64 size = (block & BLOCK_LOW_MASK) - 1;
 	const __u16 serial = block >> BLOCK_LOW_BITS;
 
-	if (sends_blocks(context) && serial &&
-	    !send_record(context->thread, label(RECORD_FREE, 0, serial), address, size))
+	if (serial && !send_record(context->thread, label(RECORD_FREE, 0, serial), address, size))
 		lose_record(context);
 	atomic_add(&context->image->live_bytes, -size);
 	atomic_add(&context->image->freed_bytes, size);
@@ -92,7 +86,7 @@ static __noinline void count_unmatched_free(const struct context *context, __u64
 		atomic_add(&context->image->unmatched_bytes, bytes);
 	else
 		atomic_add(&context->image->unmatched_unsized, 1);
-	if (sends_blocks(context) &&
+	if (settings.stack_room_bytes &&
 	    !send_record(context->thread, label(RECORD_UNMATCHED_FREE, 0, 0), address, bytes))
 		lose_record(context);
 }
@@ -178,7 +172,7 @@ static __noinline void count_allocation(const struct context *context, __u64 add
 	struct thread_state *thread = context->thread;
 	struct image_counts *image = context->image;
 	/* Never 0, which marks a block that user space does not hear of. */
-	__u64 serial = sends_blocks(context) && is_sampled(thread, size)
+	__u64 serial = settings.stack_room_bytes && is_sampled(thread, size)
 			       ? (__u16)(++thread->serial + thread->tid * 1021) | 0x8000
 			       : 0;
 

@@ -66,8 +66,10 @@ int on_site(struct cpu_state *cpu)
 		send_mark(context.thread, argument(cpu, 1), argument(cpu, 2));
 		break;
 	case CALL_LOADER_CHANGE:
-		if (context.image->holds_at_loader)
+		if (context.image->loader_holds == HOLD_ALWAYS)
 			hold_for_reader();
+		else if (context.image->loader_holds == HOLD_AFTER_NEXT)
+			context.image->loader_holds = HOLD_ALWAYS;
 		break;
 	default:
 		enter(&context, cpu, &site->shape);
@@ -92,7 +94,7 @@ static __always_inline void end_thread(void)
 	const __u64 task = bpf_get_current_task();
 	struct context context;
 
-	if (find_context(&context) && !context.image->is_silent) {
+	if (find_context(&context)) {
 		const struct thread_state *thread = context.thread;
 
 		/* A throw allocates the exception; without that, the thread was killed in new. */

@@ -62,7 +62,8 @@ struct control {
 	__u32 tier_count;
 	__u32 namespace_count;
 	__u32 reader_asleep;
-	__u32 holds_allowed;
+	__u32 unused;
+	__s64 hold_budget_ns; /* how much longer threads may wait for the reader, in all */
 	__u64 holds_asked;
 	__u64 holds_answered;
 	__u64 execs;
@@ -80,15 +81,20 @@ struct process_key {
 #define IMAGES_PER_CHUNK 32
 #define MAX_IMAGE_CHUNKS 1024
 
+enum loader_holds {
+	HOLD_NEVER,
+	HOLD_AFTER_NEXT,
+	HOLD_ALWAYS
+};
+
 /* The truth about one program image. Mapped into the loader. */
 struct image_counts {
 	__u16 tag; /* in the keys of its live blocks; 0 while the slot is free */
 	__u8 is_counting;
 	__u8 has_execed;
-	__u8 holds_at_loader;
-	__u8 is_silent;	       /* sends no records */
+	__u8 loader_holds;     /* enum loader_holds */
 	__u8 was_called_early; /* before is_counting was set */
-	__u8 unused;
+	__u8 unused[2];
 	__u32 allocators; /* a bit for each that has handed out a block */
 	__u32 namespace_index;
 	__u64 main_stack_top;

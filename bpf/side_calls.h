@@ -7,8 +7,6 @@
 #define HEAPTAP_DISABLE
 #include "user/include/heaptap.h"
 
-#define HOLD_LIMIT_NS 250000000
-
 static __always_inline bool is_allocator_at_work(const struct thread_state *thread,
 						 const struct call_frame *frame, __u8 action)
 {
@@ -123,14 +121,14 @@ static __always_inline void hold_for_reader(void)
 {
 	struct control *state = the_control();
 
-	if (!state || !state->holds_allowed)
+	if (!state || state->hold_budget_ns <= 0)
 		return;
 	atomic_add(&state->holds_asked, 1);
 
 	const __u64 ticket = *(volatile __u64 *)&state->holds_asked;
+	const __u64 start_ns = bpf_ktime_get_ns();
 
 	wake_reader();
-	wait_longest(ticket, bpf_ktime_get_ns() + HOLD_LIMIT_NS);
-	if (*(volatile __u64 *)&state->holds_answered < ticket)
-		state->holds_allowed = false;
+	wait_longest(ticket, start_ns + state->hold_budget_ns);
+	atomic_add(&state->hold_budget_ns, start_ns - bpf_ktime_get_ns());
 }

@@ -2,7 +2,17 @@
  */
 #pragma once
 
-#include "engine/bpf/probes.h"
-#include "engine/bpf/slots.h"
+#include "base/job.h"
+#include "engine/bpf/tracefs.h"
 
-struct error *calibrate(struct probes *probes, struct slots *slots, bool with_return_probe);
+/* What one hit costs a thread on this machine. A return probe costs as much as an emulated one. */
+struct probe_costs {
+	uint64_t emulated_ns;
+	uint64_t stepped_ns;
+};
+
+/* `closing` is left waiting for the kernel, and must end before tracefs is closed. */
+struct error *calibrate(struct tracefs *tracefs, struct probe_costs *costs, struct job *closing);
+
+/* Does all that the engine does before it touches a target, and undoes it. */
+struct error *bpf_engine_rehearse(struct probe_costs *costs);

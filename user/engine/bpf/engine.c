@@ -6,7 +6,6 @@
 #include <sys/epoll.h>
 
 #include "base/clock.h"
-#include "engine/bpf/calibration.h"
 #include "engine/bpf/features.h"
 #include "engine/bpf/holder.h"
 #include "engine/bpf/records.h"
@@ -17,11 +16,16 @@
 
 #define RECORDS_PER_TURN 4096
 #define RECORDS_PER_RELEASE 128
-#define HOLD_TIMEOUTS_ALLOWED 3
+#define HOLD_BUDGET_NS ((__s64)(500 * NS_PER_MS))
+#define REHEARSAL_MEMORY_BYTES (16 << 20)
+#define HOLD_SHARE_DIVISOR 10
 
 struct bpf_engine {
 	struct engine engine;
 	struct engine_settings settings;
+	struct tracefs *tracefs;
+	struct probe_costs costs;
+	struct job calibration_closing;
 	struct programs *programs;
 	struct block_table *blocks;
 	struct slots *slots;
@@ -33,7 +37,7 @@ struct bpf_engine {
 	struct holder holder;
 	struct overhead_meter meter;
 	uint64_t execs_seen;
-	unsigned hold_timeouts;
+	uint64_t refilled_ns;
 	uint64_t
 		passing_losses[LOSS_COUNT]; /* what the last synchronize() added to the profile's */
 };
@@ -187,14 +191,17 @@ static void close_ended_images(struct bpf_engine *self)
 	}
 }
 
-/* A thread that gave up waiting has turned holds off. If that keeps happening, they stay off. */
-static void allow_holds(struct bpf_engine *self)
+/* A waiting thread may keep us from its CPU, so on a busy machine holds could add up. */
+static void refill_hold_budget(struct bpf_engine *self)
 {
-	if (!self->programs->control->holds_allowed &&
-	    self->hold_timeouts < HOLD_TIMEOUTS_ALLOWED) {
-		self->hold_timeouts++;
-		self->programs->control->holds_allowed = true;
-	}
+	volatile __s64 *budget_ns = &self->programs->control->hold_budget_ns;
+	const uint64_t now_ns = recording_now_ns(self->settings.recording);
+	const __s64 earned_ns = (__s64)((now_ns - self->refilled_ns) / HOLD_SHARE_DIVISOR);
+
+	self->refilled_ns = now_ns;
+	if (self->settings.command)
+		__atomic_fetch_add(budget_ns, MIN(earned_ns, HOLD_BUDGET_NS - *budget_ns),
+				   __ATOMIC_RELAXED);
 }
 
 static bool advance(struct engine *engine)
@@ -212,7 +219,7 @@ static bool advance(struct engine *engine)
 		watcher_bury(&self->tracees, g_array_index(dead, pid_t, i));
 	close_ended_images(self);
 	block_table_maintain(self->blocks);
-	allow_holds(self);
+	refill_hold_budget(self);
 	self->programs->control->reader_asleep = !has_more;
 	return has_more;
 }
@@ -276,9 +283,8 @@ static void stop(struct engine *engine)
 			state_at(self, i)->slot->counts->is_counting = false;
 		judge_allocator(self, images->pdata[i]);
 	}
-	self->hold_timeouts = HOLD_TIMEOUTS_ALLOWED;
 	self->programs->control->holds_answered = UINT64_MAX;
-	self->programs->control->holds_allowed = false;
+	self->programs->control->hold_budget_ns = 0;
 	holder_release(&self->holder);
 	g_hash_table_remove_all(self->tracees.by_pid);
 	/* This also waits for the programs that are still running. */
@@ -295,6 +301,8 @@ static void free_engine(struct engine *engine)
 	for (guint i = 0; i < self->settings.recording->images->len; i++)
 		image_state_free(state_at(self, i));
 	probes_free(self->probes);
+	job_wait(&self->calibration_closing);
+	tracefs_close(self->tracefs);
 	sideband_close(self->sideband);
 	ring_unmap(&self->ring);
 	slots_free(self->slots);
@@ -330,15 +338,17 @@ static struct error *load(struct bpf_engine *self)
 
 	TRY(feature_check_bpf());
 
+	/* This forks, so it comes before anything that a child would hold open. */
 	const bool may_probe_returns = return_probes_are_safe(&self->settings);
 
+	TRY(tracefs_open(&self->tracefs));
+	TRY(calibrate(self->tracefs, &self->costs, &self->calibration_closing));
 	TRY(programs_load(self->settings.max_memory_bytes, recording->profile->has_stacks,
 			  recording->profile->sample_bytes, &self->programs));
-	TRY(probes_new(self->programs, may_probe_returns, &self->probes));
+	self->probes = probes_new(self->programs, self->tracefs, &self->costs, may_probe_returns);
 	TRY(block_table_new(self->programs, &self->blocks));
 	TRY(slots_new(self->programs, self->blocks, &self->slots));
 	TRY(ring_map(&self->ring, self->programs->ring, self->programs->sizes.ring_bytes));
-	TRY(calibrate(self->probes, self->slots, may_probe_returns));
 	return sideband_open(&self->sideband);
 }
 
@@ -375,7 +385,8 @@ static struct error *start(struct bpf_engine *self)
 	self->meter.time_ns = clock_now_ns();
 	self->reader = (struct record_reader){ self->programs, self->slots,
 					       recording->start_ns - kernel_clock_offset_ns() };
-	tracees_init(&self->tracees, &self->settings, self->probes, self->slots);
+	tracees_init(&self->tracees, &self->settings, self->probes, self->slots,
+		     self->programs->control);
 	/* The ring is readable whenever it holds anything, and we want only its wake-ups. */
 	TRY(listen_to(&self->engine, self->programs->ring, EPOLLET));
 	TRY(listen_to(&self->engine, sideband_fd(self->sideband), 0));
@@ -383,7 +394,7 @@ static struct error *start(struct bpf_engine *self)
 	if (!self->settings.command)
 		return attach(self);
 
-	self->programs->control->holds_allowed = true;
+	self->programs->control->hold_budget_ns = HOLD_BUDGET_NS;
 	self->holder = (struct holder){ .tracees = &self->tracees,
 					.read_notices = read_notices,
 					.before_exit = before_exit,
@@ -406,5 +417,23 @@ struct error *bpf_engine_start(const struct engine_settings *settings, struct en
 		free_engine(&self->engine);
 	else
 		*out = &self->engine;
+	return error;
+}
+
+struct error *bpf_engine_rehearse(struct probe_costs *costs)
+{
+	struct bpf_engine *self = g_new0(struct bpf_engine, 1);
+	struct recording *recording = recording_new(true, 0);
+
+	self->engine.fd = -1;
+	self->settings = (struct engine_settings){ .recording = recording,
+						   .pid = getpid(),
+						   .max_memory_bytes = REHEARSAL_MEMORY_BYTES };
+
+	struct error *error = load(self);
+
+	*costs = self->costs;
+	free_engine(&self->engine);
+	recording_free(recording);
 	return error;
 }

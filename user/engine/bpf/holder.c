@@ -111,7 +111,11 @@ static void finish_loading(struct holder *holder, struct tracee *tracee)
 		forget_tasks(holder, tracee);
 		tracee_let_go(holder->tracees, tracee);
 	} else if (state->slot) {
-		state->slot->counts->holds_at_loader = true;
+		/* glibc's loader has yet to announce the libraries that we have just seen. */
+		state->slot->counts->loader_holds =
+			state->allocators & 1U << ALLOCATOR_GLIBC && state->loader.object
+				? HOLD_AFTER_NEXT
+				: HOLD_ALWAYS;
 	}
 }
 

@@ -5,9 +5,6 @@
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 
-#include "base/job.h"
-#include "engine/bpf/tracefs.h"
-
 struct probes {
 	struct programs *programs;
 	struct tracefs *tracefs;
@@ -35,17 +32,19 @@ static void probe_set_free(void *data)
 	g_free(set);
 }
 
-struct error *probes_new(struct programs *programs, bool return_probes_are_safe,
-			 struct probes **out)
+struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
+			  const struct probe_costs *costs, bool return_probes_are_safe)
 {
-	struct probes *probes = *out = g_new0(struct probes, 1);
+	struct probes *probes = g_new0(struct probes, 1);
 
+	probes->tracefs = tracefs;
+	probes->costs = *costs;
 	probes->programs = programs;
 	probes->return_probes_are_safe = return_probes_are_safe;
 	probes->sets = g_ptr_array_new_with_free_func(probe_set_free);
 	probes->events = g_ptr_array_new_with_free_func(g_free);
 	probes->set_of_object = g_hash_table_new(NULL, NULL);
-	return tracefs_open(&probes->tracefs);
+	return probes;
 }
 
 static void close_anchor(void *event)
@@ -65,16 +64,10 @@ void probes_free(struct probes *probes)
 		job_start(&closings[i], close_anchor, probes->events->pdata[i]);
 	for (guint i = 0; i < probes->events->len; i++)
 		job_wait(&closings[i]);
-	tracefs_close(probes->tracefs);
 	g_hash_table_unref(probes->set_of_object);
 	g_ptr_array_unref(probes->events);
 	g_ptr_array_unref(probes->sets);
 	g_free(probes);
-}
-
-void probes_set_costs(struct probes *probes, const struct probe_costs *costs)
-{
-	probes->costs = *costs;
 }
 
 /* Enters the site in the first lane whose slot for it is free, or says the same already. */
@@ -85,7 +78,7 @@ static struct error *claim_slot(struct probes *probes, const struct probe_site *
 	const struct site_slot wanted = {
 		site->shape,
 		(site->is_emulated ? probes->costs.emulated_ns : probes->costs.stepped_ns) +
-			(site->wants_return_probe ? probes->costs.return_ns : 0),
+			(site->wants_return_probe ? probes->costs.emulated_ns : 0),
 	};
 
 	for (*index = 0; *index < MAX_LANES; ++*index) {
@@ -116,8 +109,9 @@ static struct error *define_event(struct probes *probes, struct probe_set *set, 
 	return NULL;
 }
 
-struct error *probes_define(struct probes *probes, int file_fd, GArray *sites,
-			    struct probe_set **out)
+/* Takes the array of sites. */
+static struct error *define_set(struct probes *probes, int file_fd, GArray *sites,
+				struct probe_set **out)
 {
 	const size_t stride = sites->len;
 	g_autofree uint64_t *offsets = g_new(uint64_t, GROUP_COUNT * stride + 1);
@@ -160,7 +154,7 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 		unsigned unplaced = 0;
 		GArray *sites = placement_plan(object, probes->return_probes_are_safe, &unplaced);
 
-		TRY(error_prefix(probes_define(probes, elf_file_fd(object->elf), sites, &set), "%s",
+		TRY(error_prefix(define_set(probes, elf_file_fd(object->elf), sites, &set), "%s",
 				 object->path));
 		set->unplaced = unplaced;
 		g_hash_table_insert(probes->set_of_object, object, set);

@@ -1,15 +1,9 @@
 /* The probes of each file: defined once, then opened on every process that maps it. */
 #pragma once
 
+#include "engine/bpf/calibration.h"
 #include "engine/bpf/placement.h"
 #include "engine/bpf/programs.h"
-
-/* What one hit costs a thread on this machine. */
-struct probe_costs {
-	uint64_t emulated_ns;
-	uint64_t stepped_ns;
-	uint64_t return_ns;
-};
 
 struct probe_event {
 	uint32_t id;
@@ -26,17 +20,12 @@ struct probe_set {
 
 struct probes;
 
-struct error *probes_new(struct programs *programs, bool return_probes_are_safe,
-			 struct probes **out);
+struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
+			  const struct probe_costs *costs, bool return_probes_are_safe);
 /* Every descriptor from probe_event_open() must be closed. */
 void probes_free(struct probes *probes);
 
-/* For the sites defined from now on. */
-void probes_set_costs(struct probes *probes, const struct probe_costs *costs);
-/* Takes the array of struct probe_site. The set belongs to `probes`. */
-struct error *probes_define(struct probes *probes, int file_fd, GArray *sites,
-			    struct probe_set **set);
-/* Plans and defines on first use. */
+/* Plans and defines on first use. The set belongs to `probes`. */
 struct error *probes_of_object(struct probes *probes, struct object *object,
 			       const struct probe_set **set);
 

@@ -8,7 +8,7 @@ struct slot {
 	uint32_t index;
 	struct process_key key;
 	volatile struct image_counts *counts;
-	struct image *image;	 /* NULL while it is free, and for a slot that sends no records */
+	struct image *image;	 /* NULL while it is free */
 	uint64_t living_cost_ns; /* of the threads that have not ended */
 	uint64_t lost_records;	 /* at the last reconciliation */
 };

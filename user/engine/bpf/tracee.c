@@ -22,11 +22,13 @@ static void tracee_free(void *data)
 }
 
 void tracees_init(struct tracees *tracees, const struct engine_settings *settings,
-		  struct probes *probes, struct slots *slots)
+		  struct probes *probes, struct slots *slots,
+		  const volatile struct control *control)
 {
 	*tracees = (struct tracees){ .settings = settings,
 				     .probes = probes,
 				     .slots = slots,
+				     .control = control,
 				     .by_pid = g_hash_table_new_full(NULL, NULL, NULL, tracee_free),
 				     .ended = g_ptr_array_new(),
 				     .deaths = epoll_create1(EPOLL_CLOEXEC) };
@@ -203,8 +205,8 @@ static struct error *start_counting(struct tracees *tracees, struct tracee *trac
 	/* Sites go live one by one, so counting waits for the last, unless they all were there. */
 	state->slot->counts->is_counting = tracee->cover.carriers->len > 0;
 	TRY(scan(tracees, tracee, 0, &has_new_probes));
-	state->slot->counts->holds_at_loader =
-		tracee->is_held && image->process->origin == ORIGIN_FORK;
+	if (tracee->is_held && image->process->origin == ORIGIN_FORK)
+		state->slot->counts->loader_holds = HOLD_ALWAYS;
 	state->slot->counts->is_counting = true;
 	state->is_late =
 		!tracee->is_held && image->process->origin == ORIGIN_EXEC && has_new_probes;
@@ -231,8 +233,10 @@ static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, st
 			      bool has_new_probes)
 {
 	struct image_state *state = tracee->image->engine_state;
+	const bool has_waited =
+		tracee->is_held && (tracee->loader_steps || tracees->control->hold_budget_ns > 0);
 
-	state->is_late |= has_new_probes && !tracee->is_held;
+	state->is_late |= has_new_probes && !has_waited;
 	if (error && error->errnum == ESRCH)
 		error_free(error);
 	else

@@ -37,13 +37,15 @@ struct tracees {
 	const struct engine_settings *settings;
 	struct probes *probes;
 	struct slots *slots;
+	const volatile struct control *control;
 	GHashTable *by_pid;
 	GPtrArray *ended; /* struct image * whose last records may still be in the ring */
 	int deaths;	  /* an epoll of the pidfds */
 };
 
 void tracees_init(struct tracees *tracees, const struct engine_settings *settings,
-		  struct probes *probes, struct slots *slots);
+		  struct probes *probes, struct slots *slots,
+		  const volatile struct control *control);
 /* Takes the probes off every process. */
 void tracees_clear(struct tracees *tracees);
 struct tracee *tracees_find(const struct tracees *tracees, pid_t pid);
