@@ -227,29 +227,46 @@ static void append_frame(GString *label, const struct view_frame *frame)
 		g_string_append_printf(label, " %s", frame->place);
 }
 
+const struct view_stack *view_first_named(const struct view_stack *stack)
+{
+	while (stack && (!stack->frame->source->function || stack->frame->is_wrapper))
+		stack = stack->caller;
+	return stack;
+}
+
+/* Passes over wrappers and recursion, and over bare addresses while a name lies beyond them. */
+static const struct view_stack *next_caller(const struct view_stack *at, bool *skipped_code)
+{
+	const struct view_stack *next = at->caller;
+
+	if (g_str_equal(at->frame->name, "main"))
+		return NULL;
+	while (next && (next->frame->is_wrapper || next->frame->name == at->frame->name))
+		next = next->caller;
+
+	const struct view_stack *named = view_first_named(next);
+
+	*skipped_code = named && named != next;
+	return named ?: next;
+}
+
 char *view_call_label(const struct view_call *call, size_t columns)
 {
 	if (!call->culprit)
 		return g_strdup("(no stack)");
 
 	GString *label = g_string_new(NULL);
-	const struct view_frame *previous = call->culprit->frame;
+	bool skipped_code;
 
-	append_frame(label, previous);
+	append_frame(label, call->culprit->frame);
 	if (call->via && call->via->source->function)
 		g_string_append_printf(label, " (via %s)", call->via->name);
-	for (const struct view_stack *at = call->culprit->caller;
-	     at && !g_str_equal(previous->name, "main"); at = at->caller) {
+	for (const struct view_stack *at = call->culprit; (at = next_caller(at, &skipped_code));) {
 		const size_t length = label->len;
 
-		if (at->frame->is_wrapper || at->frame->name == previous->name)
-			continue;
-		previous = at->frame;
-		append_frame(g_string_append(label, " < "), previous);
-		if (label->len > columns) {
-			g_string_truncate(label, length);
-			break;
-		}
+		append_frame(g_string_append(label, skipped_code ? " << " : " < "), at->frame);
+		if (label->len > columns)
+			return g_string_free(g_string_truncate(label, length), FALSE);
 	}
 	return g_string_free(label, FALSE);
 }

@@ -58,9 +58,14 @@ bool process_crashed(const struct process *process)
 		process->end_code != SIGTERM);
 }
 
+uint64_t process_age_ns(const struct process *process, uint64_t trace_time_ns)
+{
+	return trace_time_ns - MIN(trace_time_ns, process->start_ns);
+}
+
 uint64_t process_duration_ns(const struct process *process)
 {
-	return process->end_ns > process->start_ns ? process->end_ns - process->start_ns : 0;
+	return process_age_ns(process, process->end_ns);
 }
 
 char *process_headline(const struct process *process)

@@ -31,4 +31,6 @@ char *process_headline(const struct process *process);
 /* "exited 0", "was killed by SIGSEGV". The caller frees it. */
 char *process_ending(const struct process *process);
 bool process_crashed(const struct process *process);
+/* How long the process had been traced at a time of the trace. */
+uint64_t process_age_ns(const struct process *process, uint64_t trace_time_ns);
 uint64_t process_duration_ns(const struct process *process);

@@ -9,9 +9,17 @@
 #define MIN_CHURN_BLOCKS 10000
 #define MIN_CHURN_SHARE 0.1
 
-static const char *name_of(const struct view_site *site)
+/* "parse (#3)", or "libz.so+0x1234 under parse (#3)". */
+static char *name_of(const struct view_site *site)
 {
-	return site->call.culprit ? site->call.culprit->frame->name : "code with no stack";
+	const struct view_stack *culprit = site->call.culprit;
+	const struct view_stack *named = view_first_named(culprit);
+
+	if (named && !culprit->frame->source->function)
+		return g_strdup_printf("%s under %s (#%u)", culprit->frame->name,
+				       named->frame->name, site->number);
+	return g_strdup_printf("%s (#%u)", culprit ? culprit->frame->name : "code with no stack",
+			       site->number);
 }
 
 /* NULL if no site with a stack has any. */
@@ -51,7 +59,9 @@ static void add_peak(GArray *findings, const struct view *view, const struct pro
 			about,
 			metric_format(METRIC_BYTES_AT_PEAK, process->totals.peak_bytes).text);
 	if (process->peak_ns != UNMEASURED && process->totals.peak_bytes)
-		g_string_append_printf(text, " (%s in)", format_duration(process->peak_ns).text);
+		g_string_append_printf(
+			text, " (%s in)",
+			format_duration(process_age_ns(process, process->peak_ns)).text);
 	g_string_append_printf(text, " and ended at %s%s.", about,
 			       format_size(process->totals.live_bytes).text);
 	describe_rss(text, &process->memory);
@@ -98,11 +108,12 @@ static void add_growing_site(GArray *findings, const struct view *view,
 			     const struct view_site *site)
 {
 	const struct site *figures = site->figures;
+	g_autofree char *name = name_of(site);
 	const char *about = view->profile->sample_bytes ? "~" : "";
 
 	findings_add(findings, FINDING_WARNING, site->number,
-		     "Growing: %s (#%u) gains %s%s/min, holds %s%s%s.", name_of(site), site->number,
-		     about, format_size(magnitude(figures->growth_bytes_per_minute)).text, about,
+		     "Growing: %s gains %s%s/min, holds %s%s%s.", name, about,
+		     format_size(magnitude(figures->growth_bytes_per_minute)).text, about,
 		     format_size(figures->live_bytes).text,
 		     figures->live_blocks == figures->allocations ? " and has never freed a block"
 								  : "");
@@ -137,26 +148,32 @@ static void add_peak_holder(GArray *findings, const struct view_process *process
 	const struct view_site *site = largest_site(process, METRIC_BYTES_AT_PEAK);
 	const uint64_t peak = process->process->totals.peak_bytes;
 
-	if (site && site->figures->trend != TREND_GROWING &&
-	    site->figures->bytes_at_peak >= MIN_PEAK_SHARE * peak)
-		findings_add(findings, FINDING_FACT, site->number, "%s (#%u) held %s of the peak.",
-			     name_of(site), site->number,
-			     format_share(site->figures->bytes_at_peak, peak).text);
+	if (!site || site->figures->trend == TREND_GROWING ||
+	    site->figures->bytes_at_peak < MIN_PEAK_SHARE * peak)
+		return;
+
+	g_autofree char *name = name_of(site);
+
+	findings_add(findings, FINDING_FACT, site->number, "%s of the peak was held by %s.",
+		     format_share(site->figures->bytes_at_peak, peak).text, name);
 }
 
-static void add_churn(GArray *findings, const struct view *view, const struct view_process *process)
+static void add_churn(GArray *findings, const struct view_process *process)
 {
 	const struct view_site *site = largest_site(process, METRIC_TEMPORARY);
 	const uint64_t allocations = process->process->totals.allocations;
 
-	if (site &&
-	    site->figures->temporary >= MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
-		findings_add(findings, FINDING_ADVICE, site->number,
-			     "Churn: %s (#%u) made %s%s blocks that were freed at once, %s of all "
-			     "allocations. A reused buffer would spare them.",
-			     name_of(site), site->number, view->profile->sample_bytes ? "~" : "",
-			     format_count(site->figures->temporary).text,
-			     format_share(site->figures->temporary, allocations).text);
+	if (!site ||
+	    site->figures->temporary < MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
+		return;
+
+	g_autofree char *name = name_of(site);
+
+	findings_add(findings, FINDING_ADVICE, site->number,
+		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "
+		     "Reuse a buffer there, or size it ahead.",
+		     name, format_count(site->figures->temporary).text,
+		     format_share(site->figures->temporary, allocations).text);
 }
 
 static void add_hidden(GArray *findings, const char *cause, const struct site_sum *sum)
@@ -197,7 +214,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	add_ending(findings, process);
 	add_growth(findings, view, shown);
 	add_peak_holder(findings, shown);
-	add_churn(findings, view, shown);
+	add_churn(findings, shown);
 	if (shown->hidden.sites == shown->suppressed.sites)
 		add_hidden(findings, "Suppressions hide", &shown->suppressed);
 	else

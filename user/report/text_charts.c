@@ -15,14 +15,16 @@
 struct sparkline {
 	const struct process *process;
 	size_t columns;
-	uint64_t levels[MAX_SPARK_COLUMNS]; /* the highest in each; UNMEASURED where no sample fell */
+	uint64_t levels[MAX_SPARK_COLUMNS]; /* the highest in each; UNMEASURED where no sample fell
+					     */
 };
 
 static void plot(struct sparkline *line, uint64_t time_ns, uint64_t level)
 {
-	const double share = ((double)time_ns - line->process->start_ns) /
+	const double share = (double)process_age_ns(line->process, time_ns) /
 			     MAX(process_duration_ns(line->process), 1);
-	uint64_t *column = &line->levels[(size_t)CLAMP(share * line->columns, 0, line->columns - 1)];
+	uint64_t *column =
+		&line->levels[(size_t)CLAMP(ceil(share * line->columns) - 1, 0, line->columns - 1)];
 
 	if (level != UNMEASURED)
 		*column = MAX(figure_or_zero(*column), level);
@@ -62,8 +64,10 @@ void print_timeline(const struct printer *printer, const struct process *process
 {
 	const size_t room = MIN(MAX_SPARK_COLUMNS, printer->style.columns - 26);
 	const size_t columns = CLAMP(process->timeline->len, MIN_SPARK_COLUMNS, room);
-	struct sparkline heap = sparkline_of(process, columns, offsetof(struct timeline_sample, live_bytes));
-	const struct sparkline rss = sparkline_of(process, columns, offsetof(struct timeline_sample, rss_bytes));
+	struct sparkline heap =
+		sparkline_of(process, columns, offsetof(struct timeline_sample, live_bytes));
+	const struct sparkline rss =
+		sparkline_of(process, columns, offsetof(struct timeline_sample, rss_bytes));
 
 	if (process->timeline->len < 2)
 		return;
@@ -95,7 +99,8 @@ static unsigned row_of(const struct chart *chart, uint32_t bin)
 static struct phrase row_label(const struct chart *chart, unsigned row)
 {
 	const bool is_time = chart->axis != AXIS_SIZE;
-	const double from = is_time ? pow(10, row + 2) : ldexp(16, ((int)row - 1) * (int)chart->step);
+	const double from =
+		is_time ? pow(10, row + 2) : ldexp(16, ((int)row - 1) * (int)chart->step);
 	const double to = MIN(from * (is_time ? 10 : 1U << chart->step), 0x1.fffffffffffffp63);
 	struct short_text (*const format)(uint64_t) = is_time ? format_duration : format_size;
 	struct phrase label;
@@ -143,7 +148,9 @@ void print_chart(const struct printer *printer, enum chart_axis axis,
 		 const struct chart_column *columns, size_t count)
 {
 	static const char *const titles[] = {
-		[AXIS_SIZE] = "size", [AXIS_LIFETIME] = "lifetime", [AXIS_WAIT] = "wait",
+		[AXIS_SIZE] = "size",
+		[AXIS_LIFETIME] = "lifetime",
+		[AXIS_WAIT] = "wait",
 	};
 	struct chart chart = { .axis = axis, .step = 1 };
 

@@ -32,18 +32,20 @@ static struct phrase amount(const struct printer *printer, enum metric metric, u
 /* Each sample is an independent draw, and a figure rests on its share of the site's samples. */
 static double margin_percent(const struct site *site, enum metric metric)
 {
-	const uint64_t all = metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
-	const double draws = (double)site->samples * figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
+	const uint64_t all =
+		metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
+	const double draws =
+		(double)site->samples * figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
 	const double unseen = 1 - (double)site->samples / MAX(site->allocations, 1);
 
 	return 196 * sqrt(MAX(unseen, 0) / MAX(draws, 1));
 }
 
-static int print_margin(const struct printer *printer, const struct site *site, enum metric metric)
+static void print_margin(const struct printer *printer, const struct site *site, enum metric metric)
 {
 	if (!printer->view->profile->sample_bytes || !site->stack)
-		return 0;
-	return fprintf(printer->out, "±%.0f%%  ", ceil(margin_percent(site, metric))) - 1;
+		return;
+	fprintf(printer->out, "±%.0f%%  ", ceil(margin_percent(site, metric)));
 }
 
 static int print_number(const struct printer *printer, const struct view_site *site)
@@ -56,11 +58,11 @@ static int print_number(const struct printer *printer, const struct view_site *s
 	return NUMBER_COLUMNS;
 }
 
-static int print_amount(const struct listing *listing, uint64_t value)
+static void print_amount(const struct listing *listing, uint64_t value)
 {
-	return fprintf(listing->printer->out, "%*s %4s  ", AMOUNT_COLUMNS,
-		       amount(listing->printer, listing->metric, value).text,
-		       format_share(value, listing->whole).text);
+	fprintf(listing->printer->out, "%*s %4s  ", AMOUNT_COLUMNS,
+		amount(listing->printer, listing->metric, value).text,
+		format_share(value, listing->whole).text);
 }
 
 static struct phrase block_size(const struct site *site, uint64_t bytes, uint64_t blocks)
@@ -72,53 +74,65 @@ static struct phrase block_size(const struct site *site, uint64_t bytes, uint64_
 	return text;
 }
 
-static void print_trend(const struct printer *printer, const struct site *site)
+static void print_trend(const struct printer *printer, const struct process *process,
+			const struct site *site)
 {
 	if (site->trend == TREND_GROWING)
 		fprintf(printer->out, ", %sGROWING %s/min%s", printer->style.red,
-			amount(printer, METRIC_LIVE_BYTES, MAX(site->growth_bytes_per_minute, 0)).text,
+			amount(printer, METRIC_LIVE_BYTES, MAX(site->growth_bytes_per_minute, 0))
+				.text,
 			printer->style.reset);
 	else if (site->trend == TREND_TURNOVER)
 		fputs(", replacing blocks from before the trace", printer->out);
-	else if (site->trend == TREND_LEVEL && figure_or_zero(site->level_since_ns))
-		fprintf(printer->out, ", level since %s", format_duration(site->level_since_ns).text);
+	else if (site->trend == TREND_LEVEL && site->live_blocks &&
+		 site->level_since_ns != UNMEASURED)
+		fprintf(printer->out, ", level since %s",
+			format_duration(process_age_ns(process, site->level_since_ns)).text);
 }
 
-static void print_live_facts(const struct printer *printer, const struct site *site)
+static void print_live_facts(const struct printer *printer, const struct process *process,
+			     const struct site *site)
 {
 	fputs(count_of(site->live_blocks, "block").text, printer->out);
 	if (site->live_blocks > 1)
-		fprintf(printer->out, " of %s", block_size(site, site->live_bytes, site->live_blocks).text);
-	print_trend(printer, site);
+		fprintf(printer->out, " of %s",
+			block_size(site, site->live_bytes, site->live_blocks).text);
+	print_trend(printer, process, site);
 	if (site->allocations > 1)
 		fprintf(printer->out, ", %s freed",
-			format_share(site->allocations - site->live_blocks, site->allocations).text);
+			format_share(site->allocations - site->live_blocks, site->allocations)
+				.text);
 	if (site->live_blocks && site->oldest_live_ns != UNMEASURED)
 		fprintf(printer->out, ", oldest %s", format_duration(site->oldest_live_ns).text);
 }
 
-static void print_churn_facts(const struct printer *printer, const struct site *site)
+static void print_block_facts(const struct printer *printer, const struct site *site,
+			      enum metric metric)
 {
-	fputs(block_size(site, site->allocated_bytes, site->allocations).text, printer->out);
+	if (metric != METRIC_ALLOCATIONS)
+		fprintf(printer->out, "%s%s", count_of(site->allocations, "allocation").text,
+			site->allocations > 1 ? " of " : "");
+	if (metric == METRIC_ALLOCATIONS || site->allocations > 1)
+		fputs(block_size(site, site->allocated_bytes, site->allocations).text,
+		      printer->out);
 	if (figure_or_zero(site->temporary))
-		fprintf(printer->out, ", %s temporary", format_share(site->temporary, site->allocations).text);
+		fprintf(printer->out, ", %s temporary",
+			format_share(site->temporary, site->allocations).text);
 }
 
 static void print_site(const struct listing *listing, const struct view_site *site)
 {
 	const struct printer *printer = listing->printer;
-	int column = print_number(printer, site);
 
-	column += print_amount(listing, metric_value(listing->metric, site->figures));
-	print_call(printer, &site->call, column + print_margin(printer, site->figures, listing->metric));
-	if (listing->metric == METRIC_BYTES_AT_PEAK)
-		return;
-	fprintf(printer->out, "%*s", column, "");
+	print_number(printer, site);
+	print_amount(listing, metric_value(listing->metric, site->figures));
+	print_margin(printer, site->figures, listing->metric);
 	if (listing->metric == METRIC_LIVE_BYTES)
-		print_live_facts(printer, site->figures);
+		print_live_facts(printer, listing->process->process, site->figures);
 	else
-		print_churn_facts(printer, site->figures);
+		print_block_facts(printer, site->figures, listing->metric);
 	fputc('\n', printer->out);
+	print_call(printer, &site->call, fprintf(printer->out, "%*s", NUMBER_COLUMNS, ""));
 }
 
 struct function_sum {
@@ -142,7 +156,8 @@ static GArray *sum_by_function(const GPtrArray *sites, enum metric metric)
 
 	for (guint i = 0; i < sites->len; i++) {
 		const struct view_site *site = sites->pdata[i];
-		const char *name = site->call.culprit ? site->call.culprit->frame->name : "(no stack)";
+		const char *name =
+			site->call.culprit ? site->call.culprit->frame->name : "(no stack)";
 		guint position = GPOINTER_TO_UINT(g_hash_table_lookup(positions, name));
 
 		if (!position) {
@@ -152,7 +167,9 @@ static GArray *sum_by_function(const GPtrArray *sites, enum metric metric)
 
 		struct function_sum *sum = &g_array_index(sums, struct function_sum, position - 1);
 
-		*sum = (struct function_sum){ name, sum->value + metric_value(metric, site->figures), sum->sites + 1 };
+		*sum = (struct function_sum){ name,
+					      sum->value + metric_value(metric, site->figures),
+					      sum->sites + 1 };
 	}
 	g_array_sort(sums, largest_sum_first);
 	return sums;
@@ -234,9 +251,11 @@ void print_live(const struct printer *printer, const struct view_process *proces
 	const struct totals *totals = &process->process->totals;
 	g_autofree char *title = g_strconcat("LIVE ", end_title(process->process), NULL);
 
-	print_heading(printer, title, "%s%s in %s%s%s", total_mark(printer), format_size(totals->live_bytes).text,
-		      total_mark(printer), count_of(totals->live_blocks, "block").text,
-		      process->process->origin == ORIGIN_ATTACH ? " allocated since the attach" : "");
+	print_heading(printer, title, "%s%s in %s%s%s", total_mark(printer),
+		      format_size(totals->live_bytes).text, total_mark(printer),
+		      count_of(totals->live_blocks, "block").text,
+		      process->process->origin == ORIGIN_ATTACH ? " allocated since the attach"
+								: "");
 	list_sites(printer, process, METRIC_LIVE_BYTES, totals->live_bytes);
 }
 
@@ -266,11 +285,13 @@ void print_churn(const struct printer *printer, const struct view_process *shown
 	};
 
 	if (duration_ns >= NS_PER_S)
-		g_string_append_printf(volume, ", %s/s",
-				       format_count(totals->allocations / ((double)duration_ns / NS_PER_S)).text);
+		g_string_append_printf(
+			volume, ", %s/s",
+			format_count(totals->allocations / ((double)duration_ns / NS_PER_S)).text);
 	print_heading(printer, "CHURN", "%s%s (%s), %s%s, %s failed", total_mark(printer),
-		      count_of(totals->allocations, "allocation").text, volume->str, total_mark(printer),
-		      count_of(totals->frees, "free").text, format_count(totals->failed).text);
+		      count_of(totals->allocations, "allocation").text, volume->str,
+		      total_mark(printer), count_of(totals->frees, "free").text,
+		      format_count(totals->failed).text);
 	list_sites(printer, shown, METRIC_ALLOCATIONS, totals->allocations);
 	print_chart(printer, AXIS_SIZE, sizes, G_N_ELEMENTS(sizes));
 }
@@ -288,8 +309,10 @@ void print_ranking(const struct printer *printer, const struct view_process *pro
 
 static int most_pinning_first(const void *a, const void *b)
 {
-	const uint64_t left = figure_or_zero((*(const struct view_site *const *)a)->figures->pinned_bytes);
-	const uint64_t right = figure_or_zero((*(const struct view_site *const *)b)->figures->pinned_bytes);
+	const uint64_t left =
+		figure_or_zero((*(const struct view_site *const *)a)->figures->pinned_bytes);
+	const uint64_t right =
+		figure_or_zero((*(const struct view_site *const *)b)->figures->pinned_bytes);
 
 	return (left < right) - (left > right);
 }
@@ -304,27 +327,31 @@ void print_pinning(const struct printer *printer, const struct view_process *pro
 			g_ptr_array_add(sites, site);
 	g_ptr_array_sort(sites, most_pinning_first);
 	if (sites->len)
-		print_heading(printer, "PINNING", "free memory that one site's live blocks keep resident");
+		print_heading(printer, "PINNING",
+			      "free memory that one site's live blocks keep resident");
 	for (guint i = 0; i < MIN(sites->len, printer->rows); i++) {
 		const struct view_site *site = sites->pdata[i];
 		int column = print_number(printer, site);
 
-		column += fprintf(printer->out, "%*s by %s live  ", AMOUNT_COLUMNS,
-				  format_size(site->figures->pinned_bytes).text,
-				  amount(printer, METRIC_LIVE_BYTES, site->figures->live_bytes).text);
+		column +=
+			fprintf(printer->out, "%*s by %s live  ", AMOUNT_COLUMNS,
+				format_size(site->figures->pinned_bytes).text,
+				amount(printer, METRIC_LIVE_BYTES, site->figures->live_bytes).text);
 		print_call(printer, &site->call, column);
 	}
 }
 
-static void print_frame(const struct printer *printer, const struct view_frame *frame, bool is_culprit)
+static void print_frame(const struct printer *printer, const struct view_frame *frame,
+			bool is_culprit)
 {
 	const struct style *style = &printer->style;
 	g_autofree char *function = text_printable(frame->source->function ?: frame->name);
 	g_autofree char *file = text_printable(frame->source->file ?: "");
 	g_autofree char *module = text_printable(frame->module ? frame->module->path : "no file");
 
-	fprintf(printer->out, "  %c %s%s%s%s\n      %s", is_culprit ? '>' : ' ', is_culprit ? style->bold : "",
-		function, style->reset, frame->is_inlined ? " (inlined)" : "", style->dim);
+	fprintf(printer->out, "  %c %s%s%s%s\n      %s", is_culprit ? '>' : ' ',
+		is_culprit ? style->bold : "", function, style->reset,
+		frame->is_inlined ? " (inlined)" : "", style->dim);
 	if (*file && frame->source->line)
 		fprintf(printer->out, "%s:%u, in ", file, frame->source->line);
 	else if (*file)
@@ -348,28 +375,33 @@ void print_site_in_full(const struct printer *printer, const struct view_process
 	print_heading(printer, title, "%s", label);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
 		const uint64_t value = metric_value(metric, figures);
-		const uint64_t whole = figure_add(process->shown.of[metric], process->hidden.of[metric]);
+		const uint64_t whole =
+			figure_add(process->shown.of[metric], process->hidden.of[metric]);
 
 		fprintf(printer->out, "  %-22s%*s  ", metric_specs[metric].title, AMOUNT_COLUMNS,
 			amount(printer, metric, value).text);
 		if (figure_or_zero(value))
 			print_margin(printer, figures, metric);
 		if (whole != UNMEASURED)
-			fprintf(printer->out, "%s of the process's", format_share(value, whole).text);
+			fprintf(printer->out, "%s of the process's",
+				format_share(value, whole).text);
 		fputc('\n', printer->out);
 	}
 	fputs("  Live: ", printer->out);
-	print_live_facts(printer, figures);
+	print_live_facts(printer, process->process, figures);
 	if (figure_or_zero(figures->pinned_bytes))
-		fprintf(printer->out, "; they keep %s of free memory resident", format_size(figures->pinned_bytes).text);
+		fprintf(printer->out, "; they keep %s of free memory resident",
+			format_size(figures->pinned_bytes).text);
 	fputc('\n', printer->out);
 
 	print_heading(printer, "STACK", "%s",
-		      !site->call.stack		? "none was taken for these allocations"
-		      : figures->stack_complete ? "whole, innermost first"
-						: "innermost first; it ends early, so callers are missing");
+		      !site->call.stack ? "none was taken for these allocations"
+		      : figures->stack_complete
+			      ? "whole, innermost first"
+			      : "innermost first; it ends early, so callers are missing");
 	for (const struct view_stack *at = site->call.stack; at; at = at->caller)
 		print_frame(printer, at->frame, at == site->call.culprit);
 	print_chart(printer, AXIS_SIZE, &(struct chart_column){ "allocated", &figures->sizes }, 1);
-	print_chart(printer, AXIS_LIFETIME, &(struct chart_column){ "freed", &figures->lifetimes }, 1);
+	print_chart(printer, AXIS_LIFETIME, &(struct chart_column){ "freed", &figures->lifetimes },
+		    1);
 }

@@ -5,15 +5,15 @@
 
 /* These must be the whole name. A program's own leaky_malloc() is not among them. */
 static const char *const prefixes[] = {
-	"",	      "__",	  "__libc_",   "__GI___",    "__GI___libc_",
-	"x",	      "ck",	  "e",	       "safe_",	     "g_",
-	"g_try_",     "z",	  "ztry",      "av_",	     "xml",
-	"crypto_",    "openssl_", "ruby_x",    "objspace_x", "perl_safesys",
-	"jv_mem_",    "sqlite3",  "sqlite3_",  "sqlite3mem", "sqlite3db",
-	"db",	      "pymem_",	  "pymem_raw", "_pymem_raw", "pyobject_",
-	"_pyobject_", "uv__",	  "uprv_",     "je_",	     "mi_",
-	"tc_",	      "ngx_",	  "sh_x",      "__rust_",    "__rdl_",
-	"__rg_",
+	"",	     "__",	   "__libc_",	"__GI___",    "__GI___libc_",
+	"x",	     "ck",	   "e",		"safe_",      "g_",
+	"g_try_",    "z",	   "ztry",	"av_",	      "xml",
+	"crypto_",   "openssl_",   "ruby_x",	"objspace_x", "perl_safesys",
+	"jv_mem_",   "sqlite3",	   "sqlite3_",	"sqlite3mem", "sqlite3db",
+	"db",	     "pymem_",	   "pymalloc_", "pymem_raw",  "_pymem_raw",
+	"pyobject_", "_pyobject_", "uv__",	"uprv_",      "je_",
+	"mi_",	     "tc_",	   "ngx_",	"sh_x",	      "__rust_",
+	"__rdl_",    "__rg_",
 };
 static const char *const verbs[] = {
 	"malloc", "calloc", "realloc", "zalloc", "alloc", "strdup", "strndup", "memdup", "memalign",
