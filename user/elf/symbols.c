@@ -174,13 +174,13 @@ bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_functio
 	return lookup->function.name;
 }
 
-static void visit_table(struct elf_file *file, uint32_t type,
+static void visit_table(struct elf_file *file, enum source source,
 			void (*visit)(const struct elf_symbol *symbol, void *context),
 			void *context)
 {
-	const struct symbol_table table = symbol_table_locate(file, type);
+	const struct symbol_table table = locate(file, source);
 	g_autofree char *names =
-		table.count ? elf_load_at(file, table.names_offset, table.names_size) : NULL;
+		table.count ? elf_load_at(table.file, table.names_offset, table.names_size) : NULL;
 	Elf64_Sym symbols[SYMBOLS_PER_PIECE];
 
 	for (uint32_t first = 0, count;
@@ -196,7 +196,7 @@ static void visit_table(struct elf_file *file, uint32_t type,
 				.size = symbol->st_size,
 				.type = ELF64_ST_TYPE(symbol->st_info),
 				.is_defined = symbol->st_shndx != SHN_UNDEF,
-				.is_dynamic = type == SHT_DYNSYM,
+				.is_dynamic = source == SOURCE_DYNSYM,
 			};
 
 			visit(&visited, context);
@@ -207,6 +207,14 @@ static void visit_table(struct elf_file *file, uint32_t type,
 void elf_each_symbol(struct elf_file *file,
 		     void (*visit)(const struct elf_symbol *symbol, void *context), void *context)
 {
-	visit_table(file, SHT_DYNSYM, visit, context);
-	visit_table(file, SHT_SYMTAB, visit, context);
+	visit_table(file, SOURCE_DYNSYM, visit, context);
+	visit_table(file, SOURCE_SYMTAB, visit, context);
+}
+
+void elf_each_stripped_symbol(struct elf_file *file,
+			      void (*visit)(const struct elf_symbol *symbol, void *context),
+			      void *context)
+{
+	visit_table(file, SOURCE_DEBUG_FILE, visit, context);
+	visit_table(file, SOURCE_MINI_DEBUG_INFO, visit, context);
 }

@@ -29,6 +29,10 @@ struct elf_symbol {
 /* Visits .dynsym and .symtab, or the dynamic segment's symbols if there are no section headers. */
 void elf_each_symbol(struct elf_file *file,
 		     void (*visit)(const struct elf_symbol *symbol, void *context), void *context);
+/* Visits those that strip took away, as far as an attached debug file or MiniDebugInfo has them. */
+void elf_each_stripped_symbol(struct elf_file *file,
+			      void (*visit)(const struct elf_symbol *symbol, void *context),
+			      void *context);
 
 /* A C++ or Rust name as it was written; any other as it is. The caller frees it. */
 char *elf_demangle(const char *name);
