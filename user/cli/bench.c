@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/output.h"
 #include "base/text.h"
+#include "bench/events.h"
 #include "bench/symbol_results.h"
 #include "cli/addresses.h"
 #include "cli/command.h"
@@ -22,6 +23,7 @@ static struct settings {
 	int format;
 	const char *output_path;
 	bool list;
+	bool events;
 } settings = { .min_time_ns = 250 * NS_PER_MS, .repetitions = 1 };
 
 static struct error *parse_address_list(const char *text, void *field)
@@ -47,6 +49,8 @@ static const struct option_spec options[] = {
 	  .help = "Time each case for at least this long (default: 250ms)" },
 	{ "repetitions", 0, OPTION_COUNT, offsetof(struct settings, repetitions), "N",
 	  .help = "Measure each case N times, with a row for each", .must_be_positive = true },
+	{ "events", 0, OPTION_FLAG, offsetof(struct settings, events),
+	  .help = "Time events through the BPF ring buffer and a log socket instead" },
 	{ "format", 'f', OPTION_CHOICE, offsetof(struct settings, format), "text|json",
 	  .help = "A table, or Google Benchmark's JSON (default: text)" },
 	{ "output", 'o', OPTION_TEXT, offsetof(struct settings, output_path), "FILE",
@@ -116,19 +120,31 @@ static struct error *run_cases(const struct symbol_suite *suite, FILE *out)
 	return NULL;
 }
 
-static struct error *run_bench(char **files, int *status G_GNUC_UNUSED)
+static struct error *bench_symbols(char **files, FILE *out)
 {
 	AUTO(symbol_suite) *suite = symbol_suite_new();
-	AUTO(output) *output = NULL;
 
 	if (settings.repetitions > MAX_REPETITIONS)
 		return error_usage("--repetitions takes at most %d", MAX_REPETITIONS);
 	TRY(choose_cases(suite, files));
+	if (!settings.list)
+		return run_cases(suite, out);
+	list_cases(suite, out);
+	return NULL;
+}
+
+static struct error *run_bench(char **files, int *status G_GNUC_UNUSED)
+{
+	AUTO(output) *output = NULL;
+
+	if (settings.events && (*files || settings.android_folder || settings.addresses ||
+				settings.filter || settings.list))
+		return error_usage("--events has no cases to choose, and takes no FILE");
 	TRY(output_open(settings.output_path, &output));
-	if (settings.list)
-		list_cases(suite, output_stream(output));
+	if (settings.events)
+		TRY(events_bench_run(settings.format == FORMAT_JSON, output_stream(output)));
 	else
-		TRY(run_cases(suite, output_stream(output)));
+		TRY(bench_symbols(files, output_stream(output)));
 	return output_commit(output);
 }
 

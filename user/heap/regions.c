@@ -8,6 +8,8 @@
 struct tally {
 	struct region region;
 	bool lost_sizes;
+	GHashTable *sites;	   /* stack to struct region_site */
+	uint64_t last_attribution; /* so that a region open twice takes an allocation once */
 };
 
 struct pass {
@@ -22,6 +24,7 @@ struct region_table {
 	GPtrArray *tallies;  /* in the order of their first pass */
 	GHashTable *by_name; /* of struct tally */
 	GHashTable *threads; /* tid to a GArray of its open passes, the outermost first */
+	uint64_t attributions;
 };
 
 static void tally_free(void *pointer)
@@ -29,6 +32,7 @@ static void tally_free(void *pointer)
 	struct tally *tally = pointer;
 
 	histogram_clear(&tally->region.sizes);
+	g_hash_table_unref(tally->sites);
 	g_free(tally);
 }
 
@@ -66,6 +70,7 @@ static struct tally *tally_named(struct region_table *table, const char *name)
 	if (table->tallies->len >= MAX_REGIONS && strcmp(name, OTHER_REGIONS) != 0)
 		return tally_named(table, OTHER_REGIONS);
 	tally = g_new0(struct tally, 1);
+	tally->sites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_strlcpy(tally->region.name, name, sizeof(tally->region.name));
 	g_hash_table_insert(table->by_name, tally->region.name, tally);
 	g_ptr_array_add(table->tallies, tally);
@@ -182,6 +187,46 @@ void region_table_allocated(struct region_table *table, uint32_t tid, uint64_t s
 	pass->sizes_seen++;
 }
 
+static struct region_site *site_of(struct tally *tally, stack_id stack)
+{
+	struct region_site *site = g_hash_table_lookup(tally->sites, GUINT_TO_POINTER(stack));
+
+	if (!site) {
+		site = g_new0(struct region_site, 1);
+		site->stack = stack;
+		g_hash_table_insert(tally->sites, GUINT_TO_POINTER(stack), site);
+	}
+	return site;
+}
+
+void region_table_attribute(struct region_table *table, uint32_t tid, uint64_t size, stack_id stack)
+{
+	const GArray *passes = g_hash_table_lookup(table->threads, GUINT_TO_POINTER(tid));
+
+	if (!passes)
+		return;
+	table->attributions++;
+	FOR_EACH(const struct pass, pass, passes) {
+		if (!pass->tally || pass->tally->last_attribution == table->attributions)
+			continue;
+
+		struct region_site *site = site_of(pass->tally, stack);
+
+		pass->tally->last_attribution = table->attributions;
+		site->allocations++;
+		site->allocated_bytes += size;
+	}
+}
+
+static void export_site(void *stack G_GNUC_UNUSED, void *value, void *context)
+{
+	struct process *process = context;
+	struct region_site site = *(const struct region_site *)value;
+
+	site.region = process->regions->len - 1;
+	g_array_append_val(process->region_sites, site);
+}
+
 void region_table_export(const struct region_table *table, struct process *process)
 {
 	for (guint i = 0; i < table->tallies->len; i++) {
@@ -193,5 +238,6 @@ void region_table_export(const struct region_table *table, struct process *proce
 		region.sizes =
 			tally->lost_sizes ? (struct histogram){ 0 } : histogram_copy(&region.sizes);
 		g_array_append_val(process->regions, region);
+		g_hash_table_foreach(tally->sites, export_site, process);
 	}
 }

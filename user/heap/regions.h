@@ -18,6 +18,9 @@ void region_table_end(struct region_table *table, uint32_t tid, uint32_t depth,
 		      const struct thread_counts *counts);
 /* An allocation by a thread that is inside a region, for the histograms. */
 void region_table_allocated(struct region_table *table, uint32_t tid, uint64_t size);
+/* The same allocation, once its stack is known, for the sites of each region that is open. */
+void region_table_attribute(struct region_table *table, uint32_t tid, uint64_t size,
+			    stack_id stack);
 
 /* Appends the regions that have a finished pass. */
 void region_table_export(const struct region_table *table, struct process *process);
