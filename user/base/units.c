@@ -25,7 +25,7 @@ static const struct unit time_units[] = {
 	{ " ns ", 1 },
 	{ " us ", NS_PER_US },
 	{ " ms msec ", NS_PER_MS },
-	{ "  s sec secs second seconds ", NS_PER_S },
+	{ " s sec secs second seconds ", NS_PER_S },
 	{ " m min mins minute minutes ", 60 * NS_PER_S },
 	{ " h hr hour hours ", 3600 * NS_PER_S },
 	{ " d day days ", 86400 * NS_PER_S },
@@ -106,7 +106,10 @@ struct error *parse_size(const char *text, uint64_t *bytes)
 
 struct error *parse_duration(const char *text, uint64_t *ns)
 {
-	const char *rest = text;
+	/* A bare number is seconds, but only on its own: "1h30" does not mean that. */
+	const bool is_bare = !text[strspn(text, "0123456789., ")];
+	g_autofree char *with_unit = g_strconcat(text, is_bare ? "s" : "", NULL);
+	const char *rest = with_unit;
 	long double sum = 0;
 	long double part;
 

@@ -5,12 +5,6 @@
 
 static struct session_settings settings = { .trace = TRACE_SETTINGS_DEFAULT };
 
-static const struct option_spec attach_options[] = {
-	{ "duration", 'd', OPTION_DURATION, offsetof(struct trace_settings, duration_ns), "TIME",
-	  .help = "Stop after this long (default: at Ctrl-C)", .must_be_positive = true },
-	{ 0 },
-};
-
 /* Scripts wait for this line, so --quiet does not drop it. */
 static void announce(const struct process_status *target, const struct trace *trace)
 {
@@ -58,7 +52,7 @@ COMMAND(.name = "attach", .rank = 20, .operands = "TARGET",
 		    "heaptap attach 4242 --stacks none --max-overhead 5\n",
 	.min_operands = 1, .max_operands = 1,
 	.groups = { { session_options, 0 },
-		    { attach_options, offsetof(struct session_settings, trace) },
+		    { duration_options, offsetof(struct session_settings, trace) },
 		    { trace_options, offsetof(struct session_settings, trace) },
 		    { overhead_options, offsetof(struct session_settings, trace) } },
 	.settings = &settings, .run = attach);

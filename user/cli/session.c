@@ -77,11 +77,18 @@ static void interrupt(struct session *session, struct schedule *schedule,
 		is_first && command_is_running(session) ? clock_now_ns() + SHUTDOWN_PATIENCE_NS : 0;
 }
 
+static void leave_display(const struct session *session)
+{
+	if (session->display)
+		session->display->leave(session->display->context);
+}
+
 /* The command's own SIGTSTP passes through us, so we may stop only after it has. */
 static void suspend(const struct session *session)
 {
 	if (command_is_running(session))
 		trace_advance(session->trace, TURN_NS, -1);
+	leave_display(session);
 	kill(getpid(), SIGSTOP);
 }
 
@@ -125,6 +132,7 @@ static void mind_daemons(const struct session *session, struct schedule *schedul
 
 static struct profile *follow(struct session *session)
 {
+	const struct session_display *display = session->display;
 	const uint64_t turn_ns = MIN(TURN_NS, session->settings->trace.interval_ns);
 	struct schedule schedule = {
 		.checkpoint_ns =
@@ -134,13 +142,17 @@ static struct profile *follow(struct session *session)
 	};
 
 	while (clock_now_ns() < schedule.give_up_ns &&
-	       trace_advance(session->trace, turn_ns, session->signals)) {
+	       trace_advance(session->trace, turn_ns,
+			     display ? display->input_fd : session->signals)) {
 		take_signals(session, &schedule);
 		save_what_is_due(session, &schedule);
 		mind_daemons(session, &schedule);
 		if (session->logd)
 			logd_send_news(session->logd, trace_peek(session->trace));
+		if (display && !display->turn(display->context, session->trace))
+			break;
 	}
+	leave_display(session);
 
 	struct profile *profile = trace_finish(g_steal_pointer(&session->trace));
 

@@ -1,4 +1,4 @@
-/* What run and attach share: a trace that is steered by signals, saved and reported. */
+/* What run, attach and top share: a trace that is steered by signals, saved and reported. */
 #pragma once
 
 #include "cli/profile_target.h"
@@ -15,7 +15,16 @@ struct session_settings {
 
 extern const struct option_spec session_options[];
 
+/* Shows a trace while it runs. */
+struct session_display {
+	int input_fd;
+	bool (*turn)(void *context, struct trace *trace); /* false ends the trace */
+	void (*leave)(void *context); /* gives the terminal back, until the next turn */
+	void *context;
+};
+
 struct session {
+	const struct session_display *display; /* or NULL */
 	const struct session_settings *settings;
 	struct started_command *command; /* NULL when attached */
 	struct profile_target target;

@@ -39,6 +39,12 @@ const struct option_spec overhead_options[] = {
 	{ 0 },
 };
 
+const struct option_spec duration_options[] = {
+	{ "duration", 'd', OPTION_DURATION, FIELD(duration_ns), "TIME",
+	  .help = "Stop after this long (default: at Ctrl-C)", .must_be_positive = true },
+	{ 0 },
+};
+
 struct error *trace_options_check(const struct trace_settings *settings)
 {
 	if (settings->sample_bytes && settings->stacks == STACKS_NONE)

@@ -1,5 +1,7 @@
 #include "trace/machine.h"
 
+#include <sys/resource.h>
+
 #include "base/units.h"
 
 struct cgroup_files {
@@ -71,4 +73,14 @@ uint64_t machine_free_bytes(void)
 uint64_t machine_oom_kills(void)
 {
 	return number_after("/proc", "vmstat", "\noom_kill ", 0);
+}
+
+void machine_allow_all_descriptors(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
 }

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/job.h"
@@ -65,17 +64,6 @@ static void listen_for_children(void)
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 }
 
-/* Every process and file that we follow takes descriptors. */
-static void raise_descriptor_limit(void)
-{
-	struct rlimit limit;
-
-	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
-}
-
 static void trace_free(struct trace *trace)
 {
 	if (!trace)
@@ -126,7 +114,7 @@ static struct error *start(const struct trace_settings *settings, struct started
 	trace->recording = engine_settings.recording;
 	trace->recording->profile->attached = !command;
 	observer_init(&trace->observer, trace->recording);
-	raise_descriptor_limit();
+	machine_allow_all_descriptors();
 	if (command)
 		listen_for_children();
 	TRY(start_engine(trace, &engine_settings));
@@ -278,8 +266,13 @@ struct profile *trace_finish(struct trace *trace)
 	struct profile *live = trace->recording->profile;
 	struct naming_job *naming;
 
-	trace->engine->operations->stop(trace->engine);
+	/* Taking probes off is slow, and nothing is counted meanwhile. */
 	live->duration_ns = recording_now_ns(trace->recording);
+	trace->engine->operations->stop(trace->engine);
+	for (guint i = 0; i < live->processes->len; i++)
+		live->duration_ns =
+			MAX(live->duration_ns,
+			    ((const struct process *)live->processes->pdata[i])->end_ns);
 	live->stop_reason =
 		trace->stop_reason == STOP_SNAPSHOT ? STOP_INTERRUPTED : trace->stop_reason;
 	trace->engine->operations->synchronize(trace->engine);

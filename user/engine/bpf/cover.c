@@ -140,3 +140,14 @@ bool cover_relieve(struct cover *cover, pid_t tid)
 	carrier_free(old);
 	return was_carried;
 }
+
+void cover_after_exec(struct cover *cover)
+{
+	g_hash_table_remove_all(cover->leaving);
+	for (guint i = cover->carriers->len; i--;) {
+		const pid_t tid = ((const struct carrier *)cover->carriers->pdata[i])->tid;
+
+		if (tid != cover->pid)
+			cover_relieve(cover, tid);
+	}
+}

@@ -21,5 +21,7 @@ void cover_clear(struct cover *cover);
 bool cover_add(struct cover *cover, struct probe_event *event);
 /* errnum is ESRCH if no thread is left. */
 struct error *cover_refresh(struct cover *cover);
+/* An exec leaves one thread, under the id of the process. */
+void cover_after_exec(struct cover *cover);
 /* Moves what is open on a thread to another. False if no carrier was alive in between. */
 bool cover_relieve(struct cover *cover, pid_t tid);

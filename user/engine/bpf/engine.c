@@ -99,7 +99,8 @@ static uint64_t begin_reading(struct bpf_engine *self)
 {
 	const uint64_t end = ring_end(&self->ring);
 
-	read_notices(self);
+	if (self->probes) /* or else we have stopped following */
+		read_notices(self);
 	return end;
 }
 

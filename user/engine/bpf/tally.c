@@ -32,6 +32,8 @@ void tally_counts(struct image *image)
 
 	const volatile struct image_counts *counts = state->slot->counts;
 
+	if (counts->lost_records != state->slot->lost_records)
+		site_table_lost_records(image->sites);
 	slot_read_counts(state->slot, process);
 	process->allocator =
 		last_of(counts->allocators) ?: state->exported_malloc ?: last_of(state->allocators);

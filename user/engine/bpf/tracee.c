@@ -225,7 +225,7 @@ struct error *tracee_start_image(struct tracees *tracees, struct tracee *tracee,
 		recording_start_image(tracees->settings->recording, tracee->pid, origin, parent);
 	tracee->image->engine_state = state;
 	tracee->is_execing = false;
-	g_hash_table_remove_all(tracee->cover.leaving);
+	cover_after_exec(&tracee->cover);
 	return give_up(tracees, tracee->image, start_counting(tracees, tracee));
 }
 

@@ -173,7 +173,8 @@ void watcher_notice(struct tracees *tracees, const struct notice *notice, uint64
 		on_exec(tracees, tracee, notice);
 	else if (tracee && notice->kind == NOTICE_CODE)
 		tracee_add_code(tracees, tracee, time_ns, &notice->mapping);
-	else if (tracee)
+	else if (tracee &&
+		 !g_hash_table_contains(tracee->cover.leaving, GINT_TO_POINTER(notice->tid)))
 		tracee_thread_ended(tracee, notice->tid);
 }
 
