@@ -15,7 +15,7 @@ static __always_inline __u64 argument(const struct cpu_state *cpu, __u8 number)
 
 	/* The verifier refuses a read of the registers at a variable offset. */
 #pragma unroll
-	for (__u8 i = 0; i < sizeof(values) / sizeof(*values); i++) {
+	for (__u64 i = 0; i < sizeof(values) / sizeof(*values); i++) {
 		asm volatile("" : "+r"(values[i]));
 		if (number == i + 1)
 			value = values[i];

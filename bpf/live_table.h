@@ -123,8 +123,12 @@ VERIFIED_ONCE __u64 live_remove(__u64 key)
 		/* A deleted element is reused at once. A deletion fails if its bucket is busy. */
 		const __u64 value = *(const volatile __u64 *)found;
 
-		if (!(int)bpf_map_delete_elem(tier, &key) || !(int)bpf_map_delete_elem(tier, &key))
-			atomic_add(&state->tier_blocks, -1);
+		for (int tries = 0; tries < 2; tries++) {
+			if (!(int)bpf_map_delete_elem(tier, &key)) {
+				atomic_add(&state->tier_blocks, -1);
+				break;
+			}
+		}
 		return value;
 	}
 	return 0;

@@ -28,7 +28,7 @@ $(BUILD)/unit/%: tests/unit/%.c $(BUILD)/sanitized/all.a
 	$(call say,UNIT)$(COMPILE) $(SANITIZE) -o $@ $< $(BUILD)/sanitized/all.a -lcmocka $(LIBS)
 
 lint: all
-	INCLUDES='$(INCLUDES)' tools/lint $(FILES)
+	@INCLUDES='$(INCLUDES)' tools/lint $(FILES)
 
 format:
 	git ls-files -co --exclude-standard '*.[ch]' '*.cc' | xargs clang-format -i

@@ -16,6 +16,9 @@
 const struct option_spec session_options[] = {
 	{ "output", 'o', OPTION_TEXT, FIELD(output), "FILE",
 	  .help = "The profile (default: heaptap.NAME.PID.heap)" },
+	{ "checkpoint", 0, OPTION_DURATION, FIELD(checkpoint_ns), "TIME",
+	  .help = "Save the profile this often while tracing (default: 45s)",
+	  .must_be_positive = true },
 	{ "event-log", 0, OPTION_TEXT, FIELD(event_log), "SOCKET",
 	  .help = "Also send events to Android's logd, or to this socket",
 	  .value_is_optional = true },
@@ -104,6 +107,13 @@ static void take_signals(struct session *session, struct schedule *schedule)
 	}
 }
 
+static uint64_t next_checkpoint_ns(const struct session *session)
+{
+	if (session->target.stream)
+		return NEVER;
+	return clock_now_ns() + (session->settings->checkpoint_ns ?: CHECKPOINT_PERIOD_NS);
+}
+
 static void save_what_is_due(struct session *session, struct schedule *schedule)
 {
 	if (schedule->wants_snapshot)
@@ -111,7 +121,7 @@ static void save_what_is_due(struct session *session, struct schedule *schedule)
 			!trace_snapshot(session->trace, profile_target_snapshot, &session->target);
 	else if (clock_now_ns() >= schedule->checkpoint_ns &&
 		 trace_snapshot(session->trace, profile_target_checkpoint, &session->target))
-		schedule->checkpoint_ns = clock_now_ns() + CHECKPOINT_PERIOD_NS;
+		schedule->checkpoint_ns = next_checkpoint_ns(session);
 }
 
 static void mind_daemons(const struct session *session, struct schedule *schedule)
@@ -135,8 +145,7 @@ static struct profile *follow(struct session *session)
 	const struct session_display *display = session->display;
 	const uint64_t turn_ns = MIN(TURN_NS, session->settings->trace.interval_ns);
 	struct schedule schedule = {
-		.checkpoint_ns =
-			session->target.stream ? NEVER : clock_now_ns() + CHECKPOINT_PERIOD_NS,
+		.checkpoint_ns = next_checkpoint_ns(session),
 		.give_up_ns = NEVER,
 		.daemon_notice_ns = NEVER,
 	};

@@ -8,6 +8,7 @@
 struct session_settings {
 	struct trace_settings trace;
 	const char *output;
+	uint64_t checkpoint_ns; /* 0 for the default */
 	const char *event_log;
 	bool dalvik_tags;
 	bool quiet;

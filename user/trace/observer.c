@@ -69,6 +69,8 @@ static void add_sample(struct image *image, uint64_t time_ns, uint64_t rss_bytes
 	if (image->sees_maps)
 		map_table_given_back(image->maps, &process->given_back_calls,
 				     &process->given_back_bytes);
+	if (image->sees_waits)
+		wait_table_export(image->waits, process);
 	timeline_add(process, &observed(image)->mark, time_ns, rss_bytes);
 }
 

@@ -70,7 +70,12 @@ static void deliver_block(const struct record_reader *reader, const struct slot 
 	if (record->flags & RECORD_IN_REGION)
 		region_table_allocated(slot->image->regions, record->tid, record->size);
 	if (record->kind == RECORD_ALLOCATION) {
-		site_table_allocated(sites, &event, unwind(reader, slot, record));
+		const struct stack_ref stack = unwind(reader, slot, record);
+
+		site_table_allocated(sites, &event, stack);
+		if (record->flags & RECORD_IN_REGION)
+			region_table_attribute(slot->image->regions, record->tid, record->size,
+					       stack.id);
 	} else if (record->kind == RECORD_FREE) {
 		site_table_freed(sites, &event);
 	} else if (record->kind == RECORD_UNMATCHED_FREE) {
