@@ -1,0 +1,198 @@
+"""The report for a person."""
+
+import os
+import pty
+import re
+
+import pytest
+
+import profiles
+from harness import heaptap, program, trace
+from profiles import GROWING, KILLED, LEVEL, SECOND, UNMEASURED, Frame, Sizes, process, save, site
+
+MIB = 2**20
+
+
+def text(*processes, flags=(), **fields):
+    return heaptap("report", save("app.heap", *processes, **fields), *flags).stdout
+
+
+def section(report, title):
+    return re.search(rf"^{title}.*?(?=\n\n|\Z)", report, re.MULTILINE | re.DOTALL)[0]
+
+
+def indexer(**fields):
+    return process(
+        site([Frame("History::remember(int)", "/src/history.cc", 88), "handle", "main"], 256, 98304,
+             trend=GROWING, growth_bytes_per_minute=12 * MIB, oldest_live_seconds=60 * SECOND),
+        site("put main", 4096, 65536, live=16384, trend=LEVEL, level_since_seconds=20 * SECOND,
+             temporary=0),
+        site("merge_runs main", 128 * MIB, live=0),
+        site("next_token main", 48, 1_800_000, live=0, lifetimes_ns=Sizes({2000: 1_800_000})),
+        name="indexer", **fields)
+
+
+def test_the_answers_come_first():
+    report = text(indexer(peak_seconds=30 * SECOND))
+    opening = report[:report.index("LIVE AT EXIT")]
+    assert opening.startswith("heaptap: indexer (pid 100, glibc) exited 0 after 1m00s\n"
+                              "Counts exact. Stacks whole for 100%. Tracing (bpf) cost")
+    assert "Heap peaked at 216 MiB (30 s in) and ended at 88 MiB." in opening
+    assert ("Growing: History::remember (#1) gains 12 MiB/min, holds 24 MiB and has never freed a "
+            "block.") in opening
+    assert "59% of the peak was held by merge_runs" in opening
+    assert "Churn: next_token" in opening
+    assert "leak" not in report.lower()
+
+
+def test_each_section_ranks_its_own_sites():
+    report = text(indexer())
+    assert re.search(r"#1 +24 MiB +27% +98,304 blocks of 256 B each, GROWING 12 MiB/min.*\n"
+                     r" +History::remember history.cc:88 < handle < main\n"
+                     r".* 64 MiB .* level since 20 s, 75% freed", section(report, "LIVE"))
+    assert re.findall(r"^ {8}(\w+)", section(report, "AT THE PEAK"), re.MULTILINE) == [
+        "merge_runs", "put", "History"]
+    assert "48 B each, 100% temporary\n        next_token" in section(report, "CHURN")
+    assert re.search(r"32 B to 63 B +1,800,000 █{14} +1,800,000 █{14}\n"
+                     r" +256 B to 511 B +98,304 ▉ +0\n", report)
+
+
+def test_the_timeline_shows_a_peak_that_fell_between_samples():
+    samples = [{"seconds": 5 * (i + 1) * SECOND, "live_bytes": 0, "rss_bytes": i * MIB}
+               for i in range(12)]
+    report = text(indexer(timeline=samples, peak_seconds=13 * SECOND))
+    assert "heap  ▁▁█▁▁▁▁▁▁▁▁▁  0 to 216 MiB" in report
+    assert re.search("RSS   ▁▂.*▇█  0 to 11 MiB", report)
+
+
+def test_one_site_in_full():
+    report = text(indexer(), flags=["--site", "2"])
+    assert "> next_token\n" in report and "1 us to 10 us" in report
+    assert "put" not in report.split()
+
+
+def test_site_numbers_survive_filters():
+    assert "#4" in section(text(indexer(), flags=["--focus", "put"]), "LIVE")
+
+
+def test_a_metric_gives_one_ranking():
+    report = text(indexer(), flags=["--metric", "allocated_bytes", "--top", "1"])
+    assert re.search(r"256 MiB .*\n +put < main\n.* 3 other sites\n",
+                     section(report, "BYTES ALLOCATED"))
+
+
+def test_sites_that_are_spread_thin_are_summed_by_function():
+    report = text(process(*(site(f"intern caller_{i} main") for i in range(100))))
+    assert re.search(r"100% +intern, at 100 sites", section(report, "LIVE"))
+
+
+def test_losses_come_with_their_cure():
+    report = text(indexer(), losses=[1234])
+    assert "Counts INCOMPLETE" in report
+    assert re.search(r"no room for: 1,234\. Raise --max-memory", report)
+
+
+def test_what_lost_records_hide_is_not_guessed():
+    unknown = process(site("put main", bytes_at_peak=UNMEASURED), totals={"peak_bytes": 100})
+    assert "unknown" in section(text(unknown), "AT THE PEAK")
+
+
+def test_estimates_are_marked_with_their_margin():
+    report = text(process(site("put main", 1024, 102400, samples=100)), sample_bytes=MIB)
+    assert re.search(r"~100 MiB +100% +±20%", section(report, "LIVE"))
+
+
+def test_after_an_attach_net_growth_leads_and_unmatched_frees_are_no_fault():
+    cache = process(site("put main", MIB, 69, trend=profiles.TURNOVER), ending=profiles.RUNNING,
+                    origin=profiles.ORIGIN_ATTACH, totals={"unmatched_frees": 68},
+                    unmatched_bytes=68 * MIB, net_growth_bytes=MIB, net_growth_bytes_per_minute=MIB)
+    report = text(cache, attached=True)
+    assert report.split("\n\n")[1].startswith(
+        "  Net growth since the attach: 1 MiB (1 MiB/min), with 68 MiB freed in 68 older blocks.")
+    assert "replacing blocks from before the trace" in report
+    assert "unmatched" not in report + text(indexer(totals={"unmatched_frees": 7}))
+
+
+@pytest.mark.parametrize("fields, words", [
+    ({"ending": KILLED, "end_code": 11}, "was killed by SIGSEGV"),
+    ({"ending": profiles.OUT_OF_MEMORY}, "was killed for lack of memory"),
+    ({"end_code": 3}, "exited 3"),
+])
+def test_the_ending_is_in_the_first_line(fields, words):
+    assert words in text(indexer(**fields)).splitlines()[0]
+
+
+def test_a_slow_run_points_to_the_other_engine():
+    assert "--engine preload" in text(indexer(overhead_seconds=45 * SECOND))
+    assert "--engine preload" not in text(indexer(overhead_seconds=45 * SECOND), attached=True)
+    assert "--engine preload" not in text(indexer())
+
+
+def test_pools_are_named_unless_they_are_off():
+    def script(size):
+        stack = [Frame("list_resize", module="/usr/lib/libpython3.11.so.1.0")]
+        return text(process(site(stack, size, 1000), name="server.py"))
+
+    assert "PYTHONMALLOC=malloc" in script(size=4000)
+    assert "PYTHONMALLOC" not in script(size=40)
+
+
+def test_a_wrapper_and_2000_children_do_not_bury_the_program():
+    children = [process(site("f main"), name="cat", pid=1000 + i) for i in range(2000)]
+    children[7].update(ending=KILLED, end_code=6)
+    report = text(process(site("g main"), name="sh", pid=99), *children, indexer(),
+                  process(name="ping", pid=5000, untraced_reason="it is a 32-bit program"))
+    assert report.startswith("heaptap: sh (pid 99")
+    assert report.count("LIVE AT EXIT") == 1 and "== indexer (pid 100" in report
+    assert re.search(r"2,000 .* cat \(2,000, such as pid 1000\) pid 1007 was killed by SIGABRT",
+                     report)
+    assert "ping (pid 5000): it is a 32-bit program" in section(report, "NOT TRACED")
+    assert len(report.splitlines()) < 70
+
+
+def test_threads_regions_mappings_waits_and_pinning():
+    spread = {"sum": 30, "min": 10, "max": 20}
+    counts = {"allocations": 5, "allocated_bytes": 500, "frees": 0, "freed_bytes": 0}
+    report = text(process(
+        site("keep main", 200, 10, pinned_bytes=40 * MIB),
+        threads=[{"tid": 100, "name": "app", **counts}, {"tid": 101, "name": "worker", **counts}],
+        regions=[{"name": "render", "passes": 2, **dict.fromkeys([*counts, "peak_bytes"], spread)}],
+        map_sites=[{"stack": [Frame("load")], "calls": 2, "mapped_bytes": 8 * MIB,
+                    "live_bytes": 4 * MIB}],
+        lock_waits={"waits": 3, "wait_seconds": SECOND, "lengths_ns": Sizes({SECOND // 3: 3}),
+                    "sites": [{"stack": [Frame("keep")], "tid": 101, "waits": 3,
+                               "wait_seconds": SECOND}]},
+        given_back_calls=2, given_back_bytes=3 * MIB))
+    assert re.search(r"5 +50% +500 B .* worker \(101\)", section(report, "THREADS"))
+    assert "render, 2 passes: 10 to 20 allocations" in section(report, "REGIONS")
+    assert re.search(r"4 MiB of 8 MiB +load", section(report, "MAPPED DIRECTLY"))
+    assert "3 waits by worker (101): keep" in section(report, "LOCK WAITS")
+    assert "3 MiB to the kernel, in 2 calls" in section(report, "GIVEN BACK")
+    assert re.search(r"40 MiB by 2.0 KiB live +keep", section(report, "PINNING"))
+
+
+def on_terminal(*arguments, **environment):
+    controller, terminal = pty.openpty()
+    with open(controller, "rb", buffering=0) as screen, open(terminal, "wb") as output:
+        result = heaptap(*arguments, status=None, capture_output=False, stdout=output,
+                         stderr=output, env={"TERM": "xterm", **environment})
+        return result.returncode, screen.read(4096)
+
+
+def test_colour_follows_the_terminal():
+    path = save("app.heap", process(site("put main")))
+    assert b"\x1b[1m" in on_terminal("report", path)[1]
+    assert b"\x1b" not in on_terminal("report", path, NO_COLOR="1")[1]
+    assert b"\x1b" not in on_terminal("report", path, TERM="dumb")[1]
+    assert "\x1b" not in heaptap("report", path).stdout
+    assert on_terminal("report", path, "--format", "pprof")[0] == 2
+
+
+def test_wrappers_are_not_the_culprit(engine):
+    _, result = trace(program("wrappers.cc"), engine=engine)
+    culprits = re.findall(r"^ {8}(\S+) wrappers.cc:\d+ \(via (.*)\) < main",
+                          section(result.stderr, "LIVE"), re.MULTILINE)
+    assert [name for name, _ in culprits] == [
+        "by_xmalloc", "by_new", "by_strdup", "Table::by_vector"]
+    assert culprits[3][1] == "std::vector::reserve"
+    assert "Saved  trace.heap" in result.stderr
