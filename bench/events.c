@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "bench/benchmark_json.h"
 #include "bench/event_channel.h"
-#include "report/json_writer.h"
 
 #define EVENTS 1000
 #define PAUSE_US 200	/* lets the reader fall asleep again */
@@ -136,20 +136,22 @@ static void write_benchmark(struct json_writer *json, const struct timing *timin
 			    enum measure measure)
 {
 	g_autofree char *name = g_strconcat(timing->way->name, "/", measures[measure].name, NULL);
+	const uint64_t median_ns = percentile_ns(timing, measure, 50);
+	const struct benchmark_run run = {
+		.name = name,
+		.family_index = (timing->way - ways) * MEASURE_COUNT + measure,
+		.repetitions = 1,
+		.iterations = timing->error ? 0 : EVENTS,
+		.real_ns = median_ns,
+		.cpu_ns = median_ns,
+	};
 
-	json_begin_object(json, NULL);
-	json_text(json, "name", name);
-	json_text(json, "run_type", "iteration");
+	benchmark_begin_run(json, &run);
 	json_text(json, "reader", timing->way->reader);
 	if (timing->error) {
 		json_flag(json, "error_occurred", true);
 		json_text(json, "error_message", timing->error->message);
 	}
-	json_figure(json, "iterations", timing->error ? 0 : EVENTS);
-	json_text(json, "time_unit", "ns");
-	/* compare.py wants both. */
-	json_figure(json, "real_time", percentile_ns(timing, measure, 50));
-	json_figure(json, "cpu_time", percentile_ns(timing, measure, 50));
 	for (size_t i = 0; i < G_N_ELEMENTS(percentiles); i++)
 		json_figure(json, percentiles[i].key,
 			    percentile_ns(timing, measure, percentiles[i].percent));
@@ -162,6 +164,8 @@ static void write_json(const struct timing *timings, FILE *out)
 	struct json_writer json = { .out = out, .indent_depth = 2 };
 
 	json_begin_object(&json, NULL);
+	benchmark_begin_context(&json);
+	json_end_object(&json);
 	json_begin_array(&json, "benchmarks");
 	for (size_t i = 0; i < G_N_ELEMENTS(ways); i++)
 		for (int measure = 0; measure < MEASURE_COUNT; measure++)
