@@ -116,12 +116,24 @@ static void write_process(struct page *page, const struct view *view,
 	json_end_object(&page->json);
 }
 
+/* Someone with a leak has come for what is live. */
+static enum metric opening_metric(const struct view *view, const GPtrArray *processes)
+{
+	const struct view_process *first = processes->len ? processes->pdata[0] : NULL;
+	const bool grows =
+		first && first->sites->len &&
+		g_array_index(first->sites, struct view_site, 0).figures->trend == TREND_GROWING;
+
+	return grows && view->options.metric == METRIC_NOT_CHOSEN ? METRIC_LIVE_BYTES
+								  : view->metric;
+}
+
 void html_write(const struct view *view, FILE *out)
 {
 	g_autoptr(GPtrArray) processes = view_rank_processes(view);
 	struct page page;
 
-	page_begin(&page, view->metric, out);
+	page_begin(&page, opening_metric(view, processes), out);
 	page_findings(&page, findings_about_trace(view));
 	json_begin_array(&page.json, "processes");
 	for (guint i = 0; i < processes->len; i++)

@@ -56,7 +56,7 @@ class TimeChart {
     const span = this.times[this.times.length - 1] - first || 1e-3;
     const lines = this.series.filter(line => line.shown);
     const highest = Math.max(4, ...lines.map(line => Math.max(...line.values)));
-    const least = highest / Math.max(2, height / 36);
+    const least = highest / Math.max(3, height / 28);
     const step = this.isBytes ? 2 ** Math.ceil(Math.log2(least)) : decimalStep(Math.max(1, least));
 
     this.x = time => left + width * (time - first) / span;
