@@ -5,7 +5,9 @@
 
 #include "base/units.h"
 
+#define MIN_CAPACITY 32
 #define CACHE_LINE_BYTES 64
+#define SMALL_TABLE_BYTES (512 * KIB)
 #define HUGE_PAGE_BYTES (2 * MIB)
 
 /* A large table is probed at random, so small pages would miss the TLB every time. */
@@ -25,12 +27,16 @@ void flat_clear(struct flat_table *table)
 	*table = (struct flat_table){ 0 };
 }
 
-void flat_resize(struct flat_table *table, size_t entry_size, size_t capacity)
+void flat_grow(struct flat_table *table, size_t entry_size)
 {
+	const size_t capacity = MAX(2 * table->capacity, MIN_CAPACITY);
+	/* While a table fits in the cache, collisions are all that a lookup costs. */
+	const bool is_small = capacity * entry_size <= SMALL_TABLE_BYTES;
 	const struct flat_table resized = {
 		.entries = allocate_zeros(capacity * entry_size),
 		.capacity = capacity,
 		.count = table->count,
+		.max_count = capacity / 8 * (is_small ? 2 : 5),
 		.shift = 64 - __builtin_ctzll(capacity),
 	};
 

@@ -14,7 +14,8 @@ struct flat_table {
 	char *entries;
 	size_t capacity; /* 0, or a power of two */
 	size_t count;
-	unsigned shift; /* from a hash to an index */
+	size_t max_count; /* for this capacity */
+	unsigned shift;	  /* from a hash to an index */
 };
 
 /* The entry, or NULL. */
@@ -28,10 +29,9 @@ struct flat_table {
 	     entry = flat_next(table, sizeof(type), entry))
 
 void flat_clear(struct flat_table *table);
-void flat_resize(struct flat_table *table, size_t entry_size, size_t capacity);
+void flat_grow(struct flat_table *table, size_t entry_size);
 void *flat_next(const struct flat_table *table, size_t entry_size, const void *entry);
 
-#define FLAT_MIN_CAPACITY 16
 #define FLAT_INLINE static inline __attribute__((always_inline))
 
 FLAT_INLINE size_t flat_home(const struct flat_table *table, uint64_t key)
@@ -73,9 +73,8 @@ FLAT_INLINE void *flat_find(const struct flat_table *table, size_t entry_size, u
 
 FLAT_INLINE void *flat_ensure(struct flat_table *table, size_t entry_size, uint64_t key)
 {
-	if (__builtin_expect(table->count * 8 >= table->capacity * 5, 0))
-		flat_resize(table, entry_size,
-			    table->capacity ? table->capacity * 2 : FLAT_MIN_CAPACITY);
+	if (__builtin_expect(table->count == table->max_count, 0))
+		flat_grow(table, entry_size);
 
 	uint64_t *entry = flat_probe(table, entry_size, key);
 

@@ -1,6 +1,5 @@
 #include "heap/frames.h"
 
-#include "elf/debug.h"
 #include "elf/symbols.h"
 
 enum {
@@ -22,6 +21,13 @@ static const struct {
 	[FAULT_UNREADABLE] = { "Could not read the code that ran as ",
 			       ": the file was out of reach, or was written over." },
 };
+
+enum naming_fault naming_fault_of(enum debug_status status)
+{
+	if (status == DEBUG_MISMATCHED)
+		return FAULT_MISMATCHED;
+	return status == DEBUG_CORRUPT ? FAULT_CORRUPT : FAULT_NONE;
+}
 
 static void add_frame(struct profile *profile, struct location *location, const char *function,
 		      const char *file, uint32_t line)

@@ -1,7 +1,7 @@
 /* What naming during a trace and naming afterwards have in common. */
 #pragma once
 
-#include "elf/file.h"
+#include "elf/debug.h"
 #include "profile/profile.h"
 
 /* Why a module's frames may lack names or lines. */
@@ -13,6 +13,8 @@ enum naming_fault {
 	FAULT_UNREADABLE,
 	FAULT_COUNT,
 };
+
+enum naming_fault naming_fault_of(enum debug_status status);
 
 /* Appends a location's frames to the profile's, at least one, and points it at them. */
 void frames_from_file(struct profile *profile, struct location *location, struct elf_file *file);

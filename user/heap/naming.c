@@ -1,6 +1,5 @@
 #include "heap/naming.h"
 
-#include "elf/debug.h"
 #include "heap/frames.h"
 
 /* Our own handle on a module's file, since the table's is in use on another thread. */
@@ -68,13 +67,7 @@ static struct source open_source(const struct object *object)
 
 	if (!object->elf || failed(elf_file_reopen(object->elf, &source.file)))
 		return (struct source){ .fault = FAULT_UNREADABLE };
-
-	const enum debug_status status = elf_find_debug_file(source.file, &search);
-
-	if (status == DEBUG_MISMATCHED)
-		source.fault = FAULT_MISMATCHED;
-	else if (status == DEBUG_CORRUPT)
-		source.fault = FAULT_CORRUPT;
+	source.fault = naming_fault_of(elf_find_debug_file(source.file, &search));
 	return source;
 }
 

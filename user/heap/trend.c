@@ -13,19 +13,20 @@ struct rise {
 };
 
 struct rises {
-	struct rise at[HISTORY_WINDOWS + 1];
+	struct rise at[HISTORY_WINDOWS];
 	unsigned count;
 };
 
+/* The present can undo rises but makes none, since it may be the top of a swing. */
 static struct rises find_rises(const struct history *history)
 {
-	uint64_t stayed[HISTORY_WINDOWS + 1];
+	uint64_t stayed[HISTORY_WINDOWS];
 	uint64_t least = UINT64_MAX;
 	struct rises rises = { .count = 0 };
 
 	for (unsigned i = history->length; i-- > 0;)
 		stayed[i] = least = MIN(least, history->floors[i]);
-	for (unsigned i = 0; i < history->length; i++) {
+	for (unsigned i = 0; i + 1 < history->length; i++) {
 		const uint64_t before = i ? stayed[i - 1] : 0;
 
 		if (stayed[i] > before)
@@ -44,12 +45,12 @@ static double pace(const struct rises *rises, unsigned from, unsigned to)
 	return bytes / (rises->at[to].window - rises->at[from].window);
 }
 
-/* The deepest fall from the given window on. */
-static uint64_t deepest_fall(const struct history *history, unsigned from)
+/* The first eighth of the trace is left out, as a start-up. */
+static uint64_t deepest_fall(const struct history *history)
 {
 	uint64_t highest = 0, deepest = 0;
 
-	for (unsigned i = from; i < history->length; i++) {
+	for (unsigned i = history->length / 8; i < history->length; i++) {
 		highest = MAX(highest, history->floors[i]);
 		deepest = MAX(deepest, highest - history->floors[i]);
 	}
@@ -79,11 +80,9 @@ static double lasting_pace(const struct history *history, const struct rises *ri
 	const unsigned last = rises->count - 1, early = last / 3, middle = (early + last) / 2;
 	const double lasting = pace(rises, early, last);
 	const double gain = lasting * (rises->at[last].window - rises->at[early].window);
-	/* A fall that is older than the rises counts too: they may be a sawtooth's last tooth. */
-	const unsigned since =
-		rises->at[0].window > history->length / 4 ? 0 : rises->at[early].window;
 
-	if (gain < history->noise_bytes || gain <= 1.5 * deepest_fall(history, since))
+	/* A sawtooth's last tooth rises too, but by no more than the others fell. */
+	if (gain < history->noise_bytes || gain <= 2.5 * deepest_fall(history))
 		return 0;
 	/* A cache of random keys fills ever more slowly. */
 	return pace(rises, middle, last) >= 0.45 * pace(rises, early, middle) ? lasting : 0;

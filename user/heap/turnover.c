@@ -53,14 +53,34 @@ static uint64_t rounded_size(const struct process *process, uint64_t size)
 	return MAX(32, (size + GLIBC_MAX_OVERHEAD) & ~UINT64_C(15));
 }
 
-/* Without blocks to look at, the new ones are taken to be like the old. */
+/* The mean size in the bin with the most live blocks, given that the others' are mid-bin. */
+static double commonest_live_size(const struct process *process)
+{
+	double live[SIZE_BINS] = { 0 }, bytes = process->totals.live_bytes;
+	unsigned fullest = 0;
+
+	for (uint32_t i = 0; i < process->allocation_sizes.length; i++)
+		live[process->allocation_sizes.bins[i].bin] +=
+			process->allocation_sizes.bins[i].count;
+	for (uint32_t i = 0; i < process->free_sizes.length; i++)
+		live[process->free_sizes.bins[i].bin] -= process->free_sizes.bins[i].count;
+	for (unsigned bin = 0; bin < SIZE_BINS; bin++)
+		fullest = live[bin] > live[fullest] ? bin : fullest;
+	for (unsigned bin = 0; bin + 1 < SIZE_BINS; bin++)
+		if (bin != fullest)
+			bytes -= live[bin] * ((double)bin_floor(bin) + bin_floor(bin + 1) - 1) / 2;
+	return bytes / MAX(live[fullest], 1);
+}
+
+/* Without blocks to look at: the old ones are taken to be like most of the new, if they can be. */
 static double guess_overhead(const struct process *process)
 {
-	const struct totals *totals = &process->totals;
-	const double old_mean = (double)process->unmatched_bytes / totals->unmatched_frees;
-	const double new_mean = (double)totals->live_bytes / MAX(totals->live_blocks, 1);
+	const double old_size = (double)process->unmatched_bytes / process->totals.unmatched_frees;
+	const double overhead = old_size - commonest_live_size(process);
+	const double possible = CLAMP(overhead, GLIBC_MIN_OVERHEAD, GLIBC_MAX_OVERHEAD);
 
-	return CLAMP(old_mean - new_mean, GLIBC_MIN_OVERHEAD, GLIBC_MAX_OVERHEAD);
+	return fabs(overhead - possible) < 8 ? possible
+					     : (GLIBC_MIN_OVERHEAD + GLIBC_MAX_OVERHEAD) / 2.0;
 }
 
 /* What the allocator added to the mean unmatched block, as it did to live ones of its class. */
@@ -71,8 +91,11 @@ static double mean_overhead(const struct turnover *turnover, const GArray *holdi
 
 	if (process->allocator != ALLOCATOR_GLIBC)
 		return 0;
+
+	const double guess = guess_overhead(process);
+
 	if (!turnover)
-		return guess_overhead(process);
+		return guess;
 	for (guint i = 0; i < holdings->len; i++) {
 		const struct holding *holding = &g_array_index(holdings, struct holding, i);
 		const uint64_t rounded = rounded_size(process, holding->size);
@@ -81,8 +104,7 @@ static double mean_overhead(const struct turnover *turnover, const GArray *holdi
 		overheads[size_bin(rounded)] += (double)holding->count * (rounded - holding->size);
 	}
 	for (unsigned bin = 0; bin < SIZE_BINS; bin++)
-		sum += turnover->counts[bin] *
-		       (blocks[bin] ? overheads[bin] / blocks[bin] : guess_overhead(process));
+		sum += turnover->counts[bin] * (blocks[bin] ? overheads[bin] / blocks[bin] : guess);
 	return sum / turnover->total;
 }
 

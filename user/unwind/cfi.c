@@ -44,13 +44,13 @@ static bool switches_stacks(struct cfi *cfi, uint64_t address)
 
 static struct unwind_rule rule_without_cfi(struct cfi *cfi, uint64_t pc)
 {
-	/* The rest reads on from a call, and this code was interrupted by a signal. */
-	if (!code_follows_call(cfi->file, pc))
-		return FRAME_POINTER_RULE;
-	if (code_is_outermost(cfi->file, pc))
+	const bool follows_call = code_follows_call(cfi->file, pc);
+
+	if (follows_call && code_is_outermost(cfi->file, pc))
 		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
 
-	const struct unwind_rule rule = code_rule(cfi->file, pc);
+	const struct unwind_rule rule =
+		follows_call ? code_rule(cfi->file, pc) : code_interrupted_rule(cfi->file, pc - 1);
 
 	return rule.kind == RULE_NONE ? FRAME_POINTER_RULE : rule;
 }

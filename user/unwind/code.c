@@ -100,6 +100,7 @@ struct path {
 	uint64_t pc;
 	uint8_t base;
 	int64_t sp;
+	int64_t intact_from; /* what lies below may have been pushed on the way */
 	bool has_changed_fp;
 	int64_t loaded_from[LOADS_OTHER + 1];
 	uint16_t loaded; /* a bit for each of those */
@@ -110,44 +111,55 @@ static bool follow(struct path *path, const struct instruction *instruction)
 	if (instruction->sets_sp_to_fp) {
 		if (path->has_changed_fp)
 			return false;
-		*path = (struct path){ .pc = path->pc, .base = BASE_FP };
+		*path = (struct path){ .pc = path->pc, .base = BASE_FP, .intact_from = INT64_MIN };
 	}
 	for (uint8_t i = 0; i < instruction->load_count; i++) {
 		const int64_t offset = path->sp + instruction->load_offset + 8 * i;
 
-		/* Below sp is only what was pushed on the way. */
-		if (offset < 0 && path->base == BASE_SP)
+		if (offset < path->intact_from)
 			continue;
 		path->loaded_from[instruction->loaded[i]] = offset;
 		path->loaded |= 1 << instruction->loaded[i];
 	}
 	path->has_changed_fp |= instruction->changes_fp || path->loaded >> BASE_FP & 1;
 	path->sp += instruction->sp_change;
+	path->intact_from = MAX(path->intact_from, path->sp);
 	path->pc += instruction->size;
 	return instruction->flow != FLOW_LOST;
 }
 
-/*
- * After a call that never returns, a path runs on into the next function. That one's return does
- * not take down our frame, and shows by a missing return address or a misaligned stack.
- */
 static struct unwind_rule rule_at_return(const struct path *path)
 {
 	struct unwind_rule rule = { .kind = RULE_PLAIN,
 				    .base = path->base,
 				    .cfa_offset = path->sp };
 
-	if (!(path->loaded >> LOADS_RETURN_ADDRESS & 1) || path->sp <= 0 ||
-	    path->sp > INT16_MAX * 8 || path->sp % STACK_ALIGNMENT)
+	if (path->sp < 0 || path->sp > INT16_MAX * 8)
 		return (struct unwind_rule){ .kind = RULE_NONE };
-	rule.return_slot = (path->loaded_from[LOADS_RETURN_ADDRESS] - path->sp) / 8;
+	if (path->loaded >> LOADS_RETURN_ADDRESS & 1) {
+		rule.return_slot = (path->loaded_from[LOADS_RETURN_ADDRESS] - path->sp) / 8;
+	} else {
+		rule.flags = RETURN_IN_REGISTER;
+		rule.return_slot = BASE_SCRATCH + DWARF_RETURN_ADDRESS;
+	}
 	for (unsigned i = 0; i < PRESERVED_REGISTERS; i++)
 		if (path->loaded >> i & 1)
 			rule.slots[i] = (path->loaded_from[i] - path->sp) / 8;
 	return rule;
 }
 
-struct unwind_rule code_rule(const struct elf_file *file, uint64_t pc)
+/*
+ * After a call that never returns, a path runs on into the next function. That one's return does
+ * not take down our frame, and shows by a missing return address or a misaligned stack.
+ */
+static bool fits_a_call(const struct unwind_rule *rule)
+{
+	return !rule->flags && rule->cfa_offset && rule->cfa_offset % STACK_ALIGNMENT == 0;
+}
+
+/* Breadth first. Other code than that after a call has no such check, so its paths avoid calls. */
+static struct unwind_rule search_for_return(const struct elf_file *file, uint64_t pc,
+					    bool follows_call)
 {
 	AUTO(disassembler) *disassembler = disassembler_new(file);
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
@@ -162,15 +174,38 @@ struct unwind_rule code_rule(const struct elf_file *file, uint64_t pc)
 
 		const struct instruction instruction = disassembler_read(disassembler, path.pc);
 
-		if (!follow(&path, &instruction))
+		if (!follow(&path, &instruction) ||
+		    (instruction.flow == FLOW_CALL && !follows_call))
 			continue;
-		if (instruction.flow == FLOW_RETURN && rule_at_return(&path).kind != RULE_NONE)
-			return rule_at_return(&path);
-		if (instruction.flow != FLOW_RETURN && instruction.flow != FLOW_JUMP)
+		if (instruction.flow == FLOW_RETURN) {
+			const struct unwind_rule rule = rule_at_return(&path);
+
+			if (rule.kind != RULE_NONE && (!follows_call || fits_a_call(&rule)))
+				return rule;
+		} else if (instruction.flow != FLOW_JUMP) {
 			g_array_append_val(queue, path);
+		}
 		path.pc = instruction.target;
 		if (instruction.flow == FLOW_JUMP || instruction.flow == FLOW_BRANCH)
 			g_array_append_val(queue, path);
+	}
+	return (struct unwind_rule){ .kind = RULE_NONE };
+}
+
+struct unwind_rule code_rule(const struct elf_file *file, uint64_t pc)
+{
+	return search_for_return(file, pc, true);
+}
+
+struct unwind_rule code_interrupted_rule(const struct elf_file *file, uint64_t address)
+{
+	struct unwind_rule rule = search_for_return(file, address, false);
+
+	if (rule.kind == RULE_PLAIN && rule.base == BASE_SP) {
+		/* Taken from the signal frame, so that the rule fails if there was no signal. */
+		rule.kind = RULE_GENERAL;
+		rule.base = BASE_SCRATCH + DWARF_SP;
+		return rule;
 	}
 	return (struct unwind_rule){ .kind = RULE_NONE };
 }

@@ -4,7 +4,7 @@
 #include "elf/file.h"
 #include "unwind/rule.h"
 
-/* Each takes a return address, as the file's own. */
+/* Addresses are the file's own, and pc is a return address. */
 
 /* Whether it leads to the system call that ends a signal handler. */
 bool code_returns_from_signal(const struct elf_file *file, uint64_t pc);
@@ -14,3 +14,5 @@ bool code_follows_call(const struct elf_file *file, uint64_t pc);
 bool code_is_outermost(struct elf_file *file, uint64_t pc);
 /* Follows the code on to a return, to see how the frame is taken down. RULE_NONE if it cannot. */
 struct unwind_rule code_rule(const struct elf_file *file, uint64_t pc);
+/* The same from an instruction that a signal has interrupted. */
+struct unwind_rule code_interrupted_rule(const struct elf_file *file, uint64_t address);

@@ -8,22 +8,23 @@
 #include <stdlib.h>
 
 #include "base/units.h"
+#include "elf/dwarf.h"
 
 #define MAX_ENTRY_BYTES (16 * MIB)
 #define MAX_SECTION_BYTES (256 * MIB)
+#define PIECE_ENTRIES 256
 
-/* An ELF file of one section. */
+/* An ELF file with nothing but an .eh_frame. */
 struct image {
 	Elf64_Ehdr header;
 	Elf64_Shdr sections[3];
-	char names[32];
+	char names[16];
 	uint8_t contents[];
 };
 
 struct excerpt {
 	struct image *image;
 	Elf *elf;
-	Dwarf *dwarf; /* for .debug_frame; it then owns the CFI */
 	Dwarf_CFI *cfi;
 };
 
@@ -43,16 +44,16 @@ struct index_entry {
 struct frame_table {
 	struct elf_file *file;
 	uint64_t index_address;
-	uint32_t index_count; /* 0 if there is no index */
+	uint32_t index_count;	  /* 0 if there is no index */
+	GHashTable *index_pieces; /* those that have been read, by their first position */
 	struct excerpt function;
 	bool has_read_sections;
 	struct excerpt eh_frame; /* only if there is no index */
-	struct excerpt debug_frame;
+	struct dwarf_copy *debug_frame;
 	Dwarf_Frame *frame;
 };
 
-static struct image *image_new(const struct elf_file *file, const char *name, uint64_t address,
-			       uint64_t flags, size_t size)
+static struct image *image_new(const struct elf_file *file, uint64_t address, size_t size)
 {
 	struct image *image = g_malloc0(sizeof(*image) + size);
 
@@ -64,40 +65,28 @@ static struct image *image_new(const struct elf_file *file, const char *name, ui
 	image->header.e_shstrndx = 2;
 	image->sections[1] = (Elf64_Shdr){ .sh_name = 1,
 					   .sh_type = SHT_PROGBITS,
-					   .sh_flags = flags,
+					   .sh_flags = SHF_ALLOC,
 					   .sh_addr = address,
 					   .sh_offset = offsetof(struct image, contents),
 					   .sh_size = size };
 	image->sections[2] = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
 					   .sh_offset = offsetof(struct image, names),
 					   .sh_size = sizeof(image->names) };
-	g_strlcpy(image->names + 1, name, sizeof(image->names) - 1);
+	g_strlcpy(image->names + 1, ".eh_frame", sizeof(image->names) - 1);
 	return image;
 }
 
 /* Takes the image. */
 static struct excerpt excerpt_open(struct image *image)
 {
-	struct excerpt excerpt = {
-		.image = image,
-		.elf = elf_memory((char *)image, sizeof(*image) + image->sections[1].sh_size),
-	};
+	Elf *elf = elf_memory((char *)image, sizeof(*image) + image->sections[1].sh_size);
 
-	if (g_str_equal(image->names + 1, ".eh_frame")) {
-		excerpt.cfi = dwarf_getcfi_elf(excerpt.elf);
-	} else if (excerpt.elf) {
-		excerpt.dwarf = dwarf_begin_elf(excerpt.elf, DWARF_C_READ, NULL);
-		excerpt.cfi = dwarf_getcfi(excerpt.dwarf);
-	}
-	return excerpt;
+	return (struct excerpt){ image, elf, dwarf_getcfi_elf(elf) };
 }
 
 static void excerpt_close(struct excerpt *excerpt)
 {
-	if (excerpt->dwarf)
-		dwarf_end(excerpt->dwarf);
-	else
-		dwarf_cfi_end(excerpt->cfi);
+	dwarf_cfi_end(excerpt->cfi);
 	elf_end(excerpt->elf);
 	g_free(excerpt->image);
 	*excerpt = (struct excerpt){ 0 };
@@ -127,27 +116,46 @@ static void find_index(struct frame_table *table)
 	}
 }
 
-/* The last entry that starts at or before the address. */
-static bool search_index(const struct frame_table *table, uint64_t address,
-			 struct index_entry *found)
+/* NULL if it cannot be read. */
+static const struct index_entry *index_entry_at(const struct frame_table *table, uint32_t position)
 {
-	const uint64_t entries = table->index_address + sizeof(struct index_header);
-	uint64_t low = 0;
+	const uint32_t first = position - position % PIECE_ENTRIES;
+	struct index_entry *piece =
+		g_hash_table_lookup(table->index_pieces, GUINT_TO_POINTER(first));
 
-	for (uint64_t high = table->index_count; low < high;) {
-		const uint64_t middle = (low + high) / 2;
-		struct index_entry entry;
+	if (!piece) {
+		const size_t count = MIN(PIECE_ENTRIES, table->index_count - first);
+		const uint64_t offset = sizeof(struct index_header) + first * sizeof(*piece);
+		g_autofree struct index_entry *entries = g_new(struct index_entry, count);
 
-		if (!read_exactly(table, entries + middle * sizeof(entry), &entry, sizeof(entry)))
-			return false;
-		if (table->index_address + entry.start <= address) {
-			*found = entry;
+		if (!read_exactly(table, table->index_address + offset, entries,
+				  count * sizeof(*piece)))
+			return NULL;
+		piece = g_steal_pointer(&entries);
+		g_hash_table_insert(table->index_pieces, GUINT_TO_POINTER(first), piece);
+	}
+	return &piece[position - first];
+}
+
+/* The last entry that starts at or before the address, or NULL. */
+static const struct index_entry *search_index(const struct frame_table *table, uint64_t address)
+{
+	const struct index_entry *found = NULL;
+
+	for (uint32_t low = 0, high = table->index_count; low < high;) {
+		const uint32_t middle = low + (high - low) / 2;
+		const struct index_entry *entry = index_entry_at(table, middle);
+
+		if (!entry)
+			return NULL;
+		if (table->index_address + entry->start <= address) {
+			found = entry;
 			low = middle + 1;
 		} else {
 			high = middle;
 		}
 	}
-	return low > 0;
+	return found;
 }
 
 /* One FDE at its own address, which it counts from, with its CIE moved up to just before it. */
@@ -169,8 +177,8 @@ static struct excerpt read_function(const struct frame_table *table, uint64_t fd
 
 	const size_t cie_size = sizeof(cie.length) + cie.length;
 	const size_t fde_size = sizeof(fde.length) + fde.length;
-	g_autofree struct image *image = image_new(table->file, ".eh_frame", fde_address - cie_size,
-						   SHF_ALLOC, cie_size + fde_size);
+	g_autofree struct image *image =
+		image_new(table->file, fde_address - cie_size, cie_size + fde_size);
 
 	if (!read_exactly(table, cie_address, image->contents, cie_size) ||
 	    !read_exactly(table, fde_address, image->contents + cie_size, fde_size))
@@ -180,19 +188,17 @@ static struct excerpt read_function(const struct frame_table *table, uint64_t fd
 	return excerpt_open(g_steal_pointer(&image));
 }
 
-static struct excerpt read_section(struct elf_file *file, const char *name)
+static struct excerpt read_eh_frame(const struct frame_table *table)
 {
 	Elf64_Shdr section;
 
-	if (!elf_file_section(file, name, &section) || section.sh_type == SHT_NOBITS ||
+	if (!elf_file_section(table->file, ".eh_frame", &section) ||
 	    section.sh_size > MAX_SECTION_BYTES)
 		return (struct excerpt){ 0 };
 
-	g_autofree struct image *image =
-		image_new(file, name, section.sh_addr, section.sh_flags, section.sh_size);
+	g_autofree struct image *image = image_new(table->file, section.sh_addr, section.sh_size);
 
-	if (pread(elf_file_fd(file), image->contents, section.sh_size,
-		  elf_file_start(file) + section.sh_offset) != (ssize_t)section.sh_size)
+	if (!read_exactly(table, section.sh_addr, image->contents, section.sh_size))
 		return (struct excerpt){ 0 };
 	return excerpt_open(g_steal_pointer(&image));
 }
@@ -200,10 +206,8 @@ static struct excerpt read_section(struct elf_file *file, const char *name)
 static void read_sections(struct frame_table *table)
 {
 	if (!table->index_count)
-		table->eh_frame = read_section(table->file, ".eh_frame");
-	table->debug_frame = read_section(table->file, ".debug_frame");
-	if (!table->debug_frame.image)
-		table->debug_frame = read_section(table->file, ".zdebug_frame");
+		table->eh_frame = read_eh_frame(table);
+	table->debug_frame = dwarf_copy_frames(table->file);
 	table->has_read_sections = true;
 }
 
@@ -213,6 +217,7 @@ struct frame_table *frame_table_open(struct elf_file *file)
 
 	elf_version(EV_CURRENT);
 	table->file = file;
+	table->index_pieces = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	find_index(table);
 	return table;
 }
@@ -222,41 +227,43 @@ void frame_table_close(struct frame_table *table)
 	if (!table)
 		return;
 	free(table->frame);
+	g_hash_table_unref(table->index_pieces);
 	excerpt_close(&table->function);
 	excerpt_close(&table->eh_frame);
-	excerpt_close(&table->debug_frame);
+	dwarf_copy_free(table->debug_frame);
 	g_free(table);
 }
 
-static bool interpret(struct frame_table *table, const struct excerpt *excerpt, uint64_t address)
+static bool interpret(struct frame_table *table, Dwarf_CFI *cfi, uint64_t address)
 {
-	return excerpt->cfi && dwarf_cfi_addrframe(excerpt->cfi, address, &table->frame) == 0;
+	return cfi && dwarf_cfi_addrframe(cfi, address, &table->frame) == 0;
 }
 
 Dwarf_Frame *frame_table_find(struct frame_table *table, uint64_t address)
 {
-	struct index_entry entry;
+	const struct index_entry *entry = search_index(table, address);
 
 	g_clear_pointer(&table->frame, free);
 	excerpt_close(&table->function);
-	if (search_index(table, address, &entry))
-		table->function = read_function(table, table->index_address + entry.fde);
-	if (interpret(table, &table->function, address))
+	if (entry)
+		table->function = read_function(table, table->index_address + entry->fde);
+	if (interpret(table, table->function.cfi, address))
 		return table->frame;
 	if (!table->has_read_sections)
 		read_sections(table);
-	if (interpret(table, &table->eh_frame, address) ||
-	    interpret(table, &table->debug_frame, address))
+	if (interpret(table, table->eh_frame.cfi, address) ||
+	    (table->debug_frame &&
+	     interpret(table, dwarf_getcfi(table->debug_frame->dwarf), address)))
 		return table->frame;
 	return NULL;
 }
 
 bool frame_table_starts_at(struct frame_table *table, uint64_t address)
 {
-	struct index_entry entry;
+	const struct index_entry *entry = search_index(table, address);
 
-	if (search_index(table, address, &entry))
-		return table->index_address + entry.start == address;
+	if (entry)
+		return table->index_address + entry->start == address;
 	/* libdw does not tell where an FDE begins, so this finds only those after a gap. */
 	return !frame_table_find(table, address - 1) && frame_table_find(table, address);
 }

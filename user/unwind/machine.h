@@ -10,6 +10,7 @@
 #define OWN_MACHINE EM_AARCH64
 #define DWARF_SP 31
 #define DWARF_PC 32
+#define DWARF_RETURN_ADDRESS 30
 #define DWARF_PRESERVED 29, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28
 /* A frame record may lie anywhere in its frame, so it does not tell the caller's stack pointer. */
 #define FRAME_POINTER_GIVES_SP false
@@ -31,6 +32,7 @@ static inline uint64_t plain_code_address(uint64_t pointer)
 #define OWN_MACHINE EM_X86_64
 #define DWARF_SP 7
 #define DWARF_PC 16
+#define DWARF_RETURN_ADDRESS 16
 #define DWARF_PRESERVED 6, 3, 12, 13, 14, 15
 #define FRAME_POINTER_GIVES_SP true
 

@@ -1,0 +1,119 @@
+"""The figures of call sites: exact, sampled, under overload, and over time."""
+
+import collections
+import json
+import pathlib
+import signal
+
+import pytest
+
+from harness import attach, execute, heaptap, needs_root, program, report, trace
+from sites import assert_sites_add_up, functions, total, under
+
+SHOP = ["holds_the_peak", "churns", "keeps", "fills_containers", "works"]
+
+
+def shop(process, name):
+    return under(process, f"shop::{name}")
+
+
+def test_figures_match_dhat(engine):
+    execute("valgrind", "--tool=dhat", "--dhat-out-file=dhat.json", "--num-callers=50",
+            "--run-libc-freeres=no", "--run-cxx-freeres=no", program("call_sites.cc"))
+    dhat = json.loads(pathlib.Path("dhat.json").read_text())
+    [process] = trace(program("call_sites.cc"), engine=engine)[0]["processes"]
+
+    for name in SHOP:
+        points = [point for point in dhat["pps"]
+                  if any(f"shop::{name}(" in dhat["ftbl"][frame] for frame in point["fs"])]
+        for ours, theirs in [("allocations", "tbk"), ("allocated_bytes", "tb"),
+                             ("live_blocks", "ebk"), ("live_bytes", "eb"), ("bytes_at_peak", "gb")]:
+            assert total(shop(process, name), ours) == total(points, theirs), (name, ours)
+    assert_sites_add_up(process)
+    assert total(process["sites"], "bytes_at_peak") == process["totals"]["peak_bytes"]
+
+
+def test_temporaries_histograms_and_threads(engine):
+    [process] = trace(program("call_sites.cc"), engine=engine)[0]["processes"]
+    [churn] = shop(process, "churns")
+
+    assert functions(churn)[1:3] == ["shop::churns(int)", "main"]
+    assert churn["temporary"] == total(churn["lifetimes_ns"], "count") == 50000
+    assert churn["sizes"] == [{"from": 480, "count": 50000}]
+    assert total(shop(process, "keeps"), "temporary") == 0
+    [thread] = [thread for thread in process["threads"] if thread["name"] == "copier"]
+    assert (thread["allocations"], thread["allocated_bytes"]) == (100, 1300)
+
+
+def test_the_report_blames_callers_and_not_wrappers(engine):
+    trace(program("call_sites.cc"), engine=engine)
+    text = heaptap("report", "trace.heap").stdout
+    assert all(f"shop::{name}" in text for name in ["holds_the_peak", "churns", "keeps"])
+    assert "__gnu_cxx" not in text and "std::allocator" not in text and "leaked" not in text
+
+
+def test_samples_estimate_the_sites(engine):
+    document, _ = trace(program("call_sites.cc"), engine=engine, flags=["--sample", "8K"])
+    [process] = document["processes"]
+
+    assert document["estimated"]
+    # Each margin is six standard deviations.
+    assert total(shop(process, "churns"), "allocations") == pytest.approx(50000, rel=0.11)
+    assert total(shop(process, "keeps"), "live_bytes") == pytest.approx(5000000, rel=0.24)
+    assert total(shop(process, "holds_the_peak"), "bytes_at_peak") == 30000000
+    assert total(shop(process, "churns"), "samples") < 5000
+
+
+@needs_root
+def test_overload_costs_only_stacks(spawn):
+    churns = 1500000
+    target = spawn(program("call_sites.cc"), churns)
+    assert target.stdout.readline() == "paused\n"
+    tracer = attach(spawn, target.pid, "--max-overhead", "none")
+    tracer.send_signal(signal.SIGSTOP)
+    print(file=target.stdin, flush=True)
+    assert target.stdout.readline() == "paused\n"
+    tracer.send_signal(signal.SIGCONT)
+    target.communicate("\n")
+    tracer.communicate()
+
+    document = report("trace.heap")
+    [process] = document["processes"]
+    [without_stack] = [site for site in process["sites"] if not site["frames"]]
+    assert document["complete"] and document["losses"]
+    assert process["totals"]["allocations"] in range(churns + 5000, churns + 10000)
+    assert without_stack["allocations"] > churns / 2
+    assert total(shop(process, "churns"), "live_blocks") == 0
+    assert total(shop(process, "keeps"), "live_blocks") == 5000
+    assert not any(site["growing"] for site in process["sites"])
+    assert_sites_add_up(process)
+
+
+@needs_root
+def test_leaks_are_told_from_caches_after_an_attach(spawn):
+    servers = {}
+    for stacks in ["all", "none"]:
+        server = spawn(program("growth_server.c"))
+        assert server.stdout.readline() == "ready\n"
+        servers[server] = attach(spawn, server.pid, "--stacks", stacks, "--max-overhead", "none",
+                                 profile=f"{stacks}.heap")
+    for server in servers:
+        print(file=server.stdin, flush=True)
+    for server, tracer in servers.items():
+        assert server.stdout.readline() == "done\n"
+        tracer.send_signal(signal.SIGINT)
+    for tracer in servers.values():
+        tracer.communicate()
+
+    [process] = report("all.heap")["processes"]
+    rates = collections.Counter()
+    for site in process["sites"]:
+        if site["growing"]:
+            rates[functions(site)[0]] += site["growth_bytes_per_minute"]
+    assert rates == {"steady_leak": pytest.approx(600 * 6000, rel=0.25),
+                     "stepwise_leak": pytest.approx(40000 * 60, rel=0.25)}
+    assert total(under(process, "lru_cache"), "live_bytes") == 18000000
+
+    grown = 500 * 600 + 100 * 2000 + 1000 * 100 + 10 * 300
+    assert process["net_growth_bytes"] == pytest.approx(grown, rel=0.02)
+    assert report("none.heap")["processes"][0]["net_growth_bytes"] == pytest.approx(grown, rel=0.1)

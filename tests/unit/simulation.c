@@ -1,0 +1,95 @@
+#include "simulation.h"
+
+struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed)
+{
+	struct simulation simulation = { .profile = profile_new(),
+					 .table = site_table_new(sample_bytes),
+					 .random = g_rand_new_with_seed(seed),
+					 .sample_bytes = sample_bytes,
+					 .tid = 1 };
+
+	simulation.process = profile_add_process(simulation.profile);
+	simulation.process->origin = origin;
+	simulation.process->allocator = ALLOCATOR_GLIBC;
+	simulation.process->unmatched_bytes = 0;
+	return simulation;
+}
+
+void simulation_clear(struct simulation *simulation)
+{
+	site_table_free(simulation->table);
+	profile_free(simulation->profile);
+	g_rand_free(simulation->random);
+}
+
+static struct block_event event_of(const struct simulation *simulation,
+				   struct simulated_block block)
+{
+	return (struct block_event){ .time_ns = simulation->now_ns,
+				     .address = block.address,
+				     .size = block.size,
+				     .tid = simulation->tid };
+}
+
+struct simulated_block simulate_malloc(struct simulation *simulation, stack_id stack, uint64_t size)
+{
+	const struct simulated_block block = { simulation->next_address += 16, size };
+	const struct block_event event = event_of(simulation, block);
+	struct totals *totals = &simulation->process->totals;
+
+	totals->allocations++;
+	totals->allocated_bytes += size;
+	totals->live_blocks++;
+	totals->live_bytes += size;
+	totals->peak_bytes = MAX(totals->peak_bytes, totals->live_bytes);
+	if (!simulation->is_losing_records &&
+	    g_rand_double(simulation->random) * sample_weight(size, simulation->sample_bytes) < 1)
+		site_table_allocated(simulation->table, &event, (struct stack_ref){ stack, true });
+	return block;
+}
+
+static void free_unmatched(struct simulation *simulation, struct block_event event)
+{
+	struct process *process = simulation->process;
+
+	process->totals.unmatched_frees++;
+	if (process->allocator == ALLOCATOR_GLIBC) {
+		event.size = MAX(32, (event.size + 8 + 15) / 16 * 16);
+		process->unmatched_bytes += event.size;
+	} else {
+		process->unmatched_bytes = event.size = UNMEASURED;
+	}
+	site_table_freed_unmatched(simulation->table, &event);
+}
+
+void simulate_free(struct simulation *simulation, struct simulated_block block)
+{
+	const struct block_event event = event_of(simulation, block);
+	struct totals *totals = &simulation->process->totals;
+
+	if (!block.address) {
+		free_unmatched(simulation, event);
+		return;
+	}
+	totals->live_blocks--;
+	totals->live_bytes -= block.size;
+	if (!simulation->is_losing_records)
+		site_table_freed(simulation->table, &event);
+}
+
+void simulation_export(struct simulation *simulation)
+{
+	g_array_set_size(simulation->process->sites, 0);
+	simulation->process->end_ns = simulation->now_ns;
+	site_table_export(simulation->table, simulation->process);
+}
+
+const struct site *simulated_site(const struct simulation *simulation, stack_id stack)
+{
+	const GArray *sites = simulation->process->sites;
+
+	for (guint i = 0; i < sites->len; i++)
+		if (g_array_index(sites, struct site, i).stack == stack)
+			return &g_array_index(sites, struct site, i);
+	return NULL;
+}

@@ -1,0 +1,278 @@
+#include "unit.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/clock.h"
+#include "simulation.h"
+
+enum {
+	TICKS = 2000,
+	BLOCK_BYTES = 200,
+};
+
+/* How many blocks a site holds at a time from 0 to 1. */
+struct shape {
+	const char *name;
+	enum {
+		RAMP,	  /* from time a to time b */
+		STEPS,	  /* a of them, the first after b of a step */
+		SAWTOOTH, /* a teeth, the first cut by b */
+		WARM_UP,  /* a fills of the leak by time b, then the leak */
+		APPROACH, /* to a limit, with the time constant a */
+		WAVES,	  /* a of them, on a leak of b times their height */
+	} kind;
+	double a, b;
+	bool is_growing;
+};
+
+static const struct shape shapes[] = {
+	{ "steady leak", RAMP, 0, 1, true },
+	{ "leak that starts late", RAMP, 0.6, 1, true },
+	{ "leak that pauses at the end", RAMP, 0, 0.85, true },
+	{ "leak after a warm-up", WARM_UP, 10, 0.15, true },
+	{ "three steps", STEPS, 3, 0.5, true },
+	{ "four steps", STEPS, 4, 0.1, true },
+	{ "five steps", STEPS, 5, 0, true },
+	{ "five late steps", STEPS, 5, 0.9, true },
+	{ "twelve steps", STEPS, 12, 0.5, true },
+	{ "leak under waves", WAVES, 9, 6, true },
+	{ "leak under tall, quick waves", WAVES, 200, 0.5, true },
+	{ "cache that fills at once", RAMP, 0, 0.01, false },
+	{ "cache that fills late", RAMP, 0.8, 0.9, false },
+	{ "cache that fills by a third", RAMP, 0, 0.33, false },
+	{ "cache that fills slowly", RAMP, 0, 0.7, false },
+	{ "cache that fills in the middle", RAMP, 0.3, 0.65, false },
+	{ "cache of random keys", APPROACH, 0.25, 0, false },
+	{ "two steps", STEPS, 2, 0.5, false },
+	{ "two teeth", SAWTOOTH, 1.95, 0, false },
+	{ "a cut tooth and a whole one", SAWTOOTH, 1.2, 0.7, false },
+	{ "five teeth", SAWTOOTH, 4.9, 0, false },
+	{ "teeth in step with the windows", SAWTOOTH, 50.9, 0, false },
+	{ "waves", WAVES, 2.2, 0, false },
+};
+
+static double height(const struct shape *shape, double time)
+{
+	switch (shape->kind) {
+	case RAMP:
+		return CLAMP((time - shape->a) / (shape->b - shape->a), 0, 1);
+	case STEPS:
+		return floor(time * shape->a + 1 - shape->b) / shape->a;
+	case SAWTOOTH:
+		return fmod(time * shape->a + shape->b, 1);
+	case WARM_UP:
+		return shape->a * MIN(time / shape->b, 1) + time;
+	case APPROACH:
+		return 1 - exp(-time / shape->a);
+	default:
+		return (1 + sin(time * shape->a * 2 * M_PI)) / 2 + shape->b * time;
+	}
+}
+
+static void play(struct simulation *simulation, const struct shape *shape, uint64_t duration_ns)
+{
+	g_autoptr(GArray) held = g_array_new(FALSE, FALSE, sizeof(struct simulated_block));
+
+	for (unsigned tick = 0; tick < TICKS; tick++) {
+		const guint wanted = 300 * height(shape, (double)tick / TICKS);
+
+		simulation->now_ns = duration_ns / TICKS * tick;
+		simulate_free(simulation, simulate_malloc(simulation, 2, 1));
+		while (held->len < wanted) {
+			const struct simulated_block block =
+				simulate_malloc(simulation, 1, BLOCK_BYTES);
+
+			g_array_append_val(held, block);
+		}
+		for (guint i = wanted; i < held->len; i++)
+			simulate_free(simulation, g_array_index(held, struct simulated_block, i));
+		g_array_set_size(held, wanted);
+	}
+	simulation_export(simulation);
+}
+
+static void shapes_are_told_apart_at_any_scale(G_GNUC_UNUSED void **state)
+{
+	static const uint64_t seconds[] = { 3, 5, 7, 30, 600, 5 * 24 * 3600 };
+	unsigned wrong = 0;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++) {
+		for (size_t j = 0; j < G_N_ELEMENTS(seconds); j++) {
+			struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, 1);
+
+			play(&simulation, &shapes[i], seconds[j] * NS_PER_S);
+			if (simulated_site(&simulation, 1)->trend !=
+			    (shapes[i].is_growing ? TREND_GROWING : TREND_LEVEL)) {
+				print_error("%s, in %" PRIu64 " s\n", shapes[i].name, seconds[j]);
+				wrong++;
+			}
+			assert_int_equal(simulated_site(&simulation, 2)->trend, TREND_LEVEL);
+			simulation_clear(&simulation);
+		}
+	}
+	assert_int_equal(wrong, 0);
+}
+
+static void the_rate_is_per_minute_and_needs_time(G_GNUC_UNUSED void **state)
+{
+	struct simulation brief = simulation_start(ORIGIN_EXEC, 0, 1);
+	struct simulation minute = simulation_start(ORIGIN_EXEC, 0, 1);
+
+	play(&brief, &shapes[0], NS_PER_S);
+	play(&minute, &shapes[0], 60 * NS_PER_S);
+	assert_int_equal(simulated_site(&brief, 1)->trend, TREND_UNKNOWN);
+	assert_in_range(simulated_site(&minute, 1)->growth_bytes_per_minute, 285 * BLOCK_BYTES,
+			315 * BLOCK_BYTES);
+	simulation_clear(&brief);
+	simulation_clear(&minute);
+}
+
+static void a_buffer_that_realloc_grows_is_growing(G_GNUC_UNUSED void **state)
+{
+	struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, 1);
+	struct simulated_block buffer = simulate_malloc(&simulation, 1, 100);
+
+	for (; simulation.now_ns < 5 * NS_PER_S; simulation.now_ns += 7 * NS_PER_MS) {
+		simulate_free(&simulation, buffer);
+		buffer = simulate_malloc(&simulation, 1, buffer.size + 100);
+	}
+	simulation_export(&simulation);
+	assert_int_equal(simulated_site(&simulation, 1)->trend, TREND_GROWING);
+	simulation_clear(&simulation);
+}
+
+/* The requests in flight at a server come and go at random, and stay near a mean. */
+static void random_load_is_seldom_growing(G_GNUC_UNUSED void **state)
+{
+	unsigned flagged = 0;
+
+	for (uint32_t seed = 0; seed < 300; seed++) {
+		struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, seed);
+		struct simulated_block slots[40] = { 0 };
+
+		for (; simulation.now_ns < 5 * NS_PER_S; simulation.now_ns += 10 * NS_PER_MS) {
+			struct simulated_block *slot =
+				&slots[g_rand_int_range(simulation.random, 0, 40)];
+
+			if (slot->address)
+				simulate_free(&simulation, *slot);
+			*slot = slot->address ? (struct simulated_block){ 0 }
+					      : simulate_malloc(&simulation, 1, 1000);
+		}
+		simulation_export(&simulation);
+		flagged += simulated_site(&simulation, 1)->trend == TREND_GROWING;
+		simulation_clear(&simulation);
+	}
+	assert_in_range(flagged, 0, 2);
+}
+
+struct cache {
+	enum allocator allocator;
+	uint64_t sample_bytes;
+	unsigned entries;
+	unsigned min_size, max_size;
+	unsigned leak_size;
+};
+
+enum {
+	CACHE_SITE = 1,
+	LEAK_SITE,
+	REPLACEMENTS = 50000,
+	LEAKS = 1000,
+};
+
+static struct simulation turn_over(const struct cache *cache)
+{
+	struct simulation simulation = simulation_start(ORIGIN_ATTACH, cache->sample_bytes, 1);
+	g_autofree struct simulated_block *entries = g_new0(struct simulated_block, cache->entries);
+
+	simulation.process->allocator = cache->allocator;
+	for (unsigned i = 0; i < cache->entries + REPLACEMENTS; i++) {
+		const uint64_t size =
+			g_rand_int_range(simulation.random, cache->min_size, cache->max_size + 1);
+		struct simulated_block *entry = &entries[i % cache->entries];
+
+		if (i < cache->entries) {
+			entry->size = size;
+			continue;
+		}
+		simulation.now_ns += 5 * NS_PER_S / REPLACEMENTS;
+		simulate_free(&simulation, *entry);
+		*entry = simulate_malloc(&simulation, CACHE_SITE, size);
+		if (i % (REPLACEMENTS / LEAKS) == 0)
+			simulate_malloc(&simulation, LEAK_SITE, cache->leak_size);
+	}
+	simulation_export(&simulation);
+	return simulation;
+}
+
+static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void **state)
+{
+	static const struct cache caches[] = {
+		{ ALLOCATOR_GLIBC, 0, 100000, 1000, 1000, 100 },
+		{ ALLOCATOR_GLIBC, 0, 100000, 100, 100, 100 },
+		{ ALLOCATOR_GLIBC, 0, 20000, 100, 100, 100 },
+		{ ALLOCATOR_GLIBC, 0, 100000, 16, 4000, 300 },
+		{ ALLOCATOR_GLIBC, 8192, 100000, 1000, 1000, 500 },
+		{ ALLOCATOR_JEMALLOC, 0, 100000, 16, 4000, 300 },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(caches); i++) {
+		const struct cache *cache = &caches[i];
+		struct simulation simulation = turn_over(cache);
+		const int64_t net = simulation.process->net_growth_bytes;
+
+		assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
+		assert_int_equal(simulated_site(&simulation, CACHE_SITE)->trend,
+				 cache->entries > REPLACEMENTS ? TREND_TURNOVER : TREND_LEVEL);
+		if (cache->allocator != ALLOCATOR_GLIBC)
+			assert_true(net == UNMEASURED_SIGNED);
+		else if (cache->min_size == cache->max_size)
+			assert_in_range(net, LEAKS * cache->leak_size * 0.98,
+					LEAKS * cache->leak_size * 1.02);
+		simulation_clear(&simulation);
+	}
+}
+
+static bool none_is_live(G_GNUC_UNUSED uint64_t address, G_GNUC_UNUSED uint16_t serial,
+			 G_GNUC_UNUSED void *context)
+{
+	return false;
+}
+
+static void lost_frees_are_no_leak(G_GNUC_UNUSED void **state)
+{
+	struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, 1);
+
+	for (; simulation.now_ns < 5 * NS_PER_S; simulation.now_ns += NS_PER_MS) {
+		const struct simulated_block block = simulate_malloc(&simulation, 1, 1000);
+
+		simulation.is_losing_records = true;
+		simulate_free(&simulation, block);
+		simulation.is_losing_records = false;
+	}
+	site_table_lost_records(simulation.table);
+	simulation_export(&simulation);
+	assert_int_equal(simulated_site(&simulation, 1)->trend, TREND_UNKNOWN);
+
+	site_table_reconcile(simulation.table, simulation.now_ns, none_is_live, NULL);
+	simulation_export(&simulation);
+	assert_int_equal(simulated_site(&simulation, 1)->trend, TREND_LEVEL);
+	assert_int_equal(simulated_site(&simulation, 1)->live_bytes, 0);
+	simulation_clear(&simulation);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(shapes_are_told_apart_at_any_scale),
+		cmocka_unit_test(the_rate_is_per_minute_and_needs_time),
+		cmocka_unit_test(a_buffer_that_realloc_grows_is_growing),
+		cmocka_unit_test(random_load_is_seldom_growing),
+		cmocka_unit_test(a_small_leak_shows_beside_a_cache_that_turns_over),
+		cmocka_unit_test(lost_frees_are_no_leak),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
