@@ -170,8 +170,6 @@ static __always_inline void leave_allocator(const struct context *context,
 	const bool ends_new = thread->new_call.frame.sp == entry_sp;
 	__u64 address = 0;
 
-	if (ends_new)
-		thread->new_call.frame.sp = 0;
 	if (thread->call.frame.sp == entry_sp && thread->call.shape.action != CALL_FREE) {
 		thread->call.frame.sp = 0;
 		if (thread->call.shape.action != CALL_TRIM)
@@ -182,6 +180,8 @@ static __always_inline void leave_allocator(const struct context *context,
 		thread->call.shape.allocator = thread->new_call.allocator;
 		save_caller(&thread->caller, cpu, &thread->new_call.frame);
 	}
+	if (ends_new)
+		thread->new_call.frame.sp = 0;
 	if (address)
 		count_allocation(context, address, thread->call.size, thread->call.shape.allocator);
 }

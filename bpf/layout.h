@@ -179,7 +179,8 @@ struct thread_state {
 struct stack_reach {
 	__u64 key; /* the image's tag over the piece's address */
 	__u32 bytes;
-	__u32 has_holes;
+	__u16 has_holes;
+	__u16 is_guess;
 };
 
 static inline __u32 reach_hash(__u64 key)

@@ -149,7 +149,7 @@ static __always_inline enum copy_outcome send_in_pieces(struct stack_job *job)
 	job->start -= job->start % STACK_PIECE;
 	SEND_IF_FITS(job, 16384, true);
 	SEND_IF_FITS(job, 32768, true);
-	SEND_IF_FITS(job, GUESSED_STACK_BYTES + STACK_PIECE, true);
+	SEND_IF_FITS(job, GUESSED_STACK_BYTES, true);
 	if (job->bytes > MAX_STACK_BYTES)
 		job->bytes = MAX_STACK_BYTES;
 	return send_copy(job, MAX_STACK_BYTES, true);
@@ -173,6 +173,18 @@ VERIFIED_ONCE int send_stack_part(__u64 labels, __u64 address, __u64 size, __u64
 	return has_holes ? send_in_pieces(&job) : send_whole(&job);
 }
 
+/* Above a thread's stack there is mostly a guard, and then the untouched end of the next one. */
+VERIFIED_ONCE __u64 guess_reach(__u64 piece)
+{
+	__u64 bytes = GUESSED_STACK_BYTES;
+	char byte;
+
+	while (bytes > STACK_PIECE &&
+	       (int)bpf_probe_read_user(&byte, 1, (void *)(piece + bytes - 1)))
+		bytes -= STACK_PIECE;
+	return bytes;
+}
+
 /* False if the ring has no room for stacks: what is left is kept for records without one. */
 static __always_inline bool send_with_stack(const struct context *context, __u64 labels,
 					    __u64 address, __u64 size)
@@ -184,27 +196,26 @@ static __always_inline bool send_with_stack(const struct context *context, __u64
 	const __u64 piece = sp - sp % STACK_PIECE;
 	const __u64 key = piece | (__u64)context->thread->tag << BLOCK_LOW_BITS;
 	struct stack_reach *reach = array_at(&reaches, reach_hash(key) & settings.reach_mask);
-	__u64 bytes = context->image->main_stack_top - sp;
-	bool has_holes = false;
+	struct stack_reach known = { .key = key, .bytes = context->image->main_stack_top - piece };
 	int outcome = COPY_HAS_HOLES;
 
 	if (!reach || bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.stack_room_bytes) {
 		count_loss(PROBE_LOSS_STACK);
 		return false;
 	}
-	labels |= label(0, RECORD_HAS_STACK, 0);
-	if (reach->key == key && piece + reach->bytes >= sp) {
-		bytes = piece + reach->bytes - sp;
-		has_holes = reach->has_holes;
-	} else if (bytes > MAIN_STACK_SPAN) {
-		bytes = GUESSED_STACK_BYTES;
-		has_holes = true;
-		labels |= label(0, RECORD_REACH_GUESSED, 0);
-	}
-	if (!has_holes) {
+	if (reach->key == key && piece + reach->bytes >= sp)
+		known = *reach;
+	else if (context->image->main_stack_top - sp > MAIN_STACK_SPAN)
+		*reach = known = (struct stack_reach){ key, guess_reach(piece), false, true };
+
+	const __u64 bytes = piece + known.bytes - sp;
+
+	labels |= label(0, RECORD_HAS_STACK | (known.is_guess ? RECORD_REACH_GUESSED : 0), 0);
+	if (!known.has_holes) {
 		outcome = send_stack_part(labels, address, size, bytes, false);
+		known.has_holes = true;
 		if (outcome == COPY_HAS_HOLES)
-			*reach = (struct stack_reach){ key, sp - piece + bytes, true };
+			*reach = known;
 	}
 	if (outcome == COPY_HAS_HOLES)
 		outcome = send_stack_part(labels, address, size, bytes, true);

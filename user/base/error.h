@@ -4,6 +4,8 @@
 #include <glib.h>
 #include <stdbool.h>
 
+#define NEVER_NULL __attribute__((returns_nonnull))
+
 struct error {
 	char *message; /* what was tried, on what, and why it failed */
 	char *hint;    /* the user's next step, or NULL */
@@ -11,10 +13,10 @@ struct error {
 	bool is_usage; /* the command line is at fault */
 };
 
-struct error *error_new(const char *format, ...) G_GNUC_PRINTF(1, 2);
-struct error *error_usage(const char *format, ...) G_GNUC_PRINTF(1, 2);
+struct error *error_new(const char *format, ...) G_GNUC_PRINTF(1, 2) NEVER_NULL;
+struct error *error_usage(const char *format, ...) G_GNUC_PRINTF(1, 2) NEVER_NULL;
 /* Appends ": " and the text of errnum. */
-struct error *error_errno(int errnum, const char *format, ...) G_GNUC_PRINTF(2, 3);
+struct error *error_errno(int errnum, const char *format, ...) G_GNUC_PRINTF(2, 3) NEVER_NULL;
 
 /* These two change the error and return it; NULL passes through. */
 struct error *error_hint(struct error *error, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -20,6 +20,7 @@ struct rights {
 
 struct target_root {
 	int fd;
+	char *path; /* as we see it, or NULL */
 	struct rights rights;
 };
 
@@ -34,7 +35,11 @@ struct error *target_root_open(pid_t pid, struct target_root **out)
 	if (fd < 0)
 		return error_hint(error_errno(errno, "cannot reach the files of pid %d", pid),
 				  "run heaptap as root");
+
+	g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+
 	*out = g_atomic_rc_box_new0(struct target_root);
+	(*out)->path = g_file_read_link(link, NULL);
 	(*out)->fd = fd;
 	(*out)->rights = (struct rights){ status.uid, status.gid, (int)status.group_count, { 0 } };
 	memcpy((*out)->rights.groups, status.groups, sizeof(status.groups));
@@ -48,6 +53,7 @@ struct target_root *target_root_ref(struct target_root *root)
 
 static void close_root(void *root)
 {
+	g_free(((struct target_root *)root)->path);
 	close(((struct target_root *)root)->fd);
 }
 
@@ -55,6 +61,16 @@ void target_root_unref(struct target_root *root)
 {
 	if (root)
 		g_atomic_rc_box_release_full(root, close_root);
+}
+
+char *target_own_path(const struct target_root *root, char *path)
+{
+	if (!root || !root->path || !g_str_has_prefix(path, root->path))
+		return path;
+
+	char *tail = path + strlen(root->path);
+
+	return *tail == '/' ? tail : path;
 }
 
 /* For this thread alone: libc's setgroups would change them all. */
@@ -148,7 +164,7 @@ static int open_other_range(pid_t pid, const struct mapping *mapping)
 	for (guint i = 0; i < mappings->len; i++) {
 		const struct mapping *other = &g_array_index(mappings, struct mapping, i);
 
-		if (other->inode == mapping->inode && g_str_equal(other->name, mapping->name))
+		if (other->inode == mapping->inode && g_str_has_suffix(other->name, mapping->name))
 			return open_range(pid, other);
 	}
 	errno = ENOENT;

@@ -10,6 +10,9 @@ struct error *target_root_open(pid_t pid, struct target_root **out);
 struct target_root *target_root_ref(struct target_root *root);
 void target_root_unref(struct target_root *root);
 
+/* /proc shows the paths of a chrooted process as we see them. This gives the tail that it sees. */
+char *target_own_path(const struct target_root *root, char *path);
+
 /*
  * Opens a regular file for reading, inside the root and only if the target could. Never blocks.
  * Returns a descriptor, or -1 with errno set.

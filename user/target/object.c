@@ -203,11 +203,12 @@ struct error *object_cache_scan(struct object_cache *cache, pid_t pid, struct ta
 	TRY(maps_read(pid, &all));
 	*mappings = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));
 	for (guint i = 0; i < all->len; i++) {
-		const struct mapping *mapping = &g_array_index(all, struct mapping, i);
+		struct mapping mapping = g_array_index(all, struct mapping, i);
 
-		if (mapping->executable) {
+		mapping.name = target_own_path(root, mapping.name);
+		if (mapping.executable) {
 			const struct code_mapping code =
-				object_cache_resolve(cache, pid, root, mapping);
+				object_cache_resolve(cache, pid, root, &mapping);
 
 			g_array_append_val(*mappings, code);
 		}

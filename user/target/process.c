@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
@@ -67,6 +68,14 @@ GArray *process_threads(pid_t pid)
 	g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
 
 	return numbered_entries(path);
+}
+
+uint64_t thread_descriptor(pid_t tid)
+{
+	uint64_t list_head = 0;
+	size_t size;
+
+	return syscall(SYS_get_robust_list, tid, &list_head, &size) ? 0 : list_head;
 }
 
 bool thread_has_memory(pid_t tid)

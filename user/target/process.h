@@ -49,6 +49,8 @@ struct namespace_id {
 
 struct namespace_id process_pid_namespace(pid_t pid);
 
+/* An address in glibc's record of a thread, which is at the top of its stack; or 0. */
+uint64_t thread_descriptor(pid_t tid);
 /* False once it has exited. */
 bool thread_has_memory(pid_t tid);
 /* The process itself, or another of its threads once the leader has exited. */

@@ -386,8 +386,7 @@ static struct error *start(struct bpf_engine *self)
 	self->meter.time_ns = clock_now_ns();
 	self->reader = (struct record_reader){ self->programs, self->slots,
 					       recording->start_ns - kernel_clock_offset_ns() };
-	tracees_init(&self->tracees, &self->settings, self->probes, self->slots,
-		     self->programs->control);
+	tracees_init(&self->tracees, &self->settings, self->probes, self->slots, self->programs);
 	/* The ring is readable whenever it holds anything, and we want only its wake-ups. */
 	TRY(listen_to(&self->engine, self->programs->ring, EPOLLET));
 	TRY(listen_to(&self->engine, sideband_fd(self->sideband), 0));

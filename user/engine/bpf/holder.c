@@ -12,6 +12,7 @@
 	(PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | \
 	 PTRACE_O_TRACEEXIT | PTRACE_O_TRACESYSGOOD)
 #define SYSCALL_STOP (SIGTRAP | 0x80)
+#define THREAD_START_FRAME_BYTES 16
 #define STOPS_PER_TURN 64
 #define RELEASE_PATIENCE_NS NS_PER_S
 /* musl's loader is also its libc, so its system calls never end: stop once no library comes. */
@@ -119,14 +120,22 @@ static void finish_loading(struct holder *holder, struct tracee *tracee)
 	}
 }
 
+/* Zeros if the task is gone. */
+static struct __ptrace_syscall_info position_of(pid_t tid)
+{
+	struct __ptrace_syscall_info info = { 0 };
+
+	ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof(info), &info);
+	return info;
+}
+
 static bool is_in_loader(const struct tracee *tracee)
 {
 	const struct code_mapping *loader =
 		&((struct image_state *)tracee->image->engine_state)->loader;
-	struct __ptrace_syscall_info info;
 
-	return ptrace(PTRACE_GET_SYSCALL_INFO, tracee->pid, sizeof(info), &info) > 0 &&
-	       info.instruction_pointer - loader->start < loader->end - loader->start;
+	return position_of(tracee->pid).instruction_pointer - loader->start <
+	       loader->end - loader->start;
 }
 
 static void on_exec(struct holder *holder, struct tracee *tracee)
@@ -211,6 +220,10 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 		on_exit_stop(holder, tracee, tid);
 	else if (WSTOPSIG(status) == SYSCALL_STOP && tracee->loader_steps)
 		on_loader_step(holder, tracee);
+	else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) == SIGTRAP && tid != tracee->pid &&
+		 !thread_descriptor(tid)) /* a thread that has yet to run */
+		tracee_expect_stack(holder->tracees, tracee,
+				    position_of(tid).stack_pointer + THREAD_START_FRAME_BYTES);
 
 	if (!tracee || !tracee->is_held)
 		next = PTRACE_DETACH;

@@ -154,8 +154,7 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 		unsigned unplaced = 0;
 		GArray *sites = placement_plan(object, probes->return_probes_are_safe, &unplaced);
 
-		TRY(error_prefix(define_set(probes, elf_file_fd(object->elf), sites, &set), "%s",
-				 object->path));
+		TRY(define_set(probes, elf_file_fd(object->elf), sites, &set));
 		set->unplaced = unplaced;
 		g_hash_table_insert(probes->set_of_object, object, set);
 	}

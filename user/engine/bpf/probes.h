@@ -27,7 +27,7 @@ void probes_free(struct probes *probes);
 
 /* Plans and defines on first use. The set belongs to `probes`. */
 struct error *probes_of_object(struct probes *probes, struct object *object,
-			       const struct probe_set **set);
+			       const struct probe_set **out);
 
 /* Probes a thread's address space for as long as that thread lives. -1 sets errno. */
 int probe_event_open(struct probe_event *event, pid_t tid);

@@ -1,40 +1,16 @@
 #include "engine/bpf/records.h"
 
+#include "engine/bpf/reach.h"
 #include "engine/bpf/tracee.h"
 
 #define HEAPTAP_DISABLE
 #include "heaptap.h"
-
-/* Room for other stacks through the same piece, when one has ended without its outermost frame. */
-#define UNCERTAIN_SLACK_BYTES 8192
 
 _Static_assert(sizeof(struct caller_registers) == sizeof(struct registers), "one layout");
 
 static uint64_t trace_time(const struct record_reader *reader, const struct record *record)
 {
 	return record->time_ns - MIN(reader->start_ns, record->time_ns);
-}
-
-/* Tells the probes how much to copy next time: all that a stack here needs, and no more. */
-static void learn_reach(const struct record_reader *reader, const struct slot *slot,
-			const struct stack_record *record, const struct unwound *unwound)
-{
-	const uint64_t piece = record->registers.sp / STACK_PIECE * STACK_PIECE;
-	const uint64_t key = piece | (uint64_t)slot->counts->tag << BLOCK_LOW_BITS;
-	volatile struct stack_reach *reach =
-		&reader->programs->reaches[reach_hash(key) & reader->programs->settings.reach_mask];
-	uint64_t bytes = unwound->top - MIN(piece, unwound->top);
-
-	if (unwound->wanted_more)
-		bytes = 2 * (record->copy_address + record->copy_bytes - piece) + STACK_PIECE;
-	else if (!unwound->stack.complete)
-		bytes += UNCERTAIN_SLACK_BYTES;
-	bytes = CLAMP(bytes, record->registers.sp - piece, MAX_STACK_BYTES);
-	if (reach->key == key && reach->bytes >= bytes)
-		return;
-	reach->bytes = bytes;
-	reach->has_holes = false;
-	reach->key = key;
 }
 
 static struct stack_ref unwind(const struct record_reader *reader, const struct slot *slot,
@@ -53,7 +29,7 @@ static struct stack_ref unwind(const struct record_reader *reader, const struct 
 		slot->image->space, trace_time(reader, head), &registers, &copy);
 
 	if (unwound.wanted_more || head->flags & RECORD_REACH_GUESSED)
-		learn_reach(reader, slot, record, &unwound);
+		reach_learn(reader->programs, slot, record, &unwound);
 	return unwound.stack;
 }
 

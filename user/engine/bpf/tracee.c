@@ -6,6 +6,8 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
+#include "engine/bpf/reach.h"
+
 /* Unless a thread waits for us at its exit, others must carry the probes until we have heard. */
 enum {
 	CARRIERS_IF_HELD = 1,
@@ -22,13 +24,12 @@ static void tracee_free(void *data)
 }
 
 void tracees_init(struct tracees *tracees, const struct engine_settings *settings,
-		  struct probes *probes, struct slots *slots,
-		  const volatile struct control *control)
+		  struct probes *probes, struct slots *slots, const struct programs *programs)
 {
 	*tracees = (struct tracees){ .settings = settings,
 				     .probes = probes,
 				     .slots = slots,
-				     .control = control,
+				     .programs = programs,
 				     .by_pid = g_hash_table_new_full(NULL, NULL, NULL, tracee_free),
 				     .ended = g_ptr_array_new(),
 				     .deaths = epoll_create1(EPOLL_CLOEXEC) };
@@ -233,8 +234,8 @@ static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, st
 			      bool has_new_probes)
 {
 	struct image_state *state = tracee->image->engine_state;
-	const bool has_waited =
-		tracee->is_held && (tracee->loader_steps || tracees->control->hold_budget_ns > 0);
+	const bool has_waited = tracee->is_held && (tracee->loader_steps ||
+						    tracees->programs->control->hold_budget_ns > 0);
 
 	state->is_late |= has_new_probes && !has_waited;
 	if (error && error->errnum == ESRCH)
@@ -290,6 +291,14 @@ uint64_t image_turnover(const struct image_state *state)
 {
 	return state->slot ? state->slot->counts->allocated_bytes + state->slot->counts->freed_bytes
 			   : 0;
+}
+
+void tracee_expect_stack(const struct tracees *tracees, const struct tracee *tracee, uint64_t top)
+{
+	const struct image_state *state = tracee->image ? tracee->image->engine_state : NULL;
+
+	if (state && state->slot)
+		reach_expect(tracees->programs, state->slot, top);
 }
 
 void tracee_thread_ended(struct tracee *tracee, pid_t tid)

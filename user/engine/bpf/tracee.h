@@ -37,15 +37,14 @@ struct tracees {
 	const struct engine_settings *settings;
 	struct probes *probes;
 	struct slots *slots;
-	const volatile struct control *control;
+	const struct programs *programs;
 	GHashTable *by_pid;
 	GPtrArray *ended; /* struct image * whose last records may still be in the ring */
 	int deaths;	  /* an epoll of the pidfds */
 };
 
 void tracees_init(struct tracees *tracees, const struct engine_settings *settings,
-		  struct probes *probes, struct slots *slots,
-		  const volatile struct control *control);
+		  struct probes *probes, struct slots *slots, const struct programs *programs);
 /* Takes the probes off every process. */
 void tracees_clear(struct tracees *tracees);
 struct tracee *tracees_find(const struct tracees *tracees, pid_t pid);
@@ -66,6 +65,7 @@ void tracee_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t ti
 		     const struct mapping *mapping);
 /* For when notices were lost. */
 void tracee_rescan(struct tracees *tracees, struct tracee *tracee);
+void tracee_expect_stack(const struct tracees *tracees, const struct tracee *tracee, uint64_t top);
 void tracee_thread_ended(struct tracee *tracee, pid_t tid);
 
 /* Whether two processes have one address space. `guess` answers if the kernel will not. */

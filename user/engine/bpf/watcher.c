@@ -16,7 +16,14 @@ static struct error *join_running(struct tracees *tracees, pid_t pid, pid_t pare
 
 	if (parent && shares_memory(parent, pid, false))
 		return NULL;
-	return tracee_start_image(tracees, tracee, ORIGIN_ATTACH, NULL);
+	TRY(tracee_start_image(tracees, tracee, ORIGIN_ATTACH, NULL));
+
+	g_autoptr(GArray) threads = process_threads(pid);
+
+	for (guint i = 1; i < threads->len; i++)
+		tracee_expect_stack(tracees, tracee,
+				    thread_descriptor(g_array_index(threads, pid_t, i)));
+	return NULL;
 }
 
 static void join_descendants(struct tracees *tracees, pid_t root)
