@@ -25,9 +25,9 @@
 #define ALIGNMENT 64
 
 /* These are used if the allocator has them. */
-#pragma weak reallocarray
 #define OPTIONAL __attribute__((weak))
 OPTIONAL void *allocate_pages(size_t size) __asm__("pvalloc");
+OPTIONAL void *reallocarray(void *block, size_t count, size_t size); /* NOLINT(*-redundant-*) */
 OPTIONAL void *mallocx(size_t size, int flags);
 OPTIONAL void *rallocx(void *block, size_t size, int flags);
 OPTIONAL void dallocx(void *block, int flags);

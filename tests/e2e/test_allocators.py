@@ -1,0 +1,130 @@
+"""Each allocator is found, however it got into the program, and counted exactly."""
+
+import functools
+import os
+import shutil
+
+import pytest
+
+from harness import BUILD, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
+from tracing import (LIBRARIES, LINK_FLAGS, added, books, figures, finish, go_program, linked_with,
+                     marked, only_process)
+
+PRELOADED = {
+    "jemalloc": "libjemalloc.so.2",
+    "tcmalloc": "libtcmalloc_minimal.so.4",
+    "mimalloc": "libmimalloc.so.2",
+}
+LENIENT_SCUDO = "allocator_may_return_null=1:DeallocationTypeMismatch=0"
+JEMALLOC_NAMES = ("malloc calloc realloc free posix_memalign aligned_alloc memalign valloc mallocx "
+                  "rallocx xallocx sallocx dallocx sdallocx nallocx mallctl malloc_usable_size")
+
+
+def prefixed_jemalloc(prefix):
+    """The ledger, on a jemalloc that lives beside glibc's allocator."""
+    archive = BUILD / "programs" / f"lib{prefix}jemalloc.a"
+    archive.parent.mkdir(exist_ok=True)
+    names = JEMALLOC_NAMES.split()
+    execute("objcopy", *(f"--redefine-sym={name}={prefix}{name}" for name in names),
+            LIBRARIES / "libjemalloc_pic.a", archive)
+    return program("ledger.c", *(f"-D{name}={prefix}{name}" for name in names + ["reallocarray"]),
+                   str(archive), "-lm")
+
+
+BUILT_IN = {
+    "static glibc": ("glibc", lambda: program("ledger.c", "-static")),
+    "static-pie glibc": ("glibc", lambda: program("ledger.c", "-static-pie")),
+    "musl": ("musl", lambda: program("ledger.c", compiler="musl-gcc")),
+    "static musl": ("musl", lambda: program("ledger.c", "-static", compiler="musl-gcc")),
+    "jemalloc archive": ("jemalloc", lambda: program("ledger.c", "-l:libjemalloc_pic.a", "-lm")),
+    "static tcmalloc": ("tcmalloc", lambda: program(
+        "ledger.c", "-static", "-ltcmalloc_minimal", "-lstdc++", "-lm")),
+    "scudo": ("scudo", lambda: program("ledger.c", "-fsanitize=scudo", compiler="clang")),
+    **{f"prefix {prefix}": ("jemalloc", functools.partial(prefixed_jemalloc, prefix))
+       for prefix in ("je_", "_rjem_", "acme")},
+}
+
+
+def check_exact(ledger, allocator, engine="bpf", flags=(), **settings):
+    def traced(rounds):
+        environment = {**os.environ, "SCUDO_OPTIONS": LENIENT_SCUDO, **settings}
+        report, result = trace(ledger, 8, rounds, engine=engine, flags=flags, env=environment)
+        return only_process(report), result.stdout
+
+    (baseline, _), (process, printed) = traced(0), traced(1500)
+    counted, expected = added(process, baseline), books(printed)
+    assert process["allocator"] == allocator
+    # What start-up has live at the ledger's peak is at most its own peak.
+    peak = expected.pop("peak_bytes")
+    assert peak - baseline["totals"]["peak_bytes"] <= counted.pop("peak_bytes") <= peak
+    assert counted == expected
+    assert process["totals"]["unmatched_frees"] == 0
+
+
+@pytest.mark.parametrize("allocator", LINK_FLAGS)
+def test_linked(engine, allocator):
+    check_exact(linked_with(allocator, "ledger.c"), allocator, engine)
+
+
+@pytest.mark.parametrize("allocator", PRELOADED)
+def test_preloaded(engine, allocator):
+    check_exact(program("ledger.c"), allocator, engine, ("--stacks", "none"),
+                LD_PRELOAD=PRELOADED[allocator])
+
+
+@needs_root
+@pytest.mark.parametrize("kind", BUILT_IN)
+def test_built_in(kind):
+    allocator, build = BUILT_IN[kind]
+    check_exact(build(), allocator)
+
+
+@needs_root
+@pytest.mark.parametrize("allocator", LINK_FLAGS)
+def test_attached_trace_equals_the_books(spawn, allocator):
+    ledger = spawn(linked_with(allocator, "ledger.c"), 8, 1500, "wait")
+    ledger.stdout.readline()
+    tracer = attach(spawn, ledger.pid, "--max-overhead", "none")
+    print(file=ledger.stdin, flush=True)
+    expected = books(ledger.stdout.readline())
+    process = only_process(finish(tracer))
+    assert process["allocator"] == allocator
+    assert figures(process) == expected
+
+
+def test_unknown_library_with_malloc_and_free(engine):
+    library = program("bump_allocator.c", "-shared", "-fPIC")
+    lives = program("lives.c", "-Wl,--no-as-needed", str(library))
+    process = only_process(trace(lives, "coroutine", 5, engine=engine)[0])
+    assert (process["allocator"], marked(process), marked(process, "free")) == ("other", 100, 99)
+
+
+@needs_root
+@pytest.mark.parametrize("prefix, allocator, blocks", [
+    ("je_", "jemalloc", 100), ("tc_", "tcmalloc", 100), ("mi_", "mimalloc", 100), ("x", "glibc", 0)
+])
+def test_only_a_known_prefix_makes_four_functions_an_allocator(prefix, allocator, blocks):
+    names = (f"-D{name}={prefix}{name}" for name in ("malloc", "calloc", "realloc", "free"))
+    lives = program("lives.c", *names, str(PROGRAMS / "bump_allocator.c"))
+    process = only_process(trace(lives, "keep", 100)[0])
+    assert (process["allocator"], marked(process)) == (allocator, blocks)
+
+
+def stripped_static():
+    copy = shutil.copy(program("lives.c", "-static"), "./stripped")
+    execute("strip", copy)
+    return [copy, "keep", 100]
+
+
+@pytest.mark.parametrize("command", [stripped_static, lambda: [go_program()]], ids=["static", "go"])
+def test_no_known_allocator_is_said_and_never_zeros(engine, command):
+    result = heaptap("run", "--engine", engine, "--", *command(), input="", status=125)
+    assert "static" in result.stderr and "0 allocations" not in result.stderr
+
+
+@needs_root
+def test_such_a_child_makes_the_report_incomplete():
+    report, _ = trace("sh", "-c", '"$@"; true', "sh", *stripped_static())
+    child = report["processes"][-1]
+    assert not report["complete"]
+    assert child["totals"]["allocations"] is None and "no allocator" in child["untraced_reason"]

@@ -1,0 +1,72 @@
+"""Tracing changes nothing for the target, and nothing at all for others."""
+
+import pytest
+
+from harness import attach, needs_root, program, trace, wait_until
+from tracing import (LINK_FLAGS, Server, all_marked, finish, linked_with, marked, only_process,
+                     server_under_run, takes_traps)
+
+
+# Debian's mimalloc aborts when operator new fails, traced or not.
+@pytest.mark.parametrize("allocator", [name for name in LINK_FLAGS if name != "mimalloc"])
+def test_bad_alloc_is_caught(engine, allocator):
+    report, result = trace(linked_with(allocator, "operators.cc"), "throw", engine=engine)
+    process = only_process(report)
+    assert result.stdout == "caught 50\n"
+    assert (marked(process), process["totals"]["failed"]) == (50, 50)
+
+
+@needs_root
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_an_asan_build_passes_its_leak_check(compiler):
+    report, _ = trace(program("lives.c", "-fsanitize=address", compiler=compiler), "threads", 10)
+    process = report["processes"][0]
+    assert (process["allocator"], marked(process)) == ("sanitizer", 100)
+
+
+def test_gdb_works(engine):
+    _, result = trace("gdb", "-nx", "-batch", "-ex", "break main", "-ex", "run", "-ex", "continue",
+                      "--args", program("lives.c"), "keep", 1, engine=engine,
+                      flags=("--stacks", "none"))
+    assert "Breakpoint 1, main" in result.stdout and "exited normally" in result.stdout
+
+
+def test_strace_works(engine):
+    _, result = trace("strace", "-f", "-e", "trace=exit_group", program("lives.c"), "fork",
+                      engine=engine)
+    assert result.stderr.count("exit_group(0)") == 2
+
+
+@needs_root
+def test_killing_run_leaves_its_targets_at_full_speed(spawn):
+    server = server_under_run(spawn)
+    worker = server.do("worker")
+    assert takes_traps(server.pid) and takes_traps(worker)
+    server.do("spin")
+    server.process.kill()
+    server.process.wait()
+    wait_until(lambda: not takes_traps(server.pid) and not takes_traps(worker))
+    assert server.do("keep") == server.pid
+    server.process.stdin.close()
+
+
+@needs_root
+def test_killing_attach_leaves_its_target_at_full_speed(spawn):
+    server = Server(spawn)
+    tracer = attach(spawn, server.pid, "--max-overhead", "none")
+    assert takes_traps(server.pid)
+    server.do("spin")
+    tracer.kill()
+    wait_until(lambda: not takes_traps(server.pid))
+    assert server.do("keep") == server.pid
+
+
+@needs_root
+def test_other_processes_and_untraced_children_take_no_traps(spawn):
+    server, older = Server(spawn), Server(spawn)
+    tracer = attach(spawn, server.pid, "--no-children")
+    younger, worker = Server(spawn), server.do("worker")
+    server.do("keep")
+    assert takes_traps(server.pid)
+    assert not any(takes_traps(pid) for pid in (older.pid, younger.pid, worker))
+    assert all_marked(finish(tracer)) == [100]

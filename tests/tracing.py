@@ -1,0 +1,122 @@
+"""What the tests of tracing share: the allocators, marked blocks, and a server to attach to."""
+
+import functools
+import json
+import pathlib
+import signal
+import subprocess
+
+import harness
+from harness import BUILD, HEAPTAP, execute, program
+
+LIBRARIES = pathlib.Path("/usr/lib/x86_64-linux-gnu")
+LINK_FLAGS = {
+    "glibc": (),
+    "jemalloc": ("-ljemalloc",),
+    "tcmalloc": ("-ltcmalloc_minimal",),
+    "mimalloc": ("-lmimalloc",),
+}
+MARKED_BYTES = 13  # as in programs/marked.h
+
+
+def linked_with(allocator, source):
+    return program(source, "-Wl,--no-as-needed", *LINK_FLAGS[allocator])
+
+
+def marked(process, histogram="allocation"):
+    """How many marked blocks a process allocated, or freed."""
+    bins = process["histograms"][histogram]
+    return sum(row["count"] for row in bins if row["from"] == MARKED_BYTES)
+
+
+def all_marked(report):
+    return [marked(process) for process in report["processes"]]
+
+
+def only_process(report):
+    assert report["complete"], report["losses"]
+    (process,) = report["processes"]
+    return process
+
+
+def figures(process):
+    """Every total and every bin, in one flat dictionary without the zeros."""
+    flat = dict(process["totals"])
+    for name, bins in process["histograms"].items():
+        flat.update({(name, row["from"]): row["count"] for row in bins})
+    return {name: value for name, value in flat.items() if value != 0}
+
+
+def added(process, baseline):
+    """The figures of a process, less those of one that only started and ended."""
+    more, less = figures(process), figures(baseline)
+    return {name: more.get(name, 0) - less.get(name, 0) for name in {*more, *less}
+            if more.get(name) != less.get(name)}
+
+
+def books(text):
+    return figures(json.loads(text))
+
+
+@functools.cache
+def go_program():
+    output = BUILD / "programs" / "pure"
+    execute("env", "CGO_ENABLED=0", f"GOCACHE={BUILD}/go-cache", "go", "build", "-o", output,
+            harness.PROGRAMS / "pure.go")
+    return output
+
+
+def program32():
+    return program("idle32.S", "-m32", "-nostdlib", "-static")
+
+
+class Server:
+    """A running programs/prefork.c. Its pid is the one that it knows itself by."""
+
+    def __init__(self, spawn, *launcher, path=None, **options):
+        self.process = spawn(*launcher, path or program("prefork.c"), **options)
+        self.pid = int(self.process.stdout.readline())
+
+    def do(self, order):
+        print(order, file=self.process.stdin, flush=True)
+        return int(self.process.stdout.readline())
+
+
+def server_under_run(spawn, *flags, **options):
+    return Server(spawn, HEAPTAP, "run", "-o", "trace.heap", *flags, "--",
+                  stderr=subprocess.PIPE, **options)
+
+
+def finish(tracer, profile="trace.heap", stop=signal.SIGINT):
+    """Stops `heaptap attach` unless stop is None, and returns its JSON report."""
+    if stop:
+        tracer.send_signal(stop)
+    _, errors = tracer.communicate(timeout=60)
+    assert tracer.returncode == 0, errors
+    return harness.report(profile)
+
+
+def children(pid):
+    return [int(child) for child in
+            pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+@functools.cache
+def libc_offsets():
+    """In Debian's libc a function's address is its offset in the file."""
+    symbols = execute("nm", "-D", "--without-symbol-versions", LIBRARIES / "libc.so.6").stdout
+    return [int(line.split()[0], 16) for line in symbols.splitlines()
+            if line.endswith((" malloc", " free"))]
+
+
+def takes_traps(pid):
+    """Whether malloc or free has a breakpoint in this process, which is what slows it down."""
+    maps = pathlib.Path(f"/proc/{pid}/maps").read_text().splitlines()
+    base = next(int(line.split("-")[0], 16) for line in maps if line.endswith("/libc.so.6"))
+    original = (LIBRARIES / "libc.so.6").read_bytes()
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for offset in libc_offsets():
+            memory.seek(base + offset)
+            if memory.read(16) != original[offset:offset + 16]:
+                return True
+    return False
