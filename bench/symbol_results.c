@@ -35,6 +35,15 @@ static void write_json_counters(struct json_writer *json, const struct region *r
 	json_histogram(json, "histogram", &region->sizes);
 }
 
+static void write_json_addresses(struct json_writer *json, const GArray *addresses)
+{
+	g_autoptr(GString) list = g_string_new(NULL);
+
+	FOR_EACH(const uint64_t, address, addresses)
+		g_string_append_printf(list, "%s0x%" PRIx64, list->len ? "," : "", *address);
+	json_text(json, "addresses", list->str);
+}
+
 static void write_json_row(struct json_writer *json, const struct symbol_results *results,
 			   const struct symbol_row *row)
 {
@@ -51,7 +60,7 @@ static void write_json_row(struct json_writer *json, const struct symbol_results
 				  });
 	json_text(json, "label", row->symbol_case->file);
 	json_figure(json, "open_and_lookup_ns", row->times.open_and_lookup_ns);
-	json_figure(json, "lookups", row->symbol_case->addresses->len);
+	write_json_addresses(json, row->symbol_case->addresses);
 	json_figure(json, "hits", row->times.hits);
 	write_json_spread(json, "ALLOCATED_BYTES", &memory->allocated_bytes, memory->passes);
 	write_json_spread(json, "RSS_BYTES", &memory->rss_bytes, memory->passes);

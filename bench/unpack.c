@@ -29,7 +29,7 @@ static bool unpack_xz(int from, int to)
 {
 	struct xz_reader *reader = xz_reader_new(from, 0, lseek(from, 0, SEEK_END));
 	char piece[PIECE_BYTES];
-	bool is_whole = reader;
+	bool is_whole = reader && xz_verify(reader);
 
 	for (uint64_t at = 0; is_whole && at < xz_size(reader); at += sizeof(piece)) {
 		const ssize_t length = MIN(sizeof(piece), xz_size(reader) - at);

@@ -212,7 +212,6 @@ static struct elf_file *open_shared_dwarf(struct elf_file *holder, const char *h
 	return hunt.found;
 }
 
-/* Lookups decode too little of it to reach the checksums. */
 static bool verify_mini_debug_info(struct elf_file *file)
 {
 	Elf64_Shdr section;

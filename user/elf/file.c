@@ -42,29 +42,29 @@ void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size)
 
 static struct error *read_headers(struct elf_file *file)
 {
-	unsigned char *ident = file->header.e_ident;
-	Elf64_Ehdr header;
+	Elf64_Ehdr *header = &file->header;
+	const unsigned char *ident = header->e_ident;
 
-	if (!elf_read_at(file, 0, ident, EI_NIDENT) || memcmp(ident, ELFMAG, SELFMAG) != 0)
+	if (!elf_read_at(file, 0, header, MIN(sizeof(*header), file->size)) ||
+	    memcmp(ident, ELFMAG, SELFMAG) != 0)
 		return error_new("%s is not an ELF file", file->name);
-	if ((ident[EI_CLASS] != ELFCLASS32 && ident[EI_CLASS] != ELFCLASS64) ||
-	    (ident[EI_DATA] != ELFDATA2LSB && ident[EI_DATA] != ELFDATA2MSB))
-		return error_new("%s is damaged: unknown ELF class or byte order", file->name);
-	if (!elf_read_records(file, ELF_T_EHDR, 0, 1, &header))
+	if (file->size < elf_record_size(file, ELF_T_EHDR))
 		return error_new("%s is truncated: it ends inside the ELF header", file->name);
-	/* The file may have changed between the two reads. */
-	memcpy(header.e_ident, ident, EI_NIDENT);
-	file->header = header;
+	if ((ident[EI_CLASS] != ELFCLASS32 && ident[EI_CLASS] != ELFCLASS64) ||
+	    (ident[EI_DATA] != ELFDATA2LSB && ident[EI_DATA] != ELFDATA2MSB) ||
+	    !elf_convert_records(file, ELF_T_EHDR, 1, header))
+		return error_new("%s is damaged: unknown ELF class or byte order", file->name);
 
 	/* MiniDebugInfo may keep the segments of the file that it came from, to no purpose. */
-	if (!header.e_phnum || file->xz)
+	if (!header->e_phnum || file->xz)
 		return NULL;
-	if (header.e_phentsize == elf_record_size(file, ELF_T_PHDR))
-		file->segments = elf_load_records(file, ELF_T_PHDR, header.e_phoff, header.e_phnum);
+	if (header->e_phentsize == elf_record_size(file, ELF_T_PHDR))
+		file->segments =
+			elf_load_records(file, ELF_T_PHDR, header->e_phoff, header->e_phnum);
 	if (!file->segments)
 		return error_new("%s is truncated or damaged: cannot read its program headers",
 				 file->name);
-	file->segment_count = header.e_phnum;
+	file->segment_count = header->e_phnum;
 	return NULL;
 }
 

@@ -15,6 +15,11 @@ struct range_map {
 	uint64_t *starts;
 	uint32_t *owners;
 	size_t piece_count;
+	/* Even steps through the pieces, to start the search near its end. */
+	uint32_t *piece_at_step;
+	size_t step_count;
+	uint64_t base;
+	unsigned step_shift;
 };
 
 struct range_map *range_map_new(void)
@@ -32,6 +37,7 @@ void range_map_free(struct range_map *map)
 	g_clear_pointer(&map->ranges, g_array_unref);
 	g_free(map->starts);
 	g_free(map->owners);
+	g_free(map->piece_at_step);
 	g_free(map);
 }
 
@@ -86,6 +92,30 @@ static size_t close_ranges(struct range_map *map, const struct range *open, size
 	return depth;
 }
 
+static size_t step_of(const struct range_map *map, uint64_t address)
+{
+	return address < map->base
+		       ? 0
+		       : MIN((address - map->base) >> map->step_shift, map->step_count - 1);
+}
+
+/* An address in a step lies in the step's piece, in that of the next step, or between them. */
+static void lay_steps(struct range_map *map)
+{
+	const size_t last = map->piece_count - 1;
+	size_t piece = 0;
+
+	map->base = map->starts[MIN(1, last)];
+	map->step_count = map->piece_count;
+	map->step_shift = MIN(g_bit_storage((map->starts[last] - map->base) / map->step_count), 63);
+	map->piece_at_step = g_new(uint32_t, map->step_count + 1);
+	for (size_t step = 0; step <= map->step_count; step++) {
+		while (piece < last && step_of(map, map->starts[piece + 1]) < step)
+			piece++;
+		map->piece_at_step[step] = piece;
+	}
+}
+
 void range_map_seal(struct range_map *map)
 {
 	g_autoptr(GArray) array = g_steal_pointer(&map->ranges);
@@ -105,14 +135,15 @@ void range_map_seal(struct range_map *map)
 	close_ranges(map, ranges, depth, UINT64_MAX);
 	map->starts = g_renew(uint64_t, map->starts, map->piece_count);
 	map->owners = g_renew(uint32_t, map->owners, map->piece_count);
+	lay_steps(map);
 }
 
 uint32_t range_map_find(const struct range_map *map, uint64_t address)
 {
-	size_t low = 0;
+	const uint32_t *bounds = &map->piece_at_step[step_of(map, address)];
+	size_t low = bounds[0];
 
-	/* Written so that the compiler needs no branch, which would be mispredicted. */
-	for (size_t count = map->piece_count; count > 1; count -= count / 2)
+	for (size_t count = bounds[1] - low + 1; count > 1; count -= count / 2)
 		low = map->starts[low + count / 2] <= address ? low + count / 2 : low;
 	return map->owners[low];
 }

@@ -119,8 +119,8 @@ static void widen_records(Elf_Type type, void *records, size_t count)
 	}
 }
 
-bool elf_read_raw_records(const struct elf_file *file, Elf_Type type, uint64_t offset, size_t count,
-			  void *records)
+static bool to_our_byte_order(const struct elf_file *file, Elf_Type type, size_t count,
+			      void *records)
 {
 	const unsigned byte_order = file->header.e_ident[EI_DATA];
 	Elf_Data data = {
@@ -130,21 +130,32 @@ bool elf_read_raw_records(const struct elf_file *file, Elf_Type type, uint64_t o
 		.d_size = count * elf_record_size(file, type),
 	};
 
-	if (!elf_read_at(file, offset, records, data.d_size))
-		return false;
 	if (byte_order == OUR_BYTE_ORDER)
 		return true;
 	return (elf_is_64_bit(file) ? elf64_xlatetom : elf32_xlatetom)(&data, &data, byte_order);
 }
 
-bool elf_read_records(const struct elf_file *file, Elf_Type type, uint64_t offset, size_t count,
-		      void *records)
+bool elf_read_raw_records(const struct elf_file *file, Elf_Type type, uint64_t offset, size_t count,
+			  void *records)
 {
-	if (!elf_read_raw_records(file, type, offset, count, records))
+	return elf_read_at(file, offset, records, count * elf_record_size(file, type)) &&
+	       to_our_byte_order(file, type, count, records);
+}
+
+bool elf_convert_records(const struct elf_file *file, Elf_Type type, size_t count, void *records)
+{
+	if (!to_our_byte_order(file, type, count, records))
 		return false;
 	if (elf_record_size(file, type) != sizes[type].wide)
 		widen_records(type, records, count);
 	return true;
+}
+
+bool elf_read_records(const struct elf_file *file, Elf_Type type, uint64_t offset, size_t count,
+		      void *records)
+{
+	return elf_read_at(file, offset, records, count * elf_record_size(file, type)) &&
+	       elf_convert_records(file, type, count, records);
 }
 
 void *elf_load_records(const struct elf_file *file, Elf_Type type, uint64_t offset, uint64_t count)

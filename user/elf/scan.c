@@ -5,7 +5,7 @@
 
 /* From xz, where every byte costs. */
 #define SYMBOLS_PER_PROBE 4
-#define SYMBOLS_PER_STEP 32
+#define SYMBOLS_PER_STEP 16
 
 static void offer_symbol(const struct symbol_table *table, const Elf64_Sym *symbol,
 			 uint64_t address, struct match *match)

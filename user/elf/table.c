@@ -150,10 +150,12 @@ uint32_t symbol_table_read(const struct symbol_table *table, uint32_t first, uin
 bool symbol_table_read_name(const struct symbol_table *table, uint32_t position, GString *name)
 {
 	char piece[256];
+	/* In a file each read costs, and in xz each byte. */
+	const size_t step = table->file->xz ? 32 : sizeof(piece);
 
 	g_string_truncate(name, 0);
 	for (uint64_t at = position; at < table->names_size && name->len < MAX_NAME_BYTES;) {
-		const size_t size = MIN(sizeof(piece), table->names_size - at);
+		const size_t size = MIN(step, table->names_size - at);
 
 		if (!elf_read_at(table->file, table->names_offset + at, piece, size))
 			return false;

@@ -4,7 +4,7 @@
 #include "elf/internal.h"
 
 /* Read at a time: enough to hide the system call, and few enough to stay in the CPU's cache. */
-#define SYMBOLS_PER_PIECE 1024
+#define SYMBOLS_PER_PIECE 4096
 
 struct symbol_table {
 	const struct elf_file *file;

@@ -37,6 +37,7 @@ struct xz_reader {
 	int fd;
 	uint64_t offset;
 	uint64_t packed_size;
+	bool tests_checksums;
 	struct decoder *decoder;
 	size_t block_count;
 	struct block *blocks; /* and one more, which marks the end */
@@ -107,6 +108,7 @@ static bool list_blocks(struct xz_reader *reader, const lzma_index *index)
 			.check = iterator.stream.flags->check,
 		};
 	reader->blocks[reader->block_count].start = size;
+	reader->tests_checksums = reader->block_count == 1;
 	return true;
 }
 
@@ -168,7 +170,7 @@ static void limit_dictionary(lzma_filter *filters, uint32_t size)
 		lzma_options_lzma *options = filter->options;
 
 		if (filter->id == LZMA_FILTER_LZMA2)
-			options->dict_size = MIN(options->dict_size, MAX(size, LZMA_DICT_SIZE_MIN));
+			options->dict_size = MIN(options->dict_size, MAX(size, MIB));
 	}
 }
 
@@ -185,6 +187,7 @@ static bool start_block(struct xz_reader *reader, struct block *block)
 	if (!refill(reader, decoder))
 		return false;
 	*header = (lzma_block){
+		.version = 1,
 		.header_size = lzma_block_header_size_decode(decoder->input[0]),
 		.check = block->check,
 		.filters = filters,
@@ -195,6 +198,7 @@ static bool start_block(struct xz_reader *reader, struct block *block)
 	decoder->stream.next_in += header->header_size;
 	decoder->stream.avail_in -= header->header_size;
 	header->uncompressed_size = block_size(block);
+	header->ignore_check = !reader->tests_checksums;
 	limit_dictionary(filters, block_size(block));
 
 	const lzma_ret status = lzma_block_decoder(&decoder->stream, header);
@@ -264,6 +268,10 @@ bool xz_verify(struct xz_reader *reader)
 {
 	bool is_sound = true;
 
+	for (size_t i = 0; !reader->tests_checksums && i < reader->block_count; i++)
+		reader->blocks[i].decoded = 0;
+	xz_rest(reader);
+	reader->tests_checksums = true;
 	for (size_t i = 0; is_sound && i < reader->block_count; i++)
 		is_sound = decode(reader, &reader->blocks[i], block_size(&reader->blocks[i]));
 	xz_rest(reader);

@@ -23,5 +23,5 @@ uint64_t xz_block_start(const struct xz_reader *reader, size_t block);
 void xz_finish_block(struct xz_reader *reader);
 /* Frees the decoder until it is needed again. */
 void xz_rest(struct xz_reader *reader);
-/* Decodes everything, and so tests every checksum. */
+/* Decodes everything and tests every checksum. Reads do so only if there is a single block. */
 bool xz_verify(struct xz_reader *reader);
