@@ -41,8 +41,9 @@ def innermost(document):
 
 
 def assert_named(document):
-    lines = (pathlib.Path(innermost(document)[0]["file"]).read_text().splitlines())
-    assert [(frame["function"], lines[frame["line"] - 1].strip()) for frame in innermost(document)] == [
+    frames = innermost(document)
+    lines = pathlib.Path(frames[0]["file"]).read_text().splitlines()
+    assert [(frame["function"], lines[frame["line"] - 1].strip()) for frame in frames] == [
         ("allocate", "KEEP(malloc(size));"), ("inlined", "allocate(1001);"),
         ("holds_inlined", "inlined();")]
     assert notices_on_frames(document) == []

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 
 import pytest
@@ -130,7 +129,7 @@ COMMANDS = {
     "python3": ["env", "PYTHONMALLOC=malloc", "/usr/bin/python3", "-c",
                 "import json, decimal; json.loads(json.dumps([{'id': i} for i in range(999)]))"],
     "sqlite3": ["sqlite3", ":memory:",
-                "SELECT count(*) FROM (SELECT hex(value) FROM generate_series(1, 9999) ORDER BY 1)"],
+                "SELECT hex(value) FROM generate_series(1, 9999) ORDER BY 1"],
     "jq": ["jq", "-n", "[range(9999) | tostring] | length"],
     "perl": ["perl", "-e", "my %seen; $seen{$_} = [$_] for 1 .. 9999"],
 }
@@ -166,15 +165,15 @@ def test_node(engine):
     assert_nearly_all_complete(process)
     buffers = [site for site in process["sites"]
                if site["allocated_bytes"] == 5003 * site["allocations"]]
-    named = [site for site in buffers
-             if re.search(r"makeBuffer|\[eval\]:1.*node::Start", " ".join(map(str, functions(site))))]
-    assert total(named, "allocations") == 5000
+    assert total(buffers, "allocations") == 5000
+    for site in buffers:
+        assert re.search(r" \[eval\]:\d.*node::Start", str(functions(site)))
 
 
 def test_redis(engine, spawn, tmp_path):
     socket = tmp_path / "socket"
     tracer = spawn(HEAPTAP, "run", "--engine", engine, "--quiet", "-o", "redis.heap", "--",
-                   shutil.which("redis-server"), "--port", "0", "--unixsocket", socket, "--save", "")
+                   "redis-server", "--port", "0", "--unixsocket", socket, "--save", "")
     try:
         wait_until(socket.exists)
         execute("redis-benchmark", "-s", socket, "-n", "2000", "-r", "999", "-t", "set,lpush", "-q")

@@ -41,7 +41,7 @@ FRAME void realigned(size_t size)
 
 FRAME void on_signal(int number)
 {
-	allocate(1003); /* NOLINT(bugprone-signal-handler): it interrupts only raise() */
+	allocate(1003);
 	KEEP(number);
 }
 
@@ -121,7 +121,7 @@ int main(int argc, char **argv)
 
 	holds_inlined();
 	realigned(strlen(argv[argc - 1]));
-	signal(SIGUSR1, on_signal);
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = on_signal }, NULL);
 	raise(SIGUSR1);
 	qsort(numbers, 2, sizeof(*numbers), compare);
 	pthread_create(&thread, NULL, in_thread, NULL);

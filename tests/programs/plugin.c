@@ -1,6 +1,10 @@
 /* A library whose function is named by -DNAME, and whose frame's size is set by -DFRAME_BYTES. */
 #include <stdlib.h>
 
+#ifndef FRAME_BYTES
+#define FRAME_BYTES 16
+#endif
+
 void *plugin_entry(size_t size);
 
 static __attribute__((noinline)) void *NAME(size_t size)

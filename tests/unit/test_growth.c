@@ -22,34 +22,34 @@ struct shape {
 		APPROACH, /* to a limit, with the time constant a */
 		WAVES,	  /* a of them, on a leak of b times their height */
 	} kind;
-	double a, b;
 	bool is_growing;
+	double a, b;
 };
 
 static const struct shape shapes[] = {
-	{ "steady leak", RAMP, 0, 1, true },
-	{ "leak that starts late", RAMP, 0.6, 1, true },
-	{ "leak that pauses at the end", RAMP, 0, 0.85, true },
-	{ "leak after a warm-up", WARM_UP, 10, 0.15, true },
-	{ "three steps", STEPS, 3, 0.5, true },
-	{ "four steps", STEPS, 4, 0.1, true },
-	{ "five steps", STEPS, 5, 0, true },
-	{ "five late steps", STEPS, 5, 0.9, true },
-	{ "twelve steps", STEPS, 12, 0.5, true },
-	{ "leak under waves", WAVES, 9, 6, true },
-	{ "leak under tall, quick waves", WAVES, 200, 0.5, true },
-	{ "cache that fills at once", RAMP, 0, 0.01, false },
-	{ "cache that fills late", RAMP, 0.8, 0.9, false },
-	{ "cache that fills by a third", RAMP, 0, 0.33, false },
-	{ "cache that fills slowly", RAMP, 0, 0.7, false },
-	{ "cache that fills in the middle", RAMP, 0.3, 0.65, false },
-	{ "cache of random keys", APPROACH, 0.25, 0, false },
-	{ "two steps", STEPS, 2, 0.5, false },
-	{ "two teeth", SAWTOOTH, 1.95, 0, false },
-	{ "a cut tooth and a whole one", SAWTOOTH, 1.2, 0.7, false },
-	{ "five teeth", SAWTOOTH, 4.9, 0, false },
-	{ "teeth in step with the windows", SAWTOOTH, 50.9, 0, false },
-	{ "waves", WAVES, 2.2, 0, false },
+	{ "steady leak", RAMP, true, 0, 1 },
+	{ "leak that starts late", RAMP, true, 0.6, 1 },
+	{ "leak that pauses at the end", RAMP, true, 0, 0.85 },
+	{ "leak after a warm-up", WARM_UP, true, 10, 0.15 },
+	{ "three steps", STEPS, true, 3, 0.5 },
+	{ "four steps", STEPS, true, 4, 0.1 },
+	{ "five steps", STEPS, true, 5, 0 },
+	{ "five late steps", STEPS, true, 5, 0.9 },
+	{ "twelve steps", STEPS, true, 12, 0.5 },
+	{ "leak under waves", WAVES, true, 9, 6 },
+	{ "leak under tall, quick waves", WAVES, true, 200, 0.5 },
+	{ "cache that fills at once", RAMP, false, 0, 0.01 },
+	{ "cache that fills late", RAMP, false, 0.8, 0.9 },
+	{ "cache that fills by a third", RAMP, false, 0, 0.33 },
+	{ "cache that fills slowly", RAMP, false, 0, 0.7 },
+	{ "cache that fills in the middle", RAMP, false, 0.3, 0.65 },
+	{ "cache of random keys", APPROACH, false, 0.25, 0 },
+	{ "two steps", STEPS, false, 2, 0.5 },
+	{ "two teeth", SAWTOOTH, false, 1.95, 0 },
+	{ "a cut tooth and a whole one", SAWTOOTH, false, 1.2, 0.7 },
+	{ "five teeth", SAWTOOTH, false, 4.9, 0 },
+	{ "teeth in step with the windows", SAWTOOTH, false, 50.9, 0 },
+	{ "waves", WAVES, false, 2.2, 0 },
 };
 
 static double height(const struct shape *shape, double time)

@@ -168,7 +168,7 @@ static void signals_at_any_instruction(G_GNUC_UNUSED void **state)
 		dlsym(dlopen("libc.so.6", RTLD_NOW), "clock_gettime");
 	struct timespec now;
 
-	signal(SIGALRM, on_alarm);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_alarm }, NULL);
 	setitimer(ITIMER_REAL, &often, NULL);
 	for (unsigned i = 0; i < 2000; i++) {
 		for (wants_capture = true; wants_capture;) {

@@ -24,9 +24,9 @@ struct flat_table {
 #define FLAT_ENSURE(table, type, key) ((type *)flat_ensure(table, sizeof(type), key))
 #define FLAT_REMOVE(table, entry) flat_remove(table, sizeof(*(entry)), entry)
 /* Visits every entry. The table must not change meanwhile. */
-#define FLAT_EACH(table, type, entry)                                   \
-	for (type *entry = flat_next(table, sizeof(type), NULL); entry; \
-	     entry = flat_next(table, sizeof(type), entry))
+#define FLAT_EACH(table, type, entry)                                             \
+	for (typeof(type) *(entry) = flat_next(table, sizeof(type), NULL); entry; \
+	     (entry) = flat_next(table, sizeof(type), entry))
 
 void flat_clear(struct flat_table *table);
 void flat_grow(struct flat_table *table, size_t entry_size);

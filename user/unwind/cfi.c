@@ -45,14 +45,15 @@ static bool switches_stacks(struct cfi *cfi, uint64_t address)
 static struct unwind_rule rule_without_cfi(struct cfi *cfi, uint64_t pc)
 {
 	const bool follows_call = code_follows_call(cfi->file, pc);
-
-	if (follows_call && code_is_outermost(cfi->file, pc))
-		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
-
 	const struct unwind_rule rule =
 		follows_call ? code_rule(cfi->file, pc) : code_interrupted_rule(cfi->file, pc - 1);
 
-	return rule.kind == RULE_NONE ? FRAME_POINTER_RULE : rule;
+	if (rule.kind != RULE_NONE)
+		return rule;
+	/* Only now: a library's entry point may be just its first function, which returns. */
+	if (follows_call && code_is_outermost(cfi->file, pc))
+		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
+	return FRAME_POINTER_RULE;
 }
 
 struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
