@@ -87,11 +87,12 @@ static __inline__ void heaptap_mark_site(int mark, const void *argument)
 /* Starts a pass through a region, for this thread. Regions nest. 127 bytes of the name count. */
 static __inline__ void heaptap_region_begin(const char *name)
 {
-	int i;
+	const volatile char *letters = name;
+	int i = 0;
 
 	/* A probe cannot read a page that the program has never touched. */
-	for (i = 0; i < 127 && ((const volatile char *)name)[i]; i++)
-		;
+	while (i < 127 && letters[i])
+		i++;
 	heaptap_mark_site(HEAPTAP_MARK_BEGIN, name);
 }
 
