@@ -55,7 +55,8 @@ struct heaptap_mallinfo {
 	"cbz x16, 9f\nbr x16\n9: ret\n"
 #endif
 
-__asm__(".ifndef heaptap_mark_site\n"
+__extension__ __asm__(
+	".ifndef heaptap_mark_site\n"
 	".pushsection .text.heaptap_mark_site, \"axG\", %progbits, heaptap_mark_site, comdat\n"
 	".weak heaptap_mark_hook, heaptap_mark_site\n"
 	".hidden heaptap_mark_site\n"
