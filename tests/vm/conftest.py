@@ -1,0 +1,81 @@
+"""Boots each kernel once. The tests run here, and hand shell scripts to the guest."""
+
+import os
+import pathlib
+import shlex
+import subprocess
+
+import pytest
+
+import harness
+
+ALL_KERNELS = [line.split()[0]
+               for line in (harness.ROOT / "tools/vm.d/kernels").read_text().splitlines()[1:]]
+CHOSEN = os.environ.get("KERNELS", "5.10-x86_64 6.12-arm64-16k")
+KERNELS = ALL_KERNELS if CHOSEN == "all" else CHOSEN.split()
+ARM64_PACKAGES = ["jq", "libjemalloc2"]
+
+
+def words(command):
+    return shlex.join(map(str, command))
+
+
+class Guest:
+    def __init__(self, kernel, folder):
+        self.kernel = kernel
+        self.is_arm64 = "arm64" in kernel
+        self.tools = "aarch64-linux-gnu-" if self.is_arm64 else ""
+        self.heaptap = harness.BUILD / f"heaptap-static-{kernel.split('-')[1]}"
+        self.queue = folder / f"queue-{kernel}"
+        self.queue.mkdir()
+        self.machine = subprocess.Popen(
+            [harness.ROOT / "tools/vm", "--kernel", kernel, "--share", harness.ROOT,
+             *(word for name in ARM64_PACKAGES for word in ("--package", name)),
+             harness.ROOT / "tests/vm/serve", self.queue, self.heaptap], cwd=folder)
+
+    def program(self, source, *flags):
+        """Compiles a program for the guest; on arm64, with signed return addresses."""
+        flags += ("-mbranch-protection=standard",) if self.is_arm64 else ()
+        compiler = self.tools + ("g++" if source.endswith(".cc") else "gcc")
+        return harness.program(source, *flags, compiler=compiler)
+
+    def shell(self, script):
+        """Runs a script in the current folder, stopping at its first failure; returns stdout."""
+        draft, status = self.queue / "draft", self.queue / "status"
+        draft.write_text(f"cd {shlex.quote(os.getcwd())}\n{script}\n")
+        draft.rename(self.queue / "job")
+        harness.wait_until(lambda: status.exists() or self.machine.poll() is not None, 900)
+        assert self.machine.poll() is None, "the VM has ended"
+        code = status.read_text()
+        status.unlink()
+        output, errors = ((self.queue / name).read_text() for name in ("stdout", "stderr"))
+        assert code == "0\n", output + errors
+        return output
+
+    def trace(self, *command, engine="bpf"):
+        """The JSON report of a command, read on this machine, and the command's output."""
+        output = self.shell(f"heaptap run --engine {engine} -o trace.heap -- {words(command)}")
+        return harness.report("trace.heap"), output
+
+    def attach(self, *command, meanwhile=""):
+        """Attaches once a command has printed "ready", then ends its stdin; returns its output."""
+        self.shell(f"""
+            rm -f /run/input && mkfifo /run/input
+            {words(command)} </run/input >output & target=$!
+            exec 3>/run/input
+            until grep -qs ready output; do kill -0 $target; sleep 0.1; done
+            heaptap attach $target --max-overhead none -o trace.heap 2>log 3>&- & tracer=$!
+            until grep -qs tracing log; do kill -0 $tracer || {{ cat log; false; }}; sleep 0.1; done
+            {meanwhile}
+            exec 3>&-
+            wait $target
+            wait""")
+        return pathlib.Path("output").read_text().removeprefix("ready\n")
+
+
+@pytest.fixture(scope="session", params=KERNELS)
+def guest(request, tmp_path_factory):
+    booted = Guest(request.param, tmp_path_factory.getbasetemp())
+    yield booted
+    booted.machine.terminate()
+    booted.machine.wait()
