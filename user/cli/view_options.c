@@ -1,8 +1,12 @@
 #include "cli/view_options.h"
 
+#include <malloc.h>
+#include <sys/mman.h>
+
 #include "heap/symbol_folders.h"
 #include "profile/file.h"
 
+#define HUGE_HEAP_BYTES (256 * MIB)
 #define FIELD(name) offsetof(struct view_options, name)
 
 const struct option_spec filter_options[] = {
@@ -49,11 +53,30 @@ const struct option_spec ranking_options[] = {
 	{ 0 },
 };
 
+/*
+ * Page faults and TLB misses are a third of the time that a large profile takes. So malloc is told
+ * to keep to one stretch of addresses, and the kernel that it may back that with huge pages.
+ */
+static void prefer_huge_pages(void)
+{
+	char *start = sbrk(0);
+
+	mallopt(M_MMAP_MAX, 0);
+	mallopt(M_TOP_PAD, HUGE_HEAP_BYTES);
+
+	void *volatile more_than_is_left = malloc(MIB);
+
+	free(more_than_is_left);
+	start -= (uintptr_t)start % getpagesize();
+	madvise(start, (char *)sbrk(0) - start, MADV_HUGEPAGE);
+}
+
 struct error *view_load(const char *path, const struct view_options *options, struct view **out)
 {
 	const GPtrArray *folders = options ? options->symbol_folders : NULL;
 	AUTO(profile) *profile = NULL;
 
+	prefer_huge_pages();
 	TRY(profile_load(path, &profile));
 	if (folders) {
 		g_autofree const char **list = g_new0(const char *, folders->len + 1);

@@ -2,6 +2,8 @@
 
 #include "profile/encoding.h"
 
+/* All the columns of so many rows are filled before the next. */
+#define ROWS_IN_CACHE 128
 #define MAX_STACK_DEPTH 65536
 /* About what a report needs for each frame of a location, and of a stack node. */
 #define LOCATION_FRAME_COST 64
@@ -135,32 +137,39 @@ static void take_array(struct decoder *decoder, struct span *span, const struct 
 			     rows_of_array(g_array_set_size(array, count)));
 }
 
-static void take_cells(struct decoder *decoder, struct span span, const struct field *field,
-		       struct rows rows)
+/* How far the reading of one field has come. */
+struct column {
+	const struct field *field;
+	struct span span;
+	uint64_t previous;
+};
+
+static void take_cells(struct decoder *decoder, struct column *column, struct rows rows)
 {
-	uint64_t previous = 0;
+	const struct field *field = column->field;
+	struct span *span = &column->span;
 
 	for (size_t i = 0; i < rows.count && !decoder->fault; i++) {
 		void *cell = field_in(field, row_at(rows, i));
 
 		if (field->type <= FIELD_ENUM) {
-			const uint64_t value = previous + take_zigzag(decoder, &span);
+			const uint64_t value = column->previous + take_zigzag(decoder, span);
 
 			if (require(decoder, is_valid(decoder, field, value),
 				    "a value is out of range"))
 				field_set(field, row_at(rows, i), value);
-			previous = is_stored_as_steps(field->type) ? value : 0;
+			column->previous = is_stored_as_steps(field->type) ? value : 0;
 		} else if (field->type == FIELD_CHARS) {
 			snprintf(cell, field->size, "%.*s", (int)field->size - 1,
-				 take_text(decoder, &span));
+				 take_text(decoder, span));
 		} else if (field->type == FIELD_HISTOGRAM) {
-			take_histogram(decoder, &span, cell);
+			take_histogram(decoder, span, cell);
 		} else if (field->type == FIELD_ARRAY) {
-			take_array(decoder, &span, field, *(GArray **)cell);
+			take_array(decoder, span, field, *(GArray **)cell);
 		} else {
 			*(const char **)cell = field->type == FIELD_TEXT
-						       ? take_text(decoder, &span)
-						       : take_optional_text(decoder, &span);
+						       ? take_text(decoder, span)
+						       : take_optional_text(decoder, span);
 		}
 	}
 }
@@ -195,15 +204,25 @@ static struct span find_column(struct decoder *decoder, struct span columns, con
 static void take_columns(struct decoder *decoder, struct span span, const struct field *fields,
 			 struct rows rows)
 {
+	g_autoptr(GArray) columns = g_array_new(FALSE, FALSE, sizeof(struct column));
+
 	for (const struct field *field = fields; field->name; field++) {
-		const struct span column = find_column(decoder, span, field->name);
+		const struct column column = { field, find_column(decoder, span, field->name), 0 };
 
 		if (field->type == FIELD_STRUCT)
-			take_columns(decoder, column, field->members, rows_of_member(rows, field));
-		else if (bytes_left(&column))
-			take_cells(decoder, column, field, rows);
+			take_columns(decoder, column.span, field->members,
+				     rows_of_member(rows, field));
+		else if (bytes_left(&column.span))
+			g_array_append_val(columns, column);
 		else
 			mark_absent(field, rows);
+	}
+	for (size_t first = 0; first < rows.count; first += ROWS_IN_CACHE) {
+		const struct rows batch = { row_at(rows, first),
+					    MIN(ROWS_IN_CACHE, rows.count - first), rows.stride };
+
+		FOR_EACH(struct column, column, columns)
+			take_cells(decoder, column, batch);
 	}
 }
 

@@ -319,33 +319,3 @@ const struct field *field_find(const struct field *fields, const char *name)
 			return fields;
 	return NULL;
 }
-
-uint64_t field_get(const struct field *field, const void *record)
-{
-	const void *at = field_in(field, record);
-
-	switch (field->size) {
-	case sizeof(uint8_t):
-		return *(const uint8_t *)at;
-	case sizeof(uint16_t):
-		return *(const uint16_t *)at;
-	case sizeof(uint32_t):
-		return *(const uint32_t *)at;
-	default:
-		return *(const uint64_t *)at;
-	}
-}
-
-void field_set(const struct field *field, void *record, uint64_t value)
-{
-	void *at = field_in(field, record);
-
-	if (field->size == sizeof(uint8_t))
-		*(uint8_t *)at = value;
-	else if (field->size == sizeof(uint16_t))
-		*(uint16_t *)at = value;
-	else if (field->size == sizeof(uint32_t))
-		*(uint32_t *)at = value;
-	else
-		*(uint64_t *)at = value;
-}

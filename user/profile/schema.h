@@ -46,6 +46,33 @@ static inline void *field_in(const struct field *field, const void *record)
 	return (char *)record + field->offset;
 }
 
-/* For the types up to FIELD_ENUM. Values are not sign-extended. */
-uint64_t field_get(const struct field *field, const void *record);
-void field_set(const struct field *field, void *record, uint64_t value);
+/* These two are for the types up to FIELD_ENUM. Values are not sign-extended. */
+static inline uint64_t field_get(const struct field *field, const void *record)
+{
+	const void *at = field_in(field, record);
+
+	switch (field->size) {
+	case sizeof(uint8_t):
+		return *(const uint8_t *)at;
+	case sizeof(uint16_t):
+		return *(const uint16_t *)at;
+	case sizeof(uint32_t):
+		return *(const uint32_t *)at;
+	default:
+		return *(const uint64_t *)at;
+	}
+}
+
+static inline void field_set(const struct field *field, void *record, uint64_t value)
+{
+	void *at = field_in(field, record);
+
+	if (field->size == sizeof(uint8_t))
+		*(uint8_t *)at = value;
+	else if (field->size == sizeof(uint16_t))
+		*(uint16_t *)at = value;
+	else if (field->size == sizeof(uint32_t))
+		*(uint32_t *)at = value;
+	else
+		*(uint64_t *)at = value;
+}

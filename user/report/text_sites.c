@@ -9,7 +9,7 @@
 #define AMOUNT_COLUMNS 11
 /* Where the listed sites explain less than this, the same figures are also summed by function. */
 #define WELL_EXPLAINED 0.6
-#define MIN_SHARE_LISTED 0.005
+#define MIN_FUNCTION_SHARE 0.05
 
 /* One section's list of sites. */
 struct listing {
@@ -149,13 +149,15 @@ static int largest_sum_first(const void *a, const void *b)
 	return (left->value < right->value) - (left->value > right->value);
 }
 
-static GArray *sum_by_function(const GPtrArray *sites, enum metric metric)
+static GArray *sum_by_function(const GArray *sites, enum metric metric)
 {
 	g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL); /* from 1 */
 	GArray *sums = g_array_new(FALSE, TRUE, sizeof(struct function_sum));
 
-	for (guint i = 0; i < sites->len; i++) {
-		const struct view_site *site = sites->pdata[i];
+	FOR_EACH(const struct view_site, site, sites) {
+		if (!figure_or_zero(metric_value(metric, site->figures)))
+			continue;
+
 		const char *name =
 			site->call.culprit ? site->call.culprit->frame->name : "(no stack)";
 		guint position = GPOINTER_TO_UINT(g_hash_table_lookup(positions, name));
@@ -176,12 +178,14 @@ static GArray *sum_by_function(const GPtrArray *sites, enum metric metric)
 }
 
 /* An interpreter or compiler reaches a few functions by thousands of stacks. */
-static void print_by_function(const struct listing *listing, const GPtrArray *sites)
+static void print_by_function(const struct listing *listing)
 {
 	const struct printer *printer = listing->printer;
-	g_autoptr(GArray) sums = sum_by_function(sites, listing->metric);
+	g_autoptr(GArray) sums = sum_by_function(listing->process->sites, listing->metric);
+	const struct function_sum *largest = (const void *)sums->data;
 
-	if (g_array_index(sums, struct function_sum, 0).sites == 1)
+	if (!sums->len || largest->sites == 1 ||
+	    largest->value < MIN_FUNCTION_SHARE * listing->whole)
 		return;
 	fprintf(printer->out, "  %sby function%s\n", printer->style.dim, printer->style.reset);
 	for (guint i = 0; i < MIN(sums->len, printer->rows); i++) {
@@ -193,52 +197,75 @@ static void print_by_function(const struct listing *listing, const GPtrArray *si
 	}
 }
 
-static int growing_first(const void *a, const void *b)
+static bool leads(const struct listing *listing, const struct site *site)
 {
-	const struct view_site *left = *(const struct view_site *const *)a;
-	const struct view_site *right = *(const struct view_site *const *)b;
-
-	return (right->figures->trend == TREND_GROWING) - (left->figures->trend == TREND_GROWING);
+	return site->trend == TREND_GROWING && listing->metric == METRIC_LIVE_BYTES &&
+	       listing->printer->view->options.metric == METRIC_NOT_CHOSEN;
 }
 
-static bool is_worth_a_row(const struct listing *listing, const struct view_site *site)
+static int in_listed_order(const void *a, const void *b, void *context)
 {
-	return listing->printer->view->options.top || site->figures->trend == TREND_GROWING ||
-	       metric_value(listing->metric, site->figures) >=
-		       MIN_SHARE_LISTED * listing->process->shown.of[listing->metric];
+	const struct listing *listing = context;
+	const struct site *left = (*(const struct view_site *const *)a)->figures;
+	const struct site *right = (*(const struct view_site *const *)b)->figures;
+	const uint64_t left_value = metric_value(listing->metric, left);
+	const uint64_t right_value = metric_value(listing->metric, right);
+
+	if (leads(listing, left) != leads(listing, right))
+		return leads(listing, left) ? -1 : 1;
+	return (left_value < right_value) - (left_value > right_value);
+}
+
+/* The sites that get a row. *count is how many have any of the metric. */
+static GPtrArray *pick_sites(struct listing *listing, guint *count)
+{
+	GPtrArray *picked = g_ptr_array_new();
+	const guint rows = listing->printer->rows;
+	uint64_t to_beat = 0;
+
+	*count = 0;
+	FOR_EACH(struct view_site, site, listing->process->sites) {
+		const uint64_t value = figure_or_zero(metric_value(listing->metric, site->figures));
+
+		*count += value > 0;
+		if (value > to_beat || (value && leads(listing, site->figures)))
+			g_ptr_array_add(picked, site);
+		/* Weeding as we go spares a sort of all the sites. */
+		if (picked->len == 2 * rows) {
+			g_ptr_array_sort_with_data(picked, in_listed_order, listing);
+			g_ptr_array_set_size(picked, rows);
+			to_beat = metric_value(
+				listing->metric,
+				((struct view_site *)picked->pdata[rows - 1])->figures);
+		}
+	}
+	g_ptr_array_sort_with_data(picked, in_listed_order, listing);
+	g_ptr_array_set_size(picked, MIN(picked->len, rows));
+	return picked;
 }
 
 static void list_sites(const struct printer *printer, const struct view_process *process,
 		       enum metric metric, uint64_t whole)
 {
-	const struct listing listing = { printer, process, metric, whole };
-	g_autoptr(GPtrArray) sites = view_rank(process, metric);
-	uint64_t listed = 0;
-	uint64_t rest = 0;
-	guint rows = 0;
+	struct listing listing = { printer, process, metric, whole };
+	const uint64_t shown = process->shown.of[metric];
+	guint unlisted;
+	g_autoptr(GPtrArray) sites = pick_sites(&listing, &unlisted);
+	uint64_t rest = shown;
 
 	if (!printer->view->profile->has_stacks)
 		return;
-	if (metric == METRIC_LIVE_BYTES && printer->view->options.metric == METRIC_NOT_CHOSEN)
-		g_ptr_array_sort(sites, growing_first);
-	for (guint i = 0; i < sites->len; i++) {
-		const struct view_site *site = sites->pdata[i];
-
-		if (i == rows && i < printer->rows && (!i || is_worth_a_row(&listing, site))) {
-			print_site(&listing, site);
-			listed += metric_value(metric, site->figures);
-			rows++;
-		} else {
-			rest += metric_value(metric, site->figures);
-		}
+	for (guint i = 0; i < sites->len; i++, unlisted--) {
+		print_site(&listing, sites->pdata[i]);
+		rest -= metric_value(metric, ((struct view_site *)sites->pdata[i])->figures);
 	}
-	if (rows == sites->len)
+	if (!unlisted)
 		return;
 	fprintf(printer->out, "%*s", NUMBER_COLUMNS, "");
 	print_amount(&listing, rest);
-	fprintf(printer->out, "%s\n", count_of(sites->len - rows, "other site").text);
-	if (listed < WELL_EXPLAINED * (listed + rest))
-		print_by_function(&listing, sites);
+	fprintf(printer->out, "%s\n", count_of(unlisted, "other site").text);
+	if (rest > (1 - WELL_EXPLAINED) * shown)
+		print_by_function(&listing);
 }
 
 static const char *total_mark(const struct printer *printer)

@@ -29,8 +29,9 @@ static struct scale scale_of(const struct profile *profile)
 	return scale;
 }
 
+/* Eight bytes, which GLib sorts without calling memcpy. */
 struct weighed {
-	double weight;
+	float weight;
 	uint32_t index;
 };
 
