@@ -164,7 +164,7 @@ def test_threads_regions_mappings_waits_and_pinning():
                                "wait_seconds": SECOND}]},
         given_back_calls=2, given_back_bytes=3 * MIB))
     assert re.search(r"5 +50% +500 B .* worker \(101\)", section(report, "THREADS"))
-    assert "render, 2 passes: 10 to 20 allocations" in section(report, "REGIONS")
+    assert re.search(r"render, 2 passes\n +allocations +15 +10 +20", section(report, "REGIONS"))
     assert re.search(r"4 MiB of 8 MiB +load", section(report, "MAPPED DIRECTLY"))
     assert "3 waits by worker (101): keep" in section(report, "LOCK WAITS")
     assert "3 MiB to the kernel, in 2 calls" in section(report, "GIVEN BACK")

@@ -58,7 +58,7 @@ static const struct field heap_free_fields[] = {
 #undef RECORD
 
 #define RECORD struct memory_reading
-const struct field memory_fields[] = {
+static const struct field memory_fields[] = {
 	FIELD(FIGURE, rss_bytes),
 	FIELD(FIGURE, peak_rss_bytes),
 	FIELD(FIGURE, swap_bytes),
@@ -107,7 +107,7 @@ static const struct field thread_fields[] = {
 #undef RECORD
 
 #define RECORD struct spread
-static const struct field spread_fields[] = {
+const struct field spread_fields[] = {
 	FIELD(FIGURE, sum),
 	FIELD(FIGURE, min),
 	FIELD(FIGURE, max),
@@ -318,4 +318,20 @@ const struct field *field_find(const struct field *fields, const char *name)
 		if (g_str_equal(fields->name, name))
 			return fields;
 	return NULL;
+}
+
+uint64_t field_get(const struct field *field, const void *record)
+{
+	const void *at = field_in(field, record);
+
+	switch (field->size) {
+	case sizeof(uint8_t):
+		return *(const uint8_t *)at;
+	case sizeof(uint16_t):
+		return *(const uint16_t *)at;
+	case sizeof(uint32_t):
+		return *(const uint32_t *)at;
+	default:
+		return *(const uint64_t *)at;
+	}
 }

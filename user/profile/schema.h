@@ -35,7 +35,7 @@ struct field {
 extern const struct field profile_fields[]; /* but for its processes, losses and notices */
 extern const struct field process_fields[];
 extern const struct field totals_fields[];
-extern const struct field memory_fields[];
+extern const struct field spread_fields[];
 extern const struct field site_fields[];
 
 /* NULL if there is none. */
@@ -47,21 +47,7 @@ static inline void *field_in(const struct field *field, const void *record)
 }
 
 /* These two are for the types up to FIELD_ENUM. Values are not sign-extended. */
-static inline uint64_t field_get(const struct field *field, const void *record)
-{
-	const void *at = field_in(field, record);
-
-	switch (field->size) {
-	case sizeof(uint8_t):
-		return *(const uint8_t *)at;
-	case sizeof(uint16_t):
-		return *(const uint16_t *)at;
-	case sizeof(uint32_t):
-		return *(const uint32_t *)at;
-	default:
-		return *(const uint64_t *)at;
-	}
-}
+uint64_t field_get(const struct field *field, const void *record);
 
 static inline void field_set(const struct field *field, void *record, uint64_t value)
 {

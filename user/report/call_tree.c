@@ -264,7 +264,7 @@ char *view_call_label(const struct view_call *call, size_t columns)
 	for (const struct view_stack *at = call->culprit; (at = next_caller(at, &skipped_code));) {
 		const size_t length = label->len;
 
-		append_frame(g_string_append(label, skipped_code ? " << " : " < "), at->frame);
+		append_frame(g_string_append(label, skipped_code ? " < … < " : " < "), at->frame);
 		if (label->len > columns)
 			return g_string_free(g_string_truncate(label, length), FALSE);
 	}

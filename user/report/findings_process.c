@@ -6,6 +6,7 @@
 
 #define MAX_GROWING_NAMED 3
 #define MIN_PEAK_SHARE 0.25
+#define MIN_MAPPED_BYTES (16 * MIB)
 #define MIN_CHURN_BLOCKS 10000
 #define MIN_CHURN_SHARE 0.1
 
@@ -176,6 +177,19 @@ static void add_churn(GArray *findings, const struct view_process *process)
 		     format_share(site->figures->temporary, allocations).text);
 }
 
+static void add_mappings(GArray *findings, const struct process *process)
+{
+	uint64_t mapped = 0;
+
+	FOR_EACH(const struct map_site, site, process->map_sites)
+		mapped += site->live_bytes;
+	if (mapped > MAX(MIN_MAPPED_BYTES, process->totals.peak_bytes))
+		findings_add(findings, FINDING_FACT, 0,
+			     "The program holds %s that it mapped itself, past malloc: more than "
+			     "its heap.",
+			     format_size(mapped).text);
+}
+
 static void add_hidden(GArray *findings, const char *cause, const struct site_sum *sum)
 {
 	if (sum->sites)
@@ -215,6 +229,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	add_growth(findings, view, shown);
 	add_peak_holder(findings, shown);
 	add_churn(findings, shown);
+	add_mappings(findings, process);
 	if (shown->hidden.sites == shown->suppressed.sites)
 		add_hidden(findings, "Suppressions hide", &shown->suppressed);
 	else

@@ -92,6 +92,16 @@ static void write_array(struct json_report *report, const struct field *field, G
 	json_end_array(report->json);
 }
 
+static void write_average(struct json_writer *json, const struct spread *spread,
+			  const struct region *region)
+{
+	char text[G_ASCII_DTOSTR_BUF_SIZE];
+
+	json_raw(json, "average",
+		 g_ascii_formatd(text, sizeof(text), "%.15g",
+				 (double)spread->sum / MAX(region->passes, 1)));
+}
+
 static void write_field(struct json_report *report, const struct field *field, const void *record)
 {
 	struct json_writer *json = report->json;
@@ -130,6 +140,8 @@ static void write_field(struct json_report *report, const struct field *field, c
 	case FIELD_STRUCT:
 		json_begin_object(json, field->name);
 		write_members(report, field->members, cell);
+		if (field->members == spread_fields)
+			write_average(json, cell, record);
 		json_end_object(json);
 		break;
 	case FIELD_ARRAY:

@@ -118,7 +118,7 @@ static bool looks_demangled(const char *function)
 	/* Names from a JIT have paths in them, and hostile ones have anything. */
 	if (strpbrk(function, "\";\\") || (strchr(function, '/') && !strstr(function, OPERATOR)))
 		return false;
-	return strstr(function, "::") ||
+	return strstr(function, "::") || g_str_has_prefix(function, "decltype ") ||
 	       (bracket && bracket > function &&
 		(is_word_part(bracket[-1]) || bracket[-1] == ']')) ||
 	       strstr(function, OPERATOR);

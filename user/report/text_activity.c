@@ -23,7 +23,8 @@ static char *thread_label(const struct process *process, uint32_t tid)
 {
 	FOR_EACH(const struct thread_totals, thread, process->threads) {
 		if (tid && thread->tid == tid) {
-			g_autofree char *label = g_strdup_printf("%.*s (%u)", THREAD_NAME_BYTES, thread->name, tid);
+			g_autofree char *label =
+				g_strdup_printf("%.*s (%u)", THREAD_NAME_BYTES, thread->name, tid);
 
 			return text_printable(label);
 		}
@@ -34,7 +35,8 @@ static char *thread_label(const struct process *process, uint32_t tid)
 static void print_thread(const struct printer *printer, const struct process *process,
 			 const struct thread_totals *thread, const char *label)
 {
-	fprintf(printer->out, "  %17s %4s %10s %14s %10s  %s\n", format_count(thread->allocations).text,
+	fprintf(printer->out, "  %17s %4s %10s %14s %10s  %s\n",
+		format_count(thread->allocations).text,
 		format_share(thread->allocations, process->totals.allocations).text,
 		format_size(thread->allocated_bytes).text, format_count(thread->frees).text,
 		format_size(thread->freed_bytes).text, label);
@@ -42,15 +44,18 @@ static void print_thread(const struct printer *printer, const struct process *pr
 
 void print_threads(const struct printer *printer, const struct process *process)
 {
-	g_autoptr(GArray) threads = sorted_by(process->threads, offsetof(struct thread_totals, allocations));
+	g_autoptr(GArray) threads =
+		sorted_by(process->threads, offsetof(struct thread_totals, allocations));
 	const guint rows = MIN(threads->len, 2 * printer->rows);
 	struct thread_totals rest = { 0 };
 
 	if (threads->len < 2)
 		return;
-	print_heading(printer, "THREADS", "%10s %15s %14s %10s", "allocations", "bytes", "frees", "bytes");
+	print_heading(printer, "THREADS", "%10s %15s %14s %10s", "allocations", "bytes", "frees",
+		      "bytes");
 	for (guint i = 0; i < threads->len; i++) {
-		const struct thread_totals *thread = &g_array_index(threads, struct thread_totals, i);
+		const struct thread_totals *thread =
+			&g_array_index(threads, struct thread_totals, i);
 
 		if (i < rows) {
 			g_autofree char *label = thread_label(process, thread->tid);
@@ -64,43 +69,52 @@ void print_threads(const struct printer *printer, const struct process *process)
 		rest.freed_bytes += thread->freed_bytes;
 	}
 	if (rows < threads->len)
-		print_thread(printer, process, &rest, count_of(threads->len - rows, "other thread").text);
+		print_thread(printer, process, &rest,
+			     count_of(threads->len - rows, "other thread").text);
 }
 
-static struct phrase range_of(const struct spread *spread, enum metric unit)
+static void print_spread(const struct printer *printer, const struct region *region,
+			 const char *title, const struct spread *spread, bool is_bytes)
 {
-	struct phrase range;
+	struct short_text (*const format)(uint64_t) = is_bytes ? format_size : format_count;
+	const double average = (double)spread->sum / MAX(region->passes, 1);
+	struct short_text shown = format(MIN(average + 0.5, 0x1p63));
 
-	g_snprintf(range.text, sizeof(range.text), spread->min == spread->max ? "%s" : "%s to %s",
-		   metric_format(unit, spread->min).text, metric_format(unit, spread->max).text);
-	return range;
+	if (!is_bytes && average < 100)
+		snprintf(shown.text, sizeof(shown.text), "%.3g", average);
+	fprintf(printer->out, "    %-16s%12s%12s%12s\n", title, shown.text,
+		format(spread->min).text, format(spread->max).text);
 }
 
 void print_regions(const struct printer *printer, const struct process *process)
 {
-	g_autoptr(GArray) regions = sorted_by(process->regions, offsetof(struct region, allocated_bytes.sum));
-	const guint rows = MIN(regions->len, 4 * printer->rows);
+	g_autoptr(GArray) regions =
+		sorted_by(process->regions, offsetof(struct region, allocated_bytes.sum));
+	const guint rows = MIN(regions->len, 2 * printer->rows);
 
 	if (regions->len)
-		print_heading(printer, "REGIONS", "for each pass");
+		print_heading(printer, "REGIONS", "%-11s%12s%12s%12s", "per pass", "average",
+			      "least", "most");
 	for (guint i = 0; i < rows; i++) {
 		const struct region *region = &g_array_index(regions, struct region, i);
 		g_autofree char *name = text_printable(region->name);
 
-		fprintf(printer->out, "  %s%s%s, %s: %s allocations (%s), %s frees, peak %s\n",
-			printer->style.bold, name, printer->style.reset, count_of(region->passes, "pass").text,
-			range_of(&region->allocations, METRIC_ALLOCATIONS).text,
-			range_of(&region->allocated_bytes, METRIC_ALLOCATED_BYTES).text,
-			range_of(&region->frees, METRIC_ALLOCATIONS).text,
-			range_of(&region->peak_bytes, METRIC_BYTES_AT_PEAK).text);
+		fprintf(printer->out, "  %s%s%s, %s\n", printer->style.bold, name,
+			printer->style.reset, count_of(region->passes, "pass").text);
+		print_spread(printer, region, "allocations", &region->allocations, false);
+		print_spread(printer, region, "bytes allocated", &region->allocated_bytes, true);
+		print_spread(printer, region, "frees", &region->frees, false);
+		print_spread(printer, region, "peak", &region->peak_bytes, true);
 	}
 	if (rows < regions->len)
-		fprintf(printer->out, "  and %s\n", count_of(regions->len - rows, "other region").text);
+		fprintf(printer->out, "  and %s\n",
+			count_of(regions->len - rows, "other region").text);
 }
 
 void print_mappings(const struct printer *printer, const struct process *process)
 {
-	g_autoptr(GArray) by_volume = sorted_by(process->map_sites, offsetof(struct map_site, mapped_bytes));
+	g_autoptr(GArray) by_volume =
+		sorted_by(process->map_sites, offsetof(struct map_site, mapped_bytes));
 	g_autoptr(GArray) sites = sorted_by(by_volume, offsetof(struct map_site, live_bytes));
 	struct map_site all = { 0 };
 	struct view_call call;
@@ -113,14 +127,19 @@ void print_mappings(const struct printer *printer, const struct process *process
 	}
 	if (!all.mapped_bytes)
 		return;
-	print_heading(printer, "MAPPED DIRECTLY", "%s still mapped, of %s in %s past malloc (mmap, mremap, brk)",
+	print_heading(printer, "MAPPED DIRECTLY",
+		      "%s still mapped, of %s in %s past malloc (mmap, mremap, brk)",
 		      format_size(all.live_bytes).text, format_size(all.mapped_bytes).text,
 		      count_of(all.calls, "call").text);
 	FOR_EACH(const struct map_site, site, sites)
 		if (view_resolve(printer->view, site->stack, &call) && rows++ < printer->rows)
 			print_call(printer, &call,
-				   fprintf(printer->out, "%19s of %-8s  ", format_size(site->live_bytes).text,
+				   fprintf(printer->out, "%19s of %-8s  ",
+					   format_size(site->live_bytes).text,
 					   format_size(site->mapped_bytes).text));
+	if (rows > printer->rows)
+		fprintf(printer->out, "%8sand %s\n", "",
+			count_of(rows - printer->rows, "other site").text);
 }
 
 void print_lock_waits(const struct printer *printer, const struct process *process)
@@ -141,7 +160,8 @@ void print_lock_waits(const struct printer *printer, const struct process *proce
 		g_autofree char *thread = thread_label(process, site->tid);
 
 		print_call(printer, &call,
-			   fprintf(printer->out, "%19s %4s  %s by %s: ", format_duration(site->wait_ns).text,
+			   fprintf(printer->out,
+				   "%19s %4s  %s by %s: ", format_duration(site->wait_ns).text,
 				   format_share(site->wait_ns, waits->wait_ns).text,
 				   count_of(site->waits, "wait").text, thread));
 	}

@@ -7,6 +7,7 @@
 
 #define NUMBER_COLUMNS 8
 #define AMOUNT_COLUMNS 11
+#define MAX_ROWS_INSERTED 100 /* a longer list takes a sort of all the sites */
 /* Where the listed sites explain less than this, the same figures are also summed by function. */
 #define WELL_EXPLAINED 0.6
 #define MIN_FUNCTION_SHARE 0.05
@@ -197,57 +198,62 @@ static void print_by_function(const struct listing *listing)
 	}
 }
 
-static bool leads(const struct listing *listing, const struct site *site)
+static uint64_t value_at(const GPtrArray *sites, guint index, enum metric metric)
 {
-	return site->trend == TREND_GROWING && listing->metric == METRIC_LIVE_BYTES &&
-	       listing->printer->view->options.metric == METRIC_NOT_CHOSEN;
+	return metric_value(metric, ((const struct view_site *)sites->pdata[index])->figures);
 }
 
-static int in_listed_order(const void *a, const void *b, void *context)
+/* Growing sites may take the first half of the rows, however small they still are. */
+static guint count_leading(const struct listing *listing)
 {
-	const struct listing *listing = context;
-	const struct site *left = (*(const struct view_site *const *)a)->figures;
-	const struct site *right = (*(const struct view_site *const *)b)->figures;
-	const uint64_t left_value = metric_value(listing->metric, left);
-	const uint64_t right_value = metric_value(listing->metric, right);
+	const struct view_site *sites = (const void *)listing->process->sites->data;
+	const guint most = MIN(listing->process->sites->len, (listing->printer->rows + 1) / 2);
+	guint count = 0;
 
-	if (leads(listing, left) != leads(listing, right))
-		return leads(listing, left) ? -1 : 1;
-	return (left_value < right_value) - (left_value > right_value);
+	if (listing->metric != METRIC_LIVE_BYTES ||
+	    listing->printer->view->options.metric != METRIC_NOT_CHOSEN)
+		return 0;
+	while (count < most && sites[count].figures->trend == TREND_GROWING &&
+	       figure_or_zero(sites[count].figures->live_bytes))
+		count++;
+	return count;
 }
 
-/* The sites that get a row. *count is how many have any of the metric. */
-static GPtrArray *pick_sites(struct listing *listing, guint *count)
+/* The sites that get a row. *count is how many have any to show. */
+static GPtrArray *pick_sites(const struct listing *listing, guint *count)
 {
-	GPtrArray *picked = g_ptr_array_new();
+	const guint leading = count_leading(listing);
 	const guint rows = listing->printer->rows;
-	uint64_t to_beat = 0;
+	GPtrArray *picked = rows > MAX_ROWS_INSERTED ? view_rank(listing->process, listing->metric)
+						     : g_ptr_array_new();
 
+	if (picked->len) {
+		*count = picked->len;
+		g_ptr_array_set_size(picked, MIN(picked->len, rows));
+		return picked;
+	}
 	*count = 0;
 	FOR_EACH(struct view_site, site, listing->process->sites) {
 		const uint64_t value = figure_or_zero(metric_value(listing->metric, site->figures));
+		guint at = picked->len;
 
-		*count += value > 0;
-		if (value > to_beat || (value && leads(listing, site->figures)))
-			g_ptr_array_add(picked, site);
-		/* Weeding as we go spares a sort of all the sites. */
-		if (picked->len == 2 * rows) {
-			g_ptr_array_sort_with_data(picked, in_listed_order, listing);
+		if (!value)
+			continue;
+		++*count;
+		while (at > leading && value > value_at(picked, at - 1, listing->metric))
+			at--;
+		if (at < rows)
+			g_ptr_array_insert(picked, at, site);
+		if (picked->len > rows)
 			g_ptr_array_set_size(picked, rows);
-			to_beat = metric_value(
-				listing->metric,
-				((struct view_site *)picked->pdata[rows - 1])->figures);
-		}
 	}
-	g_ptr_array_sort_with_data(picked, in_listed_order, listing);
-	g_ptr_array_set_size(picked, MIN(picked->len, rows));
 	return picked;
 }
 
 static void list_sites(const struct printer *printer, const struct view_process *process,
 		       enum metric metric, uint64_t whole)
 {
-	struct listing listing = { printer, process, metric, whole };
+	const struct listing listing = { printer, process, metric, whole };
 	const uint64_t shown = process->shown.of[metric];
 	guint unlisted;
 	g_autoptr(GPtrArray) sites = pick_sites(&listing, &unlisted);
@@ -257,7 +263,7 @@ static void list_sites(const struct printer *printer, const struct view_process 
 		return;
 	for (guint i = 0; i < sites->len; i++, unlisted--) {
 		print_site(&listing, sites->pdata[i]);
-		rest -= metric_value(metric, ((struct view_site *)sites->pdata[i])->figures);
+		rest -= value_at(sites, i, metric);
 	}
 	if (!unlisted)
 		return;
