@@ -164,7 +164,8 @@ static __always_inline void enter_new(const struct context *context, const struc
 
 /* entry_sp is that of the call that is returning. */
 static __always_inline void leave_allocator(const struct context *context,
-					    const struct cpu_state *cpu, __u64 entry_sp)
+					    const struct cpu_state *cpu, __u64 entry_sp,
+					    __u64 result)
 {
 	struct thread_state *thread = context->thread;
 	const bool ends_new = thread->new_call.frame.sp == entry_sp;
@@ -173,9 +174,9 @@ static __always_inline void leave_allocator(const struct context *context,
 	if (thread->call.frame.sp == entry_sp && thread->call.shape.action != CALL_FREE) {
 		thread->call.frame.sp = 0;
 		if (thread->call.shape.action != CALL_TRIM)
-			address = finish_call(context, CPU_RESULT(cpu));
-	} else if (ends_new && thread->new_call.inner_block != (CPU_RESULT(cpu) & POINTER_MASK)) {
-		address = CPU_RESULT(cpu) & POINTER_MASK;
+			address = finish_call(context, result);
+	} else if (ends_new && thread->new_call.inner_block != (result & POINTER_MASK)) {
+		address = result & POINTER_MASK;
 		thread->call.size = thread->new_call.size;
 		thread->call.shape.allocator = thread->new_call.allocator;
 		save_caller(&thread->caller, cpu, &thread->new_call.frame);

@@ -20,12 +20,12 @@ static __always_inline void keep_own_stack(struct cpu_state *cpu)
 }
 
 static __always_inline void leave(const struct context *context, const struct cpu_state *cpu,
-				  __u64 entry_sp)
+				  __u64 entry_sp, __u64 result)
 {
 	if (context->thread->side_call.frame.sp == entry_sp)
-		leave_side_call(CPU_RESULT(cpu));
+		leave_side_call(result);
 	else
-		leave_allocator(context, cpu, entry_sp);
+		leave_allocator(context, cpu, entry_sp, result);
 }
 
 static __always_inline void enter(const struct context *context, const struct cpu_state *cpu,
@@ -60,9 +60,14 @@ int on_site(struct cpu_state *cpu)
 	context.thread->cost_ns += site->cost_ns;
 	switch (site->shape.action) {
 	case CALL_RET:
-		leave(&context, cpu, cpu->sp);
+		/* A function may also end in a jump to memset, which returns its first argument. */
+		leave(&context, cpu, cpu->sp,
+		      site->shape.pointer_arg ? argument(cpu, 1) : CPU_RESULT(cpu));
 		break;
 	case CALL_MARK:
+		/* A lost mark spoils a whole region, so it is worth waiting for room. */
+		if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.crowded_bytes)
+			hold_for_reader();
 		send_mark(context.thread, argument(cpu, 1), argument(cpu, 2));
 		break;
 	case CALL_LOADER_CHANGE:
@@ -85,7 +90,7 @@ int on_return(struct cpu_state *cpu)
 
 	keep_own_stack(cpu);
 	if (find_context(&context) && context.image->is_counting)
-		leave(&context, cpu, cpu->sp - CALL_FRAME_BYTES);
+		leave(&context, cpu, cpu->sp - CALL_FRAME_BYTES, CPU_RESULT(cpu));
 	return HANDLED;
 }
 

@@ -19,6 +19,7 @@ struct probe_settings {
 	__u64 stack_room_bytes; /* records keep their stacks while the ring holds less; 0 for none
 				 */
 	__u64 wake_bytes;	/* the reader is woken once the ring holds this much */
+	__u64 crowded_bytes;
 	__u32 bucket_mask;
 	__u32 reach_mask;
 	__u8 samples;

@@ -113,9 +113,9 @@ WAIT_LOOP(wait_long, wait_longer)
 WAIT_LOOP(wait_longest, wait_long)
 
 /*
- * Waits until user space has opened the libraries that are mapped now: a deleted one is out of
- * reach once it is unloaded. A signal or a breakpoint could stop the thread too, but would outlive
- * a killed heaptap.
+ * Waits, within a budget, until user space has taken a turn: to open the libraries that are mapped
+ * now, say, since a deleted one is out of reach once it is unloaded. A signal or a breakpoint could
+ * stop the thread too, but would outlive a killed heaptap.
  */
 static __always_inline void hold_for_reader(void)
 {

@@ -212,6 +212,7 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 	programs->settings = (struct probe_settings){
 		.stack_room_bytes = has_stacks ? sizes->ring_bytes / 4 * 3 : 0,
 		.wake_bytes = MIN(WAKE_BYTES, sizes->ring_bytes / 16),
+		.crowded_bytes = sizes->ring_bytes / 8 * 7,
 		.bucket_mask = sizes->buckets - 1,
 		.reach_mask = sizes->reaches - 1,
 		.samples = sample_bytes > 0,

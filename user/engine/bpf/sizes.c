@@ -25,6 +25,7 @@ static uint32_t fit(uint64_t wanted, uint64_t share_bytes, uint64_t each_bytes)
 
 struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool has_stacks)
 {
+	const uint64_t wanted_buckets = has_stacks ? 64 * KIB : 32 * KIB;
 	const uint64_t thread_bytes =
 		HASH_SLOT_BYTES +
 		(sizes->hashes_are_lazy ? 0 : HASH_ELEMENT_BYTES + sizeof(struct thread_state));
@@ -36,10 +37,10 @@ struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool h
 	sizes->ring_bytes =
 		MAX(fit(has_stacks ? 256 * MIB : 4 * MIB, max_bytes / 4, 1), MIN_RING_BYTES);
 	sizes->buckets =
-		fit(sizes->has_buckets ? 64 * KIB : 1, max_bytes / 8, sizeof(struct bucket));
+		fit(sizes->has_buckets ? wanted_buckets : 1, max_bytes / 8, sizeof(struct bucket));
 	sizes->reaches = fit(has_stacks ? 32 * KIB : 1, max_bytes / 8, sizeof(struct stack_reach));
 	sizes->threads =
-		fit(sizes->hashes_are_lazy ? 64 * KIB : 8 * KIB, max_bytes / 16, thread_bytes);
+		fit(sizes->hashes_are_lazy ? 32 * KIB : 8 * KIB, max_bytes / 16, thread_bytes);
 	sizes->processes = sizes->threads / 2;
 	sizes->fixed_bytes = sizes->ring_bytes + sizes->buckets * sizeof(struct bucket) +
 			     sizes->reaches * sizeof(struct stack_reach) +
