@@ -84,6 +84,7 @@ def time_loop():
     show("heaptap / floor", plain / least, "x", at_most=1.25)
     show("heaptap with stacks / floor", with_stacks / least, "x", at_most=1.5)
     if PEERS:
+        show("memleak / floor: the most that probes allow", added["memleak"] / least, "x")
         show("memleak / heaptap", added["memleak"] / plain, "x", at_least=5)
         show("bpftrace / heaptap", added["bpftrace"] / plain, "x", at_least=5)
         show("memleak / heaptap with stacks", added["memleak"] / with_stacks, "x", at_least=4)

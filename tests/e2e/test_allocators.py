@@ -3,10 +3,11 @@
 import functools
 import os
 import shutil
+import subprocess
 
 import pytest
 
-from harness import BUILD, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
+from harness import BUILD, HEAPTAP, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
 from tracing import (LIBRARIES, LINK_FLAGS, added, books, figures, finish, go_program, linked_with,
                      marked, only_process)
 
@@ -16,19 +17,23 @@ PRELOADED = {
     "mimalloc": "libmimalloc.so.2",
 }
 LENIENT_SCUDO = "allocator_may_return_null=1:DeallocationTypeMismatch=0"
-JEMALLOC_NAMES = ("malloc calloc realloc free posix_memalign aligned_alloc memalign valloc mallocx "
-                  "rallocx xallocx sallocx dallocx sdallocx nallocx mallctl malloc_usable_size")
+JEMALLOC_NAMES = """malloc calloc realloc free posix_memalign aligned_alloc memalign valloc mallocx
+    rallocx xallocx sallocx dallocx sdallocx nallocx mallctl malloc_usable_size""".split()
+
+
+@functools.cache
+def jemalloc_archive(prefix):
+    """A jemalloc that can live beside glibc's allocator."""
+    archive = BUILD / "programs" / f"lib{prefix}jemalloc.a"
+    archive.parent.mkdir(exist_ok=True)
+    execute("objcopy", *(f"--redefine-sym={name}={prefix}{name}" for name in JEMALLOC_NAMES),
+            LIBRARIES / "libjemalloc_pic.a", archive)
+    return archive
 
 
 def prefixed_jemalloc(prefix):
-    """The ledger, on a jemalloc that lives beside glibc's allocator."""
-    archive = BUILD / "programs" / f"lib{prefix}jemalloc.a"
-    archive.parent.mkdir(exist_ok=True)
-    names = JEMALLOC_NAMES.split()
-    execute("objcopy", *(f"--redefine-sym={name}={prefix}{name}" for name in names),
-            LIBRARIES / "libjemalloc_pic.a", archive)
-    return program("ledger.c", *(f"-D{name}={prefix}{name}" for name in names + ["reallocarray"]),
-                   str(archive), "-lm")
+    renamed = (f"-D{name}={prefix}{name}" for name in JEMALLOC_NAMES + ["reallocarray"])
+    return program("ledger.c", *renamed, str(jemalloc_archive(prefix)), "-lm")
 
 
 BUILT_IN = {
@@ -90,6 +95,41 @@ def test_attached_trace_equals_the_books(spawn, allocator):
     process = only_process(finish(tracer))
     assert process["allocator"] == allocator
     assert figures(process) == expected
+
+
+@needs_root
+@pytest.mark.parametrize("allocator", LINK_FLAGS)
+def test_exact_where_return_probes_are_unsafe(spawn, allocator):
+    ledger = spawn(linked_with(allocator, "ledger.c"), 8, 1500, "wait")
+    ledger.stdout.readline()
+    # A heaptap that cannot fork cannot show them to be safe, so it probes each ret instead.
+    tracer = spawn("strace", "-o", os.devnull, "-e", "trace=clone", "-e",
+                   "inject=clone:error=EAGAIN", HEAPTAP, "attach", ledger.pid, "-o", "trace.heap",
+                   "--max-overhead", "none", stderr=subprocess.PIPE)
+    assert tracer.stderr.readline().startswith("heaptap: tracing")
+    print(file=ledger.stdin, end="x", flush=True)
+    expected = books(ledger.stdout.readline())
+    ledger.stdin.close()
+    assert figures(only_process(finish(tracer, stop=None))) == expected
+
+
+@needs_root
+@pytest.mark.parametrize("own_operators", [True, False])
+def test_operator_new_beside_a_prefixed_allocator(own_operators):
+    """They are jemalloc's, which never call malloc, or else libstdc++'s, which call glibc's."""
+    archive = str(jemalloc_archive("je_"))
+    order = (archive,) if own_operators else ("-l:libstdc++.a", archive)
+    operators = program("operators.cc", "-Wl,-u,je_malloc", "-static-libstdc++", *order)
+    process = only_process(trace(operators, "race", 100)[0])
+    assert marked(process) == marked(process, "free") == 3000
+
+
+@needs_root
+def test_an_allocator_that_is_loaded_later():
+    script = ("import ctypes; library = ctypes.CDLL('libmimalloc.so.2')\n"
+              "for _ in range(5000): library.mi_malloc(13)")
+    report, _ = trace("/usr/bin/python3", "-S", "-c", script, flags=("--stacks", "none"))
+    assert 5000 <= marked(only_process(report)) < 5100
 
 
 def test_unknown_library_with_malloc_and_free(engine):

@@ -24,6 +24,10 @@ def test_an_asan_build_passes_its_leak_check(compiler):
     assert (process["allocator"], marked(process)) == ("sanitizer", 100)
 
 
+def test_a_seccomp_filter_that_kills_by_default(engine):
+    assert marked(only_process(trace(program("lives.c"), "seccomp", engine=engine)[0])) == 100
+
+
 def test_gdb_works(engine):
     _, result = trace("gdb", "-nx", "-batch", "-ex", "break main", "-ex", "run", "-ex", "continue",
                       "--args", program("lives.c"), "keep", 1, engine=engine,

@@ -27,7 +27,7 @@
 /* These are used if the allocator has them. */
 #define OPTIONAL __attribute__((weak))
 OPTIONAL void *allocate_pages(size_t size) __asm__("pvalloc");
-OPTIONAL void *reallocarray(void *block, size_t count, size_t size); /* NOLINT(*-redundant-*) */
+OPTIONAL __typeof__(reallocarray) reallocarray;
 OPTIONAL void *mallocx(size_t size, int flags);
 OPTIONAL void *rallocx(void *block, size_t size, int flags);
 OPTIONAL void dallocx(void *block, int flags);
@@ -165,6 +165,7 @@ static void reallocate(struct worker *self, struct block *block, size_t size)
 		resized(self, block, reallocarray(block->pointer, size / 2 + 1, 2),
 			size / 2 * 2 + 2);
 	else
+		/* NOLINTNEXTLINE(*.UnixAPI): size 0 is one of the cases to count. */
 		resized(self, block, realloc(block->pointer, size), size);
 }
 

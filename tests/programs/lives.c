@@ -1,10 +1,14 @@
 /* lives SCENE [NUMBER]: the ways in which a process begins, changes and ends. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -169,6 +173,28 @@ static void shows_user(void)
 	printf("%u %u\n", getuid(), geteuid());
 }
 
+#define ALLOW(call)                                      \
+	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), \
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+
+static void confines_itself(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+		ALLOW(SYS_brk),
+		ALLOW(SYS_exit_group),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+	};
+	const struct sock_fprog filter = { sizeof(rules) / sizeof(*rules), rules };
+
+	keep_marked(50);
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+		exit(1);
+	keep_marked(50);
+	_exit(0);
+}
+
 static ucontext_t coroutine, scheduler;
 
 static void run_coroutine(void)
@@ -218,6 +244,7 @@ static const struct {
 	{ "children", has_children },
 	{ "die", dies },
 	{ "user", shows_user },
+	{ "seccomp", confines_itself },
 	{ "coroutine", moves_coroutine },
 };
 

@@ -147,12 +147,28 @@ static void returns_stand_in_for_unsafe_return_probes(G_GNUC_UNUSED void **state
 			const struct probe_site *site = site_at(planned, index);
 
 			assert_false(site->wants_return_probe);
-			if (site->shape.action == CALL_RET)
+			if (site->shape.action == CALL_RET && !site->shape.pointer_arg)
 				assert_is_ret(planned->object.elf, site->file_offset);
 		}
 		if (libraries[i].allocator)
 			assert_non_null(find(planned, "malloc", true));
 	}
+}
+
+static void a_jump_to_memset_ends_calloc(G_GNUC_UNUSED void **state)
+{
+	AUTO(planned) *glibc = plan(LIBRARIES "libc.so.6", false);
+	unsigned jumps = 0;
+
+	for (guint i = 0; i < glibc->sites->len; i++) {
+		const struct probe_site *site = site_at(glibc, i);
+
+		if (site->shape.action == CALL_RET && site->shape.pointer_arg) {
+			assert_string_equal(site->function, "calloc");
+			jumps++;
+		}
+	}
+	assert_int_not_equal(jumps, 0);
 }
 
 int main(void)
@@ -163,6 +179,7 @@ int main(void)
 		cmocka_unit_test(forwarders_and_wrappers_are_left_out),
 		cmocka_unit_test(a_throwing_new_has_its_returns_probed),
 		cmocka_unit_test(returns_stand_in_for_unsafe_return_probes),
+		cmocka_unit_test(a_jump_to_memset_ends_calloc),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

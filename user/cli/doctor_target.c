@@ -68,7 +68,7 @@ static struct error *examine_files(pid_t pid, const GArray *mappings)
 	if (!has_allocator)
 		return error_hint(error_new(NO_KNOWN_ALLOCATOR),
 				  "trace an unstripped build, or see 'heaptap explain %d'", pid);
-	verdict_ok("in use", "%s", allocator_name(allocator_in_use(pid, mappings)));
+	verdict_ok("in use", "%s", allocator_name(allocator_in_use(mappings)));
 	return NULL;
 }
 

@@ -61,17 +61,21 @@ static uint32_t find_binding(const struct elf_file *file, int64_t table_tag, int
 	return 0;
 }
 
-uint64_t elf_slot_definition(const struct elf_file *file, uint64_t slot)
+bool elf_slot_symbol(const struct elf_file *file, uint64_t slot, struct elf_linked_symbol *linked)
 {
 	const uint32_t index = find_binding(file, DT_JMPREL, DT_PLTRELSZ, slot)
 				       ?: find_binding(file, DT_RELA, DT_RELASZ, slot);
-	uint64_t symbols;
+	uint64_t symbols, names;
 	Elf64_Sym symbol;
 
 	if (!index || !elf_dynamic_entry(file, DT_SYMTAB, &symbols) ||
+	    !elf_dynamic_entry(file, DT_STRTAB, &names) ||
 	    !READ(file, symbols + index * sizeof(symbol), &symbol))
-		return 0;
-	return symbol.st_shndx == SHN_UNDEF ? 0 : symbol.st_value;
+		return false;
+	*linked = (struct elf_linked_symbol){ symbol.st_shndx == SHN_UNDEF ? 0 : symbol.st_value,
+					      "" };
+	elf_file_read(file, names + symbol.st_name, linked->name, sizeof(linked->name) - 1);
+	return true;
 }
 
 /* .eh_frame_hdr, in the one encoding that linkers write. Addresses count from its start. */

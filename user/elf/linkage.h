@@ -6,8 +6,13 @@
 /* The value of the first entry with this tag in the dynamic segment. */
 bool elf_dynamic_entry(const struct elf_file *file, int64_t tag, uint64_t *value);
 
-/* The file's own definition of the symbol that fills a slot of its global offset table, or 0. */
-uint64_t elf_slot_definition(const struct elf_file *file, uint64_t slot);
+struct elf_linked_symbol {
+	uint64_t address; /* 0 if the file imports it */
+	char name[64];	  /* cut short if it is longer */
+};
+
+/* The symbol that fills a slot of the global offset table. */
+bool elf_slot_symbol(const struct elf_file *file, uint64_t slot, struct elf_linked_symbol *linked);
 
 /* Where the function around an address ends, by its symbol or the unwind index; 0 if unknown. */
 uint64_t elf_function_end(struct elf_file *file, uint64_t address);

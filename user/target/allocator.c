@@ -144,11 +144,7 @@ static void add_entry(struct search *search, const struct definition *definition
 		.name = function->name,
 		.address = definition->address,
 		.size = definition->size,
-		.shape = { .action = function->action,
-			   .allocator = allocator,
-			   .pointer_arg = function->pointer_arg,
-			   .size_arg = function->size_arg,
-			   .count_arg = function->count_arg },
+		.shape = known_shape(function, allocator),
 	};
 
 	g_array_append_val(search->traits->entry_points, entry);
@@ -169,19 +165,24 @@ static void add_allocator(struct search *search, const char *prefix, enum alloca
 		add_table(search, prefix, tcmalloc_functions, allocator);
 	if (*prefix && allocator == ALLOCATOR_MIMALLOC)
 		add_table(search, prefix, mimalloc_functions, allocator);
+	/* Beside a libc's malloc these would be the C++ library's, which only call it. */
 	if (is_libc(allocator))
 		return;
-	/* Beside a libc's malloc, or none, these would be the C++ library's, which call malloc. */
-	if (!*prefix)
-		add_table(search, "", operator_functions, allocator);
+	add_table(search, "", operator_functions, allocator);
 	if (search->traits->own_allocator == ALLOCATOR_NONE)
 		search->traits->own_allocator = allocator;
 }
 
 static enum allocator identify_plain_malloc(const struct search *search)
 {
-	if (!find(search, "", "malloc"))
+	const struct definition *plain = find(search, "", "malloc");
+	const struct definition *of_musl = find(search, "", "default_malloc");
+
+	if (!plain)
 		return ALLOCATOR_NONE;
+	/* A static program may hold a prefixed allocator and leave musl's malloc as it is. */
+	if (of_musl && of_musl->address == plain->address)
+		return ALLOCATOR_MUSL;
 	for (size_t i = 0; i < G_N_ELEMENTS(fingerprints); i++)
 		if (find(search, "", fingerprints[i].text))
 			return fingerprints[i].allocator;
@@ -205,15 +206,20 @@ static enum allocator identify_prefix(const struct search *search, const char *p
 	return ALLOCATOR_NONE;
 }
 
+/* The linker may have dropped every function that the program does not call. */
+static bool allocates_and_frees(const struct search *search, const char *prefix)
+{
+	return (find(search, prefix, "malloc") || find(search, prefix, "mallocx") ||
+		find(search, prefix, "malloc_aligned") || find(search, prefix, "calloc")) &&
+	       (find(search, prefix, "free") || find(search, prefix, "sdallocx") ||
+		find(search, prefix, "dallocx"));
+}
+
 static void add_prefixed_allocators(struct search *search)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(usual_prefixes); i++) {
-		const char *prefix = usual_prefixes[i].text;
-
-		/* The linker may have dropped every function that the program does not call. */
-		if (find(search, prefix, "free") || find(search, prefix, "sdallocx"))
-			add_allocator(search, prefix, usual_prefixes[i].allocator);
-	}
+	for (size_t i = 0; i < G_N_ELEMENTS(usual_prefixes); i++)
+		if (allocates_and_frees(search, usual_prefixes[i].text))
+			add_allocator(search, usual_prefixes[i].text, usual_prefixes[i].allocator);
 	for (guint i = 0; i < search->prefixes->len; i++) {
 		const char *prefix = search->prefixes->pdata[i];
 		const enum allocator allocator = identify_prefix(search, prefix);
@@ -336,7 +342,7 @@ void object_traits_free(struct object_traits *traits)
 	g_free(traits);
 }
 
-enum allocator allocator_in_use(G_GNUC_UNUSED pid_t pid, const GArray *code_mappings)
+enum allocator allocator_in_use(const GArray *code_mappings)
 {
 	enum allocator found = ALLOCATOR_NONE;
 

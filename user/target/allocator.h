@@ -30,7 +30,7 @@ void object_traits_free(struct object_traits *traits);
 const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address);
 
 /* The allocator that serves a running process, judged from its files alone. */
-enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings);
+enum allocator allocator_in_use(const GArray *code_mappings);
 
 /* Whether such a call allocates or frees, as opposed to those that only explain the heap. */
 static inline bool call_is_counted(enum call_action action)

@@ -1,5 +1,7 @@
 #include "target/allocator_names.h"
 
+#include <string.h>
+
 /* The columns after the action are the positions of the pointer, the size and the count. */
 
 const struct known_function standard_functions[] = {
@@ -128,3 +130,23 @@ const struct known_function system_functions[] = {
 	{ "madvise", CALL_MADVISE, 1, 2, 0 }, { "brk", CALL_BRK, 1, 0, 0 },
 	{ "sbrk", CALL_SBRK, 0, 1, 0 },	      { 0 },
 };
+
+struct call_shape known_shape(const struct known_function *function, enum allocator allocator)
+{
+	return (struct call_shape){
+		.action = function->action,
+		.allocator = allocator,
+		.pointer_arg = function->pointer_arg,
+		.size_arg = function->size_arg,
+		.count_arg = function->count_arg,
+	};
+}
+
+struct call_shape standard_shape(const char *name)
+{
+	const struct known_function *function = standard_functions;
+
+	while (function->name && strcmp(function->name, name) != 0)
+		function++;
+	return known_shape(function, ALLOCATOR_NONE);
+}

@@ -22,3 +22,7 @@ extern const struct known_function mimalloc_functions[];
 extern const struct known_function operator_functions[];
 /* The ways to get memory from the kernel, and to give it back. */
 extern const struct known_function system_functions[];
+
+struct call_shape known_shape(const struct known_function *function, enum allocator allocator);
+/* That of one of the standard functions; the action is CALL_NONE for any other name. */
+struct call_shape standard_shape(const char *name);

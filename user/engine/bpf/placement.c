@@ -2,6 +2,7 @@
 
 #include "elf/linkage.h"
 #include "engine/bpf/placement_prologue.h"
+#include "target/allocator_names.h"
 
 /* Far more than any allocator's entry point takes, so that a damaged file costs little. */
 #define MAX_FUNCTION_BYTES (256 * 1024)
@@ -23,22 +24,30 @@ static struct code read_code(const struct plan *plan, uint64_t address, void *bu
 	return (struct code){ buffer, elf_file_read(plan->elf, address, buffer, size), address };
 }
 
-/* Where control really goes from an address, which may hold a stub; 0 if to another file. */
-static uint64_t see_through_stub(const struct plan *plan, uint64_t address)
+/* Where control really goes from an address, which may hold a stub. */
+static struct elf_linked_symbol see_through_stub(const struct plan *plan, uint64_t address)
 {
 	uint8_t window[WINDOW_BYTES];
 	const uint64_t slot =
 		plan->decoder->set->jump_slot(read_code(plan, address, window, sizeof(window)));
+	struct elf_linked_symbol destination = { .address = slot ? 0 : address };
 
-	return slot ? elf_slot_definition(plan->elf, slot) : address;
+	if (slot)
+		elf_slot_symbol(plan->elf, slot, &destination);
+	return destination;
 }
 
-static const struct entry_point *entry_reached_by(const struct plan *plan,
-						  const struct instruction *transfer)
+/* The shape of the entry point that a jump or call leads to, in any file; or CALL_NONE. */
+static struct call_shape shape_reached_by(const struct plan *plan,
+					  const struct instruction *transfer)
 {
 	if (!transfer->target)
-		return NULL;
-	return entry_point_at(plan->traits, see_through_stub(plan, transfer->target));
+		return (struct call_shape){ 0 };
+
+	const struct elf_linked_symbol destination = see_through_stub(plan, transfer->target);
+	const struct entry_point *entry = entry_point_at(plan->traits, destination.address);
+
+	return entry ? entry->shape : standard_shape(destination.name);
 }
 
 /* Whether the function does no more than hand the same request to another entry point. */
@@ -49,13 +58,12 @@ static bool is_forwarder(const struct plan *plan, const struct prologue_site *si
 	if (site->instruction.kind != INSTRUCTION_JUMP || !call_is_counted(own->action))
 		return false;
 
-	const struct entry_point *next = entry_reached_by(plan, &site->instruction);
+	const struct call_shape next = shape_reached_by(plan, &site->instruction);
 
-	if (!next || next->shape.action != own->action ||
-	    next->shape.pointer_arg != own->pointer_arg)
+	if (next.action != own->action || next.pointer_arg != own->pointer_arg)
 		return false;
 	return own->action == CALL_FREE ||
-	       (next->shape.size_arg == own->size_arg && next->shape.count_arg == own->count_arg);
+	       (next.size_arg == own->size_arg && next.count_arg == own->count_arg);
 }
 
 /* Whether an operator new begins by calling malloc or its kin, whose probes cost much less. */
@@ -63,15 +71,10 @@ static bool is_wrapper(const struct plan *plan, struct code function)
 {
 	struct instruction next;
 
-	while (decoder_next(plan->decoder, &function, &next)) {
-		if (next.kind == INSTRUCTION_PLAIN || next.kind == INSTRUCTION_OTHER)
-			continue;
-
-		const struct entry_point *callee = entry_reached_by(plan, &next);
-
-		return next.kind == INSTRUCTION_CALL && callee &&
-		       callee->shape.action == CALL_ALLOCATE;
-	}
+	while (decoder_next(plan->decoder, &function, &next))
+		if (next.kind != INSTRUCTION_PLAIN && next.kind != INSTRUCTION_OTHER)
+			return next.kind == INSTRUCTION_CALL &&
+			       shape_reached_by(plan, &next).action == CALL_ALLOCATE;
 	return false;
 }
 
@@ -102,13 +105,35 @@ struct walk {
 	GHashTable *visited; /* the address of each instruction */
 };
 
-static void walk_follow(const struct plan *plan, struct walk *walk, uint64_t target)
+static bool add_return(struct plan *plan, const struct instruction *instruction, uint8_t result_arg)
 {
-	const uint64_t address = see_through_stub(plan, target);
+	const struct call_shape shape = { .action = CALL_RET,
+					  .allocator = plan->entry->shape.allocator,
+					  .pointer_arg = result_arg };
 
+	return add_site(plan, instruction, shape, false);
+}
+
+/* Inside glibc these have no name, as the loader picks them by processor. */
+static bool returns_first_argument(const struct elf_linked_symbol *function)
+{
+	static const char *const names[] = { "memset", "memcpy", "memmove", "", NULL };
+
+	return !function->address && g_strv_contains(names, function->name);
+}
+
+static bool walk_follow(struct plan *plan, struct walk *walk, const struct instruction *transfer)
+{
+	const struct elf_linked_symbol destination =
+		see_through_stub(plan, transfer->target ?: transfer->address);
+
+	/* calloc may end in a jump to memset, whose own returns are out of reach. */
+	if (returns_first_argument(&destination))
+		return transfer->kind == INSTRUCTION_JUMP && add_return(plan, transfer, 1);
 	/* Another entry point reports its own result. */
-	if (address && !entry_point_at(plan->traits, address))
-		g_array_append_val(walk->pending, address);
+	if (destination.address && !entry_point_at(plan->traits, destination.address))
+		g_array_append_val(walk->pending, destination.address);
+	return true;
 }
 
 /*
@@ -117,8 +142,6 @@ static void walk_follow(const struct plan *plan, struct walk *walk, uint64_t tar
  */
 static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
 {
-	const struct call_shape shape = { .action = CALL_RET,
-					  .allocator = plan->entry->shape.allocator };
 	const uint64_t end = elf_function_end(plan->elf, address);
 	uint8_t window[WINDOW_BYTES];
 	struct instruction next;
@@ -130,10 +153,11 @@ static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
 		if (!decoder_next(plan->decoder, &code, &next) ||
 		    g_hash_table_size(walk->visited) > MAX_WALKED_INSTRUCTIONS)
 			return false;
-		if (next.kind == INSTRUCTION_RETURN && !add_site(plan, &next, shape, false))
+		if (next.kind == INSTRUCTION_RETURN && !add_return(plan, &next, 0))
 			return false;
-		if (next.kind == INSTRUCTION_BRANCH || next.kind == INSTRUCTION_JUMP)
-			walk_follow(plan, walk, next.target ?: address);
+		if ((next.kind == INSTRUCTION_BRANCH || next.kind == INSTRUCTION_JUMP) &&
+		    !walk_follow(plan, walk, &next))
+			return false;
 		if (!end && (next.kind == INSTRUCTION_RETURN || next.kind == INSTRUCTION_JUMP))
 			break;
 		address = code.address;

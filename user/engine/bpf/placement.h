@@ -6,7 +6,8 @@
 struct probe_site {
 	const char *function; /* static; the entry point that it serves */
 	uint64_t file_offset;
-	struct call_shape shape; /* CALL_RET for a return instruction */
+	/* CALL_RET where a call ends; a pointer_arg then says which argument will be its result. */
+	struct call_shape shape;
 	bool wants_return_probe;
 	bool is_emulated;
 };

@@ -16,6 +16,11 @@ static const x86_reg scratch_registers[][4] = {
 	{ X86_REG_R11, X86_REG_R11D, X86_REG_R11W, X86_REG_R11B },
 };
 
+static const uint8_t refused_prefixes[] = { X86_PREFIX_LOCK, X86_PREFIX_CS, X86_PREFIX_DS,
+					    X86_PREFIX_ES, X86_PREFIX_SS };
+static const uint8_t other_prefixes[] = { X86_PREFIX_FS,       X86_PREFIX_GS,  X86_PREFIX_OPSIZE,
+					  X86_PREFIX_ADDRSIZE, X86_PREFIX_REP, X86_PREFIX_REPNE };
+
 static uint8_t scratch_number(const cs_x86_op *operand)
 {
 	if (operand->type != X86_OP_REG)
@@ -35,14 +40,15 @@ static enum treatment treatment_of(const cs_insn *decoded)
 
 	/* Capstone keeps only one prefix of each group, but the kernel looks at them all. */
 	for (; i + 1 < decoded->size; i++) {
-		if (memchr("\x26\x2e\x36\x3e\xf0", bytes[i], 5))
+		if (memchr(refused_prefixes, bytes[i], sizeof(refused_prefixes)))
 			return TREATMENT_REFUSED;
-		if (!memchr("\x64\x65\x66\x67\xf2\xf3", bytes[i], 6))
+		if (!memchr(other_prefixes, bytes[i], sizeof(other_prefixes)))
 			break;
-		has_size_prefix |= bytes[i] == 0x66;
+		has_size_prefix |= bytes[i] == X86_PREFIX_OPSIZE;
 	}
 
 	const uint8_t opcode = bytes[i];
+	/* call, jmp, short jmp, short jcc, jcc; and push, but only in its shortest form. */
 	const bool is_branch = opcode == 0xe8 || opcode == 0xe9 || opcode == 0xeb ||
 			       (opcode & 0xf0) == 0x70 ||
 			       (opcode == 0x0f && (bytes[i + 1] & 0xf0) == 0x80);
