@@ -1,5 +1,6 @@
 #include <sys/stat.h>
 
+#include "base/log.h"
 #include "base/output.h"
 #include "cli/view_options.h"
 #include "report/eventlog.h"
@@ -79,7 +80,9 @@ static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 		return error_hint(error_usage("this format is not text"), "name a file with -o");
 	if (!format->applies_top)
 		view_keep_top(view);
+	view->options.shows_progress = output_replaces_file(output);
 	format->write(view, output_stream(output));
+	log_progress_end();
 	return output_commit(output);
 }
 

@@ -57,6 +57,7 @@ void folded_write(const struct view *view, FILE *out)
 			const uint64_t value =
 				figure_or_zero(metric_value(view->metric, site->figures));
 
+			view_progress(view, process, site);
 			if (value)
 				write_stack(&folder, view->processes->len > 1 ? root : "",
 					    site->call.stack, value);

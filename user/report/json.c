@@ -180,6 +180,7 @@ static void write_traced_process(struct json_report *report, const struct view_p
 	json_begin_array(json, "sites");
 	FOR_EACH(const struct view_site, site, process->sites) {
 		json_begin_object(json, NULL);
+		view_progress(report->view, process, site);
 		json_figure(json, "number", site->number);
 		json_flag(json, "growing", site->figures->trend == TREND_GROWING);
 		write_members(report, site_fields, site->figures);

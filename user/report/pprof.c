@@ -191,6 +191,7 @@ static void emit_samples(struct pprof *pprof, const struct view_process *process
 		};
 		Pprof__Sample sample = PPROF__SAMPLE__INIT;
 
+		view_progress(pprof->view, process, site);
 		list_locations(pprof, site->call.stack, ids);
 		sample.n_location_id = ids->len;
 		sample.location_id = &g_array_index(ids, uint64_t, 0);

@@ -27,7 +27,8 @@ static void join(struct family *family, const struct view_process *member)
 
 static GArray *gather_families(const GPtrArray *ranked, guint first, bool untraced)
 {
-	g_autoptr(GHashTable) positions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autoptr(GHashTable) positions =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	GArray *families = g_array_new(FALSE, FALSE, sizeof(struct family));
 
 	for (guint i = first; i < ranked->len; i++) {
@@ -38,7 +39,8 @@ static GArray *gather_families(const GPtrArray *ranked, guint first, bool untrac
 			continue;
 
 		char *key = g_strconcat(process->name, "/", process->untraced_reason, NULL);
-		const guint position = GPOINTER_TO_UINT(g_hash_table_lookup(positions, key)) ?: families->len + 1;
+		const guint position =
+			GPOINTER_TO_UINT(g_hash_table_lookup(positions, key)) ?: families->len + 1;
 
 		g_hash_table_insert(positions, key, GUINT_TO_POINTER(position));
 		if (position > families->len)
@@ -61,7 +63,8 @@ static void print_family_name(const struct printer *printer, const struct family
 static void print_family(const struct printer *printer, const struct family *family)
 {
 	fprintf(printer->out, "%14s %13s %10s  ", format_size(family->totals.peak_bytes).text,
-		format_count(family->totals.allocations).text, format_size(family->totals.live_bytes).text);
+		format_count(family->totals.allocations).text,
+		format_size(family->totals.live_bytes).text);
 	print_family_name(printer, family);
 	fputs(printer->style.red, printer->out);
 	if (family->grows)
@@ -92,8 +95,8 @@ static void print_traced(const struct printer *printer, const GArray *families)
 
 	print_heading(printer, "ALSO TRACED", "%s; --process PID shows one in full",
 		      count_of(count_members(families), "process").text);
-	fprintf(printer->out, "%s%14s %13s %10s%s\n", printer->style.dim, "largest peak", "allocations", "live",
-		printer->style.reset);
+	fprintf(printer->out, "%s%14s %13s %10s%s\n", printer->style.dim, "largest peak",
+		"allocations", "live", printer->style.reset);
 	FOR_EACH(const struct family, family, families) {
 		if (rows++ < 2 * printer->rows || family->crashed || family->grows)
 			print_family(printer, family);
@@ -106,7 +109,8 @@ static void print_traced(const struct printer *printer, const GArray *families)
 
 static void print_untraced(const struct printer *printer, const GArray *families)
 {
-	print_heading(printer, "NOT TRACED", "%s", count_of(count_members(families), "process").text);
+	print_heading(printer, "NOT TRACED", "%s",
+		      count_of(count_members(families), "process").text);
 	for (guint i = 0; i < MIN(families->len, 2 * printer->rows); i++) {
 		const struct family *family = &g_array_index(families, struct family, i);
 		g_autofree char *reason = text_printable(family->first->untraced_reason);

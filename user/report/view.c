@@ -1,5 +1,7 @@
 #include "report/view.h"
 
+#include "base/log.h"
+
 #define MAX_PROCESSES_HINTED 8
 
 void site_sum_add(struct site_sum *sum, const struct site *site)
@@ -273,6 +275,15 @@ GPtrArray *view_rank(const struct view_process *process, enum metric metric)
 			g_array_append_val(order, entry);
 	}
 	return in_order(order, process->sites);
+}
+
+void view_progress(const struct view *view, const struct view_process *process,
+		   const struct view_site *site)
+{
+	if (view->options.shows_progress)
+		log_progress("writing the sites",
+			     site - (const struct view_site *)process->sites->data,
+			     process->sites->len);
 }
 
 bool view_process_grows(const struct view_process *process)

@@ -14,9 +14,10 @@ struct view_options {
 	GPtrArray *suppressions;   /* paths of files in LeakSanitizer's format */
 	GPtrArray *symbol_folders; /* for whoever loads the profile */
 	enum metric metric;
-	uint64_t top;	  /* 0 unless chosen */
-	uint64_t site;	  /* keep only the site with this number; 0 for all */
-	bool dalvik_tags; /* for the event log: add Dalvik's own events */
+	uint64_t top;	     /* 0 unless chosen */
+	uint64_t site;	     /* keep only the site with this number; 0 for all */
+	bool dalvik_tags;    /* for the event log: add Dalvik's own events */
+	bool shows_progress; /* only if that cannot mix with the report */
 };
 
 #define VIEW_OPTIONS_DEFAULT                \
@@ -72,6 +73,10 @@ GPtrArray *view_rank(const struct view_process *process, enum metric metric);
 
 /* A new array of the processes (const struct view_process *), most worth a look first. */
 GPtrArray *view_rank_processes(const struct view *view);
+
+/* For a format that writes every site, as it comes to each. */
+void view_progress(const struct view *view, const struct view_process *process,
+		   const struct view_site *site);
 
 bool view_process_grows(const struct view_process *process);
 
