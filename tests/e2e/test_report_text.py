@@ -51,7 +51,7 @@ def test_each_section_ranks_its_own_sites():
                      r" +History::remember history.cc:88 < handle < main\n"
                      r".* 64 MiB .* level since 20 s, 75% freed", section(report, "LIVE"))
     assert re.findall(r"^ {8}(\w+)", section(report, "AT THE PEAK"), re.MULTILINE) == [
-        "merge_runs", "put", "History"]
+        "merge_runs", "put", "History", "next_token"]
     assert "48 B each, 100% temporary\n        next_token" in section(report, "CHURN")
     assert re.search(r"32 B to 63 B +1,800,000 █{14} +1,800,000 █{14}\n"
                      r" +256 B to 511 B +98,304 ▉ +0\n", report)
@@ -196,3 +196,20 @@ def test_wrappers_are_not_the_culprit(engine):
         "by_xmalloc", "by_new", "by_strdup", "Table::by_vector"]
     assert culprits[3][1] == "std::vector::reserve"
     assert "Saved  trace.heap" in result.stderr
+
+
+def test_the_growing_sites_of_one_function_are_one_finding():
+    def growing(stack):
+        return site(stack, MIB, trend=GROWING, growth_bytes_per_minute=MIB)
+
+    report = text(process(*map(growing, ["log a", "log b", "f", "g", "h", "i"]),
+                          site("put main", 100 * MIB)))
+    assert "Growing: log (#1 and 1 more site) gains 2 MiB/min, holds 2 MiB" in report
+    assert "Growing: 2 more sites, by 2 MiB/min in all." in report
+    assert "put < main" in section(report, "LIVE")
+
+
+def test_no_growth_is_claimed_only_when_every_site_was_seen():
+    level = process(site("put main", trend=LEVEL))
+    assert "No site grows" in text(level)
+    assert "No site grows" not in text(level, sample_bytes=MIB) + text(level, losses=[0] * 8 + [1])

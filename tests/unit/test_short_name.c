@@ -21,6 +21,7 @@ static void names_lose_their_noise(void **state G_GNUC_UNUSED)
 		{ "(anonymous namespace)::Lexer::name[abi:cxx11]()", "Lexer::name" },
 		{ "run(int) const::{lambda(auto:1&)#2}::operator()(int&) const",
 		  "run::{lambda#2}::operator()" },
+		{ "std::__cxx11::basic_string<char>::append(char const*)", "std::string::append" },
 		{ "operator new[](unsigned long)", "operator new[]" },
 		{ "std::ostream& std::operator<< <char>(std::ostream&, char)", "std::operator<<" },
 		{ "Key::operator<(Key const&) const", "Key::operator<" },

@@ -1,5 +1,3 @@
-#include <sys/stat.h>
-
 #include "base/log.h"
 #include "base/output.h"
 #include "cli/view_options.h"
@@ -57,23 +55,13 @@ static const struct option_spec options[] = {
 	{ 0 },
 };
 
-static bool is_same_file(const char *path, const char *other_path)
-{
-	struct stat file;
-	struct stat other;
-
-	return !stat(path, &file) && !stat(other_path, &other) && S_ISREG(file.st_mode) &&
-	       file.st_dev == other.st_dev && file.st_ino == other.st_ino;
-}
-
 static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 {
 	const struct format *format = &formats[settings.format];
 	AUTO(output) *output = NULL;
 	AUTO(view) *view = NULL;
 
-	if (settings.output_path && is_same_file(settings.output_path, operands[0]))
-		return error_usage("the report would replace the profile %s", operands[0]);
+	TRY(check_output_spares(settings.output_path, operands[0]));
 	TRY(view_load(operands[0], &settings.view, &view));
 	TRY(output_open(settings.output_path, &output));
 	if (format->is_binary && isatty(fileno(output_stream(output))))

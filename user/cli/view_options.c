@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "heap/symbol_folders.h"
 #include "profile/file.h"
@@ -86,5 +87,17 @@ struct error *view_load(const char *path, const struct view_options *options, st
 	}
 	TRY(view_new(profile, options, out));
 	(*out)->owned_profile = g_steal_pointer(&profile);
+	return NULL;
+}
+
+struct error *check_output_spares(const char *output_path, const char *profile_path)
+{
+	struct stat output;
+	struct stat profile;
+
+	if (output_path && !stat(output_path, &output) && !stat(profile_path, &profile) &&
+	    S_ISREG(output.st_mode) && output.st_dev == profile.st_dev &&
+	    output.st_ino == profile.st_ino)
+		return error_usage("the output would replace the profile %s", profile_path);
 	return NULL;
 }

@@ -11,3 +11,5 @@ extern const struct option_spec ranking_options[];
 
 /* A view of a profile file. The view owns the profile. */
 struct error *view_load(const char *path, const struct view_options *options, struct view **out);
+/* Fails if writing the output, which may be NULL, would replace the profile. */
+struct error *check_output_spares(const char *output_path, const char *profile_path);

@@ -94,16 +94,40 @@ static uint64_t site_share(const struct budget_figure *figure, const struct site
 	return sum->of[figure->metric];
 }
 
+static const struct view_process *process_with_peak(const struct budget *budget,
+						    const struct view *view)
+{
+	const bool is_heap = g_str_equal(budget->figure->name, "peak_bytes");
+	const struct view_process *largest =
+		&g_array_index(view->processes, struct view_process, 0);
+	uint64_t most = 0;
+
+	FOR_EACH(const struct view_process, shown, view->processes) {
+		const struct process *process = shown->process;
+		const uint64_t peak = figure_or_zero(is_heap ? process->totals.peak_bytes
+							     : process->memory.peak_rss_bytes);
+
+		largest = peak > most ? shown : largest;
+		most = MAX(most, peak);
+	}
+	return largest;
+}
+
 static void blame_largest(GArray *blames, const struct budget *budget, const struct view *view)
 {
-	FOR_EACH(const struct view_process, shown, view->processes) {
-		FOR_EACH(const struct view_site, site, shown->sites) {
-			struct site_sum sum = { 0 };
+	if (budget->figure->metric == METRIC_BYTES_AT_PEAK) {
+		const struct view_process *process = process_with_peak(budget, view);
 
-			site_sum_add(&sum, site->figures);
-			add_blame(blames, site_share(budget->figure, &sum), site->call);
-		}
+		FOR_EACH(const struct view_site, site, process->sites)
+			add_blame(blames, site->figures->bytes_at_peak, site->call);
+		return;
 	}
+
+	/* Matched with itself, a view has each site once, however many processes share it. */
+	g_autoptr(GArray) sites = sites_match(view, view);
+
+	FOR_EACH(const struct site_change, site, sites)
+		add_blame(blames, site_share(budget->figure, &site->sums[SIDE_NEW]), site->call);
 }
 
 static void blame_growth(GArray *blames, const struct budget *budget, const struct view *view,

@@ -20,7 +20,7 @@ GArray *findings_new(void);
 /* Whether the counts are exact, what was lost, what tracing cost, and the profile's notices. */
 GArray *findings_about_trace(const struct view *view);
 /* The peak, growth and churn, most important first. */
-GArray *findings_about_process(const struct view *view, const struct view_process *process);
+GArray *findings_about_process(const struct view *view, const struct view_process *shown);
 
 /* Makes the text printable. */
 void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)

@@ -10,17 +10,18 @@
 #define MIN_CHURN_BLOCKS 10000
 #define MIN_CHURN_SHARE 0.1
 
-/* "parse (#3)", or "libz.so+0x1234 under parse (#3)". */
-static char *name_of(const struct view_site *site)
+/* "parse (#3)", or "libz.so+0x1234 under parse (#3 and 2 more sites)". */
+static char *name_of(const struct view_site *site, uint64_t more_sites)
 {
 	const struct view_stack *culprit = site->call.culprit;
 	const struct view_stack *named = view_first_named(culprit);
+	GString *name = g_string_new(culprit ? culprit->frame->name : "code with no stack");
 
 	if (named && !culprit->frame->source->function)
-		return g_strdup_printf("%s under %s (#%u)", culprit->frame->name,
-				       named->frame->name, site->number);
-	return g_strdup_printf("%s (#%u)", culprit ? culprit->frame->name : "code with no stack",
-			       site->number);
+		g_string_append_printf(name, " under %s", named->frame->name);
+	g_string_append_printf(name, " (#%u%s%s)", site->number, more_sites ? " and " : "",
+			       more_sites ? count_of(more_sites, "more site").text : "");
+	return g_string_free(name, FALSE);
 }
 
 /* NULL if no site with a stack has any. */
@@ -105,42 +106,74 @@ static void add_net_growth(GArray *findings, const struct process *process)
 	findings_add(findings, FINDING_FACT, 0, "%s.", text->str);
 }
 
-static void add_growing_site(GArray *findings, const struct view *view,
-			     const struct view_site *site)
-{
-	const struct site *figures = site->figures;
-	g_autofree char *name = name_of(site);
-	const char *about = view->profile->sample_bytes ? "~" : "";
+/* The growing sites of one function: a container's nodes, their contents and its table. */
+struct grower {
+	const struct view_site *first;
+	struct site_sum sum;
+	uint64_t bytes_per_minute;
+};
 
-	findings_add(findings, FINDING_WARNING, site->number,
-		     "Growing: %s gains %s%s/min, holds %s%s%s.", name, about,
-		     format_size(magnitude(figures->growth_bytes_per_minute)).text, about,
-		     format_size(figures->live_bytes).text,
-		     figures->live_blocks == figures->allocations ? " and has never freed a block"
-								  : "");
+static const char *culprit_name(const struct view_site *site)
+{
+	return site->call.culprit ? site->call.culprit->frame->name : NULL;
+}
+
+/* The last of the growers takes all the sites that the others do not. */
+static void add_to_grower(struct grower *growers, const struct view_site *site)
+{
+	struct grower *grower = growers;
+
+	while (grower < growers + MAX_GROWING_NAMED && grower->first &&
+	       culprit_name(grower->first) != culprit_name(site))
+		grower++;
+	grower->first = grower->first ?: site;
+	grower->bytes_per_minute += magnitude(site->figures->growth_bytes_per_minute);
+	site_sum_add(&grower->sum, site->figures);
+}
+
+static void add_grower(GArray *findings, const struct view *view, const struct grower *grower)
+{
+	const struct site_sum *sum = &grower->sum;
+	const bool never_freed = sum->live_blocks == sum->of[METRIC_ALLOCATIONS];
+	const char *about = view->profile->sample_bytes ? "~" : "";
+	g_autofree char *name = name_of(grower->first, sum->sites - 1);
+
+	findings_add(findings, FINDING_WARNING, grower->first->number,
+		     "Growing: %s gains %s%s/min%s holds %s%s%s.", name, about,
+		     format_size(grower->bytes_per_minute).text, never_freed ? "," : " and", about,
+		     format_size(sum->of[METRIC_LIVE_BYTES]).text,
+		     never_freed ? " and has never freed a block" : "");
+}
+
+static bool saw_every_site(const struct view *view, const struct view_process *process)
+{
+	const struct profile *profile = view->profile;
+
+	return profile->has_stacks && !profile->sample_bytes && !process->hidden.sites &&
+	       !profile->losses[LOSS_STACK_DROPPED] && !profile->losses[LOSS_RECORD_DROPPED];
 }
 
 static void add_growth(GArray *findings, const struct view *view,
 		       const struct view_process *process)
 {
-	uint64_t growing = 0;
-	uint64_t other_rate = 0;
+	struct grower growers[MAX_GROWING_NAMED + 1] = { 0 };
+	const struct grower *rest = &growers[MAX_GROWING_NAMED];
 	bool was_judged = false;
 
 	FOR_EACH(const struct view_site, site, process->sites) {
 		was_judged |= site->figures->trend != TREND_UNKNOWN;
-		if (site->figures->trend != TREND_GROWING)
-			continue;
-		if (++growing <= MAX_GROWING_NAMED)
-			add_growing_site(findings, view, site);
-		else
-			other_rate += magnitude(site->figures->growth_bytes_per_minute);
+		if (site->figures->trend == TREND_GROWING)
+			add_to_grower(growers, site);
+		else if (was_judged)
+			break; /* growing sites have the first numbers */
 	}
-	if (growing > MAX_GROWING_NAMED)
+	for (const struct grower *grower = growers; grower < rest && grower->first; grower++)
+		add_grower(findings, view, grower);
+	if (rest->first)
 		findings_add(findings, FINDING_WARNING, 0, "Growing: %s, by %s/min in all.",
-			     count_of(growing - MAX_GROWING_NAMED, "more site").text,
-			     format_size(other_rate).text);
-	else if (!growing && was_judged && view->profile->has_stacks && !process->hidden.sites)
+			     count_of(rest->sum.sites, "more site").text,
+			     format_size(rest->bytes_per_minute).text);
+	if (!growers->first && was_judged && saw_every_site(view, process))
 		findings_add(findings, FINDING_FACT, 0, "No site grows steadily.");
 }
 
@@ -153,7 +186,7 @@ static void add_peak_holder(GArray *findings, const struct view_process *process
 	    site->figures->bytes_at_peak < MIN_PEAK_SHARE * peak)
 		return;
 
-	g_autofree char *name = name_of(site);
+	g_autofree char *name = name_of(site, 0);
 
 	findings_add(findings, FINDING_FACT, site->number, "%s of the peak was held by %s.",
 		     format_share(site->figures->bytes_at_peak, peak).text, name);
@@ -168,7 +201,7 @@ static void add_churn(GArray *findings, const struct view_process *process)
 	    site->figures->temporary < MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
 		return;
 
-	g_autofree char *name = name_of(site);
+	g_autofree char *name = name_of(site, 0);
 
 	findings_add(findings, FINDING_ADVICE, site->number,
 		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "

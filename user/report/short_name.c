@@ -126,11 +126,20 @@ static bool looks_demangled(const char *function)
 
 char *short_name(const char *function)
 {
+	static const char *const spellings[][2] = {
+		{ "std::__cxx11::", "std::" },
+		{ "std::__1::", "std::" },
+		{ "std::__ndk1::", "std::" },
+		{ "std::basic_string::basic_string", "std::string" },
+		{ "std::basic_string::", "std::string::" },
+	};
 	g_autofree char *unwrapped = unwrap_impl(function);
 	GString *name = g_string_new(NULL);
 
 	if (!looks_demangled(function) || !append_shortened(name, unwrapped))
 		g_string_assign(name, function);
+	for (size_t i = 0; i < G_N_ELEMENTS(spellings); i++)
+		g_string_replace(name, spellings[i][0], spellings[i][1], 0);
 	cut_suffixes(name->str);
 	return g_string_free(name, FALSE);
 }

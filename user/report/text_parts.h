@@ -40,7 +40,7 @@ void print_chart(const struct printer *printer, enum chart_axis axis,
 /* text_sites.c */
 void print_live(const struct printer *printer, const struct view_process *process);
 void print_peak(const struct printer *printer, const struct view_process *process);
-void print_churn(const struct printer *printer, const struct view_process *process);
+void print_churn(const struct printer *printer, const struct view_process *shown);
 void print_ranking(const struct printer *printer, const struct view_process *process,
 		   enum metric metric);
 void print_pinning(const struct printer *printer, const struct view_process *process);

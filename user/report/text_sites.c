@@ -11,6 +11,8 @@
 /* Where the listed sites explain less than this, the same figures are also summed by function. */
 #define WELL_EXPLAINED 0.6
 #define MIN_FUNCTION_SHARE 0.05
+/* That a site has been level for a last moment says nothing. */
+#define LEVEL_BY 0.75
 
 /* One section's list of sites. */
 struct listing {
@@ -86,7 +88,8 @@ static void print_trend(const struct printer *printer, const struct process *pro
 	else if (site->trend == TREND_TURNOVER)
 		fputs(", replacing blocks from before the trace", printer->out);
 	else if (site->trend == TREND_LEVEL && site->live_blocks &&
-		 site->level_since_ns != UNMEASURED)
+		 process_age_ns(process, site->level_since_ns) <=
+			 LEVEL_BY * process_duration_ns(process))
 		fprintf(printer->out, ", level since %s",
 			format_duration(process_age_ns(process, site->level_since_ns)).text);
 }
@@ -107,15 +110,14 @@ static void print_live_facts(const struct printer *printer, const struct process
 		fprintf(printer->out, ", oldest %s", format_duration(site->oldest_live_ns).text);
 }
 
-static void print_block_facts(const struct printer *printer, const struct site *site,
-			      enum metric metric)
+static void print_block_facts(const struct printer *printer, const struct site *site)
 {
-	if (metric != METRIC_ALLOCATIONS)
-		fprintf(printer->out, "%s%s", count_of(site->allocations, "allocation").text,
-			site->allocations > 1 ? " of " : "");
-	if (metric == METRIC_ALLOCATIONS || site->allocations > 1)
-		fputs(block_size(site, site->allocated_bytes, site->allocations).text,
-		      printer->out);
+	if (site->allocations == 1) {
+		fputs("1 block", printer->out);
+		return;
+	}
+	fprintf(printer->out, "blocks of %s",
+		block_size(site, site->allocated_bytes, site->allocations).text);
 	if (figure_or_zero(site->temporary))
 		fprintf(printer->out, ", %s temporary",
 			format_share(site->temporary, site->allocations).text);
@@ -131,7 +133,7 @@ static void print_site(const struct listing *listing, const struct view_site *si
 	if (listing->metric == METRIC_LIVE_BYTES)
 		print_live_facts(printer, listing->process->process, site->figures);
 	else
-		print_block_facts(printer, site->figures, listing->metric);
+		print_block_facts(printer, site->figures);
 	fputc('\n', printer->out);
 	print_call(printer, &site->call, fprintf(printer->out, "%*s", NUMBER_COLUMNS, ""));
 }
