@@ -211,6 +211,7 @@ def test_hostile_names_stay_text():
                 process(name=name, pid=3, untraced_reason=name), notices=[name])
 
     assert functions(report(path))[0][0] == name.decode(errors="replace")
+    assert not re.search("[\x1b\x9b]", printed(path, "json"))
     assert [stack.count(";") for stack in folded(path)] == [2]
     for output in (printed(path, "text"), printed(path, "text", "--site", "1"),
                    printed(path, "folded"), pprof(path)):

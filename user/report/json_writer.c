@@ -68,12 +68,27 @@ void json_raw(struct json_writer *json, const char *key, const char *value)
 	fputs_unlocked(value, json->out);
 }
 
+/* JSON allows the controls from DEL on as they are, but a terminal would act on them. */
+static void put_without_controls(const char *text, FILE *out)
+{
+	for (; *text; text = g_utf8_next_char(text)) {
+		const gunichar character = g_utf8_get_char(text);
+
+		if (g_unichar_iscntrl(character))
+			fprintf(out, "\\u%04x", character);
+		else
+			fwrite_unlocked(text, 1, g_utf8_next_char(text) - text, out);
+	}
+}
+
 void json_text(struct json_writer *json, const char *key, const char *text)
 {
 	g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
 	struct json_object *string = valid ? json_object_new_string(valid) : NULL;
 
-	json_raw(json, key, json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE));
+	begin_item(json, key);
+	put_without_controls(json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE),
+			     json->out);
 	json_object_put(string);
 }
 

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #define SITES_LOOKED_AT 20
+#define MAX_NAME_BYTES 32 /* fnmatch() recurses for each */
 /* CPython and PHP pool every block up to this size, so few such reach malloc while they do. */
 #define POOLED_BYTES 512
 #define UNPOOLED_SHARE 0.8
@@ -38,10 +39,10 @@ static const struct runtime {
 static const struct runtime *runtime_named(const char *path)
 {
 	const char *slash = strrchr(path, '/');
+	const char *name = slash ? slash + 1 : path;
 
-	for (size_t i = 0; i < G_N_ELEMENTS(runtimes); i++)
-		if (strlen(path) < PATH_MAX &&
-		    !fnmatch(runtimes[i].names, slash ? slash + 1 : path, FNM_EXTMATCH))
+	for (size_t i = 0; i < G_N_ELEMENTS(runtimes) && strlen(name) <= MAX_NAME_BYTES; i++)
+		if (!fnmatch(runtimes[i].names, name, FNM_EXTMATCH))
 			return &runtimes[i];
 	return NULL;
 }

@@ -161,8 +161,9 @@ static GArray *sum_by_function(const GArray *sites, enum metric metric)
 		if (!figure_or_zero(metric_value(metric, site->figures)))
 			continue;
 
-		const char *name =
-			site->call.culprit ? site->call.culprit->frame->name : "(no stack)";
+		const struct view_stack *named =
+			view_first_named(site->call.culprit) ?: site->call.culprit;
+		const char *name = named ? named->frame->name : "(no stack)";
 		guint position = GPOINTER_TO_UINT(g_hash_table_lookup(positions, name));
 
 		if (!position) {
