@@ -1,0 +1,27 @@
+# The preload engine's library, which travels inside the binary.
+#
+# It is linked against nothing, so that one build loads beside any version of glibc, and it ignores
+# the flags that the binary is built with: they may ask for sanitizers or a static link.
+
+PRELOAD_SOURCES := $(wildcard user/engine/preload/library/*.c) user/engine/preload/program.c
+PRELOAD_OBJECTS := $(PRELOAD_SOURCES:user/engine/preload/%.c=$(OBJ)/preload/%.o)
+PRELOAD_CFLAGS := -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -DHEAPTAP_DISABLE -iquote user \
+	-iquote . -Iuser/include $(WARNINGS) -O2 -g -fPIC -fvisibility=hidden -fno-stack-protector \
+	-fno-semantic-interposition -fasynchronous-unwind-tables -fno-delete-null-pointer-checks \
+	-Wno-nonnull-compare -MMD -MP
+PRELOAD_EXPORTS := user/engine/preload/library/exports.map
+
+$(OBJ)/preload/library/strings.o: PRELOAD_CFLAGS += -ffreestanding
+$(OBJ)/preload/%.o: user/engine/preload/%.c
+	@mkdir -p $(@D)
+	$(call say,CC)$(CC) $(PRELOAD_CFLAGS) -c -o $@ $<
+
+$(OBJ)/preload.so: $(PRELOAD_OBJECTS) $(PRELOAD_EXPORTS)
+	$(call say,LINK)$(CC) -shared -nostdlib -Wl,-z,initfirst,-z,now,-Bsymbolic,--strip-debug \
+		-Wl,--version-script=$(PRELOAD_EXPORTS) -o $@ $(PRELOAD_OBJECTS) -lgcc
+
+$(OBJ)/user/engine/preload/memory_file.o: $(OBJ)/preload.so
+
+.PHONY: bench-preload
+bench-preload: all
+	$(PYTHON) bench/preload.py $(ARGS)

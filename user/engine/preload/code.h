@@ -1,0 +1,26 @@
+/* One image's code, as its library needs to know it: unwinding rules, and allocators to hook. */
+#pragma once
+
+#include "engine/preload/channel.h"
+#include "heap/recording.h"
+
+struct code;
+
+struct code *code_new(struct recording *recording, struct image *image, struct channel *channel);
+void code_free(struct code *code);
+
+/* Reads the mappings again. What is new counts from time_ns, and outdated rules are withdrawn. */
+void code_scan(struct code *code, uint64_t time_ns);
+
+/* Publishes the rule for an address, if that has not been done, and returns it. */
+struct unwind_rule code_teach(struct code *code, uint64_t time_ns, uint64_t address);
+/* Finishes a walk that the library has begun, and teaches it every rule on the way. */
+struct stack_ref code_finish_walk(struct code *code, uint64_t time_ns, struct cursor cursor,
+				  const struct stack_copy *copy);
+
+/* Whose malloc this is. */
+enum allocator code_allocator(const struct code *code, uint64_t malloc_address);
+/* Whether the address is in a library that holds an allocator other than libc's. */
+bool code_is_allocator(const struct code *code, uint64_t address);
+/* Lists the entry points of such libraries for the library to hook. Counts the rest as losses. */
+void code_publish_entry_points(struct code *code);

@@ -1,0 +1,27 @@
+/*
+ * The processes below heaptap, as the kernel sees them. heaptap adopts orphans, so a descendant of
+ * the command stays one of ours, and the last has ended when we have no children.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+typedef bool (*pid_test)(pid_t pid, const void *context);
+
+struct descendants;
+
+struct descendants *descendants_new(pid_t command);
+void descendants_free(struct descendants *descendants);
+
+/* is_known, which accepts some descendants, shortens the way up. */
+bool is_descendant(pid_t pid, pid_test is_known, const void *context);
+
+/* A new array of those that have lived a while without becoming known. Often it does not look. */
+GArray *descendants_survey(struct descendants *descendants, bool is_urgent, pid_test is_known,
+			   const void *context);
+bool descendants_are_gone(const struct descendants *descendants);
+
+/* Sets the status if the process has ended and nobody has reaped it yet. */
+void zombie_status(pid_t pid, int *wait_status);

@@ -1,0 +1,190 @@
+/* The engine that counts from inside the target. docs/preload.md tells how its parts fit. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/epoll.h>
+
+#include "engine/preload/doorbell.h"
+#include "engine/preload/obstacles.h"
+#include "engine/preload/server.h"
+
+struct preload {
+	struct engine engine;
+	struct engine_settings settings;
+	struct doorbell *doorbell;
+	struct family *family;
+	struct server *server;
+};
+
+static struct preload *preload_of(const struct engine *engine)
+{
+	return (struct preload *)engine;
+}
+
+/* NULL for an image that is not traced. */
+static struct reader *reader_at(const struct preload *preload, guint index)
+{
+	const struct image *image = preload->settings.recording->images->pdata[index];
+
+	return image->engine_state;
+}
+
+#define FOR_EACH_READER(reader, preload)                                                   \
+	for (guint index = 0; index < (preload)->settings.recording->images->len; index++) \
+		for (struct reader *reader = reader_at(preload, index); reader; reader = NULL)
+
+/* A table that grows needs room for itself and for one twice its size. */
+static void limit_memory(const struct preload *preload)
+{
+	uint64_t bytes = 0, largest = 0;
+
+	FOR_EACH_READER(reader, preload)
+	{
+		const uint64_t own = site_table_memory_bytes(reader->image->sites);
+
+		bytes += own;
+		largest = MAX(largest, own);
+	}
+
+	const bool is_full = bytes + 2 * largest > preload->settings.max_memory_bytes;
+
+	FOR_EACH_READER(reader, preload)
+	books_limit(&reader->books, is_full);
+}
+
+static void follow_processes(struct preload *preload)
+{
+	g_autoptr(GArray) dead = family_find_dead(preload->family);
+	union note note;
+
+	server_advance(preload->server);
+	while (doorbell_take_note(preload->doorbell, &note))
+		family_take_note(preload->family, note);
+	family_bury(preload->family, dead);
+	family_survey(preload->family);
+}
+
+static bool advance(struct engine *engine)
+{
+	struct preload *preload = preload_of(engine);
+	bool has_more = false;
+
+	follow_processes(preload);
+	limit_memory(preload);
+	FOR_EACH_READER(reader, preload)
+	has_more |= reader_advance(reader);
+	return has_more || doorbell_reset(preload->doorbell);
+}
+
+static bool is_done(const struct engine *engine)
+{
+	return family_is_gone(preload_of(engine)->family);
+}
+
+static void read_counts(G_GNUC_UNUSED struct engine *engine, struct image *image)
+{
+	if (image->engine_state)
+		reader_export_counts(image->engine_state);
+}
+
+static void synchronize(struct engine *engine)
+{
+	FOR_EACH_READER(reader, preload_of(engine))
+	{
+		/* Once we have let go, a target may be dropping records as it finds that out. */
+		if (preload_of(engine)->server)
+			reader_drain(reader);
+		reader_rename_threads(reader);
+		reader_export_counts(reader);
+		reader_export_threads(reader);
+	}
+}
+
+static void stop(struct engine *engine)
+{
+	struct preload *preload = preload_of(engine);
+
+	follow_processes(preload);
+	FOR_EACH_READER(reader, preload)
+	reader_drain(reader);
+	doorbell_close(preload->doorbell);
+	g_clear_pointer(&preload->server, server_free);
+	family_close(preload->family);
+}
+
+static void preload_free(struct preload *preload)
+{
+	if (!preload)
+		return;
+	server_free(preload->server);
+	family_free(preload->family);
+	doorbell_free(preload->doorbell);
+	close_fd(&preload->engine.fd);
+	g_free(preload);
+}
+DEFINE_AUTO(preload, preload_free)
+
+static void free_engine(struct engine *engine)
+{
+	preload_free(preload_of(engine));
+}
+
+static const struct engine_operations operations = {
+	.advance = advance,
+	.is_done = is_done,
+	.read_counts = read_counts,
+	.synchronize = synchronize,
+	.stop = stop,
+	.free = free_engine,
+};
+
+static struct error *check_command(const char *name)
+{
+	char buffer[PATH_MAX];
+	const char *path = program_find(name, getenv("PATH"), buffer);
+	const enum obstacle obstacle =
+		path && *path ? program_obstacle(AT_FDCWD, path) : OBSTACLE_NONE;
+
+	if (obstacle == OBSTACLE_NONE)
+		return NULL;
+	return error_hint(error_new("the preload engine cannot trace %s: %s", name,
+				    obstacle_reason(obstacle)),
+			  "run heaptap as root, with --engine bpf");
+}
+
+static struct error *gather_descriptors(struct preload *preload)
+{
+	const int fds[] = { doorbell_fd(preload->doorbell), family_fd(preload->family),
+			    server_fd(preload->server) };
+	struct epoll_event event = { .events = EPOLLIN };
+
+	preload->engine.fd = epoll_create1(EPOLL_CLOEXEC);
+	for (size_t i = 0; i < G_N_ELEMENTS(fds); i++)
+		if (epoll_ctl(preload->engine.fd, EPOLL_CTL_ADD, fds[i], &event))
+			return error_errno(errno, "cannot wait for the command");
+	return NULL;
+}
+
+struct error *preload_engine_start(const struct engine_settings *settings, struct engine **out)
+{
+	struct started_command *command = settings->command;
+	struct profile *profile = settings->recording->profile;
+	AUTO(preload) *preload = g_new(struct preload, 1);
+
+	*preload = (struct preload){ .engine = { &operations, -1 }, .settings = *settings };
+	TRY(check_command(command->argv[0]));
+	TRY(doorbell_new(&preload->doorbell));
+	TRY(family_new(&preload->settings, &preload->family));
+	TRY(server_new(preload->family, doorbell_session_fd(preload->doorbell), &preload->server));
+	TRY(gather_descriptors(preload));
+
+	g_auto(GStrv) environment = server_environment(preload->server);
+	g_autofree char *command_line = g_strjoinv(" ", command->argv);
+
+	profile->engine = ENGINE_PRELOAD;
+	profile->totals_estimated = profile->sample_bytes;
+	family_expect(preload->family, command->pid, command_line, OBSTACLE_NONE);
+	command_release(command, environment);
+	*out = &((struct preload *)g_steal_pointer(&preload))->engine;
+	return NULL;
+}

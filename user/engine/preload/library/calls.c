@@ -1,0 +1,357 @@
+#include "engine/preload/library/calls.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <unwind.h>
+
+#include "engine/preload/library/sampler.h"
+#include "engine/preload/library/symbols.h"
+#include "engine/preload/library/writer.h"
+
+extern HIDDEN const char __ehdr_start[], _end[];
+
+struct real_functions real;
+
+struct call {
+	struct call_shape shape;
+	void *const *function; /* read late, since the call may be what starts the library */
+	const uint64_t *arguments;
+	const struct caller *caller;
+	const struct redirect *throwing;
+	uint64_t own_bytes; /* of the size, that are asked for only because we are here */
+};
+
+void calls_start(void)
+{
+	real = (struct real_functions){
+		.malloc = symbol_next("malloc"),
+		.calloc = symbol_next("calloc"),
+		.realloc = symbol_next("realloc"),
+		.free = symbol_next("free"),
+		.posix_memalign = symbol_next("posix_memalign"),
+		.aligned_alloc = symbol_next("aligned_alloc"),
+		.memalign = symbol_next("memalign"),
+		.valloc = symbol_next("valloc"),
+		.pvalloc = symbol_next("pvalloc"),
+	};
+}
+
+HOT_INLINE bool is_within(uint64_t address, uint64_t start, uint64_t end)
+{
+	return address >= start && address < end;
+}
+
+/* An sp, unlike a flag, is set right again after a signal handler has jumped out of a call. */
+bool is_inner_call(const struct caller *caller)
+{
+	const struct redirect *throwing = thread.outer.throwing;
+
+	if (LIKELY(caller->sp >= thread.outer.sp))
+		return false;
+	return !throwing || is_within(caller->pc, throwing->code_start, throwing->code_end) ||
+	       is_within(caller->pc, (uint64_t)__ehdr_start, (uint64_t)_end);
+}
+
+HOT_INLINE uint64_t argument(const struct call *call, unsigned position)
+{
+	return position ? call->arguments[position - 1] : 0;
+}
+
+HOT_INLINE uint64_t requested_bytes(const struct call *call)
+{
+	uint64_t size = argument(call, call->shape.size_arg);
+
+	if (call->shape.count_arg &&
+	    __builtin_mul_overflow(size, argument(call, call->shape.count_arg), &size))
+		return UINT64_MAX;
+	return size - call->own_bytes;
+}
+
+HOT_INLINE uint64_t forward(const struct call *call)
+{
+	const uint64_t *words = call->arguments;
+
+	return ((entry_function)*call->function)(words[0], words[1], words[2], words[3], words[4],
+						 words[5]);
+}
+
+HOT_INLINE bool is_sampling(void)
+{
+	return library.settings.sample_bytes;
+}
+
+/* Returns whether it wrote a record. */
+HOT_INLINE bool note_result(uint64_t address, uint64_t size, const struct caller *caller)
+{
+	const struct block_body block = { address, size };
+
+	if (is_sampling()) {
+		if (!sampler_picks(size))
+			return false;
+		if (address)
+			sampler_remember(address);
+	}
+	if (!is_counting())
+		return false;
+	if (LIKELY(address))
+		write_with_stack(RECORD_ALLOCATED, &block, caller);
+	else
+		write_record(RECORD_FAILED, &block);
+	return true;
+}
+
+HOT_INLINE bool is_followed(uint64_t address)
+{
+	return address && (!is_sampling() || (may_be_sampled(address) && sampler_forget(address)));
+}
+
+HOT_INLINE uint64_t reallocate(const struct call *call)
+{
+	const enum call_action action = call->shape.action;
+	const uint64_t old = argument(call, call->shape.pointer_arg);
+	const uint64_t size = requested_bytes(call);
+	const bool follows_old = is_followed(old);
+
+	if (follows_old)
+		write_record(RECORD_RELEASING, &old);
+
+	const uint64_t result = forward(call);
+	const uint64_t block = action != CALL_RESIZE ? result : result >= size ? old : 0;
+
+	if (LIKELY(block)) {
+		if (!note_result(block, size, call->caller) && follows_old)
+			write_record(RECORD_RELEASED, NULL);
+		return result;
+	}
+	if (follows_old && (!size || action == CALL_REALLOCATE_OR_FREE)) {
+		write_record(RECORD_RELEASED, NULL);
+	} else if (follows_old) {
+		if (is_sampling())
+			sampler_remember(old);
+		write_record(RECORD_KEPT, NULL);
+	}
+	if (size || !old)
+		note_result(0, size, call->caller);
+	return result;
+}
+
+/* The unwinder calls this as an exception passes through forward_throwing(). */
+__attribute__((used)) static _Unwind_Reason_Code on_throw(__attribute__((unused)) int version,
+							  _Unwind_Action actions)
+{
+	if (actions & _UA_CLEANUP_PHASE) {
+		thread.outer = (struct outer_call){ 0 };
+		if (is_counting())
+			write_record(RECORD_FAILED, &(struct block_body){ .size = UINT64_MAX });
+	}
+	return _URC_CONTINUE_UNWIND;
+}
+
+/* A cleanup attribute would do the same, but only by loading libgcc_s into every target. */
+static __attribute__((noinline)) uint64_t forward_throwing(const struct call *call)
+{
+	const uint64_t result = forward(call);
+
+	__asm__ volatile(".cfi_personality 0x1b, on_throw"); /* DW_EH_PE_pcrel | DW_EH_PE_sdata4 */
+	return result;
+}
+
+HOT_INLINE uint64_t count_call(const struct call *call)
+{
+	const uint64_t pointer = argument(call, call->shape.pointer_arg);
+	uint64_t result;
+
+	switch (call->shape.action) {
+	case CALL_FREE:
+		if (is_followed(pointer))
+			write_record(RECORD_FREED, &pointer);
+		return forward(call);
+	case CALL_ALLOCATE:
+	case CALL_NEW:
+		result = call->throwing ? forward_throwing(call) : forward(call);
+		note_result(result, requested_bytes(call), call->caller);
+		return result;
+	case CALL_ALLOCATE_INTO:
+		result = forward(call);
+		if ((int)result || *(uint64_t *)pointer)
+			note_result((int)result ? 0 : *(uint64_t *)pointer, requested_bytes(call),
+				    call->caller);
+		return result;
+	case CALL_TRIM:
+		return forward(call);
+	default:
+		return reallocate(call);
+	}
+}
+
+HOT_INLINE uint64_t intercept(const struct call *call)
+{
+	if (UNLIKELY(!is_counting()))
+		return forward(call);
+	if (UNLIKELY(is_inner_call(call->caller))) {
+		/* A gap that is known to be short would favour the next allocation. */
+		if (is_sampling())
+			sampler_picks(requested_bytes(call));
+		return forward(call);
+	}
+	/* The loader allocates and frees whenever it adds or removes a library. */
+	if (UNLIKELY(_r_debug.r_state != RT_CONSISTENT))
+		image.code_changes++;
+
+	const struct outer_call outer = thread.outer;
+
+	thread.outer = (struct outer_call){ call->caller->sp, call->throwing };
+
+	const uint64_t result = count_call(call);
+
+	thread.outer = call->caller->sp < outer.sp ? outer : (struct outer_call){ 0 };
+	return result;
+}
+
+uint64_t call_redirected(const struct redirect *entry, const uint64_t *arguments,
+			 const struct caller *caller)
+{
+	void *function = (void *)entry->address;
+
+	return intercept(&(struct call){ entry->shape, &function, arguments, caller,
+					 entry->shape.action == CALL_NEW ? entry : NULL, 0 });
+}
+
+#define SHAPE(kind, pointer, size, count)               \
+	((struct call_shape){ .action = (kind),         \
+			      .pointer_arg = (pointer), \
+			      .size_arg = (size),       \
+			      .count_arg = (count) })
+#define CALL(name, shape_, caller_, ...)                                                         \
+	(struct call)                                                                            \
+	{                                                                                        \
+		.shape = (shape_), .function = &real.name,                                       \
+		.arguments = (const uint64_t[MAX_ARGUMENTS]){ __VA_ARGS__ }, .caller = (caller_) \
+	}
+
+/*
+ * The four busiest hooks let a call that is not sampled pass with a jump. The rest of each is a
+ * function of its own, with the caller in registers, so that the jump needs no frame.
+ */
+#define COUNTED static __attribute__((noinline))
+#define SPREAD(caller) (caller).pc, (caller).sp, (caller).fp
+
+HOT_INLINE bool passes_unsampled(uint64_t size)
+{
+	if (size >= thread.quick_gap)
+		return false;
+	thread.quick_gap -= size;
+	return true;
+}
+
+COUNTED void *counted_malloc(size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
+{
+	const struct caller caller = { pc, sp, fp };
+
+	return (void *)intercept(&CALL(malloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &caller, size));
+}
+
+EXPORTED void *malloc(size_t size)
+{
+	if (LIKELY(passes_unsampled(size)))
+		return ((__typeof__(&malloc))real.malloc)(size);
+	return counted_malloc(size, SPREAD(CALLER));
+}
+
+COUNTED void *counted_calloc(size_t count, size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
+{
+	const struct caller caller = { pc, sp, fp };
+	struct call call = CALL(calloc, SHAPE(CALL_ALLOCATE, 0, 2, 1), &caller, count, size);
+
+	/* For each thread the loader keeps two words per library with thread-local data, as we are.
+	 */
+	if (size == 2 * sizeof(void *) && is_within(pc, _r_debug.r_ldbase, (uint64_t)&_r_debug))
+		call.own_bytes = size;
+	return (void *)intercept(&call);
+}
+
+EXPORTED void *calloc(size_t count, size_t size)
+{
+	/* If the product overflows, the call fails whichever way it goes. */
+	if (LIKELY(passes_unsampled(count * size)))
+		return ((__typeof__(&calloc))real.calloc)(count, size);
+	return counted_calloc(count, size, SPREAD(CALLER));
+}
+
+COUNTED void *counted_realloc(void *block, size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
+{
+	const struct caller caller = { pc, sp, fp };
+
+	return (void *)intercept(
+		&CALL(realloc, SHAPE(CALL_REALLOCATE, 1, 2, 0), &caller, (uint64_t)block, size));
+}
+
+EXPORTED void *realloc(void *block, size_t size)
+{
+	if (LIKELY(!may_be_sampled((uint64_t)block) && passes_unsampled(size)))
+		return ((__typeof__(&realloc))real.realloc)(block, size);
+	return counted_realloc(block, size, SPREAD(CALLER));
+}
+
+COUNTED void counted_free(void *block, uint64_t pc, uint64_t sp)
+{
+	const struct caller caller = { pc, sp, 0 };
+
+	intercept(&CALL(free, SHAPE(CALL_FREE, 1, 0, 0), &caller, (uint64_t)block));
+}
+
+EXPORTED void free(void *block)
+{
+	if (LIKELY(thread.quick_gap && !may_be_sampled((uint64_t)block)))
+		((__typeof__(&free))real.free)(block);
+	else if (block)
+		counted_free(block, (uint64_t)__builtin_return_address(0),
+			     (uint64_t)__builtin_dwarf_cfa());
+}
+
+static uint64_t intercept_rare(const struct call *call)
+{
+	return intercept(call);
+}
+
+/* glibc's own goes on to realloc() from a frame that would hide the caller's. */
+EXPORTED void *reallocarray(void *block, size_t count, size_t size)
+{
+	size_t product;
+
+	if (!__builtin_mul_overflow(count, size, &product))
+		return counted_realloc(block, product, SPREAD(CALLER));
+	if (is_counting() && !is_inner_call(&CALLER))
+		note_result(0, UINT64_MAX, NULL);
+	errno = ENOMEM;
+	return NULL;
+}
+
+EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
+{
+	return intercept_rare(&CALL(posix_memalign, SHAPE(CALL_ALLOCATE_INTO, 1, 3, 0), &CALLER,
+				    (uint64_t)block, alignment, size));
+}
+
+EXPORTED void *aligned_alloc(size_t alignment, size_t size)
+{
+	return (void *)intercept_rare(
+		&CALL(aligned_alloc, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size));
+}
+
+EXPORTED void *memalign(size_t alignment, size_t size)
+{
+	return (void *)intercept_rare(
+		&CALL(memalign, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size));
+}
+
+EXPORTED void *valloc(size_t size)
+{
+	return (void *)intercept_rare(&CALL(valloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size));
+}
+
+EXPORTED void *pvalloc(size_t size)
+{
+	return (void *)intercept_rare(&CALL(pvalloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size));
+}

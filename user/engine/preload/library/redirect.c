@@ -1,0 +1,147 @@
+#include "engine/preload/library/redirect.h"
+
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "engine/preload/library/calls.h"
+#include "engine/preload/library/symbols.h"
+
+static struct redirect redirects[MAX_REDIRECTS];
+static uint32_t redirect_count;
+
+/* clang-format off */
+#define SIXTEEN(each, high)                                                                    \
+	each(high##0) each(high##1) each(high##2) each(high##3) each(high##4) each(high##5)     \
+	each(high##6) each(high##7) each(high##8) each(high##9) each(high##a) each(high##b)     \
+	each(high##c) each(high##d) each(high##e) each(high##f)
+#define EVERY_HOOK(each)                                                                       \
+	SIXTEEN(each, 0x0) SIXTEEN(each, 0x1) SIXTEEN(each, 0x2) SIXTEEN(each, 0x3)             \
+	SIXTEEN(each, 0x4) SIXTEEN(each, 0x5) SIXTEEN(each, 0x6) SIXTEEN(each, 0x7)             \
+	SIXTEEN(each, 0x8) SIXTEEN(each, 0x9) SIXTEEN(each, 0xa) SIXTEEN(each, 0xb)             \
+	SIXTEEN(each, 0xc) SIXTEEN(each, 0xd) SIXTEEN(each, 0xe) SIXTEEN(each, 0xf)
+/* clang-format on */
+
+#define DEFINE_HOOK(index)                                                                       \
+	static uint64_t hook_##index(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, \
+				     uint64_t f)                                                 \
+	{                                                                                        \
+		return call_redirected(&redirects[index], (uint64_t[]){ a, b, c, d, e, f },      \
+				       &CALLER);                                                 \
+	}
+#define NAME_HOOK(index) hook_##index,
+
+EVERY_HOOK(DEFINE_HOOK)
+
+static const entry_function hooks[MAX_REDIRECTS] = { EVERY_HOOK(NAME_HOOK) };
+
+/* 0 unless the address is that of an entry point. */
+static uint64_t hook_for(uint64_t address)
+{
+	for (uint32_t i = 0; i < redirect_count; i++)
+		if (redirects[i].address == address)
+			return (uint64_t)hooks[i];
+	return 0;
+}
+
+static bool holds(const struct dl_phdr_info *object, const Elf64_Phdr *segment, uint64_t address)
+{
+	return address - (object->dlpi_addr + segment->p_vaddr) < segment->p_memsz;
+}
+
+static int protection_at(const struct dl_phdr_info *object, uint64_t address, uint64_t page_bytes)
+{
+	int protection = PROT_READ;
+
+	for (unsigned i = 0; i < object->dlpi_phnum; i++) {
+		const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+
+		/* The loader leaves the last page of this one writable, unless it is full. */
+		if (segment->p_type == PT_GNU_RELRO &&
+		    holds(object, segment, address | (page_bytes - 1)))
+			return PROT_READ;
+		if (segment->p_type == PT_LOAD && holds(object, segment, address))
+			protection |= (segment->p_flags & PF_W ? PROT_WRITE : 0) |
+				      (segment->p_flags & PF_X ? PROT_EXEC : 0);
+	}
+	return protection;
+}
+
+static void overwrite(const struct dl_phdr_info *object, void *word, uint64_t value)
+{
+	const uint64_t page_bytes = LIBC(getauxval)(AT_PAGESZ);
+	const uint64_t page = (uint64_t)word & -page_bytes;
+	const int protection = protection_at(object, (uint64_t)word, page_bytes);
+
+	if (SYSCALL(mprotect, page, page_bytes, protection | PROT_WRITE))
+		return;
+	memcpy(word, &value, sizeof(value));
+	SYSCALL(mprotect, page, page_bytes, protection);
+}
+
+static bool has_entry_points(const struct dl_phdr_info *object)
+{
+	for (unsigned i = 0; i < object->dlpi_phnum; i++)
+		for (uint32_t j = 0; j < redirect_count; j++)
+			if (holds(object, &object->dlpi_phdr[i], redirects[j].address))
+				return true;
+	return false;
+}
+
+/* For lazy binding, dlsym() and libraries that are opened later. */
+static void redirect_symbols(const struct dl_phdr_info *object, const struct dynamic_tables *tables)
+{
+	for (size_t i = symbol_count(tables); i--;) {
+		Elf64_Sym *symbol = &tables->symbols[i];
+		const uint64_t hook = hook_for(object->dlpi_addr + symbol->st_value);
+
+		if (hook && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC)
+			overwrite(object, &symbol->st_value, hook - object->dlpi_addr);
+	}
+}
+
+static void redirect_references(const struct dl_phdr_info *object, const Elf64_Rela *relocations,
+				size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		const size_t index = ELF64_R_SYM(relocations[i].r_info);
+		void *word = (void *)(object->dlpi_addr + relocations[i].r_offset);
+		uint64_t bound;
+
+		/* A copy relocation may be of a variable that is shorter than a word. */
+		if (!index || (uint64_t)word % sizeof(bound))
+			continue;
+		__builtin_memcpy(&bound, word, sizeof(bound));
+		if (hook_for(bound))
+			overwrite(object, word, hook_for(bound));
+	}
+}
+
+static int redirect_object(struct dl_phdr_info *object, __attribute__((unused)) size_t size,
+			   __attribute__((unused)) void *context)
+{
+	for (unsigned i = 0; i < object->dlpi_phnum; i++) {
+		const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+
+		if (segment->p_type != PT_DYNAMIC)
+			continue;
+
+		const struct dynamic_tables tables = dynamic_tables(
+			object->dlpi_addr, (Elf64_Dyn *)(object->dlpi_addr + segment->p_vaddr));
+
+		if (has_entry_points(object))
+			redirect_symbols(object, &tables);
+		for (size_t j = 0; j < 2; j++)
+			redirect_references(object, tables.relocations[j].entries,
+					    tables.relocations[j].count);
+	}
+	return 0;
+}
+
+void redirect_entry_points(const struct redirect *entries, uint32_t count)
+{
+	if (!count)
+		return;
+	redirect_count = count;
+	memcpy(redirects, entries, count * sizeof(*entries));
+	LIBC(dl_iterate_phdr)(redirect_object, NULL);
+}

@@ -1,0 +1,126 @@
+/* The beginning and the end of an image. */
+#include <unistd.h>
+
+#include "engine/preload/library/calls.h"
+#include "engine/preload/library/contact.h"
+#include "engine/preload/library/environment.h"
+#include "engine/preload/library/redirect.h"
+#include "engine/preload/library/symbols.h"
+#include "engine/preload/library/writer.h"
+
+extern void *__libc_stack_end;
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso);
+
+struct library library;
+struct image image;
+__thread struct thread thread __attribute__((tls_model("initial-exec")));
+
+/* Closes the descriptor. */
+static void *map_shared(int fd, size_t size)
+{
+	const long address = SYSCALL(mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
+
+	SYSCALL(close, fd);
+	if (address < 0)
+		return NULL;
+	SYSCALL(madvise, address, size, MADV_DONTDUMP);
+	return (void *)address;
+}
+
+static bool open_channel(enum request_kind kind)
+{
+	const struct request request = {
+		.kind = kind,
+		.obstacle = symbol_before("malloc") ? OBSTACLE_OWN_MALLOC : OBSTACLE_NONE,
+		.parent_image = library.settings.image,
+		.malloc_address = (uint64_t)real.malloc,
+	};
+	struct answer answer;
+
+	image.pid = SYSCALL(getpid);
+	if (!contact_ask(&request, 2, &answer))
+		return false;
+	SYSCALL(close, answer.socket);
+	if (library.session)
+		SYSCALL(close, answer.descriptors[0]);
+	else
+		library.session = map_shared(answer.descriptors[0], sizeof(struct session));
+	image.channel = map_shared(answer.descriptors[1], sizeof(struct channel));
+	if (!library.session || !image.channel)
+		return false;
+	SYSCALL(madvise, image.channel, sizeof(struct channel), MADV_DONTFORK);
+	library.settings = image.channel->settings;
+	return true;
+}
+
+static bool join_after_fork(void)
+{
+	/* If two images drew the same numbers, their errors would add up. */
+	thread.random = thread.quick_gap = thread.guarded_gap = 0;
+	thread.has_no_writer = false;
+	if (!contact_is_alive())
+		return false;
+	if (open_channel(REQUEST_FORKED))
+		return library.settings.is_counted;
+	contact_note(NOTE_UNREACHABLE, 0, 0);
+	library.session = NULL;
+	return false;
+}
+
+static void on_fork(void)
+{
+	image_join();
+}
+
+static bool join_after_exec(void)
+{
+	/* We run before libc has set environ. */
+	char **arguments = (char **)__libc_stack_end + 1;
+	char **environment = arguments + (size_t)arguments[-1] + 1;
+
+	library.is_started = true;
+	library.main_thread = __builtin_thread_pointer();
+	calls_start();
+	/*
+	 * Our path leads nowhere from now on. Debuggers and sanitizers know that a library named
+	 * like the kernel's own has no file, and ASan lets it come first.
+	 */
+	own_link_map()->l_name = "linux-heaptap.so";
+	if (!environment_take_ticket(environment, &library.ticket) ||
+	    SYSCALL(madvise, &image, sizeof(image), MADV_WIPEONFORK) ||
+	    !open_channel(REQUEST_EXECED)) {
+		library.session = NULL;
+		return false;
+	}
+	LIBC(__register_atfork)(NULL, NULL, on_fork, NULL);
+	writers_start();
+	redirect_entry_points(image.channel->redirects, image.channel->redirect_count);
+	return library.settings.is_counted;
+}
+
+bool image_join(void)
+{
+	enum image_state state = LOAD(image.state, acquire);
+
+	if (state != IMAGE_NEW ||
+	    !atomic_compare_exchange_strong(&image.state, &state, IMAGE_JOINING))
+		return state == IMAGE_COUNTED;
+
+	const bool is_counted = library.is_started ? join_after_fork() : join_after_exec();
+
+	image.state = is_counted ? IMAGE_COUNTED : IMAGE_UNCOUNTED;
+	return is_counted;
+}
+
+/* The library is linked so that this runs before any other constructor. */
+__attribute__((constructor)) static void start(void)
+{
+	image_join();
+}
+
+__attribute__((destructor)) void image_announce_exit(void)
+{
+	/* A vfork's child runs in its parent's memory. */
+	if (image.state == IMAGE_COUNTED && image.pid == SYSCALL(getpid))
+		write_and_wait(RECORD_EXITING, NULL);
+}

@@ -1,0 +1,17 @@
+/* heaptap's socket; see protocol.h. */
+#pragma once
+
+#include "engine/preload/family.h"
+
+struct server;
+
+/* It passes session_fd on to the targets, and does not own it. */
+struct error *server_new(struct family *family, int session_fd, struct server **out);
+void server_free(struct server *server);
+
+/* Readable when a process has something to say. */
+int server_fd(const struct server *server);
+void server_advance(struct server *server);
+
+/* The NAME=VALUE strings that make the command load the library. */
+GStrv server_environment(const struct server *server);
