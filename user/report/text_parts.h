@@ -6,6 +6,8 @@
 #include "report/style.h"
 #include "report/view.h"
 
+#define AMOUNT_COLUMNS 11
+
 struct printer {
 	FILE *out;
 	struct style style;
@@ -37,15 +39,24 @@ enum chart_axis {
 void print_chart(const struct printer *printer, enum chart_axis axis,
 		 const struct chart_column *columns, size_t count);
 
-/* text_sites.c */
+/* text_site.c */
+/* Marked with ~ if it is an estimate. */
+struct phrase site_amount(const struct printer *printer, enum metric metric, uint64_t value);
+/* The 95% margin of an estimate; nothing otherwise. */
+void print_margin(const struct printer *printer, const struct site *site, enum metric metric);
+void print_live_facts(const struct printer *printer, const struct process *process,
+		      const struct site *site);
+void print_block_facts(const struct printer *printer, const struct site *site);
+void print_site_in_full(const struct printer *printer, const struct view_process *process,
+			const struct view_site *site);
+
+/* text_lists.c */
 void print_live(const struct printer *printer, const struct view_process *process);
 void print_peak(const struct printer *printer, const struct view_process *process);
 void print_churn(const struct printer *printer, const struct view_process *shown);
 void print_ranking(const struct printer *printer, const struct view_process *process,
 		   enum metric metric);
 void print_pinning(const struct printer *printer, const struct view_process *process);
-void print_site_in_full(const struct printer *printer, const struct view_process *process,
-			const struct view_site *site);
 
 /* text_activity.c */
 void print_threads(const struct printer *printer, const struct process *process);
