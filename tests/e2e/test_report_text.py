@@ -213,3 +213,12 @@ def test_no_growth_is_claimed_only_when_every_site_was_seen():
     level = process(site("put main", trend=LEVEL))
     assert "No site grows" in text(level)
     assert "No site grows" not in text(level, sample_bytes=MIB) + text(level, losses=[0] * 8 + [1])
+
+
+def test_memory_outside_the_live_heap_is_among_the_answers():
+    mapping = {"stack": [Frame("load")], "calls": 1, "mapped_bytes": 30 * MIB,
+               "live_bytes": 30 * MIB}
+    answers = text(process(site("keep main"), map_sites=[mapping], memory={
+        "rss_bytes": 100 * MIB, "ledger": {"heap_free": 60 * MIB}})).split("\n\n")[1]
+    assert "holds 30 MiB that it mapped itself" in answers
+    assert "60% of the RSS, 60 MiB, is free memory" in answers

@@ -6,7 +6,8 @@
 
 #define MAX_GROWING_NAMED 3
 #define MIN_PEAK_SHARE 0.25
-#define MIN_MAPPED_BYTES (16 * MIB)
+#define MIN_NOTABLE_BYTES (16 * MIB)
+#define MIN_FREE_SHARE 0.25
 #define MIN_CHURN_BLOCKS 10000
 #define MIN_CHURN_SHARE 0.1
 
@@ -216,11 +217,21 @@ static void add_mappings(GArray *findings, const struct process *process)
 
 	FOR_EACH(const struct map_site, site, process->map_sites)
 		mapped += site->live_bytes;
-	if (mapped > MAX(MIN_MAPPED_BYTES, process->totals.peak_bytes))
+	if (mapped > MAX(MIN_NOTABLE_BYTES, process->totals.peak_bytes))
 		findings_add(findings, FINDING_FACT, 0,
 			     "The program holds %s that it mapped itself, past malloc: more than "
 			     "its heap.",
 			     format_size(mapped).text);
+}
+
+static void add_free_memory(GArray *findings, const struct memory_reading *memory)
+{
+	const uint64_t bytes = figure_or_zero(memory->ledger.heap_free);
+
+	if (bytes >= MAX(MIN_NOTABLE_BYTES, MIN_FREE_SHARE * memory->rss_bytes))
+		findings_add(findings, FINDING_FACT, 0,
+			     "%s of the RSS, %s, is free memory that the allocator still holds.",
+			     format_share(bytes, memory->rss_bytes).text, format_size(bytes).text);
 }
 
 static void add_hidden(GArray *findings, const char *cause, const struct site_sum *sum)
@@ -263,6 +274,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	add_peak_holder(findings, shown);
 	add_churn(findings, shown);
 	add_mappings(findings, process);
+	add_free_memory(findings, &process->memory);
 	if (shown->hidden.sites == shown->suppressed.sites)
 		add_hidden(findings, "Suppressions hide", &shown->suppressed);
 	else

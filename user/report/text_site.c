@@ -6,6 +6,7 @@
 
 /* That a site has been level for a last moment says nothing. */
 #define LEVEL_BY 0.75
+#define ALL_FACTS_COLUMNS 100
 
 struct phrase site_amount(const struct printer *printer, enum metric metric, uint64_t value)
 {
@@ -71,6 +72,8 @@ void print_live_facts(const struct printer *printer, const struct process *proce
 		fprintf(printer->out, " of %s",
 			block_size(site, site->live_bytes, site->live_blocks).text);
 	print_trend(printer, process, site);
+	if (printer->style.columns < ALL_FACTS_COLUMNS && !printer->view->options.site)
+		return;
 	if (site->allocations > 1)
 		fprintf(printer->out, ", %s freed",
 			format_share(site->allocations - site->live_blocks, site->allocations)
