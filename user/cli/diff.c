@@ -39,6 +39,8 @@ static struct error *run_diff(char **operands, int *status G_GNUC_UNUSED)
 	AUTO(view) *new_view = NULL;
 	AUTO(output) *output = NULL;
 
+	for (enum side side = 0; side < SIDE_COUNT; side++)
+		TRY(check_output_spares(settings.output_path, operands[side]));
 	TRY(view_load(operands[SIDE_OLD], &settings.view, &old_view));
 	TRY(view_load(operands[SIDE_NEW], &settings.view, &new_view));
 	TRY(output_open(settings.output_path, &output));

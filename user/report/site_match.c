@@ -27,6 +27,7 @@ struct matcher {
 	GHashTable *children;		/* from edge() to the child's index */
 	GHashTable *steps;		/* from a text to its number, from 1 */
 	GHashTable *builds[SIDE_COUNT]; /* the build ids of each side's modules */
+	GHashTable *inlined_names;
 	GArray *changes;
 };
 
@@ -82,12 +83,23 @@ static bool is_same_build(const struct matcher *matcher, const struct view_frame
 	       g_hash_table_contains(matcher->builds[SIDE_NEW], id);
 }
 
+/* Inlined, a C++ function that is local to its file has a name without its class or namespace. */
+static const char *lasting_name(const struct matcher *matcher, const struct view_frame *frame)
+{
+	const char *scope_end = g_strrstr(frame->name, "::");
+	const char *bare = scope_end ? scope_end + strlen("::") : frame->name;
+
+	if (!frame->source->function)
+		return "";
+	return g_hash_table_contains(matcher->inlined_names, bare) ? bare : frame->name;
+}
+
 /* Within one build, addresses tell sites apart, with or without names. Across builds only names do.
  */
 static uint32_t step_of(struct matcher *matcher, const struct view_frame *frame)
 {
 	if (!is_same_build(matcher, frame))
-		return number_step(matcher, frame->source->function ? frame->name : "");
+		return number_step(matcher, lasting_name(matcher, frame));
 
 	g_autofree char *place =
 		g_strdup_printf("%s\n%" PRIx64, frame->module->build_id, frame->address);
@@ -281,14 +293,14 @@ static void pair_lone_sites(struct matcher *matcher, const struct shortcuts *sho
 	}
 }
 
-static GHashTable *build_ids_of(const struct view *view)
+static void survey(struct matcher *matcher, const struct view *view, enum side side)
 {
-	GHashTable *ids = g_hash_table_new(g_str_hash, g_str_equal);
-
 	FOR_EACH(const struct module, module, view->profile->stacks.modules)
 		if (module->build_id)
-			g_hash_table_add(ids, (void *)module->build_id);
-	return ids;
+			g_hash_table_add(matcher->builds[side], (void *)module->build_id);
+	FOR_EACH(const struct view_frame, frame, view->frames)
+		if (frame->is_inlined && !frame->is_wrapper)
+			g_hash_table_add(matcher->inlined_names, (void *)frame->name);
 }
 
 static GArray *without_emptied(GArray *changes)
@@ -307,14 +319,20 @@ GArray *sites_match(const struct view *old_view, const struct view *new_view)
 		g_array_set_size(g_array_new(FALSE, TRUE, sizeof(struct node)), 1);
 	g_autoptr(GHashTable) children = g_hash_table_new(hash_edge, NULL);
 	g_autoptr(GHashTable) steps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	g_autoptr(GHashTable) old_builds = build_ids_of(old_view);
-	g_autoptr(GHashTable) new_builds = build_ids_of(new_view);
-	struct matcher matcher = { nodes,
-				   children,
-				   steps,
-				   { old_builds, new_builds },
-				   g_array_new(FALSE, TRUE, sizeof(struct site_change)) };
+	g_autoptr(GHashTable) old_builds = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) new_builds = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) inlined_names = g_hash_table_new(g_str_hash, g_str_equal);
+	struct matcher matcher = {
+		.nodes = nodes,
+		.children = children,
+		.steps = steps,
+		.builds = { old_builds, new_builds },
+		.inlined_names = inlined_names,
+		.changes = g_array_new(FALSE, TRUE, sizeof(struct site_change)),
+	};
 
+	survey(&matcher, old_view, SIDE_OLD);
+	survey(&matcher, new_view, SIDE_NEW);
 	add_view(&matcher, old_view, SIDE_OLD);
 	add_view(&matcher, new_view, SIDE_NEW);
 

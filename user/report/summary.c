@@ -76,8 +76,10 @@ struct summary summary_of(const struct view *view)
 		if (process->untraced_reason)
 			continue;
 		combine(totals_fields, &summary.totals, &process->totals);
-		summary.peak_rss_bytes =
-			MAX(summary.peak_rss_bytes, process->memory.peak_rss_bytes);
+		/* A fork often execs before its first reading, with only its parent's pages. */
+		if (process->ending != ENDING_EXEC || process->memory.peak_rss_bytes != UNMEASURED)
+			summary.peak_rss_bytes =
+				MAX(summary.peak_rss_bytes, process->memory.peak_rss_bytes);
 		append_regions(summary.regions, process);
 	}
 	merge_by_name(summary.regions);
