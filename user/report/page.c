@@ -127,17 +127,19 @@ static void write_frame(struct page *page, const struct view_frame *frame)
 static void write_stacks(struct page *page)
 {
 	struct json_writer *json = &page->json;
+	const GArray *links = page->stacks->links;
 	g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
 	g_autoptr(GPtrArray) frames = g_ptr_array_new();
 
 	json_begin_object(json, "stacks");
-	json_begin_array(json, "caller");
-	FOR_EACH(const struct indexed_link, link, page->stacks->links)
-		json_figure(json, NULL, link->caller);
+	/* Mostly 1, and so far shorter than the caller's number. */
+	json_begin_array(json, "back_to_caller");
+	for (guint i = 0; i < links->len; i++)
+		json_figure(json, NULL, i - g_array_index(links, struct indexed_link, i).caller);
 	json_end_array(json);
 
 	json_begin_array(json, "frame");
-	FOR_EACH(const struct indexed_link, link, page->stacks->links) {
+	FOR_EACH(const struct indexed_link, link, links) {
 		void *number = NULL;
 
 		if (link->frame &&

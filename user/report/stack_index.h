@@ -10,8 +10,8 @@ struct indexed_link {
 };
 
 struct stack_index {
-	GArray *links; /* struct indexed_link; number 0 is the empty stack, and has no frame */
-	GHashTable *numbers;
+	GArray *links;	    /* struct indexed_link; number 0 is the empty stack, and has no frame */
+	GHashTable *blocks; /* the numbers of links, by their address */
 	GPtrArray *pending;
 };
 

@@ -3,7 +3,9 @@
 
 // Every stack of the page, as one tree. Node 0 is the empty stack, and a node's caller comes first.
 class Stacks {
-  constructor({ caller, frame, frames }) {
+  constructor({ back_to_caller: distances, frame, frames }) {
+    const caller = new Int32Array(distances);
+    for (let node = 0; node < caller.length; node++) caller[node] = node - caller[node];
     Object.assign(this, { caller, frame, frames, length: caller.length });
     const ids = new Map();
     this.nameId = Int32Array.from(frames, ({ name }) => {
@@ -23,11 +25,9 @@ class Stacks {
   }
 
   // The innermost frame comes first.
-  framesOf(stack, limit = Infinity) {
+  framesOf(stack) {
     const frames = [];
-    for (let node = stack; node && frames.length < limit; node = this.caller[node]) {
-      frames.push(this.frameOf(node));
-    }
+    for (let node = stack; node; node = this.caller[node]) frames.push(this.frameOf(node));
     return frames;
   }
 

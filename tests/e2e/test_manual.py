@@ -1,0 +1,78 @@
+"""The man page and the completion for bash."""
+
+import os
+import pathlib
+import re
+
+import pytest
+
+from harness import HEAPTAP, execute, heaptap, program
+
+COMPLETE = r"""
+source /usr/share/bash-completion/bash_completion
+source <("$0" generate bash-completion)
+compopt() { :; }  # It works only under readline.
+COMP_LINE=$1 COMP_POINT=${#1}
+read -ra COMP_WORDS <<<"${1//=/ = }"
+[[ $1 == *' ' ]] && COMP_WORDS+=('')
+COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+_heaptap
+printf '%s\n' "${COMPREPLY[@]}"
+"""
+
+
+def complete(line):
+    return set(execute("bash", "-c", COMPLETE, HEAPTAP, f"heaptap {line}").stdout.splitlines())
+
+
+def options_by_command():
+    overview = heaptap("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
+    return {command: re.findall(r"^  (?:-\w,|   ) (--[\w-]+)", heaptap(command, "--help").stdout,
+                                re.MULTILINE)
+            for command in re.findall(r"^  (\w+)", overview, re.MULTILINE)}
+
+
+def test_the_man_page_has_every_command_and_option():
+    pathlib.Path("heaptap.1").write_text(heaptap("generate", "man").stdout)
+    shown = execute("man", "--warnings=w", "-l", "heaptap.1",
+                    env={**os.environ, "MANWIDTH": "100", "LC_ALL": "C.UTF-8"})
+    assert shown.stderr == ""
+    sections = dict(re.findall(r"^   (\w+)\n((?:\n| {4,}.*\n)*)", shown.stdout, re.MULTILINE))
+    commands = options_by_command()
+    assert list(sections) == list(commands) and "--format" in commands["report"]
+    for command, options in commands.items():
+        assert all(option in sections[command] for option in options)
+
+
+def test_every_command_and_option_completes():
+    commands = options_by_command()
+    assert complete("") == {*commands, "--help", "--version"}
+    for command, options in commands.items():
+        assert complete(f"{command} --") == {*options, "--help"}
+
+
+@pytest.mark.parametrize("line, expected", [
+    ("rep", {"report"}),
+    ("report a.heap --format p", {"pprof"}),
+    ("report a.heap --format=h", {"html"}),
+    ("diff -f j", {"json"}),
+    ("report ", {"a.heap", "folder"}),
+    ("report a.heap --symbols ", {"folder"}),
+    ("report a.heap --process ", {""}),
+    ("run -o a", {"a.heap"}),
+    ("run -o out --stacks=none -- sha256s", {"sha256sum"}),
+    ("run --quiet sha256s", {"sha256sum"}),
+    ("run -- sha256sum --bin", {"--binary"}),
+])
+def test_values_complete(line, expected):
+    pathlib.Path("a.heap").touch()
+    os.mkdir("folder")
+    assert complete(line) == expected
+
+
+def test_process_names_complete_as_text(spawn):
+    target = spawn(program("service.c"), "zq$(>made)")
+    target.stdout.readline()
+    assert complete("top zq") == {r"zq\$\(\>made\)"}
+    assert str(target.pid) in complete(f"attach {target.pid}")
+    assert not os.path.exists("made")
