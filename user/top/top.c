@@ -164,9 +164,6 @@ bool top_turn(void *context, struct trace *trace)
 
 	if (terminal_is_gone())
 		return false;
-	/* The trace, and with it the overhead limit, must not wait for the terminal. */
-	if (!terminal_is_ready())
-		return true;
 	terminal_enter(top->terminal);
 	for (int key; (key = getch()) != ERR; top->needs_drawing = true) {
 		if (key == 'q')
@@ -177,8 +174,10 @@ bool top_turn(void *context, struct trace *trace)
 	if (!top->screen.is_paused)
 		refresh_figures(top, trace, now_ns);
 	refresh_message(top, now_ns);
-	if (top->needs_drawing)
+	/* The trace, and with it the overhead limit, must not wait for the terminal. */
+	if (top->needs_drawing && terminal_is_ready()) {
 		screen_draw(&top->screen);
-	top->needs_drawing = false;
+		top->needs_drawing = false;
+	}
 	return true;
 }
