@@ -7,7 +7,7 @@ import re
 
 from harness import execute, heaptap
 
-SYMBOL_ROW = re.compile(r"^ *\d+: (\w+) +(\w+) I?FUNC +\w+ +\w+ +\d+ ([^@\s]+)", re.MULTILINE)
+SYMBOL_ROW = re.compile(r"^ *\d+: (\w+) +(\w+) I?FUNC +\w+ +\w+ +\d+ ([^@\n]+)", re.MULTILINE)
 
 
 def functions_of(path):

@@ -220,3 +220,8 @@ def test_a_huge_xz_dictionary_is_not_allocated():
         {"id": lzma.FILTER_LZMA2, "dict_size": 256 << 20, "mf": lzma.MF_HC3}])
     path = ElfWriter().section(".gnu_debugdata", packed).write("file")
     assert heaptap("symbolize", path, "10", preexec_fn=with_little_memory).stdout == "0x10 f+0x0\n"
+
+
+def test_an_absurdly_long_name_is_a_miss_however_it_is_read():
+    path = ElfWriter().symbols([Symbol("x" * 300_000, 0x10, 4), Symbol("f", 0x20, 4)]).write("file")
+    assert symbolize(path, [0x10, 0x20] * 500) == ["??", "f+0x0"] * 500

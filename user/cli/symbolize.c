@@ -11,6 +11,7 @@
 
 #define INPUT_BYTES (64 * KIB)
 #define OUTPUT_BYTES (64 * KIB)
+#define MAX_KEPT_NAME_BYTES (64 * MIB)
 #define MAX_INLINED_FRAMES 64
 
 static struct settings {
@@ -23,16 +24,16 @@ static const struct option_spec options[] = {
 	{ .name = "no-demangle",
 	  .type = OPTION_FLAG,
 	  .offset = offsetof(struct settings, no_demangle),
-	  .help = "print C++ and Rust names as the file has them" },
+	  .help = "Print C++ and Rust names as the file has them" },
 	{ .name = "lines",
 	  .type = OPTION_FLAG,
 	  .offset = offsetof(struct settings, lines),
-	  .help = "add the source line and inlined functions, indented, under each address" },
+	  .help = "Add the source line and inlined functions, indented, under each address" },
 	{ .name = "symbols",
 	  .type = OPTION_LIST,
 	  .offset = offsetof(struct settings, folders),
 	  .value_name = "DIR",
-	  .help = "look for debug files anywhere under this folder too" },
+	  .help = "Look for debug files anywhere under this folder too" },
 	{ 0 },
 };
 
@@ -47,6 +48,7 @@ struct shown_name {
 struct symbolizer {
 	struct elf_file *file;
 	GHashTable *names; /* a set of struct shown_name */
+	size_t name_bytes;
 	GString *output;
 };
 
@@ -64,10 +66,11 @@ static char *readable(const char *name)
 	return text_printable(demangled ? demangled : name);
 }
 
-static const struct shown_name *shown_name(GHashTable *names, const struct elf_function *function)
+static const struct shown_name *shown_name(struct symbolizer *symbolizer,
+					   const struct elf_function *function)
 {
 	const struct shown_name key = { .address = function->address, .size = function->size };
-	struct shown_name *name = g_hash_table_lookup(names, &key);
+	struct shown_name *name = g_hash_table_lookup(symbolizer->names, &key);
 
 	if (name)
 		return name;
@@ -75,11 +78,16 @@ static const struct shown_name *shown_name(GHashTable *names, const struct elf_f
 	g_autofree char *text = readable(function->name);
 	const size_t length = strlen(text);
 
+	if (symbolizer->name_bytes > MAX_KEPT_NAME_BYTES) {
+		g_hash_table_remove_all(symbolizer->names);
+		symbolizer->name_bytes = 0;
+	}
+	symbolizer->name_bytes += length;
 	name = g_malloc(sizeof(*name) + length);
 	*name = key;
 	name->length = length;
 	memcpy(name->text, text, length);
-	g_hash_table_add(names, name);
+	g_hash_table_add(symbolizer->names, name);
 	return name;
 }
 
@@ -115,7 +123,7 @@ static void append_answer(struct symbolizer *symbolizer, uint64_t address)
 	struct elf_function function;
 
 	if (elf_function_at(symbolizer->file, address, &function)) {
-		const struct shown_name *name = shown_name(symbolizer->names, &function);
+		const struct shown_name *name = shown_name(symbolizer, &function);
 
 		append_hex(symbolizer->output, "", address, " ");
 		g_string_append_len(symbolizer->output, name->text, name->length);
@@ -216,7 +224,7 @@ static struct error *run_symbolize(char **operands, int *status G_GNUC_UNUSED)
 	TRY(elf_file_open(operands[0], &file));
 	TRY(use_debug_file(file, operands[0]));
 
-	struct symbolizer symbolizer = { file, names, output };
+	struct symbolizer symbolizer = { .file = file, .names = names, .output = output };
 
 	return operands[1] ? answer(&symbolizer, addresses) : answer_input(&symbolizer, addresses);
 }

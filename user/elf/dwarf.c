@@ -168,6 +168,7 @@ struct dwarf_copy *dwarf_copy_sections(struct elf_file *file, const char *const 
 	struct dwarf_copy *copy = g_new0(struct dwarf_copy, 1);
 
 	elf_version(EV_CURRENT);
+	copy->size = size;
 	copy->image = g_try_malloc0(size);
 	if (copy->image && fill_image(file, stored, count, copy->image))
 		copy->elf = elf_memory(copy->image, size);

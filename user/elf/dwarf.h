@@ -12,6 +12,7 @@ struct dwarf_copy {
 	Dwarf *dwarf;
 	Elf *elf;
 	void *image;
+	uint64_t size;
 };
 
 /* `suffix` is "info" for .debug_info, which may be compressed. */

@@ -185,7 +185,7 @@ static void read_section_names(struct elf_file *file)
 	const Elf64_Shdr *names = &file->sections[index];
 
 	file->section_names = elf_load_at(file, names->sh_offset, names->sh_size);
-	file->section_names_size = file->section_names ? names->sh_size : 0;
+	file->section_names_size = names->sh_size;
 }
 
 bool elf_file_section(struct elf_file *file, const char *name, Elf64_Shdr *section)
@@ -195,7 +195,7 @@ bool elf_file_section(struct elf_file *file, const char *name, Elf64_Shdr *secti
 
 	if (count && !file->section_names)
 		read_section_names(file);
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; file->section_names && i < count; i++) {
 		if (sections[i].sh_name < file->section_names_size &&
 		    strcmp(file->section_names + sections[i].sh_name, name) == 0) {
 			*section = sections[i];

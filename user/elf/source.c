@@ -30,15 +30,20 @@ struct source_lookup {
 	struct dwarf_copy *shared;
 	GArray *units;
 	struct range_map *unit_at;
+	uint64_t ranges_left;  /* a range takes bytes of the file, unless it is hostile and shares
+				  them */
 	GStringChunk *strings; /* of the last answer */
 };
 
 /* Neighbours are joined, lest the second seem nested in a scope that spans both. */
-static bool add_ranges(struct range_map *map, Dwarf_Die *die, uint32_t value)
+static bool add_ranges(struct source_lookup *lookup, struct range_map *map, Dwarf_Die *die,
+		       uint32_t value)
 {
 	Dwarf_Addr base, start, end, run_start = 0, run_end = 0;
 
-	for (ptrdiff_t next = 0; (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;) {
+	for (ptrdiff_t next = 0;
+	     lookup->ranges_left && (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;
+	     lookup->ranges_left--) {
 		/* Code that the linker dropped is left at address 0. */
 		if (!start)
 			continue;
@@ -72,7 +77,8 @@ static bool may_hold_code(int tag)
 	}
 }
 
-static void collect_scopes(struct unit *unit, Dwarf_Die *parent, uint32_t enclosing, int depth)
+static void collect_scopes(struct source_lookup *lookup, struct unit *unit, Dwarf_Die *parent,
+			   uint32_t enclosing, int depth)
 {
 	Dwarf_Die die;
 
@@ -87,14 +93,14 @@ static void collect_scopes(struct unit *unit, Dwarf_Die *parent, uint32_t enclos
 
 		unit->walked_to = dwarf_dieoffset(&die);
 		if ((is_inlined || tag == DW_TAG_subprogram) &&
-		    add_ranges(unit->scope_at, &die, unit->scopes->len)) {
+		    add_ranges(lookup, unit->scope_at, &die, unit->scopes->len)) {
 			const struct scope scope = { die, is_inlined ? enclosing : NO_RANGE };
 
 			inner = unit->scopes->len;
 			g_array_append_val(unit->scopes, scope);
 		}
 		if (may_hold_code(tag))
-			collect_scopes(unit, &die, inner, depth + 1);
+			collect_scopes(lookup, unit, &die, inner, depth + 1);
 	}
 }
 
@@ -110,7 +116,7 @@ static struct unit *unit_at(struct source_lookup *lookup, uint64_t address)
 	if (!unit->scopes) {
 		unit->scopes = g_array_new(FALSE, FALSE, sizeof(struct scope));
 		unit->scope_at = range_map_new();
-		collect_scopes(unit, &unit->die, NO_RANGE, 0);
+		collect_scopes(lookup, unit, &unit->die, NO_RANGE, 0);
 		range_map_seal(unit->scope_at);
 	}
 	return unit;
@@ -132,12 +138,13 @@ static bool list_units(struct source_lookup *lookup)
 	size_t header_size;
 	int status;
 
+	lookup->ranges_left = lookup->own->size / 2;
 	while (!(status = dwarf_nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL))) {
 		struct unit unit = { 0 };
 
 		if (next <= offset || !dwarf_offdie(dwarf, offset + header_size, &unit.die))
 			return false;
-		if (add_ranges(lookup->unit_at, &unit.die, lookup->units->len))
+		if (add_ranges(lookup, lookup->unit_at, &unit.die, lookup->units->len))
 			g_array_append_val(lookup->units, unit);
 		offset = next;
 	}

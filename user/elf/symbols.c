@@ -9,6 +9,8 @@
 #define SCANS_BEFORE_INDEX 32
 /* Reading one name costs as much as copying this many bytes of all the names. */
 #define NAME_READ_COST_BYTES 1024
+/* Linkers make about a dozen. */
+#define MAX_SEGMENTS_CONSULTED 64
 
 /* In the order of the search. */
 enum source {
@@ -30,7 +32,7 @@ struct searched_table {
 struct symbol_lookup {
 	struct searched_table tables[SOURCE_COUNT];
 	GString *name;
-	/* The last lookup that hit. */
+	/* The last lookup. The name is NULL if it missed. */
 	uint64_t address;
 	struct elf_function function;
 };
@@ -80,7 +82,7 @@ static const char *read_name(struct searched_table *searched, uint32_t position,
 	const struct symbol_table *table = &searched->table;
 
 	if (!table->file->xz && searched->names_read++ == table->names_size / NAME_READ_COST_BYTES)
-		searched->names = elf_load_at(table->file, table->names_offset, table->names_size);
+		searched->names = symbol_table_load_names(table);
 	if (searched->names)
 		return position < table->names_size ? searched->names + position : NULL;
 	return symbol_table_read_name(table, position, buffer) ? buffer->str : NULL;
@@ -127,6 +129,8 @@ static bool is_data_address(const struct elf_file *file, uint64_t address)
 {
 	bool is_data = false;
 
+	if (file->segment_count > MAX_SEGMENTS_CONSULTED)
+		return false;
 	for (size_t i = 0; i < file->segment_count; i++) {
 		const Elf64_Phdr *segment = &file->segments[i];
 

@@ -169,3 +169,17 @@ bool symbol_table_read_name(const struct symbol_table *table, uint32_t position,
 	}
 	return false;
 }
+
+char *symbol_table_load_names(const struct symbol_table *table)
+{
+	const uint64_t size = table->names_size, window = MAX_NAME_BYTES / 2;
+	g_autofree char *names = elf_load_at(table->file, table->names_offset, size);
+
+	if (!names || !size || names[size - 1])
+		return NULL;
+	for (uint64_t at = 0; at < size; at += window) {
+		if (!memchr(names + at, '\0', MIN(window, size - at)))
+			return NULL;
+	}
+	return g_steal_pointer(&names);
+}

@@ -23,6 +23,8 @@ uint32_t symbol_table_read(const struct symbol_table *table, uint32_t first, uin
 			   Elf64_Sym *symbols);
 /* False if the name is damaged or absurdly long. */
 bool symbol_table_read_name(const struct symbol_table *table, uint32_t position, GString *name);
+/* All the names, if symbol_table_read_name() would take each of them; or NULL. */
+char *symbol_table_load_names(const struct symbol_table *table);
 
 /* The bit that marks a Thumb function's address, or 0 on other machines than ARM. */
 static inline uint64_t thumb_bit(const struct elf_file *file)
