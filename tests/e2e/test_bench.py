@@ -61,7 +61,8 @@ def test_the_android_cases(android):
 @pytest.mark.parametrize("contents, cause", [
     (gzip.compress(stand_in("libpac.so")), "BM_symbol_find_single: 0 of its addresses were found"),
     (gzip.compress(stand_in("libart_arm.so"))[:-9], "cannot unpack"),
-    (gzip.compress(b"<html>"), "libart_arm.so.gz is not an ELF file")], ids=["other", "cut", "html"])
+    (gzip.compress(b"<html>"), "libart_arm.so.gz is not an ELF file"),
+], ids=["other", "cut", "html"])
 def test_a_wrong_android_file_is_an_error(android, contents, cause):
     (android / "libart_arm.so.gz").write_bytes(contents)
     assert cause in heaptap("bench", "--android", android, "--min-time", "0", status=1).stderr

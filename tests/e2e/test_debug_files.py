@@ -56,6 +56,11 @@ def test_lines_and_inlined_frames_agree_with_llvm(compiler, flags):
     assert_frames_agree(path, path)
 
 
+def test_dwarf_packed_with_zstd():
+    execute("objcopy", "--compress-debug-sections=zstd", sample(), "app")
+    assert_frames_agree("app", sample())
+
+
 def test_the_compilers_suffix_is_no_part_of_a_frame():
     start, _ = hidden_function(sample())
     assert "hidden_function.constprop.0" in heaptap("symbolize", sample(), hex(start)).stdout
@@ -66,7 +71,8 @@ def split(original, debug_path, link=True):
     """Leaves ./app, stripped, and its debug file."""
     pathlib.Path(debug_path).parent.mkdir(parents=True, exist_ok=True)
     execute("objcopy", "--only-keep-debug", original, debug_path)
-    execute("objcopy", "--strip-all", *[f"--add-gnu-debuglink={debug_path}"] * link, original, "app")
+    flags = [f"--add-gnu-debuglink={debug_path}"] if link else []
+    execute("objcopy", "--strip-all", *flags, original, "app")
 
 
 def name_in_app(original, *flags):

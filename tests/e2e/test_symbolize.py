@@ -120,7 +120,8 @@ def test_answers_do_not_depend_on_earlier_lookups(layout):
     writer = ElfWriter()
     path = (writer.symbols if layout == "plain" else writer.mini_debug_info)(symbols).write("file")
     addresses = generator.sample(range(0x1000, 0x1000 + 32 * 600), 900)
-    fresh = [answer for at in range(0, 900, 30) for answer in symbolize(path, addresses[at:at + 30])]
+    batches = [addresses[at:at + 30] for at in range(0, 900, 30)]
+    fresh = [answer for batch in batches for answer in symbolize(path, batch)]
     assert symbolize(path, addresses) == fresh
     expected = [innermost(symbols, address) for address in addresses]
     if layout == "two sorted runs":

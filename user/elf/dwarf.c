@@ -1,10 +1,15 @@
 #include "elf/dwarf.h"
 
 #include <zlib.h>
+#include <zstd.h>
 
 #include "base/units.h"
 #include "elf/internal.h"
 #include "elf/records.h"
+
+#ifndef ELFCOMPRESS_ZSTD
+#define ELFCOMPRESS_ZSTD 2
+#endif
 
 #define MAX_SECTIONS 14
 #define MAX_IMAGE_BYTES (4 * GIB)
@@ -26,7 +31,7 @@ struct stored_section {
 	uint64_t offset;
 	uint64_t stored_size;
 	uint64_t size;
-	bool is_packed;
+	uint32_t packing; /* ELFCOMPRESS_*, or 0 */
 };
 
 static bool find_section(struct elf_file *file, const char *prefix, const char *suffix,
@@ -46,14 +51,16 @@ bool elf_has_debug_section(struct elf_file *file, const char *suffix)
 	       find_section(file, ".zdebug_", suffix, &section);
 }
 
-static bool unpacks_to(struct stored_section *stored, size_t header_size, uint64_t size)
+static bool unpacks_to(struct stored_section *stored, size_t header_size, uint32_t packing,
+		       uint64_t size)
 {
-	if (stored->stored_size < header_size)
+	if (stored->stored_size < header_size ||
+	    (packing != ELFCOMPRESS_ZLIB && packing != ELFCOMPRESS_ZSTD))
 		return false;
 	stored->offset += header_size;
 	stored->stored_size -= header_size;
 	stored->size = size;
-	stored->is_packed = true;
+	stored->packing = packing;
 	return size <= ALWAYS_ALLOWED_BYTES + MAX_RATIO * stored->stored_size;
 }
 
@@ -70,29 +77,34 @@ static bool measure_section(struct elf_file *file, const char *suffix,
 	Elf64_Chdr standard;
 
 	*stored = (struct stored_section){ suffix, section.sh_offset, section.sh_size,
-					   section.sh_size, false };
+					   section.sh_size, 0 };
 	if (!elf_holds_range(file, section.sh_offset, section.sh_size))
 		return false;
 	if (is_gnu_packed)
 		return elf_read_at(file, section.sh_offset, &gnu, sizeof(gnu)) &&
-		       unpacks_to(stored, sizeof(gnu), GUINT64_FROM_BE(gnu.big_endian_size));
+		       unpacks_to(stored, sizeof(gnu), ELFCOMPRESS_ZLIB,
+				  GUINT64_FROM_BE(gnu.big_endian_size));
 	if (section.sh_flags & SHF_COMPRESSED)
 		return elf_read_records(file, ELF_T_CHDR, section.sh_offset, 1, &standard) &&
-		       standard.ch_type == ELFCOMPRESS_ZLIB &&
-		       unpacks_to(stored, elf_record_size(file, ELF_T_CHDR), standard.ch_size);
+		       unpacks_to(stored, elf_record_size(file, ELF_T_CHDR), standard.ch_type,
+				  standard.ch_size);
 	return true;
 }
 
 static bool read_section(const struct elf_file *file, const struct stored_section *stored,
 			 uint8_t *bytes)
 {
-	if (!stored->is_packed)
+	if (!stored->packing)
 		return elf_read_at(file, stored->offset, bytes, stored->size);
 
 	g_autofree uint8_t *packed = elf_load_at(file, stored->offset, stored->stored_size);
 	uLongf size = stored->size;
 
-	return packed && uncompress(bytes, &size, packed, stored->stored_size) == Z_OK &&
+	if (!packed)
+		return false;
+	if (stored->packing == ELFCOMPRESS_ZSTD)
+		return ZSTD_decompress(bytes, size, packed, stored->stored_size) == size;
+	return uncompress(bytes, &size, packed, stored->stored_size) == Z_OK &&
 	       size == stored->size;
 }
 

@@ -81,7 +81,7 @@ static const char *read_name(struct searched_table *searched, uint32_t position,
 {
 	const struct symbol_table *table = &searched->table;
 
-	if (!table->file->xz && searched->names_read++ == table->names_size / NAME_READ_COST_BYTES)
+	if (searched->names_read++ == table->names_size / NAME_READ_COST_BYTES)
 		searched->names = symbol_table_load_names(table);
 	if (searched->names)
 		return position < table->names_size ? searched->names + position : NULL;
