@@ -17,6 +17,7 @@ struct map_table {
 	GPtrArray *site_list;
 	uint64_t page_bytes;
 	uint64_t program_break; /* 0 until a call has shown it */
+	bool misses_allocator_calls;
 	uint64_t given_back_calls;
 	uint64_t given_back_bytes;
 };
@@ -70,6 +71,7 @@ struct map_table *map_table_fork(const struct map_table *parent)
 			insert_range(table, *range);
 	}
 	table->program_break = parent->program_break;
+	table->misses_allocator_calls = parent->misses_allocator_calls;
 	return table;
 }
 
@@ -243,8 +245,16 @@ void map_table_record(struct map_table *table, const struct map_call *call)
 		move_break(table, call, table->program_break, call->arguments[0]);
 }
 
+void map_table_miss_allocator_calls(struct map_table *table)
+{
+	table->misses_allocator_calls = true;
+}
+
 GArray *map_table_allocator_ranges(const struct map_table *table)
 {
+	if (table->misses_allocator_calls)
+		return NULL;
+
 	GArray *ranges = g_array_new(false, false, sizeof(struct address_range));
 
 	for (GTreeNode *node = g_tree_node_first(table->ranges); node;
@@ -260,8 +270,8 @@ GArray *map_table_allocator_ranges(const struct map_table *table)
 
 void map_table_given_back(const struct map_table *table, uint64_t *calls, uint64_t *bytes)
 {
-	*calls = table->given_back_calls;
-	*bytes = table->given_back_bytes;
+	*calls = table->misses_allocator_calls ? UNMEASURED : table->given_back_calls;
+	*bytes = table->misses_allocator_calls ? UNMEASURED : table->given_back_bytes;
 }
 
 void map_table_export(const struct map_table *table, struct process *process)

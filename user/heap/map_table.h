@@ -30,8 +30,10 @@ struct map_table *map_table_fork(const struct map_table *parent);
 void map_table_free(struct map_table *table);
 
 void map_table_record(struct map_table *table, const struct map_call *call);
+/* The engine cannot see the allocator's own calls, so what it gave back is UNMEASURED. */
+void map_table_miss_allocator_calls(struct map_table *table);
 
-/* A new array of struct address_range, by address: what the allocator has mapped now. */
+/* A new array of struct address_range, by address: what the allocator has mapped, or NULL. */
 GArray *map_table_allocator_ranges(const struct map_table *table);
 /* What the allocator has returned to the kernel so far. */
 void map_table_given_back(const struct map_table *table, uint64_t *calls, uint64_t *bytes);

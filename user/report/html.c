@@ -2,6 +2,7 @@
 
 #include "profile/schema.h"
 #include "report/formats.h"
+#include "report/memory_text.h"
 #include "report/page.h"
 
 /* Each bin's lower bound, then its count. */
@@ -106,10 +107,12 @@ static void write_process(struct page *page, const struct view *view,
 			  const struct view_process *process)
 {
 	g_autofree char *headline = process_headline(process->process);
+	GArray *findings = findings_about_process(view, process);
 
+	memory_findings_add(findings, process->process);
 	json_begin_object(&page->json, NULL);
 	page_text(page, "headline", headline);
-	page_findings(page, findings_about_process(view, process));
+	page_findings(page, findings);
 	json_process_figures(&page->json, process->process);
 	write_sites(page, process->sites);
 	write_other_sites(page, view, process->process);

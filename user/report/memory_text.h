@@ -8,5 +8,5 @@
 /* Appends to an array of struct finding: sizes and cures, the largest first. Often nothing. */
 void memory_findings_add(GArray *findings, const struct process *process);
 
-/* The ledger under a heading such as "RSS AT EXIT", then mallinfo and those findings. */
-void memory_text_print(const struct process *process, const char *heading, FILE *out);
+/* The whole of `heaptap explain`. */
+void memory_text_explain(const struct process *process, FILE *out);

@@ -52,8 +52,7 @@ static void print_wrapped(const struct printer *printer, const char *indent, con
 	}
 }
 
-/* Frees the findings. */
-static void print_findings(const struct printer *printer, const char *indent, GArray *findings)
+void print_findings(const struct printer *printer, const char *indent, GArray *findings)
 {
 	const struct style *style = &printer->style;
 
@@ -81,6 +80,7 @@ static void print_memory(const struct printer *printer, const struct view_proces
 {
 	const struct process *process = shown->process;
 
+	print_rss(printer, process);
 	if (figure_or_zero(process->given_back_bytes))
 		print_heading(printer, "GIVEN BACK",
 			      "the allocator returned %s to the kernel, in %s",

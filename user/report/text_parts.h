@@ -20,6 +20,11 @@ void print_heading(const struct printer *printer, const char *title, const char 
 	G_GNUC_PRINTF(3, 4);
 /* Ends a line that is `column` wide so far with a stack's label. */
 void print_call(const struct printer *printer, const struct view_call *call, int column);
+/* Frees the array of struct finding. */
+void print_findings(const struct printer *printer, const char *indent, GArray *findings);
+
+/* memory_text.c */
+void print_rss(const struct printer *printer, const struct process *process);
 
 /* text_charts.c */
 void print_timeline(const struct printer *printer, const struct process *process);

@@ -1,0 +1,85 @@
+#include "base/log.h"
+#include "base/output.h"
+#include "cli/command.h"
+#include "memory/reading.h"
+#include "report/formats.h"
+#include "report/memory_text.h"
+#include "target/process.h"
+
+enum format {
+	FORMAT_TEXT,
+	FORMAT_JSON,
+};
+
+static struct settings {
+	enum format format;
+} settings;
+
+static const struct option_spec options[] = {
+	{ .name = "format",
+	  .letter = 'f',
+	  .type = OPTION_CHOICE,
+	  .offset = offsetof(struct settings, format),
+	  .value_name = "text|json",
+	  .help = "text unless chosen" },
+	{ 0 },
+};
+
+static void show_progress(uint64_t done, uint64_t total)
+{
+	log_progress("reading the heap", done, total);
+}
+
+static struct error *read_process(pid_t pid, struct profile *profile)
+{
+	struct process *process = profile_add_process(profile);
+	struct memory_request request = { .pid = pid, .progress = show_progress };
+	g_autofree char *command = process_command(pid);
+	struct process_status status;
+
+	TRY(process_read_status(pid, &status));
+	if (status.has_memory)
+		TRY(memory_find_allocator(pid, &request.allocator));
+	process->pid = pid;
+	process->name = profile_string(profile, status.name);
+	process->command = profile_string(profile, command);
+
+	struct error *error = memory_read(&request, &process->memory, NULL);
+
+	log_progress_end();
+	/* A stripped static program shows its allocator only in memory. */
+	process->allocator =
+		process->memory.arenas == UNMEASURED ? request.allocator : ALLOCATOR_GLIBC;
+	return error;
+}
+
+static struct error *run_explain(char **operands, int *status G_GNUC_UNUSED)
+{
+	AUTO(profile) *profile = profile_new();
+	AUTO(output) *output = NULL;
+	AUTO(view) *view = NULL;
+	pid_t pid;
+
+	profile->engine = ENGINE_NONE;
+	TRY(process_find(operands[0], &pid));
+	TRY(read_process(pid, profile));
+	TRY(output_open(NULL, &output));
+	if (settings.format == FORMAT_JSON) {
+		TRY(view_new(profile, NULL, &view));
+		json_report_write(view, output_stream(output));
+	} else {
+		memory_text_explain(profile->processes->pdata[0], output_stream(output));
+	}
+	return output_commit(output);
+}
+
+COMMAND(.name = "explain", .rank = 40, .operands = "TARGET",
+	.summary = "Show where a running process's RSS is, and what would shrink it",
+	.description =
+		"Reads mallinfo and the page tables from outside, with no probes. The process "
+		"is not stopped, and runs no code of ours. Its own user needs no privileges, "
+		"unless the kernel restricts ptrace.",
+	.examples = "heaptap explain 4242\n"
+		    "heaptap explain postgres --format json",
+	.min_operands = 1, .max_operands = 1, .groups = { { options, 0 } }, .settings = &settings,
+	.run = run_explain);

@@ -1,0 +1,19 @@
+/* What a process's page tables say, through /proc/PID/pagemap. Asking touches no page. */
+#pragma once
+
+#include "memory/range.h"
+#include "memory/smaps.h"
+
+enum page_state {
+	PAGE_ABSENT,
+	PAGE_PRESENT,
+	PAGE_SWAPPED,
+};
+
+enum page_state pagemap_state(int pagemap_fd, uint64_t address);
+
+/*
+ * Fills an empty array of struct address_range with the pages that the area counts as anonymous
+ * and resident, in order.
+ */
+void pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges);

@@ -1,0 +1,62 @@
+/* A record for each of a process's resident anonymous pages, in which to note what it is for. */
+#pragma once
+
+#include "memory/range.h"
+#include "memory/smaps.h"
+
+enum page_use {
+	USE_UNKNOWN,
+	USE_STACK,
+	USE_HEAP,	/* something on it is in use, so its free bytes are pinned */
+	USE_HEAP_SPARE, /* nothing on it is in use */
+	USE_HEAP_TOP,	/* the same, but a trim leaves it */
+};
+
+struct page {
+	uint8_t use; /* enum page_use */
+	bool has_several_sites;
+	uint32_t free_bytes;
+	uint32_t block_bytes; /* in the live blocks that we were told of */
+	uint32_t site;	      /* of the first of them */
+};
+
+/* Neighbouring resident pages of one mapping. */
+struct page_run {
+	struct address_range range;
+	size_t first_page;
+};
+
+struct page_table {
+	uint64_t page_bytes;
+	struct page_run *runs;
+	size_t run_count;
+	struct page *pages;
+	size_t page_count;
+};
+
+void page_table_read(struct page_table *table, int pagemap_fd, const struct smaps *smaps);
+void page_table_clear(struct page_table *table);
+
+/* The run that holds the address, or else the next; NULL if there is none. */
+const struct page_run *page_table_run_from(const struct page_table *table, uint64_t address);
+/* NULL if the address is on no such page. */
+struct page *page_table_find(const struct page_table *table, uint64_t address);
+
+/* Gives a use to those pages of the range that have none. */
+void page_table_claim(struct page_table *table, struct address_range range, enum page_use use);
+
+struct page_walk {
+	struct page *page; /* NULL at the end */
+	uint64_t address;
+	uint64_t end;
+	const struct page_run *run;
+	const struct page_table *table;
+};
+
+struct page_walk page_walk_start(const struct page_table *table, struct address_range range);
+void page_walk_advance(struct page_walk *walk);
+
+/* Visits the pages that overlap a range. */
+#define FOR_EACH_PAGE(walk, table, range)                                        \
+	for (struct page_walk walk = page_walk_start(table, range); (walk).page; \
+	     page_walk_advance(&(walk)))

@@ -1,0 +1,28 @@
+/* What a caller can ask of a reading, and tell it. */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "profile/figures.h"
+
+struct known_block {
+	uint64_t address;
+	uint64_t size;
+	uint32_t site; /* any number that the caller likes */
+};
+
+struct memory_request {
+	pid_t pid;
+	enum allocator allocator; /* with ALLOCATOR_NONE, it looks for glibc's heap all the same */
+
+	/* Each of the rest may be left out. */
+	uint64_t budget_ns; /* of CPU time; past it, the heap's figures are given up */
+	const atomic_bool *cancelled;
+	void (*progress)(uint64_t done, uint64_t total);
+
+	const GArray
+		*allocator_ranges; /* struct address_range: all that the allocator has mapped */
+	const GArray *blocks;	   /* struct known_block, in any order */
+	bool has_all_blocks;
+};

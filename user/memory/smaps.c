@@ -1,0 +1,93 @@
+#include "memory/smaps.h"
+
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "target/process.h"
+
+static const struct {
+	const char *key;
+	size_t offset;
+} counters[] = {
+	{ "Rss:", offsetof(struct usage, rss_bytes) },
+	{ "Anonymous:", offsetof(struct usage, anonymous_bytes) },
+	{ "AnonHugePages:", offsetof(struct usage, huge_page_bytes) },
+	{ "LazyFree:", offsetof(struct usage, lazy_free_bytes) },
+	{ "Swap:", offsetof(struct usage, swap_bytes) },
+	{ "Shared_Hugetlb:", offsetof(struct usage, hugetlb_bytes) },
+	{ "Private_Hugetlb:", offsetof(struct usage, hugetlb_bytes) },
+};
+
+static void add_counter(const char *line, struct usage *usage)
+{
+	const char *value = strchrnul(line, ' ');
+
+	/* Most counters are 0, which spares us their keys. */
+	if (value[strspn(value, " ")] == '0')
+		return;
+	for (size_t i = 0; i < G_N_ELEMENTS(counters); i++)
+		if (g_str_has_prefix(line, counters[i].key))
+			G_STRUCT_MEMBER(uint64_t, usage, counters[i].offset) +=
+				strtoull(value, NULL, 10) * KIB;
+}
+
+static void add_usage(struct usage *total, const struct usage *usage)
+{
+	total->rss_bytes += usage->rss_bytes;
+	total->anonymous_bytes += usage->anonymous_bytes;
+	total->huge_page_bytes += usage->huge_page_bytes;
+	total->lazy_free_bytes += usage->lazy_free_bytes;
+	total->swap_bytes += usage->swap_bytes;
+	total->hugetlb_bytes += usage->hugetlb_bytes;
+}
+
+/* The kernel lists a mapping again if it grows between two reads. The later listing is right. */
+static bool repeats_last(const GArray *areas, const struct mapping *mapping)
+{
+	return areas->len &&
+	       mapping->start < g_array_index(areas, struct area, areas->len - 1).mapping.end;
+}
+
+struct error *smaps_read(pid_t pid, struct smaps *smaps)
+{
+	*smaps = (struct smaps){ 0 };
+	TRY(process_read(pid, "smaps", &smaps->text, NULL));
+
+	GArray *areas = g_array_new(false, false, sizeof(struct area));
+
+	for (char *line, *rest = smaps->text; (line = strsep(&rest, "\n"));) {
+		struct area area = { 0 };
+
+		if (g_ascii_isupper(*line) && areas->len) {
+			add_counter(line, &g_array_index(areas, struct area, areas->len - 1).usage);
+		} else if (mapping_parse(line, &area.mapping)) {
+			while (repeats_last(areas, &area.mapping))
+				g_array_set_size(areas, areas->len - 1);
+			g_array_append_val(areas, area);
+		}
+	}
+	smaps->count = areas->len;
+	smaps->areas = (struct area *)g_array_free(areas, false);
+	for (size_t i = 0; i < smaps->count; i++)
+		add_usage(&smaps->total, &smaps->areas[i].usage);
+	return NULL;
+}
+
+void smaps_clear(struct smaps *smaps)
+{
+	g_free(smaps->text);
+	g_free(smaps->areas);
+}
+
+static int compare_address(const void *key, const void *element)
+{
+	const uint64_t address = *(const uint64_t *)key;
+	const struct area *area = element;
+
+	return (address >= area->mapping.end) - (address < area->mapping.start);
+}
+
+const struct area *smaps_find(const struct smaps *smaps, uint64_t address)
+{
+	return bsearch(&address, smaps->areas, smaps->count, sizeof(struct area), compare_address);
+}

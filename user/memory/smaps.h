@@ -1,0 +1,31 @@
+/* A process's mappings, with the kernel's count of their pages. */
+#pragma once
+
+#include "target/maps.h"
+
+struct usage {
+	uint64_t rss_bytes;
+	uint64_t anonymous_bytes; /* of rss_bytes */
+	uint64_t huge_page_bytes; /* of rss_bytes */
+	uint64_t lazy_free_bytes; /* of rss_bytes */
+	uint64_t swap_bytes;
+	uint64_t hugetlb_bytes;
+};
+
+struct area {
+	struct mapping mapping;
+	struct usage usage;
+};
+
+struct smaps {
+	char *text; /* holds the names */
+	struct area *areas;
+	size_t count;
+	struct usage total;
+};
+
+struct error *smaps_read(pid_t pid, struct smaps *smaps);
+void smaps_clear(struct smaps *smaps);
+
+/* The area that holds an address, or NULL. */
+const struct area *smaps_find(const struct smaps *smaps, uint64_t address);

@@ -1,0 +1,299 @@
+#include "trace/memory_sampler.h"
+
+#include "base/clock.h"
+#include "base/job.h"
+#include "base/units.h"
+#include "memory/reading.h"
+
+/* Readings earn one nanosecond of CPU time in this many. */
+#define NS_PER_EARNED_NS 67
+/* What a reading costs at the least: a little, and the kernel's walk of the page tables. */
+#define BASE_COST_NS (1 * NS_PER_MS)
+#define COST_NS_PER_GIB (20 * NS_PER_MS)
+#define MAX_SAVINGS_NS (100 * NS_PER_MS)
+/* The process is held at its exit for as long as its last reading takes. */
+#define LAST_READING_BUDGET_NS (20 * NS_PER_S)
+/* Blocks are copied on the trace's own thread, which must not fall behind. */
+#define MAX_BLOCKS_IN_PASSING 200000
+/* Threads that are still running add and remove blocks while we compare. */
+#define MAX_MISSING_PERCENT 1
+
+/* One reading. While the job runs, only `cancelled` and `image` may be touched. */
+struct task {
+	struct image *image; /* NULL once it is forgotten */
+	uint64_t start_ns;   /* in the trace */
+	struct memory_request request;
+	GArray *ranges;
+	GArray *blocks;
+	atomic_bool cancelled;
+	bool succeeded;
+	struct memory_reading reading;
+	uint64_t cost_ns;
+};
+
+struct memory_sampler {
+	struct job job;
+	struct task *task;
+	guint turn;	    /* the position of the next image */
+	int64_t savings_ns; /* earned and not yet spent */
+	uint64_t earned_until_ns;
+	GHashTable *costs_ns; /* struct image * -> what its next reading is expected to cost */
+	/* struct process * that had a last reading -> its pinned bytes by site_number(), or NULL */
+	GHashTable *last_readings;
+};
+
+static void free_pins(void *pins)
+{
+	if (pins)
+		g_hash_table_unref(pins);
+}
+
+struct memory_sampler *memory_sampler_new(void)
+{
+	struct memory_sampler *sampler = g_new0(struct memory_sampler, 1);
+
+	sampler->costs_ns = g_hash_table_new(NULL, NULL);
+	sampler->last_readings = g_hash_table_new_full(NULL, NULL, NULL, free_pins);
+	return sampler;
+}
+
+static void task_free(struct task *task)
+{
+	if (!task)
+		return;
+	g_clear_pointer(&task->ranges, g_array_unref);
+	g_clear_pointer(&task->blocks, g_array_unref);
+	g_free(task);
+}
+
+void memory_sampler_free(struct memory_sampler *sampler)
+{
+	if (!sampler)
+		return;
+	if (sampler->task)
+		sampler->task->cancelled = true;
+	job_wait(&sampler->job);
+	task_free(sampler->task);
+	g_hash_table_unref(sampler->costs_ns);
+	g_hash_table_unref(sampler->last_readings);
+	g_free(sampler);
+}
+
+static uint32_t site_number(stack_id stack, bool is_complete)
+{
+	return stack << 1 | is_complete;
+}
+
+static void add_blocks(struct task *task, const struct profile *profile, const struct image *image)
+{
+	const struct process *process = image->process;
+	g_autoptr(GArray) live = site_table_live_blocks(image->sites);
+	uint64_t bytes = 0;
+
+	task->blocks = g_array_sized_new(false, false, sizeof(struct known_block), live->len);
+	for (guint i = 0; i < live->len; i++) {
+		const struct live_block *block = &g_array_index(live, struct live_block, i);
+		const struct known_block known = { block->address, block->size,
+						   site_number(block->stack.id,
+							       block->stack.complete) };
+
+		g_array_append_val(task->blocks, known);
+		bytes += block->size;
+	}
+
+	const uint64_t counted = process->totals.live_bytes;
+
+	task->request.blocks = task->blocks;
+	task->request.has_all_blocks =
+		!profile->attached && process->origin == ORIGIN_EXEC &&
+		MAX(bytes, counted) - MIN(bytes, counted) <= counted / 100 * MAX_MISSING_PERCENT;
+}
+
+static struct task *task_new(const struct recording *recording, struct image *image,
+			     bool with_blocks)
+{
+	const struct profile *profile = recording->profile;
+	const struct process *process = image->process;
+	struct task *task = g_new0(struct task, 1);
+
+	task->image = image;
+	task->start_ns = recording_now_ns(recording);
+	task->request = (struct memory_request){ .pid = process->pid,
+						 .allocator = process->allocator,
+						 .cancelled = &task->cancelled };
+	if (process->untraced_reason)
+		return task;
+	if (image->sees_maps && !profile->attached && process->allocator != ALLOCATOR_GLIBC)
+		task->request.allocator_ranges = task->ranges =
+			map_table_allocator_ranges(image->maps);
+	if (with_blocks && profile->has_stacks && !profile->sample_bytes)
+		add_blocks(task, profile, image);
+	return task;
+}
+
+static void store_reading(struct image *image, const struct memory_reading *reading)
+{
+	struct memory_reading *memory = &image->process->memory;
+	const uint64_t earlier_peak = memory->peak_rss_bytes;
+
+	*memory = *reading;
+	if (earlier_peak != UNMEASURED)
+		memory->peak_rss_bytes = MAX(earlier_peak, reading->peak_rss_bytes);
+}
+
+static void take_reported_mallinfo(struct image *image)
+{
+	if (image->reported_mallinfo.arena == UNMEASURED)
+		return;
+	image->process->memory.mallinfo = image->reported_mallinfo;
+	image->process->memory.mallinfo_from_program = true;
+}
+
+/* Puts the process's reading into the last sample of its timeline that is no later than time_ns. */
+static void add_to_timeline(const struct process *process, uint64_t time_ns)
+{
+	for (guint i = process->timeline->len; i--;) {
+		struct timeline_sample *sample =
+			&g_array_index(process->timeline, struct timeline_sample, i);
+
+		if (sample->time_ns > time_ns)
+			continue;
+		sample->rss_bytes = process->memory.rss_bytes;
+		sample->mallinfo = process->memory.mallinfo;
+		sample->ledger = process->memory.ledger;
+		return;
+	}
+}
+
+static void perform(void *context)
+{
+	struct task *task = context;
+	const uint64_t start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	task->succeeded = !failed(memory_read(&task->request, &task->reading, NULL));
+	task->cost_ns += clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+}
+
+static void collect(struct memory_sampler *sampler, const struct task *task)
+{
+	const bool ran_out = task->succeeded && task->reading.heap_obstacle == HEAP_OBSTACLE_TIME;
+
+	sampler->savings_ns -= task->cost_ns;
+	if (!task->image)
+		return;
+	g_hash_table_insert(sampler->costs_ns, task->image,
+			    GSIZE_TO_POINTER(ran_out ? 4 * task->cost_ns : task->cost_ns * 5 / 4));
+	if (!task->succeeded || ran_out)
+		return;
+	store_reading(task->image, &task->reading);
+	take_reported_mallinfo(task->image);
+	add_to_timeline(task->image->process, task->start_ns);
+}
+
+static int64_t expected_cost_ns(const struct memory_sampler *sampler, const struct image *image)
+{
+	const GArray *timeline = image->process->timeline;
+	const uint64_t rss_bytes =
+		timeline->len ? g_array_index(timeline, struct timeline_sample, timeline->len - 1)
+					.rss_bytes
+			      : UNMEASURED;
+	const uint64_t least_ns =
+		BASE_COST_NS + (rss_bytes == UNMEASURED ? 0 : rss_bytes / (GIB / COST_NS_PER_GIB));
+
+	return MAX(least_ns, GPOINTER_TO_SIZE(g_hash_table_lookup(sampler->costs_ns, image)));
+}
+
+/* A reading is paid for before it starts, so that even a short trace keeps to the share. */
+static void start_if_paid_for(struct memory_sampler *sampler, struct recording *recording)
+{
+	struct image *image = recording->images->pdata[sampler->turn % recording->images->len];
+	const struct process *process = image->process;
+	const int64_t cost_ns = expected_cost_ns(sampler, image);
+
+	sampler->savings_ns = MIN(sampler->savings_ns, cost_ns + (int64_t)MAX_SAVINGS_NS);
+	if (sampler->savings_ns < cost_ns)
+		return;
+	sampler->turn++;
+	if (process->ending != ENDING_RUNNING ||
+	    g_hash_table_contains(sampler->last_readings, process))
+		return;
+
+	const uint64_t start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	const bool needs_blocks =
+		process->allocator != ALLOCATOR_GLIBC && !recording->profile->attached;
+
+	sampler->task =
+		task_new(recording, image,
+			 needs_blocks && process->totals.live_blocks <= MAX_BLOCKS_IN_PASSING);
+	sampler->task->request.budget_ns = sampler->savings_ns;
+	sampler->task->cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+	job_start(&sampler->job, perform, sampler->task);
+}
+
+void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recording)
+{
+	const uint64_t now_ns = recording_now_ns(recording);
+
+	sampler->savings_ns += (now_ns - sampler->earned_until_ns) / NS_PER_EARNED_NS;
+	sampler->earned_until_ns = now_ns;
+	if (job_is_running(&sampler->job))
+		return;
+	if (sampler->task)
+		collect(sampler, sampler->task);
+	g_clear_pointer(&sampler->task, task_free);
+	if (recording->images->len)
+		start_if_paid_for(sampler, recording);
+}
+
+static void cancel_task_of(struct memory_sampler *sampler, const struct image *image)
+{
+	if (sampler->task && sampler->task->image == image) {
+		sampler->task->cancelled = true;
+		sampler->task->image = NULL;
+	}
+}
+
+void memory_sampler_read_now(struct memory_sampler *sampler, const struct recording *recording,
+			     struct image *image)
+{
+	struct task *task = task_new(recording, image, true);
+	GHashTable *pins = NULL;
+
+	cancel_task_of(sampler, image);
+	task->request.budget_ns = LAST_READING_BUDGET_NS;
+	if (!failed(memory_read(&task->request, &task->reading, &pins))) {
+		store_reading(image, &task->reading);
+		g_hash_table_insert(sampler->last_readings, image->process, pins);
+	}
+	take_reported_mallinfo(image);
+	task_free(task);
+}
+
+void memory_sampler_forget(struct memory_sampler *sampler, struct image *image)
+{
+	cancel_task_of(sampler, image);
+	take_reported_mallinfo(image);
+	g_hash_table_remove(sampler->costs_ns, image);
+}
+
+void memory_sampler_apply_pins(const struct memory_sampler *sampler,
+			       const struct recording *recording, struct profile *snapshot)
+{
+	for (guint i = 0; i < snapshot->processes->len; i++) {
+		const struct process *process = snapshot->processes->pdata[i];
+		void *pins;
+
+		if (!g_hash_table_lookup_extended(sampler->last_readings,
+						  recording->profile->processes->pdata[i], NULL,
+						  &pins))
+			continue;
+		add_to_timeline(process, UINT64_MAX);
+		for (guint j = 0; pins && j < process->sites->len; j++) {
+			struct site *site = &g_array_index(process->sites, struct site, j);
+			const uint32_t number = site_number(site->stack, site->stack_complete);
+
+			site->pinned_bytes = GPOINTER_TO_SIZE(
+				g_hash_table_lookup(pins, GUINT_TO_POINTER(number)));
+		}
+	}
+}
