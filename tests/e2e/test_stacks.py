@@ -142,10 +142,9 @@ def test_real_programs(engine, name):
 
 def test_cc1plus(engine, tmp_path):
     (tmp_path / "a.cc").write_text("#include <vector>\nstd::vector<int> numbers(3);\n")
-    processes = trace("g++", "-S", "a.cc", engine=engine)[0]["processes"]
-    compiler = max(processes, key=lambda process: process["totals"]["allocations"])
-    assert "cc1plus" in compiler["command"]
-    assert_nearly_all_complete(compiler)
+    compiler = execute("g++", "-print-prog-name=cc1plus").stdout.strip()
+    execute("g++", "-E", "-o", "a.ii", "a.cc")
+    assert_nearly_all_complete(traced(compiler, "-quiet", "-fpreprocessed", "a.ii", engine=engine))
 
 
 def test_rust(engine):
