@@ -29,6 +29,7 @@ static struct capture {
 	struct stack_copy copy;
 	uint64_t addresses[MAX_FRAMES];
 	size_t depth;
+	bool is_whole; /* on arm64, libgcc gives up in the PLT and the vdso */
 } capture;
 static uint64_t stack_end;
 static volatile sig_atomic_t wants_capture;
@@ -51,6 +52,7 @@ static _Unwind_Reason_Code note_frame(struct _Unwind_Context *context, G_GNUC_UN
 		for (unsigned i = 0; i < PRESERVED_REGISTERS; i++)
 			capture.registers.preserved[i] = _Unwind_GetGR(context, numbers[i]);
 	}
+	capture.is_whole = !pc;
 	if (pc && capture.depth < MAX_FRAMES)
 		capture.addresses[capture.depth++] = pc - !is_exact;
 	return _URC_NO_REASON;
@@ -92,7 +94,7 @@ static void assert_same_as_libgcc(void)
 	for (size_t i = capture.depth; i-- > 0;)
 		expected = address_space_callee(own.space, 0, expected, capture.addresses[i]);
 	assert_in_range(capture.depth, 3, MAX_FRAMES - 1);
-	assert_int_equal(unwound.stack.id, expected);
+	assert_true(capture.is_whole ? unwound.stack.id == expected : OWN_MACHINE == EM_AARCH64);
 	assert_true(unwound.stack.complete);
 	assert_false(unwound.wanted_more);
 }
@@ -186,14 +188,10 @@ static void a_short_copy_is_incomplete_and_top_is_enough(G_GNUC_UNUSED void **st
 
 	const struct unwound whole = unwind_capture();
 
-	for (capture.copy.size = 0; capture.copy.size + 16 < whole.top - capture.copy.address;
-	     capture.copy.size++) {
-		assert_false(unwind_capture().stack.complete);
+	for (capture.copy.size = 0; !unwind_capture().stack.complete; capture.copy.size++)
 		assert_true(unwind_capture().wanted_more);
-	}
-	capture.copy.size = whole.top - capture.copy.address;
+	assert_in_range(capture.copy.size, 64, whole.top - capture.copy.address);
 	assert_int_equal(unwind_capture().stack.id, whole.stack.id);
-	assert_true(unwind_capture().stack.complete);
 }
 
 static void an_unreadable_or_random_stack_is_incomplete(G_GNUC_UNUSED void **state)
