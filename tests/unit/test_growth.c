@@ -142,6 +142,27 @@ static void a_buffer_that_realloc_grows_is_growing(G_GNUC_UNUSED void **state)
 	simulation_clear(&simulation);
 }
 
+static enum trend trend_of_steps(unsigned steps, uint64_t bytes)
+{
+	struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, 1);
+
+	for (unsigned i = 0; i < steps; i++, simulation.now_ns += 5 * NS_PER_S / steps)
+		simulate_malloc(&simulation, 1, bytes);
+	simulation_export(&simulation);
+
+	const enum trend trend = simulated_site(&simulation, 1)->trend;
+
+	simulation_clear(&simulation);
+	return trend;
+}
+
+static void a_few_small_blocks_are_no_trend(G_GNUC_UNUSED void **state)
+{
+	assert_int_equal(trend_of_steps(17, 64), TREND_LEVEL);
+	assert_int_equal(trend_of_steps(50, 32), TREND_GROWING);
+	assert_int_equal(trend_of_steps(3, 100000), TREND_GROWING);
+}
+
 /* The requests in flight at a server come and go at random, and stay near a mean. */
 static void random_load_is_seldom_growing(G_GNUC_UNUSED void **state)
 {
@@ -269,6 +290,7 @@ int main(void)
 		cmocka_unit_test(shapes_are_told_apart_at_any_scale),
 		cmocka_unit_test(the_rate_is_per_minute_and_needs_time),
 		cmocka_unit_test(a_buffer_that_realloc_grows_is_growing),
+		cmocka_unit_test(a_few_small_blocks_are_no_trend),
 		cmocka_unit_test(random_load_is_seldom_growing),
 		cmocka_unit_test(a_small_leak_shows_beside_a_cache_that_turns_over),
 		cmocka_unit_test(lost_frees_are_no_leak),

@@ -2,7 +2,6 @@
 #include "heap/site_state.h"
 
 #define MIN_TREND_NS (2 * NS_PER_S)
-#define MIN_GAIN_BYTES 256
 #define MIN_GAIN_SAMPLES 5
 
 static struct site *exported(const struct process *process, uint32_t index)
@@ -19,7 +18,7 @@ static void judge_trend(const struct site_table *table, const struct site_state 
 		.length = table->closed_windows + 1,
 		.start_ns = table->start_ns,
 		.window_ns = table->window_ns,
-		.noise_bytes = MAX(MIN_GAIN_BYTES, MIN_GAIN_SAMPLES * table->sample_bytes),
+		.noise_bytes = MIN_GAIN_SAMPLES * table->sample_bytes,
 	};
 
 	if (table->closed_windows * table->window_ns < MIN_TREND_NS ||

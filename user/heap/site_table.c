@@ -4,6 +4,7 @@
 #include "heap/site_state.h"
 
 #define FIRST_WINDOW_NS (50 * NS_PER_MS)
+#define LARGE_BLOCK_BYTES 1024
 
 struct site_index {
 	uint64_t key;
@@ -58,7 +59,8 @@ static void close_window(const struct site_table *table, struct site_state *site
 {
 	uint64_t floor = MIN(site->floor_bytes, site->live_bytes);
 
-	if (!site->floors && site->live_bytes && site->samples > 1)
+	/* Most sites hold nothing, or one small block. */
+	if (!site->floors && (site->live_blocks > 1 || site->live_bytes >= LARGE_BLOCK_BYTES))
 		site->floors = g_new0(uint64_t, HISTORY_WINDOWS);
 	for (unsigned i = 0; site->floors && i < count; i++, floor = site->live_bytes)
 		site->floors[table->closed_windows + i] = floor;

@@ -3,7 +3,11 @@
 #include "base/clock.h"
 
 enum {
-	MIN_RISES = 3
+	MIN_RISES = 3,
+	MIN_GAIN_BYTES = 8192,
+	/* With this many, even a trickle is no accident. */
+	STEADY_RISES = 20,
+	MIN_STEADY_GAIN_BYTES = 512,
 };
 
 /* A step up in the bytes that stayed until the end. */
@@ -81,11 +85,18 @@ static double lasting_pace(const struct history *history, const struct rises *ri
 	const double lasting = pace(rises, early, last);
 	const double gain = lasting * (rises->at[last].window - rises->at[early].window);
 
+	if (gain < history->noise_bytes ||
+	    gain < (rises->count < STEADY_RISES ? MIN_GAIN_BYTES : MIN_STEADY_GAIN_BYTES))
+		return 0;
 	/* A sawtooth's last tooth rises too, but by no more than the others fell. */
-	if (gain < history->noise_bytes || gain <= 2.5 * deepest_fall(history))
+	if (gain <= 2.5 * deepest_fall(history))
 		return 0;
 	/* A cache of random keys fills ever more slowly. */
-	return pace(rises, middle, last) >= 0.45 * pace(rises, early, middle) ? lasting : 0;
+	if (pace(rises, middle, last) < 0.45 * pace(rises, early, middle))
+		return 0;
+	/* Rises that came in a burst must not claim more than the site has gained. */
+	return MIN(lasting, (double)history->floors[history->length - 1] /
+				    (history->length - 1 - rises->at[0].window));
 }
 
 /* The window since which the floor has stayed within a twentieth of where it is. */

@@ -14,7 +14,7 @@ struct history {
 	unsigned length;
 	uint64_t start_ns;
 	uint64_t window_ns;
-	uint64_t noise_bytes; /* a smaller gain means nothing */
+	uint64_t noise_bytes; /* a smaller gain may be chance in a sample */
 };
 
 /* Sets the site's trend, growth_bytes_per_minute and level_since_ns. */
