@@ -53,6 +53,7 @@ VERIFIED_ONCE __u64 slot_of_process(void)
 	return NO_SLOT;
 }
 
+/* The task counts under the id of the current thread, which is itself or has just vforked it. */
 VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 {
 	const struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
@@ -69,6 +70,7 @@ VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 		if (thread) {
 			thread->slot = slot;
 			thread->tag = image->tag;
+			thread->tid = ids_in_namespace(image->namespace_index);
 			return true;
 		}
 	}
@@ -88,10 +90,6 @@ static __always_inline bool find_context(struct context *context)
 /* For entry probes, which run only in memory that we trace: a stranger is a new thread. */
 static __always_inline bool find_or_make_context(struct context *context)
 {
-	if (!find_context(context) &&
-	    !(bind_task(bpf_get_current_task(), slot_of_process()) && find_context(context)))
-		return false;
-	if (!context->thread->tid)
-		context->thread->tid = ids_in_namespace(context->image->namespace_index);
-	return true;
+	return find_context(context) ||
+	       (bind_task(bpf_get_current_task(), slot_of_process()) && find_context(context));
 }

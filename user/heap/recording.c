@@ -144,23 +144,35 @@ static int busiest_first(gconstpointer left, gconstpointer right)
 	       (a->allocated_bytes > b->allocated_bytes);
 }
 
+static void add_totals(struct thread_totals *sum, const struct thread_totals *thread)
+{
+	sum->allocations += thread->allocations;
+	sum->allocated_bytes += thread->allocated_bytes;
+	sum->frees += thread->frees;
+	sum->freed_bytes += thread->freed_bytes;
+}
+
 void process_add_thread(struct process *process, const struct thread_totals *thread)
 {
 	GArray *threads = process->threads;
 	struct thread_totals others = { .name = "other threads" };
 
+	/* A vfork child comes with the id of its parent. */
+	for (guint i = threads->len; i--;) {
+		struct thread_totals *known = &g_array_index(threads, struct thread_totals, i);
+
+		if (known->tid == thread->tid) {
+			add_totals(known, thread);
+			memcpy(known->name, thread->name, sizeof(known->name));
+			return;
+		}
+	}
 	g_array_append_val(threads, *thread);
 	if (threads->len <= MAX_LISTED_THREADS)
 		return;
 	g_array_sort(threads, busiest_first);
-	for (guint i = MAX_LISTED_THREADS / 2; i < threads->len; i++) {
-		const struct thread_totals *idle = &g_array_index(threads, struct thread_totals, i);
-
-		others.allocations += idle->allocations;
-		others.allocated_bytes += idle->allocated_bytes;
-		others.frees += idle->frees;
-		others.freed_bytes += idle->freed_bytes;
-	}
+	for (guint i = MAX_LISTED_THREADS / 2; i < threads->len; i++)
+		add_totals(&others, &g_array_index(threads, struct thread_totals, i));
 	g_array_set_size(threads, MAX_LISTED_THREADS / 2);
 	g_array_append_val(threads, others);
 }
