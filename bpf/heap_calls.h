@@ -83,12 +83,17 @@ static __always_inline void enter_allocator(const struct context *context,
 	struct thread_state *thread = context->thread;
 	const bool follows_free = thread->call.shape.action == CALL_FREE &&
 				  thread->call.frame.probe_pc != frame->probe_pc;
+	/* A shim that adds a header passes another address on. */
+	const bool is_under_shim = follows_free &&
+				   thread->call.shape.allocator != shape->allocator &&
+				   is_within(&thread->call.frame, frame, FREE_DEPTH_BYTES);
 	const __u64 last_pointer = thread->call.pointer;
 
 	begin_call(thread, cpu, frame, shape);
 	/* One way to free may call another, and we do not see the first one end. */
 	if (thread->call.pointer && shape->action != CALL_ALLOCATE_INTO)
-		release_block(context, follows_free && thread->call.pointer == last_pointer);
+		release_block(context, is_under_shim || (follows_free &&
+							 thread->call.pointer == last_pointer));
 }
 
 /* The block that a call has returned, or 0. */
