@@ -1,0 +1,230 @@
+"""heaptap serve, with Prometheus, promtool and pprof as its clients."""
+
+import contextlib
+import http.client
+import json
+import os
+import pathlib
+import re
+import socket
+import struct
+import subprocess
+import urllib.parse
+import uuid
+
+import pytest
+
+from harness import HEAPTAP, ROOT, execute, heaptap, needs_root, program, wait_until
+from tracing import takes_traps
+
+pytestmark = needs_root
+
+LONG_TRACE = b"GET /debug/pprof/heap?seconds=300 HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+
+def get(port, path, method="GET"):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as client:
+        client.request(method, path)
+        reply = client.getresponse()
+        reply.body = reply.read()
+        return reply
+
+
+class Server:
+    def __init__(self, spawn, *arguments, launcher=()):
+        self.process = spawn(*launcher, HEAPTAP, "serve", "--listen", "0", *arguments,
+                             stderr=subprocess.PIPE)
+        line = self.process.stderr.readline()
+        self.port = int(re.fullmatch(r"heaptap: serving http://127.0.0.1:(\d+)/metrics\n", line)[1])
+
+    def get(self, path, method="GET"):
+        return get(self.port, path, method)
+
+    def connect(self, request=b""):
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
+        connection.sendall(request)
+        return connection
+
+    def values(self, name, **labels):
+        lines = self.get("/metrics").body.decode().splitlines()
+        return [float(line.split()[-1]) for line in lines
+                if line.startswith(f"heaptap_{name}{{")
+                and all(f'{key}="{value}"' in line for key, value in labels.items())]
+
+
+def start_service(spawn, *name):
+    service = spawn(program("service.c"), *name)
+    assert service.stdout.readline() == "ready\n"
+    return service
+
+
+@pytest.fixture
+def service(spawn):
+    return start_service(spawn)
+
+
+@pytest.fixture
+def server(spawn, service):
+    return Server(spawn, service.pid)
+
+
+def unique_name():
+    return uuid.uuid4().hex[:8] + "svc"
+
+
+def test_metrics_need_no_probes_and_pass_promtool(spawn):
+    service = start_service(spawn, os.fsdecode(b'a"b\\\n\x1b\xff'))
+    server = Server(spawn, service.pid, service.pid)
+    text = server.get("/metrics").body.decode()
+    execute("promtool", "check", "metrics", input=text)
+    assert text.count("heaptap_target_up{") == 1 and "\x1b" not in text
+
+    def total(name):
+        return sum(map(int, re.findall(rf"^heaptap_{name}{{.*}} (\d+)$", text, re.MULTILINE)))
+
+    assert total("ledger_bytes") == total("rss_bytes") > 0
+    [first] = server.values("mallinfo_bytes", field="uordblks", pid=service.pid)
+    wait_until(lambda: server.values("mallinfo_bytes", field="uordblks")[0] > first + 100_000)
+    assert not takes_traps(service.pid)
+
+
+def test_pprof_reads_a_trace_that_the_metrics_then_count(server, service, tmp_path, monkeypatch):
+    monkeypatch.setenv("PPROF_TMPDIR", str(tmp_path))
+    raw = execute("go", "tool", "pprof", "-raw",
+                  f"http://127.0.0.1:{server.port}/debug/pprof/heap?seconds=1").stdout
+    assert "remember_forever" in raw and not takes_traps(service.pid)
+    samples = re.findall(r"^ +(\d+) +(\d+) +\d+ +\d+: ", raw, re.MULTILINE)
+    allocations, allocated_bytes = (sum(map(int, column)) for column in zip(*samples))
+    assert server.values("allocations_total") == [allocations]
+    assert server.values("allocation_size_bytes_count") == [allocations]
+    assert server.values("allocation_size_bytes_sum") == [allocated_bytes]
+    small, middling, large = (server.values("allocation_size_bytes_bucket", le=limit)[0]
+                              for limit in (31, 511, 2047))
+    assert 24 * small + 300 * (middling - small) + 2000 * (large - middling) == allocated_bytes
+
+    assert server.get("/debug/pprof/allocs?seconds=0.2").status == 200
+    assert server.values("traces_total") == [2]
+    assert server.values("allocations_total")[0] > allocations
+    execute("promtool", "check", "metrics", input=server.get("/metrics").body.decode())
+
+
+def test_prometheus_scrapes_it_as_the_example_says(spawn, server, service):
+    example = ROOT / "packaging" / "prometheus.yml"
+    execute("promtool", "check", "config", example)
+    pathlib.Path("prometheus.yml").write_text(
+        example.read_text().replace("9779", str(server.port)).replace("30s", "500ms"))
+    prometheus = spawn("prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data",
+                       "--web.listen-address=127.0.0.1:0", stderr=subprocess.PIPE)
+    port = next(int(found[1]) for line in prometheus.stderr
+                if (found := re.search(r'"Listening on" address=127.0.0.1:(\d+)', line)))
+
+    def query(expression):
+        reply = get(port, "/api/v1/query?" + urllib.parse.urlencode({"query": expression}))
+        return reply.status == 200 and json.loads(reply.body)["data"]["result"]
+
+    [series] = wait_until(lambda: query('deriv(heaptap_ledger_bytes{part="heap_in_use"}[1m]) > 0'))
+    assert series["metric"]["pid"] == str(service.pid)
+
+
+def test_a_name_is_followed_through_restarts_and_a_pid_is_not(spawn):
+    name = unique_name()
+    first = start_service(spawn, name)
+    server = Server(spawn, name, first.pid)
+    assert server.values("target_up") == [1, 1]
+    first.kill()
+    wait_until(lambda: server.values("target_up") == [0, 0])
+    assert server.values("rss_bytes") == []
+    refusal = server.get(f"/debug/pprof/heap?target={name}")
+    assert refusal.status == 503 and name in refusal.body.decode()
+
+    second = start_service(spawn, name)
+    wait_until(lambda: server.values("rss_bytes", target=name, pid=second.pid))
+    assert server.values("target_up") == [1, 0]
+    assert server.get(f"/debug/pprof/heap?seconds=0.1&target={name}").status == 200
+    assert server.get("/debug/pprof/heap?seconds=0.1").status == 400
+
+
+def test_descendants_have_their_own_series(spawn):
+    parent = spawn("sh", "-c", '"$0"; :', program("service.c"))
+    parent.stdout.readline()
+    assert len(Server(spawn, parent.pid).values("rss_bytes")) == 2
+    assert len(Server(spawn, parent.pid, "--no-children").values("rss_bytes")) == 1
+    parent.stdin.close()
+
+
+@pytest.mark.parametrize("abruptly", [False, True])
+def test_traces_do_not_stack_up_and_end_with_their_client(server, service, abruptly):
+    with server.connect(LONG_TRACE) as client:
+        wait_until(lambda: takes_traps(service.pid))
+        for _ in range(50):
+            refusal = server.get("/debug/pprof/heap?seconds=1")
+            assert refusal.status == 429 and 0 < int(refusal.headers["Retry-After"]) <= 301
+        assert server.values("target_up") == [1]
+        if abruptly:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    wait_until(lambda: server.values("traces_total") == [1])
+    assert not takes_traps(service.pid)
+
+
+def test_stopping_it_ends_a_trace(server, service):
+    with server.connect(LONG_TRACE):
+        wait_until(lambda: takes_traps(service.pid))
+        server.process.terminate()
+        assert server.process.wait(timeout=30) == 0
+    assert service.poll() is None and not takes_traps(service.pid)
+
+
+def test_the_overhead_limit_holds_within_and_between_traces(spawn, service):
+    server = Server(spawn, service.pid, "--max-overhead", "0.001")
+    assert server.get("/debug/pprof/heap?seconds=300").status == 200
+    assert server.values("traces_cut_short_total") == [1]
+    refusal = server.get("/debug/pprof/heap?seconds=1")
+    assert refusal.status == 429 and b"overhead limit" in refusal.body
+
+
+def test_bad_requests_are_refused(server):
+    for query in "seconds=0", "seconds=-1", "seconds=301", "seconds=1e99", "seconds=", "seconds", \
+            "seconds=%3Cb%3E%1b%ff", "target=other":
+        reply = server.get(f"/debug/pprof/heap?{query}")
+        assert reply.status == 400 and reply.headers["Content-Type"].startswith("text/plain")
+        assert "\x1b" not in reply.body.decode()
+    assert server.get("/elsewhere").status == 404
+    assert server.get("/debug/pprof/heap", "HEAD").status == 501
+    for request in (b"\0\xff\r\n\r\n", b"GET /metrics HTTP/9\r\n\r\n",
+                    b"GET /metrics HTTP/1.1\r\nX: " + b"x" * 20000 + b"\r\n\r\n",
+                    b"GET /metrics HTTP/1.1\r\nContent-Length: 999999999\r\n\r\n"):
+        with server.connect(request) as client:
+            assert re.match(rb"HTTP/\d\.\d 4\d\d ", client.recv(100))
+    assert server.values("traces_total") == server.values("traces_failed_total") == [0]
+
+
+def test_slow_and_many_clients_stall_nobody(spawn, service):
+    server = Server(spawn, service.pid, launcher=("prlimit", "--nofile=64:1024"))
+    whole = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with contextlib.ExitStack() as stack:
+        for request in [b"", b"GET /met", whole * 200] * 10 + [b"GET /debug/pprof/heap HT"] * 300:
+            stack.enter_context(server.connect(request))
+        crowd = [stack.enter_context(server.connect(whole)) for _ in range(300)]
+        assert all(client.recv(15) == b"HTTP/1.1 200 OK" for client in crowd)
+        assert server.get("/debug/pprof/heap?seconds=0.1").status == 200
+
+
+def test_it_recovers_from_running_out_of_descriptors(spawn, service):
+    server = Server(spawn, service.pid, launcher=("prlimit", "--nofile=40"))
+    with contextlib.ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(server.connect())
+        wait_until(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) == 40)
+    wait_until(lambda: server.values("target_up") == [1])
+
+
+def test_mistakes_are_errors_at_the_start(server, service):
+    assert "no process" in heaptap("serve", unique_name(), "--listen", "0", status=1).stderr
+    assert "in use" in heaptap("serve", service.pid, "--listen", f"localhost:{server.port}",
+                               status=1).stderr
+    for address in "", "65536", "127.0.0.1", "no-number:80", ":80", "::1:80", "127.0.0.1:80x":
+        assert "numeric" in heaptap("serve", service.pid, "--listen", address, status=2).stderr
+    unprivileged = execute("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
+                           "./heaptap", "serve", service.pid, "--listen", "0", cwd=HEAPTAP.parent,
+                           status=1)
+    assert "root" in unprivileged.stderr

@@ -1,0 +1,42 @@
+#include "cli/trace_options.h"
+#include "serve/server.h"
+
+#define DEFAULT_PORT "9779"
+
+static struct settings {
+	struct listen_address address;
+	struct trace_settings trace;
+} settings = { .trace = TRACE_SETTINGS_DEFAULT };
+
+static const struct option_spec options[] = {
+	{ "listen", 'l', OPTION_CUSTOM, offsetof(struct settings, address), "[ADDR:]PORT",
+	  .help = "Where to listen (default: 127.0.0.1:" DEFAULT_PORT ")",
+	  .parse = listen_address_parse },
+	{ 0 },
+};
+
+static struct error *serve(char **operands, int *status G_GNUC_UNUSED)
+{
+	TRY(trace_options_check(&settings.trace));
+	if (!settings.address.length)
+		TRY(listen_address_parse(DEFAULT_PORT, &settings.address));
+	return server_run(operands, &settings.address, &settings.trace);
+}
+
+COMMAND(.name = "serve", .rank = 50, .operands = "TARGET...",
+	.summary = "Serve Prometheus metrics, and pprof profiles on request",
+	.description =
+		"/metrics gives each TARGET's RSS, mallinfo and ledger, with no probes attached.\n"
+		"/debug/pprof/heap?seconds=N traces for that request alone, within the overhead\n"
+		"limit; with several targets, add &target=TARGET. A name is followed through\n"
+		"restarts. Anyone who can connect can ask for a trace.\n",
+	.examples = "heaptap serve redis-server\n"
+		    "heaptap serve redis-server nginx --listen 0.0.0.0:" DEFAULT_PORT
+		    " --max-overhead 5\n"
+		    "go tool pprof 'http://127.0.0.1:" DEFAULT_PORT
+		    "/debug/pprof/heap?seconds=10'\n",
+	.min_operands = 1, .max_operands = ANY_NUMBER,
+	.groups = { { options, 0 },
+		    { trace_options, offsetof(struct settings, trace) },
+		    { overhead_options, offsetof(struct settings, trace) } },
+	.settings = &settings, .run = serve);

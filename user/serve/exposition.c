@@ -1,0 +1,198 @@
+#include "serve/exposition.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "profile/schema.h"
+
+/* Buckets end just below the powers of two, as the profile's bins do. */
+#define SMALLEST_BUCKET 16
+#define LARGEST_BUCKET (UINT64_C(1) << 30)
+
+static const struct gauge {
+	const char *name;
+	const char *help;
+	const char *field; /* of a memory reading */
+	const char *label; /* for its members, if it has any */
+} gauges[] = {
+	{ "rss_bytes", "Resident memory.", "rss_bytes", NULL },
+	{ "peak_rss_bytes", "The most resident memory so far.", "peak_rss_bytes", NULL },
+	{ "swap_bytes", "Memory that is swapped out.", "swap_bytes", NULL },
+	{ "huge_page_bytes", "Resident memory in transparent huge pages.", "huge_page_bytes",
+	  NULL },
+	{ "arenas", "The allocator's arenas.", "arenas", NULL },
+	{ "mallinfo_bytes", "What mallinfo would return.", "mallinfo", "field" },
+	{ "ledger_bytes", "Resident memory by its use. The parts add up to RSS.", "ledger",
+	  "part" },
+	{ "heap_free_bytes", "Free heap that is resident, by what keeps it so.", "heap_free_parts",
+	  "part" },
+};
+
+#define COUNT(member) offsetof(struct trace_counts, member)
+
+static const struct counter {
+	const char *name;
+	const char *help;
+	size_t offset;
+} counters[] = {
+	{ "traces_total", "Traces that were made.", COUNT(traces) },
+	{ "traces_failed_total", "Traces that could not be made.", COUNT(failed) },
+	{ "traces_incomplete_total", "Traces whose counts may be wrong.", COUNT(incomplete) },
+	{ "traces_cut_short_total", "Traces that the overhead limit ended.", COUNT(cut_short) },
+	{ "traced_seconds_total", "Time spent tracing.", COUNT(traced_ns) },
+	{ "overhead_seconds_total", "CPU time that tracing cost the target.", COUNT(overhead_ns) },
+	{ "allocations_total", "Allocations while tracing.", COUNT(totals.allocations) },
+	{ "allocated_bytes_total", "Bytes allocated while tracing.",
+	  COUNT(totals.allocated_bytes) },
+	{ "frees_total", "Frees of blocks that a trace saw allocated.", COUNT(totals.frees) },
+	{ "freed_bytes_total", "The bytes of those frees.", COUNT(totals.freed_bytes) },
+	{ "failed_allocations_total", "Calls that failed while tracing.", COUNT(totals.failed) },
+};
+
+static const struct distribution {
+	const char *name;
+	const char *help;
+	size_t bins_offset;
+	size_t sum_offset;
+} distributions[] = {
+	{ "allocation_size_bytes", "Sizes allocated while tracing.", COUNT(allocation_sizes),
+	  COUNT(totals.allocated_bytes) },
+	{ "free_size_bytes", "Sizes freed while tracing.", COUNT(free_sizes),
+	  COUNT(totals.freed_bytes) },
+};
+
+static void begin_family(GString *out, const char *name, const char *type, const char *help)
+{
+	g_string_append_printf(out, "# HELP heaptap_%s %s\n# TYPE heaptap_%s %s\n", name, help,
+			       name, type);
+}
+
+/* Printable text has no line breaks, which leaves two characters to escape. */
+static void append_label(GString *out, const char *name, const char *value)
+{
+	g_autofree char *printable = text_printable(value);
+
+	g_string_append_printf(out, "%s%s=\"", out->str[out->len - 1] == '{' ? "" : ",", name);
+	for (const char *at = printable; *at; at++) {
+		if (*at == '"' || *at == '\\')
+			g_string_append_c(out, '\\');
+		g_string_append_c(out, *at);
+	}
+	g_string_append_c(out, '"');
+}
+
+/* Leaves the labels open. */
+static void begin_sample(GString *out, const char *name, const char *suffix,
+			 const struct watched *target)
+{
+	g_string_append_printf(out, "heaptap_%s%s{", name, suffix);
+	append_label(out, "target", target->name);
+}
+
+static void end_sample(GString *out, uint64_t value)
+{
+	g_string_append_printf(out, "} %" PRIu64 "\n", value);
+}
+
+static void append_seconds(GString *out, uint64_t ns)
+{
+	g_string_append_printf(out, " %" PRIu64 ".%09" PRIu64 "\n", ns / NS_PER_S, ns % NS_PER_S);
+}
+
+/* What was not measured has no sample. */
+static void write_figure(GString *out, const struct gauge *gauge,
+			 const struct process_reading *reading, const char *part, uint64_t value)
+{
+	if (value == UNMEASURED)
+		return;
+	begin_sample(out, gauge->name, "", reading->target);
+	g_string_append_printf(out, ",pid=\"%d\"", reading->pid);
+	append_label(out, "process", reading->name);
+	if (part)
+		append_label(out, gauge->label, part);
+	end_sample(out, value);
+}
+
+static void write_gauge(GString *out, const struct gauge *gauge, const GArray *readings)
+{
+	const struct field *memory_fields = field_find(process_fields, "memory")->members;
+	const struct field *field = field_find(memory_fields, gauge->field);
+
+	begin_family(out, gauge->name, "gauge", gauge->help);
+	FOR_EACH(const struct process_reading, reading, readings) {
+		if (!field->members)
+			write_figure(out, gauge, reading, NULL, field_get(field, &reading->memory));
+		for (const struct field *part = field->members; part && part->name; part++)
+			write_figure(out, gauge, reading, part->name,
+				     field_get(part, field_in(field, &reading->memory)));
+	}
+}
+
+static void write_presence(GString *out, const GPtrArray *targets, const GArray *readings)
+{
+	begin_family(out, "target_up", "gauge", "Whether the target runs, and could be read.");
+	for (guint i = 0; i < targets->len; i++) {
+		bool is_up = false;
+
+		FOR_EACH(const struct process_reading, reading, readings)
+			is_up |= reading->target == targets->pdata[i];
+		begin_sample(out, "target_up", "", targets->pdata[i]);
+		end_sample(out, is_up);
+	}
+}
+
+static void write_counter(GString *out, const struct counter *counter, const struct watched *target)
+{
+	const uint64_t value = G_STRUCT_MEMBER(uint64_t, &target->counts, counter->offset);
+
+	begin_sample(out, counter->name, "", target);
+	if (g_str_has_suffix(counter->name, "_seconds_total"))
+		append_seconds(g_string_append_c(out, '}'), value);
+	else
+		end_sample(out, value);
+}
+
+static void write_distribution(GString *out, const struct distribution *distribution,
+			       const struct watched *target)
+{
+	const struct histogram *sizes =
+		G_STRUCT_MEMBER_P(&target->counts, distribution->bins_offset);
+	uint64_t below = 0;
+	uint32_t next = 0;
+
+	for (uint64_t limit = SMALLEST_BUCKET; limit <= LARGEST_BUCKET; limit *= 2) {
+		for (; next < sizes->length && bin_floor(sizes->bins[next].bin) < limit; next++)
+			below += sizes->bins[next].count;
+		begin_sample(out, distribution->name, "_bucket", target);
+		g_string_append_printf(out, ",le=\"%" PRIu64 "\"", limit - 1);
+		end_sample(out, below);
+	}
+	begin_sample(out, distribution->name, "_bucket", target);
+	append_label(out, "le", "+Inf");
+	end_sample(out, histogram_sum(sizes));
+	begin_sample(out, distribution->name, "_sum", target);
+	end_sample(out, G_STRUCT_MEMBER(uint64_t, &target->counts, distribution->sum_offset));
+	begin_sample(out, distribution->name, "_count", target);
+	end_sample(out, histogram_sum(sizes));
+}
+
+void exposition_write(GString *out, const GPtrArray *targets, const GArray *readings,
+		      uint64_t reading_age_ns)
+{
+	write_presence(out, targets, readings);
+	begin_family(out, "reading_age_seconds", "gauge", "How long ago the memory was read.");
+	append_seconds(g_string_append(out, "heaptap_reading_age_seconds"), reading_age_ns);
+	for (size_t i = 0; i < G_N_ELEMENTS(gauges); i++)
+		write_gauge(out, &gauges[i], readings);
+	for (size_t i = 0; i < G_N_ELEMENTS(counters); i++) {
+		begin_family(out, counters[i].name, "counter", counters[i].help);
+		for (guint j = 0; j < targets->len; j++)
+			write_counter(out, &counters[i], targets->pdata[j]);
+	}
+	for (size_t i = 0; i < G_N_ELEMENTS(distributions); i++) {
+		begin_family(out, distributions[i].name, "histogram", distributions[i].help);
+		for (guint j = 0; j < targets->len; j++)
+			write_distribution(out, &distributions[i], targets->pdata[j]);
+	}
+}

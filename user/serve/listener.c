@@ -1,0 +1,94 @@
+#include "serve/listener.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <event2/event.h>
+
+#define LOOPBACK "127.0.0.1"
+
+static bool set_address(struct listen_address *address, const char *host, uint16_t port)
+{
+	struct sockaddr_in *v4 = (void *)&address->socket;
+	struct sockaddr_in6 *v6 = (void *)&address->socket;
+	const bool is_v6 = g_str_has_prefix(host, "[") && g_str_has_suffix(host, "]");
+	g_autofree char *bare = is_v6 ? g_strndup(host + 1, strlen(host) - 2) : g_strdup(host);
+
+	address->length = is_v6 ? sizeof(*v6) : sizeof(*v4);
+	if (is_v6)
+		*v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons(port) };
+	else
+		*v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
+	return inet_pton(address->socket.ss_family, bare,
+			 is_v6 ? (void *)&v6->sin6_addr : &v4->sin_addr) == 1;
+}
+
+struct error *listen_address_parse(const char *text, void *address)
+{
+	g_autofree char *typed = g_strstrip(g_strdup(text));
+	char *colon = strrchr(typed, ':');
+	guint64 port;
+
+	if (colon)
+		*colon = '\0';
+
+	const bool is_loopback = !colon || !g_ascii_strcasecmp(typed, "localhost");
+
+	if (g_ascii_string_to_unsigned(colon ? colon + 1 : typed, 10, 0, UINT16_MAX, &port, NULL) &&
+	    set_address(address, is_loopback ? LOOPBACK : typed, port))
+		return NULL;
+	return error_hint(error_usage("'%s' is not a port, or a numeric address and a port", text),
+			  "try 9779, [::1]:9779, or 0.0.0.0:9779 for every interface");
+}
+
+static char *describe(const struct sockaddr_storage *address)
+{
+	const struct sockaddr_in *v4 = (const void *)address;
+	const struct sockaddr_in6 *v6 = (const void *)address;
+	char host[INET6_ADDRSTRLEN];
+
+	if (address->ss_family == AF_INET6)
+		return g_strdup_printf("[%s]:%u",
+				       inet_ntop(AF_INET6, &v6->sin6_addr, host, sizeof(host)),
+				       ntohs(v6->sin6_port));
+	return g_strdup_printf("%s:%u", inet_ntop(AF_INET, &v4->sin_addr, host, sizeof(host)),
+			       ntohs(v4->sin_port));
+}
+
+char *listener_describe(struct evconnlistener *listener)
+{
+	struct sockaddr_storage address = { 0 };
+	socklen_t length = sizeof(address);
+
+	getsockname(evconnlistener_get_fd(listener), (void *)&address, &length);
+	return describe(&address);
+}
+
+static void resume(int fd G_GNUC_UNUSED, short what G_GNUC_UNUSED, void *listener)
+{
+	evconnlistener_enable(listener);
+}
+
+/* Out of descriptors, accept() would fail in a tight loop until some connection has timed out. */
+static void pause_accepting(struct evconnlistener *listener, void *context G_GNUC_UNUSED)
+{
+	static const struct timeval pause = { .tv_usec = 100000 };
+
+	evconnlistener_disable(listener);
+	event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume, listener,
+			&pause);
+}
+
+struct error *listener_open(struct event_base *loop, const struct listen_address *address,
+			    struct evconnlistener **out)
+{
+	g_autofree char *text = describe(&address->socket);
+
+	*out = evconnlistener_new_bind(
+		loop, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
+		SOMAXCONN, (const void *)&address->socket, address->length);
+	if (!*out)
+		return error_hint(error_errno(errno, "cannot listen on %s", text),
+				  "choose another with --listen");
+	evconnlistener_set_error_cb(*out, pause_accepting);
+	return NULL;
+}

@@ -1,0 +1,35 @@
+#include "serve/reply.h"
+
+#include <event2/buffer.h>
+
+#include "base/text.h"
+
+static void reply(struct evhttp_request *request, int status, const char *content_type,
+		  const void *body, size_t size)
+{
+	struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+
+	evhttp_add_header(headers, "Content-Type", content_type);
+	evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+	evbuffer_add(evhttp_request_get_output_buffer(request), body, size);
+	evhttp_send_reply(request, status, NULL, NULL);
+}
+
+void reply_with(struct evhttp_request *request, const char *content_type, const void *body,
+		size_t size)
+{
+	reply(request, HTTP_OK, content_type, body, size);
+}
+
+void reply_error(struct evhttp_request *request, int status, struct error *error)
+{
+	g_autofree char *text = g_strdup_printf("%s%s%s", error->message, error->hint ? "; " : "",
+						error->hint ?: "");
+	g_autofree char *printable = text_printable(text);
+	g_autofree char *line = g_strconcat(printable, "\n", NULL);
+
+	/* With this header, pprof shows the text to its user. */
+	evhttp_add_header(evhttp_request_get_output_headers(request), "X-Go-Pprof", "1");
+	reply(request, status, "text/plain; charset=utf-8", line, strlen(line));
+	error_free(error);
+}

@@ -1,0 +1,13 @@
+/* Answers to HTTP requests. Each frees the request. */
+#pragma once
+
+#include <event2/http.h>
+
+#include "base/error.h"
+
+#define HTTP_TOO_MANY_REQUESTS 429
+
+void reply_with(struct evhttp_request *request, const char *content_type, const void *body,
+		size_t size);
+/* Frees the error too. */
+void reply_error(struct evhttp_request *request, int status, struct error *error);

@@ -1,0 +1,9 @@
+/* Prometheus metrics, and pprof profiles on request. See docs/serve.md. */
+#pragma once
+
+#include "serve/listener.h"
+#include "trace/trace.h"
+
+/* Serves until SIGINT or SIGTERM. targets ends with NULL. */
+struct error *server_run(char *const *targets, const struct listen_address *address,
+			 const struct trace_settings *settings);

@@ -1,0 +1,47 @@
+/* A TARGET of serve. A name follows whichever process has it; a pid, only the one that has it now.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "profile/profile.h"
+
+/* Over all the traces that requests have asked for. */
+struct trace_counts {
+	uint64_t traces;
+	uint64_t failed;
+	uint64_t incomplete;
+	uint64_t cut_short; /* by the overhead limit */
+	uint64_t traced_ns;
+	uint64_t overhead_ns;
+	struct totals totals;
+	struct histogram allocation_sizes;
+	struct histogram free_sizes;
+};
+
+struct watched {
+	const char *name; /* as it was typed */
+
+	/* For the thread of the event loop. */
+	struct trace_counts counts;
+	uint64_t rests_until_ns; /* on the monotonic clock */
+
+	bool is_down; /* for the thread that reads its memory */
+
+	GMutex lock; /* over the next two */
+	pid_t pid;
+	int folder; /* /proc/PID, which stays with that process if the pid is reused */
+};
+
+/* Fails unless the target is running, and ours to look at. The name must outlive it. */
+struct error *watched_new(const char *name, struct watched **out);
+void watched_free(void *watched);
+
+/* Its process as of now. Safe on any thread. */
+struct error *watched_find(struct watched *watched, pid_t *pid);
+
+/* Takes the outcome of a reading, and logs when the target goes down or comes back. */
+void watched_note(struct watched *watched, struct error *error);
+
+void trace_counts_add(struct trace_counts *counts, const struct profile *profile);
