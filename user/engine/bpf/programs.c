@@ -111,6 +111,9 @@ static struct error *load_first_lane(struct programs *programs)
 {
 	const struct map_sizes *sizes = &programs->sizes;
 	struct lane *lane = &programs->lanes[0];
+	/* A map of maps is made from an example of what it will hold. */
+	AUTO_CLOSE int chunk = programs_create_chunk();
+	AUTO_CLOSE int tier = programs_create_tier(programs, 1);
 
 	TRY(open_lane(programs, lane));
 	bpf_map__set_max_entries(map_named(lane, "ring"), sizes->ring_bytes);
@@ -120,9 +123,8 @@ static struct error *load_first_lane(struct programs *programs)
 	bpf_map__set_max_entries(map_named(lane, "processes"), sizes->processes);
 	bpf_map__set_map_flags(map_named(lane, "threads"), hash_flags(programs));
 	bpf_map__set_map_flags(map_named(lane, "processes"), hash_flags(programs));
-	/* A map of maps is made from an example of what it will hold. libbpf closes these. */
-	bpf_map__set_inner_map_fd(map_named(lane, "image_chunks"), programs_create_chunk());
-	bpf_map__set_inner_map_fd(map_named(lane, "tiers"), programs_create_tier(programs, 1));
+	bpf_map__set_inner_map_fd(map_named(lane, "image_chunks"), chunk);
+	bpf_map__set_inner_map_fd(map_named(lane, "tiers"), tier);
 	return load_lane(lane);
 }
 
