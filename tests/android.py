@@ -55,6 +55,10 @@ def build_app(tools=""):
 
 def assert_app_was_traced(process):
     assert process["allocator"] == "bionic"
+    assert_library_was_traced(process)
+
+
+def assert_library_was_traced(process):
     [site] = [site for site in process["sites"] if site["allocated_bytes"] == 100 * 1234]
     assert (site["allocations"], site["live_blocks"]) == (100, 25)
     assert site["stack_complete"]

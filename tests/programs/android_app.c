@@ -1,6 +1,6 @@
 /*
  * android_app APK OFFSET: maps the library stored at that offset, as Android's loader does, and
- * prints "ready". After a line on stdin, or its end, it calls the library.
+ * prints "ready". After a byte on stdin, or its end, it calls the library.
  */
 #include <elf.h>
 #include <err.h>
@@ -47,7 +47,8 @@ int main(int argc, char **argv)
 
 	puts("ready");
 	fflush(stdout);
-	getchar();
+	if (read(STDIN_FILENO, &(char){ 0 }, 1) < 0)
+		err(1, "read");
 	entry(malloc, free);
 	return 0;
 }

@@ -118,6 +118,16 @@ static void processes_and_waits_are_told_in_order(void **state)
 	assert_news(fixture, "");
 }
 
+static void an_unmeasured_sample_does_not_spoil_the_next(void **state)
+{
+	struct fixture *fixture = *state;
+
+	add_sample(fixture->process, 1, 0)->given_back_calls = UNMEASURED;
+	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n");
+	add_sample(fixture->process, 2, 0)->given_back_calls = 3;
+	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n[1740002] [7,3,0]\n");
+}
+
 static void lost_calls_are_told_once(void **state)
 {
 	struct fixture *fixture = *state;
@@ -140,6 +150,7 @@ int main(void)
 		WITH_FIXTURE(each_figure_reaches_its_field),
 		WITH_FIXTURE(nothing_is_told_twice_after_samples_merge),
 		WITH_FIXTURE(processes_and_waits_are_told_in_order),
+		WITH_FIXTURE(an_unmeasured_sample_does_not_spoil_the_next),
 		WITH_FIXTURE(lost_calls_are_told_once),
 	};
 

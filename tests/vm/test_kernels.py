@@ -1,16 +1,17 @@
 """heaptap's main jobs on older kernels and on arm64, with the static binaries."""
 
 import json
+import pathlib
 import re
 import shutil
 
 import pytest
 
 import android
+from e2e import test_regions
 from e2e.sites import assert_sites_add_up, functions, of_size, total, under
 from harness import ENGINES, report
 from tracing import all_marked, books, figures, marked, only_process
-
 
 
 def assert_stacks_are_whole(process):
@@ -57,6 +58,34 @@ def test_forks_and_execs_are_followed(guest, engine):
     assert document["complete"], document["losses"]
     assert sorted(count for count in all_marked(document) if count >= 100) == [
         100, 100, 100, 200, 200, 200, 300]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_regions_are_counted(guest, engine):
+    document, _ = guest.trace(guest.program("regions.c", test_regions.LIBRARY), engine=engine)
+    assert test_regions.counters(document) == test_regions.EXPECTED
+
+
+def test_mappings_trims_and_lock_waits_are_seen(guest):
+    process = only_process(guest.trace(guest.program("trim_and_wait.c"))[0])
+    [thread_stack], [wait] = process["map_sites"], process["lock_waits"]["sites"]
+    assert thread_stack["calls"] == 1 and "main" in functions(thread_stack)
+    assert process["given_back_bytes"] > 2**20
+    assert functions(wait)[0] == "wait_for_lock" and wait["wait_seconds"] >= 0.05
+
+
+def test_explain_agrees_with_mallinfo(guest):
+    guest.shell(f"""
+        rm -f /run/input && mkfifo /run/input
+        {guest.program("heap_shapes.c")} 4 mixed large mixed_arenas </run/input >own & target=$!
+        exec 3>/run/input
+        printf . >&3
+        until [ -s own ]; do kill -0 $target; sleep 0.1; done
+        heaptap explain $target --format json >explained""")
+    own = json.loads(pathlib.Path("own").read_text().splitlines()[0])
+    memory = json.loads(pathlib.Path("explained").read_text())["processes"][0]["memory"]
+    assert memory["mallinfo"] == {name: own[name] for name in memory["mallinfo"]}
+    assert sum(memory["ledger"].values()) == memory["rss_bytes"]
 
 
 def test_bad_alloc_is_caught(guest):

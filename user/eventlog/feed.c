@@ -82,9 +82,15 @@ static struct timeline_sample combine_counts(struct timeline_sample sample,
 	return sample;
 }
 
-static uint64_t figure_subtract(uint64_t a, uint64_t b)
+/* What a process gives back is unmeasured until its allocator is loaded. */
+static uint64_t add(uint64_t count, uint64_t sum)
 {
-	return a == UNMEASURED || b == UNMEASURED ? UNMEASURED : a - b;
+	return figure_or_zero(count) + sum;
+}
+
+static uint64_t subtract(uint64_t sum, uint64_t earlier_sum)
+{
+	return sum - earlier_sum;
 }
 
 static void collect_intervals(struct progress *progress, const struct process *process,
@@ -93,7 +99,7 @@ static void collect_intervals(struct progress *progress, const struct process *p
 	struct timeline_sample sum = { 0 };
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
-		sum = combine_counts(*sample, &sum, figure_add);
+		sum = combine_counts(*sample, &sum, add);
 		if (sum.time_ns <= progress->sum.time_ns)
 			continue;
 		if (sample->mallinfo.uordblks != UNMEASURED)
@@ -102,7 +108,7 @@ static void collect_intervals(struct progress *progress, const struct process *p
 		struct news news = {
 			.process = process,
 			.time_ns = sum.time_ns,
-			.interval = combine_counts(sum, &progress->sum, figure_subtract),
+			.interval = combine_counts(sum, &progress->sum, subtract),
 			.interval_ns = sum.time_ns - progress->sum.time_ns,
 		};
 

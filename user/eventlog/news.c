@@ -36,7 +36,7 @@ static bool encode_madvise(const struct news *news, struct payload *payload)
 	payload_add_int(payload, news->process->pid);
 	add_figure(payload, news->interval.given_back_calls);
 	add_figure(payload, news->interval.given_back_bytes);
-	return figure_or_zero(news->interval.given_back_calls) > 0;
+	return news->interval.given_back_calls > 0;
 }
 
 static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
@@ -45,11 +45,11 @@ static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
 	const uint64_t footprint = figure_or_zero(interval->mallinfo.arena) +
 				   figure_or_zero(interval->mallinfo.hblkhd);
 	struct gc_info info = { .figures = {
-					[GC_FREED_BYTES] = figure_or_zero(interval->freed_bytes),
-					[GC_FREED_OBJECTS] = figure_or_zero(interval->frees),
+					[GC_FREED_BYTES] = interval->freed_bytes,
+					[GC_FREED_OBJECTS] = interval->frees,
 					[GC_FOOTPRINT] = footprint,
-					[GC_LIVE_OBJECTS] = figure_or_zero(interval->live_blocks),
-					[GC_LIVE_BYTES] = figure_or_zero(interval->live_bytes),
+					[GC_LIVE_OBJECTS] = interval->live_blocks,
+					[GC_LIVE_BYTES] = interval->live_bytes,
 					[GC_MALLOC_FOOTPRINT] = footprint,
 					[GC_MALLOC_UORDBLKS] =
 						figure_or_zero(interval->mallinfo.uordblks),
@@ -57,13 +57,12 @@ static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
 
 	gc_info_set_name(&info, news->process->command);
 	gc_info_encode(&info, payload);
-	/* It has no way to say that a figure was not measured. */
-	return !news->process->untraced_reason;
+	return true;
 }
 
 static bool encode_dalvik_madvise(const struct news *news, struct payload *payload)
 {
-	const uint64_t bytes = figure_or_zero(news->interval.given_back_bytes);
+	const uint64_t bytes = news->interval.given_back_bytes;
 
 	payload_start(payload, TAG_DALVIK_MADVISE);
 	payload_add_list(payload, 2);
