@@ -229,6 +229,8 @@ static void append_frame(GString *label, const struct view_frame *frame)
 
 const struct view_stack *view_first_named(const struct view_stack *stack)
 {
+	if (stack && stack->frame->source->function)
+		return stack;
 	while (stack && (!stack->frame->source->function || stack->frame->is_wrapper))
 		stack = stack->caller;
 	return stack;

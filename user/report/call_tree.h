@@ -47,7 +47,7 @@ void call_tree_free(struct call_tree *tree);
 enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack,
 				    struct view_call *out);
 
-/* The stack from its first frame that has a name and is no wrapper, or NULL. */
+/* The stack if its frame has a name, or else its first caller that has and is no wrapper. */
 const struct view_stack *view_first_named(const struct view_stack *stack);
 
 /* "put cache.cc:52 (via operator new) < fetch store.cc:203", with as many callers as fit. */

@@ -18,7 +18,7 @@ static char *name_of(const struct view_site *site, uint64_t more_sites)
 	const struct view_stack *named = view_first_named(culprit);
 	GString *name = g_string_new(culprit ? culprit->frame->name : "code with no stack");
 
-	if (named && !culprit->frame->source->function)
+	if (culprit && named && named != culprit)
 		g_string_append_printf(name, " under %s", named->frame->name);
 	g_string_append_printf(name, " (#%u%s%s)", site->number, more_sites ? " and " : "",
 			       more_sites ? count_of(more_sites, "more site").text : "");

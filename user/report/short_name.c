@@ -67,10 +67,8 @@ static bool append_shortened(GString *name, const char *at)
 			at = at ? skip_qualifiers(at) : NULL;
 		} else if (*at == '<' || g_str_has_prefix(at, "[abi:")) {
 			at = skip_brackets(at);
-			/* Rust's Vec::<T>::push */
-			at += at && g_str_has_suffix(name->str, "::") && g_str_has_prefix(at, "::")
-				      ? 2
-				      : 0;
+			if (g_str_has_suffix(name->str, "::")) /* Rust's Vec::<T> */
+				g_string_truncate(name, name->len - strlen("::"));
 		} else if (*at++ == ' ') {
 			g_string_truncate(name, 0); /* all so far was the return type */
 		} else {
