@@ -14,7 +14,7 @@ const char *obstacle_reason(unsigned obstacle)
 		[OBSTACLE_OUT_OF_REACH] = "the preload library could not be handed to it",
 		[OBSTACLE_OWN_MALLOC] =
 			"it has a malloc of its own, which a preloaded library cannot "
-			"replace; --engine bpf can trace it",
+			"replace",
 		[OBSTACLE_NOT_LOADED] = "it did not load the preload library",
 		[OBSTACLE_UNANNOUNCED] = "it was started by an untraced program, or without libc",
 		[OBSTACLE_NO_CONTACT] = "it gave up waiting for heaptap",
