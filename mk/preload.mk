@@ -5,7 +5,7 @@
 
 PRELOAD_SOURCES := $(wildcard user/engine/preload/library/*.c) user/engine/preload/program.c
 PRELOAD_OBJECTS := $(PRELOAD_SOURCES:user/engine/preload/%.c=$(OBJ)/preload/%.o)
-PRELOAD_CFLAGS := -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -DHEAPTAP_DISABLE -iquote user \
+PRELOAD_CFLAGS := -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -DINSIDE_TARGET -DHEAPTAP_DISABLE -iquote user \
 	-iquote . -Iuser/include $(WARNINGS) -O2 -g -fPIC -fvisibility=hidden -fno-stack-protector \
 	-fno-semantic-interposition -fasynchronous-unwind-tables -fno-delete-null-pointer-checks \
 	-Wno-nonnull-compare -MMD -MP

@@ -11,6 +11,7 @@ const char *obstacle_reason(unsigned obstacle)
 		[OBSTACLE_UNREADABLE] = "its file cannot be read",
 		[OBSTACLE_LISTING] = "it was only asked to list its libraries",
 		[OBSTACLE_OTHER_TRACE] = "another heaptap is tracing it",
+		[OBSTACLE_SANDBOX] = "its seccomp filter forbids what the preload library needs",
 		[OBSTACLE_OUT_OF_REACH] = "the preload library could not be handed to it",
 		[OBSTACLE_OWN_MALLOC] =
 			"it has a malloc of its own, which a preloaded library cannot "

@@ -22,7 +22,15 @@
 /* SYSCALL(close, fd) returns the result, or an errno below zero. */
 #define SYSCALL(...) SYSCALL_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 #define SYSCALL_PADDED(name, a, b, c, d, e, f, ...) \
-	system_call(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+	SYSTEM_CALL(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+
+#ifdef INSIDE_TARGET
+/* Gives -EPERM for a call that the target's own seccomp filters would not allow. */
+long guarded_system_call(long number, long a, long b, long c, long d, long e, long f);
+#define SYSTEM_CALL guarded_system_call
+#else
+#define SYSTEM_CALL system_call
+#endif
 
 #ifdef __aarch64__
 

@@ -16,6 +16,7 @@
 
 #include "engine/preload/library/contact.h"
 #include "engine/preload/library/environment.h"
+#include "engine/preload/library/sandbox.h"
 #include "engine/preload/library/symbols.h"
 
 /* Out of the way of those that programs choose by number. */
@@ -56,6 +57,8 @@ static enum obstacle find_obstacle(const struct program *program)
 		return OBSTACLE_OTHER_TRACE;
 	if (environment_get(program->environment, "LD_TRACE_LOADED_OBJECTS"))
 		return OBSTACLE_LISTING;
+	if (!sandbox_admits_library())
+		return OBSTACLE_SANDBOX;
 	return program_obstacle(program->folder, program->path);
 }
 
@@ -180,8 +183,9 @@ EXPORTED int fexecve(int fd, char *const arguments[], char *const environment[])
 EXPORTED int execveat(int folder, const char *path, char *const arguments[],
 		      char *const environment[], int flags)
 {
-	errno = -EXEC(SYSCALL(execveat, folder, path, arguments, extended, flags), folder, path,
-		      arguments, environment);
+	errno = -EXEC(system_call(SYS_execveat, folder, (long)path, (long)arguments, (long)extended,
+				  flags, 0),
+		      folder, path, arguments, environment);
 	return -1;
 }
 

@@ -19,8 +19,8 @@ struct walk {
 	uint32_t copy_bytes;
 };
 
-/* The kernel reads the mask before it refuses the request, and no sandbox forbids this call. */
-static bool is_readable(uint64_t address)
+/* The kernel reads the mask before it refuses the request. */
+bool is_readable(uint64_t address)
 {
 	return address && SYSCALL(rt_sigprocmask, -1, address, NULL, _NSIG / 8) == -EINVAL;
 }

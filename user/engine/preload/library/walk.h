@@ -37,6 +37,9 @@ struct walker {
 	struct walked_frame walked[MAX_STACK_DEPTH]; /* innermost first */
 };
 
+/* Of eight bytes. */
+bool is_readable(uint64_t address);
+
 void walker_start(struct walker *walker);
 /* False for a coroutine's or a signal's stack. */
 bool walker_owns(struct walker *walker, uint64_t sp);

@@ -85,7 +85,7 @@ static struct writer *claim_writer(uint64_t sp)
 	/* A vfork's child may be the first to allocate on its parent's thread. */
 	const bool is_own_thread = SYSCALL(getpid) == image.pid;
 	const struct thread_body body = describe_thread();
-	const pid_t tid = is_own_thread ? (pid_t)body.tid : 0;
+	const pid_t tid = is_own_thread && (pid_t)body.tid > 0 ? (pid_t)body.tid : 0;
 
 	thread.has_no_writer = true;
 
