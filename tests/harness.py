@@ -14,7 +14,7 @@ ROOT = pathlib.Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 HEAPTAP = BUILD / "heaptap"
 PROGRAMS = ROOT / "tests" / "programs"
-ENGINES = ["bpf"]
+ENGINES = ["bpf", "preload"]
 IS_ROOT = os.geteuid() == 0
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")

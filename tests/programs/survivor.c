@@ -149,7 +149,8 @@ static void *fork_children(void *unused)
 		const pid_t child = i % 2 ? _Fork() : fork();
 
 		if (!child) {
-			void *volatile page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANON, -1, 0);
+			void *volatile page =
+				mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANON, -1, 0);
 
 			if (i % 2 == 0)
 				churn(3);
@@ -230,7 +231,8 @@ static void scribble(void)
 		for (int round = 0; round < 2000; round++) {
 			churn(50);
 			for (int i = 0; i < 20; i++)
-				((uint8_t *)start)[random() % ((char *)end - (char *)start)] = random();
+				((uint8_t *)start)[random() % ((char *)end - (char *)start)] =
+					random();
 		}
 		return;
 	}
@@ -253,10 +255,10 @@ static void look_for_extensions(void)
 }
 
 /* Sites of very different sizes and counts, for estimates. */
-#define SITE(name, count, size)                         \
-	__attribute__((noinline)) static void name(void) \
-	{                                               \
-		for (int i = 0; i < (count); i++)       \
+#define SITE(name, count, size)                            \
+	__attribute__((noinline)) static void name(void)   \
+	{                                                  \
+		for (int i = 0; i < (count); i++)          \
 			free(realloc(malloc(size), size)); \
 	}
 SITE(tiny, 3000000, 24)
@@ -276,12 +278,18 @@ int main(int count, char **words)
 		const char *name;
 		void (*run)(void);
 	} cases[] = {
-		{ "churn", churn_a_little },	 { "threads", many_small_threads },
-		{ "close", close_everything },	 { "errno", keep_errno },
-		{ "stacks", on_other_stacks },	 { "trade", trade_blocks },
-		{ "forks", fork_in_threads },	 { "starts", start_in_every_way },
-		{ "serve", serve },		 { "scribble", scribble },
-		{ "crash", crash },		 { "extensions", look_for_extensions },
+		{ "churn", churn_a_little },
+		{ "threads", many_small_threads },
+		{ "close", close_everything },
+		{ "errno", keep_errno },
+		{ "stacks", on_other_stacks },
+		{ "trade", trade_blocks },
+		{ "forks", fork_in_threads },
+		{ "starts", start_in_every_way },
+		{ "serve", serve },
+		{ "scribble", scribble },
+		{ "crash", crash },
+		{ "extensions", look_for_extensions },
 		{ "three-sizes", three_sizes },
 	};
 

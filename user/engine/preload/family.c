@@ -229,7 +229,7 @@ static void configure(const struct family *family, const struct member *member,
 	/* These call the kernel themselves, and not through a symbol. */
 	if (allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_TCMALLOC ||
 	    allocator == ALLOCATOR_SANITIZER || allocator == ALLOCATOR_OTHER)
-		image->sees_maps = false;
+		map_table_miss_allocator_calls(image->maps);
 	if (hello->kind == REQUEST_EXECED)
 		code_publish_entry_points(reader->code);
 	reader->channel->settings = (struct channel_settings){

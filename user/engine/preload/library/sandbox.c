@@ -61,8 +61,8 @@ static bool is_allowed(const struct seccomp_data *call)
 	const struct sock_filter *end = filters + filters_end;
 
 	for (const struct sock_filter *at = filters; at < end; at += 1 + at->k) {
-		const uint32_t action = run_filter(at + 1, at + 1 + at->k, call) &
-					SECCOMP_RET_ACTION_FULL;
+		const uint32_t action =
+			run_filter(at + 1, at + 1 + at->k, call) & SECCOMP_RET_ACTION_FULL;
 
 		if (action != SECCOMP_RET_ALLOW && action != SECCOMP_RET_LOG)
 			return false;
@@ -81,12 +81,12 @@ long guarded_system_call(long number, long a, long b, long c, long d, long e, lo
 
 bool sandbox_admits_library(void)
 {
-	static const int used[] = { SYS_clock_gettime, SYS_connect,	SYS_fcntl,
-				    SYS_fgetxattr,     SYS_futex,	SYS_getpid,
-				    SYS_gettid,	       SYS_getuid,	SYS_madvise,
-				    SYS_mremap,	       SYS_nanosleep,	SYS_ppoll,
-				    SYS_prctl,	       SYS_recvmsg,	SYS_rt_sigprocmask,
-				    SYS_sendto,	       SYS_faccessat,	SYS_tgkill };
+	static const int used[] = { SYS_clock_gettime, SYS_connect,   SYS_fcntl,
+				    SYS_fgetxattr,     SYS_futex,     SYS_getpid,
+				    SYS_gettid,	       SYS_getuid,    SYS_madvise,
+				    SYS_mremap,	       SYS_nanosleep, SYS_ppoll,
+				    SYS_prctl,	       SYS_recvmsg,   SYS_rt_sigprocmask,
+				    SYS_sendto,	       SYS_faccessat, SYS_tgkill };
 	struct seccomp_data call = { .arch = OUR_AUDIT_ARCH };
 
 	for (size_t i = 0; i < sizeof(used) / sizeof(*used); i++) {

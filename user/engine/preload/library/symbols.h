@@ -32,10 +32,10 @@ struct link_map *own_link_map(void);
 #define LIBC(name) ((__typeof__(&(name)))symbol_of_libc(#name))
 /* Looked up on first use. */
 #define NEXT(name) NEXT_AS(__typeof__(&(name)), #name)
-#define NEXT_AS(type, name) \
-	({ \
-		static void *_Atomic next_function; \
-		if (!next_function) \
+#define NEXT_AS(type, name)                                \
+	({                                                 \
+		static void *_Atomic next_function;        \
+		if (!next_function)                        \
 			next_function = symbol_next(name); \
-		(type) next_function; \
+		(type) next_function;                      \
 	})
