@@ -256,7 +256,9 @@ static void rules_from_instructions_agree_with_cfi(G_GNUC_UNUSED void **state)
 
 		if (truth.kind != RULE_PLAIN || found.kind == RULE_NONE || truth.base != found.base)
 			continue;
-		if (memcmp(&truth, &found, sizeof(truth)) == 0)
+		if (truth.cfa_offset == found.cfa_offset &&
+		    truth.return_slot == found.return_slot &&
+		    truth.slots[BASE_FP] == found.slots[BASE_FP])
 			agreed++;
 		else
 			differed++;

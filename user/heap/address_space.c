@@ -7,6 +7,8 @@
 #include "unwind/step.h"
 
 #define PERF_MAP_INTERVAL_NS (10 * NS_PER_MS)
+/* Renaming visits every point, and must stay a small share of the time. */
+#define PERF_MAP_INTERVAL_NS_PER_POINT (2 * NS_PER_US)
 #define SMALLEST_PAGE_BYTES 4096
 
 /* Keys are addresses plus 1. */
@@ -29,6 +31,7 @@ struct address_space {
 	struct flat_table points; /* struct mapped_point */
 	struct flat_table jit_points;
 	struct perf_map *perf_map;
+	bool has_new_names;
 	uint64_t perf_map_due_ns;
 	uint64_t steady_until_ns; /* before this, the points are known to be right */
 };
@@ -95,18 +98,13 @@ static void update_jit_point(struct address_space *space, struct jit_point *jit)
 	jit->name = stack_table_name_anonymous(space->table, jit->point.location, name);
 }
 
-static void read_perf_map(struct address_space *space)
-{
-	if (!perf_map_update(space->perf_map))
-		return;
-	FLAT_EACH(&space->jit_points, struct jit_point, jit)
-		update_jit_point(space, jit);
-}
-
 void address_space_name_jit_code(struct address_space *space)
 {
-	if (space->jit_points.count)
-		read_perf_map(space);
+	if (!space->jit_points.count || !(perf_map_update(space->perf_map) || space->has_new_names))
+		return;
+	space->has_new_names = false;
+	FLAT_EACH(&space->jit_points, struct jit_point, jit)
+		update_jit_point(space, jit);
 }
 
 static struct code_point jit_point_at(struct address_space *space, uint64_t address)
@@ -116,7 +114,7 @@ static struct code_point jit_point_at(struct address_space *space, uint64_t addr
 	if (jit)
 		return jit->point;
 	/* The map may still name code that has made way for this. */
-	read_perf_map(space);
+	space->has_new_names |= perf_map_update(space->perf_map);
 	if (!space->jit_points.count)
 		space->perf_map_due_ns = space->steady_until_ns = 0;
 	jit = FLAT_ENSURE(&space->jit_points, struct jit_point, address + 1);
@@ -130,8 +128,9 @@ static void catch_up(struct address_space *space, uint64_t time_ns)
 	if (code_map_advance(space->code, time_ns))
 		flat_clear(&space->points);
 	if (time_ns >= space->perf_map_due_ns) {
-		read_perf_map(space);
-		space->perf_map_due_ns = time_ns + PERF_MAP_INTERVAL_NS;
+		address_space_name_jit_code(space);
+		space->perf_map_due_ns = time_ns + PERF_MAP_INTERVAL_NS +
+					 space->jit_points.count * PERF_MAP_INTERVAL_NS_PER_POINT;
 	}
 	space->steady_until_ns = MIN(code_map_next_change_ns(space->code), space->perf_map_due_ns);
 }

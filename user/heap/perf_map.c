@@ -110,6 +110,11 @@ bool perf_map_update(struct perf_map *map)
 
 		map->fd = target_open(map->root, path);
 	}
+	/* It was an earlier process's, or the runtime writes it anew each time. */
+	if (map->position && lseek(map->fd, 0, SEEK_END) < map->position) {
+		g_tree_remove_all(map->functions);
+		map->position = 0;
+	}
 	while (map->fd >= 0 && pieces < MAX_PIECES_AT_ONCE && read_piece(map))
 		pieces++;
 	return pieces > 0;

@@ -1,0 +1,96 @@
+/* Which code is at an address: by mappings over time, and by a JIT's perf map. */
+#include "unit.h"
+
+#include <fcntl.h>
+
+#include "heap/code_map.h"
+#include "heap/perf_map.h"
+
+enum {
+	PAGES = 40,
+	CHANGES = 300,
+};
+
+static void mappings_change_at_their_time(G_GNUC_UNUSED void **state)
+{
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	struct code_map *map = code_map_new();
+	struct code_mapping changes[CHANGES];
+	const struct code_mapping *owners[PAGES] = { 0 };
+	struct object objects[2];
+
+	for (unsigned time = CHANGES; time-- > 0;) {
+		const gint32 start = g_rand_int_range(random, 0, PAGES);
+		const gint32 end = g_rand_int_range(random, start, MIN(start + 9, PAGES)) + 1;
+
+		changes[time] = (struct code_mapping){
+			.start = start, .end = end, .bias = time % 5, .object = &objects[time % 2]
+		};
+		code_map_announce(map, time, &changes[time]);
+		code_map_announce(map, time, &changes[time]);
+	}
+	for (unsigned time = 0; time < CHANGES; time++) {
+		assert_int_equal(code_map_next_change_ns(map), time);
+		code_map_advance(map, time);
+		for (uint64_t page = changes[time].start; page < changes[time].end; page++)
+			owners[page] = &changes[time];
+		for (uint64_t page = 0; page < PAGES; page++) {
+			const struct code_mapping *found = code_map_find(map, page);
+
+			assert_int_equal(!found, !owners[page]);
+			assert_true(!found || !owners[page] ||
+				    (found->object == owners[page]->object &&
+				     found->bias == owners[page]->bias));
+		}
+	}
+	code_map_free(map);
+}
+
+static void append(struct perf_map *map, int fd, const char *text)
+{
+	assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+	perf_map_update(map);
+}
+
+static void a_perf_map_is_read_as_it_grows(G_GNUC_UNUSED void **state)
+{
+	g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", getpid());
+	g_autofree char *endless = g_strnfill(200000, 'a');
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW, 0600);
+	struct target_root *root;
+
+	assert_no_error(target_root_open(getpid(), &root));
+
+	struct perf_map *map = perf_map_new(root, getpid());
+
+	append(map, fd, "1000 100 old\n\njunk\n0x2000 0x10 void Java.style(int) \r\n3000 10 hal");
+	unlink(path);
+	assert_string_equal(perf_map_name(map, 0x10ff), "old");
+	assert_null(perf_map_name(map, 0x1100));
+	assert_string_equal(perf_map_name(map, 0x2000), "void Java.style(int)");
+	assert_null(perf_map_name(map, 0x3000));
+
+	append(map, fd, "f and half\n");
+	append(map, fd, endless);
+	append(map, fd, " 10 too long\nffffffffffffffff 10 wraps\n1080 10 young\n");
+	assert_string_equal(perf_map_name(map, 0x3000), "half and half");
+	assert_string_equal(perf_map_name(map, 0x1080), "young");
+	assert_null(perf_map_name(map, 0x1000));
+
+	assert_int_equal(ftruncate(fd, 0), 0);
+	append(map, fd, "1000 1 anew\n");
+	assert_string_equal(perf_map_name(map, 0x1000), "anew");
+	assert_null(perf_map_name(map, 0x3000));
+	perf_map_free(map);
+	target_root_unref(root);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(mappings_change_at_their_time),
+		cmocka_unit_test(a_perf_map_is_read_as_it_grows),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
