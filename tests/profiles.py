@@ -1,4 +1,4 @@
-"""Writes profile files as docs/profile-format.md describes them, to test reports without tracing."""
+"""Writes profile files as docs/profile-format.md describes them, for tests of reports."""
 
 import collections
 import pathlib

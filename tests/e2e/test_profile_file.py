@@ -31,7 +31,8 @@ def test_a_profile_of_the_first_release_still_opens():
     saved = report(ROOT / "tests" / "data" / "version-1.heap")
     (first,) = saved["processes"]
     assert (saved["engine"], saved["stop_reason"]) == ("bpf", "target_ended")
-    assert (first["name"], first["allocator"], first["ending"]) == ("many_stacks", "glibc", "exited")
+    assert (first["name"], first["allocator"], first["ending"]) == (
+        "many_stacks", "glibc", "exited")
     assert first["totals"] == {
         "allocations": 3, "allocated_bytes": 63, "frees": 2, "freed_bytes": 47, "failed": 0,
         "unmatched_frees": 0, "live_blocks": 1, "live_bytes": 16, "peak_bytes": 42}

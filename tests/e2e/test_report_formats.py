@@ -112,7 +112,8 @@ def test_folded_stacks_run_from_the_root(profile):
 
 def test_pprof_has_types_mappings_and_inlined_frames(profile):
     raw = pprof(profile)
-    assert "alloc_objects/count alloc_space/bytes[dflt] inuse_objects/count inuse_space/bytes" in raw
+    assert ("alloc_objects/count alloc_space/bytes[dflt] inuse_objects/count inuse_space/bytes"
+            in raw)
     assert re.search(r"^1: .* /bin/app b1d0 ", raw, re.MULTILINE)
     assert re.search(r"grow /src/vec.h:7 .*\n +parse /src/parse.c:40", raw)
     top = pprof(profile, "--metric", "temporary", view=["-top"])
@@ -121,7 +122,8 @@ def test_pprof_has_types_mappings_and_inlined_frames(profile):
 
 def assert_formats_agree(profile, *flags):
     document = report(profile, *flags)
-    assert pprof_totals(pprof(profile, *flags)) == [site_total(document, key) for key in PPROF_TYPES]
+    assert pprof_totals(pprof(profile, *flags)) == [
+        site_total(document, key) for key in PPROF_TYPES]
     for metric in METRICS:
         assert sum(folded(profile, "--metric", metric, *flags).values()) == site_total(
             document, metric)

@@ -1,6 +1,5 @@
 """The report for a person."""
 
-import os
 import pty
 import re
 
