@@ -126,7 +126,7 @@ def test_charts_ledger_and_histograms(page):
     assert len(page.all(".chart .line")) == lines - 1
     assert "Heap in use 70 KiB\nHeap free 30 KiB" in page.text("#rss")
     assert page.text("#sizes table").split("\n")[1:] == [
-        "≥ 16 B 1,920", "1,920", "≥ 1 KiB 60", "0", "≥ 10 KiB 1", "0"]
+        "from 16 B 1,920", "1,920", "from 1 KiB 60", "0", "from 10 KiB 1", "0"]
 
 
 def test_flame_graph_by_pointer(page):
@@ -161,7 +161,7 @@ def test_everything_by_keyboard(page):
     red, green, blue, _ = page.colour(0.3, 1)
     assert min(red, blue) > green + 50
     page.one("#sites tr.opens").send_keys(Keys.ENTER)
-    assert "≥ 1 KiB 60" in page.text(".detail")
+    assert "from 1 KiB 60" in page.text(".detail")
 
 
 def test_light_and_dark(page):
@@ -182,7 +182,7 @@ def test_sites_sort_open_and_follow_the_process(page):
     page.click("#sites", "Allocations")
     assert page.sites() == ["load", "remember", "copy", "copy"]
     page.all("#sites tr.opens")[3].click()
-    assert "Lifetimes of freed blocks\n≥ 1 ms 1,280" in page.text(".detail")
+    assert "Lifetimes of freed blocks\nfrom 1 ms 1,280" in page.text(".detail")
     Select(page.one("#process")).select_by_visible_text("helper (7), peak 8 B")
     assert page.sites() == ["tidy"] and "helper" in page.text("h1")
 

@@ -45,6 +45,9 @@ class Server:
         connection.sendall(request)
         return connection
 
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
     def values(self, name, **labels):
         lines = self.get("/metrics").body.decode().splitlines()
         return [float(line.split()[-1]) for line in lines
@@ -166,6 +169,12 @@ def test_traces_do_not_stack_up_and_end_with_their_client(server, service, abrup
     assert not takes_traps(service.pid)
 
 
+def test_a_trace_leaves_nothing_open(server):
+    before = server.descriptors()
+    assert server.get("/debug/pprof/heap?seconds=0.1").status == 200
+    wait_until(lambda: server.descriptors() == before)
+
+
 def test_stopping_it_ends_a_trace(server, service):
     with server.connect(LONG_TRACE):
         wait_until(lambda: takes_traps(service.pid))
@@ -214,7 +223,7 @@ def test_it_recovers_from_running_out_of_descriptors(spawn, service):
     with contextlib.ExitStack() as stack:
         for _ in range(100):
             stack.enter_context(server.connect())
-        wait_until(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) == 40)
+        wait_until(lambda: server.descriptors() == 40)
     wait_until(lambda: server.values("target_up") == [1])
 
 

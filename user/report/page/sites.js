@@ -11,7 +11,9 @@ const CALLERS_IN_LABEL = 5;
 function callLabel(stacks, culprit) {
   const frames = stacks.framesOf(culprit);
   const [first, ...above] = frames.slice(0, frames.findIndex(({ name }) => name === 'main') + 1 || Infinity);
-  const callers = above.filter(frame => !frame.is_wrapper).slice(0, CALLERS_IN_LABEL);
+  const telling = above.filter((frame, i) =>
+    frame.function && !frame.is_wrapper && frame.name !== frames[i].name);
+  const callers = (telling.length ? telling : above).slice(0, CALLERS_IN_LABEL);
   if (!first) return html('span', { class: 'muted' }, 'no stack');
   return html('span', { class: 'code' }, html('b', {}, first.name), first.place && ` ${first.place}`,
     html('span', { class: 'muted' }, callers.map(frame => ` < ${frame.name}`)));

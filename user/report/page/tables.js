@@ -114,7 +114,7 @@ function histogramTable(series, formatBound) {
     for (const bin of bins) {
       const from = exact ? bin.from : powerBelow(bin.from);
       if (!rows.has(from)) {
-        rows.set(from, { from, label: `≥ ${formatBound(from)}`, values: series.map(() => 0) });
+        rows.set(from, { from, label: `from ${formatBound(from)}`, values: series.map(() => 0) });
       }
       rows.get(from).values[i] += bin.count;
     }

@@ -3,6 +3,7 @@
 'use strict';
 
 const CHART_MARGIN = { left: 72, right: 24, top: 8, bottom: 20 };
+const WIDEST_SOLID_GAP = 5;
 const MINUTE_STEPS = [15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400];
 
 function decimalStep(least) {
@@ -72,14 +73,17 @@ class TimeChart {
     this.select(this.times.length - 1);
   }
 
+  // Between readings that are far apart the line is only a guess, so there it is dotted.
   curve({ values, colour, filled }) {
-    const points = values.flatMap((value, i) =>
-      (value === null ? [] : [[this.x(this.times[i]), this.y(value)]]));
-    // Repeating the first point makes a single reading show as a dot.
-    const path = `M${points[0]}L${points.join('L')}`;
+    const known = [...values.keys()].filter(i => values[i] !== null);
+    const point = i => `${this.x(this.times[i])},${this.y(values[i])}`;
+    const whole = `M${known.map(point).join('L')}`;
+    const solid = known.map((i, n) =>
+      `${n && i - known[n - 1] <= WIDEST_SOLID_GAP ? '' : `M${point(i)}`}L${point(i)}`).join('');
     return svg('g', { style: tinted(colour) },
-      filled && svg('path', { class: 'area', d: `${path}V${this.y(0)}H${points[0][0]}Z` }),
-      svg('path', { class: 'line', d: path }));
+      filled && svg('path', { class: 'area', d: `${whole}V${this.y(0)}H${this.x(this.times[known[0]])}Z` }),
+      solid.lastIndexOf('M') > 0 && svg('path', { class: 'line sparse', d: whole }),
+      svg('path', { class: 'line', d: solid }));
   }
 
   pointAt(x) {
