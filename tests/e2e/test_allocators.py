@@ -168,3 +168,11 @@ def test_such_a_child_makes_the_report_incomplete():
     child = report["processes"][-1]
     assert not report["complete"]
     assert child["totals"]["allocations"] is None and "no allocator" in child["untraced_reason"]
+
+
+@needs_root
+def test_a_shim_that_adds_headers():
+    report, _ = trace("env", "LD_PRELOAD=libmemusage.so", program("lives.c"), "coroutine", 5)
+    process = report["processes"][-1]
+    assert (marked(process), marked(process, "free")) == (100, 99)
+    assert process["totals"]["unmatched_frees"] == 0

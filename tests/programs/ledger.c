@@ -27,7 +27,7 @@
 /* These are used if the allocator has them. */
 #define OPTIONAL __attribute__((weak))
 OPTIONAL void *allocate_pages(size_t size) __asm__("pvalloc");
-OPTIONAL __typeof__(reallocarray) reallocarray;
+OPTIONAL __typeof__(reallocarray) reallocarray; /* NOLINT(*-redundant-declaration) */
 OPTIONAL void *mallocx(size_t size, int flags);
 OPTIONAL void *rallocx(void *block, size_t size, int flags);
 OPTIONAL void dallocx(void *block, int flags);

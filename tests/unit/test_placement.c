@@ -1,6 +1,8 @@
 /* The allocators that are found in Debian's libraries, and the probes planned for them. */
 #include "unit.h"
 
+#include <sys/mman.h>
+
 #include "engine/bpf/placement.h"
 
 #define LIBRARIES "/usr/lib/x86_64-linux-gnu/"
@@ -171,6 +173,35 @@ static void a_jump_to_memset_ends_calloc(G_GNUC_UNUSED void **state)
 	assert_int_not_equal(jumps, 0);
 }
 
+static void damaged_files_give_sites_within_them(G_GNUC_UNUSED void **state)
+{
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	g_autofree char *original = NULL;
+	gsize size;
+
+	assert_true(g_file_get_contents(LIBRARIES "libmimalloc.so.2", &original, &size, NULL));
+	for (int round = 0; round < 100; round++) {
+		g_autofree uint8_t *bytes = g_memdup2(original, size);
+		const int fd = memfd_create("damaged", 0);
+		struct object object = { 0 };
+		unsigned unplaced;
+
+		for (int i = 0; i < 500; i++)
+			bytes[g_rand_int_range(random, sizeof(Elf64_Ehdr), size)] =
+				g_rand_int(random);
+		assert_int_equal(write(fd, bytes, size), size);
+		if (failed(elf_file_adopt(fd, 0, "damaged", &object.elf)))
+			continue;
+
+		AUTO(planned) *planned =
+			g_memdup2(&(struct planned){ object, NULL }, sizeof(*planned));
+
+		planned->sites = placement_plan(&planned->object, round % 2, &unplaced);
+		for (guint i = 0; i < planned->sites->len; i++)
+			assert_in_range(site_at(planned, i)->file_offset, 0, size - 1);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -180,6 +211,7 @@ int main(void)
 		cmocka_unit_test(a_throwing_new_has_its_returns_probed),
 		cmocka_unit_test(returns_stand_in_for_unsafe_return_probes),
 		cmocka_unit_test(a_jump_to_memset_ends_calloc),
+		cmocka_unit_test(damaged_files_give_sites_within_them),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,6 +9,8 @@
 
 /* Longer than any name that we look for. Most C++ and Rust symbols are longer still. */
 #define MAX_NAME_BYTES 64
+/* Far more than a real file has. It bounds the time that a crafted one can take. */
+#define MAX_ENTRY_POINTS 1000
 
 struct definition {
 	uint64_t address;
@@ -137,7 +139,8 @@ const struct entry_point *entry_point_at(const struct object_traits *traits, uin
 static void add_entry(struct search *search, const struct definition *definition,
 		      const struct known_function *function, enum allocator allocator)
 {
-	if (!definition || entry_point_at(search->traits, definition->address))
+	if (!definition || search->traits->entry_points->len == MAX_ENTRY_POINTS ||
+	    entry_point_at(search->traits, definition->address))
 		return;
 
 	const struct entry_point entry = {
