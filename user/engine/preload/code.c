@@ -1,6 +1,17 @@
 #include "engine/preload/code.h"
 
+#include "base/clock.h"
 #include "target/allocator.h"
+
+#define RECENT_CALLS 4096
+/* So that a new name for JIT code is soon noticed. */
+#define RECENT_CALLS_LIFETIME_NS (20 * NS_PER_MS)
+
+struct recent_call {
+	uint64_t address;
+	stack_id caller;
+	stack_id callee;
+};
 
 struct code {
 	struct recording *recording;
@@ -12,6 +23,9 @@ struct code {
 	uint64_t *published;
 	uint32_t slot_count;
 	uint32_t used_slots;
+	/* One look here saves two in tables that must be probed. */
+	struct recent_call *recent_calls;
+	uint64_t recent_calls_expiry_ns;
 };
 
 struct code *code_new(struct recording *recording, struct image *image, struct channel *channel)
@@ -24,6 +38,7 @@ struct code *code_new(struct recording *recording, struct image *image, struct c
 			       .mappings = g_array_new(FALSE, FALSE, sizeof(struct code_mapping)),
 			       .published = g_new0(uint64_t, MIN_RULE_SLOTS),
 			       .slot_count = MIN_RULE_SLOTS };
+	code->recent_calls = g_new(struct recent_call, RECENT_CALLS);
 	channel->rule_slots = MIN_RULE_SLOTS;
 	code_scan(code, 0);
 	return code;
@@ -33,6 +48,7 @@ void code_free(struct code *code)
 {
 	g_array_unref(code->mappings);
 	g_free(code->published);
+	g_free(code->recent_calls);
 	g_free(code);
 }
 
@@ -82,10 +98,34 @@ void code_scan(struct code *code, uint64_t time_ns)
 		address_space_map(image->space, time_ns, mapping);
 		g_array_append_val(added, *mapping);
 	}
-	if (added->len)
+	if (added->len) {
 		retire_rules(code, added);
+		code->recent_calls_expiry_ns = 0;
+	}
 	g_array_unref(code->mappings);
 	code->mappings = mappings;
+}
+
+void code_extend_stack(struct code *code, uint64_t time_ns, const uint64_t *addresses, size_t count,
+		       stack_id *ids)
+{
+	stack_id id = ids[0];
+
+	if (G_UNLIKELY(time_ns >= code->recent_calls_expiry_ns)) {
+		memset(code->recent_calls, 0, RECENT_CALLS * sizeof(struct recent_call));
+		code->recent_calls_expiry_ns = time_ns + RECENT_CALLS_LIFETIME_NS;
+	}
+	for (size_t i = 0; i < count; i++) {
+		const uint64_t address = addresses[i];
+		struct recent_call *call =
+			&code->recent_calls[(rule_hash(address) + id) % RECENT_CALLS];
+
+		if (G_UNLIKELY(call->address != address || call->caller != id))
+			*call = (struct recent_call){ address, id,
+						      address_space_callee(code->image->space,
+									   time_ns, id, address) };
+		ids[i + 1] = id = call->callee;
+	}
 }
 
 /* The slot that holds the address, or else the one that should. */

@@ -5,15 +5,6 @@
 #define RECORD_COST_NS 15
 #define WORD_COST_NS 2
 
-static inline stack_id extend(struct reader *reader, stack_id caller, const uint8_t *addresses,
-			      size_t index)
-{
-	uint64_t address;
-
-	memcpy(&address, addresses + 8 * index, sizeof(address));
-	return address_space_callee(reader->image->space, reader->books.time_ns, caller, address);
-}
-
 static bool read_copied_part(struct reader *reader, const uint8_t *start, size_t size,
 			     struct stack_ref *stack)
 {
@@ -34,31 +25,40 @@ static bool read_copied_part(struct reader *reader, const uint8_t *start, size_t
 	return true;
 }
 
-static inline bool read_stack(struct reader *reader, struct strand *strand, const uint8_t *start,
-			      size_t size, struct stack_ref *stack)
+static G_GNUC_NO_INLINE bool read_lone_stack(struct reader *reader, const struct record *record,
+					     const uint8_t *start, size_t size,
+					     struct stack_ref *stack)
 {
-	const struct record *record = &strand->next;
 	const size_t count = record->addresses;
+	stack_id ids[MAX_STACK_DEPTH + 1];
 
-	if (G_UNLIKELY(8 * count > size || record->kept + count > MAX_STACK_DEPTH))
-		return false;
-	if (G_LIKELY(record->flags & STACK_REMEMBERED)) {
-		stack_id *ids = &strand->stack[record->kept];
-
-		if (G_UNLIKELY(record->kept > strand->depth))
-			return false;
-		for (size_t i = 0; i < count; i++)
-			ids[i + 1] = extend(reader, ids[i], start, i);
-		strand->depth = record->kept + count;
-		*stack = (struct stack_ref){ ids[count], record->flags & STACK_COMPLETE };
-		return true;
-	}
 	*stack = (struct stack_ref){ NO_STACK, record->flags & STACK_COMPLETE };
 	if (record->flags & STACK_COPIED &&
 	    !read_copied_part(reader, start + 8 * count, size - 8 * count, stack))
 		return false;
-	for (size_t i = 0; i < count; i++)
-		stack->id = extend(reader, stack->id, start, i);
+	ids[0] = stack->id;
+	code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start, count, ids);
+	stack->id = ids[count];
+	return true;
+}
+
+static inline bool read_stack(struct reader *reader, struct strand *strand, const uint8_t *start,
+			      size_t size, struct stack_ref *stack)
+{
+	const struct record *record = &strand->next;
+	const size_t depth = (size_t)record->kept + record->addresses;
+
+	if (G_UNLIKELY(8U * record->addresses > size || depth > MAX_STACK_DEPTH))
+		return false;
+	if (!(record->flags & STACK_REMEMBERED))
+		return read_lone_stack(reader, record, start, size, stack);
+	if (G_UNLIKELY(record->kept > strand->depth))
+		return false;
+	if (record->addresses)
+		code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start,
+				  record->addresses, &strand->stack[record->kept]);
+	strand->depth = depth;
+	*stack = (struct stack_ref){ strand->stack[depth], record->flags & STACK_COMPLETE };
 	return true;
 }
 
