@@ -33,8 +33,10 @@ struct trace {
 	uint64_t start_cpu_ns;
 	uint64_t next_sample_ns;
 	uint64_t next_guard_ns;
+	uint64_t next_naming_ns;
 	uint64_t within_limit_ns; /* when the overhead last was */
 	enum stop_reason stop_reason;
+	bool is_snapshot_wanted; /* and was refused */
 	struct job snapshot_job;
 	struct snapshot snapshot;
 };
@@ -168,6 +170,31 @@ static void guard_overhead(struct trace *trace, uint64_t now_ns)
 	}
 }
 
+static void complete_snapshot(void *context)
+{
+	const struct snapshot *snapshot = context;
+
+	naming_job_run(snapshot->naming);
+	snapshot->done(snapshot->profile, snapshot->context);
+}
+
+static void discard(struct profile *profile, G_GNUC_UNUSED void *context)
+{
+	profile_free(profile);
+}
+
+/* Names are remembered, so those found while the command runs do not delay its report. */
+static void name_ahead(struct trace *trace, uint64_t now_ns)
+{
+	if (trace->is_snapshot_wanted || job_is_running(&trace->snapshot_job))
+		return;
+	trace->next_naming_ns = now_ns + now_ns / 4 + IDLE_TURN_NS;
+	trace->snapshot = (struct snapshot){ .profile = profile_new(), .done = discard };
+	trace->snapshot.naming =
+		stack_table_export(trace->recording->stacks, trace->snapshot.profile);
+	job_start(&trace->snapshot_job, complete_snapshot, &trace->snapshot);
+}
+
 /* Returns when something is due next. */
 static uint64_t do_what_is_due(struct trace *trace)
 {
@@ -177,6 +204,8 @@ static uint64_t do_what_is_due(struct trace *trace)
 	trace->recording->profile->duration_ns = now_ns;
 	if (now_ns >= trace->next_sample_ns)
 		sample(trace, now_ns);
+	if (trace->command && now_ns >= trace->next_naming_ns)
+		name_ahead(trace, now_ns);
 	if (now_ns >= trace->next_guard_ns)
 		guard_overhead(trace, now_ns);
 	if (now_ns >= end_ns)
@@ -240,18 +269,11 @@ static struct profile *take_snapshot(struct trace *trace, struct naming_job **na
 	return profile;
 }
 
-static void complete_snapshot(void *context)
-{
-	const struct snapshot *snapshot = context;
-
-	naming_job_run(snapshot->naming);
-	snapshot->done(snapshot->profile, snapshot->context);
-}
-
 bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, void *context),
 		    void *context)
 {
-	if (job_is_running(&trace->snapshot_job))
+	trace->is_snapshot_wanted = job_is_running(&trace->snapshot_job);
+	if (trace->is_snapshot_wanted)
 		return false;
 	trace->engine->operations->synchronize(trace->engine);
 	trace->recording->profile->duration_ns = recording_now_ns(trace->recording);

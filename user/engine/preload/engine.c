@@ -29,9 +29,11 @@ static struct reader *reader_at(const struct preload *preload, guint index)
 	return image->engine_state;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares a variable */
 #define FOR_EACH_READER(reader, preload)                                                   \
 	for (guint index = 0; index < (preload)->settings.recording->images->len; index++) \
 		for (struct reader *reader = reader_at(preload, index); reader; reader = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A table that grows needs room for itself and for one twice its size. */
 static void limit_memory(const struct preload *preload)
