@@ -247,6 +247,14 @@ static void busy(void)
 	}
 }
 
+/* Asks the kernel to swap out the main heap. */
+static void swapped(void)
+{
+	const uintptr_t end = (uintptr_t)sbrk(0), size = mib * MIB;
+
+	madvise((void *)(end - size), size, MADV_PAGEOUT);
+}
+
 /* The child carries on, with every page shared. */
 static void forked(void)
 {
@@ -267,7 +275,7 @@ static const struct {
 	SHAPE(fastbins),      SHAPE(bins),	SHAPE(direct),	       SHAPE(shared),
 	SHAPE(untouched),     SHAPE(large),	SHAPE(huge),	       SHAPE(foreign_break),
 	SHAPE(blocked_break), SHAPE(arenas),	SHAPE(mixed_arenas),   SHAPE(tops),
-	SHAPE(stacks),	      SHAPE(busy),	SHAPE(forked),
+	SHAPE(stacks),	      SHAPE(busy),	SHAPE(forked),	       SHAPE(swapped),
 };
 
 static void answer(void)

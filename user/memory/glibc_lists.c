@@ -4,7 +4,7 @@
 #define SMALL_BINS 62
 #define MAX_LINKS_TO_LEARN 16
 
-/* In the word cache's units of about a microsecond. */
+/* In the word cache's units. */
 #define MIN_BIN_COST 8192
 #define MIN_FASTBIN_COST 262144
 

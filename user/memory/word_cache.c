@@ -3,6 +3,8 @@
 #define FIRST_SLOTS 64
 #define MAX_SLOTS 16384
 #define GROWTH 16
+/* A line on its own misses every cache, ours and the process's page tables too. */
+#define LONE_LINE_COST 4
 #define READ_AHEAD_BYTES (16 * CACHE_LINE_BYTES)
 
 static void resize(struct word_cache *cache, size_t slots)
@@ -64,6 +66,6 @@ bool word_cache_load(struct word_cache *cache, uint64_t address)
 	for (size_t i = 0; i < count; i++)
 		cache->line_numbers[slot + i] = is_read ? first + i : 0;
 	cache->last_read = range;
-	cache->cost += 1 + count;
+	cache->cost += count > 1 ? 1 + count : LONE_LINE_COST;
 	return is_read;
 }

@@ -19,7 +19,7 @@ struct word_cache {
 	bool may_grow;
 	uint64_t scattered_misses;
 	struct address_range last_read;
-	uint64_t cost; /* so far, in system calls and lines, which take about as long */
+	uint64_t cost; /* so far, in lines of a long read, which take about a microsecond */
 };
 
 /* Starts small and empty. Let it grow for reads that come back to where they have been. */

@@ -1,0 +1,224 @@
+"""heaptap explain, against the target's own mallinfo, malloc_trim and the kernel's counts."""
+
+import ctypes.util
+import json
+import os
+import pathlib
+import random
+import re
+import time
+
+import pytest
+
+from harness import HEAPTAP, execute, heaptap, needs_root, program, wait_until
+from heaps import MIB, SUITES, Target, assert_ledger, checked, explain, shapes_program
+
+GLIBCS = ["own", "static", *SUITES]
+
+
+@pytest.mark.parametrize("glibc", GLIBCS)
+@pytest.mark.parametrize("shapes", [
+    "1 live",
+    "16 mixed large untouched",
+    "4 fastbins mixed_arenas",
+    "80 bins",  # too long to follow, so it is swept
+    "70 mixed_arenas",  # each with two heaps
+    "4 mixed foreign_break 80 bins",
+])
+def test_mallinfo_is_the_programs_own(spawn, glibc, shapes):
+    target = Target(spawn, shapes, shapes_program(glibc))
+    memory = target.explain()
+    assert memory["mallinfo"] == target.mallinfo
+    assert memory["exact"]
+    assert memory["rss_bytes"] == target.kernel_bytes("Rss")
+
+
+@pytest.mark.parametrize("tunables", [
+    "glibc.malloc.mmap_max=0:glibc.malloc.top_pad=4096",
+    "glibc.malloc.mmap_threshold=4096:glibc.malloc.arena_test=3:glibc.malloc.tcache_count=0",
+    "glibc.malloc.hugetlb=1",
+    "glibc.malloc.hugetlb=2",
+])
+def test_mallinfo_under_tuning(spawn, tunables):
+    target = Target(spawn, "8 mixed large mixed_arenas", GLIBC_TUNABLES=tunables)
+    assert target.explain()["mallinfo"] == target.mallinfo
+
+
+def test_a_program_that_never_allocated_has_an_empty_heap(spawn):
+    memory = Target(spawn, "").explain()
+    assert set(memory["mallinfo"].values()) == {0}
+    assert memory["ledger"]["heap_in_use"] == 0
+
+
+def test_a_blocked_break_leaves_mallinfo_but_no_split(spawn):
+    target = Target(spawn, "blocked_break 8 mixed")
+    memory = target.explain()
+    assert memory["mallinfo"] == target.mallinfo
+    assert memory["heap_obstacle"] == "scattered"
+
+
+def test_very_long_fastbins_are_estimated(spawn):
+    target = Target(spawn, "128 fastbins")
+    memory = target.explain()
+    assert memory["mallinfo"] == pytest.approx(target.mallinfo, rel=0.001)
+    assert not memory["exact"]
+
+
+CHUNK = 208 / 200
+LEDGERS = {
+    "64 live": {"heap_in_use": 64 * CHUNK},
+    "64 keep_one_in_16": {"heap_in_use": 4 * CHUNK, "heap_free": 60 * CHUNK},
+    "32 live direct shared": {"heap_in_use": 32 * CHUNK, "anonymous": 32, "shared": 32},
+    "32 live 128 untouched": {"heap_in_use": 32 * CHUNK + 0.5},
+    "64 large": {"heap_in_use": 64, "anonymous": 16},
+    "4 arenas": {"heap_free": 64 * CHUNK},
+    "32 stacks direct": {"stacks": 32, "anonymous": 32},
+    "32 live direct forked": {"heap_in_use": 32 * CHUNK, "anonymous": 32},
+}
+
+
+@pytest.mark.parametrize("shapes", LEDGERS)
+@pytest.mark.parametrize("kernel", ["new", "old"])
+def test_ledger(spawn, shapes, kernel):
+    target = Target(spawn, shapes, MALLOC_ARENA_MAX="32")
+    launcher = [program("without_pagemap_scan.c")] if kernel == "old" else []
+    result = execute(*launcher, HEAPTAP, "explain", target.pid, "--format", "json")
+    assert_ledger(checked(json.loads(result.stdout)["processes"][0]["memory"]), **LEDGERS[shapes])
+
+
+@pytest.mark.parametrize("glibc", ["own", "2.31", "newest"])
+@pytest.mark.parametrize("shapes", ["32 keep_last", "32 keep_one_in_16", "32 mixed 8 fastbins",
+                                    "2 arenas 8 tops"])
+def test_a_trim_returns_what_was_predicted(spawn, glibc, shapes):
+    target = Target(spawn, shapes, shapes_program(glibc))
+    memory = target.explain()
+    before = target.kernel_bytes("Anonymous")
+    target.ask("t")
+    returned = before - target.kernel_bytes("Anonymous")
+    assert abs(memory["heap_free_parts"]["trimmable"] - returned) <= 0.01 * memory["rss_bytes"]
+    assert target.explain()["heap_free_parts"]["trimmable"] <= 0.01 * memory["rss_bytes"]
+
+
+@pytest.mark.parametrize("shapes, finding", [
+    ("32 keep_last", r"33 MiB is free, and malloc_trim\(0\) would return it"),
+    ("32 keep_one_in_16", r"31 MiB is free, but pinned"),
+    ("4 arenas", r"6\d MiB is free in 16 extra arenas .* 4.2 MiB in each .* MALLOC_ARENA_MAX=2"),
+    ("4 tops", r"(?s).*64 MiB is free at the tops of arenas.* MALLOC_TRIM_THRESHOLD_"),
+    ("32 direct", r"32 MiB is outside the heap"),
+    ("32 live", r"33 MiB is in blocks that the program holds"),
+    ("1 live", r"Nothing stands out"),
+])
+def test_the_first_finding_names_the_cause(spawn, shapes, finding):
+    findings = Target(spawn, shapes, MALLOC_ARENA_MAX="32").text().split("\n\n")[-1]
+    assert re.match(finding, findings.strip()), findings
+
+
+@pytest.mark.parametrize("shapes, cure", [
+    ("4 arenas", {"MALLOC_ARENA_MAX": "2"}),
+    ("4 tops", {"MALLOC_TRIM_THRESHOLD_": "131072"}),
+])
+def test_the_cures_work(spawn, shapes, cure):
+    ill = Target(spawn, shapes, MALLOC_ARENA_MAX="32").explain()
+    assert Target(spawn, shapes, **cure).explain()["rss_bytes"] < ill["rss_bytes"] / 4
+
+
+def test_huge_pages_are_shown_apart(spawn):
+    target = Target(spawn, "64 huge")
+    if target.kernel_bytes("AnonHugePages") < 32 * MIB:
+        pytest.skip("the kernel gave no transparent huge pages")
+    memory = target.explain()
+    assert memory["huge_page_bytes"] == target.kernel_bytes("AnonHugePages")
+    assert memory["ledger"]["heap_free"] < MIB
+    assert "transparent huge pages" in target.text()
+
+
+@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal", "mimalloc"])
+def test_another_allocators_heap_is_not_guessed(spawn, library):
+    target = Target(spawn, "16 live", LD_PRELOAD=ctypes.util.find_library(library))
+    memory = target.explain()
+    assert set(memory["mallinfo"].values()) == {None}
+    assert memory["heap_obstacle"] == "allocator"
+    assert memory["ledger"]["anonymous"] > 16 * MIB
+    assert "heaptap run" in target.text()
+
+
+def test_musl_stacks_are_found(spawn):
+    target = Target(spawn, "1 arenas", program("heap_shapes.c", compiler="musl-gcc"))
+    alone = Target(spawn, "", program("heap_shapes.c", compiler="musl-gcc")).explain()
+    assert target.explain()["ledger"]["stacks"] > alone["ledger"]["stacks"]
+
+
+def test_the_target_is_left_as_it_was(spawn):
+    target = Target(spawn, "16 mixed untouched direct large 80 bins forked")
+
+    def state():
+        switches = re.findall(r"ctxt_switches:.*", (target.proc / "status").read_text())
+        tables = re.findall(r"VmPTE:.*", (target.proc / "status").read_text())
+        return switches, tables, [target.kernel_bytes(key) for key in ("Rss", "Private_Dirty")]
+
+    before = state()
+    target.explain()
+    assert state() == before
+
+
+def test_a_busy_heap_is_read_closely(spawn):
+    target = Target(spawn, "busy")
+    readings = [target.explain() for _ in range(20)]
+    in_use = [memory["mallinfo"]["uordblks"] for memory in readings]
+    assert in_use.count(None) <= 4
+    for figure in filter(None, in_use):
+        assert figure == pytest.approx(target.mallinfo["uordblks"], rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_damaged_heap_gives_the_truth_or_nothing(spawn, seed):
+    target = Target(spawn, "8 mixed 2 fastbins")
+    start, end = (int(bound, 16) for bound in re.search(
+        r"^(\w+)-(\w+) .*\[heap\]", (target.proc / "maps").read_text(), re.M).groups())
+    chance = random.Random(seed)
+    with open(target.proc / "mem", "r+b", buffering=0) as target_memory:
+        for _ in range(4 ** (seed % 6)):
+            length = chance.choice([8, 64, 4096])
+            address = chance.randrange(start, end - length, 8)
+            likely = chance.randrange(*chance.choice([(start, end), (1, 4096)]), 16)
+            target_memory.seek(address)
+            target_memory.write(chance.choice([chance.randbytes(length), bytes(length),
+                                               likely.to_bytes(8, "little") * (length // 8)]))
+    found = target.explain()["mallinfo"]["uordblks"]
+    assert found is None or abs(found - target.mallinfo["uordblks"]) <= 0.03 * (end - start)
+
+
+def test_a_target_that_exits_gives_the_truth_or_an_error(spawn):
+    for delay in (0, 0.005, 0.01, 0.02, 0.04):
+        target = Target(spawn, "80 bins")
+        reader = spawn(HEAPTAP, "explain", target.pid, "--format", "json")
+        time.sleep(delay)
+        target.process.kill()
+        output = reader.communicate(timeout=60)[0]
+        if reader.returncode == 0:
+            assert json.loads(output)["processes"][0]["memory"]["mallinfo"] == target.mallinfo
+        else:
+            assert (reader.returncode, output) == (1, "")
+
+
+def test_a_zombie_is_an_error(spawn):
+    zombie = spawn("true")
+    wait_until(lambda: "zombie" in pathlib.Path(f"/proc/{zombie.pid}/status").read_text())
+    assert "exited" in heaptap("explain", zombie.pid, status=1).stderr
+
+
+@needs_root
+def test_a_user_reads_only_their_own_processes(spawn):
+    with open(HEAPTAP, "rb") as binary:
+        nobody = {"user": 65534, "group": 65534, "cwd": "/", "pass_fds": [binary.fileno()]}
+        command = [f"/proc/self/fd/{binary.fileno()}", "explain"]
+        own = spawn("cat", **nobody)
+        assert "RSS" in execute(*command, own.pid, **nobody).stdout
+        assert "root" in execute(*command, os.getpid(), status=1, **nobody).stderr
+
+
+def test_json_has_only_the_reading(spawn):
+    document = json.loads(heaptap("explain", os.getpid(), "--format", "json").stdout)
+    assert document["version"] == 1
+    assert set(document["processes"][0]) == {"pid", "command", "allocator", "memory"}
+    assert explain(os.getpid())["mallinfo"]["arena"] > 0

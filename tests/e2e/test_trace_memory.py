@@ -1,0 +1,118 @@
+"""What run and attach say about RSS, direct mappings, pinned pages and lock waits."""
+
+import collections
+import ctypes.util
+import json
+import signal
+import subprocess
+
+import pytest
+
+from harness import attach, needs_root, program, report, trace
+from heaps import MIB, Target, assert_ledger, checked, shapes_program
+
+
+def last_process(*command, **options):
+    document, result = trace(*command, **options)
+    return document["processes"][-1], result
+
+
+def functions(site):
+    return [frame["function"] for frame in site["frames"]]
+
+
+def test_run_reads_the_memory_before_it_is_gone(engine):
+    process, result = last_process(shapes_program(), 16, "keep_last", "direct", engine=engine,
+                                   input="m")
+    memory = checked(process["memory"])
+    assert memory["mallinfo"] == json.loads(result.stdout)["mallinfo"]
+    assert memory["heap_free_parts"]["trimmable"] == pytest.approx(16.6 * MIB, rel=0.02)
+    assert memory["ledger"]["anonymous"] == pytest.approx(16 * MIB, rel=0.05)
+    assert process["timeline"][-1]["ledger"] == memory["ledger"]
+    assert "malloc_trim(0) would return" in result.stderr
+
+
+def test_the_timeline_gets_readings_that_add_up(engine):
+    process, _ = last_process("sleep", 1.5, engine=engine)
+    read = [sample for sample in process["timeline"] if sample["ledger"]["files"] is not None]
+    assert len(read) > 1
+    for sample in read:
+        assert sum(part or 0 for part in sample["ledger"].values()) == sample["rss_bytes"]
+
+
+@needs_root
+def test_attach_ends_with_a_reading(spawn):
+    target = Target(spawn, "16 mixed 2 arenas")
+    tracer = attach(spawn, target.pid)
+    tracer.send_signal(signal.SIGINT)
+    tracer.communicate(timeout=60)
+    assert checked(report("trace.heap")["processes"][0]["memory"])["mallinfo"] == target.mallinfo
+
+
+def test_the_site_that_pins_pages_is_named(engine):
+    process, result = last_process(shapes_program(), 16, "keep_one_in_16", 4, "live",
+                                   engine=engine, stdin=subprocess.DEVNULL)
+    pinning, *others = sorted(process["sites"], key=lambda site: -site["pinned_bytes"])
+    assert "make_pin" in functions(pinning)
+    assert pinning["pinned_bytes"] == pytest.approx(11.4 * MIB, rel=0.03)
+    assert sum(site["pinned_bytes"] for site in others) < MIB / 16
+    assert "PINNING" in result.stderr
+
+
+@needs_root
+@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal", "mimalloc", "musl"])
+def test_run_fills_the_ledger_of_other_allocators(library):
+    if library == "musl":
+        command = [program("heap_shapes.c", compiler="musl-gcc")]
+    else:
+        command = ["env", f"LD_PRELOAD={ctypes.util.find_library(library)}", shapes_program()]
+    process, _ = last_process(*command, 32, "keep_one_in_16", "direct", stdin=subprocess.DEVNULL)
+    memory = checked(process["memory"])
+    assert set(memory["mallinfo"].values()) == {None}
+    free = memory["ledger"]["heap_free"] / MIB
+    assert free > 30
+    assert_ledger(memory, heap_in_use=2, heap_free=free, anonymous=33)
+    assert max(site["pinned_bytes"] for site in process["sites"]) > 28 * MIB
+
+
+@needs_root
+def test_a_sample_of_the_blocks_splits_no_heap():
+    process, _ = last_process("env", f"LD_PRELOAD={ctypes.util.find_library('jemalloc')}",
+                              shapes_program(), 16, "live", flags=["--sample", "64K"],
+                              stdin=subprocess.DEVNULL)
+    memory = checked(process["memory"])
+    assert memory["ledger"]["heap_in_use"] is None
+    assert memory["heap_resident_bytes"] > 16 * MIB
+    assert {site["pinned_bytes"] for site in process["sites"]} == {None}
+
+
+@needs_root
+def test_direct_mappings_are_kept_apart_from_the_allocators():
+    process, _ = last_process(program("memory_calls.c"))
+    mapped, live = collections.Counter(), collections.Counter()
+    for site in process["map_sites"]:
+        mapped[functions(site)[0]] += site["mapped_bytes"] / MIB
+        live[functions(site)[0]] += site["live_bytes"] / MIB
+    assert mapped == {"reserve_and_release": 80, "punch_hole": 8, "remap": 7, "move_break": 3}
+    assert live == {"reserve_and_release": 0, "punch_hole": 5, "remap": 6, "move_break": 2}
+    assert process["given_back_bytes"] == pytest.approx(48 * MIB, rel=0.01)
+
+
+def test_a_program_can_hand_over_its_mallinfo(engine):
+    memory = last_process(program("memory_calls.c"), engine=engine)[0]["memory"]
+    assert memory["mallinfo"] == {"arena": 1000, "uordblks": 600, "fordblks": 400, "hblkhd": 50}
+    assert memory["mallinfo_from_program"]
+
+
+@needs_root
+def test_lock_waits_have_threads_sites_and_lengths():
+    waits = last_process(program("memory_calls.c"), "contend")[0]["lock_waits"]
+    assert waits["waits"] > 0
+    assert sum(row["count"] for row in waits["lengths_ns"]) == waits["waits"]
+    assert sum(site["waits"] for site in waits["sites"]) == waits["waits"]
+    assert len({site["tid"] for site in waits["sites"] if functions(site)[0] == "contend"}) > 1
+
+
+@needs_root
+def test_one_thread_never_waits():
+    assert last_process(program("memory_calls.c"))[0]["lock_waits"]["waits"] == 0

@@ -1,0 +1,44 @@
+"""explain without PAGEMAP_SCAN, on arm64 with large pages, and with swap."""
+
+import json
+import pathlib
+
+import pytest
+
+from heaps import MIB, checked
+
+
+def explain_twice(guest, shapes):
+    """Two readings of heap_shapes, and the mallinfo that it gave before them."""
+    guest.shell(f"""
+        rm -f /run/input && mkfifo /run/input
+        {guest.program("heap_shapes.c")} {shapes} </run/input >answer & target=$!
+        exec 3>/run/input
+        printf m >&3
+        until grep -qs mallinfo answer; do kill -0 $target; sleep 0.1; done
+        heaptap explain $target --format json >first
+        heaptap explain $target --format json >second
+        exec 3>&-
+        wait $target""")
+    answer, *readings = (json.loads(pathlib.Path(name).read_text())
+                         for name in ("answer", "first", "second"))
+    return answer["mallinfo"], *(checked(reading["processes"][0]["memory"]) for reading in readings)
+
+
+def test_explain(guest):
+    mallinfo, memory, _ = explain_twice(guest, "4 mixed large fastbins mixed_arenas stacks")
+    assert (memory["mallinfo"], memory["exact"]) == (mallinfo, True)
+    assert memory["ledger"]["stacks"] >= 4 * MIB
+
+
+def test_explain_swaps_nothing_in(guest):
+    if not guest.shell("find /dev -name ram0"):
+        pytest.skip("the guest has no RAM disk to swap to")
+    guest.shell("/run/vm/busybox mkswap /dev/ram0 && /run/vm/busybox swapon /dev/ram0")
+    try:
+        _, first, second = explain_twice(guest, "8 mixed swapped")
+    finally:
+        guest.shell("/run/vm/busybox swapoff /dev/ram0")
+    assert first["swap_bytes"] > 2 * MIB
+    assert (first["heap_obstacle"], first["mallinfo"]["uordblks"]) == ("swapped", None)
+    assert (second["swap_bytes"], second["rss_bytes"]) == (first["swap_bytes"], first["rss_bytes"])
