@@ -59,7 +59,7 @@ static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 {
 	const struct format *format = &formats[settings.format];
 	AUTO(output) *output = NULL;
-	AUTO(view) *view = NULL;
+	struct view *view; /* left to the exit: freeing a large one takes a tenth of the time */
 
 	TRY(check_output_spares(settings.output_path, operands[0]));
 	TRY(view_load(operands[0], &settings.view, &view));
