@@ -21,7 +21,8 @@ def stripped_library(tools):
                       "-fno-asynchronous-unwind-tables", "-fno-unwind-tables",
                       "-fomit-frame-pointer", "-fno-ipa-sra", "-Wl,--entry=native_entry",
                       f"-Wl,-z,max-page-size={ALIGNMENT}", compiler=f"{tools}gcc")
-    execute(f"{tools}objcopy", "--only-keep-debug", "--remove-section=.debug_[!f]*", library, "mini")
+    execute(f"{tools}objcopy", "--only-keep-debug", "--remove-section=.debug_[!f]*", library,
+            "mini")
     pathlib.Path("mini.xz").write_bytes(lzma.compress(pathlib.Path("mini").read_bytes()))
     execute(f"{tools}objcopy", "--strip-all", "--add-section=.gnu_debugdata=mini.xz", library,
             "stripped.so")

@@ -28,7 +28,8 @@ def field_names(tag):
     """The fields of an event, as liblog reads them from our tag file."""
     tag_map = library.android_openEventTagMap(bytes(ROOT / "packaging" / "heaptap.logtags"))
     size = ctypes.c_size_t()
-    fields = library.android_lookupEventFormat_len(ctypes.c_void_p(tag_map), ctypes.byref(size), tag)
+    fields = library.android_lookupEventFormat_len(
+        ctypes.c_void_p(tag_map), ctypes.byref(size), tag)
     return re.findall(r"\((\w+)\|", ctypes.string_at(fields, size.value).decode())
 
 

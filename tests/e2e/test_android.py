@@ -35,7 +35,8 @@ def finish(app, tracer):
 
 
 def test_a_library_in_an_apk_is_named_and_unwound(app_command):
-    document, _ = trace("env", f"LD_PRELOAD={os.path.abspath(android.LIBC)}", *app_command, input="")
+    libc = os.path.abspath(android.LIBC)
+    document, _ = trace("env", f"LD_PRELOAD={libc}", *app_command, input="")
     android.assert_app_was_traced(document["processes"][-1])
 
 
@@ -64,8 +65,8 @@ def test_the_heap_is_known_by_the_names_of_its_mappings(app_command, spawn, name
     named = re.sub(r"(?<= 00:00 0 )$", name, smaps.read_text(), flags=re.M)
     resident_kib = sum(map(int, re.findall(re.escape(name) + r".*?Rss: +(\d+)", named, re.S)))
     pathlib.Path("smaps").write_text(named)
-    result = execute("unshare", "--mount", "sh", "-c", 'mount --bind smaps "$0" && exec "$@"', smaps,
-                     HEAPTAP, "explain", app.pid, "--format", "json")
+    result = execute("unshare", "--mount", "sh", "-c", 'mount --bind smaps "$0" && exec "$@"',
+                     smaps, HEAPTAP, "explain", app.pid, "--format", "json")
     [process] = json.loads(result.stdout)["processes"]
     assert process["allocator"] == "scudo"
     assert process["memory"]["heap_resident_bytes"] == 1024 * resident_kib > 0

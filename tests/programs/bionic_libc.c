@@ -3,8 +3,8 @@
  * arm64 they put a tag into the top byte of each pointer.
  */
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 
 #ifdef __aarch64__

@@ -25,7 +25,8 @@ def test_doctor_passes(guest):
 
 @pytest.mark.parametrize("preload", ["", "libjemalloc.so.2"], ids=["glibc", "jemalloc"])
 def test_attach_counts_eight_threads_exactly(guest, preload):
-    printed = guest.attach("env", f"LD_PRELOAD={preload}", guest.program("ledger.c"), 8, 300, "wait")
+    ledger = guest.program("ledger.c")
+    printed = guest.attach("env", f"LD_PRELOAD={preload}", ledger, 8, 300, "wait")
     process = only_process(report("trace.heap"))
     assert figures(process) == books(printed)
     assert_stacks_are_whole(process)
@@ -84,7 +85,7 @@ def test_explain_agrees_with_mallinfo(guest):
         heaptap explain $target --format json >explained""")
     own = json.loads(pathlib.Path("own").read_text().splitlines()[0])
     memory = json.loads(pathlib.Path("explained").read_text())["processes"][0]["memory"]
-    assert memory["mallinfo"] == {name: own[name] for name in memory["mallinfo"]}
+    assert memory["mallinfo"] == own["mallinfo"]
     assert sum(memory["ledger"].values()) == memory["rss_bytes"]
 
 
