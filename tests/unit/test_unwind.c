@@ -127,7 +127,7 @@ static int close_own_process(G_GNUC_UNUSED void **state)
 static NOT_INLINED __attribute__((no_sanitize_address)) void realigned(size_t size)
 {
 	_Alignas(128) char aligned[128];
-	char *sized = __builtin_alloca(size);
+	char *sized = __builtin_alloca(size + 1);
 
 	__asm__ volatile("" : : "r"(aligned), "r"(sized) : "memory");
 	if (size > 1)
