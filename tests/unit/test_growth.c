@@ -194,6 +194,7 @@ struct cache {
 	unsigned entries;
 	unsigned min_size, max_size;
 	unsigned leak_size;
+	unsigned room; /* for entries, before it must evict */
 };
 
 enum {
@@ -219,7 +220,8 @@ static struct simulation turn_over(const struct cache *cache)
 			continue;
 		}
 		simulation.now_ns += 5 * NS_PER_S / REPLACEMENTS;
-		simulate_free(&simulation, *entry);
+		if (i >= cache->entries + cache->room)
+			simulate_free(&simulation, *entry);
 		*entry = simulate_malloc(&simulation, CACHE_SITE, size);
 		if (i % (REPLACEMENTS / LEAKS) == 0)
 			simulate_malloc(&simulation, LEAK_SITE, cache->leak_size);
@@ -231,12 +233,14 @@ static struct simulation turn_over(const struct cache *cache)
 static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void **state)
 {
 	static const struct cache caches[] = {
-		{ ALLOCATOR_GLIBC, 0, 100000, 1000, 1000, 100 },
-		{ ALLOCATOR_GLIBC, 0, 100000, 100, 100, 100 },
-		{ ALLOCATOR_GLIBC, 0, 20000, 100, 100, 100 },
-		{ ALLOCATOR_GLIBC, 0, 100000, 16, 4000, 300 },
-		{ ALLOCATOR_GLIBC, 8192, 100000, 1000, 1000, 500 },
-		{ ALLOCATOR_JEMALLOC, 0, 100000, 16, 4000, 300 },
+		{ ALLOCATOR_GLIBC, 0, 100000, 1000, 1000, 100, 0 },
+		{ ALLOCATOR_GLIBC, 0, 100000, 100, 100, 100, 0 },
+		{ ALLOCATOR_GLIBC, 0, 20000, 100, 100, 100, 0 },
+		{ ALLOCATOR_GLIBC, 0, 100000, 16, 4000, 300, 0 },
+		{ ALLOCATOR_GLIBC, 8192, 100000, 1000, 1000, 500, 0 },
+		{ ALLOCATOR_JEMALLOC, 0, 100000, 16, 4000, 300, 0 },
+		{ ALLOCATOR_JEMALLOC, 0, 30000, 200, 200, 300, 0 },
+		{ ALLOCATOR_JEMALLOC, 0, 100000, 200, 200, 300, 20000 },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(caches); i++) {
@@ -254,6 +258,20 @@ static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void
 					LEAKS * cache->leak_size * 1.02);
 		simulation_clear(&simulation);
 	}
+}
+
+static void a_late_burst_of_old_frees_hides_no_leak(G_GNUC_UNUSED void **state)
+{
+	struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
+
+	for (unsigned i = 0; i < 500; i++, simulation.now_ns += 10 * NS_PER_MS) {
+		simulate_malloc(&simulation, LEAK_SITE, 100);
+		if (i >= 480)
+			simulate_free(&simulation, (struct simulated_block){ .size = 100 });
+	}
+	simulation_export(&simulation);
+	assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
+	simulation_clear(&simulation);
 }
 
 static bool none_is_live(G_GNUC_UNUSED uint64_t address, G_GNUC_UNUSED uint16_t serial,
@@ -293,6 +311,7 @@ int main(void)
 		cmocka_unit_test(a_few_small_blocks_are_no_trend),
 		cmocka_unit_test(random_load_is_seldom_growing),
 		cmocka_unit_test(a_small_leak_shows_beside_a_cache_that_turns_over),
+		cmocka_unit_test(a_late_burst_of_old_frees_hides_no_leak),
 		cmocka_unit_test(lost_frees_are_no_leak),
 	};
 

@@ -81,7 +81,7 @@ static GArray *export_blocks(const struct site_table *table, struct process *pro
 		struct site *site = exported(process, block->site);
 		const uint64_t age_ns = process->end_ns - MIN(block->time_ns, process->end_ns);
 		const struct holding holding = { block->site, block_weight(table, block),
-						 block->size };
+						 block->size, block->time_ns };
 
 		if (site->oldest_live_ns == UNMEASURED || age_ns > site->oldest_live_ns)
 			site->oldest_live_ns = age_ns;

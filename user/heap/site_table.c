@@ -291,8 +291,8 @@ uint64_t site_table_freed(struct site_table *table, const struct block_event *ev
 void site_table_freed_unmatched(struct site_table *table, const struct block_event *event)
 {
 	if (!table->turnover)
-		table->turnover = turnover_new();
-	turnover_add_unmatched(table->turnover, event->size);
+		table->turnover = turnover_new(event->time_ns);
+	turnover_add_unmatched(table->turnover, event->time_ns, event->size);
 }
 
 void site_table_lost_records(struct site_table *table)

@@ -164,13 +164,6 @@ stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations
 	return stack;
 }
 
-uint64_t stack_table_memory_bytes(const struct stack_table *table)
-{
-	return table->nodes->len * sizeof(struct stack_node) +
-	       table->edges.capacity * sizeof(struct edge) +
-	       table->places->len * (sizeof(struct code_place) + sizeof(struct known_point));
-}
-
 struct naming_job *stack_table_export(struct stack_table *table, struct profile *profile)
 {
 	g_array_set_size(profile->stacks.nodes, 0);

@@ -36,8 +36,6 @@ stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t
 /* The stack of up to MAX_STACK_DEPTH locations, innermost first. */
 stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations, size_t count);
 
-uint64_t stack_table_memory_bytes(const struct stack_table *table);
-
 /*
  * Copies the tree into a profile, keeping the ids. It is quick, since naming is left to the job
  * that it returns. That may run on another thread, one job at a time, while the table is in use.

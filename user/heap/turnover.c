@@ -13,21 +13,35 @@
 #define GLIBC_MAX_OVERHEAD 23
 #define GLIBC_MIN_MMAP_BYTES (128 * KIB)
 
+#define FIRST_CHECKPOINT_NS (100 * NS_PER_MS)
+
+struct checkpoint {
+	uint64_t age_ns;
+	uint64_t counts[CLASSES];
+};
+
 struct turnover {
+	uint64_t start_ns;
 	uint64_t counts[CLASSES];
 	uint64_t total;
+	/* Each is twice as old as the one before, so `older` is a quarter to half of the way in. */
+	struct checkpoint older, newer;
 };
 
 /* One site's live blocks by class, and how well the unmatched frees account for them. */
 struct claim {
-	struct site *site;
+	uint32_t site;
 	struct histogram classes;
 	double fit;
 };
 
-struct turnover *turnover_new(void)
+struct turnover *turnover_new(uint64_t start_ns)
 {
-	return g_new0(struct turnover, 1);
+	struct turnover *turnover = g_new0(struct turnover, 1);
+
+	turnover->start_ns = start_ns;
+	turnover->newer.age_ns = FIRST_CHECKPOINT_NS;
+	return turnover;
 }
 
 void turnover_free(struct turnover *turnover)
@@ -35,8 +49,18 @@ void turnover_free(struct turnover *turnover)
 	g_free(turnover);
 }
 
-void turnover_add_unmatched(struct turnover *turnover, uint64_t size)
+static void pass_time(struct turnover *turnover, uint64_t time_ns)
 {
+	while ((time_ns - MIN(time_ns, turnover->start_ns)) / 2 >= turnover->newer.age_ns) {
+		turnover->older = turnover->newer;
+		turnover->newer.age_ns *= 2;
+		memcpy(turnover->newer.counts, turnover->counts, sizeof(turnover->counts));
+	}
+}
+
+void turnover_add_unmatched(struct turnover *turnover, uint64_t time_ns, uint64_t size)
+{
+	pass_time(turnover, time_ns);
 	turnover->counts[size == UNMEASURED ? UNKNOWN_CLASS : size_bin(size)]++;
 	turnover->total++;
 }
@@ -113,16 +137,19 @@ static double per_minute(double bytes, uint64_t ns)
 	return bytes * 60 * NS_PER_S / ns;
 }
 
+static uint64_t halfway_ns(const struct process *process)
+{
+	return process->start_ns + (process->end_ns - process->start_ns) / 2;
+}
+
 /* Over the later half of the timeline, so that a start-up does not count. */
 static int64_t recent_growth_per_minute(const struct process *process)
 {
-	const uint64_t half_ns = process->start_ns + (process->end_ns - process->start_ns) / 2;
-
 	for (guint i = process->timeline->len; i-- > 0;) {
 		const struct timeline_sample *sample =
 			&g_array_index(process->timeline, struct timeline_sample, i);
 
-		if (sample->time_ns <= half_ns && sample->live_bytes != UNMEASURED)
+		if (sample->time_ns <= halfway_ns(process) && sample->live_bytes != UNMEASURED)
 			return per_minute((double)process->totals.live_bytes - sample->live_bytes,
 					  process->end_ns - sample->time_ns);
 	}
@@ -189,7 +216,9 @@ static void clear_claim(void *element)
 	histogram_clear(&((struct claim *)element)->classes);
 }
 
-static GArray *rank_claims(const GArray *holdings, const double *pools, struct process *process)
+/* Of the blocks allocated since a time. */
+static GArray *rank_claims(const GArray *holdings, uint64_t since_ns, const double *pools,
+			   struct process *process)
 {
 	GArray *claims = g_array_new(FALSE, TRUE, sizeof(struct claim));
 
@@ -198,20 +227,49 @@ static GArray *rank_claims(const GArray *holdings, const double *pools, struct p
 	for (guint i = 0; i < holdings->len; i++) {
 		const struct holding *holding = &g_array_index(holdings, struct holding, i);
 
-		histogram_add(&g_array_index(claims, struct claim, holding->site).classes,
-			      size_bin(rounded_size(process, holding->size)), holding->count);
+		if (holding->time_ns >= since_ns)
+			histogram_add(&g_array_index(claims, struct claim, holding->site).classes,
+				      size_bin(rounded_size(process, holding->size)),
+				      holding->count);
 	}
 	for (guint i = 0; i < claims->len; i++) {
 		struct claim *claim = &g_array_index(claims, struct claim, i);
 		double trial[CLASSES];
 
-		claim->site = &g_array_index(process->sites, struct site, i);
-		if (claim->classes.length)
+		claim->site = i;
+		/* It may be a cache that has finished turning over since then. */
+		if (since_ns &&
+		    g_array_index(process->sites, struct site, i).trend != TREND_GROWING)
+			claim->fit = INFINITY;
+		else if (claim->classes.length)
 			claim->fit = 2 * cover(claim, memcpy(trial, pools, sizeof(trial))) -
-				     claim->site->live_blocks;
+				     histogram_sum(&claim->classes);
 	}
 	g_array_sort(claims, best_fit_first);
 	return claims;
+}
+
+/* Raises each site's share to what the unmatched frees cover, since a checkpoint if one is given.
+ */
+static void share_out(const struct turnover *turnover, const struct checkpoint *since,
+		      const GArray *holdings, struct process *process, double *shares)
+{
+	double pools[CLASSES] = { [UNKNOWN_CLASS] = process->totals.unmatched_frees };
+
+	/* The frees that we were told of stand for those that were lost or not sampled. */
+	for (unsigned i = 0; turnover && i < CLASSES; i++)
+		pools[i] = (double)(turnover->counts[i] - (since ? since->counts[i] : 0)) *
+			   process->totals.unmatched_frees / turnover->total;
+
+	g_autoptr(GArray) claims = rank_claims(
+		holdings, since ? turnover->start_ns + since->age_ns : 0, pools, process);
+
+	for (guint i = 0; i < claims->len; i++) {
+		const struct claim *claim = &g_array_index(claims, struct claim, i);
+		const double share = cover(claim, pools) / MAX(histogram_sum(&claim->classes), 1);
+
+		shares[claim->site] = MAX(shares[claim->site], share);
+	}
 }
 
 /* covered is the share of its live blocks that stand against unmatched frees. */
@@ -230,27 +288,25 @@ static void discount(struct site *site, double covered, uint64_t sample_bytes, i
 	}
 }
 
-void turnover_weigh(const struct turnover *turnover, const GArray *holdings, uint64_t sample_bytes,
+void turnover_weigh(struct turnover *turnover, const GArray *holdings, uint64_t sample_bytes,
 		    struct process *process)
 {
-	double pools[CLASSES] = { [UNKNOWN_CLASS] = process->totals.unmatched_frees };
-
 	set_net_growth(turnover, holdings, process);
 	if (!turnover_matters(process))
 		return;
-	/* The frees that we were told of stand for those that were lost or not sampled. */
-	for (unsigned i = 0; turnover && i < CLASSES; i++)
-		pools[i] = (double)turnover->counts[i] * process->totals.unmatched_frees /
-			   turnover->total;
 
-	g_autoptr(GArray) claims = rank_claims(holdings, pools, process);
+	g_autofree double *shares = g_new0(double, process->sites->len);
 
-	for (guint i = 0; i < claims->len; i++) {
-		const struct claim *claim = &g_array_index(claims, struct claim, i);
-		const double covered = cover(claim, pools);
+	share_out(turnover, NULL, holdings, process, shares);
+	/* A cache may have had room for a while, and only then begun to evict. */
+	if (turnover && turnover->start_ns <= halfway_ns(process)) {
+		pass_time(turnover, process->end_ns);
+		share_out(turnover, &turnover->older, holdings, process, shares);
+	}
+	for (guint i = 0; i < process->sites->len; i++) {
+		struct site *site = &g_array_index(process->sites, struct site, i);
 
-		if (claim->site->trend == TREND_GROWING)
-			discount(claim->site, covered / claim->site->live_blocks, sample_bytes,
-				 process->net_growth_bytes);
+		if (site->trend == TREND_GROWING)
+			discount(site, shares[i], sample_bytes, process->net_growth_bytes);
 	}
 }
