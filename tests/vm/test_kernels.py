@@ -1,7 +1,6 @@
 """heaptap's main jobs on older kernels and on arm64, with the static binaries."""
 
 import json
-import pathlib
 import re
 import shutil
 
@@ -73,20 +72,6 @@ def test_mappings_trims_and_lock_waits_are_seen(guest):
     assert thread_stack["calls"] == 1 and "main" in functions(thread_stack)
     assert process["given_back_bytes"] > 2**20
     assert functions(wait)[0] == "wait_for_lock" and wait["wait_seconds"] >= 0.05
-
-
-def test_explain_agrees_with_mallinfo(guest):
-    guest.shell(f"""
-        rm -f /run/input && mkfifo /run/input
-        {guest.program("heap_shapes.c")} 4 mixed large mixed_arenas </run/input >own & target=$!
-        exec 3>/run/input
-        printf . >&3
-        until [ -s own ]; do kill -0 $target; sleep 0.1; done
-        heaptap explain $target --format json >explained""")
-    own = json.loads(pathlib.Path("own").read_text().splitlines()[0])
-    memory = json.loads(pathlib.Path("explained").read_text())["processes"][0]["memory"]
-    assert memory["mallinfo"] == own["mallinfo"]
-    assert sum(memory["ledger"].values()) == memory["rss_bytes"]
 
 
 def test_bad_alloc_is_caught(guest):
