@@ -250,3 +250,25 @@ def test_estimates_are_near_the_truth(library):
     truth = sum(truths.values())
     assert abs(process["totals"]["allocated_bytes"] - truth) < 6 * (truth * sample) ** 0.5
     assert process["totals"]["live_bytes"] < 10 * sample
+
+
+def test_a_limit_on_the_size_of_files_leaves_room_for_the_rings():
+    execute("prlimit", f"--fsize={100 << 20}", HEAPTAP, "run", "--engine", "preload", "-o",
+            "trace.heap", "--", survivor(), "threads")
+    assert marked(report("trace.heap")["processes"][0]) == 1000
+
+
+def test_past_the_memory_cap_calls_are_still_counted_and_the_loss_is_told():
+    profile, _ = preload("jq", "-n", "[range(300000) | tostring] | length",
+                         flags=["--max-memory", "4M"])
+    assert not profile["complete"] and profile["processes"][0]["totals"]["allocations"] > 300000
+
+
+def test_a_child_of_an_untraced_program_is_waited_for():
+    profile, _ = preload("sh", "-c", f"{survivor('-static')} orphan; true")
+    assert not profile["complete"] and pathlib.Path("orphan-ended").exists()
+
+
+def test_children_that_heaptap_was_born_with_are_not_waited_for():
+    execute("bash", "-c", f"exec {HEAPTAP} run --engine preload -- true 2> >(cat > log)")
+    wait_until(lambda: "exited 0" in pathlib.Path("log").read_text())

@@ -245,6 +245,15 @@ static void crash(void)
 	raise(atoi(arguments[2]));
 }
 
+static void leave_an_orphan(void)
+{
+	if (fork())
+		return;
+	closefrom(0);
+	usleep(300000);
+	creat("orphan-ended", 0600);
+}
+
 static void look_for_extensions(void)
 {
 	const char *const names[] = { "mallocx", "tc_malloc", "mi_malloc", "free_sized", "_Znwm" };
@@ -291,6 +300,7 @@ int main(int count, char **words)
 		{ "crash", crash },
 		{ "extensions", look_for_extensions },
 		{ "three-sizes", three_sizes },
+		{ "orphan", leave_an_orphan },
 	};
 
 	arguments = words;

@@ -124,6 +124,7 @@ struct redirect {
 
 struct channel_settings {
 	uint32_t image;
+	uint32_t ring_limit;
 	bool is_counted; /* if not, only its children are followed */
 	bool has_stacks;
 	bool ticks_give_order;	/* they are fine enough, and the same on every processor */

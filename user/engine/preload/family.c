@@ -234,6 +234,7 @@ static void configure(const struct family *family, const struct member *member,
 		code_publish_entry_points(reader->code);
 	reader->channel->settings = (struct channel_settings){
 		.image = member->image_number,
+		.ring_limit = reader->ring_limit,
 		.is_counted = true,
 		.has_stacks = profile->has_stacks,
 		.ticks_give_order = family->ticks_give_order,

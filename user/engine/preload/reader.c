@@ -1,5 +1,7 @@
 #include "engine/preload/reader.h"
 
+#include <sys/resource.h>
+
 #include "engine/preload/memory_file.h"
 #include "target/process.h"
 
@@ -7,13 +9,24 @@
 #define BATCH_WORDS 32768
 #define PREFETCH_BYTES 512
 
+/* ulimit -f holds for a file in memory too, even where it is only holes. */
+static uint32_t allowed_rings(void)
+{
+	struct rlimit size = { 0 };
+
+	getrlimit(RLIMIT_FSIZE, &size);
+	return CLAMP((size.rlim_cur - MIN(size.rlim_cur, sizeof(struct channel))) / RING_BYTES, 1,
+		     MAX_RINGS);
+}
+
 struct error *reader_new(const struct engine_settings *settings, struct image *image,
 			 struct tick_scale *scale, int *channel_fd, struct reader **out)
 {
+	const uint32_t ring_limit = allowed_rings();
 	void *channel;
 
 	TRY(shared_memory_new("heaptap-channel",
-			      sizeof(struct channel) + (size_t)MAX_RINGS * RING_BYTES,
+			      sizeof(struct channel) + (size_t)ring_limit * RING_BYTES,
 			      sizeof(struct channel), channel_fd, &channel));
 
 	struct reader *reader = g_new0(struct reader, 1);
@@ -23,6 +36,7 @@ struct error *reader_new(const struct engine_settings *settings, struct image *i
 	reader->channel = channel;
 	reader->code = code_new(settings->recording, image, channel);
 	reader->scale = scale;
+	reader->ring_limit = ring_limit;
 	reader->strands = g_ptr_array_new_with_free_func(g_free);
 	books_init(&reader->books, settings->recording, image);
 	*out = reader;
@@ -78,7 +92,7 @@ static void read_heads(struct reader *reader)
 {
 	const uint32_t announced = reader->channel->ring_count;
 
-	while (reader->strands->len < MIN(announced, MAX_RINGS)) {
+	while (reader->strands->len < MIN(announced, reader->ring_limit)) {
 		struct strand *strand = g_new0(struct strand, 1);
 
 		strand->ends = &reader->channel->rings[reader->strands->len];

@@ -27,6 +27,7 @@ struct reader {
 	struct code *code;
 	struct tick_scale *scale;
 	GPtrArray *strands;
+	uint32_t ring_limit;
 	uint64_t dropped_records;
 	uint64_t work_ns; /* what its records cost the target, as estimated */
 	bool is_damaged;
