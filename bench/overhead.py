@@ -1,4 +1,4 @@
-"""What tracing with BPF costs a target, beside the least that it could cost and beside the peers."""
+"""What tracing with BPF costs a target, beside the least that it could cost and the peers."""
 
 import contextlib
 import functools
