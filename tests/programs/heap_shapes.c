@@ -152,6 +152,7 @@ static void huge(void)
 {
 	char *start = map_private(mib * MIB);
 
+	prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
 	madvise(start, mib * MIB, MADV_HUGEPAGE);
 	for (size_t at = 0; at < mib * MIB; at += 2 * MIB)
 		start[at] = 'x';
@@ -304,6 +305,8 @@ static void answer(void)
 
 int main(int argc, char **argv)
 {
+	/* So that what is resident does not depend on the machine's settings. */
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 	blocks = map_private(MAX_BLOCKS * sizeof(*blocks));
 	sem_init(&turn_over, 0, 0);
 	for (int i = 1; i < argc; i++) {

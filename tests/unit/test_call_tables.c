@@ -79,9 +79,12 @@ static void a_late_munmap_spares_the_next_owner(void **state)
 {
 	struct fixture *fixture = *state;
 
-	RECORD(fixture, CALL_MMAP, { 0, MIB }, BASE, .return_ns = 1, .stack.id = 1);
-	RECORD(fixture, CALL_MMAP, { 0, MIB }, BASE, .return_ns = 3, .stack.id = 2);
-	RECORD(fixture, CALL_MUNMAP, { BASE, MIB }, 0, .entry_ns = 2, .return_ns = 4);
+	RECORD(fixture, .action = CALL_MMAP, .arguments = { 0, MIB }, .result = BASE,
+	       .return_ns = 1, .stack.id = 1);
+	RECORD(fixture, .action = CALL_MMAP, .arguments = { 0, MIB }, .result = BASE,
+	       .return_ns = 3, .stack.id = 2);
+	RECORD(fixture, .action = CALL_MUNMAP, .arguments = { BASE, MIB }, .result = 0,
+	       .entry_ns = 2, .return_ns = 4);
 	assert_int_equal(live_bytes(fixture, 1), 0);
 	assert_int_equal(live_bytes(fixture, 2), MIB);
 }
@@ -90,12 +93,17 @@ static void only_what_the_allocator_used_is_given_back(void **state)
 {
 	struct fixture *fixture = *state;
 
-	RECORD(fixture, CALL_MMAP, { 0, 8 * MIB }, BASE, .by_allocator = true);
-	RECORD(fixture, CALL_MUNMAP, { BASE + 4 * MIB, 4 * MIB }, 0, .by_allocator = true);
-	RECORD(fixture, CALL_MADVISE, { BASE, MIB, MADV_FREE }, 0);
-	RECORD(fixture, CALL_MADVISE, { BASE, MIB, MADV_HUGEPAGE }, 0);
-	RECORD(fixture, CALL_MADVISE, { 2 * BASE, MIB, MADV_DONTNEED }, 0);
-	RECORD(fixture, CALL_MUNMAP, { BASE, 4 * MIB }, -1, .by_allocator = true);
+	RECORD(fixture, .action = CALL_MMAP, .arguments = { 0, 8 * MIB }, .result = BASE,
+	       .by_allocator = true);
+	RECORD(fixture, .action = CALL_MUNMAP, .arguments = { BASE + 4 * MIB, 4 * MIB },
+	       .result = 0, .by_allocator = true);
+	RECORD(fixture, .action = CALL_MADVISE, .arguments = { BASE, MIB, MADV_FREE }, .result = 0);
+	RECORD(fixture, .action = CALL_MADVISE, .arguments = { BASE, MIB, MADV_HUGEPAGE },
+	       .result = 0);
+	RECORD(fixture, .action = CALL_MADVISE, .arguments = { 2 * BASE, MIB, MADV_DONTNEED },
+	       .result = 0);
+	RECORD(fixture, .action = CALL_MUNMAP, .arguments = { BASE, 4 * MIB }, .result = -1,
+	       .by_allocator = true);
 
 	struct map_table *child = map_table_fork(fixture->table);
 	g_autoptr(GArray) ranges = map_table_allocator_ranges(child);
