@@ -132,8 +132,8 @@ static const char *obstacle_text(enum heap_obstacle obstacle)
 {
 	switch (obstacle) {
 	case HEAP_OBSTACLE_ALLOCATOR:
-		return "only glibc's can be read from outside. `heaptap run` splits any other's, "
-		       "if it records every stack";
+		return "only glibc's can be read from outside. Any other is split by `heaptap run "
+		       "--engine bpf`, if it sees the program's exec and records every stack";
 	case HEAP_OBSTACLE_LAYOUT:
 		return "it is not laid out as in 64-bit glibc 2.31 to 2.43";
 	case HEAP_OBSTACLE_DENIED:
