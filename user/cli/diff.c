@@ -24,12 +24,6 @@ static const struct option_spec options[] = {
 	  .offset = offsetof(struct settings, format),
 	  .value_name = FORMAT_NAMES,
 	  .help = "text unless chosen; html has a differential flame graph" },
-	{ .name = "output",
-	  .letter = 'o',
-	  .type = OPTION_TEXT,
-	  .offset = offsetof(struct settings, output_path),
-	  .value_name = "FILE",
-	  .help = "write to this file, not to standard output" },
 	{ 0 },
 };
 
@@ -64,6 +58,7 @@ COMMAND(.name = "diff", .rank = 65, .operands = "OLD NEW",
 		    "heaptap diff before.heap after.heap --format html -o change.html",
 	.min_operands = 2, .max_operands = 2,
 	.groups = { { options, 0 },
+		    { output_options, offsetof(struct settings, output_path) },
 		    { ranking_options, offsetof(struct settings, view) },
 		    { filter_options, offsetof(struct settings, view) } },
 	.settings = &settings, .run = run_diff);

@@ -39,6 +39,15 @@ const struct option_spec filter_options[] = {
 	{ 0 },
 };
 
+const struct option_spec output_options[] = {
+	{ .name = "output",
+	  .letter = 'o',
+	  .type = OPTION_TEXT,
+	  .value_name = "FILE",
+	  .help = "write to this file, not to standard output" },
+	{ 0 },
+};
+
 const struct option_spec ranking_options[] = {
 	{ .name = "metric",
 	  .type = OPTION_CHOICE,

@@ -9,6 +9,9 @@ extern const struct option_spec filter_options[];
 /* --metric, --top */
 extern const struct option_spec ranking_options[];
 
+/* --output, which fills a const char * instead */
+extern const struct option_spec output_options[];
+
 /* A view of a profile file. The view owns the profile. */
 struct error *view_load(const char *path, const struct view_options *options, struct view **out);
 /* Fails if writing the output, which may be NULL, would replace the profile. */

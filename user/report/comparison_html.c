@@ -18,19 +18,12 @@ static void write_side(struct json_writer *json, const GArray *sites, enum side 
 	json_end_object(json);
 }
 
-static void write_sites(struct page *page, const GArray *sites)
+static void write_sites(struct page *page, GArray *sites)
 {
 	struct json_writer *json = &page->json;
 
 	json_begin_object(json, "sites");
-	json_begin_array(json, "stack");
-	FOR_EACH(const struct site_change, site, sites)
-		page_stack(page, NULL, site->call.stack);
-	json_end_array(json);
-	json_begin_array(json, "culprit");
-	FOR_EACH(const struct site_change, site, sites)
-		page_stack(page, NULL, site->call.culprit);
-	json_end_array(json);
+	page_call_columns(page, sites, offsetof(struct site_change, call));
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		write_side(json, sites, side);
 	json_end_object(json);

@@ -35,7 +35,7 @@ static void write_column(struct json_writer *json, const char *name, const GArra
 }
 
 /* As a column for each figure, which is a fraction of the size of an object for each site. */
-static void write_sites(struct page *page, const GArray *sites)
+static void write_sites(struct page *page, GArray *sites)
 {
 	static const char *const details[] = {
 		"stack_complete",	   "live_blocks", "pinned_bytes", "oldest_live_seconds",
@@ -48,14 +48,7 @@ static void write_sites(struct page *page, const GArray *sites)
 	FOR_EACH(const struct view_site, site, sites)
 		json_figure(json, NULL, site->number);
 	json_end_array(json);
-	json_begin_array(json, "stack");
-	FOR_EACH(const struct view_site, site, sites)
-		page_stack(page, NULL, site->call.stack);
-	json_end_array(json);
-	json_begin_array(json, "culprit");
-	FOR_EACH(const struct view_site, site, sites)
-		page_stack(page, NULL, site->call.culprit);
-	json_end_array(json);
+	page_call_columns(page, sites, offsetof(struct view_site, call));
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
 		write_column(json, metric_specs[metric].name, sites);
 	for (size_t i = 0; i < G_N_ELEMENTS(details); i++)

@@ -87,6 +87,25 @@ void page_stack(struct page *page, const char *key, const struct view_stack *sta
 	json_figure(&page->json, key, stack_index_add(page->stacks, stack));
 }
 
+static void write_stack_column(struct page *page, const char *key, GArray *sites, size_t offset)
+{
+	const size_t size = g_array_get_element_size(sites);
+
+	json_begin_array(&page->json, key);
+	for (size_t i = 0; i < sites->len; i++)
+		page_stack(
+			page, NULL,
+			G_STRUCT_MEMBER(const struct view_stack *, sites->data + i * size, offset));
+	json_end_array(&page->json);
+}
+
+void page_call_columns(struct page *page, GArray *sites, size_t call_offset)
+{
+	write_stack_column(page, "stack", sites, call_offset + offsetof(struct view_call, stack));
+	write_stack_column(page, "culprit", sites,
+			   call_offset + offsetof(struct view_call, culprit));
+}
+
 void page_findings(struct page *page, GArray *findings)
 {
 	static const char *const kinds[] = {

@@ -21,5 +21,7 @@ void page_end(struct page *page);
 void page_text(struct page *page, const char *key, const char *text);
 /* Writes its number among the page's stacks. */
 void page_stack(struct page *page, const char *key, const struct view_stack *stack);
+/* Writes the arrays "stack" and "culprit", given where each site has its struct view_call. */
+void page_call_columns(struct page *page, GArray *sites, size_t call_offset);
 /* Frees the findings. */
 void page_findings(struct page *page, GArray *findings);

@@ -8,18 +8,18 @@
 
 static bool set_address(struct listen_address *address, const char *host, uint16_t port)
 {
-	struct sockaddr_in *v4 = (void *)&address->socket;
-	struct sockaddr_in6 *v6 = (void *)&address->socket;
-	const bool is_v6 = g_str_has_prefix(host, "[") && g_str_has_suffix(host, "]");
-	g_autofree char *bare = is_v6 ? g_strndup(host + 1, strlen(host) - 2) : g_strdup(host);
+	if (!g_str_has_prefix(host, "[") || !g_str_has_suffix(host, "]")) {
+		address->v4 =
+			(struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
+		address->length = sizeof(address->v4);
+		return inet_pton(AF_INET, host, &address->v4.sin_addr) == 1;
+	}
 
-	address->length = is_v6 ? sizeof(*v6) : sizeof(*v4);
-	if (is_v6)
-		*v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons(port) };
-	else
-		*v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
-	return inet_pton(address->socket.ss_family, bare,
-			 is_v6 ? (void *)&v6->sin6_addr : &v4->sin_addr) == 1;
+	g_autofree char *bare = g_strndup(host + 1, strlen(host) - 2);
+
+	address->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons(port) };
+	address->length = sizeof(address->v6);
+	return inet_pton(AF_INET6, bare, &address->v6.sin6_addr) == 1;
 }
 
 struct error *listen_address_parse(const char *text, void *address)
@@ -40,26 +40,23 @@ struct error *listen_address_parse(const char *text, void *address)
 			  "try 9779, [::1]:9779, or 0.0.0.0:9779 for every interface");
 }
 
-static char *describe(const struct sockaddr_storage *address)
+static char *describe(const struct listen_address *address)
 {
-	const struct sockaddr_in *v4 = (const void *)address;
-	const struct sockaddr_in6 *v6 = (const void *)address;
 	char host[INET6_ADDRSTRLEN];
 
-	if (address->ss_family == AF_INET6)
-		return g_strdup_printf("[%s]:%u",
-				       inet_ntop(AF_INET6, &v6->sin6_addr, host, sizeof(host)),
-				       ntohs(v6->sin6_port));
-	return g_strdup_printf("%s:%u", inet_ntop(AF_INET, &v4->sin_addr, host, sizeof(host)),
-			       ntohs(v4->sin_port));
+	if (address->any.sa_family == AF_INET6) {
+		inet_ntop(AF_INET6, &address->v6.sin6_addr, host, sizeof(host));
+		return g_strdup_printf("[%s]:%u", host, ntohs(address->v6.sin6_port));
+	}
+	inet_ntop(AF_INET, &address->v4.sin_addr, host, sizeof(host));
+	return g_strdup_printf("%s:%u", host, ntohs(address->v4.sin_port));
 }
 
 char *listener_describe(struct evconnlistener *listener)
 {
-	struct sockaddr_storage address = { 0 };
-	socklen_t length = sizeof(address);
+	struct listen_address address = { .length = sizeof(address.v6) };
 
-	getsockname(evconnlistener_get_fd(listener), (void *)&address, &length);
+	getsockname(evconnlistener_get_fd(listener), &address.any, &address.length);
 	return describe(&address);
 }
 
@@ -81,11 +78,11 @@ static void pause_accepting(struct evconnlistener *listener, void *context G_GNU
 struct error *listener_open(struct event_base *loop, const struct listen_address *address,
 			    struct evconnlistener **out)
 {
-	g_autofree char *text = describe(&address->socket);
+	g_autofree char *text = describe(address);
 
 	*out = evconnlistener_new_bind(
 		loop, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
-		SOMAXCONN, (const void *)&address->socket, address->length);
+		SOMAXCONN, &address->any, address->length);
 	if (!*out)
 		return error_hint(error_errno(errno, "cannot listen on %s", text),
 				  "choose another with --listen");

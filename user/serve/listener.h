@@ -2,12 +2,17 @@
 #pragma once
 
 #include <event2/listener.h>
+#include <netinet/in.h>
 
 #include "base/error.h"
 
 struct listen_address {
-	struct sockaddr_storage socket;
-	int length; /* 0 until it has been parsed */
+	union {
+		struct sockaddr_in6 v6;
+		struct sockaddr_in v4;
+		struct sockaddr any;
+	};
+	socklen_t length; /* 0 until it has been parsed */
 };
 
 /* [ADDR:]PORT, with a numeric address or "localhost"; loopback if it has none. Port 0 takes any. */

@@ -154,9 +154,11 @@ static struct error *choose_target(const GPtrArray *targets, const char *name, s
 {
 	g_autoptr(GString) names = g_string_new(NULL);
 
+	if (!name && targets->len == 1)
+		return NULL;
 	for (guint i = 0; i < targets->len; i++) {
 		*out = targets->pdata[i];
-		if (name ? g_str_equal(name, (*out)->name) : targets->len == 1)
+		if (!g_strcmp0(name, (*out)->name))
 			return NULL;
 		g_string_append_printf(names, "%s%s", i ? ", " : "", (*out)->name);
 	}
@@ -207,7 +209,7 @@ static void start(struct profiler *profiler, struct order order)
 void profiler_handle(struct evhttp_request *request, void *context)
 {
 	struct profiler *profiler = context;
-	struct order order = { .request = request };
+	struct order order = { .request = request, .target = profiler->targets->pdata[0] };
 	struct error *error = read_order(profiler, &order);
 
 	if (error)

@@ -13,4 +13,5 @@ struct error *profiler_new(struct event_base *loop, const GPtrArray *targets,
 /* Ends a trace that is under way. */
 void profiler_free(struct profiler *profiler);
 
-void profiler_handle(struct evhttp_request *request, void *profiler);
+/* For evhttp_set_cb(), with the profiler as context. */
+void profiler_handle(struct evhttp_request *request, void *context);

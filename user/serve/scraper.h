@@ -12,4 +12,5 @@ struct error *scraper_new(struct event_base *loop, const GPtrArray *targets, boo
 			  struct scraper **out);
 void scraper_free(struct scraper *scraper);
 
-void scraper_handle(struct evhttp_request *request, void *scraper);
+/* For evhttp_set_cb(), with the scraper as context. */
+void scraper_handle(struct evhttp_request *request, void *context);

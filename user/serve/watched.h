@@ -36,7 +36,7 @@ struct watched {
 
 /* Fails unless the target is running, and ours to look at. The name must outlive it. */
 struct error *watched_new(const char *name, struct watched **out);
-void watched_free(void *watched);
+void watched_free(void *object);
 
 /* Its process as of now. Safe on any thread. */
 struct error *watched_find(struct watched *watched, pid_t *pid);

@@ -48,9 +48,11 @@ void top_close(struct top *top)
 	g_free(top);
 }
 
-void top_leave(void *top)
+void top_leave(void *context)
 {
-	terminal_leave(((struct top *)top)->terminal);
+	const struct top *top = context;
+
+	terminal_leave(top->terminal);
 }
 
 static void sort_by_column(struct screen *screen, int column)
