@@ -206,15 +206,33 @@ static void offer_shortcut(const struct matcher *matcher, struct shortcuts *shor
 	}
 }
 
-/* For each node of one side, where its path leads on the other side with steps left out. */
+static bool is_lone(const struct site_change *change, enum side side)
+{
+	return change && change->sums[side].sites && !change->sums[!side].sites;
+}
+
+/* For each node, whether it is on the way to a site that only this side has. */
+static bool *find_ways_to_lone_sites(const struct matcher *matcher, enum side side)
+{
+	bool *leads = g_new0(bool, matcher->nodes->len);
+
+	for (uint32_t index = matcher->nodes->len; index-- > 1;) {
+		leads[index] |= is_lone(change_at(matcher, index), side);
+		leads[node_at(matcher, index)->parent] |= leads[index];
+	}
+	return leads;
+}
+
+/* For the nodes on those ways, where their path leads on the other side with steps left out. */
 static struct shortcuts *find_shortcuts(const struct matcher *matcher, enum side side)
 {
+	g_autofree bool *is_needed = find_ways_to_lone_sites(matcher, side);
 	struct shortcuts *all = g_new0(struct shortcuts, matcher->nodes->len);
 
 	for (uint32_t index = 1; index < matcher->nodes->len; index++) {
 		const struct node *node = node_at(matcher, index);
 
-		if (!node->is_in[side])
+		if (!is_needed[index])
 			continue;
 		all[index] = all[node->parent];
 		for (size_t i = 0; i < SHORTCUTS; i++) {
@@ -281,10 +299,8 @@ static void pair_lone_sites(struct matcher *matcher, const struct shortcuts *sho
 	for (uint32_t node = 1; node < matcher->nodes->len; node++) {
 		struct site_change *lone = change_at(matcher, node);
 
-		for (size_t i = 0; i < SHORTCUTS && shortcuts[node].to[i]; i++) {
-			if (!lone || !lone->sums[side].sites || lone->sums[!side].sites)
-				break;
-
+		for (size_t i = 0; i < SHORTCUTS && shortcuts[node].to[i] && is_lone(lone, side);
+		     i++) {
 			struct site_change *partner = change_at(matcher, shortcuts[node].to[i]);
 
 			if (fit_of(&lone->sums[side], partner, side) <= fit)
