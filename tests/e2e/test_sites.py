@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from harness import attach, execute, heaptap, needs_root, program, report, trace
-from sites import assert_sites_add_up, functions, total, under
+from sites import assert_sites_add_up, functions, of_size, total, under
 
 SHOP = ["holds_the_peak", "churns", "keeps", "fills_containers", "works"]
 
@@ -62,6 +62,21 @@ def test_samples_estimate_the_sites(engine):
     assert total(shop(process, "keeps"), "live_bytes") == pytest.approx(5000000, rel=0.24)
     assert total(shop(process, "holds_the_peak"), "bytes_at_peak") == 30000000
     assert total(shop(process, "churns"), "samples") < 5000
+
+
+def test_endless_stacks_stop_at_the_memory_cap(engine):
+    document, result = trace(program("endless_stacks.c"), "14", engine=engine,
+                             flags=["--max-memory", "8M"])
+    [process] = document["processes"]
+    [without_stack] = [site for site in process["sites"] if not site["frames"]]
+
+    assert document["complete"] and "Raise --max-memory" in result.stderr
+    assert 100 < len(process["sites"]) < 4000
+    assert 0 < document["losses"]["stack_dropped"] <= without_stack["allocations"]
+    assert all(site["stack_complete"] for site in process["sites"] if site["frames"])
+    if engine == "preload":  # BPF's small ring may drop stacks too
+        assert of_size(process, 777)["allocations"] == 2 ** 14
+    assert_sites_add_up(process)
 
 
 @needs_root

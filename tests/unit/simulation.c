@@ -3,11 +3,14 @@
 struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed)
 {
 	struct simulation simulation = { .profile = profile_new(),
-					 .table = site_table_new(sample_bytes),
+					 .budget = g_new(struct stack_budget, 1),
 					 .random = g_rand_new_with_seed(seed),
 					 .sample_bytes = sample_bytes,
 					 .tid = 1 };
 
+	*simulation.budget =
+		(struct stack_budget){ .bytes_left = INT64_MAX, .profile = simulation.profile };
+	simulation.table = site_table_new(sample_bytes, simulation.budget);
 	simulation.process = profile_add_process(simulation.profile);
 	simulation.process->origin = origin;
 	simulation.process->allocator = ALLOCATOR_GLIBC;
@@ -18,6 +21,7 @@ struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, ui
 void simulation_clear(struct simulation *simulation)
 {
 	site_table_free(simulation->table);
+	g_free(simulation->budget);
 	profile_free(simulation->profile);
 	g_rand_free(simulation->random);
 }
@@ -44,7 +48,7 @@ struct simulated_block simulate_malloc(struct simulation *simulation, stack_id s
 	totals->peak_bytes = MAX(totals->peak_bytes, totals->live_bytes);
 	if (!simulation->is_losing_records &&
 	    g_rand_double(simulation->random) * sample_weight(size, simulation->sample_bytes) < 1)
-		site_table_allocated(simulation->table, &event, (struct stack_ref){ stack, true });
+		site_table_allocated(simulation->table, &event, stack_ref_of(stack, true));
 	return block;
 }
 

@@ -6,6 +6,7 @@
 struct simulation {
 	struct profile *profile;
 	struct process *process;
+	struct stack_budget *budget;
 	struct site_table *table;
 	GRand *random;
 	uint64_t now_ns;

@@ -37,6 +37,7 @@ static volatile sig_atomic_t wants_capture;
 static struct {
 	struct object_cache *objects;
 	struct target_root *root;
+	struct stack_budget budget;
 	struct stack_table *table;
 	struct address_space *space;
 } own;
@@ -106,7 +107,8 @@ static int open_own_process(G_GNUC_UNUSED void **state)
 	own.objects = object_cache_new();
 	assert_no_error(target_root_open(getpid(), &own.root));
 	assert_no_error(object_cache_scan(own.objects, getpid(), own.root, &mappings));
-	own.table = stack_table_new();
+	own.budget.bytes_left = INT64_MAX;
+	own.table = stack_table_new(&own.budget);
 	own.space = address_space_new(own.table, own.root, getpid());
 	for (guint i = 0; i < mappings->len; i++)
 		address_space_map(own.space, 0, &g_array_index(mappings, struct code_mapping, i));

@@ -95,7 +95,8 @@ static void update_jit_point(struct address_space *space, struct jit_point *jit)
 			FLAT_REMOVE(&space->points, stale);
 		jit->point = stack_table_anonymous_point(space->table, jit->key - 1);
 	}
-	jit->name = stack_table_name_anonymous(space->table, jit->point.location, name);
+	if (jit->point.location != NO_ROOM)
+		jit->name = stack_table_name_anonymous(space->table, jit->point.location, name);
 }
 
 void address_space_name_jit_code(struct address_space *space)
@@ -113,12 +114,17 @@ static struct code_point jit_point_at(struct address_space *space, uint64_t addr
 
 	if (jit)
 		return jit->point;
+
+	const struct code_point point = stack_table_anonymous_point(space->table, address);
+
+	if (point.location == NO_ROOM)
+		return point;
 	/* The map may still name code that has made way for this. */
 	space->has_new_names |= perf_map_update(space->perf_map);
 	if (!space->jit_points.count)
 		space->perf_map_due_ns = space->steady_until_ns = 0;
 	jit = FLAT_ENSURE(&space->jit_points, struct jit_point, address + 1);
-	jit->point = stack_table_anonymous_point(space->table, address);
+	jit->point = point;
 	update_jit_point(space, jit);
 	return jit->point;
 }
@@ -144,6 +150,7 @@ static inline void advance(struct address_space *space, uint64_t time_ns)
 static G_GNUC_NO_INLINE const struct code_point *add_point(struct address_space *space,
 							   uint64_t address, bool must_be_mapped)
 {
+	static const struct code_point without_room = { .location = NO_ROOM };
 	const struct code_mapping *mapping = code_map_find(space->code, address);
 
 	if (!mapping && (must_be_mapped || address + 1 == 0))
@@ -153,6 +160,10 @@ static G_GNUC_NO_INLINE const struct code_point *add_point(struct address_space 
 		mapping && mapping->object ? stack_table_file_point(space->table, mapping->object,
 								    address - mapping->bias)
 					   : jit_point_at(space, address);
+
+	if (point.location == NO_ROOM)
+		return &without_room;
+
 	struct mapped_point *added = FLAT_ENSURE(&space->points, struct mapped_point, address + 1);
 
 	added->point = point;
@@ -208,8 +219,8 @@ struct unwound address_space_unwind(struct address_space *space, uint64_t time_n
 	    is_in_blank_page(copy, cursor.sp - sizeof(uint64_t)))
 		result = STEP_STUCK;
 	return (struct unwound){
-		.stack = { stack_table_intern(space->table, locations, depth),
-			   result == STEP_OUTERMOST },
+		.stack = stack_ref_of(stack_table_intern(space->table, locations, depth),
+				      result == STEP_OUTERMOST),
 		.top = top,
 		/* A signal handler may have a stack of its own. */
 		.wanted_more = result == STEP_PAST_COPY && (is_on_copy || !cursor.signal_frame),

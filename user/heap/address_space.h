@@ -42,7 +42,8 @@ struct unwind_rule address_space_rule(struct address_space *space, uint64_t time
 				      uint64_t address);
 /*
  * The stack made by a call at this address from within `caller`, which may be NO_STACK. An address
- * in no announced mapping is no frame: it has RULE_NONE, and gives `caller`.
+ * in no announced mapping is no frame: it has RULE_NONE, and gives `caller`. The result may be
+ * NO_ROOM.
  */
 stack_id address_space_callee(struct address_space *space, uint64_t time_ns, stack_id caller,
 			      uint64_t address);

@@ -17,7 +17,9 @@ struct recording *recording_new(bool has_stacks, uint64_t sample_bytes)
 	recording->profile->has_stacks = has_stacks;
 	recording->profile->sample_bytes = sample_bytes;
 	recording->objects = object_cache_new();
-	recording->stacks = stack_table_new();
+	recording->stack_budget =
+		(struct stack_budget){ .bytes_left = INT64_MAX, .profile = recording->profile };
+	recording->stacks = stack_table_new(&recording->stack_budget);
 	recording->images = g_ptr_array_new();
 	recording_restart_clock(recording);
 	return recording;
@@ -82,7 +84,7 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 		image->root = target_root_ref(parent->root);
 	image->space = parent ? address_space_fork(parent->space, status.own_pid)
 			      : address_space_new(recording->stacks, image->root, status.own_pid);
-	image->sites = site_table_new(profile->sample_bytes);
+	image->sites = site_table_new(profile->sample_bytes, &recording->stack_budget);
 	image->regions = region_table_new();
 	image->maps = parent ? map_table_fork(parent->maps) : map_table_new();
 	image->waits = wait_table_new();

@@ -29,6 +29,7 @@ struct recording {
 	uint64_t start_ns;	 /* on the monotonic clock; events count from here */
 	struct profile *profile; /* settings, losses, notices and every process; no stacks */
 	struct object_cache *objects;
+	struct stack_budget stack_budget; /* without limit, until one is set */
 	struct stack_table *stacks;
 	GPtrArray *images; /* struct image * */
 };

@@ -47,6 +47,7 @@ struct site_bin {
 };
 
 struct site_table {
+	struct stack_budget *budget;
 	struct flat_table blocks;
 	struct flat_table site_indexes;
 	struct flat_table bins;

@@ -5,10 +5,11 @@
 
 #define FIRST_WINDOW_NS (50 * NS_PER_MS)
 #define LARGE_BLOCK_BYTES 1024
+#define COST_OF_FLOORS ((int64_t)sizeof(uint64_t) * HISTORY_WINDOWS)
 
 struct site_index {
 	uint64_t key;
-	uint32_t index; /* plus 1 */
+	uint32_t index;
 };
 
 struct thread_latest {
@@ -16,10 +17,11 @@ struct thread_latest {
 	uint64_t block_key;
 };
 
-struct site_table *site_table_new(uint64_t sample_bytes)
+struct site_table *site_table_new(uint64_t sample_bytes, struct stack_budget *budget)
 {
 	struct site_table *table = g_new0(struct site_table, 1);
 
+	table->budget = budget;
 	table->sites = g_array_new(FALSE, FALSE, sizeof(struct site_state));
 	table->sample_bytes = sample_bytes;
 	return table;
@@ -29,8 +31,13 @@ void site_table_free(struct site_table *table)
 {
 	if (!table)
 		return;
-	for (guint i = 0; i < table->sites->len; i++)
-		g_free(site_at(table, i)->floors);
+	for (guint i = 0; i < table->sites->len; i++) {
+		uint64_t *floors = site_at(table, i)->floors;
+
+		table->budget->bytes_left +=
+			COST_OF_SITE - COST_OF_ENDED_SITE + (floors ? COST_OF_FLOORS : 0);
+		g_free(floors);
+	}
 	g_array_unref(table->sites);
 	flat_clear(&table->blocks);
 	flat_clear(&table->site_indexes);
@@ -60,8 +67,10 @@ static void close_window(const struct site_table *table, struct site_state *site
 	uint64_t floor = MIN(site->floor_bytes, site->live_bytes);
 
 	/* Most sites hold nothing, or one small block. */
-	if (!site->floors && (site->live_blocks > 1 || site->live_bytes >= LARGE_BLOCK_BYTES))
+	if (!site->floors && (site->live_blocks > 1 || site->live_bytes >= LARGE_BLOCK_BYTES)) {
 		site->floors = g_new0(uint64_t, HISTORY_WINDOWS);
+		table->budget->bytes_left -= COST_OF_FLOORS;
+	}
 	for (unsigned i = 0; site->floors && i < count; i++, floor = site->live_bytes)
 		site->floors[table->closed_windows + i] = floor;
 	site->floor_bytes = site->live_bytes;
@@ -106,21 +115,37 @@ static inline void pass_time(struct site_table *table, uint64_t time_ns)
 		site_table_close_windows(table, time_ns);
 }
 
+static inline uint64_t site_key(struct stack_ref stack)
+{
+	return ((uint64_t)stack.id << 1 | (stack.complete && stack.id != NO_STACK)) + 1;
+}
+
+static G_GNUC_NO_INLINE uint32_t add_site(struct site_table *table, struct stack_ref stack)
+{
+	/* Spread over [0, 1), so that rounding a lone sample's weight has no bias. */
+	const double carry = fmod((table->sites->len + 1) * M_SQRT2, 1);
+	const struct site_state site = {
+		.stack = stack_ref_of(stack.id, stack.complete && stack.id != NO_STACK),
+		.weight_carry = carry,
+	};
+
+	table->budget->bytes_left -= COST_OF_SITE;
+	return FLAT_ENSURE(&table->site_indexes, struct site_index, site_key(stack))->index =
+		       g_array_append_val(table->sites, site)->len - 1;
+}
+
 static inline uint32_t site_index_of(struct site_table *table, struct stack_ref stack)
 {
-	const bool complete = stack.complete && stack.id != NO_STACK;
-	struct site_index *entry = FLAT_ENSURE(&table->site_indexes, struct site_index,
-					       ((uint64_t)stack.id << 1 | complete) + 1);
+	const struct site_index *known =
+		FLAT_FIND(&table->site_indexes, struct site_index, site_key(stack));
 
-	if (G_UNLIKELY(!entry->index)) {
-		/* Spread over [0, 1), so that rounding a lone sample's weight has no bias. */
-		const double carry = fmod((table->sites->len + 1) * M_SQRT2, 1);
-		const struct site_state site = { .stack = { stack.id, complete },
-						 .weight_carry = carry };
-
-		entry->index = g_array_append_val(table->sites, site)->len;
+	if (G_UNLIKELY(!known && stack.id != NO_STACK && stack_budget_is_spent(table->budget))) {
+		stack = stack_ref_of(NO_ROOM, false);
+		known = FLAT_FIND(&table->site_indexes, struct site_index, site_key(stack));
 	}
-	return entry->index - 1;
+	if (G_UNLIKELY(stack.had_no_room))
+		stack_budget_count_loss(table->budget);
+	return G_LIKELY(known) ? known->index : add_site(table, stack);
 }
 
 static inline struct site_state *site_to_change(struct site_table *table, uint32_t index)
@@ -136,7 +161,11 @@ static inline struct site_state *site_to_change(struct site_table *table, uint32
 
 static inline void add_to_bin(struct site_table *table, uint64_t key, uint64_t count)
 {
-	FLAT_ENSURE(&table->bins, struct site_bin, key)->count += count;
+	struct site_bin *bin = FLAT_ENSURE(&table->bins, struct site_bin, key);
+
+	if (G_UNLIKELY(!bin->count))
+		table->budget->bytes_left -= COST_OF_BIN;
+	bin->count += count;
 }
 
 /* A whole number, so that counts and bytes agree; the site carries the fraction on. */

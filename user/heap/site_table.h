@@ -21,7 +21,7 @@ struct block_event {
 struct site_table;
 
 /* With sample_bytes, a block of s bytes is reported with probability 1 - e^(-s/sample_bytes). */
-struct site_table *site_table_new(uint64_t sample_bytes);
+struct site_table *site_table_new(uint64_t sample_bytes, struct stack_budget *budget);
 void site_table_free(struct site_table *table);
 
 /* How many allocations of this size each reported one stands for. */

@@ -22,6 +22,7 @@ struct edge {
 };
 
 struct stack_table {
+	struct stack_budget *budget;
 	GHashTable *files; /* struct object * to struct code_file * */
 	GArray *modules;   /* struct code_module */
 	GArray *places;	   /* struct code_place, by location */
@@ -45,10 +46,11 @@ static void code_file_free(void *element)
 	g_free(file);
 }
 
-struct stack_table *stack_table_new(void)
+struct stack_table *stack_table_new(struct stack_budget *budget)
 {
 	struct stack_table *table = g_new0(struct stack_table, 1);
 
+	table->budget = budget;
 	table->files = g_hash_table_new_full(NULL, NULL, NULL, code_file_free);
 	table->modules = g_array_new(FALSE, FALSE, sizeof(struct code_module));
 	table->places = g_array_new(FALSE, FALSE, sizeof(struct code_place));
@@ -96,6 +98,7 @@ static uint32_t add_location(struct stack_table *table, uint32_t module, uint64_
 {
 	const struct code_place place = { .module = module, .address = address };
 
+	table->budget->bytes_left -= COST_OF_LOCATION;
 	return g_array_append_val(table->places, place)->len - 1;
 }
 
@@ -107,6 +110,8 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 
 	if (known)
 		return known->point;
+	if (stack_budget_is_spent(table->budget))
+		return (struct code_point){ .location = NO_ROOM };
 
 	/* Code that we cannot read may well have no frame pointers, so it gets no rule. */
 	struct code_point point = { .rule.kind = RULE_NONE };
@@ -122,27 +127,33 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 
 struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address)
 {
+	if (stack_budget_is_spent(table->budget))
+		return (struct code_point){ .location = NO_ROOM };
 	return (struct code_point){ FRAME_POINTER_RULE, add_location(table, NO_MODULE, address) };
 }
 
 const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
 				       const char *name)
 {
+	/* Once here, and once in a profile. */
+	table->budget->bytes_left -= 2 * (int64_t)strlen(name);
 	return g_array_index(table->places, struct code_place, location).name =
 		       g_string_chunk_insert_const(table->names, name);
 }
 
 stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location)
 {
-	struct edge *edge =
-		FLAT_ENSURE(&table->edges, struct edge, ((uint64_t)caller << 32 | location) + 1);
+	const uint64_t key = ((uint64_t)caller << 32 | location) + 1;
+	const struct edge *known = FLAT_FIND(&table->edges, struct edge, key);
+	const struct stack_node node = { caller, location };
 
-	if (edge->callee == NO_STACK) {
-		const struct stack_node node = { caller, location };
-
-		edge->callee = g_array_append_val(table->nodes, node)->len - 1;
-	}
-	return edge->callee;
+	if (G_LIKELY(known))
+		return known->callee;
+	if (caller == NO_ROOM || location == NO_ROOM || stack_budget_is_spent(table->budget))
+		return NO_ROOM;
+	table->budget->bytes_left -= COST_OF_NODE;
+	return FLAT_ENSURE(&table->edges, struct edge, key)->callee =
+		       g_array_append_val(table->nodes, node)->len - 1;
 }
 
 stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations, size_t count)
@@ -160,7 +171,7 @@ stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations
 		stack = stack_table_callee(table, stack, table->recent_locations[depth]);
 		table->recent_stacks[depth] = stack;
 	}
-	table->recent_depth = count;
+	table->recent_depth = stack == NO_ROOM ? 0 : count;
 	return stack;
 }
 

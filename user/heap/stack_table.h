@@ -2,18 +2,30 @@
 #pragma once
 
 #include "heap/naming.h"
+#include "heap/stack_budget.h"
 #include "unwind/rule.h"
 
 /* A stack as the tables of sites know it. */
 struct stack_ref {
 	stack_id id;
 	bool complete;
+	bool had_no_room; /* and so is NO_STACK */
 };
+
+/* Stands for a new location or stack once the budget is spent, and for all that it calls. */
+#define NO_ROOM UINT32_MAX
+
+/* From an id that may be NO_ROOM. */
+static inline struct stack_ref stack_ref_of(stack_id id, bool complete)
+{
+	return id == NO_ROOM ? (struct stack_ref){ .had_no_room = true }
+			     : (struct stack_ref){ .id = id, .complete = complete };
+}
 
 struct stack_table;
 
-/* The objects whose code it is told of must outlive it. */
-struct stack_table *stack_table_new(void);
+/* The budget, and the objects whose code it is told of, must outlive it. */
+struct stack_table *stack_table_new(struct stack_budget *budget);
 void stack_table_free(struct stack_table *table);
 
 /* An instruction that stacks pass through. */

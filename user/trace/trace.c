@@ -114,6 +114,8 @@ static struct error *start(const struct trace_settings *settings, struct started
 	trace->command = command;
 	trace->start_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 	trace->recording = engine_settings.recording;
+	trace->recording->stack_budget.bytes_left =
+		engine_settings.max_memory_bytes / STACK_BUDGET_SHARE;
 	trace->recording->profile->attached = !command;
 	observer_init(&trace->observer, trace->recording);
 	machine_allow_all_descriptors();

@@ -17,7 +17,7 @@ static struct stack_ref unwind(const struct record_reader *reader, const struct 
 			       const struct record *head)
 {
 	if (!(head->flags & RECORD_HAS_STACK))
-		return (struct stack_ref){ NO_STACK, false };
+		return stack_ref_of(NO_STACK, false);
 
 	const struct stack_record *record = (const struct stack_record *)head;
 	const struct stack_copy copy = { record->copy_address, record->copy_bytes, record->copy };

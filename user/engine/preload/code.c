@@ -204,7 +204,7 @@ struct stack_ref code_finish_walk(struct code *code, uint64_t time_ns, struct cu
 	}
 	while (depth--)
 		id = address_space_callee(code->image->space, time_ns, id, addresses[depth]);
-	return (struct stack_ref){ id, result == STEP_OUTERMOST };
+	return stack_ref_of(id, result == STEP_OUTERMOST);
 }
 
 static const struct object_traits *traits_of(const struct code_mapping *mapping)

@@ -32,13 +32,13 @@ static G_GNUC_NO_INLINE bool read_lone_stack(struct reader *reader, const struct
 	const size_t count = record->addresses;
 	stack_id ids[MAX_STACK_DEPTH + 1];
 
-	*stack = (struct stack_ref){ NO_STACK, record->flags & STACK_COMPLETE };
+	*stack = stack_ref_of(NO_STACK, record->flags & STACK_COMPLETE);
 	if (record->flags & STACK_COPIED &&
 	    !read_copied_part(reader, start + 8 * count, size - 8 * count, stack))
 		return false;
-	ids[0] = stack->id;
+	ids[0] = stack->had_no_room ? NO_ROOM : stack->id;
 	code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start, count, ids);
-	stack->id = ids[count];
+	*stack = stack_ref_of(ids[count], stack->complete);
 	return true;
 }
 
@@ -58,7 +58,7 @@ static inline bool read_stack(struct reader *reader, struct strand *strand, cons
 		code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start,
 				  record->addresses, &strand->stack[record->kept]);
 	strand->depth = depth;
-	*stack = (struct stack_ref){ strand->stack[depth], record->flags & STACK_COMPLETE };
+	*stack = stack_ref_of(strand->stack[depth], record->flags & STACK_COMPLETE);
 	return true;
 }
 
