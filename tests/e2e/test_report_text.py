@@ -20,6 +20,10 @@ def section(report, title):
     return re.search(rf"^{title}.*?(?=\n\n|\Z)", report, re.MULTILINE | re.DOTALL)[0]
 
 
+def answers(report):
+    return report.split("\n\n")[1]
+
+
 def indexer(**fields):
     return process(
         site([Frame("History::remember(int)", "/src/history.cc", 88), "handle", "main"], 256, 98304,
@@ -106,7 +110,7 @@ def test_after_an_attach_net_growth_leads_and_unmatched_frees_are_no_fault():
                     origin=profiles.ORIGIN_ATTACH, totals={"unmatched_frees": 68},
                     unmatched_bytes=68 * MIB, net_growth_bytes=MIB, net_growth_bytes_per_minute=MIB)
     report = text(cache, attached=True)
-    assert report.split("\n\n")[1].startswith(
+    assert answers(report).startswith(
         "  Net growth since the attach: 1 MiB (1 MiB/min), with 68 MiB freed in 68 older blocks.")
     assert "replacing blocks from before the trace" in report
     assert "unmatched" not in report + text(indexer(totals={"unmatched_frees": 7}))
@@ -217,7 +221,85 @@ def test_no_growth_is_claimed_only_when_every_site_was_seen():
 def test_memory_outside_the_live_heap_is_among_the_answers():
     mapping = {"stack": [Frame("load")], "calls": 1, "mapped_bytes": 30 * MIB,
                "live_bytes": 30 * MIB}
-    answers = text(process(site("keep main"), map_sites=[mapping], memory={
-        "rss_bytes": 100 * MIB, "ledger": {"heap_free": 60 * MIB}})).split("\n\n")[1]
-    assert "holds 30 MiB that it mapped itself" in answers
-    assert "60% of the RSS, 60 MiB, is free memory" in answers
+    opening = answers(text(process(site("keep main"), map_sites=[mapping], memory={
+        "rss_bytes": 100 * MIB, "ledger": {"heap_free": 60 * MIB}})))
+    assert re.search("holds 30 MiB that it mapped itself.* from load", opening)
+    assert "60% of the RSS, 60 MiB, is free memory" in opening
+
+
+def timeline(rss, live=lambda second: 0, start=0, end=60, **ledger):
+    """A sample each second. The arguments are functions of the second."""
+    return [{"seconds": second * SECOND, "rss_bytes": rss(second), "live_bytes": live(second),
+             "live_blocks": 0, "ledger": {"files": 0, "heap_free": 0, "anonymous": 0,
+                                          **{name: part(second) for name, part in ledger.items()}}}
+            for second in range(start, end + 1)]
+
+
+def test_after_an_attach_a_growing_site_leads_with_the_callers_that_its_sites_share():
+    growth = {"trend": GROWING, "growth_bytes_per_minute": MIB}
+    server = process(site("new_string set_field hset main", **growth),
+                     site("new_string set_field hincr main", **growth),
+                     site("cache_put main", 100 * MIB, trend=profiles.TURNOVER),
+                     origin=profiles.ORIGIN_ATTACH, totals={"unmatched_frees": 9})
+    opening = answers(text(server, attached=True))
+    assert re.match(r"  Growing: new_string .* Called from set_field\.\n  Net growth is", opening)
+    assert "cache_put" not in opening
+
+
+def test_work_in_hand_is_not_given_as_a_rate_of_growth():
+    bursty = process(site("parse main", 8 * MIB), origin=profiles.ORIGIN_ATTACH,
+                     timeline=timeline(lambda _: 20 * MIB, lambda second: second % 2 * 8 * MIB),
+                     net_growth_bytes=8 * MIB, net_growth_bytes_per_minute=8 * MIB)
+    opening = answers(text(bursty, attached=True))
+    assert "/min" not in opening and "Up to 8 MiB comes and goes" in opening
+
+
+def test_growth_that_no_site_accounts_for_is_an_answer():
+    def rising(second):
+        return second * MIB
+
+    def opening(samples):
+        memory = {key: samples[-1][key] for key in ("rss_bytes", "ledger")}
+        return answers(text(process(site("f main"), timeline=samples, memory=memory)))
+
+    assert re.search("RSS grows by 6. MiB/min, and most of that is outside malloc's heap",
+                     opening(timeline(rising, anonymous=rising)))
+    assert "that is free memory" in opening(timeline(rising, heap_free=rising))
+    spread_thin = opening(timeline(rising, live=rising, heap_free=rising))
+    assert "heap as a whole grows by 6" in spread_thin and "RSS grows" not in spread_thin
+    assert "RSS grows" not in opening(timeline(lambda second: rising(min(second, 40))))
+
+
+def test_a_build_leads_with_its_joint_peak_and_the_step_that_is_largest_in_rss():
+    def step(name, pid, heap, rss, start, end):
+        return process(site("f main", heap * MIB), name=name, pid=pid,
+                       start_seconds=start * SECOND, end_seconds=end * SECOND,
+                       timeline=timeline(lambda _: rss * MIB, start=start, end=end),
+                       memory={"rss_bytes": rss * MIB, "peak_rss_bytes": rss * MIB})
+
+    report = text(step("make", 1, 1, 2, 0, 60), step("cc1plus", 2, 3, 100, 0, 20),
+                  step("cc1plus", 3, 3, 90, 10, 40), step("cc1plus", 4, 3, 80, 20, 50),
+                  step("ld", 5, 14, 19, 50, 60))
+    assert "RSS peaked at about 192 MiB (10 s in): 190 MiB in 2 cc1plus." in answers(report)
+    assert re.findall("^== (.*?),", report, re.MULTILINE) == ["cc1plus (pid 2"]
+    assert re.search(r"19 MiB +14 MiB .* ld", section(report, "ALSO TRACED"))
+
+
+def test_a_server_is_judged_by_the_workers_that_still_run():
+    def worker(pid, size, ending=profiles.RUNNING, **trend):
+        return process(site("serve main", size, **{"trend": LEVEL, **trend}), pid=pid, ending=ending)
+
+    workers = [worker(1, 100), worker(2, 1100, profiles.EXITED), worker(3, 1000)]
+    report = text(*workers, attached=True)
+    assert "No site grows steadily in any of the 2 processes" in answers(report)
+    assert "== app (pid 3," in report
+    leaky = worker(4, 10, trend=GROWING, growth_bytes_per_minute=MIB)
+    assert "Growing: 1 of the 3 processes still running, by 1 MiB/min" in answers(
+        text(*workers, leaky, attached=True))
+
+
+def test_an_old_reading_is_not_given_as_the_last():
+    report = text(process(site("f main"), timeline=timeline(lambda second: second * MIB), memory={
+        "rss_bytes": 9 * MIB, "peak_rss_bytes": 60 * MIB, "ledger": {"files": 9 * MIB}}))
+    assert "RSS peaked at 60 MiB and ended at 60 MiB" in report
+    assert "RSS WHEN LAST SPLIT  9 MiB" in report

@@ -86,7 +86,7 @@ const struct loss_words loss_words[LOSS_COUNT] = {
 	[LOSS_ENTRY_UNPROBED] = { "entry_unprobed", "entry points of the allocator with no probe",
 				  "'heaptap doctor TARGET' says more." },
 	[LOSS_JOINED_LATE] = { "joined_late", "processes that may have allocated before we joined",
-			       "'heaptap run' sees every child from its start." },
+			       "Attach again now that they are up, or use 'heaptap run'." },
 	[LOSS_UNTRACED] = { "untraced", "processes that were not traced", NULL },
 	[LOSS_NOT_FOLLOWED] = { "not_followed", "times that new processes or mappings were missed",
 				NULL },

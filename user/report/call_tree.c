@@ -236,8 +236,7 @@ const struct view_stack *view_first_named(const struct view_stack *stack)
 	return stack;
 }
 
-/* Passes over wrappers and recursion, and over bare addresses while a name lies beyond them. */
-static const struct view_stack *next_caller(const struct view_stack *at, bool *skipped_code)
+const struct view_stack *view_next_caller(const struct view_stack *at, bool *skipped_code)
 {
 	const struct view_stack *next = at->caller;
 
@@ -263,7 +262,8 @@ char *view_call_label(const struct view_call *call, size_t columns)
 	append_frame(label, call->culprit->frame);
 	if (call->via && call->via->source->function)
 		g_string_append_printf(label, " (via %s)", call->via->name);
-	for (const struct view_stack *at = call->culprit; (at = next_caller(at, &skipped_code));) {
+	for (const struct view_stack *at = call->culprit;
+	     (at = view_next_caller(at, &skipped_code));) {
 		const size_t length = label->len;
 
 		append_frame(g_string_append(label, skipped_code ? " < … < " : " < "), at->frame);

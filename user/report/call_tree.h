@@ -50,5 +50,11 @@ enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack
 /* The stack if its frame has a name, or else its first caller that has and is no wrapper. */
 const struct view_stack *view_first_named(const struct view_stack *stack);
 
+/*
+ * Passes over wrappers and recursion, and over bare addresses while a name lies beyond them, which
+ * sets *skipped_code. NULL after main.
+ */
+const struct view_stack *view_next_caller(const struct view_stack *at, bool *skipped_code);
+
 /* "put cache.cc:52 (via operator new) < fetch store.cc:203", with as many callers as fit. */
 char *view_call_label(const struct view_call *call, size_t columns);

@@ -22,6 +22,8 @@ GArray *findings_about_trace(const struct view *view);
 /* The peak, growth and churn, most important first. */
 GArray *findings_about_process(const struct view *view, const struct view_process *shown);
 
+/* What several processes did together; nothing if one of them tells the whole story. */
+void findings_add_tree(GArray *findings, const struct view *view);
 /* Makes the text printable. */
 void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)
 	G_GNUC_PRINTF(4, 5);
@@ -31,6 +33,9 @@ char *process_headline(const struct process *process);
 /* "exited 0", "was killed by SIGSEGV". The caller frees it. */
 char *process_ending(const struct process *process);
 bool process_crashed(const struct process *process);
+/* Whether the RSS moved on after the last reading of memory, as it does when a process dies fast.
+ */
+bool process_reading_is_stale(const struct process *process);
 /* How long the process had been traced at a time of the trace. */
 uint64_t process_age_ns(const struct process *process, uint64_t trace_time_ns);
 uint64_t process_duration_ns(const struct process *process);

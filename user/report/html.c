@@ -127,10 +127,12 @@ static enum metric opening_metric(const struct view *view, const GPtrArray *proc
 void html_write(const struct view *view, FILE *out)
 {
 	g_autoptr(GPtrArray) processes = view_rank_processes(view);
+	GArray *findings = findings_about_trace(view);
 	struct page page;
 
+	findings_add_tree(findings, view);
 	page_begin(&page, opening_metric(view, processes), out);
-	page_findings(&page, findings_about_trace(view));
+	page_findings(&page, findings);
 	json_begin_array(&page.json, "processes");
 	for (guint i = 0; i < processes->len; i++)
 		write_process(&page, view, processes->pdata[i]);

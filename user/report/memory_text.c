@@ -102,7 +102,9 @@ static guint print_reading(const struct printer *printer, const struct process *
 
 void print_rss(const struct printer *printer, const struct process *process)
 {
-	g_autofree char *title = g_strconcat("RSS ", end_title(process), NULL);
+	g_autofree char *title = g_strconcat(
+		"RSS ", process_reading_is_stale(process) ? "WHEN LAST SPLIT" : end_title(process),
+		NULL);
 
 	if (process->memory.ledger.files != UNMEASURED)
 		print_reading(printer, process, title);

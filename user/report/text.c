@@ -128,7 +128,8 @@ static bool deserves_full_report(const struct view *view, const GPtrArray *ranke
 				process->name))
 			return view_process_grows(shown) && !view_process_grows(ranked->pdata[i]);
 	return view_process_grows(shown) ||
-	       process->totals.peak_bytes >= MAX(MIB, leader->totals.peak_bytes / 2);
+	       (process->totals.peak_bytes >= MIB &&
+		process_footprint(process) >= process_footprint(leader) / 2);
 }
 
 /* The last image of the process that was started or attached to. */
@@ -140,6 +141,21 @@ static const struct process *root_of(const struct view *view)
 		if (shown->process->pid == root->pid && root->ending == ENDING_EXEC)
 			root = shown->process;
 	return root;
+}
+
+/* Returns whether there were any. */
+static bool print_tree_findings(const struct printer *printer)
+{
+	GArray *findings = findings_new();
+
+	findings_add_tree(findings, printer->view);
+
+	const bool has_any = findings->len;
+
+	if (has_any)
+		fputc('\n', printer->out);
+	print_findings(printer, "  ", findings);
+	return has_any;
 }
 
 static void print_report(const struct printer *printer)
@@ -164,10 +180,13 @@ static void print_report(const struct printer *printer)
 				   &g_array_index(leader->sites, struct view_site, 0));
 		return;
 	}
+
+	const bool told_of_tree = print_tree_findings(printer);
+
 	do {
 		const struct view_process *shown = ranked->pdata[position];
 
-		if (position || shown->process != root)
+		if (position || told_of_tree || shown->process != root)
 			print_headline(printer, "\n== ", shown->process);
 		print_process(printer, shown);
 	} while (++position < ranked->len && deserves_full_report(view, ranked, position));

@@ -10,6 +10,7 @@ struct family {
 	const struct process *first_crashed;
 	bool grows;
 	struct totals totals; /* with the largest peak */
+	uint64_t peak_rss_bytes;
 };
 
 static void join(struct family *family, const struct view_process *member)
@@ -23,6 +24,8 @@ static void join(struct family *family, const struct view_process *member)
 	family->totals.allocations += process->totals.allocations;
 	family->totals.live_bytes += process->totals.live_bytes;
 	family->totals.peak_bytes = MAX(family->totals.peak_bytes, process->totals.peak_bytes);
+	family->peak_rss_bytes =
+		MAX(family->peak_rss_bytes, figure_or_zero(process->memory.peak_rss_bytes));
 }
 
 static GArray *gather_families(const GPtrArray *ranked, guint first, bool untraced)
@@ -62,7 +65,9 @@ static void print_family_name(const struct printer *printer, const struct family
 
 static void print_family(const struct printer *printer, const struct family *family)
 {
-	fprintf(printer->out, "%14s %13s %10s  ", format_size(family->totals.peak_bytes).text,
+	fprintf(printer->out, "%14s %13s %13s %10s  ",
+		family->peak_rss_bytes ? format_size(family->peak_rss_bytes).text : "unknown",
+		format_size(family->totals.peak_bytes).text,
 		format_count(family->totals.allocations).text,
 		format_size(family->totals.live_bytes).text);
 	print_family_name(printer, family);
@@ -95,8 +100,8 @@ static void print_traced(const struct printer *printer, const GArray *families)
 
 	print_heading(printer, "ALSO TRACED", "%s; --process PID shows one in full",
 		      count_of(count_members(families), "process").text);
-	fprintf(printer->out, "%s%14s %13s %10s%s\n", printer->style.dim, "largest peak",
-		"allocations", "live", printer->style.reset);
+	fprintf(printer->out, "%s%14s %13s %13s %10s%s\n", printer->style.dim, "largest RSS",
+		"largest heap", "allocations", "live", printer->style.reset);
 	FOR_EACH(const struct family, family, families) {
 		if (rows++ < 2 * printer->rows || family->crashed || family->grows)
 			print_family(printer, family);

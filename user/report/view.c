@@ -12,7 +12,7 @@ void site_sum_add(struct site_sum *sum, const struct site *site)
 		sum->of[metric] = figure_add(sum->of[metric], metric_value(metric, site));
 }
 
-/* What all the processes did together, to weigh one site or process against. */
+/* What a site or process is weighed against. */
 struct scale {
 	double bytes;
 	double allocations;
@@ -293,23 +293,49 @@ bool view_process_grows(const struct view_process *process)
 	       g_array_index(process->sites, struct view_site, 0).figures->trend == TREND_GROWING;
 }
 
-static double process_weight(const struct view_process *process, struct scale scale)
+uint64_t view_growth_per_minute(const struct view_process *process)
 {
-	const struct totals *totals = &process->process->totals;
+	uint64_t bytes = 0;
 
-	if (process->process->untraced_reason || (process->hidden.sites && !process->shown.sites))
+	FOR_EACH(const struct view_site, site, process->sites)
+		if (site->figures->trend == TREND_GROWING)
+			bytes += MAX(site->figures->growth_bytes_per_minute, 0);
+	return bytes;
+}
+
+uint64_t process_footprint(const struct process *process)
+{
+	return figure_or_zero(process->totals.peak_bytes) / 2 +
+	       figure_or_zero(process->memory.peak_rss_bytes) / 2;
+}
+
+/* Each consideration adds up to 1, but for the one that settles the matter. */
+static double process_weight(const struct view *view, const struct view_process *shown,
+			     struct scale largest)
+{
+	const struct process *process = shown->process;
+
+	if (process->untraced_reason || (shown->hidden.sites && !shown->shown.sites))
 		return -1;
-	return figure_or_zero(totals->peak_bytes) / scale.bytes +
-	       figure_or_zero(totals->allocations) / scale.allocations / 2 +
-	       view_process_grows(process);
+	if (process->ending == ENDING_OUT_OF_MEMORY)
+		return 4 + process_footprint(process) / largest.bytes;
+	return process_footprint(process) / largest.bytes +
+	       figure_or_zero(process->totals.allocations) / largest.allocations / 2 +
+	       (view->profile->attached && process->ending == ENDING_RUNNING) / 2.0 +
+	       view_process_grows(shown);
 }
 
 GPtrArray *view_rank_processes(const struct view *view)
 {
-	const struct scale scale = scale_of(view->profile);
 	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
+	struct scale largest = { 1, 1 };
 
-	FOR_EACH(const struct view_process, process, view->processes)
-		weigh_next(order, process_weight(process, scale));
+	FOR_EACH(const struct view_process, shown, view->processes) {
+		largest.bytes = MAX(largest.bytes, process_footprint(shown->process));
+		largest.allocations = MAX(largest.allocations,
+					  figure_or_zero(shown->process->totals.allocations));
+	}
+	FOR_EACH(const struct view_process, shown, view->processes)
+		weigh_next(order, process_weight(view, shown, largest));
 	return in_order(order, view->processes);
 }

@@ -79,5 +79,10 @@ void view_progress(const struct view *view, const struct view_process *process,
 		   const struct view_site *site);
 
 bool view_process_grows(const struct view_process *process);
+/* Of its growing sites together. */
+uint64_t view_growth_per_minute(const struct view_process *process);
+
+/* The mean of its peaks of heap and RSS: a compiler or runtime keeps much outside the heap. */
+uint64_t process_footprint(const struct process *process);
 
 void site_sum_add(struct site_sum *sum, const struct site *site);

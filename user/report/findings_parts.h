@@ -1,0 +1,24 @@
+/* What the files that write findings share. */
+#pragma once
+
+#include "report/findings.h"
+#include "report/phrases.h"
+
+/* "parse (#3)", or "libz.so+0x1234 under parse (#3 and 2 more sites)". The caller frees it. */
+char *findings_name_site(const struct view_site *site, uint64_t more_sites);
+
+/* findings_growth.c */
+/* The sites that grow. */
+void findings_add_growth(GArray *findings, const struct view *view,
+			 const struct view_process *shown);
+/* New blocks that replace older ones are no growth: this takes the older ones off. */
+void findings_add_net_growth(GArray *findings, const struct process *process);
+/* False if a site grows, or may have grown unseen. */
+bool findings_rule_out_growth(const struct view *view, const struct view_process *shown);
+
+/* findings_timeline.c */
+/* Steady growth of the RSS or the heap that the growing sites do not account for. */
+void findings_add_trends(GArray *findings, const struct view *view,
+			 const struct view_process *shown);
+/* Appends a sentence on how the RSS went, if it was measured. */
+void findings_describe_rss(GString *text, const struct process *process);
