@@ -136,6 +136,12 @@ def test_the_profile_of_a_child_that_is_killed_is_whole(number):
     assert all(site["stack_complete"] for site in child["sites"])
 
 
+def test_a_signal_handler_may_exit_in_the_middle_of_a_call():
+    profile, _ = preload("sh", "-c", f"for _ in 1 2 3 4 5 6; do {survivor()} alarm; done; true")
+    assert profile["complete"]
+    assert [each["end_code"] for each in profile["processes"][1:]] == [signal.SIGALRM] * 6
+
+
 def start_server(spawn):
     tracer = spawn(HEAPTAP, "run", "--engine", "preload", "--quiet", "-o", "trace.heap", "--",
                    survivor(), "serve", stderr=subprocess.PIPE)

@@ -245,6 +245,13 @@ static void crash(void)
 	raise(atoi(arguments[2]));
 }
 
+static void exit_from_handler(void)
+{
+	signal(SIGALRM, _exit);
+	ualarm(20000, 0);
+	churn(-1);
+}
+
 static void leave_an_orphan(void)
 {
 	if (fork())
@@ -301,6 +308,7 @@ int main(int count, char **words)
 		{ "extensions", look_for_extensions },
 		{ "three-sizes", three_sizes },
 		{ "orphan", leave_an_orphan },
+		{ "alarm", exit_from_handler },
 	};
 
 	arguments = words;

@@ -120,7 +120,10 @@ __attribute__((constructor)) static void start(void)
 
 __attribute__((destructor)) void image_announce_exit(void)
 {
+	const bool is_mid_record =
+		thread.writer && thread.writer->busy_sp; /* in a signal handler */
+
 	/* A vfork's child runs in its parent's memory. */
-	if (image.state == IMAGE_COUNTED && image.pid == SYSCALL(getpid))
+	if (image.state == IMAGE_COUNTED && image.pid == SYSCALL(getpid) && !is_mid_record)
 		write_and_wait(RECORD_EXITING, NULL);
 }
