@@ -3,9 +3,10 @@
 
 #include "engine/preload/library/library.h"
 
+/* Neighbours share a bucket, so that the busy part of a heap takes few cache lines here. */
 HOT_INLINE uint32_t sample_bucket(uint64_t address)
 {
-	return (address >> 4 ^ address >> 19) % SAMPLE_BUCKETS;
+	return (address >> 8 ^ address >> 23) % SAMPLE_BUCKETS;
 }
 
 HOT_INLINE bool may_be_sampled(uint64_t address)
