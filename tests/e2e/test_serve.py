@@ -22,9 +22,9 @@ pytestmark = needs_root
 LONG_TRACE = b"GET /debug/pprof/heap?seconds=300 HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
-def get(port, path, method="GET"):
+def get(port, path, method="GET", **headers):
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as client:
-        client.request(method, path)
+        client.request(method, path, headers=headers)
         reply = client.getresponse()
         reply.body = reply.read()
         return reply
@@ -37,8 +37,8 @@ class Server:
         line = self.process.stderr.readline()
         self.port = int(re.fullmatch(r"heaptap: serving http://127.0.0.1:(\d+)/metrics\n", line)[1])
 
-    def get(self, path, method="GET"):
-        return get(self.port, path, method)
+    def get(self, path, method="GET", **headers):
+        return get(self.port, path, method, **headers)
 
     def connect(self, request=b""):
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
@@ -163,6 +163,7 @@ def test_traces_do_not_stack_up_and_end_with_their_client(server, service, abrup
             refusal = server.get("/debug/pprof/heap?seconds=1")
             assert refusal.status == 429 and 0 < int(refusal.headers["Retry-After"]) <= 301
         assert server.values("target_up") == [1]
+        client.sendall(LONG_TRACE[:10])
         if abruptly:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     wait_until(lambda: server.values("traces_total") == [1])
@@ -205,6 +206,26 @@ def test_bad_requests_are_refused(server):
         with server.connect(request) as client:
             assert re.match(rb"HTTP/\d\.\d 4\d\d ", client.recv(100))
     assert server.values("traces_total") == server.values("traces_failed_total") == [0]
+
+
+def test_a_web_page_can_neither_start_a_trace_nor_read_an_answer(server):
+    trace = "/debug/pprof/heap?seconds=0.1"
+    for header in {"Sec-Fetch-Site": "cross-site"}, {"User-Agent": "Mozilla/5.0 (X11; Linux)"}:
+        assert server.get(trace, **header).status == 403
+        assert server.get("/metrics", **header).status == 200
+    for host in "page.example", f"127.0.0.1.example:{server.port}", "localhost.example":
+        assert [server.get(path, Host=host).status for path in (trace, "/metrics")] == [403, 403]
+    for host in "localhost", "LOCALHOST:80", "[::1]", "[::1]:9779", "127.0.0.2:1":
+        assert server.get("/metrics", Host=host).status == 200
+    assert server.values("traces_total") == [0]
+
+
+def test_requests_sent_ahead_are_not_hoarded(server):
+    with server.connect() as client, pytest.raises((TimeoutError, ConnectionError)):
+        client.settimeout(1)
+        for _ in range(100):
+            client.sendall(b"GET /metrics HTTP/1.1\r\n\r\n" * 40_000)
+    assert server.values("target_up") == [1]
 
 
 def test_slow_and_many_clients_stall_nobody(spawn, service):

@@ -8,6 +8,8 @@
 
 static bool set_address(struct listen_address *address, const char *host, uint16_t port)
 {
+	if (!g_ascii_strcasecmp(host, "localhost"))
+		host = LOOPBACK;
 	if (!g_str_has_prefix(host, "[") || !g_str_has_suffix(host, "]")) {
 		address->v4 =
 			(struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
@@ -30,14 +32,25 @@ struct error *listen_address_parse(const char *text, void *address)
 
 	if (colon)
 		*colon = '\0';
-
-	const bool is_loopback = !colon || !g_ascii_strcasecmp(typed, "localhost");
-
 	if (g_ascii_string_to_unsigned(colon ? colon + 1 : typed, 10, 0, UINT16_MAX, &port, NULL) &&
-	    set_address(address, is_loopback ? LOOPBACK : typed, port))
+	    set_address(address, colon ? typed : LOOPBACK, port))
 		return NULL;
 	return error_hint(error_usage("'%s' is not a port, or a numeric address and a port", text),
 			  "try 9779, [::1]:9779, or 0.0.0.0:9779 for every interface");
+}
+
+bool listen_address_is_loopback(const struct listen_address *address)
+{
+	if (address->any.sa_family == AF_INET6)
+		return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+	return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+bool host_is_numeric_or_localhost(const char *host)
+{
+	struct listen_address address;
+
+	return set_address(&address, host, 0);
 }
 
 static char *describe(const struct listen_address *address)

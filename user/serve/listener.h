@@ -17,6 +17,9 @@ struct listen_address {
 
 /* [ADDR:]PORT, with a numeric address or "localhost"; loopback if it has none. Port 0 takes any. */
 struct error *listen_address_parse(const char *text, void *address);
+bool listen_address_is_loopback(const struct listen_address *address);
+/* An IPv6 address stands in brackets. */
+bool host_is_numeric_or_localhost(const char *host);
 
 struct error *listener_open(struct event_base *loop, const struct listen_address *address,
 			    struct evconnlistener **out);

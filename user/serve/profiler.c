@@ -4,6 +4,7 @@
 #include <event2/keyvalq_struct.h>
 #include <inttypes.h>
 #include <malloc.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -24,7 +25,7 @@
 /* The worker owns what it makes until it is done. */
 struct order {
 	struct evhttp_request *request;
-	struct event *hangup;
+	int socket; /* the request's */
 	struct watched *target;
 	uint64_t start_ns; /* on the monotonic clock */
 	uint64_t duration_ns;
@@ -36,7 +37,6 @@ struct order {
 };
 
 struct profiler {
-	struct event_base *loop;
 	const GPtrArray *targets;
 	const struct trace_settings *settings;
 	struct worker worker;
@@ -53,6 +53,16 @@ static struct error *check_traced(const struct profile *profile)
 	return reason ? error_new("the target was not traced: %s", reason) : NULL;
 }
 
+/* Nobody is traced for a client that has left. */
+static bool is_wanted(struct profiler *profiler)
+{
+	struct pollfd hangup = { .fd = profiler->order.socket, .events = POLLRDHUP };
+
+	if (poll(&hangup, 1, 0) > 0)
+		profiler->is_cancelled = true;
+	return !profiler->is_cancelled;
+}
+
 static struct error *make_profile(struct profiler *profiler, struct order *order)
 {
 	struct trace_settings settings = *profiler->settings;
@@ -60,14 +70,14 @@ static struct error *make_profile(struct profiler *profiler, struct order *order
 	struct trace *trace;
 	pid_t pid;
 
-	while (clock_now_ns() < order->start_ns && !profiler->is_cancelled)
+	while (is_wanted(profiler) && clock_now_ns() < order->start_ns)
 		g_usleep(TURN_NS / NS_PER_US);
 	if (profiler->is_cancelled)
 		return error_new("the request was given up before its trace began");
 	settings.duration_ns = order->duration_ns;
 	TRY(watched_find(order->target, &pid));
 	TRY(trace_attach(&settings, pid, &trace));
-	while (!profiler->is_cancelled && trace_advance(trace, TURN_NS, -1))
+	while (is_wanted(profiler) && trace_advance(trace, TURN_NS, -1))
 		;
 	order->profile = trace_finish(trace);
 	TRY(check_traced(order->profile));
@@ -114,7 +124,6 @@ static void on_done(void *context)
 	struct profiler *profiler = context;
 	struct order *order = &profiler->order;
 
-	event_free(order->hangup);
 	if (order->error) {
 		order->target->counts.failed += !profiler->is_cancelled;
 		reply_error(order->request, HTTP_SERVUNAVAIL, order->error);
@@ -127,16 +136,6 @@ static void on_done(void *context)
 	free(order->pprof);
 	/* A trace's tables are large, and the next may be hours away. */
 	malloc_trim(0);
-}
-
-/* Nobody is traced for a client that has left. */
-static void on_readable(int socket, short what G_GNUC_UNUSED, void *context)
-{
-	struct profiler *profiler = context;
-	char next;
-
-	if (recv(socket, &next, 1, MSG_PEEK | MSG_DONTWAIT) <= 0)
-		profiler->is_cancelled = true;
 }
 
 static struct error *read_duration(const char *text, uint64_t *duration_ns)
@@ -196,19 +195,16 @@ static void refuse_until(struct evhttp_request *request, uint64_t free_ns, const
 static void start(struct profiler *profiler, struct order order)
 {
 	struct evhttp_connection *connection = evhttp_request_get_connection(order.request);
-	const int socket = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
 
+	order.socket = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
 	order.start_ns = MAX(clock_now_ns(), order.target->rests_until_ns);
-	order.hangup = event_new(profiler->loop, socket, EV_READ, on_readable, profiler);
-	event_add(order.hangup, NULL);
 	profiler->order = order;
 	profiler->is_cancelled = false;
 	worker_start(&profiler->worker);
 }
 
-void profiler_handle(struct evhttp_request *request, void *context)
+void profiler_handle(struct profiler *profiler, struct evhttp_request *request)
 {
-	struct profiler *profiler = context;
 	struct order order = { .request = request, .target = profiler->targets->pdata[0] };
 	struct error *error = read_order(profiler, &order);
 
@@ -229,7 +225,6 @@ struct error *profiler_new(struct event_base *loop, const GPtrArray *targets,
 {
 	struct profiler *profiler = *out = g_new0(struct profiler, 1);
 
-	profiler->loop = loop;
 	profiler->targets = targets;
 	profiler->settings = settings;
 	profiler->worker = (struct worker){ .work = work, .done = on_done, .context = profiler };

@@ -13,5 +13,4 @@ struct error *profiler_new(struct event_base *loop, const GPtrArray *targets,
 /* Ends a trace that is under way. */
 void profiler_free(struct profiler *profiler);
 
-/* For evhttp_set_cb(), with the profiler as context. */
-void profiler_handle(struct evhttp_request *request, void *context);
+void profiler_handle(struct profiler *profiler, struct evhttp_request *request);

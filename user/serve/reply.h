@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 
+#define HTTP_FORBIDDEN 403
 #define HTTP_TOO_MANY_REQUESTS 429
 
 void reply_with(struct evhttp_request *request, const char *content_type, const void *body,

@@ -112,9 +112,8 @@ static void on_deadline(int fd G_GNUC_UNUSED, short what G_GNUC_UNUSED, void *sc
 	answer_waiting(scraper);
 }
 
-void scraper_handle(struct evhttp_request *request, void *context)
+void scraper_handle(struct scraper *scraper, struct evhttp_request *request)
 {
-	struct scraper *scraper = context;
 	const struct round *latest = &scraper->latest;
 
 	g_ptr_array_add(scraper->waiting, request);

@@ -12,5 +12,4 @@ struct error *scraper_new(struct event_base *loop, const GPtrArray *targets, boo
 			  struct scraper **out);
 void scraper_free(struct scraper *scraper);
 
-/* For evhttp_set_cb(), with the scraper as context. */
-void scraper_handle(struct evhttp_request *request, void *context);
+void scraper_handle(struct scraper *scraper, struct evhttp_request *request);

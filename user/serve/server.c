@@ -1,10 +1,12 @@
 #include "serve/server.h"
 
 #include <errno.h>
+#include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <signal.h>
 
 #include "base/log.h"
+#include "serve/browsers.h"
 #include "serve/profiler.h"
 #include "serve/reply.h"
 #include "serve/scraper.h"
@@ -13,6 +15,7 @@
 
 #define IDLE_SECONDS 10
 #define MAX_HEADER_BYTES 16384
+#define MAX_UNREAD_BYTES 32768
 
 static const int ending_signals[] = { SIGINT, SIGTERM };
 
@@ -21,6 +24,7 @@ struct server {
 	struct event_base *loop;
 	struct event *signals[G_N_ELEMENTS(ending_signals)];
 	struct evhttp *http;
+	bool is_on_loopback;
 	struct scraper *scraper;
 	struct profiler *profiler;
 };
@@ -38,29 +42,50 @@ static struct error *watch(struct server *server, char *const *names)
 	return NULL;
 }
 
-static void handle_other(struct evhttp_request *request, void *context G_GNUC_UNUSED)
+static void route(struct evhttp_request *request, void *context)
 {
 	static const char paths[] = "heaptap serves /metrics and /debug/pprof/heap?seconds=N";
+	const struct server *server = context;
+	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
+	/* Parca and Pyroscope look for the second, unless they are told otherwise. */
+	const bool wants_trace =
+		g_str_equal(path, "/debug/pprof/heap") || g_str_equal(path, "/debug/pprof/allocs");
+	struct error *refusal = server->is_on_loopback ? browsers_check_host(request) : NULL;
 
-	if (g_str_equal(evhttp_request_get_uri(request), "/"))
+	if (!refusal && wants_trace)
+		refusal = browsers_check_client(request);
+	if (refusal)
+		reply_error(request, HTTP_FORBIDDEN, refusal);
+	else if (wants_trace)
+		profiler_handle(server->profiler, request);
+	else if (g_str_equal(path, "/metrics"))
+		scraper_handle(server->scraper, request);
+	else if (g_str_equal(path, "/"))
 		reply_with(request, "text/plain", paths, strlen(paths));
 	else
 		reply_error(request, HTTP_NOTFOUND, error_new("%s", paths));
 }
 
-static void route(struct server *server)
+/* Left to itself, libevent reads all that a client sends ahead of its answers. */
+static struct bufferevent *new_connection(struct event_base *loop, void *context G_GNUC_UNUSED)
 {
-	struct evhttp *http = server->http = evhttp_new(server->loop);
+	struct bufferevent *connection = bufferevent_socket_new(loop, -1, 0);
+
+	bufferevent_setwatermark(connection, EV_READ, 0, MAX_UNREAD_BYTES);
+	return connection;
+}
+
+static struct evhttp *new_http(struct server *server)
+{
+	struct evhttp *http = evhttp_new(server->loop);
 
 	evhttp_set_timeout(http, IDLE_SECONDS);
 	evhttp_set_max_headers_size(http, MAX_HEADER_BYTES);
 	evhttp_set_max_body_size(http, 0);
 	evhttp_set_allowed_methods(http, EVHTTP_REQ_GET);
-	evhttp_set_cb(http, "/metrics", scraper_handle, server->scraper);
-	evhttp_set_cb(http, "/debug/pprof/heap", profiler_handle, server->profiler);
-	/* Where Parca and Pyroscope look unless they are told otherwise. */
-	evhttp_set_cb(http, "/debug/pprof/allocs", profiler_handle, server->profiler);
-	evhttp_set_gencb(http, handle_other, NULL);
+	evhttp_set_bevcb(http, new_connection, NULL);
+	evhttp_set_gencb(http, route, server);
+	return http;
 }
 
 static void on_ending_signal(int number G_GNUC_UNUSED, short what G_GNUC_UNUSED, void *loop)
@@ -92,7 +117,8 @@ static struct error *serve(struct server *server, char *const *targets,
 	TRY(scraper_new(server->loop, server->targets, !settings->no_children, &server->scraper));
 	TRY(profiler_new(server->loop, server->targets, settings, &server->profiler));
 	TRY(listener_open(server->loop, address, &listener));
-	route(server);
+	server->is_on_loopback = listen_address_is_loopback(address);
+	server->http = new_http(server);
 	evhttp_bind_listener(server->http, listener);
 	catch_signals(server);
 
