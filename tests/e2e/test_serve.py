@@ -1,6 +1,7 @@
 """heaptap serve, with Prometheus, promtool and pprof as its clients."""
 
 import contextlib
+import gzip
 import http.client
 import json
 import os
@@ -19,6 +20,7 @@ from tracing import takes_traps
 
 pytestmark = needs_root
 
+AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 LONG_TRACE = b"GET /debug/pprof/heap?seconds=300 HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
@@ -127,6 +129,18 @@ def test_prometheus_scrapes_it_as_the_example_says(spawn, server, service):
 
     [series] = wait_until(lambda: query('deriv(heaptap_ledger_bytes{part="heap_in_use"}[1m]) > 0'))
     assert series["metric"]["pid"] == str(service.pid)
+
+
+def test_the_units_capabilities_are_enough_for_another_users_process(spawn):
+    unit = (ROOT / "packaging" / "heaptap-serve@.service").read_text()
+    kept = ",".join(f"+{name.lower()}" for name in re.findall(r"\bCAP_(\w+)", unit))
+    binary = pathlib.Path(program("service.c"))
+    service = spawn(*AS_NOBODY, f"./{binary.name}", cwd=binary.parent)
+    service.stdout.readline()
+    server = Server(spawn, service.pid,
+                    launcher=("setpriv", "--no-new-privs", f"--bounding-set=-all,{kept}"))
+    assert server.values("mallinfo_bytes", field="uordblks")[0] > 0
+    assert b"remember_forever" in gzip.decompress(server.get("/debug/pprof/heap?seconds=0.5").body)
 
 
 def test_a_name_is_followed_through_restarts_and_a_pid_is_not(spawn):
@@ -254,7 +268,6 @@ def test_mistakes_are_errors_at_the_start(server, service):
                                status=1).stderr
     for address in "", "65536", "127.0.0.1", "no-number:80", ":80", "::1:80", "127.0.0.1:80x":
         assert "numeric" in heaptap("serve", service.pid, "--listen", address, status=2).stderr
-    unprivileged = execute("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
-                           "./heaptap", "serve", service.pid, "--listen", "0", cwd=HEAPTAP.parent,
-                           status=1)
+    unprivileged = execute(*AS_NOBODY, "./heaptap", "serve", service.pid, "--listen", "0",
+                           cwd=HEAPTAP.parent, status=1)
     assert "root" in unprivileged.stderr
