@@ -6,6 +6,10 @@
 
 /* All of glibc's allocator lies this close to its free. */
 #define GLIBC_MALLOC_SPAN 0x3000
+#define STRING_PIECE_BYTES (64 * 1024)
+#define MAX_STRING_PIECES 64
+
+ARRAY(string_sink, char[STRING_PIECE_BYTES], 1, 0);
 
 static __always_inline bool is_inside_call(const struct thread_state *thread,
 					   const struct call_frame *frame)
@@ -33,6 +37,26 @@ static __always_inline __u64 requested_size(const struct cpu_state *cpu,
 
 	/* A product that wraps round to 0 must not make a failed realloc look like a free. */
 	return size * count ?: size && count;
+}
+
+/* With its NUL. No helper only measures, so all threads copy to one place that nobody reads. */
+VERIFIED_ONCE __u64 string_bytes(__u64 address)
+{
+	void *piece = array_at(&string_sink, 0);
+	__u64 length = 0;
+
+	for (int i = 0; piece && i < MAX_STRING_PIECES; i++) {
+		const int copied = bpf_probe_read_user_str(piece, STRING_PIECE_BYTES,
+							   (void *)(address + length));
+
+		if (copied <= 0)
+			break;
+		if (copied < STRING_PIECE_BYTES)
+			return length + copied;
+		length += STRING_PIECE_BYTES - 1;
+	}
+	count_loss(PROBE_LOSS_RESULT_UNREAD);
+	return length;
 }
 
 static __always_inline void begin_call(struct thread_state *thread, const struct cpu_state *cpu,
@@ -81,8 +105,10 @@ static __always_inline void enter_allocator(const struct context *context,
 					    const struct call_shape *shape)
 {
 	struct thread_state *thread = context->thread;
+	/* From glibc 2.42, free sets up a thread's cache and then jumps back to its own start. */
 	const bool follows_free = thread->call.shape.action == CALL_FREE &&
-				  thread->call.frame.probe_pc != frame->probe_pc;
+				  (thread->call.frame.probe_pc != frame->probe_pc ||
+				   thread->call.frame.return_pc == frame->return_pc);
 	/* A shim that adds a header passes another address on. */
 	const bool is_under_shim = follows_free &&
 				   thread->call.shape.allocator != shape->allocator &&
@@ -124,6 +150,8 @@ static __always_inline __u64 finish_call(const struct context *context, __u64 re
 
 	if (!address && !only_frees)
 		count_failure(context);
+	if (address && copies_string(&thread->call.shape))
+		thread->call.size = string_bytes(address);
 	if (!old)
 		return address;
 	if (!address && !only_frees && action != CALL_REALLOCATE_OR_FREE) {

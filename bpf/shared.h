@@ -83,6 +83,12 @@ struct call_shape {
 	__u8 unused[3];
 };
 
+/* strdup and its kin: the size is that of the string that they return. */
+static inline __attribute__((always_inline)) int copies_string(const struct call_shape *shape)
+{
+	return shape->action == CALL_ALLOCATE && !shape->size_arg;
+}
+
 /* One thread's calls since we first saw it. */
 struct thread_counts {
 	__u64 allocations;

@@ -18,6 +18,10 @@ def shapes_program(glibc="own"):
     """Built against the machine's glibc, statically, or against that of another Debian suite."""
     if glibc in ("own", "static"):
         return program("heap_shapes.c", *(("-static", "-s") if glibc == "static" else ()))
+    return with_other_glibc("heap_shapes.c", glibc)
+
+
+def with_other_glibc(source, glibc):
     cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME", pathlib.Path.home() / ".cache"))
     root = cache / "heaptap" / f"glibc-{SUITES[glibc]}"
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
@@ -28,7 +32,7 @@ def shapes_program(glibc="own"):
         (root / "lib64").symlink_to("usr/lib64")
     triplet = f"{platform.machine()}-linux-gnu"
     libraries = root / "lib" / triplet
-    return program("heap_shapes.c", f"--sysroot={root}", f"-B{root}/usr/lib/{triplet}",
+    return program(source, f"--sysroot={root}", f"-B{root}/usr/lib/{triplet}",
                    f"-L{root}/usr/lib/{triplet}", "-idirafter/usr/include",
                    f"-idirafter/usr/include/{triplet}", "-Wno-deprecated-declarations",
                    f"-Wl,-rpath={libraries},--dynamic-linker={next(libraries.glob('ld-linux*'))}")

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from harness import BUILD, HEAPTAP, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
+from heaps import with_other_glibc
 from tracing import (LIBRARIES, LINK_FLAGS, added, books, figures, finish, go_program, linked_with,
                      marked, only_process)
 
@@ -82,6 +83,41 @@ def test_preloaded(engine, allocator):
 def test_built_in(kind):
     allocator, build = BUILT_IN[kind]
     check_exact(build(), allocator)
+
+
+@needs_root
+@pytest.mark.parametrize("glibc", ["2.31", "newest"])
+def test_other_releases_of_glibc(glibc):
+    """From 2.42, a thread's first free passes through the function's start twice."""
+    check_exact(with_other_glibc("ledger.c", glibc), "glibc", flags=("--stacks", "none"))
+
+
+def check_extensions(path, names, **options):
+    process = only_process(trace(path, *names, **options)[0])
+    assert marked(process) == marked(process, "free") == len(names)
+    assert process["totals"]["unmatched_frees"] == 0
+
+
+def test_a_strdup_that_bypasses_malloc(engine):
+    check_extensions(linked_with("mimalloc", "extensions.c"), ["mi_strdup", "mi_strndup"],
+                     engine=engine)
+
+
+@needs_root
+def test_the_strdup_of_a_sanitizer():
+    check_extensions(program("extensions.c", "-fsanitize=address"), ["strdup", "strndup"])
+
+
+@needs_root
+def test_the_functions_that_redis_adds_to_jemalloc():
+    names = {"malloc": "malloc_with_usize", "free": "free_with_usize", "calloc": "calloc",
+             "realloc": "dallocx"}  # the last two only make it look like jemalloc
+    library = program("bump_allocator.c", "-shared", "-fPIC",
+                      *(f"-D{old}=je_{new}" for old, new in names.items()))
+    lives = program("lives.c", "-Dmalloc=je_malloc_with_usize", "-Dfree=je_free_with_usize",
+                    str(library))
+    process = only_process(trace(lives, "keep", 100)[0])
+    assert (process["allocator"], marked(process)) == ("jemalloc", 100)
 
 
 @needs_root

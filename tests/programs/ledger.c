@@ -199,7 +199,7 @@ static void use_extensions(struct worker *self, size_t size)
 	}
 	if (tc_newarray)
 		tc_free_sized(passing(self, tc_newarray(size), size), size);
-	if (mi_heap_calloc) {
+	if (mi_heap_get_default) {
 		void *first = passing(self, mi_heap_calloc(mi_heap_get_default(), size, 1), size);
 
 		free(passing(self, mi_recalloc(first, 2, size), 2 * size));

@@ -160,10 +160,21 @@ static void add_table(struct search *search, const char *prefix, const struct kn
 		add_entry(search, find(search, prefix, table->name), table, allocator);
 }
 
+/* From 3.13 Python carries a mimalloc, which by default only builds without the GIL use. */
+static bool is_idle(const struct search *search, enum allocator allocator)
+{
+	return allocator == ALLOCATOR_MIMALLOC && find(search, "", "Py_Initialize") &&
+	       !find(search, "", "_Py_DecRefShared");
+}
+
 static void add_allocator(struct search *search, const char *prefix, enum allocator allocator)
 {
 	search->traits->allocators |= 1U << allocator;
 	add_table(search, prefix, standard_functions, allocator);
+	if (allocator == ALLOCATOR_JEMALLOC)
+		add_table(search, prefix, jemalloc_functions, allocator);
+	if (allocator == ALLOCATOR_SANITIZER)
+		add_table(search, prefix, sanitizer_functions, allocator);
 	if (*prefix && allocator == ALLOCATOR_TCMALLOC)
 		add_table(search, prefix, tcmalloc_functions, allocator);
 	if (*prefix && allocator == ALLOCATOR_MIMALLOC)
@@ -172,7 +183,7 @@ static void add_allocator(struct search *search, const char *prefix, enum alloca
 	if (is_libc(allocator))
 		return;
 	add_table(search, "", operator_functions, allocator);
-	if (search->traits->own_allocator == ALLOCATOR_NONE)
+	if (search->traits->own_allocator == ALLOCATOR_NONE && !is_idle(search, allocator))
 		search->traits->own_allocator = allocator;
 }
 

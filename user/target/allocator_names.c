@@ -28,6 +28,21 @@ const struct known_function standard_functions[] = {
 	{ 0 },
 };
 
+/* Redis adds these to its jemalloc, and calls them in place of the standard ones. */
+const struct known_function jemalloc_functions[] = {
+	{ "malloc_with_usize", CALL_ALLOCATE, 0, 1, 0 },
+	{ "calloc_with_usize", CALL_ALLOCATE, 0, 2, 1 },
+	{ "realloc_with_usize", CALL_REALLOCATE, 1, 2, 0 },
+	{ "free_with_usize", CALL_FREE, 1, 0, 0 },
+	{ 0 },
+};
+
+const struct known_function sanitizer_functions[] = {
+	{ "strdup", CALL_ALLOCATE, 0, 0, 0 },
+	{ "__strdup", CALL_ALLOCATE, 0, 0, 0 },
+	{ 0 },
+};
+
 const struct known_function tcmalloc_functions[] = {
 	{ "malloc_skip_new_handler", CALL_ALLOCATE, 0, 1, 0 },
 	{ "new", CALL_NEW, 0, 1, 0 },
@@ -53,46 +68,64 @@ const struct known_function tcmalloc_functions[] = {
 	{ 0 },
 };
 
-/* Most of mimalloc's functions have a twin that takes a heap first. */
+/* Most of mimalloc's functions have twins that take a heap, or a thread's part of one, first. */
 #define AFTER_HEAP(position) ((position) ? (position) + 1 : 0)
-#define WITH_TWIN(name, action, pointer, size, count)                                          \
-	{ name, action, pointer, size, count },                                                \
-	{                                                                                      \
-		"heap_" name, action, AFTER_HEAP(pointer), AFTER_HEAP(size), AFTER_HEAP(count) \
+#define TWIN(name, action, pointer, size, count)                                       \
+	{                                                                              \
+		name, action, AFTER_HEAP(pointer), AFTER_HEAP(size), AFTER_HEAP(count) \
 	}
+#define WITH_TWINS(name, ...) \
+	{ name, __VA_ARGS__ }, TWIN("heap_" name, __VA_ARGS__), TWIN("theap_" name, __VA_ARGS__)
 
 const struct known_function mimalloc_functions[] = {
-	WITH_TWIN("malloc", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("malloc_small", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("malloc_aligned", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("malloc_aligned_at", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("zalloc", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("zalloc_small", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("zalloc_aligned", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("zalloc_aligned_at", CALL_ALLOCATE, 0, 1, 0),
-	WITH_TWIN("mallocn", CALL_ALLOCATE, 0, 2, 1),
-	WITH_TWIN("calloc", CALL_ALLOCATE, 0, 2, 1),
-	WITH_TWIN("calloc_aligned", CALL_ALLOCATE, 0, 2, 1),
-	WITH_TWIN("calloc_aligned_at", CALL_ALLOCATE, 0, 2, 1),
-	WITH_TWIN("realloc", CALL_REALLOCATE, 1, 2, 0),
-	WITH_TWIN("realloc_aligned", CALL_REALLOCATE, 1, 2, 0),
-	WITH_TWIN("realloc_aligned_at", CALL_REALLOCATE, 1, 2, 0),
-	WITH_TWIN("rezalloc", CALL_REALLOCATE, 1, 2, 0),
-	WITH_TWIN("rezalloc_aligned", CALL_REALLOCATE, 1, 2, 0),
-	WITH_TWIN("rezalloc_aligned_at", CALL_REALLOCATE, 1, 2, 0),
-	WITH_TWIN("reallocn", CALL_REALLOCATE, 1, 3, 2),
-	WITH_TWIN("recalloc", CALL_REALLOCATE, 1, 3, 2),
-	WITH_TWIN("recalloc_aligned", CALL_REALLOCATE, 1, 3, 2),
-	WITH_TWIN("recalloc_aligned_at", CALL_REALLOCATE, 1, 3, 2),
-	WITH_TWIN("reallocf", CALL_REALLOCATE_OR_FREE, 1, 2, 0),
+	WITH_TWINS("malloc", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("malloc_small", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("malloc_aligned", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("malloc_aligned_at", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("zalloc", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("zalloc_small", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("zalloc_aligned", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("zalloc_aligned_at", CALL_ALLOCATE, 0, 1, 0),
+	WITH_TWINS("mallocn", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWINS("calloc", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWINS("calloc_aligned", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWINS("calloc_aligned_at", CALL_ALLOCATE, 0, 2, 1),
+	WITH_TWINS("realloc", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWINS("realloc_aligned", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWINS("realloc_aligned_at", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWINS("rezalloc", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWINS("rezalloc_aligned", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWINS("rezalloc_aligned_at", CALL_REALLOCATE, 1, 2, 0),
+	WITH_TWINS("reallocn", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWINS("recalloc", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWINS("recalloc_aligned", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWINS("recalloc_aligned_at", CALL_REALLOCATE, 1, 3, 2),
+	WITH_TWINS("reallocf", CALL_REALLOCATE_OR_FREE, 1, 2, 0),
+	WITH_TWINS("strdup", CALL_ALLOCATE, 0, 0, 0),
+	WITH_TWINS("strndup", CALL_ALLOCATE, 0, 0, 0),
+	{ "umalloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "umalloc_small", CALL_ALLOCATE, 0, 1, 0 },
+	{ "umalloc_aligned", CALL_ALLOCATE, 0, 1, 0 },
+	{ "uzalloc_small", CALL_ALLOCATE, 0, 1, 0 },
+	{ "uzalloc_aligned", CALL_ALLOCATE, 0, 1, 0 },
+	{ "ucalloc", CALL_ALLOCATE, 0, 2, 1 },
+	{ "urealloc", CALL_REALLOCATE, 1, 2, 0 },
 	{ "expand", CALL_EXPAND, 1, 2, 0 },
 	{ "new", CALL_NEW, 0, 1, 0 },
 	{ "new_aligned", CALL_NEW, 0, 1, 0 },
 	{ "new_n", CALL_NEW, 0, 2, 1 },
 	{ "heap_alloc_new", CALL_NEW, 0, 2, 0 },
 	{ "heap_alloc_new_n", CALL_NEW, 0, 3, 2 },
+	{ "theap_alloc_new", CALL_NEW, 0, 2, 0 },
+	{ "theap_alloc_new_n", CALL_NEW, 0, 3, 2 },
+	{ "theap_alloc_new_nothrow", CALL_ALLOCATE, 0, 2, 0 },
 	{ "new_nothrow", CALL_ALLOCATE, 0, 1, 0 },
 	{ "new_aligned_nothrow", CALL_ALLOCATE, 0, 1, 0 },
+	{ "ufree", CALL_FREE, 1, 0, 0 },
+	{ "free_small", CALL_FREE, 1, 0, 0 },
+	{ "free_small_nonnull", CALL_FREE, 1, 0, 0 },
+	{ "free_small_local", CALL_FREE, 1, 0, 0 },
+	{ "free_small_local_nonnull", CALL_FREE, 1, 0, 0 },
 	{ "free_size", CALL_FREE, 1, 2, 0 },
 	{ "free_size_aligned", CALL_FREE, 1, 2, 0 },
 	{ "free_aligned", CALL_FREE, 1, 0, 0 },

@@ -15,7 +15,9 @@ struct known_function {
 
 /* What any allocator may define, with or without a prefix. */
 extern const struct known_function standard_functions[];
-/* What these two define besides, after tc_ and mi_. */
+/* What some define besides, after the same prefix. */
+extern const struct known_function jemalloc_functions[];
+extern const struct known_function sanitizer_functions[];
 extern const struct known_function tcmalloc_functions[];
 extern const struct known_function mimalloc_functions[];
 /* C++'s operator new and operator delete. */

@@ -4,9 +4,9 @@
 #include "engine/bpf/placement_prologue.h"
 #include "target/allocator_names.h"
 
-/* Far more than any allocator's entry point takes, so that a damaged file costs little. */
+/* Far more than any allocator takes, so that a crafted file costs little. */
 #define MAX_FUNCTION_BYTES (256 * 1024)
-#define MAX_WALKED_INSTRUCTIONS 100000
+#define MAX_SITES 4096
 /* Enough for any one instruction, and for a stub of the procedure linkage table. */
 #define WINDOW_BYTES 16
 
@@ -95,6 +95,8 @@ static bool add_site(struct plan *plan, const struct instruction *instruction,
 		if (g_array_index(plan->sites, struct probe_site, i).file_offset ==
 		    site.file_offset)
 			return true;
+	if (plan->sites->len == MAX_SITES)
+		return false;
 	g_array_append_val(plan->sites, site);
 	return true;
 }
@@ -150,8 +152,7 @@ static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
 	       g_hash_table_add(walk->visited, GSIZE_TO_POINTER(address))) {
 		struct code code = read_code(plan, address, window, sizeof(window));
 
-		if (!decoder_next(plan->decoder, &code, &next) ||
-		    g_hash_table_size(walk->visited) > MAX_WALKED_INSTRUCTIONS)
+		if (!decoder_next(plan->decoder, &code, &next))
 			return false;
 		if (next.kind == INSTRUCTION_RETURN && !add_return(plan, &next, 0))
 			return false;

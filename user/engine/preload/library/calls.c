@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unwind.h>
 
 #include "engine/preload/library/sampler.h"
@@ -170,7 +171,10 @@ HOT_INLINE uint64_t count_call(const struct call *call)
 	case CALL_ALLOCATE:
 	case CALL_NEW:
 		result = call->throwing ? forward_throwing(call) : forward(call);
-		note_result(result, requested_bytes(call), call->caller);
+		note_result(result,
+			    result && copies_string(&call->shape) ? strlen((char *)result) + 1
+								  : requested_bytes(call),
+			    call->caller);
 		return result;
 	case CALL_ALLOCATE_INTO:
 		result = forward(call);
