@@ -74,6 +74,20 @@ def test_a_region_is_held_to_its_worst_pass():
     assert "no pass" in check("--max", "draw:allocations=6", profile=marked, status=2)
 
 
+def test_a_region_against_a_baseline_names_the_sites_that_grew():
+    def marked(path, **counts):
+        total = sum(counts.values())
+        return save(path, app(
+            regions=[{"name": "draw", "passes": 1,
+                      "allocations": dict.fromkeys(["sum", "min", "max"], total)}],
+            region_sites=[{"stack": [Frame(name)], "region": 0, "allocations": count}
+                          for name, count in counts.items()]))
+
+    output = check("--max", "draw:allocations=+0", "--baseline", marked("was.heap", label=90, icon=1),
+                   profile=marked("is.heap", label=90, icon=5), status=1)
+    assert "+4  icon" in output and "label" not in output
+
+
 @pytest.mark.parametrize("budget", [
     "allocation=5", "allocations", "allocations=", "=5", "allocations=many", "allocations=-1",
     "allocations=1.5", "allocations=5GiB", "live_bytes=1,5M", "live_bytes=5%", "live_bytes=+5%",

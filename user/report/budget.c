@@ -44,8 +44,10 @@ static struct error *parse_limit(const char *text, struct budget *budget)
 	if (strchr(text, '%')) {
 		budget->kind = BUDGET_PERCENT_MORE;
 		if (!is_relative)
-			return error_hint(error_usage("'%s' does not say of what", text),
-					  "write +5%% for at most 5%% more than the baseline");
+			return error_hint(
+				error_usage("a percentage must start with +, and '%s' does not",
+					    text),
+				"write +5%% for at most 5%% more than the baseline");
 		return parse_percent(text + 1, &budget->percent);
 	}
 	budget->kind = is_relative ? BUDGET_AMOUNT_MORE : BUDGET_ABSOLUTE;

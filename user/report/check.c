@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "profile/names.h"
+#include "report/blame.h"
 #include "report/findings.h"
 #include "report/phrases.h"
 #include "report/site_match.h"
@@ -74,101 +75,6 @@ struct error *check_can_tell(const struct view *view)
 	return view->options.focus ? check_focus(view) : NULL;
 }
 
-struct blame {
-	uint64_t amount;
-	struct view_call call;
-};
-
-static void add_blame(GArray *blames, uint64_t amount, struct view_call call)
-{
-	const struct blame blame = { amount, call };
-
-	if (figure_or_zero(amount))
-		g_array_append_val(blames, blame);
-}
-
-static uint64_t site_share(const struct budget_figure *figure, const struct site_sum *sum)
-{
-	if (figure->metric == METRIC_LIVE_BYTES && !figure->is_bytes)
-		return sum->live_blocks;
-	return sum->of[figure->metric];
-}
-
-static const struct view_process *process_with_peak(const struct budget *budget,
-						    const struct view *view)
-{
-	const bool is_heap = g_str_equal(budget->figure->name, "peak_bytes");
-	const struct view_process *largest =
-		&g_array_index(view->processes, struct view_process, 0);
-	uint64_t most = 0;
-
-	FOR_EACH(const struct view_process, shown, view->processes) {
-		const struct process *process = shown->process;
-		const uint64_t peak = figure_or_zero(is_heap ? process->totals.peak_bytes
-							     : process->memory.peak_rss_bytes);
-
-		largest = peak > most ? shown : largest;
-		most = MAX(most, peak);
-	}
-	return largest;
-}
-
-static void blame_largest(GArray *blames, const struct budget *budget, const struct view *view)
-{
-	if (budget->figure->metric == METRIC_BYTES_AT_PEAK) {
-		const struct view_process *process = process_with_peak(budget, view);
-
-		FOR_EACH(const struct view_site, site, process->sites)
-			add_blame(blames, site->figures->bytes_at_peak, site->call);
-		return;
-	}
-
-	/* Matched with itself, a view has each site once, however many processes share it. */
-	g_autoptr(GArray) sites = sites_match(view, view);
-
-	FOR_EACH(const struct site_change, site, sites)
-		add_blame(blames, site_share(budget->figure, &site->sums[SIDE_NEW]), site->call);
-}
-
-static void blame_growth(GArray *blames, const struct budget *budget, const struct view *view,
-			 const struct view *baseline)
-{
-	g_autoptr(GArray) changes = sites_match(baseline, view);
-
-	FOR_EACH(const struct site_change, change, changes) {
-		const int64_t growth =
-			figure_change(site_share(budget->figure, &change->sums[SIDE_OLD]),
-				      site_share(budget->figure, &change->sums[SIDE_NEW]));
-
-		add_blame(blames, MAX(growth, 0), change->call);
-	}
-}
-
-static void blame_region(GArray *blames, const struct budget *budget, const struct view *view)
-{
-	struct view_call call;
-
-	FOR_EACH(const struct view_process, shown, view->processes) {
-		const struct region *regions = (const void *)shown->process->regions->data;
-
-		FOR_EACH(const struct region_site, site, shown->process->region_sites)
-			if (g_str_equal(regions[site->region].name, budget->region) &&
-			    view_resolve(view, site->stack, &call))
-				add_blame(blames,
-					  budget->figure->is_bytes ? site->allocated_bytes
-								   : site->allocations,
-					  call);
-	}
-}
-
-static int most_to_blame_first(const void *a, const void *b)
-{
-	const struct blame *left = a;
-	const struct blame *right = b;
-
-	return (left->amount < right->amount) - (left->amount > right->amount);
-}
-
 struct checker {
 	const struct view *view;
 	const struct view *baseline;
@@ -189,34 +95,25 @@ static struct phrase amount_text(const struct budget *budget, uint64_t amount)
 
 static void print_blame(const struct checker *checker, const struct budget *budget)
 {
-	g_autoptr(GArray) blames = g_array_new(FALSE, FALSE, sizeof(struct blame));
-	const bool by_growth =
-		checker->baseline && checker->baseline->profile->has_stacks && !budget->region;
+	bool is_growth;
 
 	if (!checker->view->profile->has_stacks) {
 		fputs("      To see the sites responsible, trace with stacks.\n", checker->out);
 		return;
 	}
-	if (by_growth)
-		blame_growth(blames, budget, checker->view, checker->baseline);
 
-	const char *sign = blames->len ? "+" : "";
+	g_autoptr(GArray) blames =
+		blame_sites(budget, checker->view, checker->baseline, &is_growth);
 
-	if (budget->region)
-		blame_region(blames, budget, checker->view);
-	else if (!blames->len)
-		blame_largest(blames, budget, checker->view);
-	g_array_sort(blames, most_to_blame_first);
 	if (blames->len)
-		fprintf(checker->out, "      %s:\n",
-			*sign		 ? "The sites that grew most"
-			: budget->region ? "Its largest sites, over all passes"
-					 : "The largest sites");
+		fprintf(checker->out, "      %s%s:\n",
+			is_growth ? "The sites that grew most" : "The largest sites",
+			budget->region ? ", over all passes" : "");
 	for (guint i = 0; i < MIN(blames->len, SITES_NAMED); i++) {
 		const struct blame *blame = &g_array_index(blames, struct blame, i);
 		g_autofree char *label = view_call_label(&blame->call, LABEL_COLUMNS);
 		g_autofree char *amount = g_strconcat(
-			sign,
+			is_growth ? "+" : "",
 			(budget->figure->is_bytes ? format_size : format_count)(blame->amount).text,
 			NULL);
 
