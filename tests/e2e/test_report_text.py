@@ -223,7 +223,7 @@ def test_memory_outside_the_live_heap_is_among_the_answers():
                "live_bytes": 30 * MIB}
     opening = answers(text(process(site("keep main"), map_sites=[mapping], memory={
         "rss_bytes": 100 * MIB, "ledger": {"heap_free": 60 * MIB}})))
-    assert re.search("holds 30 MiB that it mapped itself.* from load", opening)
+    assert re.search("has mapped 30 MiB itself.* from load", opening)
     assert "60% of the RSS, 60 MiB, is free memory" in opening
 
 

@@ -5,7 +5,7 @@
 
 #define MIN_PEAK_SHARE 0.25
 #define MIN_NOTABLE_BYTES (16 * MIB)
-#define MIN_FREE_SHARE 0.25
+#define MIN_RSS_SHARE 0.25
 #define MIN_CHURN_BLOCKS 10000
 #define MIN_CHURN_SHARE 0.1
 
@@ -68,13 +68,20 @@ static void add_peak(GArray *findings, const struct view *view, const struct pro
 	findings_add(findings, FINDING_FACT, 0, "%s", text->str);
 }
 
+static bool heap_is_beside_the_point(const struct process *process)
+{
+	const uint64_t rss_bytes = figure_or_zero(process->memory.peak_rss_bytes);
+
+	return rss_bytes >= MIN_NOTABLE_BYTES && process->totals.peak_bytes < rss_bytes / 100;
+}
+
 static void add_peak_holder(GArray *findings, const struct view_process *process)
 {
 	const struct view_site *site = largest_site(process, METRIC_BYTES_AT_PEAK);
 	const uint64_t peak = process->process->totals.peak_bytes;
 
-	if (!site || site->figures->trend == TREND_GROWING ||
-	    site->figures->trend == TREND_TURNOVER ||
+	if (!site || heap_is_beside_the_point(process->process) ||
+	    site->figures->trend == TREND_GROWING || site->figures->trend == TREND_TURNOVER ||
 	    site->figures->bytes_at_peak < MIN_PEAK_SHARE * peak)
 		return;
 
@@ -102,37 +109,61 @@ static void add_churn(GArray *findings, const struct view_process *process)
 		     format_share(site->figures->temporary, allocations).text);
 }
 
-static void add_mappings(GArray *findings, const struct view *view, const struct process *process)
+/* glibc maps 8 MiB for each thread's stack, of which a few pages are ever touched. */
+static bool is_thread_stack(const struct view_call *call)
 {
-	const struct map_site *largest = NULL;
-	struct view_call call;
-	uint64_t mapped = 0;
-
-	FOR_EACH(const struct map_site, site, process->map_sites) {
-		mapped += site->live_bytes;
-		largest = largest && largest->live_bytes >= site->live_bytes ? largest : site;
-	}
-	if (!largest || mapped <= MAX(MIN_NOTABLE_BYTES, process->totals.peak_bytes))
-		return;
-
-	g_autoptr(GString) mapper =
-		view_resolve(view, largest->stack, &call) && call.culprit ? name_call(&call) : NULL;
-
-	findings_add(
-		findings, FINDING_FACT, 0,
-		"The program holds %s that it mapped itself, past malloc: more than its heap%s%s.",
-		format_size(mapped).text, mapper ? ". The largest part is from " : "",
-		mapper ? mapper->str : "");
+	for (const struct view_stack *at = call->stack; at != call->culprit; at = at->caller)
+		if (strstr(at->frame->name, "pthread_create"))
+			return true;
+	return false;
 }
 
-static void add_free_memory(GArray *findings, const struct memory_reading *memory)
+static void add_mappings(GArray *findings, const struct view *view, const struct process *process)
 {
-	const uint64_t bytes = figure_or_zero(memory->ledger.heap_free);
+	const struct memory_reading *memory = &process->memory;
+	const uint64_t notable = MAX(MIN_NOTABLE_BYTES, process->totals.peak_bytes);
+	const uint64_t room = memory->rss_bytes - figure_or_zero(memory->ledger.heap_free);
+	struct view_call call, largest = { 0 };
+	uint64_t mapped = 0, most = 0;
 
-	if (bytes >= MAX(MIN_NOTABLE_BYTES, MIN_FREE_SHARE * memory->rss_bytes))
-		findings_add(findings, FINDING_FACT, 0,
-			     "%s of the RSS, %s, is free memory that the allocator still holds.",
-			     format_share(bytes, memory->rss_bytes).text, format_size(bytes).text);
+	FOR_EACH(const struct map_site, site, process->map_sites) {
+		if (!view_resolve(view, site->stack, &call) || is_thread_stack(&call))
+			continue;
+		mapped += site->live_bytes;
+		largest = site->live_bytes > most ? call : largest;
+		most = MAX(most, site->live_bytes);
+	}
+	/* Address space that is not resident costs nothing. */
+	if (MIN(mapped, room) <= notable)
+		return;
+
+	g_autoptr(GString) mapper = name_call(&largest);
+
+	findings_add(findings, FINDING_FACT, 0,
+		     "The program has mapped %s itself, past malloc: more than its heap. The "
+		     "largest part is from %s.",
+		     format_size(mapped).text, mapper->str);
+}
+
+static void add_rss_part(GArray *findings, const struct memory_reading *memory, uint64_t bytes,
+			 const char *what)
+{
+	if (figure_or_zero(bytes) >= MAX(MIN_NOTABLE_BYTES, MIN_RSS_SHARE * memory->rss_bytes))
+		findings_add(findings, FINDING_FACT, 0, "%s of the RSS, %s, is %s.",
+			     format_share(bytes, memory->rss_bytes).text, format_size(bytes).text,
+			     what);
+}
+
+static void add_rss_parts(GArray *findings, const struct process *process)
+{
+	const struct memory_reading *memory = &process->memory;
+
+	if (process_reading_is_stale(process))
+		return;
+	add_rss_part(findings, memory, memory->ledger.heap_free,
+		     "free memory that the allocator still holds");
+	add_rss_part(findings, memory, memory->huge_page_bytes,
+		     "in transparent huge pages, which may be mostly untouched");
 }
 
 static void add_hidden(GArray *findings, const char *cause, const struct site_sum *sum)
@@ -180,8 +211,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	add_peak_holder(findings, shown);
 	add_churn(findings, shown);
 	add_mappings(findings, view, process);
-	if (!process_reading_is_stale(process))
-		add_free_memory(findings, &process->memory);
+	add_rss_parts(findings, process);
 	if (shown->hidden.sites == shown->suppressed.sites)
 		add_hidden(findings, "Suppressions hide", &shown->suppressed);
 	else

@@ -182,7 +182,10 @@ static void write_traced_process(struct json_report *report, const struct view_p
 		json_begin_object(json, NULL);
 		view_progress(report->view, process, site);
 		json_figure(json, "number", site->number);
-		json_flag(json, "growing", site->figures->trend == TREND_GROWING);
+		if (report->view->profile->has_stacks || site->figures->trend != TREND_UNKNOWN)
+			json_flag(json, "growing", site->figures->trend == TREND_GROWING);
+		else
+			json_figure(json, "growing", UNMEASURED);
 		write_members(report, site_fields, site->figures);
 		write_call(report, &site->call);
 		json_end_object(json);

@@ -82,8 +82,13 @@ static void print_spread(const struct printer *printer, const struct region *reg
 
 	if (!is_bytes && average < 100)
 		snprintf(shown.text, sizeof(shown.text), "%.3g", average);
-	fprintf(printer->out, "    %-16s%12s%12s%12s\n", title, shown.text,
-		format(spread->min).text, format(spread->max).text);
+	/* A sample stands for the calls of many passes, so only their average can be estimated. */
+	if (printer->view->profile->totals_estimated)
+		fprintf(printer->out, "    %-16s%*s~%s\n", title, 11 - (int)strlen(shown.text), "",
+			shown.text);
+	else
+		fprintf(printer->out, "    %-16s%12s%12s%12s\n", title, shown.text,
+			format(spread->min).text, format(spread->max).text);
 }
 
 void print_regions(const struct printer *printer, const struct process *process)
@@ -94,7 +99,7 @@ void print_regions(const struct printer *printer, const struct process *process)
 
 	if (regions->len)
 		print_heading(printer, "REGIONS", "%-11s%12s%12s%12s", "per pass", "average",
-			      "least", "most");
+			      "minimum", "maximum");
 	for (guint i = 0; i < rows; i++) {
 		const struct region *region = &g_array_index(regions, struct region, i);
 		g_autofree char *name = text_printable(region->name);
@@ -104,6 +109,7 @@ void print_regions(const struct printer *printer, const struct process *process)
 		print_spread(printer, region, "allocations", &region->allocations, false);
 		print_spread(printer, region, "bytes allocated", &region->allocated_bytes, true);
 		print_spread(printer, region, "frees", &region->frees, false);
+		print_spread(printer, region, "bytes freed", &region->freed_bytes, true);
 		print_spread(printer, region, "peak", &region->peak_bytes, true);
 	}
 	if (rows < regions->len)
