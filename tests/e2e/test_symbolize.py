@@ -91,6 +91,20 @@ def test_the_thumb_bit_is_no_part_of_an_address():
         "thumb+0x0", "thumb+0x0", "thumb+0x6", "next+0x0", "??", "arm+0x2", "??"]
 
 
+def test_the_first_table_with_a_function_there_answers():
+    outer, inner = Symbol("outer", 0x1000, 0x100), Symbol("inner", 0x10f0, 0x20)
+    path = ElfWriter().symbols([outer], dynamic=True).symbols([outer, inner]).write("file")
+    for warm_up in [], WARM_UP:
+        assert symbolize(path, [*warm_up, 0x10f8, 0x1108])[-2:] == ["outer+0xf8", "inner+0x18"]
+
+
+def test_on_big_endian_ppc64_descriptors_lead_to_the_code():
+    path = "/usr/powerpc64-linux-gnu/lib/libc.so.6"
+    descriptor = address_of(path, "malloc")  # here also its offset in the file
+    code = int.from_bytes(pathlib.Path(path).read_bytes()[descriptor:descriptor + 8], "big")
+    assert symbolize(path, [code + 4, descriptor]) == ["malloc+0x4", "??"]
+
+
 def tangled_symbols(generator, count):
     """Functions with gaps, aliases, nesting and overlaps."""
     symbols = []
@@ -135,6 +149,10 @@ def test_answers_do_not_depend_on_earlier_lookups(layout):
     ("_ZN3art5Table4TrimEv@@ART_1", "art::Table::Trim()@@ART_1"),
     ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
     ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+    ("_RNvCsaFGhash_7mycrate7CFGuard", "mycrate::CFGuard"),
+    ("_RINvC1a1bFG_RL0_hEuE", "a::b::<for<'a> fn(&'a u8)>"),
+    pytest.param("_ZN" + "9long_name" * 200 + "Ev", "::".join(["long_name"] * 200) + "()",
+                 id="long"),
     ("_Znot_a_name", "_Znot_a_name"),
     ("i", "i"),
     ("clear\x1b[2J\nscreen", "clear\\x1b[2J\\x0ascreen"),
@@ -144,11 +162,17 @@ def test_names_are_demangled_and_stay_text(mangled, readable):
     assert symbolize(path, [0x12]) == [f"{readable}+0x2"]
 
 
-def test_a_name_that_expands_without_end_is_left_mangled():
-    digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-    mangled = "_Z1f1AIiiE" + "".join(f"S_IS{digit}_S{digit}_E" for digit in digits)
-    path = ElfWriter().symbols([Symbol(mangled, 0x10, 4)]).write("file")
-    assert symbolize(path, [0x10]) == [f"{mangled}+0x0"]
+DOUBLING = "1AIiiE" + "".join(f"S_IS{digit}_S{digit}_E"
+                              for digit in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+
+
+@pytest.mark.parametrize("mangled", [
+    f"_Z1f{DOUBLING}", f"_Z1fDpFv{DOUBLING}E", "_RNvC1a1bIC1aFGzzzzzzzzzz_EuE", "_RINvC1a1bB_E",
+    "_Z1f" + "F" * 8000, "_Z1f" + "P" * 9000 + "i", "_Z1fIiEv" + "1AIRT_E" * 1100,
+], ids=["output", "search for a pack", "lifetimes", "cycle", "depth", "length", "stack"])
+def test_a_name_that_expands_without_end_is_left_mangled(mangled):
+    path = ElfWriter().symbols([Symbol(mangled, 0x10, 4), Symbol("_Z1gv", 0x20, 4)]).write("file")
+    assert symbolize(path, [0x10, 0x20]) == [f"{mangled}+0x0", "g()+0x0"]
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@
 
 #define MAX_LOADED_BYTES GIB
 #define MAX_SECTION_NAME_BYTES (64 * MIB)
+/* Linkers make about a dozen. */
+#define MAX_SEGMENTS_CONSULTED 64
 
 bool elf_holds_range(const struct elf_file *file, uint64_t offset, uint64_t size)
 {
@@ -239,6 +241,24 @@ static const Elf64_Phdr *segment_with_bytes_at(const struct elf_file *file, uint
 			return segment;
 	}
 	return NULL;
+}
+
+bool elf_is_data_address(const struct elf_file *file, uint64_t address)
+{
+	bool is_data = false;
+
+	if (file->segment_count > MAX_SEGMENTS_CONSULTED)
+		return false;
+	for (size_t i = 0; i < file->segment_count; i++) {
+		const Elf64_Phdr *segment = &file->segments[i];
+
+		if (segment->p_type != PT_LOAD || address - segment->p_vaddr >= segment->p_memsz)
+			continue;
+		if (segment->p_flags & PF_X)
+			return false;
+		is_data = true;
+	}
+	return is_data;
 }
 
 bool elf_file_offset_of(const struct elf_file *file, uint64_t address, uint64_t *offset)

@@ -38,6 +38,8 @@ bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, siz
 /* The same into new memory, with a NUL after it; or NULL. */
 void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size);
 bool elf_holds_range(const struct elf_file *file, uint64_t offset, uint64_t size);
+/* Whether it lies in a segment, but in none that is executable. */
+bool elf_is_data_address(const struct elf_file *file, uint64_t address);
 
 const Elf64_Shdr *elf_sections(struct elf_file *file, size_t *count);
 /* The ELF file inside .gnu_debugdata, or NULL. It belongs to `file`. */

@@ -9,8 +9,6 @@
 #define SCANS_BEFORE_INDEX 32
 /* Reading one name costs as much as copying this many bytes of all the names. */
 #define NAME_READ_COST_BYTES 1024
-/* Linkers make about a dozen. */
-#define MAX_SEGMENTS_CONSULTED 64
 
 /* In the order of the search. */
 enum source {
@@ -57,14 +55,21 @@ static struct symbol_table locate(struct elf_file *file, enum source source)
 
 	if (!holder)
 		return (struct symbol_table){ .file = file };
-	return symbol_table_locate(holder, source == SOURCE_DYNSYM ? SHT_DYNSYM : SHT_SYMTAB);
+
+	struct symbol_table table =
+		symbol_table_locate(holder, source == SOURCE_DYNSYM ? SHT_DYNSYM : SHT_SYMTAB);
+
+	if (file->header.e_machine == EM_PPC64 && file->header.e_ident[EI_DATA] == ELFDATA2MSB)
+		table.descriptors = file;
+	return table;
 }
 
 static void search(struct searched_table *searched, uint64_t address, struct match *match)
 {
 	const struct symbol_table *table = &searched->table;
 
-	if (!searched->index && ++searched->searches > SCANS_BEFORE_INDEX)
+	/* A scan would take descriptors for code. */
+	if (!searched->index && (++searched->searches > SCANS_BEFORE_INDEX || table->descriptors))
 		searched->index = function_index_new(table);
 	/* In a table out of order the bet may pick another of two overlapping functions than the
 	 * index does. It then stays first, so that the answer does not change. */
@@ -125,24 +130,6 @@ static bool find_in_table(struct searched_table *searched, uint64_t address, GSt
 	return true;
 }
 
-static bool is_data_address(const struct elf_file *file, uint64_t address)
-{
-	bool is_data = false;
-
-	if (file->segment_count > MAX_SEGMENTS_CONSULTED)
-		return false;
-	for (size_t i = 0; i < file->segment_count; i++) {
-		const Elf64_Phdr *segment = &file->segments[i];
-
-		if (segment->p_type != PT_LOAD || address - segment->p_vaddr >= segment->p_memsz)
-			continue;
-		if (segment->p_flags & PF_X)
-			return false;
-		is_data = true;
-	}
-	return is_data;
-}
-
 static void find(struct elf_file *file, struct symbol_lookup *lookup)
 {
 	lookup->function.name = NULL;
@@ -160,7 +147,7 @@ static void find(struct elf_file *file, struct symbol_lookup *lookup)
 bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_function *function)
 {
 	address &= ~thumb_bit(file);
-	if (is_data_address(file, address))
+	if (elf_is_data_address(file, address))
 		return false;
 	if (!file->symbols) {
 		file->symbols = g_new0(struct symbol_lookup, 1);

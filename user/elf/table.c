@@ -135,6 +135,15 @@ uint64_t symbol_table_offset_of(const struct symbol_table *table, uint32_t index
 	return table->offset + index * elf_record_size(table->file, ELF_T_SYM);
 }
 
+static void follow_descriptor(const struct elf_file *file, Elf64_Sym *symbol)
+{
+	uint64_t code;
+
+	if (symbol_is_code(symbol) && elf_is_data_address(file, symbol->st_value) &&
+	    elf_file_read(file, symbol->st_value, &code, sizeof(code)) == sizeof(code))
+		symbol->st_value = GUINT64_FROM_BE(code);
+}
+
 uint32_t symbol_table_read(const struct symbol_table *table, uint32_t first, uint32_t capacity,
 			   Elf64_Sym *symbols)
 {
@@ -144,7 +153,11 @@ uint32_t symbol_table_read(const struct symbol_table *table, uint32_t first, uin
 	const uint32_t count = MIN(capacity, table->count - first);
 	const uint64_t offset = symbol_table_offset_of(table, first);
 
-	return elf_read_records(table->file, ELF_T_SYM, offset, count, symbols) ? count : 0;
+	if (!elf_read_records(table->file, ELF_T_SYM, offset, count, symbols))
+		return 0;
+	for (uint32_t i = 0; table->descriptors && i < count; i++)
+		follow_descriptor(table->descriptors, &symbols[i]);
+	return count;
 }
 
 bool symbol_table_read_name(const struct symbol_table *table, uint32_t position, GString *name)
