@@ -83,9 +83,16 @@ def test_a_region_against_a_baseline_names_the_sites_that_grew():
             region_sites=[{"stack": [Frame(name)], "region": 0, "allocations": count}
                           for name, count in counts.items()]))
 
-    output = check("--max", "draw:allocations=+0", "--baseline", marked("was.heap", label=90, icon=1),
-                   profile=marked("is.heap", label=90, icon=5), status=1)
+    old, new = marked("was.heap", label=90, icon=1), marked("is.heap", label=90, icon=5)
+    output = check("--max", "draw:allocations=+0", "--baseline", old, profile=new, status=1)
     assert "+4  icon" in output and "label" not in output
+
+
+def test_a_peak_of_rss_is_set_beside_its_processs_heap():
+    large = save("large.heap", process(site("f main", 4096), name="cc1", pid=7,
+                                       memory={"peak_rss_bytes": 2**30}))
+    output = check("--max", "peak_rss_bytes=1M", profile=large, status=1)
+    assert "Reached by cc1 (pid 7), whose heap peaked at 4 KiB." in output
 
 
 @pytest.mark.parametrize("budget", [

@@ -239,11 +239,16 @@ def test_after_an_attach_a_growing_site_leads_with_the_callers_that_its_sites_sh
     growth = {"trend": GROWING, "growth_bytes_per_minute": MIB}
     server = process(site("new_string set_field hset main", **growth),
                      site("new_string set_field hincr main", **growth),
-                     site("cache_put main", 100 * MIB, trend=profiles.TURNOVER),
+                     site("cache_put main", 100 * MIB, trend=LEVEL),
                      origin=profiles.ORIGIN_ATTACH, totals={"unmatched_frees": 9})
     opening = answers(text(server, attached=True))
-    assert re.match(r"  Growing: new_string .* Called from set_field\.\n  Net growth is", opening)
+    assert re.match(r"  Growing: new_string .* Called under set_field < main\.\n  Net growth is", opening)
     assert "cache_put" not in opening
+
+
+def test_an_attach_says_when_it_cannot_judge_growth():
+    server = process(site("put main"), origin=profiles.ORIGIN_ATTACH)
+    assert "Too little was seen" in answers(text(server, attached=True))
 
 
 def test_work_in_hand_is_not_given_as_a_rate_of_growth():
@@ -287,7 +292,7 @@ def test_a_build_leads_with_its_joint_peak_and_the_step_that_is_largest_in_rss()
 
 def test_a_server_is_judged_by_the_workers_that_still_run():
     def worker(pid, size, ending=profiles.RUNNING, **trend):
-        return process(site("serve main", size, **{"trend": LEVEL, **trend}), pid=pid, ending=ending)
+        return process(site("serve", size, **{"trend": LEVEL, **trend}), pid=pid, ending=ending)
 
     workers = [worker(1, 100), worker(2, 1100, profiles.EXITED), worker(3, 1000)]
     report = text(*workers, attached=True)

@@ -21,8 +21,7 @@ static uint64_t site_share(const struct budget *budget, const struct site_sum *s
 	return sum->of[figure->metric];
 }
 
-static const struct view_process *process_with_peak(const struct budget *budget,
-						    const struct view *view)
+const struct view_process *blame_process(const struct budget *budget, const struct view *view)
 {
 	const bool is_heap = g_str_equal(budget->figure->name, "peak_bytes");
 	const struct view_process *largest =
@@ -42,8 +41,8 @@ static const struct view_process *process_with_peak(const struct budget *budget,
 
 static void blame_largest(GArray *blames, const struct budget *budget, const struct view *view)
 {
-	if (budget->figure->metric == METRIC_BYTES_AT_PEAK && !budget->region) {
-		const struct view_process *process = process_with_peak(budget, view);
+	if (budget_is_on_peak(budget)) {
+		const struct view_process *process = blame_process(budget, view);
 
 		FOR_EACH(const struct view_site, site, process->sites)
 			add_blame(blames, site->figures->bytes_at_peak, site->call);

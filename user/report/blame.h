@@ -14,3 +14,6 @@ struct blame {
  */
 GArray *blame_sites(const struct budget *budget, const struct view *view,
 		    const struct view *baseline, bool *is_growth);
+
+/* For a budget on a peak: the process that has the largest. */
+const struct view_process *blame_process(const struct budget *budget, const struct view *view);

@@ -32,3 +32,9 @@ void budget_clear(struct budget *budget);
 /* A total less what the filters hide, unless it is a peak; or a region's worst pass. */
 struct error *budget_measure(const struct budget *budget, const struct view *view, uint64_t *out);
 uint64_t budget_limit(const struct budget *budget, uint64_t baseline);
+
+/* Whether it limits a whole process's peak, of the heap or of RSS. */
+static inline bool budget_is_on_peak(const struct budget *budget)
+{
+	return budget->figure->metric == METRIC_BYTES_AT_PEAK && !budget->region;
+}

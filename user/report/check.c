@@ -93,6 +93,16 @@ static struct phrase amount_text(const struct budget *budget, uint64_t amount)
 	return text;
 }
 
+/* The sites are the heap's, which may be a small part of the RSS. */
+static void print_peak_process(const struct checker *checker, const struct budget *budget)
+{
+	const struct process *process = blame_process(budget, checker->view)->process;
+	g_autofree char *name = text_printable(process->name);
+
+	fprintf(checker->out, "      Reached by %s (pid %d), whose heap peaked at %s.\n", name,
+		process->pid, format_size(process->totals.peak_bytes).text);
+}
+
 static void print_blame(const struct checker *checker, const struct budget *budget)
 {
 	bool is_growth;
@@ -142,6 +152,8 @@ static bool print_outcome(const struct checker *checker, const struct budget *bu
 			100.0 * figure_change(outcome.baseline, outcome.figure) / outcome.baseline,
 			amount_text(budget, outcome.baseline).text);
 	fputc('\n', checker->out);
+	if (!is_kept && budget_is_on_peak(budget))
+		print_peak_process(checker, budget);
 	if (!is_kept && budget->figure->metric != METRIC_NOT_CHOSEN)
 		print_blame(checker, budget);
 	return is_kept;
@@ -149,7 +161,7 @@ static bool print_outcome(const struct checker *checker, const struct budget *bu
 
 static bool may_vary(const struct budget *budget, const struct view *view)
 {
-	if (budget->region || budget->figure->metric != METRIC_BYTES_AT_PEAK)
+	if (!budget_is_on_peak(budget))
 		return false;
 	FOR_EACH(const struct view_process, shown, view->processes)
 		if (shown->process->threads->len > 1)

@@ -2,13 +2,14 @@
 
 #define MAX_GROWING_NAMED 3
 #define MAX_CALLERS_NAMED 2
+#define CALLERS_COMPARED 16
 
 /* The growing sites of one function: a container's nodes, their contents and its table. */
 struct grower {
 	const struct view_site *first;
 	struct site_sum sum;
 	uint64_t bytes_per_minute;
-	unsigned shared_callers;
+	const char *callers[CALLERS_COMPARED]; /* of the first; NULL unless all the sites have it */
 };
 
 static uint64_t magnitude(int64_t value)
@@ -21,29 +22,27 @@ static const char *culprit_name(const struct view_site *site)
 	return site->call.culprit ? site->call.culprit->frame->name : NULL;
 }
 
-/* Fills `names` with the nearest callers that have one, and leaves the rest of it alone. */
-static void name_callers(const struct view_site *site, const char *names[MAX_CALLERS_NAMED])
+static void name_callers(struct grower *grower)
 {
-	const struct view_stack *at = view_first_named(site->call.culprit);
+	const struct view_stack *at = grower->first->call.culprit;
 	bool skipped_code;
 
-	for (unsigned i = 0; at && i < MAX_CALLERS_NAMED; i++) {
+	for (size_t i = 0; at && i < CALLERS_COMPARED; i++) {
 		at = view_next_caller(at, &skipped_code);
-		if (at && at->frame->source->function)
-			names[i] = at->frame->name;
+		grower->callers[i] = at && at->frame->source->function ? at->frame->name : NULL;
 	}
 }
 
-static unsigned count_shared_callers(const struct view_site *a, const struct view_site *b)
+static void keep_shared_callers(struct grower *grower, const struct view_site *site)
 {
-	const char *left[MAX_CALLERS_NAMED] = { 0 }, *right[MAX_CALLERS_NAMED] = { 0 };
-	unsigned count = 0;
+	for (size_t i = 0; i < CALLERS_COMPARED; i++) {
+		const struct view_stack *at = site->call.culprit;
 
-	name_callers(a, left);
-	name_callers(b, right);
-	while (count < MAX_CALLERS_NAMED && left[count] && left[count] == right[count])
-		count++;
-	return count;
+		while (grower->callers[i] && at && at->frame->name != grower->callers[i])
+			at = at->caller;
+		if (!at)
+			grower->callers[i] = NULL;
+	}
 }
 
 /* The last of the growers takes all the sites that the others do not. */
@@ -54,12 +53,12 @@ static void add_to_grower(struct grower *growers, const struct view_site *site)
 	while (grower < growers + MAX_GROWING_NAMED && grower->first &&
 	       culprit_name(grower->first) != culprit_name(site))
 		grower++;
-	if (!grower->first)
-		*grower = (struct grower){ .first = site, .shared_callers = MAX_CALLERS_NAMED };
-
-	const unsigned shared_callers = count_shared_callers(grower->first, site);
-
-	grower->shared_callers = MIN(grower->shared_callers, shared_callers);
+	if (grower->first) {
+		keep_shared_callers(grower, site);
+	} else {
+		grower->first = site;
+		name_callers(grower);
+	}
 	grower->bytes_per_minute += magnitude(site->figures->growth_bytes_per_minute);
 	site_sum_add(&grower->sum, site->figures);
 }
@@ -67,12 +66,14 @@ static void add_to_grower(struct grower *growers, const struct view_site *site)
 /* The culprit is often a string or table routine, and only its callers tell whose data it is. */
 static void describe_callers(GString *text, const struct grower *grower)
 {
-	const char *names[MAX_CALLERS_NAMED] = { 0 };
+	unsigned named = 0;
 
-	name_callers(grower->first, names);
-	for (unsigned i = 0; i < grower->shared_callers; i++)
-		g_string_append_printf(text, "%s%s%s", i ? " < " : " Called from ", names[i],
-				       i + 1 == grower->shared_callers ? "." : "");
+	for (size_t i = 0; i < CALLERS_COMPARED && named < MAX_CALLERS_NAMED; i++)
+		if (grower->callers[i])
+			g_string_append_printf(text, "%s%s", named++ ? " < " : " Called under ",
+					       grower->callers[i]);
+	if (named)
+		g_string_append_c(text, '.');
 }
 
 static void add_grower(GArray *findings, const struct view *view, const struct grower *grower)
@@ -80,13 +81,17 @@ static void add_grower(GArray *findings, const struct view *view, const struct g
 	const struct site_sum *sum = &grower->sum;
 	const bool never_freed = sum->live_blocks == sum->of[METRIC_ALLOCATIONS];
 	const char *about = view->profile->sample_bytes ? "~" : "";
-	g_autofree char *name = findings_name_site(grower->first, sum->sites - 1);
 	g_autoptr(GString) text = g_string_new(NULL);
 
-	g_string_printf(text, "Growing: %s gains %s%s/min%s holds %s%s%s.", name, about,
-			format_size(grower->bytes_per_minute).text, never_freed ? "," : " and",
-			about, format_size(sum->of[METRIC_LIVE_BYTES]).text,
-			never_freed ? " and has never freed a block" : "");
+	g_string_printf(text, "Growing: %s (#%u",
+			culprit_name(grower->first) ?: "code with no stack", grower->first->number);
+	if (sum->sites > 1)
+		g_string_append_printf(text, " and %s", count_of(sum->sites - 1, "more site").text);
+	g_string_append_printf(text, ") gains %s%s/min%s holds %s%s%s.", about,
+			       format_size(grower->bytes_per_minute).text,
+			       never_freed ? "," : " and", about,
+			       format_size(sum->of[METRIC_LIVE_BYTES]).text,
+			       never_freed ? " and has never freed a block" : "");
 	describe_callers(text, grower);
 	findings_add(findings, FINDING_WARNING, grower->first->number, "%s", text->str);
 }

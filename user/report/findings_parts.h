@@ -4,9 +4,6 @@
 #include "report/findings.h"
 #include "report/phrases.h"
 
-/* "parse (#3)", or "libz.so+0x1234 under parse (#3 and 2 more sites)". The caller frees it. */
-char *findings_name_site(const struct view_site *site, uint64_t more_sites);
-
 /* findings_growth.c */
 /* The sites that grow. */
 void findings_add_growth(GArray *findings, const struct view *view,

@@ -21,12 +21,11 @@ static GString *name_call(const struct view_call *call)
 	return name;
 }
 
-char *findings_name_site(const struct view_site *site, uint64_t more_sites)
+static char *name_site(const struct view_site *site)
 {
 	GString *name = name_call(&site->call);
 
-	g_string_append_printf(name, " (#%u%s%s)", site->number, more_sites ? " and " : "",
-			       more_sites ? count_of(more_sites, "more site").text : "");
+	g_string_append_printf(name, " (#%u)", site->number);
 	return g_string_free(name, FALSE);
 }
 
@@ -68,11 +67,17 @@ static void add_peak(GArray *findings, const struct view *view, const struct pro
 	findings_add(findings, FINDING_FACT, 0, "%s", text->str);
 }
 
-static bool heap_is_beside_the_point(const struct process *process)
+static bool explains_peak(const struct process *process, const struct site *site)
 {
+	const uint64_t peak = process->totals.peak_bytes;
 	const uint64_t rss_bytes = figure_or_zero(process->memory.peak_rss_bytes);
+	const bool heap_is_trivial = rss_bytes >= MIN_NOTABLE_BYTES && peak < rss_bytes / 100;
+	const bool may_only_replace = process->origin != ORIGIN_EXEC &&
+				      process->totals.unmatched_frees &&
+				      site->live_bytes > site->bytes_at_peak / 2;
 
-	return rss_bytes >= MIN_NOTABLE_BYTES && process->totals.peak_bytes < rss_bytes / 100;
+	return site->bytes_at_peak >= MIN_PEAK_SHARE * peak && site->trend != TREND_GROWING &&
+	       !heap_is_trivial && !may_only_replace;
 }
 
 static void add_peak_holder(GArray *findings, const struct view_process *process)
@@ -80,12 +85,10 @@ static void add_peak_holder(GArray *findings, const struct view_process *process
 	const struct view_site *site = largest_site(process, METRIC_BYTES_AT_PEAK);
 	const uint64_t peak = process->process->totals.peak_bytes;
 
-	if (!site || heap_is_beside_the_point(process->process) ||
-	    site->figures->trend == TREND_GROWING || site->figures->trend == TREND_TURNOVER ||
-	    site->figures->bytes_at_peak < MIN_PEAK_SHARE * peak)
+	if (!site || !explains_peak(process->process, site->figures))
 		return;
 
-	g_autofree char *name = findings_name_site(site, 0);
+	g_autofree char *name = name_site(site);
 
 	findings_add(findings, FINDING_FACT, site->number, "%s of the peak was held by %s.",
 		     format_share(site->figures->bytes_at_peak, peak).text, name);
@@ -100,7 +103,7 @@ static void add_churn(GArray *findings, const struct view_process *process)
 	    site->figures->temporary < MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
 		return;
 
-	g_autofree char *name = findings_name_site(site, 0);
+	g_autofree char *name = name_site(site);
 
 	findings_add(findings, FINDING_ADVICE, site->number,
 		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "
@@ -166,6 +169,21 @@ static void add_rss_parts(GArray *findings, const struct process *process)
 		     "in transparent huge pages, which may be mostly untouched");
 }
 
+/* Silence about growth would be read as its absence. */
+static void add_verdict(GArray *findings, const struct view *view, const struct view_process *shown)
+{
+	const struct profile *profile = view->profile;
+
+	if (findings_rule_out_growth(view, shown))
+		findings_add(findings, FINDING_FACT, 0, "No site grows steadily.");
+	else if (profile->attached && profile->has_stacks && shown->process->totals.live_blocks &&
+		 !view_process_grows(shown) && !shown->hidden.sites)
+		findings_add(
+			findings, FINDING_ADVICE, 0,
+			"Too little was seen to tell whether a site grows. Trace for longer%s.",
+			profile->sample_bytes ? ", or without --sample" : "");
+}
+
 static void add_hidden(GArray *findings, const char *cause, const struct site_sum *sum)
 {
 	if (sum->sites)
@@ -204,8 +222,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	findings_add_trends(findings, view, shown);
 	findings_add_growth(findings, view, shown);
 	findings_add_net_growth(findings, process);
-	if (findings_rule_out_growth(view, shown))
-		findings_add(findings, FINDING_FACT, 0, "No site grows steadily.");
+	add_verdict(findings, view, shown);
 	if (view->profile->attached)
 		add_peak(findings, view, process);
 	add_peak_holder(findings, shown);

@@ -75,7 +75,7 @@ void print_timeline(const struct printer *printer, const struct process *process
 	if (process->peak_ns != UNMEASURED)
 		plot(&heap, process->peak_ns, process->totals.peak_bytes);
 	fputc('\n', printer->out);
-	print_sparkline(printer, "heap", &heap);
+	print_sparkline(printer, process->origin == ORIGIN_ATTACH ? "new" : "heap", &heap);
 	print_sparkline(printer, "RSS", &rss);
 	fprintf(printer->out, "        %s0%*s%s\n", printer->style.dim, (int)columns - 1,
 		format_duration(process_duration_ns(process)).text, printer->style.reset);
