@@ -215,6 +215,8 @@ def test_the_growing_sites_of_one_function_are_one_finding():
 def test_no_growth_is_claimed_only_when_every_site_was_seen():
     level = process(site("put main", trend=LEVEL))
     assert "No site grows" in text(level)
+    undecided = text(process(site("put main", trend=LEVEL), site("fill main", MIB)))
+    assert "Still rising: fill (#1) holds 1 MiB" in undecided and "No site grows" not in undecided
     assert "No site grows" not in text(level, sample_bytes=MIB) + text(level, losses=[0] * 8 + [1])
 
 

@@ -3,6 +3,7 @@
 #define MAX_GROWING_NAMED 3
 #define MAX_CALLERS_NAMED 2
 #define CALLERS_COMPARED 16
+#define MIN_RISING_BYTES (64 * KIB)
 
 /* The growing sites of one function: a container's nodes, their contents and its table. */
 struct grower {
@@ -96,18 +97,36 @@ static void add_grower(GArray *findings, const struct view *view, const struct g
 	findings_add(findings, FINDING_WARNING, grower->first->number, "%s", text->str);
 }
 
-bool findings_rule_out_growth(const struct view *view, const struct view_process *shown)
+static bool was_judged(const struct view_process *shown)
 {
-	const struct profile *profile = view->profile;
-
-	if (!profile->has_stacks || profile->sample_bytes || shown->hidden.sites ||
-	    profile->losses[LOSS_STACK_DROPPED] || profile->losses[LOSS_RECORD_DROPPED] ||
-	    view_process_grows(shown))
-		return false;
 	FOR_EACH(const struct view_site, site, shown->sites)
 		if (site->figures->trend != TREND_UNKNOWN)
 			return true;
 	return false;
+}
+
+const struct view_site *findings_largest_rising(const struct view_process *shown)
+{
+	const struct view_site *largest = NULL;
+	uint64_t most = MAX(MIN_RISING_BYTES, shown->process->totals.live_bytes / 100);
+
+	FOR_EACH(const struct view_site, site, shown->sites) {
+		if (site->figures->trend == TREND_UNKNOWN && site->call.stack &&
+		    site->figures->live_bytes > most) {
+			largest = site;
+			most = site->figures->live_bytes;
+		}
+	}
+	return was_judged(shown) ? largest : NULL;
+}
+
+bool findings_rule_out_growth(const struct view *view, const struct view_process *shown)
+{
+	const struct profile *profile = view->profile;
+
+	return profile->has_stacks && !profile->sample_bytes && !shown->hidden.sites &&
+	       !profile->losses[LOSS_STACK_DROPPED] && !profile->losses[LOSS_RECORD_DROPPED] &&
+	       was_judged(shown) && !view_process_grows(shown) && !findings_largest_rising(shown);
 }
 
 void findings_add_growth(GArray *findings, const struct view *view,

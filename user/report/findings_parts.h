@@ -10,6 +10,8 @@ void findings_add_growth(GArray *findings, const struct view *view,
 			 const struct view_process *shown);
 /* New blocks that replace older ones are no growth: this takes the older ones off. */
 void findings_add_net_growth(GArray *findings, const struct process *process);
+/* Of the sites that rise too little or too lately to be called growing; NULL if none matters. */
+const struct view_site *findings_largest_rising(const struct view_process *shown);
 /* False if a site grows, or may have grown unseen. */
 bool findings_rule_out_growth(const struct view *view, const struct view_process *shown);
 

@@ -174,10 +174,20 @@ static void add_verdict(GArray *findings, const struct view *view, const struct 
 {
 	const struct profile *profile = view->profile;
 
+	if (view_process_grows(shown) || shown->hidden.sites)
+		return;
+
+	const struct view_site *rising = findings_largest_rising(shown);
+	g_autofree char *name = rising ? name_site(rising) : NULL;
+
 	if (findings_rule_out_growth(view, shown))
 		findings_add(findings, FINDING_FACT, 0, "No site grows steadily.");
-	else if (profile->attached && profile->has_stacks && shown->process->totals.live_blocks &&
-		 !view_process_grows(shown) && !shown->hidden.sites)
+	else if (rising)
+		findings_add(findings, FINDING_ADVICE, rising->number,
+			     "Still rising: %s holds %s. Only a longer trace can tell whether it "
+			     "levels off.",
+			     name, format_size(rising->figures->live_bytes).text);
+	else if (profile->attached && profile->has_stacks && shown->process->totals.live_blocks)
 		findings_add(
 			findings, FINDING_ADVICE, 0,
 			"Too little was seen to tell whether a site grows. Trace for longer%s.",
