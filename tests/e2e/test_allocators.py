@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from elf_tools import add_mini_debug_info
 from harness import BUILD, HEAPTAP, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
 from heaps import with_other_glibc
 from tracing import (LIBRARIES, LINK_FLAGS, added, books, figures, finish, go_program, linked_with,
@@ -45,6 +46,8 @@ BUILT_IN = {
     "jemalloc archive": ("jemalloc", lambda: program("ledger.c", "-l:libjemalloc_pic.a", "-lm")),
     "static tcmalloc": ("tcmalloc", lambda: program(
         "ledger.c", "-static", "-ltcmalloc_minimal", "-lstdc++", "-lm")),
+    "MiniDebugInfo": ("jemalloc", lambda: os.path.abspath(
+        add_mini_debug_info(prefixed_jemalloc("je_"), "stripped"))),
     "scudo": ("scudo", lambda: program("ledger.c", "-fsanitize=scudo", compiler="clang")),
     **{f"prefix {prefix}": ("jemalloc", functools.partial(prefixed_jemalloc, prefix))
        for prefix in ("je_", "_rjem_", "acme")},

@@ -2,7 +2,10 @@
 
 #include <dwarf.h>
 
+#include "base/units.h"
 #include "elf/symbols.h"
+
+#define MAX_RELOCATION_BYTES (64 * MIB)
 
 #define READ(file, address, object) \
 	(elf_file_read(file, address, object, sizeof(*(object))) == sizeof(*(object)))
@@ -48,7 +51,7 @@ static uint32_t find_binding(const struct elf_file *file, int64_t table_tag, int
 	if (!elf_dynamic_entry(file, table_tag, &table) ||
 	    !elf_dynamic_entry(file, size_tag, &size))
 		return 0;
-	for (uint64_t done = 0; done < size; done += sizeof(batch)) {
+	for (uint64_t done = 0; done < MIN(size, MAX_RELOCATION_BYTES); done += sizeof(batch)) {
 		const size_t got =
 			elf_file_read(file, table + done, batch, MIN(sizeof(batch), size - done));
 

@@ -331,6 +331,9 @@ static void examine(struct elf_file *elf, struct object_traits *traits)
 
 	elf_each_symbol(elf, note_symbol, &search);
 	traits->is_program = is_program(elf);
+	/* A library exports its allocator, but a program's own may be only in MiniDebugInfo. */
+	if (traits->is_program)
+		elf_each_stripped_symbol(elf, note_symbol, &search);
 	traits->needs_ptrace = needs_ptrace(&search);
 	add_loader_hook(&search);
 	add_allocators(&search);

@@ -1,5 +1,6 @@
 #include "engine/bpf/placement.h"
 
+#include "base/clock.h"
 #include "elf/linkage.h"
 #include "engine/bpf/placement_prologue.h"
 #include "target/allocator_names.h"
@@ -7,6 +8,8 @@
 /* Far more than any allocator takes, so that a crafted file costs little. */
 #define MAX_FUNCTION_BYTES (256 * 1024)
 #define MAX_SITES 4096
+#define MAX_CPU_NS (5 * NS_PER_S)
+#define INSTRUCTIONS_PER_CLOCK_READ 64
 /* Enough for any one instruction, and for a stub of the procedure linkage table. */
 #define WINDOW_BYTES 16
 
@@ -15,9 +18,15 @@ struct plan {
 	const struct object_traits *traits;
 	struct decoder *decoder;
 	bool return_probes_are_safe;
+	uint64_t deadline_ns; /* of CPU time */
 	GArray *sites;
 	const struct entry_point *entry; /* the one being placed */
 };
+
+static bool is_overdue(const struct plan *plan)
+{
+	return clock_read_ns(CLOCK_THREAD_CPUTIME_ID) > plan->deadline_ns;
+}
 
 static struct code read_code(const struct plan *plan, uint64_t address, void *buffer, size_t size)
 {
@@ -152,7 +161,9 @@ static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
 	       g_hash_table_add(walk->visited, GSIZE_TO_POINTER(address))) {
 		struct code code = read_code(plan, address, window, sizeof(window));
 
-		if (!decoder_next(plan->decoder, &code, &next))
+		if (!decoder_next(plan->decoder, &code, &next) ||
+		    (g_hash_table_size(walk->visited) % INSTRUCTIONS_PER_CLOCK_READ == 0 &&
+		     is_overdue(plan)))
 			return false;
 		if (next.kind == INSTRUCTION_RETURN && !add_return(plan, &next, 0))
 			return false;
@@ -228,13 +239,17 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 		.traits = traits,
 		.decoder = decoder,
 		.return_probes_are_safe = return_probes_are_safe,
+		.deadline_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + MAX_CPU_NS,
 		.sites = g_array_new(false, false, sizeof(struct probe_site)),
 	};
 
 	*unplaced = 0;
 	for (guint i = 0; i < entries->len; i++) {
 		plan.entry = &g_array_index(entries, struct entry_point, i);
-		if (!(decoder && place_entry(&plan)) && call_is_counted(plan.entry->shape.action))
+
+		const bool is_placed = decoder && !is_overdue(&plan) && place_entry(&plan);
+
+		if (!is_placed && call_is_counted(plan.entry->shape.action))
 			++*unplaced;
 	}
 	return plan.sites;

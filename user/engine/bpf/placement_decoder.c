@@ -3,9 +3,6 @@
 #include <elf.h>
 #include <glib.h>
 
-/* Far more than any allocator takes, so that a crafted file costs little. */
-#define MAX_INSTRUCTIONS 2000000
-
 struct decoder *decoder_new(unsigned machine)
 {
 	const struct instruction_set *set = machine == EM_X86_64    ? &x86_64_instructions
@@ -17,7 +14,7 @@ struct decoder *decoder_new(unsigned machine)
 		return NULL;
 	cs_option(handle, CS_OPT_DETAIL, CS_OPT_ON);
 
-	const struct decoder decoder = { set, handle, cs_malloc(handle), MAX_INSTRUCTIONS };
+	const struct decoder decoder = { set, handle, cs_malloc(handle) };
 
 	return g_memdup2(&decoder, sizeof(decoder));
 }
@@ -36,9 +33,6 @@ bool decoder_next(struct decoder *decoder, struct code *code, struct instruction
 	const struct instruction_set *set = decoder->set;
 	struct code rest = *code;
 
-	if (!decoder->instructions_left)
-		return false;
-	decoder->instructions_left--;
 	*instruction = (struct instruction){ .address = code->address };
 	if (cs_disasm_iter(decoder->handle, &rest.bytes, &rest.size, &rest.address,
 			   decoder->decoded)) {

@@ -63,7 +63,6 @@ struct decoder {
 	const struct instruction_set *set;
 	csh handle;
 	cs_insn *decoded;
-	uint32_t instructions_left;
 };
 
 /* For an EM_* value; NULL if it is neither of ours. */
@@ -71,5 +70,5 @@ struct decoder *decoder_new(unsigned machine);
 void decoder_free(struct decoder *decoder);
 DEFINE_AUTO(decoder, decoder_free)
 
-/* Takes one instruction off the front of the code. Fails once it has decoded too many. */
+/* Takes one instruction off the front of the code. */
 bool decoder_next(struct decoder *decoder, struct code *code, struct instruction *instruction);
