@@ -109,6 +109,15 @@ def test_a_coroutine_is_whole_and_endless_recursion_is_marked(engine):
     assert not recursion["stack_complete"]
 
 
+def test_cfi_that_would_cost_gigabytes_is_not_used(engine):
+    [process] = trace(program("costly_cfi.c"), engine=engine)[0]["processes"]
+
+    # Each claims to be outermost, so with its CFI in use the stack would end there.
+    assert functions(of_size(process, 1001)) == ["modest"]
+    assert functions(of_size(process, 1002))[:2] == ["names_a_far_register", "main"]
+    assert functions(of_size(process, 1003))[:2] == ["remembers_without_end", "main"]
+
+
 def test_jit_code_is_named_as_it_was_at_the_time(engine):
     process = traced(program("jit.c"), engine=engine)
     for size, name in [(4001, "JS:first app.js:1"), (4002, "JS:second app.js:2")]:

@@ -81,6 +81,42 @@ static void a_perf_map_is_read_as_it_grows(G_GNUC_UNUSED void **state)
 	append(map, fd, "1000 1 anew\n");
 	assert_string_equal(perf_map_name(map, 0x1000), "anew");
 	assert_null(perf_map_name(map, 0x3000));
+
+	assert_int_equal(ftruncate(fd, INT64_C(1) << 40), 0);
+	append(map, fd, "\n5000 1 after a terabyte\n");
+	assert_string_equal(perf_map_name(map, 0x5000), "after a terabyte");
+	assert_null(perf_map_name(map, 0x1000));
+	perf_map_free(map);
+	target_root_unref(root);
+}
+
+static void junk_in_a_perf_map_spoils_no_later_line(G_GNUC_UNUSED void **state)
+{
+	static const char alphabet[] = "0011f8ffx-  \t\r\n\n\xff\x1bz";
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", getpid());
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW, 0600);
+	struct target_root *root;
+
+	assert_no_error(target_root_open(getpid(), &root));
+
+	struct perf_map *map = perf_map_new(root, getpid());
+
+	perf_map_update(map);
+	unlink(path);
+	for (unsigned round = 0; round < 300; round++) {
+		char junk[1000];
+		const size_t size = g_rand_int_range(random, 0, sizeof(junk));
+
+		for (size_t i = 0; i < size; i++)
+			junk[i] = alphabet[g_rand_int_range(random, 0, sizeof(alphabet))];
+		if (round % 50 == 0)
+			assert_int_equal(ftruncate(fd, 0), 0);
+		assert_int_equal(write(fd, junk, size), size);
+		perf_map_update(map);
+		append(map, fd, "\n100 10 sound\n");
+		assert_string_equal(perf_map_name(map, 0x108), "sound");
+	}
 	perf_map_free(map);
 	target_root_unref(root);
 }
@@ -90,6 +126,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(mappings_change_at_their_time),
 		cmocka_unit_test(a_perf_map_is_read_as_it_grows),
+		cmocka_unit_test(junk_in_a_perf_map_spoils_no_later_line),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

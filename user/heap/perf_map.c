@@ -1,10 +1,14 @@
 #include "heap/perf_map.h"
 
 #include "base/cleanup.h"
+#include "base/units.h"
+
+#define MAX_BACKLOG_BYTES ((off_t)(64 * MIB))
+#define MAX_HELD_BYTES (64 * MIB)
 
 enum {
 	PIECE_BYTES = 64 * 1024, /* also the longest line */
-	MAX_PIECES_AT_ONCE = 1024,
+	NODE_BYTES = 80,	 /* what a function takes besides its name */
 };
 
 struct jit_function {
@@ -17,8 +21,9 @@ struct perf_map {
 	pid_t own_pid;
 	int fd;
 	off_t position;
-	bool is_in_long_line;
+	bool skips_line;  /* it is too long, or we have not read its start */
 	GTree *functions; /* start to struct jit_function; none overlap */
+	size_t held_bytes;
 };
 
 static int compare_addresses(gconstpointer a, gconstpointer b, G_GNUC_UNUSED gpointer context)
@@ -58,6 +63,11 @@ static GTreeNode *overlapping(const struct perf_map *map, uint64_t first, uint64
 	return node && ((struct jit_function *)g_tree_node_value(node))->end > first ? node : NULL;
 }
 
+static size_t cost_of(const char *name)
+{
+	return NODE_BYTES + strlen(name);
+}
+
 /* START SIZE NAME. Code is collected and its room reused, so a line replaces what it overlaps. */
 static void add_line(struct perf_map *map, char *line)
 {
@@ -67,8 +77,13 @@ static void add_line(struct perf_map *map, char *line)
 
 	if (end <= start || !g_ascii_isspace(*name) || !*g_strstrip(name))
 		return;
-	for (GTreeNode *old; (old = overlapping(map, start, end - 1));)
+	for (GTreeNode *old; (old = overlapping(map, start, end - 1));) {
+		map->held_bytes -= cost_of(((struct jit_function *)g_tree_node_value(old))->name);
 		g_tree_remove(map->functions, g_tree_node_key(old));
+	}
+	if (map->held_bytes + cost_of(name) > MAX_HELD_BYTES)
+		return;
+	map->held_bytes += cost_of(name);
 
 	const size_t name_size = strlen(name) + 1;
 	struct jit_function *function = g_malloc(sizeof(*function) + name_size);
@@ -89,35 +104,48 @@ static bool read_piece(struct perf_map *map)
 		return false;
 	for (char *end; (end = memchr(line, '\n', piece + size - line)); line = end + 1) {
 		*end = '\0';
-		if (!map->is_in_long_line)
+		if (!map->skips_line)
 			add_line(map, line);
-		map->is_in_long_line = false;
+		map->skips_line = false;
 	}
 	if (line == piece && size == sizeof(piece)) {
-		map->is_in_long_line = true;
+		map->skips_line = true;
 		line += size;
 	}
 	map->position += line - piece;
 	return line > piece;
 }
 
+/* Forgets every name, since lines that we do not read may have replaced it. */
+static void restart_at(struct perf_map *map, off_t position)
+{
+	g_tree_remove_all(map->functions);
+	map->held_bytes = 0;
+	map->position = position;
+	map->skips_line = position > 0;
+}
+
 bool perf_map_update(struct perf_map *map)
 {
-	unsigned pieces = 0;
-
 	if (map->fd < 0) {
 		g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", map->own_pid);
 
 		map->fd = target_open(map->root, path);
+		if (map->fd < 0)
+			return false;
 	}
+
+	const off_t size = lseek(map->fd, 0, SEEK_END);
+	bool has_read = false;
+
 	/* It was an earlier process's, or the runtime writes it anew each time. */
-	if (map->position && lseek(map->fd, 0, SEEK_END) < map->position) {
-		g_tree_remove_all(map->functions);
-		map->position = 0;
-	}
-	while (map->fd >= 0 && pieces < MAX_PIECES_AT_ONCE && read_piece(map))
-		pieces++;
-	return pieces > 0;
+	if (size < map->position)
+		restart_at(map, 0);
+	if (size - map->position > MAX_BACKLOG_BYTES)
+		restart_at(map, size - MAX_BACKLOG_BYTES);
+	while (map->position < size && read_piece(map))
+		has_read = true;
+	return has_read;
 }
 
 const char *perf_map_name(const struct perf_map *map, uint64_t address)

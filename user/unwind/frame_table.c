@@ -9,8 +9,8 @@
 
 #include "base/units.h"
 #include "elf/dwarf.h"
+#include "unwind/frame_check.h"
 
-#define MAX_ENTRY_BYTES (16 * MIB)
 #define MAX_SECTION_BYTES (256 * MIB)
 #define PIECE_ENTRIES 256
 
@@ -81,7 +81,8 @@ static struct excerpt excerpt_open(struct image *image)
 {
 	Elf *elf = elf_memory((char *)image, sizeof(*image) + image->sections[1].sh_size);
 
-	return (struct excerpt){ image, elf, dwarf_getcfi_elf(elf) };
+	return (struct excerpt){ image, elf,
+				 frames_are_modest(elf, true) ? dwarf_getcfi_elf(elf) : NULL };
 }
 
 static void excerpt_close(struct excerpt *excerpt)
@@ -172,7 +173,8 @@ static struct excerpt read_function(const struct frame_table *table, uint64_t fd
 	const uint64_t cie_address = fde_address + sizeof(fde.length) - fde.cie_distance;
 
 	if (!read_exactly(table, cie_address, &cie, sizeof(cie)) ||
-	    fde.length < sizeof(fde.cie_distance) || MAX(fde.length, cie.length) > MAX_ENTRY_BYTES)
+	    fde.length < sizeof(fde.cie_distance) ||
+	    MAX(fde.length, cie.length) > MAX_FRAME_ENTRY_BYTES)
 		return (struct excerpt){ 0 };
 
 	const size_t cie_size = sizeof(cie.length) + cie.length;
@@ -208,6 +210,9 @@ static void read_sections(struct frame_table *table)
 	if (!table->index_count)
 		table->eh_frame = read_eh_frame(table);
 	table->debug_frame = dwarf_copy_frames(table->file);
+	if (table->debug_frame && (table->debug_frame->size > MAX_SECTION_BYTES ||
+				   !frames_are_modest(table->debug_frame->elf, false)))
+		g_clear_pointer(&table->debug_frame, dwarf_copy_free);
 	table->has_read_sections = true;
 }
 
