@@ -89,6 +89,15 @@ def test_a_corrupt_debug_file_is_refused(engine, stripped):
     assert_unnamed(trace(stripped, engine=engine)[0], "corrupt")
 
 
+def test_garbage_is_no_name(stripped):
+    trace(stripped, engine="preload")
+    debug = pathlib.Path("away/frames.debug")
+    debug.write_bytes(debug.read_bytes().replace(b"allocate", b"\x9a\xf3\x01ocate"))
+    document = report("trace.heap", "--symbols", "away")
+    [notice] = notices_on_frames(document)
+    assert innermost(document)[0]["function"] is None and "corrupt" in notice
+
+
 def test_names_only_in_mini_debug_info(engine):
     execute("objcopy", "--only-keep-debug", program("frames.c", "-g0"), "symbols")
     execute("xz", "symbols")

@@ -102,7 +102,7 @@ static void junk_in_a_perf_map_spoils_no_later_line(G_GNUC_UNUSED void **state)
 
 	struct perf_map *map = perf_map_new(root, getpid());
 
-	perf_map_update(map);
+	append(map, fd, "\n");
 	unlink(path);
 	for (unsigned round = 0; round < 300; round++) {
 		char junk[1000];

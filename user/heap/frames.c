@@ -45,12 +45,26 @@ static void start_frames(const struct profile *profile, struct location *locatio
 	location->frame_count = 0;
 }
 
-void frames_from_file(struct profile *profile, struct location *location, struct elf_file *file)
+/* Compilers write names in UTF-8. Damage to a table of strings shows in no other way. */
+static bool has_sound_names(const struct source_frame *frames, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (frames[i].function && !g_utf8_validate(frames[i].function, -1, NULL))
+			return false;
+	return true;
+}
+
+bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file)
 {
 	struct source_frame frames[MAX_INLINED_FRAMES];
 	const size_t count =
 		elf_source_frames(file, location->address, frames, G_N_ELEMENTS(frames));
+	const bool is_sound = has_sound_names(frames, count);
 
+	if (!count || !is_sound) {
+		frames_from_name(profile, location, NULL);
+		return is_sound;
+	}
 	start_frames(profile, location);
 	for (size_t i = 0; i < count; i++) {
 		g_autofree char *name =
@@ -58,8 +72,7 @@ void frames_from_file(struct profile *profile, struct location *location, struct
 
 		add_frame(profile, location, name, frames[i].file, frames[i].line);
 	}
-	if (!count)
-		add_frame(profile, location, NULL, NULL, 0);
+	return true;
 }
 
 void frames_from_name(struct profile *profile, struct location *location, const char *name)

@@ -16,8 +16,11 @@ enum naming_fault {
 
 enum naming_fault naming_fault_of(enum debug_status status);
 
-/* Appends a location's frames to the profile's, at least one, and points it at them. */
-void frames_from_file(struct profile *profile, struct location *location, struct elf_file *file);
+/*
+ * Appends a location's frames to the profile's, at least one, and points it at them. Returns false
+ * if the file's names were garbage, and so were left out.
+ */
+bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file);
 /* One frame. The name may be NULL. */
 void frames_from_name(struct profile *profile, struct location *location, const char *name);
 void frames_from_profile(struct profile *profile, struct location *location,

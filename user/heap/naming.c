@@ -105,15 +105,15 @@ static void name_new_places(struct namer *namer, const GArray *places)
 		const struct code_place *place =
 			&g_array_index(places, struct code_place, locations->len);
 		struct location location = { .module = place->module, .address = place->address };
-		struct elf_file *file =
+		struct source *source =
 			place->module == NO_MODULE
 				? NULL
-				: g_array_index(namer->sources, struct source, place->module).file;
+				: &g_array_index(namer->sources, struct source, place->module);
 
-		if (file)
-			frames_from_file(namer->known, &location, file);
-		else
+		if (!source || !source->file)
 			frames_from_name(namer->known, &location, NULL);
+		else if (!frames_from_file(namer->known, &location, source->file))
+			source->fault = FAULT_CORRUPT;
 		g_array_append_val(locations, location);
 	}
 }

@@ -13,9 +13,11 @@ static unsigned detail_of(const struct stacks *stacks, const struct location *lo
 	return 2 * (frame->function != NULL) + (frame->line != 0);
 }
 
-static void rename_module(struct profile *profile, uint32_t module, struct elf_file *file)
+/* False if some of the names were garbage. */
+static bool rename_module(struct profile *profile, uint32_t module, struct elf_file *file)
 {
 	struct stacks *stacks = &profile->stacks;
+	bool is_sound = true;
 
 	for (guint i = 0; i < stacks->locations->len; i++) {
 		struct location *location = &g_array_index(stacks->locations, struct location, i);
@@ -23,12 +25,13 @@ static void rename_module(struct profile *profile, uint32_t module, struct elf_f
 
 		if (location->module != module)
 			continue;
-		frames_from_file(profile, &renamed, file);
+		is_sound &= frames_from_file(profile, &renamed, file);
 		if (detail_of(stacks, &renamed) > detail_of(stacks, location))
 			*location = renamed;
 		else
 			g_array_set_size(stacks->frames, renamed.first_frame);
 	}
+	return is_sound;
 }
 
 static enum naming_fault apply_to_module(struct profile *profile, uint32_t index,
@@ -46,7 +49,8 @@ static enum naming_fault apply_to_module(struct profile *profile, uint32_t index
 
 	if (file) {
 		status = elf_find_debug_file(file, &search);
-		rename_module(profile, index, file);
+		if (!rename_module(profile, index, file))
+			status = DEBUG_CORRUPT;
 	}
 	return naming_fault_of(status);
 }
