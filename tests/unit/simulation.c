@@ -1,5 +1,9 @@
 #include "simulation.h"
 
+#include <unistd.h>
+
+#include "base/units.h"
+
 struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed)
 {
 	struct simulation simulation = { .profile = profile_new(),
@@ -35,9 +39,17 @@ static struct block_event event_of(const struct simulation *simulation,
 				     .tid = simulation->tid };
 }
 
+static uint64_t next_address(struct simulation *simulation, uint64_t size)
+{
+	if (size != simulation->vacated.size || !size)
+		return simulation->next_address += 16;
+	simulation->vacated.size = 0;
+	return simulation->vacated.address;
+}
+
 struct simulated_block simulate_malloc(struct simulation *simulation, stack_id stack, uint64_t size)
 {
-	const struct simulated_block block = { simulation->next_address += 16, size };
+	const struct simulated_block block = { next_address(simulation, size), size };
 	const struct block_event event = event_of(simulation, block);
 	struct totals *totals = &simulation->process->totals;
 
@@ -56,9 +68,13 @@ static void free_unmatched(struct simulation *simulation, struct block_event eve
 {
 	struct process *process = simulation->process;
 
+	event.address = simulation->next_address += 16;
+	simulation->vacated = (struct simulated_block){ event.address, event.size };
 	process->totals.unmatched_frees++;
 	if (process->allocator == ALLOCATOR_GLIBC) {
 		event.size = MAX(32, (event.size + 8 + 15) / 16 * 16);
+		if (event.size >= 128 * KIB)
+			event.size += getpagesize() - event.size % getpagesize();
 		process->unmatched_bytes += event.size;
 	} else {
 		process->unmatched_bytes = event.size = UNMEASURED;

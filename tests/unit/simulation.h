@@ -3,6 +3,11 @@
 
 #include "heap/site_table.h"
 
+struct simulated_block {
+	uint64_t address; /* 0 for one from before the trace */
+	uint64_t size;
+};
+
 struct simulation {
 	struct profile *profile;
 	struct process *process;
@@ -14,11 +19,7 @@ struct simulation {
 	uint64_t next_address;
 	uint32_t tid;
 	bool is_losing_records;
-};
-
-struct simulated_block {
-	uint64_t address; /* 0 for one from before the trace */
-	uint64_t size;
+	struct simulated_block vacated; /* an old block, which the next of its size replaces */
 };
 
 struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed);

@@ -19,37 +19,40 @@ struct shape {
 		STEPS,	  /* a of them, the first after b of a step */
 		SAWTOOTH, /* a teeth, the first cut by b */
 		WARM_UP,  /* a fills of the leak by time b, then the leak */
+		DOUBLING, /* as it needs to hold a leak of a */
 		APPROACH, /* to a limit, with the time constant a */
 		WAVES,	  /* a of them, on a leak of b times their height */
 	} kind;
-	bool is_growing;
+	enum trend trend;
 	double a, b;
 };
 
 static const struct shape shapes[] = {
-	{ "steady leak", RAMP, true, 0, 1 },
-	{ "leak that starts late", RAMP, true, 0.6, 1 },
-	{ "leak that pauses at the end", RAMP, true, 0, 0.85 },
-	{ "leak after a warm-up", WARM_UP, true, 10, 0.15 },
-	{ "three steps", STEPS, true, 3, 0.5 },
-	{ "four steps", STEPS, true, 4, 0.1 },
-	{ "five steps", STEPS, true, 5, 0 },
-	{ "five late steps", STEPS, true, 5, 0.9 },
-	{ "twelve steps", STEPS, true, 12, 0.5 },
-	{ "leak under waves", WAVES, true, 9, 6 },
-	{ "leak under tall, quick waves", WAVES, true, 200, 0.5 },
-	{ "cache that fills at once", RAMP, false, 0, 0.01 },
-	{ "cache that fills late", RAMP, false, 0.8, 0.9 },
-	{ "cache that fills by a third", RAMP, false, 0, 0.33 },
-	{ "cache that fills slowly", RAMP, false, 0, 0.7 },
-	{ "cache that fills in the middle", RAMP, false, 0.3, 0.65 },
-	{ "cache of random keys", APPROACH, false, 0.25, 0 },
-	{ "two steps", STEPS, false, 2, 0.5 },
-	{ "two teeth", SAWTOOTH, false, 1.95, 0 },
-	{ "a cut tooth and a whole one", SAWTOOTH, false, 1.2, 0.7 },
-	{ "five teeth", SAWTOOTH, false, 4.9, 0 },
-	{ "teeth in step with the windows", SAWTOOTH, false, 50.9, 0 },
-	{ "waves", WAVES, false, 2.2, 0 },
+	{ "steady leak", RAMP, TREND_GROWING, 0, 1 },
+	{ "leak that starts late", RAMP, TREND_GROWING, 0.6, 1 },
+	{ "leak that pauses at the end", RAMP, TREND_GROWING, 0, 0.85 },
+	{ "leak after a warm-up", WARM_UP, TREND_GROWING, 10, 0.15 },
+	{ "three steps", STEPS, TREND_GROWING, 3, 0.5 },
+	{ "four steps", STEPS, TREND_GROWING, 4, 0.1 },
+	{ "five steps", STEPS, TREND_GROWING, 5, 0 },
+	{ "five late steps", STEPS, TREND_GROWING, 5, 0.9 },
+	{ "twelve steps", STEPS, TREND_GROWING, 12, 0.5 },
+	{ "leak under waves", WAVES, TREND_GROWING, 9, 6 },
+	{ "leak under tall, quick waves", WAVES, TREND_GROWING, 200, 0.5 },
+	{ "buffer that has just doubled", DOUBLING, TREND_GROWING, 1.1, 0 },
+	{ "buffer that is about to double", DOUBLING, TREND_GROWING, 0.99, 0 },
+	{ "cache that fills at once", RAMP, TREND_LEVEL, 0, 0.01 },
+	{ "cache that fills late", RAMP, TREND_LEVEL, 0.8, 0.9 },
+	{ "cache that fills by a third", RAMP, TREND_LEVEL, 0, 0.33 },
+	{ "cache that fills slowly", RAMP, TREND_LEVEL, 0, 0.7 },
+	{ "cache that fills in the middle", RAMP, TREND_LEVEL, 0.3, 0.65 },
+	{ "cache of random keys", APPROACH, TREND_UNKNOWN, 0.25, 0 },
+	{ "two steps", STEPS, TREND_UNKNOWN, 2, 0.5 },
+	{ "two teeth", SAWTOOTH, TREND_LEVEL, 1.95, 0 },
+	{ "a cut tooth and a whole one", SAWTOOTH, TREND_LEVEL, 1.2, 0.7 },
+	{ "five teeth", SAWTOOTH, TREND_LEVEL, 4.9, 0 },
+	{ "teeth in step with the windows", SAWTOOTH, TREND_LEVEL, 50.9, 0 },
+	{ "waves", WAVES, TREND_LEVEL, 2.2, 0 },
 };
 
 static double height(const struct shape *shape, double time)
@@ -63,6 +66,8 @@ static double height(const struct shape *shape, double time)
 		return fmod(time * shape->a + shape->b, 1);
 	case WARM_UP:
 		return shape->a * MIN(time / shape->b, 1) + time;
+	case DOUBLING:
+		return exp2(ceil(log2(MAX(time * shape->a, 0.01))));
 	case APPROACH:
 		return 1 - exp(-time / shape->a);
 	default:
@@ -102,8 +107,7 @@ static void shapes_are_told_apart_at_any_scale(G_GNUC_UNUSED void **state)
 			struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, 1);
 
 			play(&simulation, &shapes[i], seconds[j] * NS_PER_S);
-			if (simulated_site(&simulation, 1)->trend !=
-			    (shapes[i].is_growing ? TREND_GROWING : TREND_LEVEL)) {
+			if (simulated_site(&simulation, 1)->trend != shapes[i].trend) {
 				print_error("%s, in %" PRIu64 " s\n", shapes[i].name, seconds[j]);
 				wrong++;
 			}
@@ -158,9 +162,35 @@ static enum trend trend_of_steps(unsigned steps, uint64_t bytes)
 
 static void a_few_small_blocks_are_no_trend(G_GNUC_UNUSED void **state)
 {
-	assert_int_equal(trend_of_steps(17, 64), TREND_LEVEL);
+	assert_int_equal(trend_of_steps(6, 200), TREND_UNKNOWN);
+	assert_int_equal(trend_of_steps(10, 200), TREND_GROWING);
 	assert_int_equal(trend_of_steps(50, 32), TREND_GROWING);
 	assert_int_equal(trend_of_steps(3, 100000), TREND_GROWING);
+}
+
+static unsigned growing_of_100_uneven_leaks(unsigned mean_ticks, uint64_t max_bytes)
+{
+	unsigned flagged = 0;
+
+	for (uint32_t seed = 0; seed < 100; seed++) {
+		struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, seed);
+
+		simulate_malloc(&simulation, 1, 1);
+		for (; simulation.now_ns < 5 * NS_PER_S; simulation.now_ns += 10 * NS_PER_MS)
+			if (g_rand_int_range(simulation.random, 0, mean_ticks) == 0)
+				simulate_malloc(&simulation, 1,
+						g_rand_int_range(simulation.random, 1, max_bytes));
+		simulation_export(&simulation);
+		flagged += simulated_site(&simulation, 1)->trend == TREND_GROWING;
+		simulation_clear(&simulation);
+	}
+	return flagged;
+}
+
+static void an_uneven_leak_grows_and_a_few_stray_blocks_do_not(G_GNUC_UNUSED void **state)
+{
+	assert_in_range(growing_of_100_uneven_leaks(10, 4000), 98, 100);
+	assert_in_range(growing_of_100_uneven_leaks(50, 200), 0, 2);
 }
 
 /* The requests in flight at a server come and go at random, and stay near a mean. */
@@ -234,6 +264,7 @@ static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void
 {
 	static const struct cache caches[] = {
 		{ ALLOCATOR_GLIBC, 0, 100000, 1000, 1000, 100, 0 },
+		{ ALLOCATOR_GLIBC, 0, 100000, 200000, 200000, 100, 0 },
 		{ ALLOCATOR_GLIBC, 0, 100000, 100, 100, 100, 0 },
 		{ ALLOCATOR_GLIBC, 0, 20000, 100, 100, 100, 0 },
 		{ ALLOCATOR_GLIBC, 0, 100000, 16, 4000, 300, 0 },
@@ -256,6 +287,45 @@ static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void
 		else if (cache->min_size == cache->max_size)
 			assert_in_range(net, LEAKS * cache->leak_size * 0.98,
 					LEAKS * cache->leak_size * 1.02);
+		simulation_clear(&simulation);
+	}
+}
+
+static void old_frees_of_hidden_sizes_hide_no_leak(G_GNUC_UNUSED void **state)
+{
+	struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
+
+	simulation.process->allocator = ALLOCATOR_JEMALLOC;
+	for (unsigned i = 0; i < 5000; i++, simulation.now_ns += NS_PER_MS) {
+		simulate_free(&simulation, (struct simulated_block){ .size = 100 });
+		simulate_malloc(&simulation, CACHE_SITE, 100);
+		if (i % 10 == 0)
+			simulate_malloc(&simulation, LEAK_SITE, 100);
+		if (i % 4 == 0)
+			simulate_free(&simulation, (struct simulated_block){ .size = 700 });
+	}
+	simulation_export(&simulation);
+	assert_int_equal(simulated_site(&simulation, CACHE_SITE)->trend, TREND_TURNOVER);
+	assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
+	simulation_clear(&simulation);
+}
+
+static void a_cache_of_few_uneven_entries_is_not_growing(G_GNUC_UNUSED void **state)
+{
+	for (uint32_t seed = 0; seed < 50; seed++) {
+		struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, seed);
+
+		for (; simulation.now_ns < 5 * NS_PER_S; simulation.now_ns += 200 * NS_PER_MS) {
+			const uint64_t old_size = g_rand_int_range(simulation.random, 5000, 100000);
+
+			simulate_free(&simulation, (struct simulated_block){ .size = old_size });
+			simulate_malloc(&simulation, CACHE_SITE,
+					g_rand_int_range(simulation.random, 5000, 100000));
+			simulate_malloc(&simulation, LEAK_SITE, 300000);
+		}
+		simulation_export(&simulation);
+		assert_int_not_equal(simulated_site(&simulation, CACHE_SITE)->trend, TREND_GROWING);
+		assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
 		simulation_clear(&simulation);
 	}
 }
@@ -309,8 +379,11 @@ int main(void)
 		cmocka_unit_test(the_rate_is_per_minute_and_needs_time),
 		cmocka_unit_test(a_buffer_that_realloc_grows_is_growing),
 		cmocka_unit_test(a_few_small_blocks_are_no_trend),
+		cmocka_unit_test(an_uneven_leak_grows_and_a_few_stray_blocks_do_not),
 		cmocka_unit_test(random_load_is_seldom_growing),
 		cmocka_unit_test(a_small_leak_shows_beside_a_cache_that_turns_over),
+		cmocka_unit_test(old_frees_of_hidden_sizes_hide_no_leak),
+		cmocka_unit_test(a_cache_of_few_uneven_entries_is_not_growing),
 		cmocka_unit_test(a_late_burst_of_old_frees_hides_no_leak),
 		cmocka_unit_test(lost_frees_are_no_leak),
 	};

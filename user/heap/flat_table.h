@@ -34,12 +34,18 @@ void *flat_next(const struct flat_table *table, size_t entry_size, const void *e
 
 #define FLAT_INLINE static inline __attribute__((always_inline))
 
-FLAT_INLINE size_t flat_home(const struct flat_table *table, uint64_t key)
+/* Its top bits are the best. */
+FLAT_INLINE uint64_t flat_hash(uint64_t key)
 {
 	const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
 
 	key *= golden_ratio;
-	return (key ^ key >> 32) * golden_ratio >> table->shift;
+	return (key ^ key >> 32) * golden_ratio;
+}
+
+FLAT_INLINE size_t flat_home(const struct flat_table *table, uint64_t key)
+{
+	return flat_hash(key) >> table->shift;
 }
 
 FLAT_INLINE uint64_t *flat_at(const struct flat_table *table, size_t entry_size, size_t index)

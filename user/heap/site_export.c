@@ -1,5 +1,7 @@
 #include "base/clock.h"
+#include "heap/net_growth.h"
 #include "heap/site_state.h"
+#include "heap/turnover.h"
 
 #define MIN_TREND_NS (2 * NS_PER_S)
 #define MIN_GAIN_SAMPLES 5
@@ -75,7 +77,7 @@ static void export_histograms(const struct site_table *table, struct process *pr
 static GArray *export_blocks(const struct site_table *table, struct process *process)
 {
 	GArray *holdings = g_array_new(FALSE, FALSE, sizeof(struct holding));
-	const bool needs_holdings = turnover_matters(process);
+	const bool needs_holdings = has_old_frees(process);
 
 	FLAT_EACH(&table->blocks, const struct block, block) {
 		struct site *site = exported(process, block->site);
@@ -175,7 +177,8 @@ void site_table_export(struct site_table *table, struct process *process)
 
 	g_autoptr(GArray) holdings = export_blocks(table, process);
 
-	turnover_weigh(table->turnover, holdings, table->sample_bytes, process);
+	net_growth_set(table->old_frees, holdings, process);
+	turnover_weigh(table->old_frees, holdings, table->sample_bytes, process);
 	if (table->sample_bytes)
 		return;
 	add_remainder(table, process);

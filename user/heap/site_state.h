@@ -2,9 +2,9 @@
 #pragma once
 
 #include "heap/flat_table.h"
+#include "heap/old_frees.h"
 #include "heap/site_table.h"
 #include "heap/trend.h"
-#include "heap/turnover.h"
 
 #define SERIAL_SHIFT 48
 
@@ -71,7 +71,7 @@ struct site_table {
 	uint64_t window_ns; /* 0 before the first event */
 	uint64_t window_end_ns;
 	unsigned closed_windows;
-	struct turnover *turnover; /* NULL before the first unmatched free */
+	struct old_frees *old_frees; /* NULL before the first */
 };
 
 enum site_histogram {

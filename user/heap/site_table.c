@@ -43,7 +43,7 @@ void site_table_free(struct site_table *table)
 	flat_clear(&table->site_indexes);
 	flat_clear(&table->bins);
 	flat_clear(&table->other_threads);
-	turnover_free(table->turnover);
+	old_frees_free(table->old_frees);
 	g_free(table);
 }
 
@@ -280,6 +280,8 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 	if (G_UNLIKELY(!block.key))
 		return UNMEASURED;
 	pass_time(table, event->time_ns);
+	if (G_UNLIKELY(table->old_frees))
+		old_frees_see_allocation(table->old_frees, event->address, event->size);
 	block.site = site_index_of(table, stack);
 
 	const size_t known = table->blocks.count;
@@ -319,9 +321,9 @@ uint64_t site_table_freed(struct site_table *table, const struct block_event *ev
 
 void site_table_freed_unmatched(struct site_table *table, const struct block_event *event)
 {
-	if (!table->turnover)
-		table->turnover = turnover_new(event->time_ns);
-	turnover_add_unmatched(table->turnover, event->time_ns, event->size);
+	if (!table->old_frees)
+		table->old_frees = old_frees_new(event->time_ns);
+	old_frees_add(table->old_frees, event->time_ns, event->address, event->size);
 }
 
 void site_table_lost_records(struct site_table *table)

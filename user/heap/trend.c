@@ -3,10 +3,11 @@
 #include "base/clock.h"
 
 enum {
-	MIN_RISES = 3,
 	MIN_GAIN_BYTES = 8192,
 	/* With this many, even a trickle is no accident. */
 	STEADY_RISES = 20,
+	/* Nor with this many at even intervals. */
+	REGULAR_RISES = 8,
 	MIN_STEADY_GAIN_BYTES = 512,
 };
 
@@ -61,42 +62,74 @@ static uint64_t deepest_fall(const struct history *history)
 	return deepest;
 }
 
+/* In windows. What came before the third rise may be a start-up and a wait for work. */
+static unsigned longest_pause(const struct rises *rises)
+{
+	unsigned longest = 0;
+
+	for (unsigned i = MIN(2, rises->count - 1); i < rises->count; i++)
+		longest = MAX(longest, rises->at[i].window - rises->at[i - 1].window);
+	return longest;
+}
+
 /* A cache that has filled has been quiet for longer than it ever was while it filled. */
 static bool is_still_rising(const struct history *history, const struct rises *rises)
 {
-	const unsigned first = rises->at[0].window, last = rises->at[rises->count - 1].window;
-	const unsigned quiet = history->length - 1 - last;
-	unsigned longest_pause = 0;
+	const struct rise *last = &rises->at[rises->count - 1];
+	const unsigned span = last->window - rises->at[0].window;
+	const unsigned quiet = history->length - 1 - last->window;
+	/* A buffer that doubles waits twice as long each time. */
+	const bool doubles = rises->count > MIN_RISES && last->bytes > 1.5 * last[-1].bytes &&
+			     last[-1].bytes > 1.5 * last[-2].bytes;
 
-	/* What came before the third rise may be a start-up and a wait for work. */
-	for (unsigned i = 2; i < rises->count; i++)
-		longest_pause = MAX(longest_pause, rises->at[i].window - rises->at[i - 1].window);
-	return 4 * (last - first) >= history->length &&
-	       (4 * quiet <= last - first || 2 * quiet <= 3 * longest_pause);
+	if (doubles)
+		return 5 * span >= history->length && quiet <= 2 * longest_pause(rises) + 2;
+	return 4 * span >= history->length &&
+	       (4 * quiet <= span || 2 * quiet <= 3 * longest_pause(rises));
 }
 
-/* In bytes a window, or 0. The first third of the rises is left out, as a warm-up. */
-static double lasting_pace(const struct history *history, const struct rises *rises)
+static bool is_steady(const struct rises *rises)
 {
-	if (rises->count < MIN_RISES || !is_still_rising(history, rises))
-		return 0;
+	const double mean_pause =
+		(double)(rises->at[rises->count - 1].window - rises->at[1].window) /
+		MAX(rises->count - 2, 1);
 
-	const unsigned last = rises->count - 1, early = last / 3, middle = (early + last) / 2;
+	return rises->count >= STEADY_RISES ||
+	       (rises->count >= REGULAR_RISES && longest_pause(rises) <= 1.1 * mean_pause + 1);
+}
+
+/* A cache of random keys fills ever more slowly, where an uneven leak only has a lull. */
+static bool tails_off(const struct rises *rises, unsigned early)
+{
+	const unsigned last = rises->count - 1, middle = (early + last) / 2;
+	const double late = pace(rises, middle, last);
+
+	return late < 0.45 * pace(rises, early, middle) &&
+	       (!early || late < 0.2 * pace(rises, 0, early));
+}
+
+/* The first third of the rises is left out, as a warm-up. The pace is in bytes a window. */
+static enum trend judge_rises(const struct history *history, const struct rises *rises,
+			      double *lasting_pace)
+{
+	if (rises->count < 2 || !is_still_rising(history, rises))
+		return TREND_LEVEL;
+
+	const unsigned last = rises->count - 1, early = last / 3;
 	const double lasting = pace(rises, early, last);
 	const double gain = lasting * (rises->at[last].window - rises->at[early].window);
 
-	if (gain < history->noise_bytes ||
-	    gain < (rises->count < STEADY_RISES ? MIN_GAIN_BYTES : MIN_STEADY_GAIN_BYTES))
-		return 0;
 	/* A sawtooth's last tooth rises too, but by no more than the others fell. */
 	if (gain <= 2.5 * deepest_fall(history))
-		return 0;
-	/* A cache of random keys fills ever more slowly. */
-	if (pace(rises, middle, last) < 0.45 * pace(rises, early, middle))
-		return 0;
+		return TREND_LEVEL;
+	if (rises->count < MIN_RISES || gain < history->noise_bytes ||
+	    gain < (is_steady(rises) ? MIN_STEADY_GAIN_BYTES : MIN_GAIN_BYTES) ||
+	    tails_off(rises, early))
+		return TREND_UNKNOWN;
 	/* Rises that came in a burst must not claim more than the site has gained. */
-	return MIN(lasting, (double)history->floors[history->length - 1] /
-				    (history->length - 1 - rises->at[0].window));
+	*lasting_pace = MIN(lasting, (double)history->floors[history->length - 1] /
+					     (history->length - 1 - rises->at[0].window));
+	return TREND_GROWING;
 }
 
 /* The window since which the floor has stayed within a twentieth of where it is. */
@@ -114,11 +147,12 @@ static unsigned level_since(const struct history *history)
 void trend_judge(const struct history *history, struct site *site)
 {
 	const struct rises rises = find_rises(history);
-	const double per_window = lasting_pace(history, &rises);
+	double per_window = 0;
 
-	site->trend = per_window > 0 ? TREND_GROWING : TREND_LEVEL;
+	site->trend = judge_rises(history, &rises, &per_window);
 	site->growth_bytes_per_minute = per_window * 60 * NS_PER_S / history->window_ns;
 	site->level_since_ns =
-		per_window > 0 ? UNMEASURED
-			       : history->start_ns + level_since(history) * history->window_ns;
+		site->trend == TREND_LEVEL
+			? history->start_ns + level_since(history) * history->window_ns
+			: UNMEASURED;
 }

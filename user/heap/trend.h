@@ -8,6 +8,7 @@
 #include "profile/sites.h"
 
 #define HISTORY_WINDOWS 64
+#define MIN_RISES 3
 
 struct history {
 	const uint64_t *floors; /* in bytes; the last is what the site holds now */

@@ -2,180 +2,34 @@
 
 #include <math.h>
 
-#include "base/clock.h"
-#include "base/units.h"
+#include "heap/trend.h"
 
-/* The class of a block is the size_bin() of its rounded size. */
-#define UNKNOWN_CLASS SIZE_BINS
-#define CLASSES (SIZE_BINS + 1)
+/* A factor of two. */
+#define NEARBY_BINS 8
+/* Allocators split and join larger blocks, so that their addresses tell nothing. */
+#define MAX_SLAB_BLOCK_BYTES (8 * KIB)
 
-#define GLIBC_MIN_OVERHEAD 8
-#define GLIBC_MAX_OVERHEAD 23
-#define GLIBC_MIN_MMAP_BYTES (128 * KIB)
-
-#define FIRST_CHECKPOINT_NS (100 * NS_PER_MS)
-
-struct checkpoint {
-	uint64_t age_ns;
-	uint64_t counts[CLASSES];
+/* The old frees that no site has claimed yet. */
+struct pools {
+	double counts[SIZE_CLASSES];
+	bool knows_small_blocks; /* had the unknown ones been like new small ones, we would know */
 };
 
-struct turnover {
-	uint64_t start_ns;
-	uint64_t counts[CLASSES];
-	uint64_t total;
-	/* Each is twice as old as the one before, so `older` is a quarter to half of the way in. */
-	struct checkpoint older, newer;
-};
-
-/* One site's live blocks by class, and how well the unmatched frees account for them. */
+/* One site's live blocks by class, and how well the old frees account for them. */
 struct claim {
 	uint32_t site;
 	struct histogram classes;
 	double fit;
+	double covered;
+	bool took_unknown;
+	bool matches_by_count_alone;
 };
 
-struct turnover *turnover_new(uint64_t start_ns)
-{
-	struct turnover *turnover = g_new0(struct turnover, 1);
-
-	turnover->start_ns = start_ns;
-	turnover->newer.age_ns = FIRST_CHECKPOINT_NS;
-	return turnover;
-}
-
-void turnover_free(struct turnover *turnover)
-{
-	g_free(turnover);
-}
-
-static void pass_time(struct turnover *turnover, uint64_t time_ns)
-{
-	while ((time_ns - MIN(time_ns, turnover->start_ns)) / 2 >= turnover->newer.age_ns) {
-		turnover->older = turnover->newer;
-		turnover->newer.age_ns *= 2;
-		memcpy(turnover->newer.counts, turnover->counts, sizeof(turnover->counts));
-	}
-}
-
-void turnover_add_unmatched(struct turnover *turnover, uint64_t time_ns, uint64_t size)
-{
-	pass_time(turnover, time_ns);
-	turnover->counts[size == UNMEASURED ? UNKNOWN_CLASS : size_bin(size)]++;
-	turnover->total++;
-}
-
-bool turnover_matters(const struct process *process)
-{
-	return process->origin != ORIGIN_EXEC && process->totals.unmatched_frees > 0;
-}
-
-static uint64_t rounded_size(const struct process *process, uint64_t size)
-{
-	if (process->allocator != ALLOCATOR_GLIBC)
-		return size;
-	return MAX(32, (size + GLIBC_MAX_OVERHEAD) & ~UINT64_C(15));
-}
-
-/* The mean size in the bin with the most live blocks, given that the others' are mid-bin. */
-static double commonest_live_size(const struct process *process)
-{
-	double live[SIZE_BINS] = { 0 }, bytes = process->totals.live_bytes;
-	unsigned fullest = 0;
-
-	for (uint32_t i = 0; i < process->allocation_sizes.length; i++)
-		live[process->allocation_sizes.bins[i].bin] +=
-			process->allocation_sizes.bins[i].count;
-	for (uint32_t i = 0; i < process->free_sizes.length; i++)
-		live[process->free_sizes.bins[i].bin] -= process->free_sizes.bins[i].count;
-	for (unsigned bin = 0; bin < SIZE_BINS; bin++)
-		fullest = live[bin] > live[fullest] ? bin : fullest;
-	for (unsigned bin = 0; bin + 1 < SIZE_BINS; bin++)
-		if (bin != fullest)
-			bytes -= live[bin] * ((double)bin_floor(bin) + bin_floor(bin + 1) - 1) / 2;
-	return bytes / MAX(live[fullest], 1);
-}
-
-/* Without blocks to look at: the old ones are taken to be like most of the new, if they can be. */
-static double guess_overhead(const struct process *process)
-{
-	const double old_size = (double)process->unmatched_bytes / process->totals.unmatched_frees;
-	const double overhead = old_size - commonest_live_size(process);
-	const double possible = CLAMP(overhead, GLIBC_MIN_OVERHEAD, GLIBC_MAX_OVERHEAD);
-
-	return fabs(overhead - possible) < 8 ? possible
-					     : (GLIBC_MIN_OVERHEAD + GLIBC_MAX_OVERHEAD) / 2.0;
-}
-
-/* What the allocator added to the mean unmatched block, as it did to live ones of its class. */
-static double mean_overhead(const struct turnover *turnover, const GArray *holdings,
-			    const struct process *process)
-{
-	double blocks[SIZE_BINS] = { 0 }, overheads[SIZE_BINS] = { 0 }, sum = 0;
-
-	if (process->allocator != ALLOCATOR_GLIBC)
-		return 0;
-
-	const double guess = guess_overhead(process);
-
-	if (!turnover)
-		return guess;
-	for (guint i = 0; i < holdings->len; i++) {
-		const struct holding *holding = &g_array_index(holdings, struct holding, i);
-		const uint64_t rounded = rounded_size(process, holding->size);
-
-		blocks[size_bin(rounded)] += holding->count;
-		overheads[size_bin(rounded)] += (double)holding->count * (rounded - holding->size);
-	}
-	for (unsigned bin = 0; bin < SIZE_BINS; bin++)
-		sum += turnover->counts[bin] * (blocks[bin] ? overheads[bin] / blocks[bin] : guess);
-	return sum / turnover->total;
-}
-
-static double per_minute(double bytes, uint64_t ns)
-{
-	return bytes * 60 * NS_PER_S / ns;
-}
-
-static uint64_t halfway_ns(const struct process *process)
-{
-	return process->start_ns + (process->end_ns - process->start_ns) / 2;
-}
-
-/* Over the later half of the timeline, so that a start-up does not count. */
-static int64_t recent_growth_per_minute(const struct process *process)
-{
-	for (guint i = process->timeline->len; i-- > 0;) {
-		const struct timeline_sample *sample =
-			&g_array_index(process->timeline, struct timeline_sample, i);
-
-		if (sample->time_ns <= halfway_ns(process) && sample->live_bytes != UNMEASURED)
-			return per_minute((double)process->totals.live_bytes - sample->live_bytes,
-					  process->end_ns - sample->time_ns);
-	}
-	return UNMEASURED_SIGNED;
-}
-
-static void set_net_growth(const struct turnover *turnover, const GArray *holdings,
-			   struct process *process)
-{
-	const uint64_t duration_ns = process->end_ns - process->start_ns;
-	double net = process->totals.live_bytes;
-
-	process->net_growth_bytes = process->net_growth_bytes_per_minute = UNMEASURED_SIGNED;
-	if (turnover_matters(process)) {
-		if (process->unmatched_bytes == UNMEASURED)
-			return;
-		net -= process->unmatched_bytes -
-		       mean_overhead(turnover, holdings, process) * process->totals.unmatched_frees;
-	}
-	process->net_growth_bytes = llround(net);
-	if (duration_ns < NS_PER_S)
-		return;
-	process->net_growth_bytes_per_minute = process->origin == ORIGIN_EXEC
-						       ? recent_growth_per_minute(process)
-						       : (int64_t)per_minute(net, duration_ns);
-}
+/* The part of a site's live blocks that stands against old frees. */
+struct share {
+	double covered;
+	bool is_guess; /* it rests on frees that may as well be of other blocks */
+};
 
 static double take(double *pool, double wanted)
 {
@@ -185,22 +39,49 @@ static double take(double *pool, double wanted)
 	return taken;
 }
 
-/* Takes a site's blocks out of the pools; returns how many of them were there. */
-static double cover(const struct claim *claim, double *pools)
+static void take_unknown(struct claim *claim, struct pools *pools, double wanted)
 {
-	double covered = 0;
+	const double taken = take(&pools->counts[UNKNOWN_CLASS], wanted);
 
+	claim->covered += taken;
+	claim->took_unknown |= taken > wanted / 2 && taken > claim->covered / 2;
+}
+
+static void cover_by_class(struct claim *claim, struct pools *pools)
+{
 	for (uint32_t i = 0; i < claim->classes.length; i++) {
 		const uint32_t bin = claim->classes.bins[i].bin;
 		const double count = claim->classes.bins[i].count;
-		double taken = take(&pools[bin], count);
+		double taken = take(&pools->counts[bin], count);
 
 		/* Such a block may have been rounded up to whole pages. */
 		if (bin_floor(bin) >= GLIBC_MIN_MMAP_BYTES)
-			taken += take(&pools[bin + 1], count - taken);
-		covered += taken + take(&pools[UNKNOWN_CLASS], count - taken);
+			taken += take(&pools->counts[bin + 1], count - taken);
+		claim->covered += taken;
+		if (!pools->knows_small_blocks || bin_floor(bin) > MAX_SLAB_BLOCK_BYTES)
+			take_unknown(claim, pools, count - taken);
 	}
-	return covered;
+}
+
+/* A cache's entries vary in size. They show by matching in part, or by going one for one. */
+static void cover_by_nearby_classes(struct claim *claim, struct pools *pools)
+{
+	const struct histogram *classes = &claim->classes;
+	const uint32_t first = MAX(classes->bins[0].bin, NEARBY_BINS) - NEARBY_BINS;
+	const uint32_t end =
+		MIN(classes->bins[classes->length - 1].bin + NEARBY_BINS + 1, SIZE_BINS);
+	const double count = histogram_sum(classes), rest = count - claim->covered;
+	double nearby = 0;
+
+	for (uint32_t bin = first; bin < end; bin++)
+		nearby += pools->counts[bin];
+	if (claim->covered < count / 4 && fabs(nearby - rest) > rest / 5 &&
+	    fabs(nearby + pools->counts[UNKNOWN_CLASS] - rest) > rest / 5)
+		return;
+	claim->matches_by_count_alone = claim->covered < count / 4;
+	for (uint32_t bin = first; bin < end; bin++)
+		claim->covered += take(&pools->counts[bin], count - claim->covered);
+	take_unknown(claim, pools, count - claim->covered);
 }
 
 static int best_fit_first(gconstpointer left, gconstpointer right)
@@ -217,7 +98,7 @@ static void clear_claim(void *element)
 }
 
 /* Of the blocks allocated since a time. */
-static GArray *rank_claims(const GArray *holdings, uint64_t since_ns, const double *pools,
+static GArray *rank_claims(const GArray *holdings, uint64_t since_ns, const struct pools *pools,
 			   struct process *process)
 {
 	GArray *claims = g_array_new(FALSE, TRUE, sizeof(struct claim));
@@ -234,79 +115,109 @@ static GArray *rank_claims(const GArray *holdings, uint64_t since_ns, const doub
 	}
 	for (guint i = 0; i < claims->len; i++) {
 		struct claim *claim = &g_array_index(claims, struct claim, i);
-		double trial[CLASSES];
 
 		claim->site = i;
+		if (!claim->classes.length)
+			continue;
+
+		struct claim trial = *claim;
+		struct pools untouched = *pools;
+
+		cover_by_class(&trial, &untouched);
+		claim->fit = 2 * trial.covered - histogram_sum(&claim->classes);
 		/* It may be a cache that has finished turning over since then. */
 		if (since_ns &&
 		    g_array_index(process->sites, struct site, i).trend != TREND_GROWING)
 			claim->fit = INFINITY;
-		else if (claim->classes.length)
-			claim->fit = 2 * cover(claim, memcpy(trial, pools, sizeof(trial))) -
-				     histogram_sum(&claim->classes);
 	}
 	g_array_sort(claims, best_fit_first);
 	return claims;
 }
 
-/* Raises each site's share to what the unmatched frees cover, since a checkpoint if one is given.
- */
-static void share_out(const struct turnover *turnover, const struct checkpoint *since,
-		      const GArray *holdings, struct process *process, double *shares)
+static struct pools fill_pools(const struct old_frees *frees, const struct checkpoint *since,
+			       const struct process *process)
 {
-	double pools[CLASSES] = { [UNKNOWN_CLASS] = process->totals.unmatched_frees };
+	struct pools pools = { .counts[UNKNOWN_CLASS] = process->totals.unmatched_frees };
 
+	if (!frees)
+		return pools;
 	/* The frees that we were told of stand for those that were lost or not sampled. */
-	for (unsigned i = 0; turnover && i < CLASSES; i++)
-		pools[i] = (double)(turnover->counts[i] - (since ? since->counts[i] : 0)) *
-			   process->totals.unmatched_frees / turnover->total;
-
-	g_autoptr(GArray) claims = rank_claims(
-		holdings, since ? turnover->start_ns + since->age_ns : 0, pools, process);
-
-	for (guint i = 0; i < claims->len; i++) {
-		const struct claim *claim = &g_array_index(claims, struct claim, i);
-		const double share = cover(claim, pools) / MAX(histogram_sum(&claim->classes), 1);
-
-		shares[claim->site] = MAX(shares[claim->site], share);
-	}
+	for (unsigned i = 0; i < SIZE_CLASSES; i++)
+		pools.counts[i] = fdim(frees->counts[i], since ? since->counts[i] : 0) *
+				  process->totals.unmatched_frees / frees->total;
+	pools.knows_small_blocks = frees->reused > 2 * frees->counts[UNKNOWN_CLASS];
+	return pools;
 }
 
-/* covered is the share of its live blocks that stand against unmatched frees. */
-static void discount(struct site *site, double covered, uint64_t sample_bytes, int64_t net_bytes)
+static struct share share_of(const struct claim *claim, const struct pools *left)
 {
-	const double own_bytes = (1 - covered) * site->live_bytes;
-	const double sampling_error = sqrt((double)site->live_bytes * sample_bytes);
-	/* Old entries of other sizes cover nothing, but show in a heap that has not grown. */
-	const bool is_offset = net_bytes != UNMEASURED_SIGNED && llabs(net_bytes) < own_bytes / 8;
+	const double count = MAX(histogram_sum(&claim->classes), 1);
+	const bool had_plenty = claim->took_unknown && left->counts[UNKNOWN_CLASS] > count;
 
-	if (covered > 0.75 || (covered > 0 && own_bytes < 3 * sampling_error) || is_offset) {
-		site->trend = TREND_TURNOVER;
-		site->growth_bytes_per_minute = 0;
-	} else {
-		site->growth_bytes_per_minute *= 1 - covered;
+	return (struct share){ claim->covered / count,
+			       had_plenty || claim->matches_by_count_alone };
+}
+
+/* Raises each site's share to what the old frees cover, since a checkpoint if one is given. */
+static void share_out(const struct old_frees *frees, const struct checkpoint *since,
+		      const GArray *holdings, struct process *process, struct share *shares)
+{
+	struct pools pools = fill_pools(frees, since, process);
+	g_autoptr(GArray) claims =
+		rank_claims(holdings, since ? frees->start_ns + since->age_ns : 0, &pools, process);
+	struct claim *ranked = (struct claim *)claims->data;
+
+	for (guint i = 0; i < claims->len; i++)
+		cover_by_class(&ranked[i], &pools);
+	for (guint i = 0; i < claims->len; i++)
+		if (ranked[i].classes.length)
+			cover_by_nearby_classes(&ranked[i], &pools);
+	for (guint i = 0; i < claims->len; i++) {
+		const struct share share = share_of(&ranked[i], &pools);
+
+		if (share.covered > shares[ranked[i].site].covered)
+			shares[ranked[i].site] = share;
 	}
 }
 
-void turnover_weigh(struct turnover *turnover, const GArray *holdings, uint64_t sample_bytes,
+static enum trend weighed_trend(const struct site *site, struct share share, uint64_t sample_bytes,
+				int64_t net_bytes)
+{
+	const double own_bytes = (1 - share.covered) * site->live_bytes;
+	const double sampling_error = sqrt((double)site->live_bytes * sample_bytes);
+
+	/* Old entries of quite other sizes cover nothing, but show in a heap that has not grown. */
+	if (net_bytes != UNMEASURED_SIGNED && llabs(net_bytes) < own_bytes / 8)
+		return TREND_TURNOVER;
+	if (share.covered > 0.9 || (share.covered > 0 && own_bytes < 3 * sampling_error))
+		return share.is_guess ? TREND_UNKNOWN : TREND_TURNOVER;
+	/* It may leak a few of its entries, or be about to evict a batch. */
+	return share.covered > 0.75 ? TREND_UNKNOWN : TREND_GROWING;
+}
+
+void turnover_weigh(struct old_frees *frees, const GArray *holdings, uint64_t sample_bytes,
 		    struct process *process)
 {
-	set_net_growth(turnover, holdings, process);
-	if (!turnover_matters(process))
+	if (!has_old_frees(process))
 		return;
 
-	g_autofree double *shares = g_new0(double, process->sites->len);
+	g_autofree struct share *shares = g_new0(struct share, process->sites->len);
 
-	share_out(turnover, NULL, holdings, process, shares);
+	share_out(frees, NULL, holdings, process, shares);
 	/* A cache may have had room for a while, and only then begun to evict. */
-	if (turnover && turnover->start_ns <= halfway_ns(process)) {
-		pass_time(turnover, process->end_ns);
-		share_out(turnover, &turnover->older, holdings, process, shares);
+	if (frees && 2 * frees->start_ns <= process->start_ns + process->end_ns) {
+		old_frees_pass_time(frees, process->end_ns);
+		share_out(frees, &frees->older, holdings, process, shares);
 	}
 	for (guint i = 0; i < process->sites->len; i++) {
 		struct site *site = &g_array_index(process->sites, struct site, i);
 
-		if (site->trend == TREND_GROWING)
-			discount(site, shares[i], sample_bytes, process->net_growth_bytes);
+		/* With fewer blocks than rises, it is the blocks themselves that have grown. */
+		if (site->trend != TREND_GROWING || site->live_blocks < MIN_RISES)
+			continue;
+		site->trend =
+			weighed_trend(site, shares[i], sample_bytes, process->net_growth_bytes);
+		site->growth_bytes_per_minute *=
+			site->trend == TREND_GROWING ? 1 - shares[i].covered : 0;
 	}
 }

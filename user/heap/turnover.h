@@ -1,32 +1,14 @@
 /*
  * After an attach or a fork we see new blocks come, but not where the old ones that they replace
- * were allocated. So sites are weighed against the unmatched frees, size by size.
+ * were allocated. So sites are weighed against the old frees, size by size.
  */
 #pragma once
 
-#include "profile/profile.h"
-
-struct turnover;
-
-struct turnover *turnover_new(uint64_t start_ns);
-void turnover_free(struct turnover *turnover);
-
-/* The size is as the allocator rounds it, or UNMEASURED. */
-void turnover_add_unmatched(struct turnover *turnover, uint64_t time_ns, uint64_t size);
-
-/* Live blocks of one site. */
-struct holding {
-	uint32_t site; /* an index into the process's */
-	uint32_t count;
-	uint64_t size;
-	uint64_t time_ns; /* of their allocation */
-};
+#include "heap/old_frees.h"
 
 /*
- * Sets the process's net growth, and takes back what its growing sites only replaced. holdings is
- * an array of struct holding. turnover may be NULL.
+ * Takes back what the growing sites only replaced, in a process whose net growth is set. frees may
+ * be NULL. holdings is an array of struct holding.
  */
-void turnover_weigh(struct turnover *turnover, const GArray *holdings, uint64_t sample_bytes,
+void turnover_weigh(struct old_frees *frees, const GArray *holdings, uint64_t sample_bytes,
 		    struct process *process);
-/* Whether the process has freed blocks that it had before the trace. */
-bool turnover_matters(const struct process *process);

@@ -5,7 +5,7 @@
 
 /* Saved in profiles: add only at the end. */
 enum trend {
-	TREND_UNKNOWN, /* too short a trace, or too little seen */
+	TREND_UNKNOWN, /* too short a trace, or too little seen to tell */
 	TREND_LEVEL,
 	TREND_GROWING,
 	TREND_TURNOVER, /* its new blocks only replace some from before the trace */
