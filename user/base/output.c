@@ -6,12 +6,14 @@
 #include <sys/stat.h>
 
 #define MAX_LINKS 40
+#define DRAFT_MODE 0600
+#define OWN_DESCRIPTORS "/proc/self/fd"
 
 struct output {
 	FILE *stream;
 	char *name; /* as the user gave it */
-	char *final_path;
-	char *draft_path; /* NULL when writing in place */
+	char *final_path; /* NULL when writing in place */
+	char *draft_path; /* NULL while the draft has no name */
 };
 
 static struct error *cannot_write(const struct output *output, int errnum)
@@ -52,18 +54,30 @@ static void give_to_sudo_user(int fd)
 		failed(error_errno(errno, "cannot give the output to user %s", user));
 }
 
+static char *new_draft_path(const struct output *output)
+{
+	g_autofree char *folder = g_path_get_dirname(output->final_path);
+
+	return g_strdup_printf("%s/.heaptap-%08x%08x", folder, g_random_int(), g_random_int());
+}
+
+/* A draft with no name goes away if we are killed. That takes /proc, and most file systems. */
 static int open_draft(struct output *output)
 {
 	output->final_path = follow_links(output->name);
 
 	g_autofree char *folder = g_path_get_dirname(output->final_path);
-	g_autofree char *path = g_build_filename(folder, ".heaptap-XXXXXX", NULL);
-	const int fd = mkostemp(path, O_CLOEXEC);
+	g_autofree char *path = new_draft_path(output);
+	int fd = access(OWN_DESCRIPTORS, X_OK)
+			 ? -1
+			 : open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, DRAFT_MODE);
 
-	if (fd >= 0) {
-		output->draft_path = g_steal_pointer(&path);
-		give_to_sudo_user(fd);
+	if (fd < 0) {
+		fd = open(path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DRAFT_MODE);
+		output->draft_path = fd < 0 ? NULL : g_steal_pointer(&path);
 	}
+	if (fd >= 0)
+		give_to_sudo_user(fd);
 	return fd;
 }
 
@@ -123,7 +137,7 @@ FILE *output_stream(const struct output *output)
 
 bool output_replaces_file(const struct output *output)
 {
-	return output->draft_path;
+	return output->final_path;
 }
 
 bool output_shares_file(const struct output *output, FILE *other)
@@ -133,14 +147,27 @@ bool output_shares_file(const struct output *output, FILE *other)
 	return !fstat(fileno(output->stream), &file) && standard_stream_at(&file) == fileno(other);
 }
 
+static struct error *name_draft(struct output *output)
+{
+	g_autofree char *link = g_strdup_printf(OWN_DESCRIPTORS "/%d", fileno(output->stream));
+	g_autofree char *path = new_draft_path(output);
+
+	if (linkat(AT_FDCWD, link, AT_FDCWD, path, AT_SYMLINK_FOLLOW))
+		return cannot_write(output, errno);
+	output->draft_path = g_steal_pointer(&path);
+	return NULL;
+}
+
 struct error *output_commit(struct output *output)
 {
 	if (fflush(output->stream) || ferror(output->stream))
 		return cannot_write(output, errno);
-	if (!output->draft_path)
+	if (!output->final_path)
 		return NULL;
 	if (fsync(fileno(output->stream)))
 		return cannot_write(output, errno);
+	if (!output->draft_path)
+		TRY(name_draft(output));
 
 	/* From here on the draft is whole, and is kept even if it cannot take its name. */
 	g_autofree char *draft = g_steal_pointer(&output->draft_path);

@@ -47,7 +47,7 @@ struct error *profile_target_open(struct profile_target *target, const char *pat
 		target->snapshot_stem = default_stem(name, pid);
 		return NULL;
 	}
-	/* Held open, its draft would be left behind if we were killed. */
+	/* That was a trial: each checkpoint makes a draft of its own. */
 	g_clear_pointer(&target->stream, output_free);
 	target->snapshot_stem = g_strdup(target->path);
 	if (g_str_has_suffix(target->path, SUFFIX))
