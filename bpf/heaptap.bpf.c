@@ -72,7 +72,7 @@ int on_site(struct cpu_state *cpu)
 		break;
 	case CALL_LOADER_CHANGE:
 		if (context.image->loader_holds == HOLD_ALWAYS)
-			hold_for_reader();
+			context.image->has_outrun_reader = !hold_for_reader();
 		else if (context.image->loader_holds == HOLD_AFTER_NEXT)
 			context.image->loader_holds = HOLD_ALWAYS;
 		break;
@@ -94,6 +94,18 @@ int on_return(struct cpu_state *cpu)
 	return HANDLED;
 }
 
+static __always_inline void hand_in_cost(const struct context *context)
+{
+	const struct thread_state *thread = context->thread;
+	struct control *state = the_control();
+
+	atomic_add(&context->image->ended_threads_cost_ns, thread->cost_ns);
+	if (state) {
+		atomic_add(&state->ended_threads_cost_ns, thread->cost_ns);
+		atomic_add(&state->ended_threads_life_ns, bpf_ktime_get_ns() - thread->bound_ns);
+	}
+}
+
 static __always_inline void end_thread(void)
 {
 	const __u64 task = bpf_get_current_task();
@@ -105,7 +117,7 @@ static __always_inline void end_thread(void)
 		/* A throw allocates the exception; without that, the thread was killed in new. */
 		if (thread->new_call.inner_block)
 			abandon_new(&context);
-		atomic_add(&context.image->ended_threads_cost_ns, thread->cost_ns);
+		hand_in_cost(&context);
 
 		struct thread_record *record = reserve_thread_record(thread, RECORD_THREAD_END, 0);
 
@@ -148,19 +160,25 @@ int on_exec(void *arguments __attribute__((unused)))
 	return 0;
 }
 
-/* A vfork child runs on its parent's heap under a pid of its own. */
 SEC("raw_tp/task_newtask")
 int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 {
 	const __u64 task = arguments->args[0];
+	const __u64 flags = arguments->args[1];
+	struct control *state = the_control();
 
-	if ((arguments->args[1] & (CLONE_VM | CLONE_THREAD)) != CLONE_VM)
+	/* The kernel may skip on_exit, and this task would then count as the last one here. */
+	bpf_map_delete_elem(&threads, &task);
+	if (flags & CLONE_THREAD || !state)
 		return 0;
 
 	const struct thread_state *parent = known_thread();
 	const __u64 slot = parent ? parent->slot : slot_of_process();
 
-	if (slot != NO_SLOT)
+	if (slot == NO_SLOT)
+		return 0;
+	atomic_add(&state->forks, 1);
+	if (flags & CLONE_VM) /* a vfork child runs on its parent's heap under a pid of its own */
 		bind_task(task, slot);
 	return 0;
 }

@@ -68,6 +68,9 @@ struct control {
 	__u64 holds_asked;
 	__u64 holds_answered;
 	__u64 execs;
+	__u64 forks;
+	__u64 ended_threads_cost_ns;
+	__u64 ended_threads_life_ns;
 	__u64 losses[PROBE_LOSS_COUNT];
 	struct pid_namespace_id namespaces[MAX_NAMESPACES];
 	__u64 tier_blocks;
@@ -93,9 +96,10 @@ struct image_counts {
 	__u16 tag; /* in the keys of its live blocks; 0 while the slot is free */
 	__u8 is_counting;
 	__u8 has_execed;
-	__u8 loader_holds;     /* enum loader_holds */
-	__u8 was_called_early; /* before is_counting was set */
-	__u8 unused[2];
+	__u8 loader_holds;	/* enum loader_holds */
+	__u8 was_called_early;	/* before is_counting was set */
+	__u8 has_outrun_reader; /* its loader's last hold went unanswered */
+	__u8 unused;
 	__u32 allocators; /* a bit for each that has handed out a block */
 	__u32 namespace_index;
 	__u64 main_stack_top;
@@ -140,6 +144,7 @@ struct thread_state {
 	__u16 slot;
 	__u16 tag;
 	__u32 tid;
+	__u64 bound_ns;
 	__u64 cost_ns;
 	struct thread_counts counts;
 	char name[THREAD_NAME_BYTES];

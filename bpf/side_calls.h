@@ -115,14 +115,14 @@ WAIT_LOOP(wait_longest, wait_long)
 /*
  * Waits, within a budget, until user space has taken a turn: to open the libraries that are mapped
  * now, say, since a deleted one is out of reach once it is unloaded. A signal or a breakpoint could
- * stop the thread too, but would outlive a killed heaptap.
+ * stop the thread too, but would outlive a killed heaptap. Returns whether the turn came.
  */
-static __always_inline void hold_for_reader(void)
+static __always_inline bool hold_for_reader(void)
 {
 	struct control *state = the_control();
 
 	if (!state || state->hold_budget_ns <= 0)
-		return;
+		return false;
 	atomic_add(&state->holds_asked, 1);
 
 	const __u64 ticket = *(volatile __u64 *)&state->holds_asked;
@@ -131,4 +131,5 @@ static __always_inline void hold_for_reader(void)
 	wake_reader();
 	wait_longest(ticket, start_ns + state->hold_budget_ns);
 	atomic_add(&state->hold_budget_ns, start_ns - bpf_ktime_get_ns());
+	return *(volatile __u64 *)&state->holds_answered >= ticket;
 }

@@ -68,6 +68,7 @@ VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 		struct thread_state *thread = bpf_map_lookup_elem(&threads, &task);
 
 		if (thread) {
+			thread->bound_ns = bpf_ktime_get_ns();
 			thread->slot = slot;
 			thread->tag = image->tag;
 			thread->tid = ids_in_namespace(image->namespace_index);

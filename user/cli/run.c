@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
@@ -19,13 +18,8 @@ static const struct option_spec run_options[] = {
 /* The trace was interrupted, and the command did not end for that. */
 static int status_after_interruption(struct started_command *command, struct caught_signal signal)
 {
-	int status;
-	pid_t reaped;
-
 	/* It may be using the terminal, so the shell must not get that back yet. */
-	while (!command->has_ended &&
-	       (reaped = waitpid(command->pid, &status, signal.from_terminal ? 0 : WNOHANG)) > 0)
-		command_note_status(command, reaped, status);
+	command_reap(command, signal.from_terminal);
 	if (!command->has_ended)
 		log_notice("%s (pid %d) runs on, untraced", command->argv[0], command->pid);
 	return STATUS_SIGNAL_BASE + signal.number;

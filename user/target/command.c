@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "target/process.h"
 
 /* An empty string ends the additions to the environment, and lets the child go. */
 static bool await_release(int channel)
@@ -41,6 +43,7 @@ struct error *command_start(char **argv, struct started_command *command)
 {
 	int ends[2];
 
+	TRY(process_check_proc());
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return error_errno(errno, "cannot start %s", argv[0]);
 
@@ -79,6 +82,29 @@ void command_note_status(struct started_command *command, pid_t pid, int wait_st
 		command->has_ended = true;
 		command->wait_status = wait_status;
 	}
+}
+
+int stop_pending_signal(int wait_status)
+{
+	return wait_status >> 16 || WSTOPSIG(wait_status) == SYSCALL_STOP ? 0
+									  : WSTOPSIG(wait_status);
+}
+
+void command_dismiss(struct started_command *command, pid_t tid, int wait_status)
+{
+	command_note_status(command, tid, wait_status);
+	if (WIFSTOPPED(wait_status))
+		ptrace(PTRACE_DETACH, tid, 0, stop_pending_signal(wait_status));
+}
+
+void command_reap(struct started_command *command, bool may_wait)
+{
+	int status;
+	pid_t tid;
+
+	while (!command->has_ended &&
+	       (tid = waitpid(-1, &status, __WALL | (may_wait ? 0 : WNOHANG))) > 0)
+		command_dismiss(command, tid, status);
 }
 
 struct error *command_exec_error(const struct started_command *command)

@@ -12,6 +12,11 @@ enum {
 	STATUS_NOT_FOUND = 127
 };
 
+#define SYSCALL_STOP (SIGTRAP | 0x80)
+
+/* The signal that a task in a ptrace stop was about to get, or 0. */
+int stop_pending_signal(int wait_status);
+
 struct started_command {
 	char **argv;
 	pid_t pid;
@@ -27,6 +32,10 @@ struct error *command_start(char **argv, struct started_command *command);
 void command_release(struct started_command *command, char *const *environment);
 /* Whoever reaps a child passes on what waitpid gave. */
 void command_note_status(struct started_command *command, pid_t pid, int wait_status);
+/* The same, and a task that has stopped for us as its tracer is let go. */
+void command_dismiss(struct started_command *command, pid_t tid, int wait_status);
+/* Reaps it, once the trace is over. Tasks that are still our tracees are let go meanwhile. */
+void command_reap(struct started_command *command, bool may_wait);
 /* Once it has ended: why its exec failed, or NULL. */
 struct error *command_exec_error(const struct started_command *command);
 /* Ends it if it was never released. */

@@ -109,6 +109,7 @@ struct error *process_find(const char *target, pid_t *pid)
 
 	if (!*name)
 		return error_usage("the target is empty: give a pid or a process name");
+	TRY(process_check_proc());
 	if (!name[strspn(name, "0123456789")]) {
 		if (!g_ascii_string_to_unsigned(name, 10, 0, INT_MAX, &number, NULL))
 			return error_hint(error_new("no process has pid %s", name),

@@ -137,8 +137,12 @@ static struct object *resolve_file(struct object_cache *cache, pid_t pid, struct
 	int fd = target_open_mapped(root, pid, mapping);
 
 	if (fd < 0 || fstat(fd, &file)) {
+		const bool is_refused = errno == EMFILE || errno == ENFILE || errno == EACCES;
+
 		close_fd(&fd);
-		return resolve_by_name(cache, root, mapping->name);
+		object = resolve_by_name(cache, root, mapping->name);
+		object->is_unreadable |= is_refused;
+		return object;
 	}
 
 	uint64_t start = 0;

@@ -11,7 +11,8 @@ struct object {
 	struct elf_file *elf;	  /* NULL if the file could not be read */
 	struct target_root *root; /* where its debug files are */
 	struct object_traits *traits; /* see target/allocator.h */
-	uint64_t size;		      /* of the file when we opened it */
+	bool is_unreadable; /* it was there, but we were refused or had no descriptor left */
+	uint64_t size;	    /* of the file when we opened it */
 	struct timespec modified;
 };
 

@@ -189,6 +189,17 @@ struct error *process_read_status(pid_t pid, struct process_status *status)
 	return NULL;
 }
 
+struct error *process_check_proc(void)
+{
+	g_autofree char *self = g_file_read_link("/proc/self", NULL);
+
+	if (self && atoi(self) == getpid())
+		return NULL;
+	return error_hint(error_new("/proc is not that of heaptap's pid namespace"),
+			  "mount it: 'mount -t proc proc /proc', 'unshare --mount-proc' or "
+			  "'nsenter --mount'");
+}
+
 uint64_t process_stat_field(pid_t pid, enum stat_field field)
 {
 	g_autofree char *text = NULL;

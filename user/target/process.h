@@ -31,6 +31,9 @@ struct process_status {
 
 struct error *process_read_status(pid_t pid, struct process_status *status);
 
+/* Fails if /proc numbers processes otherwise than we do. */
+struct error *process_check_proc(void);
+
 /* Numbered as in proc(5). */
 enum stat_field {
 	STAT_START_TIME = 22,

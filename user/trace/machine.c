@@ -77,9 +77,10 @@ uint64_t machine_oom_kills(void)
 
 void machine_allow_all_descriptors(void)
 {
-	struct rlimit limit;
+	const rlim_t most = number_after("/proc/sys/fs", "nr_open", "", 0);
+	struct rlimit limit = { most, most };
 
-	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+	if ((!most || setrlimit(RLIMIT_NOFILE, &limit)) && !getrlimit(RLIMIT_NOFILE, &limit)) {
 		limit.rlim_cur = limit.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &limit);
 	}

@@ -29,6 +29,7 @@ struct block_table {
 	uint64_t no_growth_before_ns;
 
 	struct job sweep;
+	atomic_bool is_closing;
 	struct tag_set dead;
 	struct tag_set swept; /* the sweep's own while it runs */
 	bool tag_is_taken[TAGS];
@@ -64,6 +65,7 @@ void block_table_free(struct block_table *table)
 {
 	if (!table)
 		return;
+	table->is_closing = true;
 	job_wait(&table->growth);
 	job_wait(&table->sweep);
 	for (unsigned i = 0; i < table->tier_count; i++)
@@ -125,7 +127,7 @@ static void sweep_tier_entry(__u64 key, const void *value, void *context)
 	const struct tier_sweep *sweep = context;
 
 	(void)value;
-	if (sweep->table->swept.has[key >> BLOCK_LOW_BITS] &&
+	if (!sweep->table->is_closing && sweep->table->swept.has[key >> BLOCK_LOW_BITS] &&
 	    !bpf_map_delete_elem(sweep->tier, &key))
 		__atomic_fetch_sub(&sweep->table->programs->control->tier_blocks, 1,
 				   __ATOMIC_RELAXED);
@@ -136,7 +138,7 @@ static void sweep(void *context)
 	struct block_table *table = context;
 
 	each_bucket_entry(table->programs, sweep_bucket_entry, &table->swept);
-	for (unsigned i = 0; i < table->tier_count; i++)
+	for (unsigned i = 0; i < table->tier_count && !table->is_closing; i++)
 		map_each(table->tiers[i], sizeof(__u64), sweep_tier_entry,
 			 &(struct tier_sweep){ table, table->tiers[i] });
 }

@@ -117,28 +117,36 @@ struct error *cover_refresh(struct cover *cover)
 			  cover->pid);
 }
 
-static bool is_carried(const struct cover *cover)
+GArray *cover_dead_carriers(const struct cover *cover)
 {
-	for (guint i = 0; i < cover->carriers->len; i++)
-		if (thread_has_memory(((const struct carrier *)cover->carriers->pdata[i])->tid))
-			return true;
-	return false;
+	GArray *dead = g_array_new(FALSE, FALSE, sizeof(pid_t));
+
+	for (guint i = 0; i < cover->carriers->len; i++) {
+		const struct carrier *carrier = cover->carriers->pdata[i];
+
+		if (!thread_has_memory(carrier->tid))
+			g_array_append_val(dead, carrier->tid);
+	}
+	return dead;
 }
 
-bool cover_relieve(struct cover *cover, pid_t tid)
+struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed)
 {
 	guint index;
 
 	if (!find_carrier(cover, tid, &index))
-		return true;
+		return NULL;
 
-	const bool was_carried = is_carried(cover);
-	struct carrier *old = g_ptr_array_steal_index(cover->carriers, index);
+	g_autoptr(GArray) dead = cover_dead_carriers(cover);
+
+	*has_lapsed = dead->len == cover->carriers->len;
 
 	/* The new events first, so that the breakpoints never go. */
-	failed(cover_refresh(cover));
+	struct carrier *old = g_ptr_array_steal_index(cover->carriers, index);
+	struct error *error = cover_refresh(cover);
+
 	carrier_free(old);
-	return was_carried;
+	return error;
 }
 
 void cover_after_exec(struct cover *cover)
@@ -148,6 +156,12 @@ void cover_after_exec(struct cover *cover)
 		const pid_t tid = ((const struct carrier *)cover->carriers->pdata[i])->tid;
 
 		if (tid != cover->pid)
-			cover_relieve(cover, tid);
+			failed(cover_relieve(cover, tid, &(bool){ false }));
 	}
+}
+
+void cover_empty(struct cover *cover)
+{
+	g_ptr_array_set_size(cover->carriers, 0);
+	g_ptr_array_set_size(cover->events, 0);
 }

@@ -23,5 +23,9 @@ bool cover_add(struct cover *cover, struct probe_event *event);
 struct error *cover_refresh(struct cover *cover);
 /* An exec leaves one thread, under the id of the process. */
 void cover_after_exec(struct cover *cover);
-/* Moves what is open on a thread to another. False if no carrier was alive in between. */
-bool cover_relieve(struct cover *cover, pid_t tid);
+/* Moves what is open on a thread to another. Sets *has_lapsed if no carrier was alive between. */
+struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed);
+/* An array of the pid_t of the carriers that have exited. */
+GArray *cover_dead_carriers(const struct cover *cover);
+/* Closes every event, and forgets them. */
+void cover_empty(struct cover *cover);

@@ -16,9 +16,11 @@
 
 #define RECORDS_PER_TURN 4096
 #define RECORDS_PER_RELEASE 128
+#define BUSY_RECORD_PAUSE_US 20
 #define HOLD_BUDGET_NS ((__s64)(500 * NS_PER_MS))
 #define REHEARSAL_MEMORY_BYTES (16 << 20)
 #define HOLD_SHARE_DIVISOR 10
+#define IDLE_PER_RECONCILING 4
 
 struct bpf_engine {
 	struct engine engine;
@@ -38,8 +40,10 @@ struct bpf_engine {
 	struct overhead_meter meter;
 	uint64_t execs_seen;
 	uint64_t refilled_ns;
-	uint64_t
-		passing_losses[LOSS_COUNT]; /* what the last synchronize() added to the profile's */
+	uint64_t lost_records; /* when the sites' tables were last rid of their lost frees */
+	uint64_t next_reconciling_ns;
+	/* What the last synchronize() added to the profile's. */
+	uint64_t passing_losses[LOSS_COUNT];
 };
 
 static struct bpf_engine *from(const struct engine *engine)
@@ -50,14 +54,6 @@ static struct bpf_engine *from(const struct engine *engine)
 static struct image_state *state_at(const struct bpf_engine *self, guint index)
 {
 	return ((struct image *)self->settings.recording->images->pdata[index])->engine_state;
-}
-
-static void take_notice(const struct notice *notice, void *context)
-{
-	struct bpf_engine *self = context;
-
-	watcher_notice(&self->tracees, notice,
-		       notice->time_ns - MIN(notice->time_ns, self->reader.start_ns));
 }
 
 /*
@@ -84,7 +80,7 @@ static void read_notices(void *context)
 	g_autoptr(GPtrArray) marked = images_marked_as_execed(self);
 
 	atomic_thread_fence(memory_order_acquire);
-	sideband_read(self->sideband, take_notice, self);
+	watcher_read(&self->tracees, self->sideband);
 	control->holds_answered = holds;
 	for (guint i = 0; marked && i < marked->len; i++) {
 		struct slot *slot = marked->pdata[i];
@@ -107,6 +103,7 @@ static uint64_t begin_reading(struct bpf_engine *self)
 /* Returns true if it stopped before the end. */
 static bool read_records(struct bpf_engine *self, uint64_t end)
 {
+	const uint64_t start = self->ring.position;
 	const struct record *record;
 
 	for (unsigned i = 1; i <= RECORDS_PER_TURN && (record = ring_next(&self->ring, end)); i++) {
@@ -115,6 +112,9 @@ static bool read_records(struct bpf_engine *self, uint64_t end)
 			ring_release(&self->ring);
 	}
 	ring_release(&self->ring);
+	/* The thread that is still writing the next one may need our CPU. */
+	if (self->ring.position == start && start < end)
+		g_usleep(BUSY_RECORD_PAUSE_US);
 	return self->ring.position < end;
 }
 
@@ -143,9 +143,28 @@ static void reconcile(struct bpf_engine *self, struct image *image)
 	site_table_reconcile(image->sites, before_ns, block_set_has, live);
 }
 
+/* Each lost free leaves a block in the sites' tables, which must not grow without end. */
+static void reconcile_if_bloated(struct bpf_engine *self)
+{
+	const GPtrArray *images = self->settings.recording->images;
+	const uint64_t lost = self->programs->control->losses[PROBE_LOSS_RECORD];
+	const uint64_t visited_blocks =
+		self->programs->sizes.buckets * BUCKET_WAYS + self->programs->control->tier_blocks;
+	const uint64_t now_ns = clock_now_ns();
+
+	if (lost - self->lost_records < visited_blocks || now_ns < self->next_reconciling_ns)
+		return;
+	self->lost_records = lost;
+	for (guint i = 0; i < images->len; i++)
+		reconcile(self, images->pdata[i]);
+	self->next_reconciling_ns = now_ns + (clock_now_ns() - now_ns) * IDLE_PER_RECONCILING;
+}
+
 static void judge_allocator(struct bpf_engine *self, struct image *image)
 {
-	if (!((struct image_state *)image->engine_state)->allocators)
+	const struct image_state *state = image->engine_state;
+
+	if (!state->allocators && !state->is_loading)
 		recording_mark_untraced(self->settings.recording, image->process,
 					NO_KNOWN_ALLOCATOR);
 }
@@ -218,6 +237,7 @@ static bool advance(struct engine *engine)
 	has_more |= read_records(self, begin_reading(self));
 	for (guint i = 0; i < dead->len; i++)
 		watcher_bury(&self->tracees, g_array_index(dead, pid_t, i));
+	reconcile_if_bloated(self);
 	close_ended_images(self);
 	block_table_maintain(self->blocks);
 	refill_hold_budget(self);
@@ -260,6 +280,7 @@ static void synchronize(struct engine *engine)
 		tally_doubts(recording->images->pdata[i], profile->losses);
 	}
 	tally_probe_losses(self->programs, profile->losses);
+	profile->losses[LOSS_NOT_FOLLOWED] += watcher_may_have_missed(&self->tracees);
 	for (size_t i = 0; i < LOSS_COUNT; i++)
 		self->passing_losses[i] = profile->losses[i] - losses[i];
 	profile->kernel_map_bytes = self->programs->sizes.fixed_bytes +

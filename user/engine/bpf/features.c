@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
@@ -110,7 +111,8 @@ static enum uretprobe_call try_uretprobe_call(bool with_filter)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	const struct sock_fprog filter = { G_N_ELEMENTS(rules), rules };
-	const pid_t child = fork();
+	/* With no exit signal, its status is kept even if SIGCHLD is ignored. */
+	const pid_t child = (pid_t)syscall(SYS_clone, 0, 0, 0, 0, 0);
 	int status;
 
 	if (!child) {
@@ -122,7 +124,7 @@ static enum uretprobe_call try_uretprobe_call(bool with_filter)
 		      : errno == EPERM ? CALL_IS_FILTERED
 				       : CALL_GETS_THROUGH);
 	}
-	if (child < 0 || waitpid(child, &status, 0) < 0 || !WIFEXITED(status))
+	if (child < 0 || waitpid(child, &status, __WALL) < 0 || !WIFEXITED(status))
 		return CALL_IS_FILTERED;
 	return WEXITSTATUS(status);
 }

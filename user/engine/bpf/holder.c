@@ -11,7 +11,6 @@
 #define OPTIONS                                                                                \
 	(PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | \
 	 PTRACE_O_TRACEEXIT | PTRACE_O_TRACESYSGOOD)
-#define SYSCALL_STOP (SIGTRAP | 0x80)
 #define THREAD_START_FRAME_BYTES 16
 #define STOPS_PER_TURN 64
 #define RELEASE_PATIENCE_NS NS_PER_S
@@ -105,9 +104,10 @@ static void on_clone(struct holder *holder, pid_t tid, bool is_vfork)
 /* Its libraries are all there, and no code of its own has made a system call yet. */
 static void finish_loading(struct holder *holder, struct tracee *tracee)
 {
-	const struct image_state *state = tracee->image->engine_state;
+	struct image_state *state = tracee->image->engine_state;
 
 	tracee->loader_steps = 0;
+	state->is_loading = false;
 	if (state->needs_ptrace && tracee->running_threads == 1) {
 		forget_tasks(holder, tracee);
 		tracee_let_go(holder->tracees, tracee);
@@ -145,9 +145,9 @@ static void on_exec(struct holder *holder, struct tracee *tracee)
 	add_task(holder, tracee, tracee->pid);
 	holder->read_notices(holder->context);
 	failed(tracee_start_image(holder->tracees, tracee, ORIGIN_EXEC, NULL));
-	if (is_in_loader(tracee))
-		tracee->loader_steps = STEPS_AFTER_LIBRARY;
-	else
+	((struct image_state *)tracee->image->engine_state)->is_loading = true;
+	tracee->loader_steps = STEPS_AFTER_LIBRARY;
+	if (!is_in_loader(tracee))
 		finish_loading(holder, tracee);
 }
 
@@ -169,7 +169,7 @@ static void on_exit_stop(struct holder *holder, struct tracee *tracee, pid_t tid
 {
 	g_hash_table_add(tracee->cover.leaving, GINT_TO_POINTER(tid));
 	if (--tracee->running_threads) {
-		tracee_thread_ended(tracee, tid);
+		tracee_thread_ended(holder->tracees, tracee, tid);
 	} else if (tracee->image) {
 		process_set_ending(tracee->image->process, (int)event_message(tid));
 		holder->before_exit(tracee->image, holder->context);
@@ -197,10 +197,12 @@ static void on_death(struct holder *holder, pid_t tid, int status)
 	tracee_remove(holder->tracees, tracee);
 }
 
-/* The signal that a stopped task was about to get, or 0. */
-static int pending_signal(int status)
+static bool is_clone_stop(int status)
 {
-	return status >> 16 || WSTOPSIG(status) == SYSCALL_STOP ? 0 : WSTOPSIG(status);
+	const int event = status >> 16;
+
+	return event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK ||
+	       event == PTRACE_EVENT_CLONE;
 }
 
 static void on_stop(struct holder *holder, pid_t tid, int status)
@@ -211,8 +213,7 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 
 	if (!tracee)
 		;
-	else if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK ||
-		 event == PTRACE_EVENT_CLONE)
+	else if (is_clone_stop(status))
 		on_clone(holder, tid, event == PTRACE_EVENT_VFORK);
 	else if (event == PTRACE_EVENT_EXEC)
 		on_exec(holder, tracee);
@@ -231,7 +232,7 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 		next = PTRACE_LISTEN; /* job control has stopped it, and it must stay so */
 	else if (tracee->loader_steps && tid == tracee->pid)
 		next = PTRACE_SYSCALL;
-	ptrace(next, tid, 0, pending_signal(status));
+	ptrace(next, tid, 0, stop_pending_signal(status));
 }
 
 bool holder_serve(struct holder *holder)
@@ -264,7 +265,7 @@ void holder_release(struct holder *holder)
 
 	if (!holder->tasks)
 		return;
-	/* Only a stopped task can be let go. One that cannot stop just now goes when we exit. */
+	/* Only a stopped task can be let go. One that cannot stop just now goes later. */
 	g_hash_table_foreach_remove(holder->tasks, cannot_interrupt, NULL);
 	while (g_hash_table_size(holder->tasks) && clock_now_ns() < deadline_ns) {
 		int status;
@@ -274,9 +275,12 @@ void holder_release(struct holder *holder)
 			g_usleep(100);
 			continue;
 		}
-		command_note_status(holder->tracees->settings->command, tid, status);
-		if (WIFSTOPPED(status))
-			ptrace(PTRACE_DETACH, tid, 0, pending_signal(status));
+
+		const pid_t child = is_clone_stop(status) ? (pid_t)event_message(tid) : 0;
+
+		if (child && !ptrace(PTRACE_INTERRUPT, child, 0, 0))
+			g_hash_table_add(holder->tasks, GINT_TO_POINTER(child));
+		command_dismiss(holder->tracees->settings->command, tid, status);
 		g_hash_table_remove(holder->tasks, GINT_TO_POINTER(tid));
 	}
 	g_clear_pointer(&holder->tasks, g_hash_table_unref);

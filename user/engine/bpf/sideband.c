@@ -3,7 +3,7 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
-#include <inttypes.h>
+#include <limits.h>
 #include <linux/perf_event.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
@@ -13,11 +13,14 @@
 #include "base/units.h"
 
 #define BUFFER_BYTES_PER_CPU (256 * KIB)
+#define LARGEST_RECORD_BYTES (PATH_MAX + 256)
 
 struct sideband {
 	struct perf_buffer *buffers;
-	GArray *notices; /* read, but not yet visited */
+	GArray *notices;     /* read, but not yet visited */
+	size_t *batch_bytes; /* of each CPU, in this reading */
 	int64_t clock_offset_ns;
+	int cpus;
 	int map;
 };
 
@@ -78,9 +81,10 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 	const struct task_record *task = (const struct task_record *)header;
 	struct notice notice = { .pid = (pid_t)task->pid };
 
-	(void)cpu;
 	memcpy(&notice.time_ns, (const char *)header + header->size - sizeof(uint64_t),
 	       sizeof(uint64_t));
+	notice.time_ns += sideband->clock_offset_ns;
+	sideband->batch_bytes[cpu] += header->size;
 	if (header->type == PERF_RECORD_FORK || header->type == PERF_RECORD_EXIT) {
 		notice.kind = header->type == PERF_RECORD_FORK ? NOTICE_FORK : NOTICE_EXIT;
 		notice.tid = (pid_t)task->tid;
@@ -131,9 +135,11 @@ struct error *sideband_open(struct sideband **out)
 	sideband->notices = g_array_new(FALSE, FALSE, sizeof(struct notice));
 	g_array_set_clear_func(sideband->notices, clear_notice);
 	sideband->clock_offset_ns = kernel_clock_offset_ns();
+	sideband->cpus = MAX(libbpf_num_possible_cpus(), 0);
+	sideband->batch_bytes = g_new0(size_t, sideband->cpus);
 	/* No program writes to it, but libbpf keeps its buffers in such a map. */
 	sideband->map = bpf_map_create(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "heaptap_notices",
-				       sizeof(int), sizeof(int), libbpf_num_possible_cpus(), NULL);
+				       sizeof(int), sizeof(int), sideband->cpus, NULL);
 	if (sideband->map >= 0)
 		sideband->buffers =
 			perf_buffer__new_raw(sideband->map, BUFFER_BYTES_PER_CPU / getpagesize(),
@@ -152,6 +158,7 @@ void sideband_close(struct sideband *sideband)
 	perf_buffer__free(sideband->buffers);
 	close_fd(&sideband->map);
 	g_array_unref(sideband->notices);
+	g_free(sideband->batch_bytes);
 	g_free(sideband);
 }
 
@@ -168,15 +175,31 @@ static int by_time(gconstpointer left, gconstpointer right)
 	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
 }
 
+/* The kernel tells of a loss only with the next record on that CPU, which may never come. */
+static bool any_buffer_was_full(struct sideband *sideband)
+{
+	bool was_full = false;
+
+	for (int cpu = 0; cpu < sideband->cpus; cpu++) {
+		was_full |=
+			sideband->batch_bytes[cpu] > BUFFER_BYTES_PER_CPU - LARGEST_RECORD_BYTES;
+		sideband->batch_bytes[cpu] = 0;
+	}
+	return was_full;
+}
+
 void sideband_read(struct sideband *sideband,
 		   void (*visit)(const struct notice *notice, void *context), void *context)
 {
 	/* A later notice may be the effect of one on a CPU that we have passed already. */
-	const uint64_t until_ns = clock_now_ns() - sideband->clock_offset_ns;
+	const uint64_t until_ns = clock_now_ns();
+	const struct notice loss = { .kind = NOTICE_LOST, .time_ns = until_ns };
 	GArray *notices = sideband->notices;
 	guint visited = 0;
 
 	perf_buffer__consume(sideband->buffers);
+	if (any_buffer_was_full(sideband))
+		g_array_append_val(notices, loss);
 	g_array_sort(notices, by_time);
 	for (; visited < notices->len; visited++) {
 		const struct notice *notice = &g_array_index(notices, struct notice, visited);

@@ -13,7 +13,7 @@ enum notice_kind {
 
 struct notice {
 	enum notice_kind kind;
-	uint64_t time_ns; /* on the kernel's clock */
+	uint64_t time_ns; /* as clock_now_ns() has it */
 	pid_t pid;
 	pid_t tid;
 	pid_t parent_pid;

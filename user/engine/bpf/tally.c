@@ -50,7 +50,9 @@ void tally_doubts(const struct image *image, uint64_t *losses)
 	losses[LOSS_JOINED_LATE] += state->is_late;
 	/* Probes also lapse while a process exits, but then nothing follows. */
 	losses[LOSS_NOT_FOLLOWED] +=
-		state->bytes_at_gap != UNMEASURED && state->bytes_at_gap != image_turnover(state);
+		state->has_missed_code || (state->bytes_at_gap != UNMEASURED &&
+					   (state->bytes_at_gap != image_turnover(state) ||
+					    image->process->ending == ENDING_RUNNING));
 }
 
 void tally_probe_losses(const struct programs *programs, uint64_t *losses)
@@ -121,10 +123,20 @@ static void read_cost(__u64 task, const void *value, void *context)
 double tally_overhead(const struct programs *programs, struct overhead_meter *meter)
 {
 	struct cost_reading reading = { meter->cost_by_task, g_hash_table_new(NULL, NULL), 0 };
-	const uint64_t since_ns = meter->time_ns;
+	const struct overhead_meter last = *meter;
 
 	map_each(programs->threads, sizeof(struct thread_state), read_cost, &reading);
 	g_clear_pointer(&meter->cost_by_task, g_hash_table_unref);
-	*meter = (struct overhead_meter){ reading.now, clock_now_ns() };
-	return (double)reading.largest_ns / (double)(meter->time_ns - since_ns);
+	*meter = (struct overhead_meter){ reading.now, clock_now_ns(),
+					  programs->control->ended_threads_cost_ns,
+					  programs->control->ended_threads_life_ns };
+
+	const uint64_t period_ns = meter->time_ns - last.time_ns;
+	/* Threads that serve one request each come and go between readings, so they count as one.
+	 */
+	const double ended_share =
+		(double)(meter->ended_cost_ns - last.ended_cost_ns) /
+		(double)MAX(meter->ended_life_ns - last.ended_life_ns, period_ns);
+
+	return MAX((double)reading.largest_ns / (double)period_ns, ended_share);
 }

@@ -17,6 +17,8 @@ void tally_threads(const struct programs *programs, const struct slots *slots,
 struct overhead_meter {
 	GHashTable *cost_by_task;
 	uint64_t time_ns;
+	uint64_t ended_cost_ns;
+	uint64_t ended_life_ns;
 };
 
 /* The largest share of a thread's time that probes took since the previous call. */

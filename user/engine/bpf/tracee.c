@@ -125,6 +125,7 @@ static void note_sites(struct image *image, const struct probe_set *set)
 			&g_array_index(set->sites, struct probe_site, i).shape;
 
 		image->sees_maps |= shape->action == CALL_MMAP;
+		state->has_loader_hook |= shape->action == CALL_LOADER_CHANGE;
 		if (shape->action == CALL_LOCK_WAIT)
 			state->lockers |= 1U << shape->allocator;
 	}
@@ -147,6 +148,7 @@ static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uin
 
 	address_space_map(tracee->image->space, time_ns, code);
 	state->code_mappings++;
+	state->has_missed_code |= code->object && code->object->is_unreadable;
 	if (!code->object || !code->object->elf || is_probed(state, code->object))
 		return NULL;
 	if (elf_file_header(code->object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
@@ -209,8 +211,9 @@ static struct error *start_counting(struct tracees *tracees, struct tracee *trac
 	if (tracee->is_held && image->process->origin == ORIGIN_FORK)
 		state->slot->counts->loader_holds = HOLD_ALWAYS;
 	state->slot->counts->is_counting = true;
-	state->is_late =
-		!tracee->is_held && image->process->origin == ORIGIN_EXEC && has_new_probes;
+	if (!tracee->is_held && image->process->origin != ORIGIN_ATTACH)
+		state->is_late = state->slot->counts->was_called_early ||
+				 (image->process->origin == ORIGIN_EXEC && has_new_probes);
 	return NULL;
 }
 
@@ -230,18 +233,23 @@ struct error *tracee_start_image(struct tracees *tracees, struct tracee *tracee,
 	return give_up(tracees, tracee->image, start_counting(tracees, tracee));
 }
 
+/* A process that has just ended needs no probes. */
+static void give_up_unless_gone(struct tracees *tracees, struct tracee *tracee, struct error *error)
+{
+	if (error && error->errnum != ESRCH && tracee->image)
+		give_up(tracees, tracee->image, error);
+	failed(error);
+}
+
 static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, struct error *error,
 			      bool has_new_probes)
 {
 	struct image_state *state = tracee->image->engine_state;
-	const bool has_waited = tracee->is_held && (tracee->loader_steps ||
-						    tracees->programs->control->hold_budget_ns > 0);
+	const bool has_waited = state->is_loading || (tracee->is_held && state->has_loader_hook &&
+						      !state->slot->counts->has_outrun_reader);
 
 	state->is_late |= has_new_probes && !has_waited;
-	if (error && error->errnum == ESRCH)
-		error_free(error);
-	else
-		failed(give_up(tracees, tracee->image, error));
+	give_up_unless_gone(tracees, tracee, error);
 }
 
 void tracee_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
@@ -301,11 +309,13 @@ void tracee_expect_stack(const struct tracees *tracees, const struct tracee *tra
 		reach_expect(tracees->programs, state->slot, top);
 }
 
-void tracee_thread_ended(struct tracee *tracee, pid_t tid)
+void tracee_thread_ended(struct tracees *tracees, struct tracee *tracee, pid_t tid)
 {
 	struct image_state *state = tracee->image ? tracee->image->engine_state : NULL;
+	bool has_lapsed = false;
 
-	if (!cover_relieve(&tracee->cover, tid) && state && state->bytes_at_gap == UNMEASURED)
+	give_up_unless_gone(tracees, tracee, cover_relieve(&tracee->cover, tid, &has_lapsed));
+	if (has_lapsed && state && state->bytes_at_gap == UNMEASURED)
 		state->bytes_at_gap = image_turnover(state);
 }
 

@@ -17,6 +17,9 @@ struct image_state {
 	uint64_t code_mappings;
 	enum allocator exported_malloc;
 	bool needs_ptrace;
+	bool has_loader_hook;
+	bool is_loading;       /* it is held, and only its loader has run */
+	bool has_missed_code;  /* a file that we could not open may hold an allocator */
 	bool is_late;	       /* it may have allocated before its probes were in place */
 	uint64_t bytes_at_gap; /* allocated and freed when its probes lapsed, or UNMEASURED */
 	struct code_mapping loader;
@@ -41,6 +44,9 @@ struct tracees {
 	GHashTable *by_pid;
 	GPtrArray *ended; /* struct image * whose last records may still be in the ring */
 	int deaths;	  /* an epoll of the pidfds */
+	/* The forks and execs that the probes had counted before any notice that may be lost. */
+	uint64_t changes_heard;
+	bool has_lost_notices;
 };
 
 void tracees_init(struct tracees *tracees, const struct engine_settings *settings,
@@ -66,7 +72,7 @@ void tracee_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t ti
 /* For when notices were lost. */
 void tracee_rescan(struct tracees *tracees, struct tracee *tracee);
 void tracee_expect_stack(const struct tracees *tracees, const struct tracee *tracee, uint64_t top);
-void tracee_thread_ended(struct tracee *tracee, pid_t tid);
+void tracee_thread_ended(struct tracees *tracees, struct tracee *tracee, pid_t tid);
 
 /* Whether two processes have one address space. `guess` answers if the kernel will not. */
 bool shares_memory(pid_t one, pid_t other, bool guess);

@@ -92,24 +92,35 @@ static bool kept_breakpoints(struct tracees *tracees, const struct tracee *child
 	return true;
 }
 
+static bool is_vfork_child(const struct tracee *child, const struct tracee *parent)
+{
+	return shares_memory(process_live_thread(parent->pid), child->pid, false);
+}
+
+/* It will most likely map the same allocator, and find the probes ready. */
+static void prepare_for_exec(struct tracee *child, const struct tracee *parent)
+{
+	for (guint i = 0; i < parent->cover.events->len; i++) {
+		struct probe_event *event = parent->cover.events->pdata[i];
+
+		if (!event->is_loader_hook)
+			cover_add(&child->cover, event);
+	}
+	/* If the exec came first, they must not pass for having been there. */
+	if (failed(cover_refresh(&child->cover)) || !is_vfork_child(child, parent))
+		cover_empty(&child->cover);
+}
+
 static void join_child(struct tracees *tracees, const struct tracee *parent, pid_t pid)
 {
 	struct tracee *child = tracee_new(tracees, pid, false);
 
-	if (shares_memory(process_live_thread(parent->pid), pid, false)) {
-		/* Its exec will most likely map the same allocator, and find the probes ready. */
-		for (guint i = 0; i < parent->cover.events->len; i++) {
-			struct probe_event *event = parent->cover.events->pdata[i];
-
-			if (!event->is_loader_hook)
-				cover_add(&child->cover, event);
-		}
-		failed(cover_refresh(&child->cover));
+	if (is_vfork_child(child, parent)) {
+		prepare_for_exec(child, parent);
 	} else if (!failed(tracee_start_image(tracees, child, ORIGIN_FORK, parent->image))) {
 		struct image_state *state = child->image->engine_state;
 
-		state->is_late |= state->slot->counts->was_called_early ||
-				  !kept_breakpoints(tracees, child, parent->pid);
+		state->is_late |= !kept_breakpoints(tracees, child, parent->pid);
 	}
 }
 
@@ -152,25 +163,35 @@ static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct
 	}
 }
 
+static void on_exit_notice(struct tracees *tracees, struct tracee *tracee, pid_t tid)
+{
+	if (!g_hash_table_contains(tracee->cover.leaving, GINT_TO_POINTER(tid)))
+		tracee_thread_ended(tracees, tracee, tid);
+}
+
 static void on_loss(struct tracees *tracees)
 {
 	g_autoptr(GList) all = g_hash_table_get_values(tracees->by_pid);
-	bool any_is_free = false;
 
 	for (GList *each = all; each; each = each->next) {
 		struct tracee *tracee = each->data;
+		g_autoptr(GArray) dead = cover_dead_carriers(&tracee->cover);
 
+		for (guint i = 0; i < dead->len; i++)
+			on_exit_notice(tracees, tracee, g_array_index(dead, pid_t, i));
 		tracee_rescan(tracees, tracee);
-		any_is_free |= !tracee->is_held;
+		tracees->has_lost_notices |= !tracee->is_held;
 	}
-	tracees->settings->recording->profile->losses[LOSS_NOT_FOLLOWED] += any_is_free;
 	if (!tracees->settings->command && tracees->settings->follow_children)
 		join_descendants(tracees, tracees->settings->pid);
 }
 
-void watcher_notice(struct tracees *tracees, const struct notice *notice, uint64_t time_ns)
+static void take_notice(const struct notice *notice, void *context)
 {
+	struct tracees *tracees = context;
 	struct tracee *tracee = tracees_find(tracees, notice->pid);
+	const uint64_t start_ns = tracees->settings->recording->start_ns;
+	const uint64_t time_ns = notice->time_ns - MIN(notice->time_ns, start_ns);
 
 	if (notice->kind == NOTICE_LOST)
 		on_loss(tracees);
@@ -180,9 +201,27 @@ void watcher_notice(struct tracees *tracees, const struct notice *notice, uint64
 		on_exec(tracees, tracee, notice);
 	else if (tracee && notice->kind == NOTICE_CODE)
 		tracee_add_code(tracees, tracee, time_ns, &notice->mapping);
-	else if (tracee &&
-		 !g_hash_table_contains(tracee->cover.leaving, GINT_TO_POINTER(notice->tid)))
-		tracee_thread_ended(tracee, notice->tid);
+	else if (tracee)
+		on_exit_notice(tracees, tracee, notice->tid);
+}
+
+static uint64_t changes_so_far(const struct tracees *tracees)
+{
+	return tracees->programs->control->forks + tracees->programs->control->execs;
+}
+
+void watcher_read(struct tracees *tracees, struct sideband *sideband)
+{
+	const uint64_t changes = changes_so_far(tracees);
+
+	sideband_read(sideband, take_notice, tracees);
+	if (!tracees->has_lost_notices)
+		tracees->changes_heard = changes;
+}
+
+bool watcher_may_have_missed(const struct tracees *tracees)
+{
+	return tracees->has_lost_notices && tracees->changes_heard != changes_so_far(tracees);
 }
 
 GArray *watcher_deaths(const struct tracees *tracees)
