@@ -182,7 +182,7 @@ def test_sites_sort_open_and_follow_the_process(page):
     page.click("#sites", "Allocations")
     assert page.sites() == ["load", "remember", "copy", "copy"]
     page.all("#sites tr.opens")[3].click()
-    assert "Lifetimes of freed blocks\nfrom 1 ms 1,280" in page.text(".detail")
+    assert "Lifetimes of freed blocks\nfrom 1.0 ms 1,280" in page.text(".detail")
     Select(page.one("#process")).select_by_visible_text("helper (7), peak 8 B")
     assert page.sites() == ["tidy"] and "helper" in page.text("h1")
 
@@ -214,6 +214,20 @@ def test_profiles_with_little_in_them(page):
     assert "no stack" in page.text("#sites") and "At peak" not in page.text("#flame-graph")
 
 
+def test_the_page_says_how_the_trace_was_taken(page):
+    sampled = process(site("fill main", 100, 10_000, samples=100), site("", 100, 10_000),
+                      timeline=[sample(1, KIB), sample(2, KIB)])
+    page.open("report", save("app.heap", sampled, sample_bytes=10_000, attached=True))
+    assert "estimates" in page.text(".findings li") and "New blocks" in page.text(".legend")
+    assert {page.point(share, 1) for share in (0.25, 0.75)} == \
+        {(name, "~977 KiB, 50.0% of the bytes allocated") for name in ("main", "(no stack)")}
+    page.all("#sites tr.opens")[page.sites().index("fill")].click()
+    assert "~10,000 ±20% allocations" in page.text(".detail")
+
+    page.open("report", save("app.heap", process(site("")), has_stacks=False))
+    assert page.all("#flame-graph, #sites") == [] and page.all("#sizes")
+
+
 def test_hostile_names_stay_text(page):
     name = b'<!--<script></script><img src=x onerror=alert(1)>"\'&amp;@DATA@\x1b[2J\xff'
     threads = [{"tid": tid, "name": b"<img src=x>\x1b"} for tid in (1, 2)]
@@ -239,8 +253,9 @@ def test_differential_flame_graph(page):
     assert page.point(0.9, 2) == ("went", "-10 KiB bytes allocated")
     grown, gone = page.colour(0.6, 2), page.colour(0.95, 2)
     assert grown[0] > grown[2] + 50 and gone[2] > gone[0] + 50
-    assert page.sites() == ["grew", "went", "same"] and page.text(".badge") == "gone"
+    assert page.sites() == ["grew", "went"] and page.text(".badge") == "gone"
     page.click("#flame-graph", "Only changes")
+    assert page.sites() == ["grew", "went", "same"]
     assert page.point(0.3, 2) == ("same", "0 bytes allocated, from 100 KiB to 100 KiB")
     assert "+20 KiB" in page.text("#totals")
 

@@ -34,8 +34,23 @@ static void write_column(struct json_writer *json, const char *name, const GArra
 	json_end_array(json);
 }
 
+static void write_margins(struct json_writer *json, const GArray *sites)
+{
+	json_begin_object(json, "margin_percent");
+	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+		json_begin_array(json, metric_specs[metric].name);
+		FOR_EACH(const struct view_site, site, sites)
+			json_figure(json, NULL,
+				    site->figures->stack
+					    ? metric_margin_percent(metric, site->figures)
+					    : UNMEASURED);
+		json_end_array(json);
+	}
+	json_end_object(json);
+}
+
 /* As a column for each figure, which is a fraction of the size of an object for each site. */
-static void write_sites(struct page *page, GArray *sites)
+static void write_sites(struct page *page, GArray *sites, bool are_sampled)
 {
 	static const char *const details[] = {
 		"stack_complete",	   "live_blocks", "pinned_bytes", "oldest_live_seconds",
@@ -53,6 +68,8 @@ static void write_sites(struct page *page, GArray *sites)
 		write_column(json, metric_specs[metric].name, sites);
 	for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
 		write_column(json, details[i], sites);
+	if (are_sampled)
+		write_margins(json, sites);
 	json_end_object(json);
 }
 
@@ -107,7 +124,7 @@ static void write_process(struct page *page, const struct view *view,
 	page_text(page, "headline", headline);
 	page_findings(page, findings);
 	json_process_figures(&page->json, process->process);
-	write_sites(page, process->sites);
+	write_sites(page, process->sites, view->profile->sample_bytes);
 	write_other_sites(page, view, process->process);
 	json_end_object(&page->json);
 }
@@ -132,6 +149,9 @@ void html_write(const struct view *view, FILE *out)
 
 	findings_add_tree(findings, view);
 	page_begin(&page, opening_metric(view, processes), out);
+	json_flag(&page.json, "attached", view->profile->attached);
+	json_flag(&page.json, "has_stacks", view->profile->has_stacks);
+	json_flag(&page.json, "totals_estimated", view->profile->totals_estimated);
 	page_findings(&page, findings);
 	json_begin_array(&page.json, "processes");
 	for (guint i = 0; i < processes->len; i++)

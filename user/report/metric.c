@@ -1,5 +1,7 @@
 #include "report/metric.h"
 
+#include <math.h>
+
 #define SPEC(field, title, is_bytes)                                  \
 	{                                                             \
 #field, title, is_bytes, offsetof(struct site, field) \
@@ -18,4 +20,16 @@ struct short_text metric_format(enum metric metric, uint64_t value)
 	if (value == UNMEASURED)
 		return (struct short_text){ "unknown" };
 	return metric_specs[metric].is_bytes ? format_size(value) : format_count(value);
+}
+
+/* Each sample is an independent draw, and a figure rests on its share of the site's samples. */
+unsigned metric_margin_percent(enum metric metric, const struct site *site)
+{
+	const uint64_t all =
+		metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
+	const double draws =
+		(double)site->samples * figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
+	const double unseen = 1 - (double)site->samples / MAX(site->allocations, 1);
+
+	return (unsigned)ceil(196 * sqrt(MAX(unseen, 0) / MAX(draws, 1)));
 }

@@ -32,3 +32,6 @@ static inline uint64_t metric_value(enum metric metric, const struct site *site)
 }
 
 struct short_text metric_format(enum metric metric, uint64_t value);
+
+/* The 95% margin of a sampled site's figure. */
+unsigned metric_margin_percent(enum metric metric, const struct site *site);

@@ -84,7 +84,14 @@ void page_text(struct page *page, const char *key, const char *text)
 
 void page_stack(struct page *page, const char *key, const struct view_stack *stack)
 {
-	json_figure(&page->json, key, stack_index_add(page->stacks, stack));
+	/* With a frame to stand for it, its share of the flame graph is a box and not a gap. */
+	static const struct frame nowhere;
+	static const struct view_frame frame = { .source = &nowhere,
+						 .name = "(no stack)",
+						 .is_wrapper = true };
+	static const struct view_stack no_stack = { .frame = &frame };
+
+	json_figure(&page->json, key, stack_index_add(page->stacks, stack ?: &no_stack));
 }
 
 static void write_stack_column(struct page *page, const char *key, GArray *sites, size_t offset)

@@ -1,7 +1,5 @@
 #include "report/text_parts.h"
 
-#include <math.h>
-
 #include "report/findings.h"
 
 /* That a site has been level for a last moment says nothing. */
@@ -18,23 +16,11 @@ struct phrase site_amount(const struct printer *printer, enum metric metric, uin
 	return text;
 }
 
-/* Each sample is an independent draw, and a figure rests on its share of the site's samples. */
-static double margin_percent(const struct site *site, enum metric metric)
-{
-	const uint64_t all =
-		metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
-	const double draws =
-		(double)site->samples * figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
-	const double unseen = 1 - (double)site->samples / MAX(site->allocations, 1);
-
-	return 196 * sqrt(MAX(unseen, 0) / MAX(draws, 1));
-}
-
 void print_margin(const struct printer *printer, const struct site *site, enum metric metric)
 {
 	if (!printer->view->profile->sample_bytes || !site->stack)
 		return;
-	fprintf(printer->out, "±%.0f%%  ", ceil(margin_percent(site, metric)));
+	fprintf(printer->out, "±%u%%  ", metric_margin_percent(metric, site));
 }
 
 static struct phrase block_size(const struct site *site, uint64_t bytes, uint64_t blocks)

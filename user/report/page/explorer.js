@@ -1,6 +1,5 @@
 /* exported Explorer */
-/* global html, section, toggleButton, Box, FlameGraph, Table, SiteChanges, formatCount,
-   formatShare, sum */
+/* global html, section, toggleButton, Box, FlameGraph, Table, formatCount, formatShare, sum */
 'use strict';
 
 const MATCH_PAINT = { hue: 290, saturation: 90 };
@@ -48,7 +47,7 @@ class Explorer {
     this.resetButton = html('button', {
       type: 'button', click: () => this.flame.zoom(this.root),
     }, 'Reset zoom');
-    const changesButton = this.model instanceof SiteChanges && toggleButton({}, true, only => {
+    const changesButton = this.model.onlyChanges && toggleButton({}, true, only => {
       this.model.onlyChanges = only;
       this.rebuild();
     }, 'Only changes');
@@ -105,7 +104,7 @@ class Explorer {
     const { stack, culprit } = this.model.sites;
     const covered = box.parent && box.coveredStacks();
     const starts = this.inverted ? culprit : stack;
-    const shown = this.allSites.filter(site =>
+    const shown = this.allSites.filter(site => (!this.model.onlyChanges || this.widths[site]) &&
       (!covered || covered[starts[site]]) && (!this.matches || this.matches.stacks[stack[site]]));
     this.table.show(shown);
     this.resetButton.disabled = !box.parent;
@@ -116,7 +115,6 @@ class Explorer {
   }
 
   revealNumber(number) {
-    const site = this.model.sites.number.indexOf(number);
-    if (site >= 0) this.table.reveal(site);
+    this.table.reveal(this.model.sites.number.indexOf(number));
   }
 }

@@ -1,4 +1,5 @@
-/* exported formatCount, formatSize, formatSeconds, formatShare, formatChange, formatterOf, sum */
+/* exported formatCount, formatSize, formatSeconds, formatShare, formatChange, formatterOf,
+   estimated, sum */
 'use strict';
 
 // Amounts, worded as in the text report. A figure that was not measured is null.
@@ -13,7 +14,11 @@ function formatScaled(amount, step, units) {
   let value = amount;
   let unit = 0;
   for (; value >= step - 0.5 && unit + 1 < units.length; unit++) value /= step;
-  return `${Number(value.toFixed(value < 10 ? 1 : 0))} ${units[unit]}`;
+  const digits = value < 9.95 && !Number.isInteger(value) ? 1 : 0;
+  return `${value.toLocaleString('en-US', {
+    minimumFractionDigits: digits, maximumFractionDigits: digits, useGrouping: false,
+    roundingMode: 'halfEven',
+  })} ${units[unit]}`;
 }
 
 function formatSize(bytes) {
@@ -23,7 +28,7 @@ function formatSize(bytes) {
 
 function formatSeconds(seconds) {
   if (seconds === 0) return '0';
-  if (seconds < 59.5) return formatScaled(seconds * 1e9, 1000, ['ns', 'us', 'ms', 's']);
+  if (seconds < 59.5) return formatScaled(Math.round(seconds * 1e9), 1000, ['ns', 'us', 'ms', 's']);
   const whole = Math.round(seconds);
   const pair = (large, small) => `${Math.floor(large)}${whole < 3600 ? 'm' : 'h'}` +
     `${String(Math.floor(small) % 60).padStart(2, '0')}${whole < 3600 ? 's' : 'm'}`;
@@ -41,6 +46,11 @@ function formatChange(change, format) {
 
 function formatterOf(metric) {
   return metric.is_bytes ? formatSize : formatCount;
+}
+
+// The same format, for figures that come from a sample.
+function estimated(format) {
+  return figure => (figure === null ? '' : '~') + format(figure);
 }
 
 function sum(values) {

@@ -4,6 +4,7 @@
 
 const data = JSON.parse(document.getElementById('data').textContent);
 const stacks = new Stacks(data.stacks);
+const choice = document.getElementById('process');
 let explorer = null;
 
 // Only metrics that have something to show are offered; the user's last choice comes first.
@@ -23,16 +24,27 @@ function show(title, sections) {
     html('a', { href: `#${id}` }, dataset.name)));
 }
 
+// A finding about the whole trace may name a site of another process.
+function revealSite(number) {
+  const index = data.processes.findIndex(({ sites }) => sites.number.includes(number));
+  if (index < 0) return;
+  if (index !== choice.selectedIndex) {
+    choice.selectedIndex = index;
+    showProcess(data.processes[index]);
+  }
+  if (explorer) explorer.revealNumber(number);
+}
+
 function showProcess(process) {
-  const [timeline, ...figures] = memorySections(process);
+  const [timeline, ...figures] = memorySections(process, data);
   show(process.name, [
-    overviewSection(process, data.findings, number => explorer.revealNumber(number)), timeline,
-    explore(new SiteFigures(stacks, process.sites)), figures, listSections(process, stacks),
+    overviewSection(process, data, revealSite), timeline,
+    data.has_stacks && explore(new SiteFigures(stacks, process.sites)), figures,
+    listSections(process, stacks),
   ]);
 }
 
 function showProfile() {
-  const choice = document.getElementById('process');
   for (const { name, pid, totals, untraced_reason: untraced } of data.processes) {
     const about = untraced ? 'not traced' : `peak ${formatSize(totals.peak_bytes)}`;
     choice.append(html('option', {}, `${name} (${pid}), ${about}`));

@@ -1,6 +1,6 @@
 /* exported SiteFigures, SiteChanges, callLabel, stackList, changeCell */
 /* global html, histogramTable, formatCount, formatSize, formatSeconds, formatShare, formatChange,
-   formatterOf, sum */
+   formatterOf, estimated, sum */
 'use strict';
 
 // The two kinds of sites that the explorer shows. Both keep each figure as a column, and know a
@@ -14,7 +14,6 @@ function callLabel(stacks, culprit) {
   const telling = above.filter((frame, i) =>
     frame.function && !frame.is_wrapper && frame.name !== frames[i].name);
   const callers = (telling.length ? telling : above).slice(0, CALLERS_IN_LABEL);
-  if (!first) return html('span', { class: 'muted' }, 'no stack');
   return html('span', { class: 'code' }, html('b', {}, first.name), first.place && ` ${first.place}`,
     html('span', { class: 'muted' }, callers.map(frame => ` < ${frame.name}`)));
 }
@@ -39,7 +38,7 @@ function changeCell(before, after, format) {
 function siteColumn(stacks, sites, badge) {
   return {
     title: 'Site', wide: true,
-    key: site => (sites.culprit[site] ? stacks.frameOf(sites.culprit[site]).name : ''),
+    key: site => stacks.frameOf(sites.culprit[site]).name,
     cell: site => {
       const text = badge(site);
       return [text && html('span', { class: 'badge' }, text), callLabel(stacks, sites.culprit[site])];
@@ -53,7 +52,7 @@ function hashOf(text) {
   return hash;
 }
 
-// The sites of one process.
+// The sites of one process. They have margins if they come from a sample.
 class SiteFigures {
   constructor(stacks, sites) {
     Object.assign(this, { stacks, sites });
@@ -61,6 +60,10 @@ class SiteFigures {
     const counts = new Map();
     for (const { module } of stacks.frames) counts.set(module, (counts.get(module) || 0) + 1);
     this.modules = [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
+  }
+
+  marked(format) {
+    return this.sites.margin_percent ? estimated(format) : format;
   }
 
   has(metric) {
@@ -84,7 +87,7 @@ class SiteFigures {
   }
 
   describe({ weight }) {
-    const amount = formatterOf(this.metric)(weight);
+    const amount = this.marked(formatterOf(this.metric))(weight);
     return `${amount}, ${formatShare(weight, this.whole)} of the ${this.metric.title}`;
   }
 
@@ -93,25 +96,37 @@ class SiteFigures {
     const growth = site => sites.growth_bytes_per_minute[site];
     return [
       { title: '#', key: site => -sites.number[site], cell: site => String(sites.number[site]) },
-      siteColumn(this.stacks, sites, site => growth(site) > 0 && `grows ${formatSize(growth(site))}/min`),
+      siteColumn(this.stacks, sites, site =>
+        growth(site) > 0 && `grows ${this.marked(formatSize)(growth(site))}/min`),
     ];
   }
 
   metricColumn(metric) {
     const values = this.sites[metric.name];
-    return { key: site => values[site], cell: site => formatterOf(metric)(values[site]) };
+    return { key: site => values[site], cell: site => this.marked(formatterOf(metric))(values[site]) };
   }
 
-  detail(site) {
+  margins(site, metrics) {
+    const { sites } = this;
+    const figure = ({ name }) => sites[name][site];
+    const margin = ({ name }) => sites.margin_percent && sites.margin_percent[name][site];
+    return metrics.filter(metric => figure(metric) && margin(metric)).map(metric =>
+      html('p', {}, `~${formatterOf(metric)(figure(metric))} ±${margin(metric)}% `,
+        html('span', { class: 'muted' }, metric.title)));
+  }
+
+  detail(site, metrics) {
     const { sites } = this;
     const histogram = (title, colour, pairs, format) => {
       const bins = pairs.flatMap((from, i) => (i % 2 ? [] : [{ from, count: pairs[i + 1] }]));
       return bins.length > 0 && [html('h3', {}, title), histogramTable([{ colour, bins }], format)];
     };
     const formatNs = ns => formatSeconds(ns / 1e9);
+    const meanSize = Math.floor(sites.allocated_bytes[site] / sites.allocations[site]);
     return html('div', {}, stackList(this.stacks, sites.stack[site], sites.stack_complete[site]),
-      html('aside', {},
-        html('p', {}, `Blocks still live: ${formatCount(sites.live_blocks[site])}.`,
+      html('aside', {}, this.margins(site, metrics),
+        html('p', {}, meanSize && `The average block is ${formatSize(meanSize)}. `,
+          `Blocks still live: ${this.marked(formatCount)(sites.live_blocks[site])}.`,
           sites.oldest_live_seconds[site] &&
             ` The oldest has lived ${formatSeconds(sites.oldest_live_seconds[site])}.`,
           sites.pinned_bytes[site] &&

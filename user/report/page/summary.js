@@ -1,6 +1,6 @@
 /* exported findingList, overviewSection, memorySections, listSections */
 /* global html, section, TimeChart, Table, barTable, histogramTable, callLabel, stackList,
-   formatCount, formatSize, formatSeconds */
+   formatCount, formatSize, formatSeconds, estimated */
 'use strict';
 
 // The sections about one process, but for its sites. Those with nothing to say are left out.
@@ -26,23 +26,27 @@ function findingList(findings, reveal) {
     }, `Show #${site}`))));
 }
 
-function overviewSection(process, traceFindings, reveal) {
+function overviewSection(process, trace, reveal) {
   const { totals, memory } = process;
+  const [size, count] = [formatSize, formatCount]
+    .map(format => (trace.totals_estimated ? estimated(format) : format));
+  const warnings = trace.findings.filter(({ kind }) => kind === 'warning');
+  const notes = trace.findings.filter(({ kind }) => kind !== 'warning');
   const tile = (title, value, format) =>
     value !== null && html('div', {}, html('dt', {}, title), html('dd', {}, format(value)));
   return html('section', { id: 'findings', 'data-name': 'Findings' }, html('h1', {}, process.headline),
-    findingList([...process.findings, ...traceFindings], reveal),
+    findingList([...warnings, ...process.findings, ...notes], reveal),
     html('dl', { class: 'tiles' },
-      tile('Heap at peak', totals.peak_bytes, formatSize),
-      tile('Live at end', totals.live_bytes, formatSize),
+      tile(trace.attached ? 'New blocks at peak' : 'Heap at peak', totals.peak_bytes, size),
+      tile(trace.attached ? 'New blocks at end' : 'Live at end', totals.live_bytes, size),
       tile('RSS at peak', memory.peak_rss_bytes, formatSize),
-      tile('Allocated', totals.allocated_bytes, formatSize),
-      tile('Allocations', totals.allocations, formatCount),
-      tile('Frees', totals.frees, formatCount),
+      tile('Allocated', totals.allocated_bytes, size),
+      tile('Allocations', totals.allocations, count),
+      tile('Frees', totals.frees, count),
       tile('Failed', totals.failed || null, formatCount)));
 }
 
-function timelineSection({ timeline, start_seconds: start }) {
+function timelineSection({ timeline, start_seconds: start }, { attached }) {
   if (timeline.length < 2) return null;
   const times = timeline.map(sample => sample.seconds);
   const line = (title, colour, read, filled) => ({ title, colour, filled, values: timeline.map(read) });
@@ -56,7 +60,7 @@ function timelineSection({ timeline, start_seconds: start }) {
   const memory = new TimeChart({
     label: 'Memory over time', times, format: formatSize, isBytes: true, height: 220,
     series: [
-      line('Live heap', 'blue', sample => sample.live_bytes, true),
+      line(attached ? 'New blocks' : 'Live heap', 'blue', sample => sample.live_bytes, true),
       line('mallinfo in use', 'green', withMapped('uordblks')),
       line('mallinfo held', 'purple', withMapped('arena')),
       line('RSS', 'orange', sample => sample.rss_bytes),
@@ -69,7 +73,8 @@ function timelineSection({ timeline, start_seconds: start }) {
       line('Frees/s', 'grey', perSecond('frees')),
     ],
   });
-  return section({ name: 'Over time' }, memory.element, calls.element);
+  const hasCalls = timeline.some(({ allocations, frees }) => allocations || frees);
+  return section({ name: 'Over time' }, memory.element, hasCalls && calls.element);
 }
 
 function ledgerSection({ memory }) {
@@ -97,8 +102,8 @@ function sizesSection({ histograms }) {
     ], formatSize));
 }
 
-function memorySections(process) {
-  return [timelineSection(process), ledgerSection(process), sizesSection(process)];
+function memorySections(process, trace) {
+  return [timelineSection(process, trace), ledgerSection(process), sizesSection(process)];
 }
 
 function listSections(process, stacks) {

@@ -3,7 +3,7 @@
 'use strict';
 
 const CHART_MARGIN = { left: 72, right: 24, top: 8, bottom: 20 };
-const WIDEST_SOLID_GAP = 5;
+const WIDEST_SOLID_GAP = 24;
 const MINUTE_STEPS = [15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400];
 
 function decimalStep(least) {
@@ -66,20 +66,22 @@ class TimeChart {
       ...ticks(step, 0, highest).map(value => svg('g', { transform: `translate(0 ${this.y(value)})` },
         svg('line', { class: 'grid', x1: left, x2: left + width }),
         svg('text', { x: left - 8, y: 4, 'text-anchor': 'end' }, this.format(value)))),
-      ...ticks(timeStep(span * 110 / width), first, first + span).map(time => svg('text', {
+      ...ticks(timeStep(span * 80 / width), first, first + span).map(time => svg('text', {
         x: this.x(time), y: this.height - 4, 'text-anchor': 'middle',
       }, formatSeconds(time))),
       ...lines.map(line => this.curve(line)).reverse(), this.cursor);
     this.select(this.times.length - 1);
   }
 
-  // Between readings that are far apart the line is only a guess, so there it is dotted.
+  // Across missed readings the line is only a guess, so where that shows it is dotted.
   curve({ values, colour, filled }) {
     const known = [...values.keys()].filter(i => values[i] !== null);
     const point = i => `${this.x(this.times[i])},${this.y(values[i])}`;
     const whole = `M${known.map(point).join('L')}`;
+    const isNear = (from, to) =>
+      to - from === 1 || this.x(this.times[to]) - this.x(this.times[from]) <= WIDEST_SOLID_GAP;
     const solid = known.map((i, n) =>
-      `${n && i - known[n - 1] <= WIDEST_SOLID_GAP ? '' : `M${point(i)}`}L${point(i)}`).join('');
+      `${n && isNear(known[n - 1], i) ? '' : `M${point(i)}`}L${point(i)}`).join('');
     return svg('g', { style: tinted(colour) },
       filled && svg('path', { class: 'area', d: `${whole}V${this.y(0)}H${this.x(this.times[known[0]])}Z` }),
       solid.lastIndexOf('M') > 0 && svg('path', { class: 'line sparse', d: whole }),
