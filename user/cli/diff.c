@@ -49,10 +49,9 @@ static struct error *run_diff(char **operands, int *status G_GNUC_UNUSED)
 COMMAND(.name = "diff", .rank = 65, .operands = "OLD NEW",
 	.summary = "Show what changed between two profiles",
 	.description =
-		"Compares two profiles by call site and by region: two builds of a program, or "
-		"two\n"
-		"moments of one trace. A renamed binary, moved lines, new addresses and changed\n"
-		"inlining are not differences.",
+		"Compares two profiles by call site and by region: two builds of a program, or\n"
+		"two moments of one trace. A renamed binary, moved lines, new addresses and\n"
+		"changed inlining are not differences.",
 	.examples = "heaptap diff before.heap after.heap\n"
 		    "heaptap diff before.heap after.heap --metric allocations --top 20\n"
 		    "heaptap diff before.heap after.heap --format html -o change.html",

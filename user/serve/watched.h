@@ -1,5 +1,4 @@
-/* A TARGET of serve. A name follows whichever process has it; a pid, only the one that has it now.
- */
+/* A TARGET of serve. A name follows whichever process has it; a pid stands for one process. */
 #pragma once
 
 #include <sys/types.h>

@@ -24,8 +24,7 @@ static const char *const column_titles[METRIC_COUNT] = {
 	[METRIC_TEMPORARY] = "TEMPORARY",
 };
 
-/* Puts the cursor at the start of a row. False if that is the last, which is for keys, or beyond.
- */
+/* Puts the cursor at the start of a row. False from the last on, which is for the keys. */
 static bool start_row(int row)
 {
 	return row < LINES - 1 && move(row, 0) == OK;

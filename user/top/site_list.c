@@ -12,16 +12,18 @@ const struct listed_site *site_list_at(const struct site_list *list, guint posit
 		       : NULL;
 }
 
+static int compare_in(enum metric metric, const struct listed_site *a, const struct listed_site *b)
+{
+	const uint64_t left = figure_or_zero(metric_value(metric, a->site->figures));
+	const uint64_t right = figure_or_zero(metric_value(metric, b->site->figures));
+
+	return (left < right) - (left > right);
+}
+
+/* Most sites hold nothing, and of those the busiest matter. */
 static int largest_first(const void *a, const void *b, void *metric)
 {
-	const struct listed_site *left = a;
-	const struct listed_site *right = b;
-	const uint64_t x =
-		figure_or_zero(metric_value(GPOINTER_TO_INT(metric), left->site->figures));
-	const uint64_t y =
-		figure_or_zero(metric_value(GPOINTER_TO_INT(metric), right->site->figures));
-
-	return (x < y) - (x > y);
+	return compare_in(GPOINTER_TO_INT(metric), a, b) ?: compare_in(METRIC_ALLOCATIONS, a, b);
 }
 
 void site_list_sort(struct site_list *list, enum metric metric)

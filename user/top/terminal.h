@@ -1,5 +1,4 @@
-/* The terminal under curses. What goes to stderr meanwhile is held back, to be shown in its place.
- */
+/* The terminal under curses. What goes to stderr meanwhile is held back, and shown later. */
 #pragma once
 
 #include "base/error.h"
