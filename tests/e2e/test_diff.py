@@ -84,6 +84,31 @@ def test_a_function_inlined_at_only_one_of_its_calls():
     assert changes(diff(old, new)) == {"leak": ("new", 60)}
 
 
+def test_within_one_build_a_missing_frame_is_a_difference():
+    giving_addresses = site("main retry handle", 1)
+    old = save("old.heap", process(giving_addresses, site("handle main")))
+    new = save("new.heap", process(giving_addresses, site("handle retry main")))
+    assert sorted(each["status"] for each in diff(old, new)["sites"]) == ["gone", "new"]
+
+
+def test_of_a_functions_calls_the_one_that_changed_is_shown():
+    def call(line, size):
+        return site([Frame("main", "app.c", line, module=None)], size)
+
+    old = save("old.heap", process(call(10, 9000)))
+    new = save("new.heap", process(call(12, 9000), call(50, 7)))
+    for pair in (old, new), (new, old):
+        [changed] = diff(*pair)["sites"]
+        assert changed["frames"][0]["line"] == 50
+
+
+@needs_root
+def test_a_stripped_rebuild_is_warned_of():
+    old, new = traced("old", "-s"), traced("new", "-s", "-O1")
+    assert "has no symbols" in heaptap("diff", old, new).stdout
+    assert "has no symbols" not in heaptap("diff", old, old).stdout
+
+
 def test_processes_add_up_and_filters_apply():
     old = save("old.heap", process(named("a main")), process(named("a main"), name="tool", pid=2))
     new = save("new.heap", process(named("a main"), named("b main", 50)),
@@ -114,6 +139,7 @@ def test_what_cannot_be_compared_is_said():
     assert document["sites"][0]["change"]["bytes_at_peak"] is None
     text = heaptap("diff", old, new).stdout
     assert "new.heap is incomplete" in text and "counts grow with time" in text
+    assert diff(old, save("bare.heap", process(site("")), has_stacks=False))["sites"] == []
 
 
 def test_hostile_names_stay_text():

@@ -45,7 +45,10 @@ struct comparison *comparison_new(const struct view *const *views, char *const *
 		comparison->views[side] = views[side];
 		comparison->summaries[side] = summary_of(views[side]);
 	}
-	comparison->sites = sites_match(views[SIDE_OLD], views[SIDE_NEW]);
+	if (views[SIDE_OLD]->profile->has_stacks && views[SIDE_NEW]->profile->has_stacks)
+		comparison->sites = sites_match(views[SIDE_OLD], views[SIDE_NEW]);
+	else
+		comparison->sites = g_array_new(FALSE, FALSE, sizeof(struct site_change));
 	comparison->regions = match_regions(comparison->summaries);
 	return comparison;
 }
@@ -92,6 +95,33 @@ static bool has_hidden_sites(const struct view *view)
 	return false;
 }
 
+static bool has_build(const struct profile *profile, const char *build_id)
+{
+	FOR_EACH(const struct module, module, profile->stacks.modules)
+		if (build_id && !g_strcmp0(module->build_id, build_id))
+			return true;
+	return false;
+}
+
+/* The first that a site is in, or NULL. */
+static const struct module *find_rebuilt_unnamed_module(const struct comparison *comparison)
+{
+	const struct profile *old = comparison->views[SIDE_OLD]->profile;
+	const struct profile *new = comparison->views[SIDE_NEW]->profile;
+
+	FOR_EACH(const struct site_change, site, comparison->sites) {
+		const struct view_frame *frame =
+			site->call.culprit ? site->call.culprit->frame : NULL;
+		const struct module *module =
+			frame && !frame->source->function ? frame->module : NULL;
+
+		if (module &&
+		    !(has_build(old, module->build_id) && has_build(new, module->build_id)))
+			return module;
+	}
+	return NULL;
+}
+
 static void add_time_caveats(GArray *caveats, const struct profile *old, const struct profile *new)
 {
 	const uint64_t shorter_ns = MIN(old->duration_ns, new->duration_ns);
@@ -115,11 +145,17 @@ static void add_time_caveats(GArray *caveats, const struct profile *old, const s
 GArray *comparison_caveats(const struct comparison *comparison)
 {
 	const struct view *const *views = comparison->views;
+	const struct module *unnamed = find_rebuilt_unnamed_module(comparison);
 	GArray *caveats = findings_new();
 
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		add_profile_caveats(caveats, comparison->paths[side], views[side]->profile);
 	add_time_caveats(caveats, views[SIDE_OLD]->profile, views[SIDE_NEW]->profile);
+	if (unnamed)
+		findings_add(caveats, FINDING_WARNING, 0,
+			     "%s has no symbols and is not the same in both, so one site here may "
+			     "stand for many. Give --symbols DIR.",
+			     unnamed->path);
 	if (has_hidden_sites(views[SIDE_OLD]) || has_hidden_sites(views[SIDE_NEW]))
 		findings_add(caveats, FINDING_FACT, 0,
 			     "The totals include sites that are filtered out.");

@@ -12,7 +12,7 @@ enum side {
 /* One site in all the processes of both profiles. Where it is absent, its sum has no sites. */
 struct site_change {
 	struct site_sum sums[SIDE_COUNT];
-	struct view_call call; /* as the new profile has it, unless it is gone */
+	struct view_call call; /* one of those that changed, from the new profile if it can be */
 };
 
 /* A new array of struct site_change, changed or not. The views must outlive it. */
