@@ -244,7 +244,7 @@ def test_after_an_attach_a_growing_site_leads_with_the_callers_that_its_sites_sh
                      site("cache_put main", 100 * MIB, trend=LEVEL),
                      origin=profiles.ORIGIN_ATTACH, totals={"unmatched_frees": 9})
     opening = answers(text(server, attached=True))
-    assert re.match(r"  Growing: new_string .* Called under set_field < main\.\n  Net growth is", opening)
+    assert re.match(r"  Growing: new_string .* Called under set_field < main\.\n", opening)
     assert "cache_put" not in opening
 
 

@@ -310,8 +310,7 @@ uint64_t process_footprint(const struct process *process)
 }
 
 /* Each consideration adds up to 1, but for the one that settles the matter. */
-static double process_weight(const struct view *view, const struct view_process *shown,
-			     struct scale largest)
+static double process_weight(const struct view_process *shown, struct scale largest)
 {
 	const struct process *process = shown->process;
 
@@ -321,8 +320,7 @@ static double process_weight(const struct view *view, const struct view_process 
 		return 4 + process_footprint(process) / largest.bytes;
 	return process_footprint(process) / largest.bytes +
 	       figure_or_zero(process->totals.allocations) / largest.allocations / 2 +
-	       (view->profile->attached && process->ending == ENDING_RUNNING) / 2.0 +
-	       view_process_grows(shown);
+	       (process->ending == ENDING_RUNNING) + view_process_grows(shown);
 }
 
 GPtrArray *view_rank_processes(const struct view *view)
@@ -336,6 +334,6 @@ GPtrArray *view_rank_processes(const struct view *view)
 					  figure_or_zero(shown->process->totals.allocations));
 	}
 	FOR_EACH(const struct view_process, shown, view->processes)
-		weigh_next(order, process_weight(view, shown, largest));
+		weigh_next(order, process_weight(shown, largest));
 	return in_order(order, view->processes);
 }
