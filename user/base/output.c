@@ -64,7 +64,7 @@ static char *new_draft_path(const struct output *output)
 /* A draft with no name goes away if we are killed. That takes /proc, and most file systems. */
 static int open_draft(struct output *output)
 {
-	output->final_path = follow_links(output->name);
+	output->final_path = output->final_path ?: follow_links(output->name);
 
 	g_autofree char *folder = g_path_get_dirname(output->final_path);
 	g_autofree char *path = new_draft_path(output);
@@ -110,6 +110,12 @@ static int open_path(struct output *output)
 	return access(output->name, W_OK) ? -1 : open_draft(output);
 }
 
+static struct error *open_stream(struct output *output, int fd)
+{
+	output->stream = fd < 0 ? NULL : fdopen(fd, "w");
+	return output->stream ? NULL : cannot_write(output, errno);
+}
+
 struct error *output_open(const char *path, struct output **out)
 {
 	AUTO(output) *output = g_new0(struct output, 1);
@@ -119,15 +125,26 @@ struct error *output_open(const char *path, struct output **out)
 		output->stream = stdout;
 	} else {
 		output->name = g_strdup(path);
-
-		const int fd = open_path(output);
-
-		output->stream = fd < 0 ? NULL : fdopen(fd, "w");
-		if (!output->stream)
-			return cannot_write(output, errno);
+		TRY(open_stream(output, open_path(output)));
 	}
 	*out = g_steal_pointer(&output);
 	return NULL;
+}
+
+struct error *output_replace(const char *path, struct output **out)
+{
+	AUTO(output) *output = g_new0(struct output, 1);
+
+	output->name = g_strdup(path);
+	output->final_path = g_strdup(path);
+	TRY(open_stream(output, open_draft(output)));
+	*out = g_steal_pointer(&output);
+	return NULL;
+}
+
+const char *output_final_path(const struct output *output)
+{
+	return output->final_path;
 }
 
 FILE *output_stream(const struct output *output)

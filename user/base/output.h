@@ -12,6 +12,10 @@
 struct output;
 
 struct error *output_open(const char *path, struct output **out);
+/* Takes the place of whatever is at the path, so a link or pipe that was put there does no harm. */
+struct error *output_replace(const char *path, struct output **out);
+/* Where the links at its path have led; NULL for what is written in place. */
+const char *output_final_path(const struct output *output);
 FILE *output_stream(const struct output *output);
 /* False for what is written in place. */
 bool output_replaces_file(const struct output *output);

@@ -42,7 +42,8 @@ struct error *profile_target_open(struct profile_target *target, const char *pat
 {
 	*target = (struct profile_target){ .path = path ? g_strdup(path)
 							: profile_default_path(name, pid) };
-	TRY(output_open(target->path, &target->stream));
+	TRY((path ? output_open : output_replace)(target->path, &target->stream));
+	target->final_path = g_strdup(output_final_path(target->stream));
 	if (!output_replaces_file(target->stream)) {
 		target->snapshot_stem = default_stem(name, pid);
 		return NULL;
@@ -59,6 +60,7 @@ void profile_target_close(struct profile_target *target)
 {
 	output_free(target->stream);
 	g_free(target->snapshot_stem);
+	g_free(target->final_path);
 	g_free(target->path);
 }
 
@@ -74,7 +76,7 @@ static bool save_in_passing(struct profile *profile, const char *path)
 
 void profile_target_checkpoint(struct profile *profile, void *target)
 {
-	save_in_passing(profile, ((const struct profile_target *)target)->path);
+	save_in_passing(profile, ((const struct profile_target *)target)->final_path);
 }
 
 void profile_target_snapshot(struct profile *profile, void *target)
@@ -115,7 +117,7 @@ struct error *profile_target_save(struct profile_target *target, const struct pr
 		profile_write(profile, output_stream(target->stream));
 
 	struct error *error = target->stream ? output_commit(target->stream)
-					     : profile_save(profile, target->path);
+					     : profile_save(profile, target->final_path);
 
 	return error ? rescue(error, target, profile) : NULL;
 }

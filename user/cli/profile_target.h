@@ -6,6 +6,8 @@
 
 struct profile_target {
 	char *path;
+	char *final_path; /* links are followed only at the start, before the target can plant one
+			   */
 	struct output *stream; /* a device or pipe, which is opened and written just once */
 	char *snapshot_stem;
 };

@@ -177,7 +177,7 @@ struct error *profile_save(const struct profile *profile, const char *path)
 {
 	AUTO(output) *output = NULL;
 
-	TRY(output_open(path, &output));
+	TRY(output_replace(path, &output));
 	profile_write(profile, output_stream(output));
 	return output_commit(output);
 }
