@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import random
 import re
 import shutil
 
@@ -142,6 +143,15 @@ def overwrite_middle(path, section):
 def test_damaged_dwarf_leaves_the_symbols():
     overwrite_middle(sample("-gz=zlib"), ".debug_info")
     name, notice = name_in_app(sample("-gz=zlib"), "--lines")
+    assert name == "hidden_function" and "damaged" in notice
+
+
+@pytest.mark.parametrize("section", [".debug_line", ".debug_abbrev"])
+def test_unpacked_dwarf_that_is_noise_is_noticed(section):
+    contents, span = bytearray(sample().read_bytes()), section_span(sample(), section)
+    contents[span] = random.Random(1).randbytes(span.stop - span.start)
+    pathlib.Path("app").write_bytes(contents)
+    name, notice = name_in_app(sample(), "--lines")
     assert name == "hidden_function" and "damaged" in notice
 
 

@@ -130,9 +130,15 @@ static void look_in_folder(struct hunt *hunt, const char *folder)
 	}
 }
 
+/* A stand-in is found without the target's rights, so none of the target's folders is searched. */
+static const char *home_of(const struct elf_file *file, const struct debug_search *search)
+{
+	return file->is_stand_in ? file->name : search->path;
+}
+
 static void look_by_link(struct hunt *hunt)
 {
-	g_autofree char *folder = g_path_get_dirname(hunt->search->path);
+	g_autofree char *folder = g_path_get_dirname(home_of(hunt->improves_on, hunt->search));
 
 	consider(hunt, false, g_build_filename(folder, hunt->link, NULL));
 	consider(hunt, false, g_build_filename(folder, ".debug", hunt->link, NULL));
@@ -154,8 +160,10 @@ enum debug_status elf_open_build(const char *build_id, const struct debug_search
 	struct hunt hunt = { .search = search, .build_id = build_id };
 
 	look_everywhere(&hunt);
-	if (hunt.found)
+	if (hunt.found) {
+		hunt.found->is_stand_in = true;
 		*out = hunt.found;
+	}
 	return hunt.status;
 }
 
@@ -229,7 +237,7 @@ enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_
 	const enum debug_status status = elf_attach_debug_file(file, search);
 	AUTO(elf_file) *shared = file->debug
 					 ? open_shared_dwarf(file->debug, file->debug->name, search)
-					 : open_shared_dwarf(file, search->path, search);
+					 : open_shared_dwarf(file, home_of(file, search), search);
 	const bool has_sound_symbols = verify_mini_debug_info(file);
 
 	if (source_lookup_load(file, shared))

@@ -7,6 +7,7 @@ struct elf_file {
 	char *name;
 	int fd;		      /* -1 for MiniDebugInfo */
 	struct xz_reader *xz; /* its bytes, for MiniDebugInfo */
+	bool is_stand_in;     /* for a file that is gone */
 	uint64_t start;
 	uint64_t size;
 	Elf64_Ehdr header;

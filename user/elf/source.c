@@ -130,6 +130,25 @@ static void unit_clear(void *pointer)
 	range_map_free(unit->scope_at);
 }
 
+static bool is_unit(Dwarf_Die *die)
+{
+	const int tag = dwarf_tag(die);
+
+	return tag == DW_TAG_compile_unit || tag == DW_TAG_partial_unit ||
+	       tag == DW_TAG_type_unit || tag == DW_TAG_skeleton_unit;
+}
+
+/* Reading them all would take too long, so the first stands for the rest. */
+static bool has_sound_line_tables(const struct source_lookup *lookup)
+{
+	struct unit *first = (struct unit *)lookup->units->data;
+	Dwarf_Lines *lines;
+	size_t count;
+
+	return !lookup->units->len || !dwarf_hasattr(&first->die, DW_AT_stmt_list) ||
+	       dwarf_getsrclines(&first->die, &lines, &count) == 0;
+}
+
 /* By each unit's own ranges, since clang writes no .debug_aranges. */
 static bool list_units(struct source_lookup *lookup)
 {
@@ -142,7 +161,8 @@ static bool list_units(struct source_lookup *lookup)
 	while (!(status = dwarf_nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL))) {
 		struct unit unit = { 0 };
 
-		if (next <= offset || !dwarf_offdie(dwarf, offset + header_size, &unit.die))
+		if (next <= offset || !dwarf_offdie(dwarf, offset + header_size, &unit.die) ||
+		    (!offset && !is_unit(&unit.die)))
 			return false;
 		if (add_ranges(lookup, lookup->unit_at, &unit.die, lookup->units->len))
 			g_array_append_val(lookup->units, unit);
@@ -173,7 +193,7 @@ bool source_lookup_load(struct elf_file *file, struct elf_file *shared)
 			lookup->own && shared ? dwarf_copy_sections(shared, sections) : NULL;
 		if (lookup->shared)
 			dwarf_setalt(lookup->own->dwarf, lookup->shared->dwarf);
-		is_sound = lookup->own && list_units(lookup);
+		is_sound = lookup->own && list_units(lookup) && has_sound_line_tables(lookup);
 	}
 	range_map_seal(lookup->unit_at);
 	if (!is_sound)
