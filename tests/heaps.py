@@ -7,7 +7,7 @@ import pathlib
 import platform
 import re
 
-from harness import ROOT, execute, heaptap, program, wait_until
+from harness import HEAPTAP, ROOT, execute, heaptap, program, wait_until
 
 MIB = 1 << 20
 SUITES = {"2.31": "bullseye", "2.41": "trixie", "newest": "sid"}
@@ -75,8 +75,8 @@ def checked(memory):
     return memory
 
 
-def explain(pid):
-    document = json.loads(heaptap("explain", pid, "--format", "json").stdout)
+def explain(pid, command=(HEAPTAP,), **options):
+    document = json.loads(execute(*command, "explain", pid, "--format", "json", **options).stdout)
     return checked(document["processes"][0]["memory"])
 
 

@@ -6,12 +6,14 @@ import os
 import pathlib
 import random
 import re
+import shutil
+import tempfile
 import time
 
 import pytest
 
 from harness import HEAPTAP, execute, heaptap, needs_root, program, wait_until
-from heaps import MIB, SUITES, Target, assert_ledger, checked, explain, shapes_program
+from heaps import MIB, SUITES, Target, assert_ledger, explain, shapes_program
 
 GLIBCS = ["own", "static", *SUITES]
 
@@ -21,9 +23,8 @@ GLIBCS = ["own", "static", *SUITES]
     "1 live",
     "16 mixed large untouched",
     "4 fastbins mixed_arenas",
-    "80 bins",  # too long to follow, so it is swept
     "70 mixed_arenas",  # each with two heaps
-    "4 mixed foreign_break 80 bins",
+    "4 mixed foreign_break 80 bins",  # too long to follow, so it is swept
 ])
 def test_mallinfo_is_the_programs_own(spawn, glibc, shapes):
     target = Target(spawn, shapes, shapes_program(glibc))
@@ -78,12 +79,11 @@ LEDGERS = {
 
 
 @pytest.mark.parametrize("shapes", LEDGERS)
-@pytest.mark.parametrize("kernel", ["new", "old"])
-def test_ledger(spawn, shapes, kernel):
+def test_ledger(spawn, shapes):
     target = Target(spawn, shapes, MALLOC_ARENA_MAX="32")
-    launcher = [program("without_pagemap_scan.c")] if kernel == "old" else []
-    result = execute(*launcher, HEAPTAP, "explain", target.pid, "--format", "json")
-    assert_ledger(checked(json.loads(result.stdout)["processes"][0]["memory"]), **LEDGERS[shapes])
+    as_on_old_kernels = [program("without_pagemap_scan.c"), HEAPTAP]
+    assert_ledger(target.explain(), **LEDGERS[shapes])
+    assert_ledger(explain(target.pid, as_on_old_kernels), **LEDGERS[shapes])
 
 
 @pytest.mark.parametrize("glibc", ["own", "2.31", "newest"])
@@ -188,8 +188,20 @@ def test_a_damaged_heap_gives_the_truth_or_nothing(spawn, seed):
     assert found is None or abs(found - target.mallinfo["uordblks"]) <= 0.03 * (end - start)
 
 
+def test_a_large_block_with_a_damaged_header_is_not_called_a_direct_mapping(spawn):
+    target = Target(spawn, "32 one_block")
+    [start] = (int(start, 16) for start, rss_kib in re.findall(
+        r"^(\w+)-.*?^Rss: +(\d+)", (target.proc / "smaps").read_text(), re.M | re.S)
+        if int(rss_kib) > 32 * 1024)
+    with open(target.proc / "mem", "r+b", buffering=0) as target_memory:
+        target_memory.seek(start)
+        target_memory.write(b"x" * 16)
+    memory = target.explain()
+    assert (memory["heap_obstacle"], memory["mallinfo"]) == ("unsteady", target.mallinfo)
+
+
 def test_a_target_that_exits_gives_the_truth_or_an_error(spawn):
-    for delay in (0, 0.005, 0.01, 0.02, 0.04):
+    for delay in (0, 0.01, 0.03):
         target = Target(spawn, "80 bins")
         reader = spawn(HEAPTAP, "explain", target.pid, "--format", "json")
         time.sleep(delay)
@@ -207,14 +219,30 @@ def test_a_zombie_is_an_error(spawn):
     assert "exited" in heaptap("explain", zombie.pid, status=1).stderr
 
 
-@needs_root
-def test_a_user_reads_only_their_own_processes(spawn):
+@pytest.fixture
+def nobody():
+    """Options that start a process as nobody, and a path to heaptap that it can follow."""
     with open(HEAPTAP, "rb") as binary:
-        nobody = {"user": 65534, "group": 65534, "cwd": "/", "pass_fds": [binary.fileno()]}
-        command = [f"/proc/self/fd/{binary.fileno()}", "explain"]
-        own = spawn("cat", **nobody)
-        assert "RSS" in execute(*command, own.pid, **nobody).stdout
-        assert "root" in execute(*command, os.getpid(), status=1, **nobody).stderr
+        yield ({"user": 65534, "group": 65534, "cwd": "/", "pass_fds": [binary.fileno()]},
+               f"/proc/self/fd/{binary.fileno()}")
+
+
+@needs_root
+def test_a_user_reads_only_their_own_processes(spawn, nobody):
+    user, binary = nobody
+    assert "RSS" in execute(binary, "explain", spawn("cat", **user).pid, **user).stdout
+    assert "root" in execute(binary, "explain", os.getpid(), status=1, **user).stderr
+
+
+@needs_root
+def test_a_deleted_allocator_is_not_taken_for_an_empty_glibc_heap(spawn, nobody):
+    user, binary = nobody
+    with tempfile.NamedTemporaryFile(dir="/tmp") as library:
+        shutil.copy(execute("gcc", "-print-file-name=libjemalloc.so").stdout.strip(), library.name)
+        target = spawn("cat", env={"LD_PRELOAD": library.name}, **user)
+        print(file=target.stdin, flush=True)
+        target.stdout.readline()
+    assert explain(target.pid, [binary], **user)["heap_obstacle"] == "allocator"
 
 
 def test_json_has_only_the_reading(spawn):

@@ -22,18 +22,24 @@ def functions(site):
 
 
 def test_run_reads_the_memory_before_it_is_gone(engine):
-    process, result = last_process(shapes_program(), 16, "keep_last", "direct", engine=engine,
+    process, result = last_process(shapes_program(), 8, "keep_last", 16, "direct", engine=engine,
                                    input="m")
     memory = checked(process["memory"])
     assert memory["mallinfo"] == json.loads(result.stdout)["mallinfo"]
-    assert memory["heap_free_parts"]["trimmable"] == pytest.approx(16.6 * MIB, rel=0.02)
+    assert memory["heap_free_parts"]["trimmable"] == pytest.approx(8.3 * MIB, rel=0.02)
     assert memory["ledger"]["anonymous"] == pytest.approx(16 * MIB, rel=0.05)
     assert process["timeline"][-1]["ledger"] == memory["ledger"]
     assert "malloc_trim(0) would return" in result.stderr
+    assert "before the end" not in result.stderr
+    assert (0 < memory["tracer_bytes"] <= memory["ledger"]["shared"]) == (engine == "preload")
 
 
-def test_the_timeline_gets_readings_that_add_up(engine):
-    process, _ = last_process("sleep", 1.5, engine=engine)
+def test_the_timeline_gets_readings_that_add_up():
+    """The preload engine does not hear of a SIGKILL in time for a last reading."""
+    process, result = last_process("perl", "-e", "select undef, undef, undef, 1.5; kill 9, $$",
+                                   engine="preload", status=128 + signal.SIGKILL)
+    assert process["memory"]["seconds"] < process["timeline"][-1]["seconds"]
+    assert "before the end" in result.stderr
     read = [sample for sample in process["timeline"] if sample["ledger"]["files"] is not None]
     assert len(read) > 1
     for sample in read:
@@ -50,39 +56,58 @@ def test_attach_ends_with_a_reading(spawn):
 
 
 def test_the_site_that_pins_pages_is_named(engine):
-    process, result = last_process(shapes_program(), 16, "keep_one_in_16", 4, "live",
+    process, result = last_process(shapes_program(), 8, "keep_one_in_16", 1, "live",
                                    engine=engine, stdin=subprocess.DEVNULL)
     pinning, *others = sorted(process["sites"], key=lambda site: -site["pinned_bytes"])
     assert "make_pin" in functions(pinning)
-    assert pinning["pinned_bytes"] == pytest.approx(11.4 * MIB, rel=0.03)
+    assert pinning["pinned_bytes"] == pytest.approx(6.76 * MIB, rel=0.03)
     assert sum(site["pinned_bytes"] for site in others) < MIB / 16
     assert "PINNING" in result.stderr
 
 
-@needs_root
-@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal", "mimalloc", "musl"])
-def test_run_fills_the_ledger_of_other_allocators(library):
-    if library == "musl":
-        command = [program("heap_shapes.c", compiler="musl-gcc")]
-    else:
-        command = ["env", f"LD_PRELOAD={ctypes.util.find_library(library)}", shapes_program()]
-    process, _ = last_process(*command, 32, "keep_one_in_16", "direct", stdin=subprocess.DEVNULL)
+def assert_split(*command, engine):
+    process, _ = last_process(*command, 8, "keep_one_in_16", 64, "direct", engine=engine,
+                              stdin=subprocess.DEVNULL)
     memory = checked(process["memory"])
     assert set(memory["mallinfo"].values()) == {None}
     free = memory["ledger"]["heap_free"] / MIB
-    assert free > 30
-    assert_ledger(memory, heap_in_use=2, heap_free=free, anonymous=33)
-    assert max(site["pinned_bytes"] for site in process["sites"]) > 28 * MIB
+    assert free > 7.5
+    assert_ledger(memory, heap_in_use=0.5, heap_free=free, anonymous=65,
+                  shared=memory["tracer_bytes"] / MIB)
+    assert memory["ledger"]["heap_in_use"] == pytest.approx(MIB / 2, rel=0.05)
+    assert max(site["pinned_bytes"] for site in process["sites"]) > 7 * MIB
+    sees_waits = engine == "bpf" and process["allocator"] == "tcmalloc"
+    assert process["lock_waits"]["waits"] == (0 if sees_waits else None)
+    mapped = sum(site["mapped_bytes"] for site in process["map_sites"])
+    assert mapped // MIB == 256 + 64  # the program's index of blocks, and `direct`
+
+
+@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal", "mimalloc"])
+def test_run_fills_the_ledger_of_other_allocators(engine, library):
+    assert_split("env", f"LD_PRELOAD={ctypes.util.find_library(library)}", shapes_program(),
+                 engine=engine)
+
+
+@needs_root
+def test_run_fills_the_ledger_of_musl():
+    assert_split(program("heap_shapes.c", compiler="musl-gcc"), engine="bpf")
+
+
+def test_an_allocator_whose_mappings_are_unseen_gets_no_split(engine):
+    allocator = program("bump_allocator.c", "-shared", "-fPIC")
+    process, _ = last_process("env", f"LD_PRELOAD={allocator}", shapes_program(), 1, "live",
+                              engine=engine, stdin=subprocess.DEVNULL)
+    assert checked(process["memory"])["heap_obstacle"] == "allocator"
 
 
 @needs_root
 def test_a_sample_of_the_blocks_splits_no_heap():
     process, _ = last_process("env", f"LD_PRELOAD={ctypes.util.find_library('jemalloc')}",
-                              shapes_program(), 16, "live", flags=["--sample", "64K"],
+                              shapes_program(), 4, "live", flags=["--sample", "64K"],
                               stdin=subprocess.DEVNULL)
     memory = checked(process["memory"])
     assert memory["ledger"]["heap_in_use"] is None
-    assert memory["heap_resident_bytes"] > 16 * MIB
+    assert memory["heap_resident_bytes"] > 4 * MIB
     assert {site["pinned_bytes"] for site in process["sites"]} == {None}
 
 
@@ -96,6 +121,7 @@ def test_direct_mappings_are_kept_apart_from_the_allocators():
     assert mapped == {"reserve_and_release": 80, "punch_hole": 8, "remap": 7, "move_break": 3}
     assert live == {"reserve_and_release": 0, "punch_hole": 5, "remap": 6, "move_break": 2}
     assert process["given_back_bytes"] == pytest.approx(48 * MIB, rel=0.01)
+    assert process["lock_waits"]["waits"] == 0  # it has one thread
 
 
 def test_a_program_can_hand_over_its_mallinfo(engine):
@@ -111,8 +137,3 @@ def test_lock_waits_have_threads_sites_and_lengths():
     assert sum(row["count"] for row in waits["lengths_ns"]) == waits["waits"]
     assert sum(site["waits"] for site in waits["sites"]) == waits["waits"]
     assert len({site["tid"] for site in waits["sites"] if functions(site)[0] == "contend"}) > 1
-
-
-@needs_root
-def test_one_thread_never_waits():
-    assert last_process(program("memory_calls.c"))[0]["lock_waits"]["waits"] == 0

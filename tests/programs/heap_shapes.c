@@ -148,6 +148,11 @@ static void large(void)
 	}
 }
 
+static void one_block(void)
+{
+	touched(mib * MIB);
+}
+
 static void huge(void)
 {
 	char *start = map_private(mib * MIB);
@@ -277,6 +282,7 @@ static const struct {
 	SHAPE(untouched),     SHAPE(large),	SHAPE(huge),	       SHAPE(foreign_break),
 	SHAPE(blocked_break), SHAPE(arenas),	SHAPE(mixed_arenas),   SHAPE(tops),
 	SHAPE(stacks),	      SHAPE(busy),	SHAPE(forked),	       SHAPE(swapped),
+	SHAPE(one_block),
 };
 
 static void answer(void)

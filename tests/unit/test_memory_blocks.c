@@ -28,7 +28,7 @@ static void a_named_heap_is_split_by_its_blocks(G_GNUC_UNUSED void **state)
 				 .pages = { PAGE, &run, 1, pages, 4 } };
 
 	assert_true(claim_allocator_mappings(&survey));
-	claim_blocks(&survey);
+	assert_int_equal(claim_blocks(&survey), 0);
 	assert_int_equal(pages[1].free_bytes, PAGE - 40);
 	assert_int_equal(pages[2].use, USE_HEAP_SPARE);
 	assert_int_equal(pages[3].use, USE_UNKNOWN);

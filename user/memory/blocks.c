@@ -5,8 +5,12 @@
 /* On arm64 the top byte of a pointer may be a tag. */
 #define ADDRESS_MASK (UINT64_MAX >> 8)
 
-static bool is_named_heap(const char *name)
+static bool is_named_heap(const struct memory_request *request, const char *name)
 {
+	/* gperftools moves the break, and Google's tcmalloc does not; the blocks will tell. */
+	if (request->allocator == ALLOCATOR_TCMALLOC && request->has_all_blocks &&
+	    !request->allocator_ranges)
+		return g_str_equal(name, "[heap]");
 	return g_str_equal(name, "[anon:libc_malloc]") || g_str_has_prefix(name, "[anon:scudo:") ||
 	       g_str_has_prefix(name, "[anon:GWP-ASan");
 }
@@ -14,7 +18,7 @@ static bool is_named_heap(const char *name)
 bool claim_allocator_mappings(struct survey *survey)
 {
 	const GArray *ranges = survey->request->allocator_ranges;
-	bool is_known = ranges;
+	bool is_known = ranges && ranges->len;
 
 	for (guint i = 0; ranges && i < ranges->len; i++)
 		page_table_claim(&survey->pages, g_array_index(ranges, struct address_range, i),
@@ -22,7 +26,7 @@ bool claim_allocator_mappings(struct survey *survey)
 	for (size_t i = 0; i < survey->smaps.count; i++) {
 		const struct mapping *mapping = &survey->smaps.areas[i].mapping;
 
-		if (!is_named_heap(mapping->name))
+		if (!is_named_heap(survey->request, mapping->name))
 			continue;
 		page_table_claim(&survey->pages,
 				 (struct address_range){ mapping->start, mapping->end }, USE_HEAP);
@@ -47,10 +51,11 @@ static void note_block(struct page_table *pages, struct address_range range, uin
 	}
 }
 
-void claim_blocks(struct survey *survey)
+uint64_t claim_blocks(struct survey *survey)
 {
 	const GArray *blocks = survey->request->blocks;
 	struct page_table *pages = &survey->pages;
+	uint64_t stray_bytes = 0;
 
 	for (guint i = 0; i < blocks->len; i++) {
 		const struct known_block *block = &g_array_index(blocks, struct known_block, i);
@@ -62,9 +67,11 @@ void claim_blocks(struct survey *survey)
 	for (struct page *page = pages->pages; page < pages->pages + pages->page_count; page++) {
 		if (page->use != USE_HEAP && !page->block_bytes)
 			continue;
+		stray_bytes += page->use == USE_UNKNOWN ? pages->page_bytes : 0;
 		page->use = page->block_bytes ? USE_HEAP : USE_HEAP_SPARE;
 		page->free_bytes = pages->page_bytes - page->block_bytes;
 	}
+	return stray_bytes;
 }
 
 void note_glibc_blocks(struct survey *survey)

@@ -3,11 +3,14 @@
 
 #include "memory/survey.h"
 
-/* Claims the mappings that Android names as the heap's, and those of the request. False if none. */
+/* Claims the mappings whose names show them to be heap, and the request's. False if none. */
 bool claim_allocator_mappings(struct survey *survey);
 
-/* For any allocator, given all the blocks: whatever else is on the heap's pages counts as free. */
-void claim_blocks(struct survey *survey);
+/*
+ * For any allocator, given all the blocks: whatever else is on the heap's pages counts as free.
+ * Returns the size of the pages that hold a block, but had not been claimed.
+ */
+uint64_t claim_blocks(struct survey *survey);
 /* For glibc, whose pages are claimed already: only notes whose chunks lie on them. */
 void note_glibc_blocks(struct survey *survey);
 

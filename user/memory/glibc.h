@@ -11,5 +11,8 @@
 enum heap_obstacle glibc_read_arenas(struct survey *survey, const struct glibc_state *glibc,
 				     struct memory_reading *reading);
 
-/* Claims the pages of blocks that have a mapping of their own. Fails unless it finds them all. */
-bool glibc_claim_mmapped_chunks(struct survey *survey, const struct glibc_state *glibc);
+/*
+ * Claims the pages of blocks that have a mapping of their own. Returns by how many bytes they
+ * differ from glibc's count, or UINT64_MAX if we do not know that.
+ */
+uint64_t glibc_claim_mmapped_chunks(struct survey *survey, const struct glibc_state *glibc);

@@ -114,8 +114,7 @@ static bool follow_heaps(struct arena *arena, uint64_t alignment)
 					.accessible_end =
 						start + MAX(header.size, header.accessible_size) });
 	}
-	/* If the top heap has grown or shrunk since we read the arena, its own size is the later.
-	 */
+	/* If the top heap has grown or shrunk since we read the arena, its own size is later. */
 	arena->is_exact &= total == body->system_bytes;
 	arena->state.body.system_bytes = total;
 	return arena_find_heap(arena, arena->address);

@@ -17,8 +17,7 @@ struct arena {
 	struct word_cache *cache;
 	uint64_t address;
 	struct arena_state state;
-	/* struct heap, by address. Empty for a main arena in pieces, which glibc keeps no list of.
-	 */
+	/* struct heap, by address. Empty for a main arena in pieces, which glibc does not list. */
 	GArray *heaps;
 	uint64_t top_end;
 	uint64_t free_bytes;

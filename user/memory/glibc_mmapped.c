@@ -71,7 +71,7 @@ static void claim_from(struct search *search, uint64_t address)
 	}
 }
 
-bool glibc_claim_mmapped_chunks(struct survey *survey, const struct glibc_state *glibc)
+uint64_t glibc_claim_mmapped_chunks(struct survey *survey, const struct glibc_state *glibc)
 {
 	const struct page_table *pages = &survey->pages;
 	/* In 2.43, each realloc() of such a block adds a header too many to glibc's count. */
@@ -80,8 +80,7 @@ bool glibc_claim_mmapped_chunks(struct survey *survey, const struct glibc_state 
 				 .wanted_bytes =
 					 round_down(glibc->mmapped_bytes, pages->page_bytes) };
 
-	/* Most start a mapping or follow an untouched page. Only the rest need a look at every
-	 * page. */
+	/* Most start a mapping or follow an untouched page, which spares a look at every page. */
 	for (size_t i = 0; i < pages->run_count && !is_complete(&search); i++)
 		claim_from(&search, pages->runs[i].range.start);
 	FOR_EACH_PAGE(walk, pages, ((struct address_range){ 0, UINT64_MAX })) {
@@ -90,6 +89,7 @@ bool glibc_claim_mmapped_chunks(struct survey *survey, const struct glibc_state 
 		if (walk.page->use == USE_UNKNOWN)
 			claim_from(&search, walk.address);
 	}
-	return glibc->has_parameters && search.chunks == glibc->mmapped_chunks &&
-	       search.bytes == search.wanted_bytes;
+	if (!glibc->has_parameters)
+		return UINT64_MAX;
+	return MAX(search.bytes, search.wanted_bytes) - MIN(search.bytes, search.wanted_bytes);
 }

@@ -175,7 +175,8 @@ static bool search_area(struct survey *survey, const struct area *area, struct g
 		return false;
 	}
 	state->main_system_bytes = main_arena->system_bytes;
-	if (main_arena->top)
+	state->has_been_used = main_arena->top;
+	if (state->has_been_used)
 		find_parameters(&data, main_arena, survey->pages.page_bytes, state);
 	else
 		state->has_parameters = true;

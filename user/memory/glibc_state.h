@@ -49,6 +49,7 @@ struct glibc_state {
 	size_t head_bytes; /* how much of struct arena_head this version has */
 	GArray *arenas;	   /* uint64_t, their addresses: the main one first */
 	uint64_t main_system_bytes;
+	bool has_been_used;
 	bool has_parameters; /* the next three, from mp_ */
 	uint64_t mmapped_chunks;
 	uint64_t mmapped_bytes;

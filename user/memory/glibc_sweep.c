@@ -36,8 +36,7 @@ static inline bool read_chunk(const struct sweep *sweep, uint64_t address, struc
 	if (header.second & IS_MMAPPED || chunk->size < MIN_CHUNK_BYTES ||
 	    chunk->size % CHUNK_ALIGNMENT || chunk->size > sweep->limit - address)
 		return false;
-	/* What lies before the top is never free, and the top's own header may not be written yet.
-	 */
+	/* What lies before the top is never free, and the top's header may not be written yet. */
 	if (address + chunk->size == sweep->limit && has_top(sweep))
 		return true;
 	if (!word_cache_read(sweep->arena->cache, address + chunk->size, &next))

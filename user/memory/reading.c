@@ -13,7 +13,21 @@
 #define MAX_ATTEMPTS 3
 /* If RSS moves by more than this during a reading, its parts belong to no one moment. */
 #define MAX_DRIFT_PERCENT 10
-#define MIN_DRIFT_BYTES (2 * MIB)
+/* The most of RSS that may be heap without our knowing, or the other way round. */
+#define MAX_DOUBT_PERCENT 2
+#define NEGLIGIBLE_BYTES (2 * MIB)
+/* How the preload engine's rings and tables are named. */
+#define OWN_MAPPING_PREFIX "/memfd:heaptap-"
+
+static bool exceeds_share(uint64_t bytes, unsigned percent, uint64_t rss_bytes)
+{
+	return bytes > MAX(NEGLIGIBLE_BYTES, rss_bytes / 100 * percent);
+}
+
+static bool is_too_doubtful(const struct survey *survey, uint64_t bytes)
+{
+	return exceeds_share(bytes, MAX_DOUBT_PERCENT, survey->smaps.total.rss_bytes);
+}
 
 static void set_kernel_figures(const struct smaps *smaps, struct memory_reading *reading)
 {
@@ -25,10 +39,14 @@ static void set_kernel_figures(const struct smaps *smaps, struct memory_reading 
 	reading->huge_page_bytes = total->huge_page_bytes;
 	reading->hugetlb_bytes = total->hugetlb_bytes;
 	reading->lazy_free_bytes = total->lazy_free_bytes;
-	ledger->shared = 0;
-	for (const struct area *area = smaps->areas; area < smaps->areas + smaps->count; area++)
-		if (area->mapping.shared)
-			ledger->shared += area->usage.rss_bytes - area->usage.anonymous_bytes;
+	ledger->shared = reading->tracer_bytes = 0;
+	for (const struct area *area = smaps->areas; area < smaps->areas + smaps->count; area++) {
+		if (!area->mapping.shared)
+			continue;
+		ledger->shared += area->usage.rss_bytes - area->usage.anonymous_bytes;
+		if (g_str_has_prefix(area->mapping.name, OWN_MAPPING_PREFIX))
+			reading->tracer_bytes += area->usage.rss_bytes;
+	}
 	ledger->files = total->rss_bytes - total->anonymous_bytes - ledger->shared;
 }
 
@@ -99,7 +117,18 @@ static bool read_glibc_heap(struct survey *survey, const struct glibc_state *gli
 	claim_thread_stacks(survey, thread_count);
 	if (reading->heap_obstacle)
 		return false;
-	reading->exact &= glibc_claim_mmapped_chunks(survey, glibc);
+
+	const uint64_t missing_bytes = glibc_claim_mmapped_chunks(survey, glibc);
+
+	reading->exact &= !missing_bytes;
+	/* A block whose header is in swap or damaged would pass for a direct mapping. */
+	if (missing_bytes &&
+	    is_too_doubtful(survey,
+			    MIN(missing_bytes, tally_pages(&survey->pages).bytes[USE_UNKNOWN]))) {
+		reading->heap_obstacle = survey->smaps.total.swap_bytes ? HEAP_OBSTACLE_SWAPPED
+									: HEAP_OBSTACLE_UNSTEADY;
+		return false;
+	}
 	if (survey->request->blocks)
 		note_glibc_blocks(survey);
 	return true;
@@ -111,9 +140,14 @@ static bool read_other_heap(struct survey *survey, uint32_t thread_count,
 	const bool knows_pages = claim_allocator_mappings(survey);
 
 	claim_thread_stacks(survey, thread_count);
-	if (knows_pages && survey->request->has_all_blocks)
-		claim_blocks(survey);
-	else if (survey->request->allocator != ALLOCATOR_GLIBC)
+	if (knows_pages && survey->request->has_all_blocks) {
+		/* If blocks lie in mappings that we have not seen made, so may any free page. */
+		if (!is_too_doubtful(survey, claim_blocks(survey)))
+			return true;
+		reading->heap_obstacle = HEAP_OBSTACLE_ALLOCATOR;
+		return false;
+	}
+	if (survey->request->allocator != ALLOCATOR_GLIBC)
 		reading->heap_obstacle = HEAP_OBSTACLE_ALLOCATOR;
 	else if (survey->memory_fd < 0)
 		reading->heap_obstacle = HEAP_OBSTACLE_DENIED;
@@ -133,7 +167,9 @@ static bool read_heap(struct survey *survey, uint32_t thread_count, struct memor
 	    !glibc_find_state(survey, &glibc))
 		return read_other_heap(survey, thread_count, reading);
 
-	const bool knows_pages = read_glibc_heap(survey, &glibc, thread_count, reading);
+	const bool is_in_use = allocator == ALLOCATOR_GLIBC || glibc.has_been_used;
+	const bool knows_pages = is_in_use ? read_glibc_heap(survey, &glibc, thread_count, reading)
+					   : read_other_heap(survey, thread_count, reading);
 
 	g_array_unref(glibc.arenas);
 	return knows_pages;
@@ -144,7 +180,7 @@ static bool has_drifted(const struct process_status *before, const struct proces
 	const uint64_t low = MIN(before->rss_bytes, after->rss_bytes);
 	const uint64_t high = MAX(before->rss_bytes, after->rss_bytes);
 
-	return high - low > MAX(MIN_DRIFT_BYTES, high / 100 * MAX_DRIFT_PERCENT);
+	return exceeds_share(high - low, MAX_DRIFT_PERCENT, high);
 }
 
 static struct error *read_once(const struct memory_request *request, uint64_t deadline_ns,
@@ -202,6 +238,18 @@ struct error *memory_read(const struct memory_request *request, struct memory_re
 	return NULL;
 }
 
+static bool has_unreadable_file(const GArray *mappings)
+{
+	for (guint i = 0; i < mappings->len; i++) {
+		const struct object *object =
+			g_array_index(mappings, struct code_mapping, i).object;
+
+		if (object && !object->elf)
+			return true;
+	}
+	return false;
+}
+
 struct error *memory_find_allocator(pid_t pid, enum allocator *allocator)
 {
 	AUTO(object_cache) *objects = object_cache_new();
@@ -212,8 +260,13 @@ struct error *memory_find_allocator(pid_t pid, enum allocator *allocator)
 
 	struct error *error = object_cache_scan(objects, pid, root, &mappings);
 
-	if (!error)
-		*allocator = allocator_in_use(mappings);
 	target_root_unref(root);
-	return error;
+	if (error)
+		return error;
+	*allocator = allocator_in_use(mappings);
+	/* Only root can open a library that an upgrade has replaced, and it may be the allocator.
+	 */
+	if (*allocator == ALLOCATOR_GLIBC && has_unreadable_file(mappings))
+		*allocator = ALLOCATOR_NONE;
+	return NULL;
 }

@@ -14,15 +14,14 @@ struct known_block {
 
 struct memory_request {
 	pid_t pid;
-	enum allocator allocator; /* with ALLOCATOR_NONE, it looks for glibc's heap all the same */
+	enum allocator allocator; /* with ALLOCATOR_NONE, it is glibc's if that has been used */
 
 	/* Each of the rest may be left out. */
 	uint64_t budget_ns; /* of CPU time; past it, the heap's figures are given up */
 	const atomic_bool *cancelled;
 	void (*progress)(uint64_t done, uint64_t total);
 
-	const GArray
-		*allocator_ranges; /* struct address_range: all that the allocator has mapped */
-	const GArray *blocks;	   /* struct known_block, in any order */
+	const GArray *allocator_ranges; /* struct address_range: what the allocator has mapped */
+	const GArray *blocks;		/* struct known_block, in any order */
 	bool has_all_blocks;
 };

@@ -77,7 +77,7 @@ bool survey_read(struct survey *survey, uint64_t address, void *buffer, size_t s
 	if (survey->has_stopped || address > INT64_MAX ||
 	    !is_resident(survey, address, address + size))
 		return false;
-	survey->bytes_read += size;
+	survey->bytes_read += MAX(size, survey->pages.page_bytes);
 	return pread(survey->memory_fd, buffer, size, address) == (ssize_t)size;
 }
 

@@ -16,9 +16,9 @@ struct survey {
 	int pagemap_fd;
 	uint64_t deadline_ns; /* on this thread's CPU clock, or 0 */
 	uint64_t reads;
-	uint64_t bytes_read;
-	bool has_stopped; /* it was cancelled or ran out of time: every read fails */
-	bool met_swap;	  /* a read failed because its page was swapped out */
+	uint64_t bytes_read; /* for progress: each read counts as a page at least */
+	bool has_stopped;    /* it was cancelled or ran out of time: every read fails */
+	bool met_swap;	     /* a read failed because its page was swapped out */
 };
 
 struct error *survey_start(const struct memory_request *request, uint64_t deadline_ns,

@@ -4,8 +4,6 @@
  */
 #include "memory/thread_stacks.h"
 
-#include <sys/syscall.h>
-
 #include "base/units.h"
 #include "target/process.h"
 
@@ -61,12 +59,7 @@ static void claim_stack_of(struct survey *survey, pid_t tid)
 {
 	struct descriptor descriptor;
 	struct address_range block;
-	uint64_t list = 0;
-	size_t size;
-
-	if (syscall(SYS_get_robust_list, tid, &list, &size) || !list)
-		return;
-
+	const uint64_t list = thread_descriptor(tid);
 	const struct page_run *run = page_table_run_from(&survey->pages, list);
 	const struct page *page = page_table_find(&survey->pages, list);
 

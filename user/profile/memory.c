@@ -1,12 +1,14 @@
 #include "profile/memory.h"
 
 const struct memory_reading memory_unmeasured = {
+	.time_ns = UNMEASURED,
 	.rss_bytes = UNMEASURED,
 	.peak_rss_bytes = UNMEASURED,
 	.swap_bytes = UNMEASURED,
 	.huge_page_bytes = UNMEASURED,
 	.lazy_free_bytes = UNMEASURED,
 	.hugetlb_bytes = UNMEASURED,
+	.tracer_bytes = UNMEASURED,
 	.heap_resident_bytes = UNMEASURED,
 	.arenas = UNMEASURED,
 	.extra_arena_free_bytes = UNMEASURED,

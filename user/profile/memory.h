@@ -42,12 +42,14 @@ enum heap_obstacle {
 const char *heap_obstacle_name(enum heap_obstacle obstacle);
 
 struct memory_reading {
+	uint64_t time_ns; /* in a trace: the process's end_ns, unless its memory was gone by then */
 	uint64_t rss_bytes;
 	uint64_t peak_rss_bytes;
 	uint64_t swap_bytes;
 	uint64_t huge_page_bytes;     /* of rss_bytes, in transparent huge pages */
 	uint64_t lazy_free_bytes;     /* of rss_bytes, left for the kernel to take with MADV_FREE */
 	uint64_t hugetlb_bytes;	      /* beside rss_bytes */
+	uint64_t tracer_bytes;	      /* of ledger.shared, in the preload engine's own buffers */
 	uint64_t heap_resident_bytes; /* may be known even if its split in the ledger is not */
 	uint64_t arenas;
 	uint64_t extra_arena_free_bytes; /* of heap_free, in all arenas but the main one */

@@ -59,12 +59,14 @@ static const struct field heap_free_fields[] = {
 
 #define RECORD struct memory_reading
 static const struct field memory_fields[] = {
+	NAMED("seconds", TIME, time_ns),
 	FIELD(FIGURE, rss_bytes),
 	FIELD(FIGURE, peak_rss_bytes),
 	FIELD(FIGURE, swap_bytes),
 	FIELD(FIGURE, huge_page_bytes),
 	FIELD(FIGURE, lazy_free_bytes),
 	FIELD(FIGURE, hugetlb_bytes),
+	FIELD(FIGURE, tracer_bytes),
 	FIELD(FIGURE, heap_resident_bytes),
 	FIELD(FIGURE, arenas),
 	FIELD(FIGURE, extra_arena_free_bytes),

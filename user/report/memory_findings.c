@@ -102,6 +102,7 @@ static void advise_on_heap(struct adviser *adviser)
 static void advise_on_rest(struct adviser *adviser)
 {
 	const struct memory_reading *memory = adviser->memory;
+	const uint64_t ours = memory->tracer_bytes == UNMEASURED ? 0 : memory->tracer_bytes;
 
 	advise(adviser, memory->ledger.stacks,
 	       "is in stacks, which keep the depth that they once reached. Use fewer threads, or "
@@ -110,7 +111,7 @@ static void advise_on_rest(struct adviser *adviser)
 		advise(adviser, memory->ledger.files,
 		       "is code and mapped files, outside the heap. The kernel drops these pages "
 		       "when it needs them.");
-	advise(adviser, memory->ledger.shared,
+	advise(adviser, memory->ledger.shared - ours,
 	       "is in shared mappings, outside the heap. It counts in the RSS of every process "
 	       "that has touched it.");
 	advise(adviser, memory->huge_page_bytes,
@@ -132,8 +133,9 @@ static const char *obstacle_text(enum heap_obstacle obstacle)
 {
 	switch (obstacle) {
 	case HEAP_OBSTACLE_ALLOCATOR:
-		return "only glibc's can be read from outside. Any other is split by `heaptap run "
-		       "--engine bpf`, if it sees the program's exec and records every stack";
+		return "only glibc's can be read from outside. Another is split by `heaptap run`, "
+		       "if that "
+		       "sees the program's exec, every stack, and the allocator's calls of mmap";
 	case HEAP_OBSTACLE_LAYOUT:
 		return "it is not laid out as in 64-bit glibc 2.31 to 2.43";
 	case HEAP_OBSTACLE_DENIED:

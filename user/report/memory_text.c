@@ -45,6 +45,7 @@ static void print_ledger(const struct printer *printer, const struct memory_read
 		   note);
 	print_part(printer, memory, ledger->stacks, "stacks", note);
 	print_part(printer, memory, ledger->files, "files", note);
+	append_amount(note, memory->tracer_bytes, "of it is heaptap's own");
 	print_part(printer, memory, ledger->shared, "shared", note);
 }
 
@@ -86,6 +87,9 @@ static guint print_reading(const struct printer *printer, const struct process *
 	append_amount(summary, memory->huge_page_bytes, "in huge pages");
 	append_amount(summary, memory->swap_bytes, "more in swap");
 	append_amount(summary, memory->hugetlb_bytes, "more in hugetlb pages");
+	if (memory->time_ns < process->end_ns)
+		g_string_append_printf(summary, "; last read %s before the end",
+				       format_duration(process->end_ns - memory->time_ns).text);
 	print_heading(printer, title, "%s%s", summary->str,
 		      memory->exact || memory->heap_obstacle ? "" : " (the split is approximate)");
 	print_ledger(printer, memory);

@@ -186,6 +186,7 @@ static void collect(struct memory_sampler *sampler, const struct task *task)
 	if (!task->succeeded || ran_out)
 		return;
 	store_reading(task->image, &task->reading);
+	task->image->process->memory.time_ns = task->start_ns;
 	take_reported_mallinfo(task->image);
 	add_to_timeline(task->image->process, task->start_ns);
 }
@@ -280,13 +281,14 @@ void memory_sampler_apply_pins(const struct memory_sampler *sampler,
 			       const struct recording *recording, struct profile *snapshot)
 {
 	for (guint i = 0; i < snapshot->processes->len; i++) {
-		const struct process *process = snapshot->processes->pdata[i];
+		struct process *process = snapshot->processes->pdata[i];
 		void *pins;
 
 		if (!g_hash_table_lookup_extended(sampler->last_readings,
 						  recording->profile->processes->pdata[i], NULL,
 						  &pins))
 			continue;
+		process->memory.time_ns = process->end_ns;
 		add_to_timeline(process, UINT64_MAX);
 		for (guint j = 0; pins && j < process->sites->len; j++) {
 			struct site *site = &g_array_index(process->sites, struct site, j);

@@ -28,6 +28,6 @@ void memory_sampler_read_now(struct memory_sampler *sampler, const struct record
 /* Call it for every image before recording_end_image(). */
 void memory_sampler_forget(struct memory_sampler *sampler, struct image *image);
 
-/* Puts the last readings into a snapshot: its sites' pinned_bytes, and its timelines' ends. */
+/* Puts the last readings into a snapshot: their times, the timelines' ends, the sites' pins. */
 void memory_sampler_apply_pins(const struct memory_sampler *sampler,
 			       const struct recording *recording, struct profile *snapshot);
