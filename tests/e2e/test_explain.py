@@ -86,6 +86,19 @@ def test_ledger(spawn, shapes):
     assert_ledger(explain(target.pid, as_on_old_kernels), **LEDGERS[shapes])
 
 
+def test_a_large_process_is_counted_without_smaps(spawn):
+    """The kernel would hold up its brk and mmap for as long as it takes to fill that file."""
+    target = Target(spawn, "1024 one_block 64 direct shared huge")
+    for launcher in [], [program("without_pagemap_scan.c")]:
+        memory = explain(target.pid, ["strace", "-o", "calls", "-e", "openat", *launcher, HEAPTAP])
+        assert "smaps" not in pathlib.Path("calls").read_text()
+        assert memory["rss_bytes"] == target.kernel_bytes("Rss")
+        assert memory["mallinfo"] == target.mallinfo
+        huge = target.kernel_bytes("AnonHugePages")
+        assert memory["huge_page_bytes"] in (huge, None)
+        assert_ledger(memory, heap_in_use=1024, anonymous=64 + huge / MIB, shared=64)
+
+
 @pytest.mark.parametrize("glibc", ["own", "2.31", "newest"])
 @pytest.mark.parametrize("shapes", ["32 keep_last", "32 keep_one_in_16", "32 mixed 8 fastbins",
                                     "2 arenas 8 tops"])
@@ -211,6 +224,12 @@ def test_a_target_that_exits_gives_the_truth_or_an_error(spawn):
             assert json.loads(output)["processes"][0]["memory"]["mallinfo"] == target.mallinfo
         else:
             assert (reader.returncode, output) == (1, "")
+
+
+def test_a_master_points_to_its_workers(spawn):
+    target = Target(spawn, "forked 8 live")
+    text = heaptap("explain", target.process.pid).stdout
+    assert re.search(rf"its 1 descendant.*\n.* MiB  heaptap explain {target.pid}\n$", text)
 
 
 def test_a_zombie_is_an_error(spawn):

@@ -39,6 +39,7 @@ def test_the_timeline_gets_readings_that_add_up():
     process, result = last_process("perl", "-e", "select undef, undef, undef, 1.5; kill 9, $$",
                                    engine="preload", status=128 + signal.SIGKILL)
     assert process["memory"]["seconds"] < process["timeline"][-1]["seconds"]
+    assert not process["memory"]["exact"]
     assert "before the end" in result.stderr
     read = [sample for sample in process["timeline"] if sample["ledger"]["files"] is not None]
     assert len(read) > 1

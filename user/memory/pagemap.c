@@ -24,7 +24,9 @@ struct scan_result {
 #define SCAN_IOCTL _IOWR('f', 16, struct scan_request)
 #define SCAN_FILE (1 << 2)
 #define SCAN_PRESENT (1 << 3)
+#define SCAN_SWAPPED (1 << 4)
 #define SCAN_ZERO_PAGE (1 << 5)
+#define SCAN_HUGE (1 << 6)
 
 /* The process's mmap and brk wait while we scan, so one call does only this many pages. */
 #define PAGES_PER_SCAN 16384
@@ -44,18 +46,12 @@ enum page_state pagemap_state(int pagemap_fd, uint64_t address)
 	return entry & ENTRY_SWAPPED ? PAGE_SWAPPED : PAGE_ABSENT;
 }
 
-static void append_range(GArray *ranges, struct address_range range)
-{
-	struct address_range *last =
-		ranges->len ? &g_array_index(ranges, struct address_range, ranges->len - 1) : NULL;
+/* Takes pages that are all of one kind, told by SCAN_ bits. Returns whether to go on. */
+typedef bool page_visitor(struct address_range range, uint64_t categories, void *context);
 
-	if (last && last->end == range.start)
-		last->end = range.end;
-	else
-		g_array_append_val(ranges, range);
-}
-
-static bool find_by_scan(int pagemap_fd, const struct mapping *mapping, GArray *ranges)
+/* Visits what is present or swapped, but for the zero page. Fails on a kernel without the call. */
+static bool visit_by_scan(int pagemap_fd, const struct mapping *mapping, page_visitor *visit,
+			  void *context)
 {
 	struct scan_result results[256];
 	struct scan_request request = {
@@ -65,9 +61,10 @@ static bool find_by_scan(int pagemap_fd, const struct mapping *mapping, GArray *
 		.vec = (uintptr_t)results,
 		.vec_len = G_N_ELEMENTS(results),
 		.max_pages = PAGES_PER_SCAN,
-		.category_inverted = SCAN_FILE | SCAN_ZERO_PAGE,
-		.category_mask = SCAN_PRESENT | SCAN_FILE | SCAN_ZERO_PAGE,
-		.return_mask = SCAN_PRESENT,
+		.category_inverted = SCAN_ZERO_PAGE,
+		.category_mask = SCAN_ZERO_PAGE,
+		.category_anyof_mask = SCAN_PRESENT | SCAN_SWAPPED,
+		.return_mask = SCAN_PRESENT | SCAN_SWAPPED | SCAN_FILE | SCAN_HUGE,
 	};
 
 	while (request.start < request.end) {
@@ -76,7 +73,8 @@ static bool find_by_scan(int pagemap_fd, const struct mapping *mapping, GArray *
 		if (count < 0)
 			return request.start > mapping->start;
 		for (int i = 0; i < count; i++)
-			append_range(ranges, results[i].range);
+			if (!visit(results[i].range, results[i].categories, context))
+				return true;
 		if (!count)
 			break;
 		request.start = MAX(request.walk_end, results[count - 1].range.end);
@@ -84,59 +82,120 @@ static bool find_by_scan(int pagemap_fd, const struct mapping *mapping, GArray *
 	return true;
 }
 
+static uint64_t categories_of(uint64_t entry)
+{
+	return (entry & ENTRY_PRESENT ? SCAN_PRESENT : SCAN_SWAPPED) |
+	       (entry & ENTRY_FILE ? SCAN_FILE : 0) |
+	       (entry & ENTRY_EXCLUSIVE ? 0 : SCAN_ZERO_PAGE);
+}
+
 /*
- * Appends the anonymous pages that the process has to itself, and up to `others` bytes of the rest.
- * Returns the bytes that it appended.
+ * An entry cannot tell the zero page, which is not in RSS, from one that is shared with a fork, so
+ * both come as SCAN_ZERO_PAGE. Nor does it show huge pages.
  */
-static uint64_t find_by_entries(int pagemap_fd, const struct area *area, uint64_t others,
-				GArray *ranges)
+static void visit_by_entries(int pagemap_fd, const struct mapping *mapping, page_visitor *visit,
+			     void *context)
 {
 	const uint64_t page_bytes = getpagesize();
 	uint64_t entries[2048];
-	uint64_t found = 0;
 
-	for (uint64_t at = area->mapping.start;
-	     at < area->mapping.end && found < area->usage.anonymous_bytes;) {
-		const size_t wanted =
-			MIN(G_N_ELEMENTS(entries), (area->mapping.end - at) / page_bytes);
+	for (uint64_t at = mapping->start; at < mapping->end;) {
+		const size_t wanted = MIN(G_N_ELEMENTS(entries), (mapping->end - at) / page_bytes);
 		const ssize_t got = pread(pagemap_fd, entries, wanted * sizeof(*entries),
 					  at / page_bytes * sizeof(*entries));
 
 		if (got <= 0)
-			break;
-		for (size_t i = 0; i < got / sizeof(*entries); i++, at += page_bytes) {
-			const bool is_exclusive = entries[i] & ENTRY_EXCLUSIVE;
-
-			if ((entries[i] & (ENTRY_PRESENT | ENTRY_FILE)) != ENTRY_PRESENT ||
-			    (!is_exclusive && !others))
-				continue;
-			others -= is_exclusive ? 0 : page_bytes;
-			found += page_bytes;
-			append_range(ranges, (struct address_range){ at, at + page_bytes });
-		}
+			return;
+		for (size_t i = 0; i < got / sizeof(*entries); i++, at += page_bytes)
+			if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) &&
+			    !visit((struct address_range){ at, at + page_bytes },
+				   categories_of(entries[i]), context))
+				return;
 	}
-	return found;
+}
+
+static bool is_too_sparse(const struct mapping *mapping, uint64_t resident_bytes)
+{
+	const uint64_t size = mapping->end - mapping->start;
+
+	return size >= SPARSE_FROM_BYTES && size / resident_bytes >= SPARSE_RATIO;
+}
+
+static bool is_anonymous(uint64_t categories)
+{
+	return (categories & (SCAN_PRESENT | SCAN_FILE)) == SCAN_PRESENT;
+}
+
+struct search {
+	GArray *ranges;
+	uint64_t wanted_bytes;
+	uint64_t doubtful_bytes; /* how much more it takes of what may be the zero page */
+	uint64_t found_bytes;
+};
+
+static bool append_anonymous(struct address_range range, uint64_t categories, void *context)
+{
+	struct search *search = context;
+	GArray *ranges = search->ranges;
+	struct address_range *last =
+		ranges->len ? &g_array_index(ranges, struct address_range, ranges->len - 1) : NULL;
+	const bool is_doubtful = categories & SCAN_ZERO_PAGE;
+
+	if (!is_anonymous(categories) || (is_doubtful && !search->doubtful_bytes))
+		return true;
+	if (last && last->end == range.start)
+		last->end = range.end;
+	else
+		g_array_append_val(ranges, range);
+	search->doubtful_bytes -= is_doubtful ? range.end - range.start : 0;
+	search->found_bytes += range.end - range.start;
+	return search->found_bytes < search->wanted_bytes;
 }
 
 void pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges)
 {
-	const uint64_t size = area->mapping.end - area->mapping.start;
+	const struct mapping *mapping = &area->mapping;
 	const uint64_t anonymous = area->usage.anonymous_bytes;
+	struct search search = { .ranges = ranges, .wanted_bytes = UINT64_MAX };
 
-	if (anonymous == size) {
-		append_range(ranges,
-			     (struct address_range){ area->mapping.start, area->mapping.end });
+	if (anonymous == mapping->end - mapping->start) {
+		append_anonymous((struct address_range){ mapping->start, mapping->end },
+				 SCAN_PRESENT, &search);
 		return;
 	}
-	if (!anonymous || find_by_scan(pagemap_fd, &area->mapping, ranges) ||
-	    (size >= SPARSE_FROM_BYTES && size / anonymous >= SPARSE_RATIO))
+	if (!anonymous || visit_by_scan(pagemap_fd, mapping, append_anonymous, &search) ||
+	    is_too_sparse(mapping, anonymous))
 		return;
 
-	/* An entry cannot tell the zero page, which is not in RSS, from one shared with a fork. */
-	const uint64_t exclusive = find_by_entries(pagemap_fd, area, 0, ranges);
+	/* First the pages that the process has to itself, then others up to the kernel's count. */
+	search.wanted_bytes = anonymous;
+	visit_by_entries(pagemap_fd, mapping, append_anonymous, &search);
+	if (search.found_bytes >= anonymous)
+		return;
+	search = (struct search){ .ranges = g_array_set_size(ranges, 0),
+				  .wanted_bytes = anonymous,
+				  .doubtful_bytes = anonymous - search.found_bytes };
+	visit_by_entries(pagemap_fd, mapping, append_anonymous, &search);
+}
 
-	if (exclusive < anonymous) {
-		g_array_set_size(ranges, 0);
-		find_by_entries(pagemap_fd, area, anonymous - exclusive, ranges);
+static bool add_to_usage(struct address_range range, uint64_t categories, void *context)
+{
+	struct usage *usage = context;
+	const uint64_t bytes = range.end - range.start;
+
+	*(categories & SCAN_PRESENT ? &usage->rss_bytes : &usage->swap_bytes) += bytes;
+	if (is_anonymous(categories)) {
+		usage->anonymous_bytes += bytes;
+		usage->huge_page_bytes += categories & SCAN_HUGE ? bytes : 0;
 	}
+	return true;
+}
+
+bool pagemap_count(int pagemap_fd, struct area *area, uint64_t process_rss_bytes)
+{
+	if (visit_by_scan(pagemap_fd, &area->mapping, add_to_usage, &area->usage))
+		return true;
+	if (area->mapping.readable && !is_too_sparse(&area->mapping, process_rss_bytes))
+		visit_by_entries(pagemap_fd, &area->mapping, add_to_usage, &area->usage);
+	return false;
 }

@@ -17,3 +17,10 @@ enum page_state pagemap_state(int pagemap_fd, uint64_t address);
  * and resident, in order.
  */
 void pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges);
+
+/*
+ * Fills an area's usage, but for lazy_free_bytes, without keeping the process waiting. Returns
+ * false if the kernel makes it rough: no huge pages, the zero page counted, and reservations left
+ * out.
+ */
+bool pagemap_count(int pagemap_fd, struct area *area, uint64_t process_rss_bytes);

@@ -194,7 +194,7 @@ static struct error *read_once(const struct memory_request *request, uint64_t de
 		return error_new(
 			"pid %d has no memory to read: it has exited, or is a kernel thread",
 			request->pid);
-	TRY(survey_start(request, deadline_ns, &survey));
+	TRY(survey_start(request, &before, deadline_ns, &survey));
 	*reading = memory_unmeasured;
 	reading->exact = true;
 	set_kernel_figures(&survey->smaps, reading);

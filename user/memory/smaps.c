@@ -3,7 +3,15 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "target/process.h"
+#include "memory/pagemap.h"
+#include "profile/figures.h"
+
+/*
+ * While the kernel counts a mapping's pages for smaps, the process's brk and mmap wait, some 30 ms
+ * for each GiB. In a process larger than this we count them ourselves, a few at a time.
+ */
+#define MAX_SMAPS_RSS_BYTES GIB
+#define MAX_MISCOUNT_PERCENT 1
 
 static const struct {
 	const char *key;
@@ -48,10 +56,11 @@ static bool repeats_last(const GArray *areas, const struct mapping *mapping)
 	       mapping->start < g_array_index(areas, struct area, areas->len - 1).mapping.end;
 }
 
-struct error *smaps_read(pid_t pid, struct smaps *smaps)
+/* The file is "smaps", or "maps", which lacks the counters. */
+static struct error *read_areas(pid_t pid, const char *file, struct smaps *smaps)
 {
 	*smaps = (struct smaps){ 0 };
-	TRY(process_read(pid, "smaps", &smaps->text, NULL));
+	TRY(process_read(pid, file, &smaps->text, NULL));
 
 	GArray *areas = g_array_new(false, false, sizeof(struct area));
 
@@ -71,6 +80,40 @@ struct error *smaps_read(pid_t pid, struct smaps *smaps)
 	for (size_t i = 0; i < smaps->count; i++)
 		add_usage(&smaps->total, &smaps->areas[i].usage);
 	return NULL;
+}
+
+/* Returns whether the count bears out the kernel's own. */
+static bool count_pages(const struct process_status *before, int pagemap_fd, struct smaps *smaps)
+{
+	struct usage *total = &smaps->total;
+	struct process_status after;
+	bool sees_huge_pages = false;
+
+	for (struct area *area = smaps->areas; area < smaps->areas + smaps->count; area++) {
+		sees_huge_pages |= pagemap_count(pagemap_fd, area, before->rss_bytes);
+		add_usage(total, &area->usage);
+	}
+	total->huge_page_bytes = sees_huge_pages ? total->huge_page_bytes : UNMEASURED;
+	total->lazy_free_bytes = UNMEASURED;
+	total->swap_bytes = before->swap_bytes; /* guard regions look swapped too */
+
+	const uint64_t slack = before->rss_bytes / 100 * MAX_MISCOUNT_PERCENT;
+
+	return !failed(process_read_status(before->pid, &after)) &&
+	       total->rss_bytes + slack >= MIN(before->rss_bytes, after.rss_bytes) &&
+	       total->rss_bytes <= MAX(before->rss_bytes, after.rss_bytes) + slack;
+}
+
+struct error *smaps_read(const struct process_status *status, int pagemap_fd, struct smaps *smaps)
+{
+	/* Only smaps tells hugetlb pages, which are not in RSS, from others. */
+	if (status->rss_bytes > MAX_SMAPS_RSS_BYTES && !status->hugetlb_bytes) {
+		TRY(read_areas(status->pid, "maps", smaps));
+		if (count_pages(status, pagemap_fd, smaps))
+			return NULL;
+		smaps_clear(smaps);
+	}
+	return read_areas(status->pid, "smaps", smaps);
 }
 
 void smaps_clear(struct smaps *smaps)

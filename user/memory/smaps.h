@@ -2,6 +2,7 @@
 #pragma once
 
 #include "target/maps.h"
+#include "target/process.h"
 
 struct usage {
 	uint64_t rss_bytes;
@@ -24,7 +25,8 @@ struct smaps {
 	struct usage total;
 };
 
-struct error *smaps_read(pid_t pid, struct smaps *smaps);
+/* In a large process, the total's huge_page_bytes and lazy_free_bytes may be UNMEASURED. */
+struct error *smaps_read(const struct process_status *status, int pagemap_fd, struct smaps *smaps);
 void smaps_clear(struct smaps *smaps);
 
 /* The area that holds an address, or NULL. */

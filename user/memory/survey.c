@@ -8,7 +8,8 @@
 
 #define READS_BETWEEN_CHECKS 64
 
-struct error *survey_start(const struct memory_request *request, uint64_t deadline_ns,
+struct error *survey_start(const struct memory_request *request,
+			   const struct process_status *status, uint64_t deadline_ns,
 			   struct survey **out)
 {
 	AUTO(survey) *survey = g_new0(struct survey, 1);
@@ -18,7 +19,7 @@ struct error *survey_start(const struct memory_request *request, uint64_t deadli
 	/* Unlike process_vm_readv(), this file leaves pages that are shared with a fork shared. */
 	survey->memory_fd = process_open(request->pid, "mem", O_RDONLY);
 	survey->pagemap_fd = process_open(request->pid, "pagemap", O_RDONLY);
-	TRY(smaps_read(request->pid, &survey->smaps));
+	TRY(smaps_read(status, survey->pagemap_fd, &survey->smaps));
 	page_table_read(&survey->pages, survey->pagemap_fd, &survey->smaps);
 	*out = g_steal_pointer(&survey);
 	return NULL;

@@ -21,7 +21,8 @@ struct survey {
 	bool met_swap;	     /* a read failed because its page was swapped out */
 };
 
-struct error *survey_start(const struct memory_request *request, uint64_t deadline_ns,
+struct error *survey_start(const struct memory_request *request,
+			   const struct process_status *status, uint64_t deadline_ns,
 			   struct survey **out);
 void survey_free(struct survey *survey);
 DEFINE_AUTO(survey, survey_free)

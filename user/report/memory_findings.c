@@ -77,7 +77,7 @@ static void advise_on_heap(struct adviser *adviser)
 	const struct process *process = adviser->process;
 	const struct memory_reading *memory = adviser->memory;
 	const struct ledger *ledger = &memory->ledger;
-	const bool knows_sites = process->sites->len;
+	const bool is_traced = memory->time_ns != UNMEASURED;
 
 	if (memory->arenas != UNMEASURED)
 		advise_on_glibc(adviser);
@@ -88,15 +88,15 @@ static void advise_on_heap(struct adviser *adviser)
 	advise(adviser, memory->heap_free_parts.pinned,
 	       "is free, but pinned: scattered live blocks share its pages, so no trim can return "
 	       "it. Keep long-lived blocks apart from short-lived ones%s.",
-	       knows_sites ? "" : "; `heaptap run` names their call sites");
-	if (!knows_sites && ledger->heap_in_use > memory->rss_bytes / 2)
+	       is_traced ? "" : "; `heaptap run` names their call sites");
+	if (!is_traced && ledger->heap_in_use > memory->rss_bytes / 2)
 		advise(adviser, ledger->heap_in_use,
 		       "is in blocks that the program holds. If that grows, `heaptap attach %d` "
 		       "shows who allocates them.",
 		       process->pid);
 	advise(adviser, ledger->anonymous,
 	       "is outside the heap: direct mmap calls, a runtime's own pools, or static data.%s",
-	       knows_sites ? "" : " A trace lists mmap calls by site.");
+	       is_traced ? "" : " A trace lists mmap calls by site.");
 }
 
 static void advise_on_rest(struct adviser *adviser)

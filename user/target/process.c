@@ -158,6 +158,7 @@ static void parse_status(const char *text, struct process_status *status)
 		.rss_bytes = last_number(text, "\nVmRSS:") * KIB,
 		.peak_rss_bytes = last_number(text, "\nVmHWM:") * KIB,
 		.swap_bytes = last_number(text, "\nVmSwap:") * KIB,
+		.hugetlb_bytes = last_number(text, "\nHugetlbPages:") * KIB,
 		.has_shadow_stack =
 			g_str_has_prefix(field(text, "\nx86_Thread_features:\t"), "shstk"),
 	};

@@ -22,10 +22,11 @@ struct process_status {
 	uint32_t group_count;
 	uint32_t threads;
 	uint64_t context_switches;
-	bool has_memory; /* false for a kernel thread or a zombie; the next three are then 0 */
+	bool has_memory; /* false for a kernel thread or a zombie; the next four are then 0 */
 	uint64_t rss_bytes;
 	uint64_t peak_rss_bytes;
 	uint64_t swap_bytes;
+	uint64_t hugetlb_bytes;
 	bool has_shadow_stack;
 };
 

@@ -286,8 +286,11 @@ void memory_sampler_apply_pins(const struct memory_sampler *sampler,
 
 		if (!g_hash_table_lookup_extended(sampler->last_readings,
 						  recording->profile->processes->pdata[i], NULL,
-						  &pins))
+						  &pins)) {
+			/* If it has ended, the reading is of some earlier moment. */
+			process->memory.exact &= process->ending == ENDING_RUNNING;
 			continue;
+		}
 		process->memory.time_ns = process->end_ns;
 		add_to_timeline(process, UINT64_MAX);
 		for (guint j = 0; pins && j < process->sites->len; j++) {
