@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include "base/log.h"
 #include "base/output.h"
 #include "cli/view_options.h"
@@ -49,6 +51,14 @@ static const struct option_spec options[] = {
 	{ 0 },
 };
 
+/* Not so a pipe, whose reader may be writing to the terminal. */
+static bool is_regular_file(FILE *stream)
+{
+	struct stat file;
+
+	return !fstat(fileno(stream), &file) && S_ISREG(file.st_mode);
+}
+
 static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 {
 	const struct format *format = &formats[settings.format];
@@ -62,7 +72,7 @@ static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 		return error_hint(error_usage("this format is not text"), "name a file with -o");
 	if (!format->applies_top)
 		view_keep_top(view);
-	view->options.shows_progress = output_replaces_file(output);
+	view->options.shows_progress = is_regular_file(output_stream(output));
 	format->write(view, output_stream(output));
 	log_progress_end();
 	return output_commit(output);

@@ -1,5 +1,6 @@
 #include "report/html.h"
 
+#include "base/log.h"
 #include "profile/schema.h"
 #include "report/formats.h"
 #include "report/memory_text.h"
@@ -50,12 +51,13 @@ static void write_margins(struct json_writer *json, const GArray *sites)
 }
 
 /* As a column for each figure, which is a fraction of the size of an object for each site. */
-static void write_sites(struct page *page, GArray *sites, bool are_sampled)
+static void write_sites(struct page *page, const struct view *view, GArray *sites)
 {
 	static const char *const details[] = {
 		"stack_complete",	   "live_blocks", "pinned_bytes", "oldest_live_seconds",
 		"growth_bytes_per_minute", "sizes",	  "lifetimes_ns",
 	};
+	const size_t columns = METRIC_COUNT + G_N_ELEMENTS(details);
 	struct json_writer *json = &page->json;
 
 	json_begin_object(json, "sites");
@@ -63,12 +65,15 @@ static void write_sites(struct page *page, GArray *sites, bool are_sampled)
 	FOR_EACH(const struct view_site, site, sites)
 		json_figure(json, NULL, site->number);
 	json_end_array(json);
+	for (size_t i = 0; i < columns; i++) {
+		if (view->options.shows_progress)
+			log_progress("writing the sites", i, columns);
+		write_column(json,
+			     i < METRIC_COUNT ? metric_specs[i].name : details[i - METRIC_COUNT],
+			     sites);
+	}
 	page_call_columns(page, sites, offsetof(struct view_site, call));
-	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
-		write_column(json, metric_specs[metric].name, sites);
-	for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
-		write_column(json, details[i], sites);
-	if (are_sampled)
+	if (view->profile->sample_bytes)
 		write_margins(json, sites);
 	json_end_object(json);
 }
@@ -124,7 +129,7 @@ static void write_process(struct page *page, const struct view *view,
 	page_text(page, "headline", headline);
 	page_findings(page, findings);
 	json_process_figures(&page->json, process->process);
-	write_sites(page, process->sites, view->profile->sample_bytes);
+	write_sites(page, view, process->sites);
 	write_other_sites(page, view, process->process);
 	json_end_object(&page->json);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "report/stack_index.h"
 
 #define NO_STEP UINT32_MAX
@@ -187,6 +188,22 @@ static void add_site(struct builder *builder, struct source *source, const struc
 	g_hash_table_add(source->fingerprints, fingerprint(&placed));
 }
 
+static void add_view(struct builder *builder, const struct view *view, enum side side)
+{
+	struct source *source = &builder->sources[side];
+	uint64_t count = 0;
+
+	FOR_EACH(const struct view_process, process, view->processes)
+		count += process->sites->len;
+	FOR_EACH(const struct view_process, process, view->processes) {
+		FOR_EACH(const struct view_site, site, process->sites) {
+			log_progress("matching the sites", side * count + source->placed->len,
+				     SIDE_COUNT * count);
+			add_site(builder, source, site);
+		}
+	}
+}
+
 /* Of a function's several calls, the one to show is not the largest but the one that changed. */
 static void show_changed_calls(const struct builder *builder, enum side side)
 {
@@ -248,13 +265,12 @@ struct site_tree *site_tree_new(const struct view *const *views)
 		open_source(&builder, views[side], side);
 	/* The new side goes last, so that its calls are those shown. */
 	for (enum side side = 0; side < SIDE_COUNT; side++)
-		FOR_EACH(const struct view_process, process, views[side]->processes)
-			FOR_EACH(const struct view_site, site, process->sites)
-				add_site(&builder, &builder.sources[side], site);
+		add_view(&builder, views[side], side);
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		show_changed_calls(&builder, side);
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		close_source(&builder.sources[side]);
+	log_progress_end();
 	return tree;
 }
 
