@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import resource
 import signal
 import subprocess
 import time
@@ -113,6 +114,16 @@ def test_an_allocator_is_loaded_while_heaptap_is_stopped(spawn, floods):
     assert harness.report("trace.heap")["losses"] == {"joined_late": 1}
 
 
+def test_an_allocator_that_finds_no_descriptor_left(spawn):
+    scene = Scene(spawn, "loads-allocator", 100, HEAPTAP, "run", "-qo", "trace.heap", "--")
+    _, hard = resource.prlimit(scene.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(scene.process.pid, resource.RLIMIT_NOFILE, (20, hard))
+    scene.step()
+    resource.prlimit(scene.process.pid, resource.RLIMIT_NOFILE, (hard, hard))
+    scene.process.communicate(timeout=60)
+    assert not harness.report("trace.heap")["complete"]
+
+
 def test_the_oldest_threads_leave_while_heaptap_is_stopped(spawn):
     scene = Scene(spawn, "elders-leave", 100)
     tracer = attach(spawn, scene.pid)
@@ -126,6 +137,12 @@ def test_the_overhead_limit_sees_threads_that_serve_one_request_each(spawn):
     scene = Scene(spawn, "batches", 1_000_000)
     tracer = attach(spawn, scene.pid, "--stacks", "none", "--max-overhead", "3")
     print(file=scene.process.stdin, flush=True)
+    assert finish(tracer, stop=None)["stop_reason"] == "overhead"
+
+
+def test_the_overhead_limit_sees_threads_that_outnumber_the_cpus(spawn):
+    scene = Scene(spawn, "stampede", 60 * os.cpu_count(), start_new_session=True)
+    tracer = attach(spawn, scene.pid, "--stacks", "none", "--max-overhead", "3")
     assert finish(tracer, stop=None)["stop_reason"] == "overhead"
 
 

@@ -60,6 +60,20 @@ static void crowd(void)
 	pthread_barrier_wait(&barrier);
 }
 
+static void *spin(void *unused)
+{
+	while (!is_over)
+		free(malloc(100));
+	return unused;
+}
+
+static void stampede(void)
+{
+	for (int i = 0; i < number; i++)
+		start_thread(spin);
+	say_pid_and_await_line();
+}
+
 static void *exec_self(void *unused)
 {
 	execl(self, self, "keep", "7", NULL);
@@ -213,6 +227,7 @@ static const struct {
 	{ "keep", keep },
 	{ "crowd", crowd },
 	{ "crowd-execs", crowd_execs },
+	{ "stampede", stampede },
 	{ "brood", brood },
 	{ "mappings", mappings },
 	{ "flood", flood },

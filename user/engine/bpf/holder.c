@@ -129,13 +129,14 @@ static struct __ptrace_syscall_info position_of(pid_t tid)
 	return info;
 }
 
-static bool is_in_loader(const struct tracee *tracee)
+/* One that has been killed meanwhile has not. */
+static bool has_left_loader(const struct tracee *tracee)
 {
 	const struct code_mapping *loader =
 		&((struct image_state *)tracee->image->engine_state)->loader;
+	const uint64_t address = position_of(tracee->pid).instruction_pointer;
 
-	return position_of(tracee->pid).instruction_pointer - loader->start <
-	       loader->end - loader->start;
+	return address && (address < loader->start || address >= loader->end);
 }
 
 static void on_exec(struct holder *holder, struct tracee *tracee)
@@ -147,7 +148,7 @@ static void on_exec(struct holder *holder, struct tracee *tracee)
 	failed(tracee_start_image(holder->tracees, tracee, ORIGIN_EXEC, NULL));
 	((struct image_state *)tracee->image->engine_state)->is_loading = true;
 	tracee->loader_steps = STEPS_AFTER_LIBRARY;
-	if (!is_in_loader(tracee))
+	if (has_left_loader(tracee))
 		finish_loading(holder, tracee);
 }
 
@@ -161,7 +162,7 @@ static void on_loader_step(struct holder *holder, struct tracee *tracee)
 		tracee->loader_steps = STEPS_AFTER_LIBRARY;
 	else if (state->allocators & 1U << ALLOCATOR_MUSL)
 		tracee->loader_steps--;
-	if (!tracee->loader_steps || !is_in_loader(tracee))
+	if (!tracee->loader_steps || has_left_loader(tracee))
 		finish_loading(holder, tracee);
 }
 

@@ -103,6 +103,7 @@ struct cost_reading {
 	GHashTable *before;
 	GHashTable *now;
 	uint64_t largest_ns;
+	uint64_t total_ns;
 };
 
 static void read_cost(__u64 task, const void *value, void *context)
@@ -113,16 +114,18 @@ static void read_cost(__u64 task, const void *value, void *context)
 		reading->before ? GPOINTER_TO_SIZE(g_hash_table_lookup(reading->before,
 								       GSIZE_TO_POINTER(task)))
 				: 0;
+	/* It is less if a new thread has the old one's place. */
+	const uint64_t added_ns = cost_ns - (cost_ns < before_ns ? 0 : before_ns);
 
 	g_hash_table_insert(reading->now, GSIZE_TO_POINTER(task), GSIZE_TO_POINTER(cost_ns));
-	/* It is less if a new thread has the old one's place. */
-	reading->largest_ns =
-		MAX(reading->largest_ns, cost_ns - (cost_ns < before_ns ? 0 : before_ns));
+	reading->largest_ns = MAX(reading->largest_ns, added_ns);
+	reading->total_ns += added_ns;
 }
 
 double tally_overhead(const struct programs *programs, struct overhead_meter *meter)
 {
-	struct cost_reading reading = { meter->cost_by_task, g_hash_table_new(NULL, NULL), 0 };
+	struct cost_reading reading = { .before = meter->cost_by_task,
+					.now = g_hash_table_new(NULL, NULL) };
 	const struct overhead_meter last = *meter;
 
 	map_each(programs->threads, sizeof(struct thread_state), read_cost, &reading);
@@ -131,12 +134,15 @@ double tally_overhead(const struct programs *programs, struct overhead_meter *me
 					  programs->control->ended_threads_cost_ns,
 					  programs->control->ended_threads_life_ns };
 
-	const uint64_t period_ns = meter->time_ns - last.time_ns;
+	const double period_ns = (double)(meter->time_ns - last.time_ns);
+	const double ended_ns = (double)(meter->ended_cost_ns - last.ended_cost_ns);
 	/* Threads that serve one request each come and go between readings, so they count as one.
 	 */
-	const double ended_share =
-		(double)(meter->ended_cost_ns - last.ended_cost_ns) /
-		(double)MAX(meter->ended_life_ns - last.ended_life_ns, period_ns);
+	const double of_ended =
+		ended_ns / MAX((double)(meter->ended_life_ns - last.ended_life_ns), period_ns);
+	/* Threads that outnumber the CPUs also wait for each other's probes. */
+	const double of_cpus =
+		((double)reading.total_ns + ended_ns) / (period_ns * g_get_num_processors());
 
-	return MAX((double)reading.largest_ns / (double)period_ns, ended_share);
+	return MAX((double)reading.largest_ns / period_ns, MAX(of_ended, of_cpus));
 }

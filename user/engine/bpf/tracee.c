@@ -191,9 +191,7 @@ static struct error *give_up(struct tracees *tracees, struct image *image, struc
 {
 	if (error)
 		recording_mark_untraced(tracees->settings->recording, image->process,
-					error->errnum == ESRCH
-						? "it ended before heaptap could reach it"
-						: error->message);
+					error->errnum == ESRCH ? ENDED_TOO_SOON : error->message);
 	return error;
 }
 

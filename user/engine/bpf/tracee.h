@@ -5,6 +5,7 @@
 #include "engine/bpf/slots.h"
 #include "engine/engine.h"
 
+#define ENDED_TOO_SOON "it ended before heaptap could reach it"
 #define NO_KNOWN_ALLOCATOR \
 	"it has no allocator that heaptap knows: it may be static and stripped, or written in Go"
 

@@ -120,6 +120,10 @@ static void join_child(struct tracees *tracees, const struct tracee *parent, pid
 	} else if (!failed(tracee_start_image(tracees, child, ORIGIN_FORK, parent->image))) {
 		struct image_state *state = child->image->engine_state;
 
+		/* Then what we have read is the next program, which its exec is still mapping. */
+		if (!state->allocators && parent->cover.events->len)
+			recording_mark_untraced(tracees->settings->recording, child->image->process,
+						ENDED_TOO_SOON);
 		state->is_late |= !kept_breakpoints(tracees, child, parent->pid);
 	}
 }
