@@ -25,6 +25,7 @@ struct region_table {
 	GHashTable *by_name; /* of struct tally */
 	GHashTable *threads; /* tid to a GArray of its open passes, the outermost first */
 	uint64_t attributions;
+	bool has_estimates;
 };
 
 static void tally_free(void *pointer)
@@ -59,6 +60,11 @@ void region_table_free(struct region_table *table)
 	g_hash_table_unref(table->by_name);
 	g_ptr_array_unref(table->tallies);
 	g_free(table);
+}
+
+void region_table_expect_estimates(struct region_table *table)
+{
+	table->has_estimates = true;
 }
 
 static struct tally *tally_named(struct region_table *table, const char *name)
@@ -227,6 +233,17 @@ static void export_site(void *stack G_GNUC_UNUSED, void *value, void *context)
 	g_array_append_val(process->region_sites, site);
 }
 
+static void keep_only_sums(struct region *region)
+{
+	struct spread *const spreads[] = { &region->allocations, &region->allocated_bytes,
+					   &region->frees, &region->freed_bytes,
+					   &region->peak_bytes };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(spreads); i++)
+		spreads[i]->min = spreads[i]->max = UNMEASURED;
+	region->peak_bytes.sum = UNMEASURED;
+}
+
 void region_table_export(const struct region_table *table, struct process *process)
 {
 	for (guint i = 0; i < table->tallies->len; i++) {
@@ -235,6 +252,8 @@ void region_table_export(const struct region_table *table, struct process *proce
 
 		if (!region.passes)
 			continue;
+		if (table->has_estimates)
+			keep_only_sums(&region);
 		region.sizes =
 			tally->lost_sizes ? (struct histogram){ 0 } : histogram_copy(&region.sizes);
 		g_array_append_val(process->regions, region);

@@ -7,6 +7,8 @@ struct region_table;
 
 struct region_table *region_table_new(void);
 void region_table_free(struct region_table *table);
+/* A sample stands for the calls of many passes, so no figure of a single pass will be exported. */
+void region_table_expect_estimates(struct region_table *table);
 
 /*
  * depth counts the thread's open regions, this one included, so that a lost mark shows; the passes

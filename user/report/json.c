@@ -98,8 +98,10 @@ static void write_average(struct json_writer *json, const struct spread *spread,
 	char text[G_ASCII_DTOSTR_BUF_SIZE];
 
 	json_raw(json, "average",
-		 g_ascii_formatd(text, sizeof(text), "%.15g",
-				 (double)spread->sum / MAX(region->passes, 1)));
+		 spread->sum == UNMEASURED
+			 ? "null"
+			 : g_ascii_formatd(text, sizeof(text), "%.15g",
+					   (double)spread->sum / MAX(region->passes, 1)));
 }
 
 static void write_field(struct json_report *report, const struct field *field, const void *record)

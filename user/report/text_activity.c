@@ -80,6 +80,8 @@ static void print_spread(const struct printer *printer, const struct region *reg
 	const double average = (double)spread->sum / MAX(region->passes, 1);
 	struct short_text shown = format(MIN(average + 0.5, 0x1p63));
 
+	if (spread->sum == UNMEASURED)
+		return;
 	if (!is_bytes && average < 100)
 		snprintf(shown.text, sizeof(shown.text), "%.3g", average);
 	/* A sample stands for the calls of many passes, so only their average can be estimated. */

@@ -17,6 +17,8 @@ void books_init(struct books *books, struct recording *recording, struct image *
 				 .time_ns = image->process->start_ns,
 				 .most_held_blocks = UINT64_MAX,
 				 .releasers = g_ptr_array_new() };
+	if (books->sample_bytes)
+		region_table_expect_estimates(image->regions);
 }
 
 void books_clear(struct books *books)
@@ -145,7 +147,7 @@ void books_allocated(struct books *books, struct thread_books *thread, uint64_t 
 	books->allocation_sizes[size_bin(size)] += weight.calls;
 	counts->allocations += weight.calls;
 	counts->allocated_bytes += weight.bytes;
-	if (G_UNLIKELY(thread->open_regions)) {
+	if (G_UNLIKELY(thread->open_regions) && !books->sample_bytes) {
 		counts->high_water_bytes =
 			MAX(counts->high_water_bytes,
 			    (int64_t)(counts->allocated_bytes - counts->freed_bytes));
