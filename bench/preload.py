@@ -13,8 +13,8 @@ import statistics
 import timing
 
 SAMPLE = "512K"
-# A shorter run would mostly show what it costs to start, and to name the frames at the end.
-SAMPLED_SCALE = 4
+# Sampling is for jobs that take some seconds, and these scales make each take about three.
+SAMPLED_SCALES = {"python3": 25, "sqlite3": 20, "cc1plus": 1, "jq": 16, "perl": 4, "threads": 4}
 
 
 def real_programs(scale):
@@ -26,6 +26,14 @@ def real_programs(scale):
 
 def threaded(scale):
     return timing.Workload("threads", [timing.program("threads"), "4", str(int(400 * scale))])
+
+
+def long_job(name, scale):
+    scale *= SAMPLED_SCALES[name]
+    [job] = [each for each in (*real_programs(scale), threaded(scale)) if each.name == name]
+    if name == "cc1plus":
+        job.command.append("-O2")
+    return job
 
 
 def cpu_seconds():
@@ -90,9 +98,9 @@ def main():
         timing.show("geometric mean of the leads", statistics.geometric_mean(leads), "x",
                     at_least=3)
     timing.heading(f"With --sample {SAMPLE}")
-    scale = SAMPLED_SCALE * options.scale
-    for workload in chosen([*real_programs(scale), threaded(scale)]):
-        show_sampled(workload)
+    for name in SAMPLED_SCALES:
+        if name in options.names or not options.names:
+            show_sampled(long_job(name, options.scale))
 
 
 if __name__ == "__main__":

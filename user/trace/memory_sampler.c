@@ -7,12 +7,15 @@
 
 /* Readings earn one nanosecond of CPU time in this many. */
 #define NS_PER_EARNED_NS 67
+/* The same where calls are sampled in the target, which is meant to be hardly slowed at all. */
+#define LIGHT_NS_PER_EARNED_NS 200
 /* What a reading costs at the least: a little, and the kernel's walk of the page tables. */
 #define BASE_COST_NS (1 * NS_PER_MS)
 #define COST_NS_PER_GIB (20 * NS_PER_MS)
 #define MAX_SAVINGS_NS (100 * NS_PER_MS)
 /* The process is held at its exit for as long as its last reading takes. */
 #define LAST_READING_BUDGET_NS (20 * NS_PER_S)
+#define MIN_LIGHT_BUDGET_NS (20 * NS_PER_MS)
 /* Blocks are copied on the trace's own thread, which must not fall behind. */
 #define MAX_BLOCKS_IN_PASSING 200000
 /* Threads that are still running add and remove blocks while we compare. */
@@ -235,7 +238,9 @@ void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recor
 {
 	const uint64_t now_ns = recording_now_ns(recording);
 
-	sampler->savings_ns += (now_ns - sampler->earned_until_ns) / NS_PER_EARNED_NS;
+	sampler->savings_ns +=
+		(now_ns - sampler->earned_until_ns) /
+		(recording->profile->totals_estimated ? LIGHT_NS_PER_EARNED_NS : NS_PER_EARNED_NS);
 	sampler->earned_until_ns = now_ns;
 	if (job_is_running(&sampler->job))
 		return;
@@ -254,6 +259,17 @@ static void cancel_task_of(struct memory_sampler *sampler, const struct image *i
 	}
 }
 
+static uint64_t last_budget_ns(const struct profile *profile, const struct task *task)
+{
+	const uint64_t age_ns = task->start_ns - task->image->process->start_ns;
+
+	/* When the trace ends first, nobody is waiting for the reading but the user. */
+	if (!profile->totals_estimated || profile->stop_reason == STOP_INTERRUPTED ||
+	    profile->stop_reason == STOP_DURATION)
+		return LAST_READING_BUDGET_NS;
+	return CLAMP(age_ns / LIGHT_NS_PER_EARNED_NS, MIN_LIGHT_BUDGET_NS, LAST_READING_BUDGET_NS);
+}
+
 void memory_sampler_read_now(struct memory_sampler *sampler, const struct recording *recording,
 			     struct image *image)
 {
@@ -261,7 +277,7 @@ void memory_sampler_read_now(struct memory_sampler *sampler, const struct record
 	GHashTable *pins = NULL;
 
 	cancel_task_of(sampler, image);
-	task->request.budget_ns = LAST_READING_BUDGET_NS;
+	task->request.budget_ns = last_budget_ns(recording->profile, task);
 	if (!failed(memory_read(&task->request, &task->reading, &pins))) {
 		store_reading(image, &task->reading);
 		g_hash_table_insert(sampler->last_readings, image->process, pins);
