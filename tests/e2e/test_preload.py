@@ -9,7 +9,8 @@ import tempfile
 
 import pytest
 
-from harness import HEAPTAP, execute, heaptap, needs_root, program, report, trace, wait_until
+from harness import (HEAPTAP, PROGRAMS, execute, heaptap, needs_root, program, report, trace,
+                     wait_until)
 
 MARKED_BIN = 7680  # of survivor.c's blocks
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -69,7 +70,7 @@ def test_our_thread_local_data_adds_nothing_to_the_totals():
     assert ours["totals"]["allocated_bytes"] == theirs["totals"]["allocated_bytes"]
 
 
-@pytest.mark.parametrize("case", ["close", "errno", "stacks", "threads"])
+@pytest.mark.parametrize("case", ["auxv", "close", "deep", "errno", "stacks", "threads"])
 def test_survives(case):
     profile, _ = preload(survivor(), case)
     [process] = profile["processes"]
@@ -102,6 +103,25 @@ def test_every_way_to_start_a_program_is_followed_with_no_environment():
     profile, result = preload(survivor(), "starts", flags=["--quiet"])
     assert profile["complete"] and result.stderr == ""
     assert [marked(each) for each in profile["processes"] if marked(each)] == [1000] * 7
+
+
+def test_an_exec_by_its_number_is_followed():
+    profile, _ = preload(survivor(), "exec-by-number")
+    assert profile["complete"] and list(map(marked, profile["processes"])) == [0, 1000]
+
+
+@pytest.mark.parametrize("case, loss", [("second-libc", "entry_unprobed"),
+                                        ("other-folder", "untraced")])
+def test_what_is_out_of_reach_is_told(case, loss):
+    profile, _ = preload(survivor(), case)
+    assert not profile["complete"] and profile["losses"] == {loss: 1}
+
+
+def test_a_go_program_that_starts_another_leaves_the_trace_incomplete():
+    assert preload("go", "version")[0]["complete"]
+    for command in (["go", "tool", "asm", "-V"], ["sh", "-c", "go tool asm -V; true"]):
+        profile, result = preload(*command)
+        assert not profile["complete"] and "programs without libc" in result.stderr
 
 
 @pytest.mark.parametrize("library", ALLOCATORS[:2])
@@ -256,6 +276,16 @@ def test_estimates_are_near_the_truth(library):
     truth = sum(truths.values())
     assert abs(process["totals"]["allocated_bytes"] - truth) < 6 * (truth * sample) ** 0.5
     assert process["totals"]["live_bytes"] < 10 * sample
+
+
+def test_a_sampled_region_has_only_sums():
+    target = program("regions.c", PROGRAMS / "regions_library.c")
+    profile, result = preload(target, flags=["--sample", "1K"])
+    regions = profile["processes"][0]["regions"]
+    assert regions and "outer" in result.stderr
+    for region in regions:
+        assert set(region["peak_bytes"].values()) == {None}
+        assert region["frees"]["max"] is None and region["frees"]["sum"] >= 0
 
 
 def test_a_limit_on_the_size_of_files_leaves_room_for_the_rings():

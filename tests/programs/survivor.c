@@ -5,6 +5,7 @@
  * blocks of MARKED bytes, so that a trace can be checked.
  */
 #include <dlfcn.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -16,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -288,6 +290,50 @@ static void three_sizes(void)
 	large();
 }
 
+/* As a library that is opened with RTLD_DEEPBIND does, or a foreign function interface. */
+static void reach_past_preloads(void)
+{
+	void *libc = dlopen("libc.so.6", RTLD_NOW);
+	void *(*const allocate)(size_t) = dlsym(libc, "malloc");
+	void (*const release)(void *) = dlsym(libc, "free");
+
+	for (int i = 0; i < 1000; i++)
+		release(allocate(MARKED));
+}
+
+static void open_second_libc(void)
+{
+	CHECK(dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW));
+}
+
+static void spawn_in_other_folder(void)
+{
+	posix_spawn_file_actions_t actions;
+	pid_t child;
+
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addchdir_np(&actions, "/bin");
+	CHECK(!posix_spawn(&child, "./true", &actions, NULL, arguments, environ));
+	await_child(child);
+}
+
+static void exec_by_number(void)
+{
+	syscall(SYS_execve, arguments[0], (char *[]){ arguments[0], "churn", NULL }, environ);
+	fail("exec");
+}
+
+static void find_auxiliary_vector(void)
+{
+	char **end = environ;
+
+	while (*end)
+		end++;
+	for (const Elf64_auxv_t *entry = (void *)(end + 1); entry->a_type != AT_PAGESZ; entry++)
+		CHECK(entry->a_type != AT_NULL);
+	churn_a_little();
+}
+
 int main(int count, char **words)
 {
 	static const struct {
@@ -309,6 +355,11 @@ int main(int count, char **words)
 		{ "three-sizes", three_sizes },
 		{ "orphan", leave_an_orphan },
 		{ "alarm", exit_from_handler },
+		{ "deep", reach_past_preloads },
+		{ "second-libc", open_second_libc },
+		{ "other-folder", spawn_in_other_folder },
+		{ "exec-by-number", exec_by_number },
+		{ "auxv", find_auxiliary_vector },
 	};
 
 	arguments = words;

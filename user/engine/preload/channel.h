@@ -114,7 +114,10 @@ struct ring_ends {
 	_Atomic uint32_t is_waiting; /* on tail, as a futex */
 };
 
-/* An entry point of an allocator other than glibc's, which the library is to hook. */
+/*
+ * An entry point that the library is to hook at its definition. Exporting its name would not do:
+ * the allocator may not have it, and dlsym() or RTLD_DEEPBIND can reach past our exports.
+ */
 struct redirect {
 	uint64_t address;
 	uint64_t code_start; /* of the mapping that holds it */
@@ -151,6 +154,7 @@ struct channel {
 	_Alignas(CACHE_LINE) _Atomic uint32_t ring_count;
 	_Atomic uint64_t dropped_records;
 	_Atomic uint64_t waited_ticks;
+	_Atomic bool minds_children; /* it has started or waited for a program through libc */
 
 	struct redirect redirects[MAX_REDIRECTS];
 	struct ring_ends rings[MAX_RINGS];

@@ -1,6 +1,7 @@
 #include "engine/preload/code.h"
 
 #include "base/clock.h"
+#include "elf/file.h"
 #include "target/allocator.h"
 
 #define RECENT_CALLS 4096
@@ -80,6 +81,38 @@ static void retire_rules(struct code *code, const GArray *new_mappings)
 			shared_slot(code, i)->address = code->published[i] = RETIRED_ADDRESS;
 }
 
+static const struct object_traits *traits_of(const struct code_mapping *mapping)
+{
+	if (!mapping || !mapping->object || strstr(mapping->object->path, "memfd:heaptap-library"))
+		return NULL;
+	return object_traits(mapping->object);
+}
+
+static void miss_allocator(const struct code *code, const struct code_mapping *mapping,
+			   const char *circumstance)
+{
+	struct profile *profile = code->recording->profile;
+
+	profile->losses[LOSS_ENTRY_UNPROBED]++;
+	profile_notice(profile,
+		       "%s has an allocator %s, whose calls a preloaded library cannot see; "
+		       "--engine bpf counts them.",
+		       mapping->object->path, circumstance);
+}
+
+/* Such as the second libc that dlmopen() brings. Entry points are hooked only at the start. */
+static void check_for_late_allocator(const struct code *code, const struct code_mapping *mapping,
+				     const struct code_mapping *old)
+{
+	if (!code->mappings->len || (old && old->object == mapping->object))
+		return;
+
+	const struct object_traits *traits = traits_of(mapping);
+
+	if (traits && traits->allocators)
+		miss_allocator(code, mapping, "that was loaded after the start");
+}
+
 void code_scan(struct code *code, uint64_t time_ns)
 {
 	struct image *image = code->image;
@@ -95,6 +128,7 @@ void code_scan(struct code *code, uint64_t time_ns)
 
 		if (old && memcmp(old, mapping, sizeof(*old)) == 0)
 			continue;
+		check_for_late_allocator(code, mapping, old);
 		address_space_map(image->space, time_ns, mapping);
 		g_array_append_val(added, *mapping);
 	}
@@ -207,19 +241,23 @@ struct stack_ref code_finish_walk(struct code *code, uint64_t time_ns, struct cu
 	return stack_ref_of(id, result == STEP_OUTERMOST);
 }
 
-static const struct object_traits *traits_of(const struct code_mapping *mapping)
-{
-	if (!mapping || !mapping->object || strstr(mapping->object->path, "memfd:heaptap-library"))
-		return NULL;
-	return object_traits(mapping->object);
-}
-
 enum allocator code_allocator(const struct code *code, uint64_t malloc_address)
 {
 	const struct object_traits *traits = traits_of(mapping_at(code->mappings, malloc_address));
 
 	return traits && traits->exported_malloc != ALLOCATOR_NONE ? traits->exported_malloc
 								   : ALLOCATOR_OTHER;
+}
+
+bool code_is_go(const struct code *code)
+{
+	Elf64_Shdr section;
+
+	FOR_EACH(const struct code_mapping, mapping, code->mappings)
+		if (mapping->object && mapping->object->elf &&
+		    elf_file_section(mapping->object->elf, ".go.buildinfo", &section))
+			return true;
+	return false;
 }
 
 bool code_is_allocator(const struct code *code, uint64_t address)
@@ -230,44 +268,29 @@ bool code_is_allocator(const struct code *code, uint64_t address)
 	       traits->own_allocator != ALLOCATOR_OTHER;
 }
 
-/* Returns how many of the mapping's entry points cannot be hooked. */
-static uint64_t publish_entry_points(struct channel *channel, const struct code_mapping *mapping,
-				     const struct object_traits *traits)
+/* Returns false if some of the mapping's entry points cannot be hooked. */
+static bool publish_entry_points(struct channel *channel, const struct code_mapping *mapping,
+				 const struct object_traits *traits)
 {
-	uint64_t missed = 0;
-
 	FOR_EACH(const struct entry_point, entry, traits->entry_points) {
 		const uint64_t address = mapping->bias + entry->address;
 
 		if (!call_is_counted(entry->shape.action) || compare_with_range(&address, mapping))
 			continue;
 		if (traits->is_program || channel->redirect_count >= MAX_REDIRECTS)
-			missed++;
-		else
-			channel->redirects[channel->redirect_count++] =
-				(struct redirect){ address, mapping->start, mapping->end,
-						   entry->shape };
+			return false;
+		channel->redirects[channel->redirect_count++] =
+			(struct redirect){ address, mapping->start, mapping->end, entry->shape };
 	}
-	return missed;
+	return true;
 }
 
 void code_publish_entry_points(struct code *code)
 {
-	struct profile *profile = code->recording->profile;
-
 	FOR_EACH(const struct code_mapping, mapping, code->mappings) {
 		const struct object_traits *traits = traits_of(mapping);
 
-		if (!traits || traits->own_allocator == ALLOCATOR_NONE)
-			continue;
-
-		const uint64_t missed = publish_entry_points(code->channel, mapping, traits);
-
-		profile->losses[LOSS_ENTRY_UNPROBED] += missed;
-		if (missed)
-			profile_notice(profile,
-				       "%s has an allocator built in, whose calls a preloaded "
-				       "library cannot see; --engine bpf counts them.",
-				       mapping->object->path);
+		if (traits && !publish_entry_points(code->channel, mapping, traits))
+			miss_allocator(code, mapping, "built in");
 	}
 }

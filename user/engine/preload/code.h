@@ -27,5 +27,6 @@ struct stack_ref code_finish_walk(struct code *code, uint64_t time_ns, struct cu
 enum allocator code_allocator(const struct code *code, uint64_t malloc_address);
 /* Whether the address is in a library that holds an allocator other than libc's. */
 bool code_is_allocator(const struct code *code, uint64_t address);
+bool code_is_go(const struct code *code);
 /* Lists the entry points of such libraries for the library to hook. Counts the rest as losses. */
 void code_publish_entry_points(struct code *code);

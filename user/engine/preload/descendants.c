@@ -12,6 +12,8 @@
 #define IDLE_PER_SURVEY 100
 #define MAX_GENERATIONS 1024
 /* In /proc/PID/stat, counted from the state. */
+#define CHILD_FAULTS_FIELD 8
+#define STACK_START_FIELD 25
 #define EXIT_CODE_FIELD 49
 
 struct descendants {
@@ -143,17 +145,26 @@ bool descendants_are_gone(const struct descendants *descendants)
 	return descendants->found_none || !has_children();
 }
 
-void zombie_status(pid_t pid, int *wait_status)
+struct footprints footprints_of(pid_t pid)
 {
 	g_autofree char *text = NULL;
+	struct footprints footprints = { .wait_status = NO_STATUS };
 
 	if (failed(process_read(pid, "stat", &text, NULL)) || !strrchr(text, ')'))
-		return;
+		return footprints;
 
 	g_auto(GStrv) fields = g_strsplit(strrchr(text, ')') + 2, " ", -1);
 
+	if (g_strv_length(fields) <= EXIT_CODE_FIELD)
+		return footprints;
+
+	const int wait_status = strtol(fields[EXIT_CODE_FIELD], NULL, 10);
+
+	footprints.child_faults = strtoull(fields[CHILD_FAULTS_FIELD], NULL, 10);
+	footprints.stack_start = strtoull(fields[STACK_START_FIELD], NULL, 10);
+	footprints.is_zombie = *fields[0] == 'Z';
 	/* It shows 0 to those who may not know, so only another value is news. */
-	if (g_strv_length(fields) > EXIT_CODE_FIELD && *fields[0] == 'Z' &&
-	    (strtol(fields[EXIT_CODE_FIELD], NULL, 10) || !geteuid()))
-		*wait_status = strtol(fields[EXIT_CODE_FIELD], NULL, 10);
+	if (footprints.is_zombie && (wait_status || !geteuid()))
+		footprints.wait_status = wait_status;
+	return footprints;
 }

@@ -6,6 +6,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 typedef bool (*pid_test)(pid_t pid, const void *context);
@@ -23,5 +24,14 @@ GArray *descendants_survey(struct descendants *descendants, bool is_urgent, pid_
 			   const void *context);
 bool descendants_are_gone(const struct descendants *descendants);
 
-/* Sets the status if the process has ended and nobody has reaped it yet. */
-void zombie_status(pid_t pid, int *wait_status);
+#define NO_STATUS (-1)
+
+/* What shows in /proc of a process's doings, whether it has told us of them or not. */
+struct footprints {
+	uint64_t child_faults; /* grows with every child that it reaps */
+	uint64_t stack_start;  /* moves with an exec; 0 if unknown */
+	bool is_zombie;
+	int wait_status; /* of a zombie, or NO_STATUS */
+};
+
+struct footprints footprints_of(pid_t pid);

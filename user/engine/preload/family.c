@@ -4,11 +4,12 @@
 #include <sys/epoll.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "engine/preload/descendants.h"
 #include "engine/preload/obstacles.h"
 
-#define NO_STATUS (-1)
 #define DEAD_AT_ONCE 64
+#define INSPECTION_NS_PER_MEMBER (5 * NS_PER_MS)
 
 struct member {
 	pid_t pid;
@@ -17,6 +18,9 @@ struct member {
 	uint32_t image_number;
 	struct image *image; /* its engine_state is the reader, if it is traced */
 	char *expected_command;
+	struct footprints footprints; /* at the start of its image */
+	bool was_seen_dead;
+	bool has_missed_children;
 };
 
 struct family {
@@ -26,16 +30,22 @@ struct family {
 	GHashTable *unexplained; /* pid to the struct process that ended, we don't know how */
 	struct descendants *descendants;
 	uint32_t image_count;
+	uint64_t next_inspection_ns;
 	bool ticks_give_order;
 	struct tick_scale scale;
 };
+
+static struct reader *reader_of(const struct member *member)
+{
+	return member->image ? member->image->engine_state : NULL;
+}
 
 static void member_free(void *pointer)
 {
 	struct member *member = pointer;
 
-	if (member->image && member->image->engine_state)
-		reader_free(member->image->engine_state);
+	if (reader_of(member))
+		reader_free(reader_of(member));
 	close_fd(&member->pid_fd);
 	g_free(member->expected_command);
 	g_free(member);
@@ -142,6 +152,7 @@ static void end_image(struct family *family, struct member *member, enum ending 
 		set_ending(image->process, member->wait_status);
 	if (reader) {
 		reader_drain(reader);
+		reader_tell_of_waiting(reader);
 		reader_export_counts(reader);
 		reader_export_threads(reader);
 		reader_free(reader);
@@ -192,10 +203,42 @@ static void give_up_on(struct family *family, struct member *member)
 		start_untraced(family, member, member->expected_command, OBSTACLE_NOT_LOADED);
 }
 
+static void miss_children(const struct family *family, struct member *member, const char *verb)
+{
+	struct profile *profile = family->settings->recording->profile;
+
+	if (!family->descendants || member->has_missed_children)
+		return;
+	member->has_missed_children = true;
+	profile->losses[LOSS_NOT_FOLLOWED]++;
+	profile_notice(profile, "%s %s programs without libc; only --engine bpf follows those.",
+		       member->image->process->name, verb);
+}
+
+/* Go, for one, starts programs and becomes another without libc. */
+static void inspect(struct family *family, struct member *member)
+{
+	const struct footprints before = member->footprints, now = footprints_of(member->pid);
+	const struct reader *reader = reader_of(member);
+
+	member->was_seen_dead |= now.is_zombie;
+	if (member->wait_status == NO_STATUS)
+		member->wait_status = now.wait_status;
+	if (!reader)
+		return;
+	if (now.child_faults > before.child_faults && !reader->channel->minds_children)
+		miss_children(family, member, "started");
+	if (now.stack_start && before.stack_start && now.stack_start != before.stack_start)
+		start_untraced(family, member, NULL, OBSTACLE_UNANNOUNCED);
+}
+
 static void bury(struct family *family, struct member *member)
 {
-	if (member->wait_status == NO_STATUS && member->pid_fd >= 0)
-		zombie_status(member->pid, &member->wait_status);
+	if (member->pid_fd >= 0 && (!member->was_seen_dead || member->wait_status == NO_STATUS))
+		inspect(family, member);
+	/* Its parent was quicker than we were, and the evidence has gone. */
+	if (!member->was_seen_dead && reader_of(member) && code_is_go(reader_of(member)->code))
+		miss_children(family, member, "is written in Go, and may have started");
 	give_up_on(family, member);
 	end_image(family, member, ENDING_GONE);
 	g_hash_table_remove(family->members, GINT_TO_POINTER(member->pid));
@@ -270,6 +313,7 @@ int family_welcome(struct family *family, pid_t pid, const struct request *hello
 		reader_free(reader);
 	} else {
 		configure(family, member, reader, hello);
+		member->footprints = footprints_of(pid);
 	}
 	if (member->pid_fd < 0)
 		bury(family, member);
@@ -278,12 +322,13 @@ int family_welcome(struct family *family, pid_t pid, const struct request *hello
 
 void family_before_exec(struct family *family, pid_t pid)
 {
-	const struct member *member = find(family, pid);
+	struct member *member = find(family, pid);
 
-	if (!member || !member->image || !member->image->engine_state)
+	if (!member || !reader_of(member))
 		return;
-	reader_drain(member->image->engine_state);
-	reader_before_exit(member->image->engine_state);
+	member->footprints.stack_start = 0;
+	reader_drain(reader_of(member));
+	reader_before_exit(reader_of(member));
 }
 
 void family_expect(struct family *family, pid_t pid, const char *command, unsigned obstacle)
@@ -335,17 +380,28 @@ void family_take_note(struct family *family, union note note)
 		family->settings->recording->profile->losses[LOSS_NOT_FOLLOWED]++;
 }
 
+static void reap_children(struct family *family)
+{
+	siginfo_t child;
+	int wait_status;
+
+	while (!waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) && child.si_pid) {
+		if (find(family, child.si_pid))
+			inspect(family, find(family, child.si_pid));
+		if (waitpid(child.si_pid, &wait_status, WNOHANG | __WALL) <= 0)
+			return;
+		command_note_status(family->settings->command, child.si_pid, wait_status);
+		learn_status(family, child.si_pid, wait_status);
+	}
+}
+
 GArray *family_find_dead(struct family *family)
 {
 	struct epoll_event events[DEAD_AT_ONCE];
 	const int count = epoll_wait(family->epoll_fd, events, DEAD_AT_ONCE, 0);
 	GArray *dead = g_array_new(FALSE, FALSE, sizeof(pid_t));
-	int wait_status;
 
-	for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG | __WALL)) > 0;) {
-		command_note_status(family->settings->command, pid, wait_status);
-		learn_status(family, pid, wait_status);
-	}
+	reap_children(family);
 	for (int i = 0; i < count; i++)
 		g_array_append_val(dead, events[i].data.u32);
 	return dead;
@@ -358,8 +414,20 @@ void family_bury(struct family *family, const GArray *dead)
 			bury(family, find(family, *pid));
 }
 
+static void inspect_member(G_GNUC_UNUSED void *pid, void *member, void *family)
+{
+	inspect(family, member);
+}
+
 void family_survey(struct family *family)
 {
+	const uint64_t now_ns = clock_now_ns();
+
+	if (now_ns >= family->next_inspection_ns) {
+		g_hash_table_foreach(family->members, inspect_member, family);
+		family->next_inspection_ns =
+			now_ns + g_hash_table_size(family->members) * INSPECTION_NS_PER_MEMBER;
+	}
 	if (!family->descendants)
 		return;
 

@@ -2,12 +2,14 @@
 
 #include <sys/resource.h>
 
+#include "base/clock.h"
 #include "engine/preload/memory_file.h"
 #include "target/process.h"
 
 /* About half a millisecond of work. */
 #define BATCH_WORDS 32768
 #define PREFETCH_BYTES 512
+#define LONG_WAIT_SHARE 0.25
 
 /* ulimit -f holds for a file in memory too, even where it is only holes. */
 static uint32_t allowed_rings(void)
@@ -263,10 +265,21 @@ void reader_drain(struct reader *reader)
 
 void reader_export_counts(const struct reader *reader)
 {
+	books_export(&reader->books);
+	reader->image->process->overhead_ns = reader->work_ns;
+}
+
+void reader_tell_of_waiting(const struct reader *reader)
+{
+	const struct process *process = reader->image->process;
 	const double waited_ns = (double)reader->channel->waited_ticks * reader->scale->ns_per_tick;
 
-	books_export(&reader->books);
-	reader->image->process->overhead_ns = reader->work_ns + (uint64_t)MIN(waited_ns, 0x1p62);
+	if (waited_ns > NS_PER_S &&
+	    waited_ns > LONG_WAIT_SHARE * (double)(reader->books.time_ns - process->start_ns))
+		profile_notice(reader->settings->recording->profile,
+			       "%s spent much of its time waiting for heaptap to keep up; "
+			       "--sample 512K avoids that.",
+			       process->name);
 }
 
 void reader_rename_threads(struct reader *reader)
@@ -303,6 +316,7 @@ void reader_export_threads(const struct reader *reader)
 
 void reader_before_exit(struct reader *reader)
 {
+	code_scan(reader->code, reader->books.time_ns);
 	reader_rename_threads(reader);
 	reader_export_counts(reader);
 	reader->settings->before_exit(reader->image, reader->settings->context);

@@ -45,6 +45,8 @@ bool reader_advance(struct reader *reader);
 void reader_drain(struct reader *reader);
 
 void reader_export_counts(const struct reader *reader);
+/* Waiting is no part of the overhead, which is CPU time. */
+void reader_tell_of_waiting(const struct reader *reader);
 /* Asks the kernel what the threads are called now. */
 void reader_rename_threads(struct reader *reader);
 void reader_export_threads(const struct reader *reader);

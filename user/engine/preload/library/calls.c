@@ -104,7 +104,7 @@ HOT_INLINE bool note_result(uint64_t address, uint64_t size, const struct caller
 
 HOT_INLINE bool is_followed(uint64_t address)
 {
-	return address && (!is_sampling() || (may_be_sampled(address) && sampler_forget(address)));
+	return address && (!is_sampling() || sampler_forget(address));
 }
 
 HOT_INLINE uint64_t reallocate(const struct call *call)
@@ -293,7 +293,7 @@ COUNTED void *counted_realloc(void *block, size_t size, uint64_t pc, uint64_t sp
 
 EXPORTED void *realloc(void *block, size_t size)
 {
-	if (LIKELY(!may_be_sampled((uint64_t)block) && passes_unsampled(size)))
+	if (LIKELY(goes_unseen(block) && passes_unsampled(size)))
 		return ((__typeof__(&realloc))real.realloc)(block, size);
 	return counted_realloc(block, size, SPREAD(CALLER));
 }
@@ -307,7 +307,7 @@ COUNTED void counted_free(void *block, uint64_t pc, uint64_t sp)
 
 EXPORTED void free(void *block)
 {
-	if (LIKELY(thread.quick_gap && !may_be_sampled((uint64_t)block)))
+	if (LIKELY(goes_unseen(block)))
 		((__typeof__(&free))real.free)(block);
 	else if (block)
 		counted_free(block, (uint64_t)__builtin_return_address(0),

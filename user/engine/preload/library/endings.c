@@ -32,6 +32,7 @@ EXPORTED pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
 	int own_status = 0;
 
 	status = status ?: &own_status;
+	note_minding_children();
 	return note_reaped(NEXT(wait4)(pid, status, options, usage), status);
 }
 
@@ -45,6 +46,7 @@ EXPORTED pid_t waitpid(pid_t pid, int *status, int options)
 	int own_status = 0;
 
 	status = status ?: &own_status;
+	note_minding_children();
 	return note_reaped(NEXT(waitpid)(pid, status, options), status);
 }
 
@@ -55,6 +57,8 @@ EXPORTED pid_t wait(int *status)
 
 EXPORTED int waitid(idtype_t type, id_t id, siginfo_t *child, int options)
 {
+	note_minding_children();
+
 	const int result = NEXT(waitid)(type, id, child, options);
 
 	if (result || !child || !child->si_pid)

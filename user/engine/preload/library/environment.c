@@ -1,5 +1,6 @@
 #include "engine/preload/library/environment.h"
 
+#include <elf.h>
 #include <string.h>
 
 #define PRELOAD_PREFIX PRELOAD_VARIABLE "="
@@ -63,18 +64,6 @@ static void restore_preload(char **entry)
 	(*entry)[-1] = '\0';
 }
 
-bool environment_take_ticket(char **environment, struct ticket *ticket)
-{
-	const char *text = environment_get(environment, TICKET_VARIABLE);
-
-	if (!text || strlen(text) != sizeof(*ticket) || !find_entry(environment, PRELOAD_VARIABLE))
-		return false;
-	memcpy(ticket, text, sizeof(*ticket));
-	remove_entry((char **)find_entry(environment, TICKET_VARIABLE));
-	restore_preload((char **)find_entry(environment, PRELOAD_VARIABLE));
-	return true;
-}
-
 static size_t count_entries(char *const *environment)
 {
 	size_t count = 0;
@@ -82,6 +71,24 @@ static size_t count_entries(char *const *environment)
 	while (environment && environment[count])
 		count++;
 	return count;
+}
+
+bool environment_take_ticket(char **environment, struct ticket *ticket)
+{
+	const char *text = environment_get(environment, TICKET_VARIABLE);
+
+	if (!text || strlen(text) != sizeof(*ticket) || !find_entry(environment, PRELOAD_VARIABLE))
+		return false;
+	memcpy(ticket, text, sizeof(*ticket));
+
+	char **end = environment + count_entries(environment);
+
+	remove_entry((char **)find_entry(environment, TICKET_VARIABLE));
+	restore_preload((char **)find_entry(environment, PRELOAD_VARIABLE));
+	/* Some runtimes look for the auxiliary vector behind the environment. */
+	if (!end[-2])
+		end[-1] = (char *)AT_IGNORE;
+	return true;
 }
 
 size_t environment_room(char *const *environment)

@@ -62,6 +62,12 @@ static enum obstacle find_obstacle(const struct program *program)
 	return program_obstacle(program->folder, program->path);
 }
 
+static bool exists(const struct program *program)
+{
+	return program->path && (!*program->path || SYSCALL(faccessat, program->folder,
+							    program->path, F_OK) != -ENOENT);
+}
+
 static bool leads_to(const char *path, int fd)
 {
 	struct stat found = { 0 }, wanted = { 0 };
@@ -103,26 +109,32 @@ static void offer_library(struct launch *launch, const struct answer *answer, bo
 }
 
 static void launch_begin(struct launch *launch, enum request_kind kind,
-			 const struct program *program, bool may_inherit)
+			 const struct program *program, bool has_actions)
 {
 	struct answer answer;
 
 	*launch = (struct launch){ .request.kind = kind, .socket = -1, .lent_fd = -1 };
 	if (!library.is_started)
 		image_join();
-	/* Shells try one folder after another. */
-	if (!contact_is_alive() || !program->path ||
-	    (*program->path && SYSCALL(faccessat, program->folder, program->path, F_OK) == -ENOENT))
+	note_minding_children();
+	if (!contact_is_alive())
+		return;
+
+	const bool is_found = exists(program);
+
+	/* Shells try one folder after another. File actions, though, may change the folder. */
+	if (!is_found && !has_actions)
 		return;
 	describe(program->arguments, launch->request.command, sizeof(launch->request.command));
-	launch->request.obstacle = find_obstacle(program);
+	launch->request.obstacle = is_found ? find_obstacle(program) : OBSTACLE_OUT_OF_REACH;
 	if (!contact_ask(&launch->request, 1, &answer)) {
 		contact_note(NOTE_UNREACHABLE, 0, 0);
 		return;
 	}
 	launch->socket = answer.socket;
+	/* The actions may close every descriptor. */
 	if (launch->request.obstacle == OBSTACLE_NONE)
-		offer_library(launch, &answer, may_inherit);
+		offer_library(launch, &answer, !has_actions);
 	SYSCALL(close, answer.descriptors[0]);
 }
 
@@ -153,7 +165,7 @@ static const char *search(const char *name, char *buffer)
 	({                                                                               \
 		const struct program program = { __VA_ARGS__ };                          \
 		struct launch launch;                                                    \
-		launch_begin(&launch, REQUEST_WILL_EXEC, &program, true);                \
+		launch_begin(&launch, REQUEST_WILL_EXEC, &program, false);               \
 		char *const *extended = LAUNCH_ENVIRONMENT(launch, program.environment); \
 		const int result = (call);                                               \
 		launch_end(&launch, REQUEST_FAILED, 0);                                  \
@@ -239,8 +251,7 @@ static int spawn(__typeof__(&posix_spawn) function, pid_t *pid, const char *name
 	struct launch launch;
 	pid_t child = 0;
 
-	/* The actions may close every descriptor. */
-	launch_begin(&launch, REQUEST_WILL_SPAWN, program, !actions);
+	launch_begin(&launch, REQUEST_WILL_SPAWN, program, actions);
 
 	const int error = function(&child, name, actions, attributes, program->arguments,
 				   LAUNCH_ENVIRONMENT(launch, program->environment));
@@ -283,7 +294,7 @@ static void shell_begin(struct shell_launch *shell, const char *command)
 	const struct program program = { AT_FDCWD, command ? "/bin/sh" : NULL, arguments, environ };
 
 	*shell = (struct shell_launch){ .command = command };
-	launch_begin(&shell->launch, REQUEST_WILL_SPAWN, &program, true);
+	launch_begin(&shell->launch, REQUEST_WILL_SPAWN, &program, false);
 	if (!*shell->launch.library_path)
 		return;
 

@@ -40,8 +40,8 @@ enum image_state {
 	IMAGE_UNCOUNTED,
 };
 
-#define SAMPLE_BUCKETS (1U << 15)
-#define SAMPLE_WAYS 7
+#define SAMPLE_BUCKETS (1U << 16)
+#define SAMPLE_WAYS 6
 
 /* What the kernel wipes in a fork's child, however that was made. */
 struct image {
@@ -86,6 +86,12 @@ extern HIDDEN __thread struct thread thread __attribute__((tls_model("initial-ex
 bool image_join(void);
 /* Holds the process until heaptap has read its memory for the last time. */
 void image_announce_exit(void);
+
+static inline void note_minding_children(void)
+{
+	if (image.channel)
+		image.channel->minds_children = true;
+}
 
 HOT_INLINE bool is_counting(void)
 {

@@ -1,8 +1,15 @@
 #include "engine/preload/library/sampler.h"
 
 #include <math.h>
+#include <string.h>
 
-#define OVERFLOWED (1U << SAMPLE_WAYS)
+void sampler_start(void)
+{
+	/* If two images drew the same numbers, their errors would add up. */
+	thread.random = thread.quick_gap = thread.guarded_gap = 0;
+	if (library.settings.sample_bytes && library.settings.is_self_contained)
+		memset((void *)image.sampled_ways, BUCKET_QUICK, sizeof(image.sampled_ways));
+}
 
 /* SplitMix64 */
 static uint64_t next_random(void)
@@ -61,7 +68,7 @@ void sampler_remember(uint64_t address)
 			return;
 		}
 	}
-	image.sampled_ways[bucket] |= OVERFLOWED;
+	image.sampled_ways[bucket] |= BUCKET_OVERFLOWED;
 }
 
 bool sampler_forget(uint64_t address)
@@ -69,7 +76,7 @@ bool sampler_forget(uint64_t address)
 	const uint32_t bucket = sample_bucket(address);
 	const unsigned ways = image.sampled_ways[bucket];
 
-	for (unsigned rest = ways & ~OVERFLOWED; rest; rest &= rest - 1) {
+	for (unsigned rest = ways % BUCKET_OVERFLOWED; rest; rest &= rest - 1) {
 		const unsigned way = __builtin_ctz(rest);
 
 		if (image.sampled[way][bucket] == address) {
@@ -78,5 +85,5 @@ bool sampler_forget(uint64_t address)
 			return true;
 		}
 	}
-	return ways & OVERFLOWED;
+	return ways & BUCKET_OVERFLOWED;
 }

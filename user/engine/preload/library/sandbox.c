@@ -6,6 +6,7 @@
 #include <linux/prctl.h>
 #include <linux/seccomp.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "engine/preload/library/contact.h"
 #include "engine/preload/library/symbols.h"
@@ -159,6 +160,8 @@ long hooked_prctl(long option, long a, long b, long c, long d)
 
 long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
+	if (number == SYS_execve)
+		return execve((const char *)a, (char **)b, (char **)c);
 	if (number == SYS_prctl)
 		watch_prctl(a, b, c);
 	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_FILTER)

@@ -5,6 +5,7 @@
 #include "engine/preload/library/contact.h"
 #include "engine/preload/library/environment.h"
 #include "engine/preload/library/redirect.h"
+#include "engine/preload/library/sampler.h"
 #include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
 
@@ -50,13 +51,12 @@ static bool open_channel(enum request_kind kind)
 		return false;
 	SYSCALL(madvise, image.channel, sizeof(struct channel), MADV_DONTFORK);
 	library.settings = image.channel->settings;
+	sampler_start();
 	return true;
 }
 
 static bool join_after_fork(void)
 {
-	/* If two images drew the same numbers, their errors would add up. */
-	thread.random = thread.quick_gap = thread.guarded_gap = 0;
 	thread.has_no_writer = false;
 	if (!contact_is_alive())
 		return false;
@@ -92,7 +92,7 @@ static bool join_after_exec(void)
 		library.session = NULL;
 		return false;
 	}
-	LIBC(__register_atfork)(NULL, NULL, on_fork, NULL);
+	LIBC(__register_atfork)(note_minding_children, NULL, on_fork, NULL);
 	writers_start();
 	redirect_entry_points(image.channel->redirects, image.channel->redirect_count);
 	return library.settings.is_counted;
