@@ -44,7 +44,7 @@ static void pass_clear(void *pass)
 
 struct region_table *region_table_new(void)
 {
-	struct region_table *table = g_new(struct region_table, 1);
+	struct region_table *table = g_new0(struct region_table, 1);
 
 	table->tallies = g_ptr_array_new_with_free_func(tally_free);
 	table->by_name = g_hash_table_new(g_str_hash, g_str_equal);
