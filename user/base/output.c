@@ -11,7 +11,7 @@
 
 struct output {
 	FILE *stream;
-	char *name; /* as the user gave it */
+	char *name;	  /* as the user gave it */
 	char *final_path; /* NULL when writing in place */
 	char *draft_path; /* NULL while the draft has no name */
 };
