@@ -47,7 +47,9 @@ def test_existing_and_new_workers(spawn):
     tracer = attach(spawn, server.pid)
     server.do("keep")
     new = server.do("worker")
-    wait_until(lambda: takes_traps(new))
+    # A snapshot comes after all that has happened so far, and so after the worker was joined.
+    tracer.send_signal(signal.SIGUSR1)
+    wait_until(lambda: os.path.exists("trace.1.heap"))
     server.do("keep")
     counts = {process["pid"]: marked(process) for process in finish(tracer)["processes"]}
     assert counts == {server.pid: 200, old: 200, new: 100}
