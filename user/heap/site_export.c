@@ -59,10 +59,33 @@ static struct site export_site(const struct site_table *table, const struct site
 	return site;
 }
 
+static uint64_t histogram_of(const struct site_bin *entry)
+{
+	return (entry->key - 1) / SIZE_BINS;
+}
+
+/* In the table's own order, nearly every addition to a histogram would miss the cache. */
+static GArray *bins_by_histogram(const struct site_table *table, size_t histogram_count)
+{
+	g_autofree uint32_t *places = g_new0(uint32_t, histogram_count + 1);
+	GArray *sorted = g_array_new(FALSE, FALSE, sizeof(struct site_bin));
+
+	FLAT_EACH(&table->bins, const struct site_bin, entry)
+		places[histogram_of(entry) + 1]++;
+	for (size_t i = 0; i < histogram_count; i++)
+		places[i + 1] += places[i];
+	g_array_set_size(sorted, places[histogram_count]);
+	FLAT_EACH(&table->bins, const struct site_bin, entry)
+		g_array_index(sorted, struct site_bin, places[histogram_of(entry)]++) = *entry;
+	return sorted;
+}
+
 static void export_histograms(const struct site_table *table, struct process *process)
 {
-	FLAT_EACH(&table->bins, const struct site_bin, entry) {
-		const uint64_t histogram = (entry->key - 1) / SIZE_BINS;
+	g_autoptr(GArray) bins = bins_by_histogram(table, 2 * (size_t)process->sites->len);
+
+	FOR_EACH(const struct site_bin, entry, bins) {
+		const uint64_t histogram = histogram_of(entry);
 		const uint32_t bin = (entry->key - 1) % SIZE_BINS;
 		struct site *site = exported(process, histogram / 2);
 
