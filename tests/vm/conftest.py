@@ -14,6 +14,7 @@ ALL_KERNELS = [line.split()[0]
 CHOSEN = os.environ.get("KERNELS", "5.10-x86_64 6.12-arm64-16k")
 KERNELS = ALL_KERNELS if CHOSEN == "all" else CHOSEN.split()
 ARM64_PACKAGES = ["jq", "libjemalloc2"]
+LAST_WORDS = '"$0" "$@"; echo "it\'s done"; echo "on stderr" >&2; exit 3'
 
 
 def words(command):
@@ -28,10 +29,20 @@ class Guest:
         self.heaptap = harness.BUILD / f"heaptap-static-{kernel.split('-')[1]}"
         self.queue = folder / f"queue-{kernel}"
         self.queue.mkdir()
-        self.machine = subprocess.Popen(
-            [harness.ROOT / "tools/vm", "--kernel", kernel, "--share", harness.ROOT,
-             *(word for name in ARM64_PACKAGES for word in ("--package", name)),
-             harness.ROOT / "tests/vm/serve", self.queue, self.heaptap], cwd=folder)
+        self.log = folder / f"log-{kernel}"
+        with self.log.open("a") as log:
+            self.machine = subprocess.Popen(
+                [harness.ROOT / "tools/vm", "--kernel", kernel, "--share", harness.ROOT,
+                 *(word for name in ARM64_PACKAGES for word in ("--package", name)), "--",
+                 "sh", "-c", LAST_WORDS, harness.ROOT / "tests/vm/serve", self.queue, self.heaptap],
+                cwd=folder, stdout=subprocess.PIPE, stderr=log, text=True)
+
+    def shut_down(self):
+        """Also checks that tools/vm hands on its command's output and status."""
+        (self.queue / "stop").touch()
+        output, _ = self.machine.communicate(timeout=300)
+        assert "on stderr\n" in self.log.read_text()
+        assert (output, self.machine.returncode) == ("it's done\n", 3)
 
     def program(self, source, *flags):
         """Compiles a program for the guest; on arm64, with signed return addresses."""
@@ -45,7 +56,7 @@ class Guest:
         draft.write_text(f"cd {shlex.quote(os.getcwd())}\n{script}\n")
         draft.rename(self.queue / "job")
         harness.wait_until(lambda: status.exists() or self.machine.poll() is not None, 900)
-        assert self.machine.poll() is None, "the VM has ended"
+        assert self.machine.poll() is None, "the VM has ended:\n" + self.log.read_text()
         code = status.read_text()
         status.unlink()
         output, errors = ((self.queue / name).read_text() for name in ("stdout", "stderr"))
@@ -76,6 +87,6 @@ class Guest:
 @pytest.fixture(scope="session", params=KERNELS)
 def guest(request, tmp_path_factory):
     booted = Guest(request.param, tmp_path_factory.getbasetemp())
+    request.addfinalizer(booted.machine.terminate)
     yield booted
-    booted.machine.terminate()
-    booted.machine.wait()
+    booted.shut_down()

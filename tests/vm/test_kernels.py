@@ -74,15 +74,27 @@ def test_mappings_trims_and_lock_waits_are_seen(guest):
     assert functions(wait)[0] == "wait_for_lock" and wait["wait_seconds"] >= 0.05
 
 
-def test_bad_alloc_is_caught(guest):
+def test_addresses_that_pass_between_preloaded_threads_stay_in_order(guest):
+    """Their order rests on the processor's clock."""
+    document, _ = guest.trace("env", "GLIBC_TUNABLES=glibc.malloc.arena_max=1",
+                              guest.program("survivor.c"), "trade", engine="preload")
+    totals = document["processes"][-1]["totals"]
+    assert document["losses"] == {} and totals["unmatched_frees"] == 0
+    assert totals["allocations"] >= 200000
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_bad_alloc_is_caught(guest, engine):
     document, output = guest.trace("env", "LD_PRELOAD=libjemalloc.so.2",
-                                   guest.program("operators.cc"), "throw")
+                                   guest.program("operators.cc"), "throw", engine=engine)
     process = document["processes"][-1]
     assert (output, marked(process), process["totals"]["failed"]) == ("caught 50\n", 50, 50)
 
 
-def test_a_seccomp_filter_does_not_kill_the_target(guest):
-    assert marked(only_process(guest.trace(guest.program("sandboxed.c"))[0])) == 100
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_seccomp_filter_does_not_kill_the_target(guest, engine):
+    document, _ = guest.trace(guest.program("sandboxed.c"), engine=engine)
+    assert marked(only_process(document)) == 100
 
 
 def test_a_target_outlives_its_killed_tracer(guest):

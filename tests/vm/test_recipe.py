@@ -1,13 +1,13 @@
-"""The recipe in docs/kernels.md: tools/vm, as a user's CI calls it."""
+"""The recipe in docs/kernels.md. Guest.shut_down checks how tools/vm ends."""
 
-from harness import HEAPTAP, ROOT, execute, heaptap, program
+from harness import HEAPTAP, ROOT, execute, heaptap
 
 
-def test_a_trace_from_a_vm_is_held_to_a_budget():
-    script = '"$0" run --stacks none -o test.heap -- "$1" keep 100; echo "it\'s done"; exit 3'
-    result = execute(ROOT / "tools/vm", "--kernel", "5.10-x86_64", "--cpus", 1, "--",
-                     "sh", "-c", script, HEAPTAP, program("lives.c"), status=3, timeout=900)
-    assert result.stdout == "it's done\n" and "100 allocations" in result.stderr
+def test_a_trace_from_a_vm_is_held_to_a_budget(guest):
+    tracer = guest.heaptap if guest.is_arm64 else HEAPTAP
+    lives = guest.program("lives.c")
+    assert "100 allocations" in guest.shell(
+        f"{tracer} run --stacks none -o test.heap -- {lives} keep 100 2>&1")
     heaptap("check", "test.heap", "--max", "allocations=100")
     heaptap("check", "test.heap", "--max", "allocations=99", status=1)
 
