@@ -10,8 +10,8 @@ import pytest
 from elf_tools import add_mini_debug_info
 from harness import BUILD, HEAPTAP, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
 from heaps import with_other_glibc
-from tracing import (LIBRARIES, LINK_FLAGS, added, books, figures, finish, go_program, linked_with,
-                     marked, only_process)
+from tracing import (LIBRARIES, LINK_FLAGS, Server, added, books, figures, finish, go_program,
+                     linked_with, marked, only_process)
 
 PRELOADED = {
     "jemalloc": "libjemalloc.so.2",
@@ -189,6 +189,17 @@ def test_only_a_known_prefix_makes_four_functions_an_allocator(prefix, allocator
     lives = program("lives.c", *names, str(PROGRAMS / "bump_allocator.c"))
     process = only_process(trace(lives, "keep", 100)[0])
     assert (process["allocator"], marked(process)) == (allocator, blocks)
+
+
+@needs_root
+@pytest.mark.parametrize("symbols, in_use", [
+    ([], "mimalloc"), (["Py_Initialize"], "glibc"),
+    (["Py_Initialize", "_Py_DecRefShared"], "mimalloc")])
+def test_only_a_python_without_the_gil_uses_its_mimalloc(spawn, symbols, in_use):
+    names = (f"-D{name}=mi_{name}" for name in ("malloc", "calloc", "realloc", "free"))
+    path = program("prefork.c", *names, str(PROGRAMS / "bump_allocator.c"),
+                   *(f"-Wl,--defsym={symbol}=main" for symbol in symbols))
+    assert f"in use         {in_use}" in heaptap("doctor", Server(spawn, path=path).pid).stdout
 
 
 def stripped_static():
