@@ -275,6 +275,8 @@ def test_growth_that_no_site_accounts_for_is_an_answer():
     spread_thin = opening(timeline(rising, live=rising, heap_free=rising))
     assert "heap as a whole grows by 6" in spread_thin and "RSS grows" not in spread_thin
     assert "RSS grows" not in opening(timeline(lambda second: rising(min(second, 40))))
+    freed_at_last = timeline(rising, live=lambda second: rising(second) * (second < 57))
+    assert "RSS grows" not in opening(freed_at_last)
 
 
 def test_a_build_leads_with_its_joint_peak_and_the_step_that_is_largest_in_rss():

@@ -2,8 +2,7 @@
 
 #include "base/clock.h"
 
-/* A trend is read from the later half of a process's time, after its warm-up, in this many parts.
- */
+/* A trend is read from the later half of a process's time, in this many parts. */
 #define STRETCHES 4
 #define MIN_STRETCH_NS (500 * NS_PER_MS)
 #define MIN_GROWTH_BYTES (512 * KIB)
@@ -69,7 +68,9 @@ struct floors {
 	uint64_t stretch_ns;
 	uint64_t rss[STRETCHES];
 	uint64_t live[STRETCHES];
-	uint64_t heap[STRETCHES]; /* the live bytes, and the allocator's overhead for them */
+	/* RSS follows the heap's highest level, with the allocator's overhead, even once it is
+	 * freed. */
+	uint64_t heap_tops[STRETCHES];
 };
 
 static void lower(uint64_t *floor, uint64_t level)
@@ -83,7 +84,7 @@ static struct floors find_floors(const struct process *process, uint64_t stretch
 	struct floors floors = { .stretch_ns = stretch_ns };
 
 	for (size_t i = 0; i < STRETCHES; i++)
-		floors.rss[i] = floors.live[i] = floors.heap[i] = UNMEASURED;
+		floors.rss[i] = floors.live[i] = UNMEASURED;
 	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
 		const uint64_t at =
 			process_age_ns(process, sample->time_ns) / stretch_ns - STRETCHES;
@@ -92,8 +93,9 @@ static struct floors find_floors(const struct process *process, uint64_t stretch
 			continue;
 		lower(&floors.rss[at], sample->rss_bytes);
 		lower(&floors.live[at], sample->live_bytes);
-		lower(&floors.heap[at],
-		      sample->live_bytes + BLOCK_OVERHEAD_BYTES * sample->live_blocks);
+		floors.heap_tops[at] =
+			MAX(floors.heap_tops[at],
+			    sample->live_bytes + BLOCK_OVERHEAD_BYTES * sample->live_blocks);
 	}
 	return floors;
 }
@@ -153,7 +155,7 @@ static void add_rss_trend(GArray *findings, const struct view *view,
 			  const struct view_process *shown, const struct floors *floors)
 {
 	const uint64_t rate = rise_per_minute(floors, floors->rss);
-	const uint64_t heap_rate = rise_per_minute(floors, floors->heap);
+	const uint64_t heap_rate = rise_per_minute(floors, floors->heap_tops);
 	const uint64_t sites_rate = view_growth_per_minute(shown);
 	const char *where = where_it_grows(shown->process);
 	/* New blocks pile up in the timeline even where they only replace older ones. */
