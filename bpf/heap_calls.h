@@ -18,6 +18,27 @@ static __always_inline bool is_inside_call(const struct thread_state *thread,
 	       is_within(&thread->call.frame, frame, ALLOCATOR_DEPTH_BYTES);
 }
 
+static __always_inline __u64 distance(__u64 one, __u64 other)
+{
+	return one > other ? one - other : other - one;
+}
+
+/*
+ * A call that comes from the program's side is a hook's, or else follows a longjmp out of the
+ * allocator that has left the old frame untouched. Only the outer call's return can tell.
+ */
+static __always_inline void pass_over_inner_call(struct thread_state *thread,
+						 const struct call_frame *frame)
+{
+	const struct call_frame *outer = &thread->call.frame;
+
+	if (frame->sp != outer->sp && distance(frame->return_pc, outer->return_pc) <
+					      distance(frame->return_pc, outer->probe_pc)) {
+		thread->call.doubtful_calls++;
+		count_loss(PROBE_LOSS_RESULT_UNREAD);
+	}
+}
+
 /* What the allocator set aside for a block whose allocation we did not see, or 0. */
 static __always_inline __u64 chunk_bytes(const struct call_shape *shape, __u64 address)
 {
@@ -65,6 +86,7 @@ static __always_inline void begin_call(struct thread_state *thread, const struct
 {
 	thread->call.frame = *frame;
 	thread->call.shape = *shape;
+	thread->call.doubtful_calls = 0;
 	thread->call.pointer = argument(cpu, shape->pointer_arg) & POINTER_MASK;
 	thread->call.size = requested_size(cpu, shape);
 	save_caller(&thread->caller, cpu, frame);
@@ -206,6 +228,8 @@ static __always_inline void leave_allocator(const struct context *context,
 
 	if (thread->call.frame.sp == entry_sp && thread->call.shape.action != CALL_FREE) {
 		thread->call.frame.sp = 0;
+		if (thread->call.doubtful_calls)
+			add_losses(PROBE_LOSS_RESULT_UNREAD, -thread->call.doubtful_calls);
 		if (thread->call.shape.action != CALL_TRIM)
 			address = finish_call(context, result);
 	} else if (ends_new && thread->new_call.inner_block != (result & POINTER_MASK)) {

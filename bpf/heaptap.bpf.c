@@ -36,7 +36,7 @@ static __always_inline void enter(const struct context *context, const struct cp
 	if (shape->action >= CALL_MMAP)
 		enter_side_call(context->thread, cpu, &frame, shape->action);
 	else if (is_inside_call(context->thread, &frame))
-		return;
+		pass_over_inner_call(context->thread, &frame);
 	else if (shape->action == CALL_NEW)
 		enter_new(context, cpu, &frame, shape);
 	else

@@ -159,6 +159,7 @@ struct thread_state {
 		__u64 pointer;
 		__u64 old_block; /* a realloc's, out of the table until the call returns */
 		__u64 old_chunk_bytes;
+		__u64 doubtful_calls; /* passed over as inner ones, and lost unless it returns */
 	} call; /* the outermost into the allocator. A free stays here, since its end is not seen.
 		 */
 	struct {

@@ -86,12 +86,17 @@ static __always_inline struct image_counts *image_at(__u32 slot)
 	return chunk ? array_at(chunk, slot % IMAGES_PER_CHUNK) : NULL;
 }
 
-static __always_inline void count_loss(enum probe_loss cause)
+static __always_inline void add_losses(enum probe_loss cause, __s64 count)
 {
 	struct control *state = the_control();
 
 	if (state)
-		atomic_add(&state->losses[cause], 1);
+		atomic_add(&state->losses[cause], count);
+}
+
+static __always_inline void count_loss(enum probe_loss cause)
+{
+	add_losses(cause, 1);
 }
 
 /* 0 if it cannot be read. */

@@ -77,6 +77,14 @@ def test_a_program_that_its_loader_refuses_keeps_its_exit_status():
     heaptap("run", "-q", "--", "./broken", status=127)
 
 
+def test_a_longjmp_out_of_malloc_is_told_from_a_hook_that_allocates():
+    library = program("escape.c", "-DLIBRARY", "-shared", "-fPIC")
+    escaper = program("escape.c", str(library), "-Wl,-z,now")
+    assert marked(only_process(trace(escaper)[0])) == 1
+    report, _ = trace(escaper, "escape")
+    assert all_marked(report) == [1] or report["losses"] == {"result_unread": 1}
+
+
 def test_very_many_mappings():
     assert marked(only_process(play("mappings", 20000, "--max-memory", "32M"))) == 20000
 
