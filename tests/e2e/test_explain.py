@@ -86,6 +86,13 @@ def test_ledger(spawn, shapes):
     assert_ledger(explain(target.pid, as_on_old_kernels), **LEDGERS[shapes])
 
 
+@needs_root
+def test_old_kernels_tell_the_zero_page_from_a_forks(spawn):
+    target = Target(spawn, "16 large untouched forked")
+    memory = explain(target.pid, [program("without_pagemap_scan.c"), HEAPTAP])
+    assert_ledger(memory, heap_in_use=16, anonymous=4)
+
+
 def test_a_large_process_is_counted_without_smaps(spawn):
     """The kernel would hold up its brk and mmap for as long as it takes to fill that file."""
     target = Target(spawn, "1024 one_block 64 direct shared huge")

@@ -1,14 +1,18 @@
 #include "memory/pagemap.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/units.h"
 
 #define ENTRY_PRESENT (UINT64_C(1) << 63)
 #define ENTRY_SWAPPED (UINT64_C(1) << 62)
 #define ENTRY_FILE (UINT64_C(1) << 61)
 #define ENTRY_EXCLUSIVE (UINT64_C(1) << 56)
+#define ENTRY_FRAME ((UINT64_C(1) << 55) - 1) /* 0 to all but root */
 
 /* PAGEMAP_SCAN of Linux 6.7, which older headers lack. */
 struct scan_request {
@@ -35,12 +39,18 @@ struct scan_result {
 #define SPARSE_FROM_BYTES (256 * GIB)
 #define SPARSE_RATIO 256
 
-enum page_state pagemap_state(int pagemap_fd, uint64_t address)
+static uint64_t read_entry(int pagemap_fd, uint64_t address)
 {
 	uint64_t entry;
+	const uint64_t offset = address / getpagesize() * sizeof(entry);
 
-	if (pread(pagemap_fd, &entry, sizeof(entry), address / getpagesize() * sizeof(entry)) <= 0)
-		return PAGE_ABSENT;
+	return pread(pagemap_fd, &entry, sizeof(entry), offset) > 0 ? entry : 0;
+}
+
+enum page_state pagemap_state(int pagemap_fd, uint64_t address)
+{
+	const uint64_t entry = read_entry(pagemap_fd, address);
+
 	if (entry & ENTRY_PRESENT)
 		return PAGE_PRESENT;
 	return entry & ENTRY_SWAPPED ? PAGE_SWAPPED : PAGE_ABSENT;
@@ -82,6 +92,25 @@ static bool visit_by_scan(int pagemap_fd, const struct mapping *mapping, page_vi
 	return true;
 }
 
+/* Reading a page of our own that was never written shows which frame is the zero page. */
+static void *find_zero_frame(G_GNUC_UNUSED void *unused)
+{
+	AUTO_CLOSE int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	const uint64_t entry = read_entry(fd, (uintptr_t)page);
+
+	munmap(page, 1);
+	return GSIZE_TO_POINTER(entry & ENTRY_FRAME);
+}
+
+static bool is_known_zero_page(uint64_t entry)
+{
+	static GOnce once = G_ONCE_INIT;
+	const uint64_t frame = entry & ENTRY_FRAME;
+
+	return frame && frame == GPOINTER_TO_SIZE(g_once(&once, find_zero_frame, NULL));
+}
+
 static uint64_t categories_of(uint64_t entry)
 {
 	return (entry & ENTRY_PRESENT ? SCAN_PRESENT : SCAN_SWAPPED) |
@@ -90,8 +119,8 @@ static uint64_t categories_of(uint64_t entry)
 }
 
 /*
- * An entry cannot tell the zero page, which is not in RSS, from one that is shared with a fork, so
- * both come as SCAN_ZERO_PAGE. Nor does it show huge pages.
+ * Only root can tell the zero page, which is not in RSS, from one that is shared with a fork, so
+ * any shared page comes as SCAN_ZERO_PAGE. Entries do not show huge pages.
  */
 static void visit_by_entries(int pagemap_fd, const struct mapping *mapping, page_visitor *visit,
 			     void *context)
@@ -108,6 +137,7 @@ static void visit_by_entries(int pagemap_fd, const struct mapping *mapping, page
 			return;
 		for (size_t i = 0; i < got / sizeof(*entries); i++, at += page_bytes)
 			if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) &&
+			    !is_known_zero_page(entries[i]) &&
 			    !visit((struct address_range){ at, at + page_bytes },
 				   categories_of(entries[i]), context))
 				return;

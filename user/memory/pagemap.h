@@ -20,7 +20,7 @@ void pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ran
 
 /*
  * Fills an area's usage, but for lazy_free_bytes, without keeping the process waiting. Returns
- * false if the kernel makes it rough: no huge pages, the zero page counted, and reservations left
- * out.
+ * false if the kernel makes it rough: no huge pages, the zero page counted unless we are root, and
+ * reservations left out.
  */
 bool pagemap_count(int pagemap_fd, struct area *area, uint64_t process_rss_bytes);
