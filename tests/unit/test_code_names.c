@@ -46,64 +46,69 @@ static void mappings_change_at_their_time(G_GNUC_UNUSED void **state)
 	code_map_free(map);
 }
 
-static void append(struct perf_map *map, int fd, const char *text)
+static struct {
+	struct target_root *root;
+	struct perf_map *map;
+	int fd;
+} own;
+
+static void append(const char *text)
 {
-	assert_int_equal(write(fd, text, strlen(text)), strlen(text));
-	perf_map_update(map);
+	assert_int_equal(write(own.fd, text, strlen(text)), strlen(text));
+	perf_map_update(own.map);
+}
+
+static int open_perf_map(G_GNUC_UNUSED void **state)
+{
+	g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", getpid());
+
+	own.fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW, 0600);
+	assert_no_error(target_root_open(getpid(), &own.root));
+	own.map = perf_map_new(own.root, getpid());
+	append("\n");
+	return unlink(path);
+}
+
+static int close_perf_map(G_GNUC_UNUSED void **state)
+{
+	perf_map_free(own.map);
+	target_root_unref(own.root);
+	return close(own.fd);
 }
 
 static void a_perf_map_is_read_as_it_grows(G_GNUC_UNUSED void **state)
 {
-	g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", getpid());
 	g_autofree char *endless = g_strnfill(200000, 'a');
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW, 0600);
-	struct target_root *root;
 
-	assert_no_error(target_root_open(getpid(), &root));
+	append("1000 100 old\n\njunk\n0x2000 0x10 void Java.style(int) \r\n3000 10 hal");
+	assert_string_equal(perf_map_name(own.map, 0x10ff), "old");
+	assert_null(perf_map_name(own.map, 0x1100));
+	assert_string_equal(perf_map_name(own.map, 0x2000), "void Java.style(int)");
+	assert_null(perf_map_name(own.map, 0x3000));
 
-	struct perf_map *map = perf_map_new(root, getpid());
+	append("f and half\n");
+	append(endless);
+	append(" 10 too long\nffffffffffffffff 10 wraps\n1080 10 young\n");
+	assert_string_equal(perf_map_name(own.map, 0x3000), "half and half");
+	assert_string_equal(perf_map_name(own.map, 0x1080), "young");
+	assert_null(perf_map_name(own.map, 0x1000));
 
-	append(map, fd, "1000 100 old\n\njunk\n0x2000 0x10 void Java.style(int) \r\n3000 10 hal");
-	unlink(path);
-	assert_string_equal(perf_map_name(map, 0x10ff), "old");
-	assert_null(perf_map_name(map, 0x1100));
-	assert_string_equal(perf_map_name(map, 0x2000), "void Java.style(int)");
-	assert_null(perf_map_name(map, 0x3000));
+	assert_int_equal(ftruncate(own.fd, 0), 0);
+	append("1000 1 anew\n");
+	assert_string_equal(perf_map_name(own.map, 0x1000), "anew");
+	assert_null(perf_map_name(own.map, 0x3000));
 
-	append(map, fd, "f and half\n");
-	append(map, fd, endless);
-	append(map, fd, " 10 too long\nffffffffffffffff 10 wraps\n1080 10 young\n");
-	assert_string_equal(perf_map_name(map, 0x3000), "half and half");
-	assert_string_equal(perf_map_name(map, 0x1080), "young");
-	assert_null(perf_map_name(map, 0x1000));
-
-	assert_int_equal(ftruncate(fd, 0), 0);
-	append(map, fd, "1000 1 anew\n");
-	assert_string_equal(perf_map_name(map, 0x1000), "anew");
-	assert_null(perf_map_name(map, 0x3000));
-
-	assert_int_equal(ftruncate(fd, INT64_C(1) << 40), 0);
-	append(map, fd, "\n5000 1 after a terabyte\n");
-	assert_string_equal(perf_map_name(map, 0x5000), "after a terabyte");
-	assert_null(perf_map_name(map, 0x1000));
-	perf_map_free(map);
-	target_root_unref(root);
+	assert_int_equal(ftruncate(own.fd, INT64_C(1) << 40), 0);
+	append("\n5000 1 after a terabyte\n");
+	assert_string_equal(perf_map_name(own.map, 0x5000), "after a terabyte");
+	assert_null(perf_map_name(own.map, 0x1000));
 }
 
 static void junk_in_a_perf_map_spoils_no_later_line(G_GNUC_UNUSED void **state)
 {
 	static const char alphabet[] = "0011f8ffx-  \t\r\n\n\xff\x1bz";
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
-	g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", getpid());
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW, 0600);
-	struct target_root *root;
 
-	assert_no_error(target_root_open(getpid(), &root));
-
-	struct perf_map *map = perf_map_new(root, getpid());
-
-	append(map, fd, "\n");
-	unlink(path);
 	for (unsigned round = 0; round < 300; round++) {
 		char junk[1000];
 		const size_t size = g_rand_int_range(random, 0, sizeof(junk));
@@ -111,22 +116,22 @@ static void junk_in_a_perf_map_spoils_no_later_line(G_GNUC_UNUSED void **state)
 		for (size_t i = 0; i < size; i++)
 			junk[i] = alphabet[g_rand_int_range(random, 0, sizeof(alphabet))];
 		if (round % 50 == 0)
-			assert_int_equal(ftruncate(fd, 0), 0);
-		assert_int_equal(write(fd, junk, size), size);
-		perf_map_update(map);
-		append(map, fd, "\n100 10 sound\n");
-		assert_string_equal(perf_map_name(map, 0x108), "sound");
+			assert_int_equal(ftruncate(own.fd, 0), 0);
+		assert_int_equal(write(own.fd, junk, size), size);
+		perf_map_update(own.map);
+		append("\n100 10 sound\n");
+		assert_string_equal(perf_map_name(own.map, 0x108), "sound");
 	}
-	perf_map_free(map);
-	target_root_unref(root);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(mappings_change_at_their_time),
-		cmocka_unit_test(a_perf_map_is_read_as_it_grows),
-		cmocka_unit_test(junk_in_a_perf_map_spoils_no_later_line),
+		cmocka_unit_test_setup_teardown(a_perf_map_is_read_as_it_grows, open_perf_map,
+						close_perf_map),
+		cmocka_unit_test_setup_teardown(junk_in_a_perf_map_spoils_no_later_line,
+						open_perf_map, close_perf_map),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
