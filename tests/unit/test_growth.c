@@ -47,6 +47,7 @@ static const struct shape shapes[] = {
 	{ "cache that fills slowly", RAMP, TREND_LEVEL, 0, 0.7 },
 	{ "cache that fills in the middle", RAMP, TREND_LEVEL, 0.3, 0.65 },
 	{ "cache of random keys", APPROACH, TREND_UNKNOWN, 0.25, 0 },
+	{ "cache of random keys that is all but full", APPROACH, TREND_LEVEL, 0.14, 0 },
 	{ "two steps", STEPS, TREND_UNKNOWN, 2, 0.5 },
 	{ "two teeth", SAWTOOTH, TREND_LEVEL, 1.95, 0 },
 	{ "a cut tooth and a whole one", SAWTOOTH, TREND_LEVEL, 1.2, 0.7 },

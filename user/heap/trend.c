@@ -147,12 +147,15 @@ static unsigned level_since(const struct history *history)
 void trend_judge(const struct history *history, struct site *site)
 {
 	const struct rises rises = find_rises(history);
+	const unsigned settled = level_since(history);
 	double per_window = 0;
 
 	site->trend = judge_rises(history, &rises, &per_window);
+	/* The last few entries of a cache may trickle in for long. */
+	if (site->trend == TREND_UNKNOWN && 2 * settled <= history->length)
+		site->trend = TREND_LEVEL;
 	site->growth_bytes_per_minute = per_window * 60 * NS_PER_S / history->window_ns;
-	site->level_since_ns =
-		site->trend == TREND_LEVEL
-			? history->start_ns + level_since(history) * history->window_ns
-			: UNMEASURED;
+	site->level_since_ns = site->trend == TREND_LEVEL
+				       ? history->start_ns + settled * history->window_ns
+				       : UNMEASURED;
 }
