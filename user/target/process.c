@@ -34,7 +34,9 @@ static struct error *read_entry(pid_t pid, const char *name, char **contents, si
 		const int cause = errno == ENOENT ? ESRCH : errno;
 		struct error *error = error_errno(cause, "cannot read the %s of pid %d", name, pid);
 
-		return cause == ESRCH ? error : error_hint(error, "run heaptap as root");
+		if (cause != ESRCH)
+			error_hint(error, "run heaptap as root");
+		return error;
 	}
 	if (size)
 		*size = text->len;
