@@ -139,6 +139,9 @@ def test_trims_and_lock_waits_become_events():
     stream = event_log("--dalvik-tags")
     given_back = sum(int(trim["bytes"]) for trim in fields_of(stream, GIVEN_BACK))
     assert given_back == process["given_back_bytes"] > 2**20
+    pid, calls, size = map(int, fields_of(stream, GIVEN_BACK)[0].values())
+    assert bytes.fromhex("e28c1a00 0303") + struct.pack(
+        "<BiBqBq", 0, pid, 1, calls, 1, size) in stream
     [wait] = [wait for wait in fields_of(stream, LOCK_WAIT) if wait["size"] == "4321"]
     assert (wait["thread"], wait["call"], wait["caller"]) == ("waiter", "malloc", "wait_for_lock")
     assert int(wait["time_us"]) >= 50000 and wait["sample_percent"] == "100"
