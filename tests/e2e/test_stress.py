@@ -1,4 +1,4 @@
-"""Under stress the target is unharmed, and counts are exact or the report says that they are not."""
+"""Under stress the target is unharmed, and counts are exact or the report says otherwise."""
 
 import contextlib
 import os

@@ -34,9 +34,7 @@ static struct error *read_entry(pid_t pid, const char *name, char **contents, si
 		const int cause = errno == ENOENT ? ESRCH : errno;
 		struct error *error = error_errno(cause, "cannot read the %s of pid %d", name, pid);
 
-		if (cause != ESRCH)
-			error_hint(error, "run heaptap as root");
-		return error;
+		return cause == ESRCH ? error : error_hint(error, "run heaptap as root");
 	}
 	if (size)
 		*size = text->len;
@@ -172,10 +170,11 @@ static void parse_status(const char *text, struct process_status *status)
 static struct error *read_own_status(pid_t tid, struct process_status *status)
 {
 	g_autofree char *text = NULL;
+	struct error *error = read_entry(tid, "status", &text, NULL);
 
-	TRY(read_entry(tid, "status", &text, NULL));
-	parse_status(text, status);
-	return NULL;
+	if (text)
+		parse_status(text, status);
+	return error;
 }
 
 struct error *process_read_status(pid_t pid, struct process_status *status)
@@ -257,7 +256,7 @@ GArray *process_tree(pid_t root)
 
 	for (guint i = 0; i < all->len; i++) {
 		const pid_t pid = g_array_index(all, pid_t, i);
-		struct process_status status;
+		struct process_status status = { 0 };
 
 		if (pid == root || pid == getpid() || failed(read_own_status(pid, &status)))
 			continue;
