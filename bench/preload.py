@@ -13,8 +13,8 @@ import statistics
 import timing
 
 SAMPLE = "512K"
-# Sampling is for jobs that take some seconds, and these scales make each take about three.
-SAMPLED_SCALES = {"python3": 25, "sqlite3": 20, "cc1plus": 1, "jq": 16, "perl": 4, "threads": 4}
+# Sampling is for jobs that take some seconds, as each does at its scale here.
+SAMPLED_SCALES = {"python3": 25, "sqlite3": 14, "cc1plus": 1, "jq": 12, "perl": 4, "threads": 4}
 
 
 def real_programs(scale):
