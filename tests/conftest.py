@@ -41,4 +41,5 @@ def pytest_unconfigure(config):
     passed, failed, errors, skipped = (
         len(stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")
     )
-    print(f"{passed} passed, {failed + errors} failed" + (f", {skipped} skipped" if skipped else ""))
+    count = f"{passed} passed, {failed + errors} failed"
+    print(f"{count}, {skipped} skipped" if skipped else count)

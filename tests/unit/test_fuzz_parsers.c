@@ -1,6 +1,7 @@
 /* Seeded noise for the small parsers. The larger ones are fuzzed beside their other tests. */
 #include "unit.h"
 
+#include <fcntl.h>
 #include <minizip/zip.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -115,7 +116,12 @@ static void a_file_name_changes_no_figure_of_smaps(G_GNUC_UNUSED void **state)
 		pages[i] = mmap(NULL, page_bytes, PROT_WRITE, MAP_SHARED, fd, 0);
 		*pages[i] = 1;
 	}
-	assert_no_error(smaps_read(getpid(), &smaps));
+
+	AUTO_CLOSE int pagemap = process_open(getpid(), "pagemap", O_RDONLY);
+	struct process_status status;
+
+	assert_no_error(process_read_status(getpid(), &status));
+	assert_no_error(smaps_read(&status, pagemap, &smaps));
 	for (size_t i = 0; i < G_N_ELEMENTS(pages); i++) {
 		const struct area *area = smaps_find(&smaps, (uintptr_t)pages[i]);
 

@@ -87,7 +87,7 @@ static struct error *find_namespace(struct slots *slots, pid_t pid, uint32_t *in
 struct error *slots_take(struct slots *slots, pid_t pid, struct slot **out)
 {
 	struct process_status status;
-	struct process_key key;
+	struct process_key key = { 0 };
 
 	TRY(process_read_status(pid, &status));
 	TRY(find_namespace(slots, pid, &key.namespace_index));
