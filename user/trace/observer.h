@@ -15,9 +15,9 @@ void observer_init(struct observer *observer, struct recording *recording);
 void observer_clear(struct observer *observer);
 
 void observer_sample(struct observer *observer);
-/* The engine's hooks. */
-void observer_before_exit(struct image *image, void *observer);
-void observer_after_exit(struct image *image, void *observer);
+/* The engine's hooks; context is the observer. */
+void observer_before_exit(struct image *image, void *context);
+void observer_after_exit(struct image *image, void *context);
 /* The last look at the images that outlive the trace. */
 void observer_finish(struct observer *observer);
 /* Adds what was read about sites to a snapshot of the recording. */
