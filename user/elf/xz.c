@@ -14,6 +14,8 @@
 /* A block that is started on this often is decoded to its end, to bound the repeated work. */
 #define MAX_STARTS 3
 #define INPUT_BYTES 4096
+/* Going just past what was decoded means starting the block again, and neighbours come together. */
+#define READ_AHEAD_BYTES 512
 
 struct block {
 	uint8_t *bytes;
@@ -38,6 +40,7 @@ struct xz_reader {
 	uint64_t offset;
 	uint64_t packed_size;
 	bool tests_checksums;
+	bool reads_ahead; /* a single lookup does not pay for it */
 	struct decoder *decoder;
 	size_t block_count;
 	struct block *blocks; /* and one more, which marks the end */
@@ -68,6 +71,7 @@ void xz_rest(struct xz_reader *reader)
 {
 	if (reader->decoder)
 		lzma_end(&reader->decoder->stream);
+	reader->reads_ahead = true;
 	g_clear_pointer(&reader->decoder, g_free);
 }
 
@@ -235,6 +239,8 @@ static bool decode(struct xz_reader *reader, struct block *block, uint32_t wante
 		block->is_corrupt = !start_block(reader, block);
 	if (block->starts >= MAX_STARTS)
 		wanted = block_size(block);
+	else if (reader->reads_ahead && wanted > READ_AHEAD_BYTES)
+		wanted = MIN(wanted + READ_AHEAD_BYTES, block_size(block));
 	block->is_corrupt = block->is_corrupt || !continue_block(reader, block, wanted);
 	return !block->is_corrupt;
 }
