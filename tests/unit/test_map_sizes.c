@@ -28,7 +28,7 @@ static void the_maps_stay_under_any_cap(void **state)
 
 			assert_in_range(sizes.fixed_bytes +
 						map_sizes_tier_bytes(&sizes, capacity, capacity),
-					cap / 2, cap);
+					cap / 3, cap);
 		}
 	}
 }

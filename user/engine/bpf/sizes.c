@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "bpf/layout.h"
+#include "heap/stack_budget.h"
 
 #define MIN_MEMORY MIB
 #define MIN_RING_BYTES (64 * KIB) /* a page, on any kernel */
@@ -47,8 +48,13 @@ struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool h
 			     sizes->threads * thread_bytes + sizes->processes * HASH_SLOT_BYTES +
 			     IMAGES_PER_CHUNK * sizeof(struct image_counts) +
 			     sizeof(struct control) + SITE_SLOTS * sizeof(struct site_slot);
+
+	const uint64_t left_bytes = max_bytes - sizes->fixed_bytes;
+	const uint64_t stack_bytes =
+		has_stacks ? MIN(max_bytes / STACK_BUDGET_SHARE, left_bytes / 2) : 0;
+
 	sizes->max_tier_blocks =
-		(max_bytes - sizes->fixed_bytes) /
+		(left_bytes - stack_bytes) /
 		(HASH_SLOT_BYTES + HASH_ELEMENT_BYTES + (has_stacks ? SITE_TABLE_BLOCK_BYTES : 0));
 	sizes->first_tier =
 		fit(sizes->hashes_are_lazy ? 256 * KIB : 128 * KIB, sizes->max_tier_blocks, 1);
