@@ -59,6 +59,18 @@ def test_a_go_program(spawn):
 
 
 @needs_root
+def test_a_checkpoint_has_no_zeros_for_a_go_child(spawn):
+    tracer = spawn(harness.HEAPTAP, "run", "-q", "-o", "trace.heap", "--checkpoint", "100ms", "--",
+                   "sh", "-c", '"$0"; true', go_program())
+    tracer.stdout.readline()
+    harness.wait_until(lambda: os.path.exists("trace.heap") and
+                       len(harness.report("trace.heap")["processes"]) > 1)
+    report = harness.report("trace.heap")
+    assert not report["complete"] and report["processes"][-1]["totals"]["allocations"] is None
+    tracer.communicate()
+
+
+@needs_root
 def test_a_32_bit_program(spawn):
     try:
         target = spawn(program32())

@@ -3,7 +3,8 @@
 
 #include <glib.h>
 
-/* A copy that is valid UTF-8, with control characters spelt out, as in \x1b. The caller frees it.
+/*
+ * A copy that is valid UTF-8, with control characters spelt out, as in \x1b. The caller frees it.
  */
 char *text_printable(const char *text);
 

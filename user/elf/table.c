@@ -108,7 +108,8 @@ static struct symbol_table locate_by_segments(const struct elf_file *file)
 		elf_read_records(file, ELF_T_WORD, hash + sizeof(uint32_t), 1, &table.count);
 	if (gnu_hash && !table.count)
 		table.count = count_by_gnu_hash(file, gnu_hash);
-	/* With nothing exported, GNU ld's hash table does not count the imports. The names follow.
+	/*
+	 * With nothing exported, GNU ld's hash table does not count the imports. The names follow.
 	 */
 	if (table.count == 1 && table.names_offset > table.offset)
 		table.count =

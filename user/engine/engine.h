@@ -36,7 +36,8 @@ struct engine_operations {
 	void (*read_counts)(struct engine *engine, struct image *image);
 	/* Before a snapshot: does that for every image, and also losses and living threads. */
 	void (*synchronize)(struct engine *engine);
-	/* The largest share of a thread's time that tracing took since the last call. May be NULL.
+	/*
+	 * The largest share of a thread's time that tracing took since the last call. May be NULL.
 	 */
 	double (*overhead)(struct engine *engine);
 	/* Lets go of the targets, which run on, and takes the last events. */

@@ -264,7 +264,8 @@ struct error *memory_find_allocator(pid_t pid, enum allocator *allocator)
 	if (error)
 		return error;
 	*allocator = allocator_in_use(mappings);
-	/* Only root can open a library that an upgrade has replaced, and it may be the allocator.
+	/*
+	 * Only root can open a library that an upgrade has replaced, and it may be the allocator.
 	 */
 	if (*allocator == ALLOCATOR_GLIBC && has_unreadable_file(mappings))
 		*allocator = ALLOCATOR_NONE;

@@ -164,7 +164,8 @@ void profile_write(const struct profile *profile, FILE *stream)
 	g_autofree Bytef *packed = g_malloc(packed_bytes);
 
 	/* With room for the worst case, only a lack of memory can fail it. */
-	/* The user is waiting, and the default level takes several times as long for little gain.
+	/*
+	 * The user is waiting, and the default level takes several times as long for little gain.
 	 */
 	if (compress2(packed, &packed_bytes, (const Bytef *)body->str, body->len, Z_BEST_SPEED) !=
 	    Z_OK)

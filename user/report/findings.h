@@ -33,7 +33,8 @@ char *process_headline(const struct process *process);
 /* "exited 0", "was killed by SIGSEGV". The caller frees it. */
 char *process_ending(const struct process *process);
 bool process_crashed(const struct process *process);
-/* Whether the RSS moved on after the last reading of memory, as it does when a process dies fast.
+/*
+ * Whether the RSS moved on after the last reading of memory, as it does when a process dies fast.
  */
 bool process_reading_is_stale(const struct process *process);
 /* How long the process had been traced at a time of the trace. */

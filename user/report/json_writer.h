@@ -5,7 +5,8 @@
 
 #include "profile/figures.h"
 
-/* Start with { .out = stream }, and set indent_depth to have that many levels on their own lines.
+/*
+ * Start with { .out = stream }, and set indent_depth to have that many levels on their own lines.
  */
 struct json_writer {
 	FILE *out;

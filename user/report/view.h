@@ -55,7 +55,8 @@ struct view {
 	struct profile *owned_profile; /* or NULL */
 };
 
-/* The profile must outlive the view. With NULL for options, nothing is filtered and it cannot fail.
+/*
+ * The profile must outlive the view. With NULL for options, nothing is filtered and it cannot fail.
  */
 struct error *view_new(const struct profile *profile, const struct view_options *options,
 		       struct view **out);

@@ -50,7 +50,8 @@ static struct error *define_event(struct tracefs *tracefs, uint32_t *event)
 	return error_new("cannot find heaptap's own code");
 }
 
-/* The quickest round, since the others were interrupted. Counting costs about what our programs do.
+/*
+ * The quickest round, since the others were interrupted. Counting costs about what our programs do.
  */
 static uint64_t time_calls(void (*function)(void))
 {

@@ -193,7 +193,8 @@ static struct error *attach_task_programs(struct programs *programs)
 	return NULL;
 }
 
-/* A probe cannot take a logarithm, so it picks from the quantiles of the exponential distribution.
+/*
+ * A probe cannot take a logarithm, so it picks from the quantiles of the exponential distribution.
  */
 static void fill_sample_gaps(volatile struct control *control, uint64_t sample_bytes)
 {

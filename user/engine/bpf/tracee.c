@@ -164,7 +164,8 @@ static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uin
 	for (guint i = 0; i < set->events->len; i++) {
 		struct probe_event *event = set->events->pdata[i];
 
-		/* A debugger has its own breakpoint in the loader of the processes that it starts.
+		/*
+		 * A debugger has its own breakpoint in the loader of the processes that it starts.
 		 */
 		if (tracee->is_held || !event->is_loader_hook)
 			*is_new |= cover_add(&tracee->cover, event);

@@ -12,7 +12,8 @@ void code_free(struct code *code);
 /* Reads the mappings again. What is new counts from time_ns, and outdated rules are withdrawn. */
 void code_scan(struct code *code, uint64_t time_ns);
 
-/* Extends a stack by calls at these addresses, outermost first. ids[0] is given; it sets the rest.
+/*
+ * Extends a stack by calls at these addresses, outermost first. ids[0] is given; it sets the rest.
  */
 void code_extend_stack(struct code *code, uint64_t time_ns, const uint64_t *addresses, size_t count,
 		       stack_id *ids);

@@ -268,7 +268,8 @@ COUNTED void *counted_calloc(size_t count, size_t size, uint64_t pc, uint64_t sp
 	const struct caller caller = { pc, sp, fp };
 	struct call call = CALL(calloc, SHAPE(CALL_ALLOCATE, 0, 2, 1), &caller, count, size);
 
-	/* For each thread the loader keeps two words per library with thread-local data, as we are.
+	/*
+	 * For each thread the loader keeps two words per library with thread-local data, as we are.
 	 */
 	if (size == 2 * sizeof(void *) && is_within(pc, _r_debug.r_ldbase, (uint64_t)&_r_debug))
 		call.own_bytes = size;

@@ -13,7 +13,8 @@ HOT_INLINE uint32_t sample_bucket(uint64_t address)
 	return (address >> 8) % SAMPLE_BUCKETS;
 }
 
-/* One look tells that the image has started, that it samples, and that this block was not picked.
+/*
+ * One look tells that the image has started, that it samples, and that this block was not picked.
  */
 HOT_INLINE bool goes_unseen(const void *block)
 {

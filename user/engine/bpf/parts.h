@@ -1,0 +1,42 @@
+/* The parts of the BPF engine: startup.c puts them together, and engine.c runs them. */
+#pragma once
+
+#include "base/clock.h"
+#include "engine/bpf/holder.h"
+#include "engine/bpf/records.h"
+#include "engine/bpf/ring.h"
+#include "engine/bpf/tally.h"
+#include "engine/bpf/watcher.h"
+
+#define HOLD_BUDGET_NS ((__s64)(500 * NS_PER_MS))
+
+struct bpf_engine {
+	struct engine engine;
+	struct engine_settings settings;
+	struct tracefs *tracefs;
+	struct probe_costs costs;
+	struct job calibration_closing;
+	struct programs *programs;
+	struct block_table *blocks;
+	struct slots *slots;
+	struct probes *probes;
+	struct sideband *sideband;
+	struct ring ring;
+	struct record_reader reader;
+	struct tracees tracees;
+	struct holder holder;
+	struct overhead_meter meter;
+	uint64_t execs_seen;
+	uint64_t refilled_ns;
+	uint64_t lost_records; /* when the sites' tables were last rid of their lost frees */
+	uint64_t next_reconciling_ns;
+	/* What the last synchronize() added to the profile's. */
+	uint64_t passing_losses[LOSS_COUNT];
+};
+
+extern const struct engine_operations bpf_engine_operations;
+
+static inline struct image_state *state_at(const struct bpf_engine *self, guint index)
+{
+	return ((struct image *)self->settings.recording->images->pdata[index])->engine_state;
+}

@@ -1,0 +1,129 @@
+/* Loads the BPF engine, and sets it on its target. */
+#include <errno.h>
+#include <sys/epoll.h>
+
+#include "base/units.h"
+#include "engine/bpf/features.h"
+#include "engine/bpf/intake.h"
+#include "target/process.h"
+
+#define REHEARSAL_MEMORY_BYTES (16 * MIB)
+
+/* A seccomp filter can be added at any time, so what counts is the kernel, not the target. */
+static bool return_probes_are_safe(const struct engine_settings *settings)
+{
+	const char *tunables = getenv("GLIBC_TUNABLES") ?: "";
+	struct process_status status;
+	const bool has_shadow_stack =
+		settings->command ? strstr(tunables, "SHSTK") || strstr(tunables, "_gcs")
+				  : !failed(process_read_status(settings->pid, &status)) &&
+					    status.has_shadow_stack;
+
+	return feature_return_probes_pass_seccomp() &&
+	       (!has_shadow_stack || feature_return_probes_keep_shadow_stacks());
+}
+
+static struct error *load(struct bpf_engine *self)
+{
+	const struct recording *recording = self->settings.recording;
+
+	TRY(feature_check_bpf());
+
+	/* This forks, so it comes before anything that a child would hold open. */
+	const bool may_probe_returns = return_probes_are_safe(&self->settings);
+
+	TRY(tracefs_open(&self->tracefs));
+	TRY(calibrate(self->tracefs, &self->costs, &self->calibration_closing));
+	TRY(programs_load(self->settings.max_memory_bytes, recording->profile->has_stacks,
+			  recording->profile->sample_bytes, &self->programs));
+	self->probes = probes_new(self->programs, self->tracefs, &self->costs, may_probe_returns);
+	TRY(block_table_new(self->programs, &self->blocks));
+	TRY(slots_new(self->programs, self->blocks, &self->slots));
+	TRY(ring_map(&self->ring, self->programs->ring, self->programs->sizes.ring_bytes));
+	return sideband_open(&self->sideband);
+}
+
+static struct error *listen_to(const struct engine *engine, int fd, uint32_t mode)
+{
+	struct epoll_event event = { .events = EPOLLIN | mode };
+
+	if (epoll_ctl(engine->fd, EPOLL_CTL_ADD, fd, &event))
+		return error_errno(errno, "cannot wait for the probes");
+	return NULL;
+}
+
+static struct error *attach(struct bpf_engine *self)
+{
+	const GPtrArray *images = self->settings.recording->images;
+
+	TRY(watcher_attach(&self->tracees, self->settings.pid));
+	for (guint i = 0; i < images->len; i++)
+		if (state_at(self, i)->allocators)
+			return NULL;
+	return error_hint(
+		error_new("cannot trace pid %d: %s", self->settings.pid, NO_KNOWN_ALLOCATOR),
+		"'heaptap explain %d' still shows where its memory is", self->settings.pid);
+}
+
+static struct error *start(struct bpf_engine *self)
+{
+	struct recording *recording = self->settings.recording;
+
+	TRY(load(self));
+	recording_restart_clock(recording);
+	recording->profile->engine = ENGINE_BPF;
+	recording->profile->peak_approximate = !self->programs->sizes.has_buckets;
+	self->meter.time_ns = clock_now_ns();
+	self->reader = (struct record_reader){ self->programs, self->slots,
+					       recording->start_ns - kernel_clock_offset_ns() };
+	tracees_init(&self->tracees, &self->settings, self->probes, self->slots, self->programs);
+	/* The ring is readable whenever it holds anything, and we want only its wake-ups. */
+	TRY(listen_to(&self->engine, self->programs->ring, EPOLLET));
+	TRY(listen_to(&self->engine, sideband_fd(self->sideband), 0));
+	TRY(listen_to(&self->engine, self->tracees.deaths, 0));
+	if (!self->settings.command)
+		return attach(self);
+
+	self->programs->control->hold_budget_ns = HOLD_BUDGET_NS;
+	self->holder = (struct holder){ .tracees = &self->tracees,
+					.read_notices = intake_read_notices,
+					.before_exit = intake_before_exit,
+					.context = self };
+	holder_seize(&self->holder, self->settings.command);
+	command_release(self->settings.command, NULL);
+	return NULL;
+}
+
+struct error *bpf_engine_start(const struct engine_settings *settings, struct engine **out)
+{
+	struct bpf_engine *self = g_new0(struct bpf_engine, 1);
+
+	self->engine = (struct engine){ &bpf_engine_operations, epoll_create1(EPOLL_CLOEXEC) };
+	self->settings = *settings;
+
+	struct error *error = start(self);
+
+	if (error)
+		bpf_engine_operations.free(&self->engine);
+	else
+		*out = &self->engine;
+	return error;
+}
+
+struct error *bpf_engine_rehearse(struct probe_costs *costs)
+{
+	struct bpf_engine *self = g_new0(struct bpf_engine, 1);
+	struct recording *recording = recording_new(true, 0);
+
+	self->engine.fd = -1;
+	self->settings = (struct engine_settings){ .recording = recording,
+						   .pid = getpid(),
+						   .max_memory_bytes = REHEARSAL_MEMORY_BYTES };
+
+	struct error *error = load(self);
+
+	*costs = self->costs;
+	bpf_engine_operations.free(&self->engine);
+	recording_free(recording);
+	return error;
+}
