@@ -130,13 +130,6 @@ static struct member *find_or_add(struct family *family, pid_t pid, bool may_be_
 	return member;
 }
 
-static void set_ending(struct process *process, int wait_status)
-{
-	process->ending = WIFSIGNALED(wait_status) ? ENDING_KILLED : ENDING_EXITED;
-	process->end_code =
-		WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
-}
-
 static void end_image(struct family *family, struct member *member, enum ending ending)
 {
 	const struct engine_settings *settings = family->settings;
@@ -149,7 +142,7 @@ static void end_image(struct family *family, struct member *member, enum ending 
 
 	image->process->ending = ending;
 	if (ending == ENDING_GONE && member->wait_status != NO_STATUS)
-		set_ending(image->process, member->wait_status);
+		process_set_ending(image->process, member->wait_status);
 	if (reader) {
 		reader_drain(reader);
 		reader_tell_of_waiting(reader);
@@ -367,7 +360,7 @@ static void learn_status(struct family *family, pid_t pid, int wait_status)
 	if (member) {
 		member->wait_status = wait_status;
 	} else if (ended) {
-		set_ending(ended, wait_status);
+		process_set_ending(ended, wait_status);
 		g_hash_table_remove(family->unexplained, GINT_TO_POINTER(pid));
 	}
 }
