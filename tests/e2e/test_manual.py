@@ -76,3 +76,20 @@ def test_process_names_complete_as_text(spawn):
     assert complete("top zq") == {r"zq\$\(\>made\)"}
     assert str(target.pid) in complete(f"attach {target.pid}")
     assert not os.path.exists("made")
+
+
+def test_descriptions_are_wrapped():
+    for command in options_by_command():
+        description, after = heaptap(command, "--help").stdout.split("\n\n")[1:3]
+        assert max(map(len, description.splitlines())) <= 80
+        assert after.startswith(("Options:", "Examples:"))
+
+
+@pytest.mark.parametrize("words, message", [
+    (["run", "--quiet=yes", "true"], "--quiet takes no value"),
+    (["events", "--raw=1", "-"], "--raw takes no value"),
+    (["events", "--raw", "-xy", "-"], "unknown option -x"),
+    (["report", "--bogus=1", "a.heap"], "unknown option --bogus=1"),
+])
+def test_a_bad_option_is_named(words, message):
+    assert message in heaptap(*words, status=None).stderr

@@ -17,12 +17,12 @@ static const struct option_spec options[] = {
 	  .type = OPTION_LIST,
 	  .offset = offsetof(struct settings, budgets),
 	  .value_name = "NAME=VALUE",
-	  .help = "a budget; may be repeated" },
+	  .help = "A budget; may be repeated" },
 	{ .name = "baseline",
 	  .type = OPTION_TEXT,
 	  .offset = offsetof(struct settings, baseline_path),
 	  .value_name = "FILE",
-	  .help = "the profile that budgets such as +5% start from" },
+	  .help = "The profile that budgets such as +5% start from" },
 	{ 0 },
 };
 
@@ -46,8 +46,8 @@ static struct error *load_trusted(const char *path, struct view **view)
 static struct error *run_check(char **operands, int *status)
 {
 	g_autoptr(GArray) budgets = g_array_new(FALSE, TRUE, sizeof(struct budget));
-	AUTO(view) *view = NULL;
-	AUTO(view) *baseline = NULL;
+	struct view *view;
+	struct view *baseline = NULL;
 	bool all_kept;
 
 	g_array_set_clear_func(budgets, (GDestroyNotify)budget_clear);

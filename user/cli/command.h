@@ -29,6 +29,12 @@ struct option_spec {
 	struct error *(*parse)(const char *text, void *field);
 };
 
+/* The row of --format, for an int field. The first of the names is the default. */
+#define FORMAT_OPTION(field_offset, names, text)                                  \
+	{                                                                         \
+		"format", 'f', OPTION_CHOICE, field_offset, names, .help = (text) \
+	}
+
 /* Options that fill one struct within a command's settings, so that commands can share them. */
 struct option_group {
 	const struct option_spec *specs;
@@ -43,8 +49,8 @@ struct command {
 	int rank;	      /* position in the list of commands */
 	const char *operands; /* as in the usage line */
 	const char *summary;
-	const char *description;
-	const char *examples; /* one command on each line */
+	const char *description; /* one paragraph, which is wrapped anew */
+	const char *examples;	 /* one command on each line */
 	int min_operands;
 	int max_operands;
 	bool options_end_at_operand;

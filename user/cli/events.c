@@ -83,11 +83,10 @@ static struct error *run(char **operands, int *status G_GNUC_UNUSED)
 
 COMMAND(.name = "events", .rank = 110, .operands = "FILE",
 	.summary = "Decode records of Android's binary event log",
-	.description = "Prints a line for each record that `logcat -B` or `report --format "
-		       "eventlog` wrote:\n"
-		       "time, pid, tid and event. The fields of heaptap's events and of Dalvik's "
-		       "three are\n"
-		       "named. FILE may be - for standard input.\n",
+	.description =
+		"Prints a line for each record that `logcat -B` or `report --format eventlog` "
+		"wrote: time, pid, tid and event. The fields of heaptap's events and of Dalvik's "
+		"three are named. FILE may be - for standard input.",
 	.examples = "adb exec-out logcat -b events -B | heaptap events -\n"
 		    "heaptap report app.heap --format eventlog | heaptap events -\n",
 	.min_operands = 1, .max_operands = 1, .groups = { { options } }, .settings = &settings,

@@ -15,8 +15,8 @@ static struct error *run(char **operands, int *status G_GNUC_UNUSED)
 COMMAND(.name = "generate", .rank = 1000, .operands = "man|bash-completion",
 	.summary = "Print the man page, or completion for bash",
 	.description =
-		"Prints the man page, or completion for bash. Both are installed with heaptap;\n"
-		"this is for a binary that was copied on its own.\n",
+		"Prints the man page, or completion for bash. Both are installed with heaptap; "
+		"this is for a binary that was copied on its own.",
 	.examples = "heaptap generate man | man -l -\n"
 		    "source <(heaptap generate bash-completion)\n",
 	.min_operands = 1, .max_operands = 1, .run = run);

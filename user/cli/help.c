@@ -1,7 +1,9 @@
 #include "cli/command.h"
+#include "report/style.h"
 
 enum {
-	HELP_COLUMN = 30
+	HELP_COLUMN = 30,
+	DESCRIPTION_COLUMNS = 80,
 };
 
 extern const struct command *const __start_heaptap_commands[] __attribute__((weak));
@@ -60,11 +62,13 @@ static void print_option(const struct option_spec *spec, FILE *out)
 void help_print_command(const struct command *command, FILE *out)
 {
 	g_auto(GStrv) examples = g_strsplit(command->examples, "\n", -1);
+	g_autofree char *description = g_strchomp(g_strdup(command->description));
 	const bool has_options = command->groups[0].specs;
 
-	fprintf(out, "Usage: heaptap %s %s%s\n\n%s\n%s", command->name,
-		has_options ? "[options] " : "", command->operands, command->description,
-		has_options ? "\nOptions:\n" : "");
+	fprintf(out, "Usage: heaptap %s %s%s\n\n", command->name, has_options ? "[options] " : "",
+		command->operands);
+	print_wrapped(out, description, DESCRIPTION_COLUMNS, "");
+	fputs(has_options ? "\n\nOptions:\n" : "\n", out);
 	for (size_t i = 0; i < MAX_OPTION_GROUPS && command->groups[i].specs; i++)
 		for (const struct option_spec *spec = command->groups[i].specs; spec->name; spec++)
 			print_option(spec, out);

@@ -106,6 +106,8 @@ static struct error *apply(const GArray *bound, int code, const char *word)
 		if (option->code == code)
 			return error_prefix(store(option->spec, optarg, option->field), "--%s",
 					    option->spec->name);
+		if (code == '?' && option->code == optopt)
+			return error_usage("--%s takes no value", option->spec->name);
 	}
 	if (code == ':')
 		return error_usage("%s needs a value", word);

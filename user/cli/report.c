@@ -1,7 +1,6 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
-#include "base/output.h"
 #include "cli/view_options.h"
 #include "report/eventlog.h"
 #include "report/formats.h"
@@ -25,29 +24,21 @@ static const struct format {
 	{ .write = eventlog_write, .is_binary = true },
 };
 
-static struct settings {
-	int format;
-	const char *output_path;
-	struct view_options view;
-} settings = { .view = VIEW_OPTIONS_DEFAULT };
+static struct report_settings settings = { .view = VIEW_OPTIONS_DEFAULT };
 
 static const struct option_spec options[] = {
-	{ .name = "format",
-	  .letter = 'f',
-	  .type = OPTION_CHOICE,
-	  .offset = offsetof(struct settings, format),
-	  .value_name = FORMAT_NAMES,
-	  .help = "text unless chosen" },
+	FORMAT_OPTION(offsetof(struct report_settings, format), FORMAT_NAMES,
+		      "What to write (default: text)"),
 	{ .name = "site",
 	  .type = OPTION_COUNT,
-	  .offset = offsetof(struct settings, view.site),
+	  .offset = offsetof(struct report_settings, view.site),
 	  .value_name = "N",
-	  .help = "one site in full: its whole stack, sizes and lifetimes",
+	  .help = "One site in full: its whole stack, sizes and lifetimes",
 	  .must_be_positive = true },
 	{ .name = "dalvik-tags",
 	  .type = OPTION_FLAG,
-	  .offset = offsetof(struct settings, view.dalvik_tags),
-	  .help = "with --format eventlog: add Dalvik's events 20001 and 20002" },
+	  .offset = offsetof(struct report_settings, view.dalvik_tags),
+	  .help = "With --format eventlog: add Dalvik's events 20001 and 20002" },
 	{ 0 },
 };
 
@@ -63,11 +54,10 @@ static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 {
 	const struct format *format = &formats[settings.format];
 	AUTO(output) *output = NULL;
-	struct view *view; /* left to the exit: freeing a large one takes a tenth of the time */
+	struct view *view;
 
-	TRY(check_output_spares(settings.output_path, operands[0]));
 	TRY(view_load(operands[0], &settings.view, &view));
-	TRY(output_open(settings.output_path, &output));
+	TRY(report_output_open(&settings, operands, &output));
 	if (format->is_binary && isatty(fileno(output_stream(output))))
 		return error_hint(error_usage("this format is not text"), "name a file with -o");
 	if (!format->applies_top)
@@ -89,7 +79,6 @@ COMMAND(.name = "report", .rank = 60, .operands = "FILE",
 		    "heaptap report app.heap --format pprof -o app.pb.gz",
 	.min_operands = 1, .max_operands = 1,
 	.groups = { { options, 0 },
-		    { output_options, offsetof(struct settings, output_path) },
-		    { ranking_options, offsetof(struct settings, view) },
-		    { filter_options, offsetof(struct settings, view) } },
+		    { report_options, 0 },
+		    { filter_options, offsetof(struct report_settings, view) } },
 	.settings = &settings, .run = run_report);

@@ -26,10 +26,10 @@ static struct error *serve(char **operands, int *status G_GNUC_UNUSED)
 COMMAND(.name = "serve", .rank = 50, .operands = "TARGET...",
 	.summary = "Serve Prometheus metrics, and pprof profiles on request",
 	.description =
-		"/metrics gives each TARGET's RSS, mallinfo and ledger, with no probes attached.\n"
-		"/debug/pprof/heap?seconds=N traces for that request alone, within the overhead\n"
-		"limit; with several targets, add &target=TARGET. A name is followed through\n"
-		"restarts. Anyone who can connect can ask for a trace.\n",
+		"/metrics gives each TARGET's RSS, mallinfo and ledger, with no probes attached. "
+		"/debug/pprof/heap?seconds=N traces for that request alone, within the overhead "
+		"limit; with several targets, add &target=TARGET. A name is followed through "
+		"restarts. Anyone who can connect can ask for a trace.",
 	.examples = "heaptap serve redis-server\n"
 		    "heaptap serve redis-server nginx --listen 0.0.0.0:" DEFAULT_PORT
 		    " --max-overhead 5\n"

@@ -37,9 +37,9 @@ static struct error *run_top(char **operands, int *status G_GNUC_UNUSED)
 COMMAND(.name = "top", .rank = 30, .operands = "TARGET",
 	.summary = "Watch a running process's heap, live",
 	.description =
-		"Traces as attach does, and shows rates, the live heap beside RSS, block\n"
-		"sizes and the top sites, each second. Left and Right sort, Up and Down select,\n"
-		"Enter opens a stack, p pauses, s saves a snapshot, and q saves and reports.\n",
+		"Traces as attach does, and shows rates, the live heap beside RSS, block sizes "
+		"and the top sites, each second. Left and Right sort, Up and Down select, Enter "
+		"opens a stack, p pauses, s saves a snapshot, and q saves and reports.",
 	.examples = "heaptap top redis-server\n"
 		    "heaptap top 4242 --sample 64K\n",
 	.min_operands = 1, .max_operands = 1,

@@ -8,6 +8,8 @@
 #include "profile/file.h"
 
 #define HUGE_HEAP_BYTES (256 * MIB)
+#define OUTPUT_BUFFER_BYTES (128 * KIB)
+
 #define FIELD(name) offsetof(struct view_options, name)
 
 const struct option_spec filter_options[] = {
@@ -15,50 +17,47 @@ const struct option_spec filter_options[] = {
 	  .type = OPTION_LIST,
 	  .offset = FIELD(processes),
 	  .value_name = "PID|NAME",
-	  .help = "only this process; may be repeated, as may the next four" },
+	  .help = "Only this process; may be repeated, as may the next four" },
 	{ .name = "focus",
 	  .type = OPTION_LIST,
 	  .offset = FIELD(focus),
 	  .value_name = "PATTERN",
-	  .help = "only stacks through a matching function, file or module" },
+	  .help = "Only stacks through a matching function, file or module" },
 	{ .name = "skip-frame",
 	  .type = OPTION_LIST,
 	  .offset = FIELD(skip_frames),
 	  .value_name = "FUNCTION",
-	  .help = "an allocator wrapper of your own: blame its callers" },
+	  .help = "An allocator wrapper of your own: blame its callers" },
 	{ .name = "suppressions",
 	  .type = OPTION_LIST,
 	  .offset = FIELD(suppressions),
 	  .value_name = "FILE",
-	  .help = "hide the sites that a LeakSanitizer file lists" },
+	  .help = "Hide the sites that a LeakSanitizer file lists" },
 	{ .name = "symbols",
 	  .type = OPTION_LIST,
 	  .offset = FIELD(symbol_folders),
 	  .value_name = "DIR",
-	  .help = "name frames from the programs and debug files under this folder" },
+	  .help = "Name frames from the programs and debug files under this folder" },
 	{ 0 },
 };
 
-const struct option_spec output_options[] = {
+const struct option_spec report_options[] = {
 	{ .name = "output",
 	  .letter = 'o',
 	  .type = OPTION_TEXT,
+	  .offset = offsetof(struct report_settings, output_path),
 	  .value_name = "FILE",
-	  .help = "write to this file, not to standard output" },
-	{ 0 },
-};
-
-const struct option_spec ranking_options[] = {
+	  .help = "Write to this file, not to standard output" },
 	{ .name = "metric",
 	  .type = OPTION_CHOICE,
-	  .offset = FIELD(metric),
+	  .offset = offsetof(struct report_settings, view.metric),
 	  .value_name = METRIC_NAMES,
-	  .help = "what to rank and weigh the sites by" },
+	  .help = "What to rank and weigh the sites by" },
 	{ .name = "top",
 	  .type = OPTION_COUNT,
-	  .offset = FIELD(top),
+	  .offset = offsetof(struct report_settings, view.top),
 	  .value_name = "N",
-	  .help = "how many sites to list",
+	  .help = "How many sites to list",
 	  .must_be_positive = true },
 	{ 0 },
 };
@@ -83,7 +82,7 @@ static void prefer_huge_pages(void)
 
 struct error *view_load(const char *path, const struct view_options *options, struct view **out)
 {
-	const GPtrArray *folders = options ? options->symbol_folders : NULL;
+	const GPtrArray *folders = options->symbol_folders;
 	AUTO(profile) *profile = NULL;
 
 	prefer_huge_pages();
@@ -99,14 +98,26 @@ struct error *view_load(const char *path, const struct view_options *options, st
 	return NULL;
 }
 
-struct error *check_output_spares(const char *output_path, const char *profile_path)
+static bool is_same_file(const char *path, const char *other_path)
 {
-	struct stat output;
-	struct stat profile;
+	struct stat file;
+	struct stat other;
 
-	if (output_path && !stat(output_path, &output) && !stat(profile_path, &profile) &&
-	    S_ISREG(output.st_mode) && output.st_dev == profile.st_dev &&
-	    output.st_ino == profile.st_ino)
-		return error_usage("the output would replace the profile %s", profile_path);
+	return !stat(path, &file) && !stat(other_path, &other) && S_ISREG(file.st_mode) &&
+	       file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+}
+
+struct error *report_output_open(const struct report_settings *settings, char *const *profile_paths,
+				 struct output **out)
+{
+	/* With stdio's own 4 KiB, a large report spends a third of its time in write(). */
+	static char buffer[OUTPUT_BUFFER_BYTES];
+
+	for (; settings->output_path && *profile_paths; profile_paths++)
+		if (is_same_file(settings->output_path, *profile_paths))
+			return error_usage("the output would replace the profile %s",
+					   *profile_paths);
+	TRY(output_open(settings->output_path, out));
+	setvbuf(output_stream(*out), buffer, _IOFBF, sizeof(buffer));
 	return NULL;
 }

@@ -1,18 +1,24 @@
-/* The options of the commands that read profiles. Each group fills a struct view_options. */
+/* What the commands that read profiles share. */
 #pragma once
 
+#include "base/output.h"
 #include "cli/command.h"
 #include "report/view.h"
 
-/* --process, --focus, --skip-frame, --suppressions, --symbols */
+/* Those of report and diff. */
+struct report_settings {
+	int format;
+	const char *output_path;
+	struct view_options view;
+};
+
+/* --output, --metric and --top, which fill a struct report_settings. */
+extern const struct option_spec report_options[];
+/* --process, --focus, --skip-frame, --suppressions and --symbols: a struct view_options. */
 extern const struct option_spec filter_options[];
-/* --metric, --top */
-extern const struct option_spec ranking_options[];
 
-/* --output, which fills a const char * instead */
-extern const struct option_spec output_options[];
-
-/* A view of a profile file. The view owns the profile. */
+/* A view of a profile file. It is left to the exit, since freeing a large one is slow. */
 struct error *view_load(const char *path, const struct view_options *options, struct view **out);
-/* Fails if writing the output, which may be NULL, would replace the profile. */
-struct error *check_output_spares(const char *output_path, const char *profile_path);
+/* Opens --output, unless that would replace one of the profiles, which end with NULL. */
+struct error *report_output_open(const struct report_settings *settings, char *const *profile_paths,
+				 struct output **out);

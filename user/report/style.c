@@ -1,6 +1,8 @@
 #include "report/style.h"
 
 #include <glib.h>
+
+#include <glib.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -33,4 +35,21 @@ struct style style_for(FILE *stream)
 				? FILE_COLUMNS
 				: CLAMP(window.ws_col, MIN_COLUMNS, MAX_COLUMNS);
 	return style;
+}
+
+void print_wrapped(FILE *out, const char *text, size_t columns, const char *indent)
+{
+	g_auto(GStrv) words = g_strsplit_set(text, " \n", -1);
+	size_t column = 0;
+
+	for (size_t i = 0; words[i]; i++) {
+		const size_t length = g_utf8_strlen(words[i], -1);
+
+		if (i && column + 1 + length > columns)
+			column = fprintf(out, "\n%s", indent) - 1;
+		else if (i)
+			column += fprintf(out, " ");
+		fputs(words[i], out);
+		column += length;
+	}
 }

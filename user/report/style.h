@@ -16,3 +16,6 @@ struct style {
 };
 
 struct style style_for(FILE *stream);
+
+/* Breaks lines between words, to fit the columns. Those after the first start with `indent`. */
+void print_wrapped(FILE *out, const char *text, size_t columns, const char *indent);

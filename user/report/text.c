@@ -33,35 +33,21 @@ const char *end_title(const struct process *process)
 	return process->ending == ENDING_EXITED ? "AT EXIT" : "AT THE END";
 }
 
-/* In a file each sentence keeps to one line, for grep. */
-static void print_wrapped(const struct printer *printer, const char *indent, const char *text)
-{
-	g_auto(GStrv) words = g_strsplit(text, " ", -1);
-	const bool wraps = isatty(fileno(printer->out));
-	size_t column = fprintf(printer->out, "%s", indent);
-
-	for (size_t i = 0; words[i]; i++) {
-		const size_t length = g_utf8_strlen(words[i], -1);
-
-		if (i && wraps && column + 1 + length > printer->style.columns)
-			column = fprintf(printer->out, "\n%s  ", indent) - 1;
-		else if (i)
-			column += fprintf(printer->out, " ");
-		fputs(words[i], printer->out);
-		column += length;
-	}
-}
-
 void print_findings(const struct printer *printer, const char *indent, GArray *findings)
 {
 	const struct style *style = &printer->style;
+	/* In a file each sentence keeps to one line, for grep. */
+	const size_t columns = isatty(fileno(printer->out)) ? style->columns : SIZE_MAX;
+	g_autofree char *deeper = g_strconcat(indent, "  ", NULL);
 
 	FOR_EACH(const struct finding, finding, findings) {
 		fputs(finding->kind == FINDING_WARNING	? style->red
 		      : finding->kind == FINDING_ADVICE ? style->yellow
 							: "",
 		      printer->out);
-		print_wrapped(printer, indent, finding->text);
+		g_autofree char *line = g_strconcat(indent, finding->text, NULL);
+
+		print_wrapped(printer->out, line, columns, deeper);
 		fprintf(printer->out, "%s\n", style->reset);
 	}
 	g_array_unref(findings);
