@@ -45,9 +45,10 @@ static const char *const scopes[] = {
 };
 
 static const char *const path_patterns[] = {
-	"*/libc.so*",	   "*/libc-2.*.so",   "*/libc.musl-*",	 "*/ld-linux*",
-	"*/ld-musl-*",	   "*/libstdc++.so*", "*/libc++.so*",	 "*/libc++_shared.so",
-	"*/libc++abi.so*", "*/libgcc_s.so*",  "*/include/c++/*", "/rustc/*",
+	"*/libc.so*",	     "*/libc-2.*.so",	   "*/libc.musl-*",	 "*/ld-linux*",
+	"*/ld-musl-*",	     "*/libstdc++.so*",	   "*/libc++.so*",	 "*/libc++_shared.so",
+	"*/libc++abi.so*",   "*/libgcc_s.so*",	   "*/include/c++/*",	 "/rustc/*",
+	"*/libjemalloc.so*", "*/libmimalloc*.so*", "*/libtcmalloc*.so*",
 };
 
 static bool is_verb_and_suffix(const char *text)
