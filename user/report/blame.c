@@ -39,29 +39,25 @@ const struct view_process *blame_process(const struct budget *budget, const stru
 	return largest;
 }
 
-static void blame_largest(GArray *blames, const struct budget *budget, const struct view *view)
+static void blame_largest(GArray *blames, const struct budget *budget, struct blamer *blamer)
 {
 	if (budget_is_on_peak(budget)) {
-		const struct view_process *process = blame_process(budget, view);
+		const struct view_process *process = blame_process(budget, blamer->view);
 
 		FOR_EACH(const struct view_site, site, process->sites)
 			add_blame(blames, site->figures->bytes_at_peak, site->call);
 		return;
 	}
 
-	/* Matched with itself, a view has each site once, however many processes share it. */
-	g_autoptr(GArray) sites = sites_match(view, view);
-
-	FOR_EACH(const struct site_change, site, sites)
+	blamer->merged = blamer->merged ?: sites_merge(blamer->view);
+	FOR_EACH(const struct site_change, site, blamer->merged)
 		add_blame(blames, site_share(budget, &site->sums[SIDE_NEW]), site->call);
 }
 
-static void blame_growth(GArray *blames, const struct budget *budget, const struct view *view,
-			 const struct view *baseline)
+static void blame_growth(GArray *blames, const struct budget *budget, struct blamer *blamer)
 {
-	g_autoptr(GArray) changes = sites_match(baseline, view);
-
-	FOR_EACH(const struct site_change, change, changes) {
+	blamer->changes = blamer->changes ?: sites_match(blamer->baseline, blamer->view);
+	FOR_EACH(const struct site_change, change, blamer->changes) {
 		const int64_t growth = figure_change(site_share(budget, &change->sums[SIDE_OLD]),
 						     site_share(budget, &change->sums[SIDE_NEW]));
 
@@ -126,24 +122,37 @@ static int most_to_blame_first(const void *a, const void *b)
 	return (left->amount < right->amount) - (left->amount > right->amount);
 }
 
-GArray *blame_sites(const struct budget *budget, const struct view *view,
-		    const struct view *baseline, bool *is_growth)
+static GArray *find_blames(struct blamer *blamer, const struct budget *budget, bool *is_growth)
 {
 	GArray *blames = g_array_new(FALSE, FALSE, sizeof(struct blame));
-	AUTO(region_view) *region = NULL;
-	AUTO(region_view) *old_region = NULL;
 
-	if (budget->region) {
-		region = region_view_new(view, budget->region);
-		old_region = baseline ? region_view_new(baseline, budget->region) : NULL;
-		view = &region->view;
-		baseline = old_region ? &old_region->view : NULL;
-	}
-	if (baseline && baseline->profile->has_stacks)
-		blame_growth(blames, budget, view, baseline);
+	if (blamer->baseline && blamer->baseline->profile->has_stacks)
+		blame_growth(blames, budget, blamer);
 	*is_growth = blames->len;
 	if (!*is_growth)
-		blame_largest(blames, budget, view);
+		blame_largest(blames, budget, blamer);
 	g_array_sort(blames, most_to_blame_first);
 	return blames;
+}
+
+GArray *blame_sites(struct blamer *blamer, const struct budget *budget, bool *is_growth)
+{
+	if (!budget->region)
+		return find_blames(blamer, budget, is_growth);
+
+	AUTO(region_view) *region = region_view_new(blamer->view, budget->region);
+	AUTO(region_view) *old_region =
+		blamer->baseline ? region_view_new(blamer->baseline, budget->region) : NULL;
+	struct blamer within = { .view = &region->view,
+				 .baseline = old_region ? &old_region->view : NULL };
+	GArray *blames = find_blames(&within, budget, is_growth);
+
+	blamer_clear(&within);
+	return blames;
+}
+
+void blamer_clear(struct blamer *blamer)
+{
+	g_clear_pointer(&blamer->changes, g_array_unref);
+	g_clear_pointer(&blamer->merged, g_array_unref);
 }

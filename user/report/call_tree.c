@@ -8,12 +8,13 @@
 
 /* Beside enum filter_match. */
 #define IS_WRAPPER (1 << 7)
+#define NO_LINK 0
 
 /* What is known of one stack of the profile. */
 struct branch {
-	const struct view_stack *whole;
-	const struct view_stack *beyond_skip; /* NULL unless a frame is to be skipped */
-	uint8_t traits;			      /* of all its frames together */
+	uint32_t whole;	      /* the index of a link, or NO_LINK */
+	uint32_t beyond_skip; /* NO_LINK unless a frame is to be skipped */
+	uint8_t traits;	      /* of all its frames together */
 };
 
 struct call_tree {
@@ -131,12 +132,17 @@ static void add_frames(struct builder *builder, const struct stacks *stacks, uin
 	}
 }
 
-static struct branch extend(struct branch branch, struct view_stack *link,
+static const struct view_stack *link_at(const struct call_tree *tree, uint32_t link)
+{
+	return link == NO_LINK ? NULL : &tree->links[link];
+}
+
+static struct branch extend(struct call_tree *tree, struct branch branch, uint32_t link,
 			    const struct view_frame *frame, uint8_t traits)
 {
-	*link = (struct view_stack){ frame, branch.whole };
+	tree->links[link] = (struct view_stack){ frame, link_at(tree, branch.whole) };
 	/* The outermost match counts, but no stack is cut down to nothing. */
-	if (traits & MATCHES_SKIP && !branch.beyond_skip)
+	if (traits & MATCHES_SKIP && branch.beyond_skip == NO_LINK)
 		branch.beyond_skip = branch.whole;
 	branch.whole = link;
 	branch.traits |= traits;
@@ -148,19 +154,20 @@ static void link_stacks(struct call_tree *tree, const GArray *nodes, const uint3
 			const GArray *frames, const uint8_t *traits)
 {
 	const struct stack_node *node = &g_array_index(nodes, struct stack_node, 0);
-	size_t link_count = 0;
+	uint32_t link = NO_LINK + 1;
+	size_t link_count = link;
 
 	for (stack_id id = NO_STACK + 1; id < nodes->len; id++)
 		link_count += starts[node[id].location + 1] - starts[node[id].location];
 
-	struct view_stack *link = tree->links = g_new(struct view_stack, link_count);
+	tree->links = g_new(struct view_stack, link_count);
 
 	tree->branches = g_new0(struct branch, nodes->len);
 	for (stack_id id = NO_STACK + 1; id < nodes->len; id++) {
 		struct branch branch = tree->branches[node[id].caller];
 
 		for (uint32_t i = starts[node[id].location + 1]; i-- > starts[node[id].location];)
-			branch = extend(branch, link++,
+			branch = extend(tree, branch, link++,
 					&g_array_index(frames, struct view_frame, i), traits[i]);
 		tree->branches[id] = branch;
 	}
@@ -214,7 +221,7 @@ enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack
 {
 	const struct branch *branch = &tree->branches[stack];
 
-	*out = find_culprit(branch->beyond_skip ?: branch->whole);
+	*out = find_culprit(link_at(tree, branch->beyond_skip ?: branch->whole));
 	if (tree->has_focus && !(branch->traits & MATCHES_FOCUS))
 		return CALL_UNFOCUSED;
 	return branch->traits & MATCHES_SUPPRESSION ? CALL_SUPPRESSED : CALL_SHOWN;

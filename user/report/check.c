@@ -77,7 +77,7 @@ struct error *check_can_tell(const struct view *view)
 
 struct checker {
 	const struct view *view;
-	const struct view *baseline;
+	struct blamer *blamer;
 	FILE *out;
 	struct style style;
 };
@@ -112,8 +112,7 @@ static void print_blame(const struct checker *checker, const struct budget *budg
 		return;
 	}
 
-	g_autoptr(GArray) blames =
-		blame_sites(budget, checker->view, checker->baseline, &is_growth);
+	g_autoptr(GArray) blames = blame_sites(checker->blamer, budget, &is_growth);
 
 	if (blames->len)
 		fprintf(checker->out, "      %s%s:\n",
@@ -172,7 +171,8 @@ static bool may_vary(const struct budget *budget, const struct view *view)
 struct error *check_budgets(const GArray *budgets, const struct view *view,
 			    const struct view *baseline, FILE *out, bool *all_kept)
 {
-	const struct checker checker = { view, baseline, out, style_for(out) };
+	struct blamer blamer = { .view = view, .baseline = baseline };
+	const struct checker checker = { view, &blamer, out, style_for(out) };
 	const struct budget *budget = (const void *)budgets->data;
 	g_autofree struct outcome *outcomes = g_new0(struct outcome, budgets->len);
 	bool varies = false;
@@ -188,6 +188,7 @@ struct error *check_budgets(const GArray *budgets, const struct view *view,
 	*all_kept = true;
 	for (guint i = 0; i < budgets->len; i++)
 		*all_kept &= print_outcome(&checker, &budget[i], outcomes[i]);
+	blamer_clear(&blamer);
 	if (varies)
 		fputs("Note: the peak of a threaded program varies from run to run. Budgets on "
 		      "allocations, allocated_bytes and live_bytes repeat better.\n",

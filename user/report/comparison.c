@@ -108,6 +108,7 @@ static const struct module *find_rebuilt_unnamed_module(const struct comparison 
 {
 	const struct profile *old = comparison->views[SIDE_OLD]->profile;
 	const struct profile *new = comparison->views[SIDE_NEW]->profile;
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
 
 	FOR_EACH(const struct site_change, site, comparison->sites) {
 		const struct view_frame *frame =
@@ -115,7 +116,7 @@ static const struct module *find_rebuilt_unnamed_module(const struct comparison 
 		const struct module *module =
 			frame && !frame->source->function ? frame->module : NULL;
 
-		if (module &&
+		if (module && g_hash_table_add(seen, (void *)module) &&
 		    !(has_build(old, module->build_id) && has_build(new, module->build_id)))
 			return module;
 	}

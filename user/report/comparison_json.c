@@ -1,6 +1,6 @@
 #include "report/comparison.h"
 
-#include "report/formats.h"
+#include "report/json_frames.h"
 
 #define JSON_VERSION 1
 /* Down to one line for each site and region. */
@@ -73,7 +73,8 @@ void comparison_json_figures(struct json_writer *json, const struct comparison *
 	json_end_array(json);
 }
 
-static void write_site(struct json_writer *json, const struct site_change *site)
+static void write_site(struct json_writer *json, struct json_frames *frames,
+		       const struct site_change *site)
 {
 	const struct site_sum *old = &site->sums[SIDE_OLD];
 	const struct site_sum *new = &site->sums[SIDE_NEW];
@@ -85,7 +86,7 @@ static void write_site(struct json_writer *json, const struct site_change *site)
 	json_begin_object(json, NULL);
 	json_text(json, "status", site_change_status(site));
 	write_pairs(json, &pairs);
-	json_call(json, &site->call);
+	json_call(json, frames, &site->call);
 	json_end_object(json);
 }
 
@@ -117,6 +118,8 @@ void comparison_write_json(const struct comparison *comparison, FILE *out)
 	const struct view *view = comparison->views[SIDE_NEW];
 	const struct profile *old = comparison->views[SIDE_OLD]->profile;
 	g_autoptr(GPtrArray) sites = changed_sites(comparison->sites, view->metric);
+	AUTO(json_frames) *old_frames = json_frames_new(comparison->views[SIDE_OLD]);
+	AUTO(json_frames) *new_frames = json_frames_new(view);
 	struct json_writer json = { .out = out, .indent_depth = INDENT_DEPTH };
 
 	json_begin_object(&json, NULL);
@@ -127,8 +130,11 @@ void comparison_write_json(const struct comparison *comparison, FILE *out)
 		  profile_is_estimated(old) || profile_is_estimated(view->profile));
 	comparison_json_figures(&json, comparison);
 	json_begin_array(&json, "sites");
-	for (guint i = 0; i < MIN(sites->len, view->options.top ?: G_MAXUINT); i++)
-		write_site(&json, sites->pdata[i]);
+	for (guint i = 0; i < MIN(sites->len, view->options.top ?: G_MAXUINT); i++) {
+		const struct site_change *site = sites->pdata[i];
+
+		write_site(&json, site->call_side == SIDE_OLD ? old_frames : new_frames, site);
+	}
 	json_end_array(&json);
 	json_end_object(&json);
 }

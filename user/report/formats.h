@@ -8,8 +8,6 @@
 void json_report_write(const struct view *view, FILE *out);
 /* Writes into the open object all of a process's keys but the lists that have stacks. */
 void json_process_figures(struct json_writer *json, const struct process *process);
-/* Writes "frames" and "culprit" into the open object. */
-void json_call(struct json_writer *json, const struct view_call *call);
 /* profile.proto, compressed with gzip. */
 void pprof_write(const struct view *view, FILE *out);
 /* One line for each stack, as flamegraph.pl and speedscope read it. */

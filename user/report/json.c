@@ -2,6 +2,7 @@
 
 #include "profile/names.h"
 #include "profile/schema.h"
+#include "report/json_frames.h"
 
 #define JSON_VERSION 1
 /* Down to one line for each site, thread and sample. */
@@ -10,56 +11,8 @@
 struct json_report {
 	struct json_writer *json;
 	const struct view *view; /* NULL to leave out what has stacks */
-	char **frame_texts;	 /* by index: a frame is written many times, but rendered once */
+	struct json_frames *frames;
 };
-
-static void write_frame(struct json_writer *json, const struct view_frame *frame)
-{
-	g_autofree char *address = g_strdup_printf("0x%" G_GINT64_MODIFIER "x", frame->address);
-
-	json_begin_object(json, NULL);
-	json_text(json, "function", frame->source->function);
-	json_text(json, "file", frame->source->file);
-	json_figure(json, "line", frame->source->line ?: UNMEASURED);
-	json_text(json, "module", frame->module ? frame->module->path : NULL);
-	json_text(json, "address", address);
-	if (frame->is_inlined)
-		json_flag(json, "inlined", true);
-	if (frame->module && !frame->source->function)
-		json_text(json, "build_id", frame->module->build_id);
-	json_end_object(json);
-}
-
-static const char *frame_text(struct json_report *report, const struct view_frame *frame)
-{
-	char **text = &report->frame_texts[frame->index];
-	size_t size;
-
-	if (!*text) {
-		AUTO_FCLOSE FILE *stream = open_memstream(text, &size);
-
-		write_frame(&(struct json_writer){ .out = stream }, frame);
-	}
-	return *text;
-}
-
-static void write_call(struct json_report *report, const struct view_call *call)
-{
-	uint64_t culprit = UNMEASURED;
-	uint64_t depth = 0;
-
-	json_begin_array(report->json, "frames");
-	for (const struct view_stack *at = call->stack; at; at = at->caller, depth++) {
-		if (report->frame_texts)
-			json_raw(report->json, NULL, frame_text(report, at->frame));
-		else
-			write_frame(report->json, at->frame);
-		if (at == call->culprit)
-			culprit = depth;
-	}
-	json_end_array(report->json);
-	json_figure(report->json, "culprit", culprit);
-}
 
 static void write_field(struct json_report *report, const struct field *field, const void *record);
 
@@ -86,7 +39,7 @@ static void write_array(struct json_report *report, const struct field *field, G
 		json_begin_object(report->json, NULL);
 		write_members(report, field->members, element);
 		if (stack)
-			write_call(report, &call);
+			json_call(report->json, report->frames, &call);
 		json_end_object(report->json);
 	}
 	json_end_array(report->json);
@@ -189,7 +142,7 @@ static void write_traced_process(struct json_report *report, const struct view_p
 		else
 			json_figure(json, "growing", UNMEASURED);
 		write_members(report, site_fields, site->figures);
-		write_call(report, &site->call);
+		json_call(report->json, report->frames, &site->call);
 		json_end_object(json);
 	}
 	json_end_array(json);
@@ -218,11 +171,6 @@ static void write_trust(struct json_writer *json, const struct profile *profile)
 	json_end_array(json);
 }
 
-void json_call(struct json_writer *json, const struct view_call *call)
-{
-	write_call(&(struct json_report){ .json = json }, call);
-}
-
 void json_process_figures(struct json_writer *json, const struct process *process)
 {
 	write_members(&(struct json_report){ .json = json }, process_fields, process);
@@ -232,9 +180,9 @@ void json_report_write(const struct view *view, FILE *out)
 {
 	const struct profile *profile = view->profile;
 	const bool is_trace = profile->engine != ENGINE_NONE;
-	g_autofree char **frame_texts = g_new0(char *, view->frames->len);
+	AUTO(json_frames) *frames = json_frames_new(view);
 	struct json_writer json = { .out = out, .indent_depth = INDENT_DEPTH };
-	struct json_report report = { &json, view, frame_texts };
+	struct json_report report = { &json, view, frames };
 
 	json_begin_object(&json, NULL);
 	json_figure(&json, "version", JSON_VERSION);
@@ -254,6 +202,4 @@ void json_report_write(const struct view *view, FILE *out)
 	}
 	json_end_array(&json);
 	json_end_object(&json);
-	for (guint i = 0; i < view->frames->len; i++)
-		free(frame_texts[i]);
 }

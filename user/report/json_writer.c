@@ -7,7 +7,16 @@
 
 static void break_line(const struct json_writer *json)
 {
-	fprintf(json->out, "\n%*s", 2 * (int)json->depth, "");
+	putc_unlocked('\n', json->out);
+	for (unsigned i = 0; i < 2 * json->depth; i++)
+		putc_unlocked(' ', json->out);
+}
+
+/* For a few bytes, the inlined putc is several times faster than a call of fputs. */
+static void put_short(const char *text, FILE *out)
+{
+	while (*text)
+		putc_unlocked(*text++, out);
 }
 
 static void begin_item(struct json_writer *json, const char *key)
@@ -18,8 +27,8 @@ static void begin_item(struct json_writer *json, const char *key)
 		break_line(json);
 	if (key) {
 		putc_unlocked('"', json->out);
-		fputs_unlocked(key, json->out);
-		fputs_unlocked(json->indent_depth ? "\": " : "\":", json->out);
+		put_short(key, json->out);
+		put_short(json->indent_depth ? "\": " : "\":", json->out);
 	}
 	json->has_items = true;
 }
@@ -65,20 +74,28 @@ void json_end_array(struct json_writer *json)
 void json_raw(struct json_writer *json, const char *key, const char *value)
 {
 	begin_item(json, key);
-	fputs_unlocked(value, json->out);
+	put_short(value, json->out);
+}
+
+void json_raw_string(struct json_writer *json, const char *key, const GString *value)
+{
+	begin_item(json, key);
+	fwrite_unlocked(value->str, 1, value->len, json->out);
 }
 
 /* JSON allows the controls from DEL on as they are, but a terminal would act on them. */
 static void put_without_controls(const char *text, FILE *out)
 {
-	for (; *text; text = g_utf8_next_char(text)) {
-		const gunichar character = g_utf8_get_char(text);
+	const char *unwritten = text;
 
-		if (g_unichar_iscntrl(character))
-			fprintf(out, "\\u%04x", character);
-		else
-			fwrite_unlocked(text, 1, g_utf8_next_char(text) - text, out);
+	for (; *text; text = g_utf8_next_char(text)) {
+		if (!g_ascii_isprint(*text) && g_unichar_iscntrl(g_utf8_get_char(text))) {
+			fprintf(out, "%.*s\\u%04x", (int)(text - unwritten), unwritten,
+				g_utf8_get_char(text));
+			unwritten = g_utf8_next_char(text);
+		}
 	}
+	fputs_unlocked(unwritten, out);
 }
 
 void json_text(struct json_writer *json, const char *key, const char *text)
@@ -92,29 +109,39 @@ void json_text(struct json_writer *json, const char *key, const char *text)
 	json_object_put(string);
 }
 
+/* Large reports are mostly numbers, and printf would take half of their time. */
+static void put_digits(uint64_t number, size_t at_least, FILE *out)
+{
+	char digits[sizeof("18446744073709551615")];
+	size_t count = 0;
+
+	for (; number || count < at_least; number /= 10)
+		digits[count++] = (char)('0' + number % 10);
+	while (count)
+		putc_unlocked(digits[--count], out);
+}
+
 void json_figure(struct json_writer *json, const char *key, uint64_t figure)
 {
-	/* Large reports are mostly numbers, and printf would take half of their time. */
-	char digits[sizeof("18446744073709551615")] = "";
-	char *first = digits + sizeof(digits) - 1;
-
-	for (uint64_t rest = figure; rest || !*first; rest /= 10)
-		*--first = '0' + rest % 10;
-	json_raw(json, key, figure == UNMEASURED ? "null" : first);
+	json_raw(json, key, figure == UNMEASURED ? "null" : "");
+	if (figure != UNMEASURED)
+		put_digits(figure, 1, json->out);
 }
 
 void json_signed(struct json_writer *json, const char *key, int64_t figure)
 {
-	json_raw(json, key, figure == UNMEASURED_SIGNED ? "null" : "");
+	json_raw(json, key, figure == UNMEASURED_SIGNED ? "null" : figure < 0 ? "-" : "");
 	if (figure != UNMEASURED_SIGNED)
-		fprintf(json->out, "%" PRId64, figure);
+		put_digits(ABS(figure), 1, json->out);
 }
 
 void json_seconds(struct json_writer *json, const char *key, uint64_t ns)
 {
-	json_raw(json, key, ns == UNMEASURED ? "null" : "");
-	if (ns != UNMEASURED)
-		fprintf(json->out, "%" PRIu64 ".%09" PRIu64, ns / NS_PER_S, ns % NS_PER_S);
+	json_figure(json, key, ns == UNMEASURED ? UNMEASURED : ns / NS_PER_S);
+	if (ns != UNMEASURED) {
+		putc_unlocked('.', json->out);
+		put_digits(ns % NS_PER_S, 9, json->out);
+	}
 }
 
 void json_flag(struct json_writer *json, const char *key, bool value)

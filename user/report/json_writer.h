@@ -27,7 +27,8 @@ void json_figure(struct json_writer *json, const char *key, uint64_t figure);
 void json_signed(struct json_writer *json, const char *key, int64_t figure);
 void json_seconds(struct json_writer *json, const char *key, uint64_t ns);
 void json_flag(struct json_writer *json, const char *key, bool value);
-/* A value that is JSON already. */
+/* A value that is JSON already: a short one, or one of any length. */
 void json_raw(struct json_writer *json, const char *key, const char *value);
+void json_raw_string(struct json_writer *json, const char *key, const GString *value);
 /* [ { "from", "count" } ] */
 void json_histogram(struct json_writer *json, const char *key, const struct histogram *histogram);

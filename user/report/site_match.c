@@ -110,8 +110,10 @@ static void move_into(struct site_change *partner, struct site_change *lone, enu
 	struct site_sum *into = &partner->sums[side];
 	struct site_sum *from = &lone->sums[side];
 
-	if (side == SIDE_NEW && !into->sites)
+	if (side == SIDE_NEW && !into->sites) {
 		partner->call = lone->call;
+		partner->call_side = lone->call_side;
+	}
 	into->sites += from->sites;
 	into->live_blocks = figure_add(into->live_blocks, from->live_blocks);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
@@ -146,9 +148,21 @@ static GArray *without_emptied(GArray *changes)
 	return g_array_set_size(changes, kept);
 }
 
+static bool has_lone_sites(const struct site_tree *tree)
+{
+	for (uint32_t node = 1; node < tree->nodes->len; node++)
+		if (seeks_partner(tree, node, SIDE_OLD) || seeks_partner(tree, node, SIDE_NEW))
+			return true;
+	return false;
+}
+
 GArray *sites_match(const struct view *old_view, const struct view *new_view)
 {
 	AUTO(site_tree) *tree = site_tree_new((const struct view *[]){ old_view, new_view });
+
+	if (!has_lone_sites(tree))
+		return g_array_ref(tree->changes);
+
 	g_autofree struct shortcuts *from_old = find_shortcuts(tree, SIDE_OLD);
 	g_autofree struct shortcuts *from_new = find_shortcuts(tree, SIDE_NEW);
 
@@ -157,6 +171,13 @@ GArray *sites_match(const struct view *old_view, const struct view *new_view)
 		pair_lone_sites(tree, from_new, SIDE_NEW, fit);
 	}
 	return without_emptied(g_array_ref(tree->changes));
+}
+
+GArray *sites_merge(const struct view *view)
+{
+	AUTO(site_tree) *tree = site_tree_new((const struct view *[]){ view, view });
+
+	return g_array_ref(tree->changes);
 }
 
 static uint64_t size_of_change(const struct site_change *change, enum metric metric)

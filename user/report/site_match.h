@@ -13,10 +13,13 @@ enum side {
 struct site_change {
 	struct site_sum sums[SIDE_COUNT];
 	struct view_call call; /* one of those that changed, from the new profile if it can be */
+	enum side call_side;
 };
 
 /* A new array of struct site_change, changed or not. The views must outlive it. */
 GArray *sites_match(const struct view *old_view, const struct view *new_view);
+/* The same for one view, as the new side: each site once, however many processes share it. */
+GArray *sites_merge(const struct view *view);
 
 /* New less old, or UNMEASURED_SIGNED. */
 static inline int64_t figure_change(uint64_t old_figure, uint64_t new_figure)

@@ -21,9 +21,8 @@ struct source {
 	GHashTable *modules; /* their build ids, and the names of their files */
 	struct stack_index *index;
 	GArray *node_of_link;
-	uint32_t *step_of_frame;  /* 0 until needed */
-	GArray *placed;		  /* struct placed_site, the most important first */
-	GHashTable *fingerprints; /* of those */
+	uint32_t *step_of_frame; /* 0 until needed */
+	GArray *placed;		 /* struct placed_site, the most important first */
 };
 
 struct builder {
@@ -45,7 +44,13 @@ static guint hash_bits(const void *key)
 
 uint32_t site_tree_child(const struct site_tree *tree, uint32_t parent, uint32_t step)
 {
-	return GPOINTER_TO_UINT(g_hash_table_lookup(tree->children, edge(parent, step)));
+	const struct site_node *node = site_tree_node(tree, parent);
+
+	if (node->first_child && site_tree_node(tree, node->first_child)->step == step)
+		return node->first_child;
+	return node->has_more_children
+		       ? GPOINTER_TO_UINT(g_hash_table_lookup(tree->children, edge(parent, step)))
+		       : 0;
 }
 
 static const char *file_name(const struct module *module)
@@ -103,7 +108,7 @@ static uint32_t step_of(struct builder *builder, const struct view_frame *frame)
 /* A step that repeats the one before is no step: compilers split, unroll and flatten functions. */
 static uint32_t descend(struct site_tree *tree, uint32_t parent, uint32_t step, enum side side)
 {
-	const struct site_node *above = site_tree_node(tree, parent);
+	struct site_node *above = site_tree_node(tree, parent);
 
 	if (step == NO_STEP || step == above->step)
 		return parent;
@@ -119,8 +124,13 @@ static uint32_t descend(struct site_tree *tree, uint32_t parent, uint32_t step, 
 		};
 
 		child = tree->nodes->len;
+		above->has_more_children = above->first_child;
+		if (above->has_more_children)
+			g_hash_table_insert(tree->children, edge(parent, step),
+					    GUINT_TO_POINTER(child));
+		else
+			above->first_child = child;
 		g_array_append_val(tree->nodes, node);
-		g_hash_table_insert(tree->children, edge(parent, step), GUINT_TO_POINTER(child));
 	}
 	site_tree_node(tree, child)->is_in[side] = true;
 	return child;
@@ -168,6 +178,12 @@ static void *fingerprint(const struct placed_site *placed)
 	return GSIZE_TO_POINTER(hash);
 }
 
+static void show_call(struct site_change *change, const struct view_site *site, enum side side)
+{
+	change->call = site->call;
+	change->call_side = side;
+}
+
 static void add_site(struct builder *builder, struct source *source, const struct view_site *site)
 {
 	struct site_tree *tree = builder->tree;
@@ -182,19 +198,16 @@ static void add_site(struct builder *builder, struct source *source, const struc
 	struct site_change *change = site_tree_change(tree, placed.node);
 
 	if (!change->sums[source->side].sites)
-		change->call = site->call;
+		show_call(change, site, source->side);
 	site_sum_add(&change->sums[source->side], site->figures);
 	g_array_append_val(source->placed, placed);
-	g_hash_table_add(source->fingerprints, fingerprint(&placed));
 }
 
 static void add_view(struct builder *builder, const struct view *view, enum side side)
 {
 	struct source *source = &builder->sources[side];
-	uint64_t count = 0;
+	const uint64_t count = view_site_count(view);
 
-	FOR_EACH(const struct view_process, process, view->processes)
-		count += process->sites->len;
 	FOR_EACH(const struct view_process, process, view->processes) {
 		FOR_EACH(const struct view_site, site, process->sites) {
 			log_progress("matching the sites", side * count + source->placed->len,
@@ -204,17 +217,27 @@ static void add_view(struct builder *builder, const struct view *view, enum side
 	}
 }
 
+static bool has_several_calls(const struct site_change *change)
+{
+	return change->sums[SIDE_OLD].sites > 1 || change->sums[SIDE_NEW].sites > 1;
+}
+
 /* Of a function's several calls, the one to show is not the largest but the one that changed. */
 static void show_changed_calls(const struct builder *builder, enum side side)
 {
 	const GArray *sites = builder->sources[side].placed;
+	g_autoptr(GHashTable) others = g_hash_table_new(hash_bits, NULL);
 
+	FOR_EACH(const struct placed_site, placed, builder->sources[!side].placed)
+		if (has_several_calls(site_tree_change(builder->tree, placed->node)))
+			g_hash_table_add(others, fingerprint(placed));
 	for (guint i = sites->len; i--;) {
 		const struct placed_site *placed = &g_array_index(sites, struct placed_site, i);
+		struct site_change *change = site_tree_change(builder->tree, placed->node);
 
-		if (!g_hash_table_contains(builder->sources[!side].fingerprints,
-					   fingerprint(placed)))
-			site_tree_change(builder->tree, placed->node)->call = placed->site->call;
+		if (has_several_calls(change) &&
+		    !g_hash_table_contains(others, fingerprint(placed)))
+			show_call(change, placed->site, side);
 	}
 }
 
@@ -229,7 +252,6 @@ static void open_source(struct builder *builder, const struct view *view, enum s
 		.node_of_link = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(uint32_t)), 1),
 		.step_of_frame = g_new0(uint32_t, view->frames->len),
 		.placed = g_array_new(FALSE, FALSE, sizeof(struct placed_site)),
-		.fingerprints = g_hash_table_new(hash_bits, NULL),
 	};
 	FOR_EACH(const struct module, module, view->profile->stacks.modules) {
 		g_hash_table_add(modules, (void *)file_name(module));
@@ -248,7 +270,6 @@ static void close_source(struct source *source)
 	g_array_unref(source->node_of_link);
 	g_free(source->step_of_frame);
 	g_array_unref(source->placed);
-	g_hash_table_unref(source->fingerprints);
 }
 
 struct site_tree *site_tree_new(const struct view *const *views)
@@ -260,12 +281,14 @@ struct site_tree *site_tree_new(const struct view *const *views)
 
 	tree->nodes = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(struct site_node)), 1);
 	tree->children = g_hash_table_new(hash_bits, NULL);
-	tree->changes = g_array_new(FALSE, TRUE, sizeof(struct site_change));
+	tree->changes = g_array_sized_new(FALSE, TRUE, sizeof(struct site_change),
+					  view_site_count(views[SIDE_NEW]));
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		open_source(&builder, views[side], side);
 	/* The new side goes last, so that its calls are those shown. */
-	for (enum side side = 0; side < SIDE_COUNT; side++)
-		add_view(&builder, views[side], side);
+	if (views[SIDE_OLD] != views[SIDE_NEW])
+		add_view(&builder, views[SIDE_OLD], SIDE_OLD);
+	add_view(&builder, views[SIDE_NEW], SIDE_NEW);
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		show_changed_calls(&builder, side);
 	for (enum side side = 0; side < SIDE_COUNT; side++)

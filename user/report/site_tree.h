@@ -10,18 +10,20 @@ struct site_node {
 	uint32_t parent;
 	uint32_t step;
 	uint32_t depth;
-	uint32_t change; /* 1 + its index, or 0 if no site ends here */
+	uint32_t change;      /* 1 + its index, or 0 if no site ends here */
+	uint32_t first_child; /* most nodes have no other, and so need no hashing */
+	bool has_more_children;
 	bool is_in[SIDE_COUNT];
 	bool is_rebuilt; /* some of the code on the way here differs between the sides */
 };
 
 struct site_tree {
 	GArray *nodes;	      /* struct site_node: the root, then parents before their children */
-	GHashTable *children; /* for site_tree_child() */
+	GHashTable *children; /* those after the first, for site_tree_child() */
 	GArray *changes;      /* struct site_change */
 };
 
-/* There is a view for each side, and they must outlive the tree. */
+/* The views must outlive the tree. One that is on both sides counts only as the new. */
 struct site_tree *site_tree_new(const struct view *const *views);
 void site_tree_free(struct site_tree *tree);
 DEFINE_AUTO(site_tree, site_tree_free)

@@ -137,7 +137,8 @@ static void add_process(struct view *view, const struct process *process, const 
 {
 	struct view_process added = {
 		.process = process,
-		.sites = g_array_new(FALSE, FALSE, sizeof(struct view_site)),
+		.sites = g_array_sized_new(FALSE, FALSE, sizeof(struct view_site),
+					   view->options.site ? 1 : process->sites->len),
 	};
 
 	FOR_EACH(const struct site, figures, process->sites) {
@@ -284,6 +285,15 @@ void view_progress(const struct view *view, const struct view_process *process,
 		log_progress("writing the sites",
 			     site - (const struct view_site *)process->sites->data,
 			     process->sites->len);
+}
+
+uint64_t view_site_count(const struct view *view)
+{
+	uint64_t count = 0;
+
+	FOR_EACH(const struct view_process, process, view->processes)
+		count += process->sites->len;
+	return count;
 }
 
 bool view_process_grows(const struct view_process *process)

@@ -79,6 +79,7 @@ GPtrArray *view_rank_processes(const struct view *view);
 void view_progress(const struct view *view, const struct view_process *process,
 		   const struct view_site *site);
 
+uint64_t view_site_count(const struct view *view);
 bool view_process_grows(const struct view_process *process);
 /* Of its growing sites together. */
 uint64_t view_growth_per_minute(const struct view_process *process);
