@@ -83,12 +83,10 @@ def redis_p99_ms(socket, meanwhile=None):
 
 def time_server():
     heading("a busy redis-server on glibc's malloc, with explain run again and again, 0.1 s apart")
-    output_of("gcc", "-shared", "-o", scratch() / "libjemalloc.so.2",
-              ROOT / "bench" / "programs" / "not_jemalloc.c")
     socket = str(scratch() / "redis")
     with running("redis-server", "--port", 0, "--unixsocket", socket, "--save", "",
                  "--logfile", os.devnull, cwd=scratch(),
-                 env={**os.environ, "LD_LIBRARY_PATH": str(scratch())}) as server:
+                 env={**os.environ, "LD_PRELOAD": "libc.so.6"}) as server:
         while not os.path.exists(socket):
             if server.poll() is not None:
                 fail("redis-server did not start")

@@ -162,6 +162,17 @@ def test_another_allocators_heap_is_not_guessed(spawn, library):
     assert "heaptap run" in target.text()
 
 
+@pytest.mark.parametrize("preloads, allocator", [
+    ("libc.so.6 libjemalloc.so.2", "glibc"),
+    ("libjemalloc.so.2 libc.so.6", "jemalloc"),
+    ("libmimalloc.so.2 libjemalloc.so.2", "mimalloc"),
+])
+def test_the_first_malloc_in_the_search_order_is_the_allocator(spawn, preloads, allocator):
+    target = Target(spawn, "1 live", LD_PRELOAD=preloads)
+    assert f"{allocator})" in target.text().splitlines()[0]
+    assert (target.explain()["mallinfo"] == target.mallinfo) == (allocator == "glibc")
+
+
 def test_musl_stacks_are_found(spawn):
     target = Target(spawn, "1 arenas", program("heap_shapes.c", compiler="musl-gcc"))
     alone = Target(spawn, "", program("heap_shapes.c", compiler="musl-gcc")).explain()

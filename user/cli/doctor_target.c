@@ -2,6 +2,7 @@
 #include "cli/doctor.h"
 #include "engine/bpf/placement.h"
 #include "engine/bpf/tracee.h"
+#include "memory/allocator_in_use.h"
 #include "profile/names.h"
 #include "target/process.h"
 
@@ -68,7 +69,7 @@ static struct error *examine_files(pid_t pid, const GArray *mappings)
 	if (!has_allocator)
 		return error_hint(error_new(NO_KNOWN_ALLOCATOR),
 				  "trace an unstripped build, or see 'heaptap explain %d'", pid);
-	verdict_ok("in use", "%s", allocator_name(allocator_in_use(mappings)));
+	verdict_ok("in use", "%s", allocator_name(allocator_in_use(pid, mappings)));
 	return NULL;
 }
 

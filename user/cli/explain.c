@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "base/output.h"
 #include "cli/command.h"
+#include "memory/allocator_in_use.h"
 #include "memory/reading.h"
 #include "report/formats.h"
 #include "report/memory_text.h"

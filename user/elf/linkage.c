@@ -10,7 +10,7 @@
 #define READ(file, address, object) \
 	(elf_file_read(file, address, object, sizeof(*(object))) == sizeof(*(object)))
 
-static const Elf64_Phdr *find_segment(const struct elf_file *file, uint32_t type)
+const Elf64_Phdr *elf_find_segment(const struct elf_file *file, uint32_t type)
 {
 	size_t count;
 	const Elf64_Phdr *segments = elf_file_segments(file, &count);
@@ -23,7 +23,7 @@ static const Elf64_Phdr *find_segment(const struct elf_file *file, uint32_t type
 
 bool elf_dynamic_entry(const struct elf_file *file, int64_t tag, uint64_t *value)
 {
-	const Elf64_Phdr *segment = find_segment(file, PT_DYNAMIC);
+	const Elf64_Phdr *segment = elf_find_segment(file, PT_DYNAMIC);
 	Elf64_Dyn entries[256];
 
 	if (!segment)
@@ -106,7 +106,7 @@ struct frame_description {
 
 static uint64_t end_by_unwind_index(const struct elf_file *file, uint64_t address)
 {
-	const Elf64_Phdr *segment = find_segment(file, PT_GNU_EH_FRAME);
+	const Elf64_Phdr *segment = elf_find_segment(file, PT_GNU_EH_FRAME);
 	struct unwind_index index;
 	struct unwind_index_row row, found = { 0 };
 	struct frame_description description;

@@ -3,6 +3,9 @@
 
 #include "elf/file.h"
 
+/* The first segment of a type, or NULL. */
+const Elf64_Phdr *elf_find_segment(const struct elf_file *file, uint32_t type);
+
 /* The value of the first entry with this tag in the dynamic segment. */
 bool elf_dynamic_entry(const struct elf_file *file, int64_t tag, uint64_t *value);
 

@@ -7,7 +7,6 @@
 #include "memory/blocks.h"
 #include "memory/glibc.h"
 #include "memory/thread_stacks.h"
-#include "target/allocator.h"
 #include "target/process.h"
 
 #define MAX_ATTEMPTS 3
@@ -235,39 +234,5 @@ struct error *memory_read(const struct memory_request *request, struct memory_re
 		if (reading->heap_obstacle != HEAP_OBSTACLE_UNSTEADY)
 			break;
 	}
-	return NULL;
-}
-
-static bool has_unreadable_file(const GArray *mappings)
-{
-	for (guint i = 0; i < mappings->len; i++) {
-		const struct object *object =
-			g_array_index(mappings, struct code_mapping, i).object;
-
-		if (object && !object->elf)
-			return true;
-	}
-	return false;
-}
-
-struct error *memory_find_allocator(pid_t pid, enum allocator *allocator)
-{
-	AUTO(object_cache) *objects = object_cache_new();
-	g_autoptr(GArray) mappings = NULL;
-	struct target_root *root;
-
-	TRY(target_root_open(pid, &root));
-
-	struct error *error = object_cache_scan(objects, pid, root, &mappings);
-
-	target_root_unref(root);
-	if (error)
-		return error;
-	*allocator = allocator_in_use(mappings);
-	/*
-	 * Only root can open a library that an upgrade has replaced, and it may be the allocator.
-	 */
-	if (*allocator == ALLOCATOR_GLIBC && has_unreadable_file(mappings))
-		*allocator = ALLOCATOR_NONE;
 	return NULL;
 }

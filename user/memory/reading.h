@@ -14,6 +14,3 @@
  */
 struct error *memory_read(const struct memory_request *request, struct memory_reading *reading,
 			  GHashTable **pinned);
-
-/* For a request about a process that is not being traced. */
-struct error *memory_find_allocator(pid_t pid, enum allocator *allocator);

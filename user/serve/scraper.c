@@ -1,6 +1,7 @@
 #include "serve/scraper.h"
 
 #include "base/clock.h"
+#include "memory/allocator_in_use.h"
 #include "memory/reading.h"
 #include "serve/exposition.h"
 #include "serve/reply.h"

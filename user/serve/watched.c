@@ -4,7 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/log.h"
-#include "memory/reading.h"
+#include "memory/allocator_in_use.h"
 #include "target/process.h"
 
 static struct error *look_up(struct watched *watched)

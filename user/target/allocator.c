@@ -11,6 +11,8 @@
 #define MAX_NAME_BYTES 64
 /* Far more than a real file has. It bounds the time that a crafted one can take. */
 #define MAX_ENTRY_POINTS 1000
+/* All of glibc's allocator lies this close to its free. */
+#define GLIBC_MALLOC_SPAN_BYTES 0x3000
 
 struct definition {
 	uint64_t address;
@@ -72,12 +74,6 @@ static const struct clue lock_slow_paths[] = {
 /* What a loader calls for a debugger's sake whenever its list of libraries changes. */
 static const char *const loader_hooks[] = { "_dl_debug_state", "rtld_db_dlactivity" };
 
-static bool is_libc(enum allocator allocator)
-{
-	return allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_MUSL ||
-	       allocator == ALLOCATOR_BIONIC;
-}
-
 static void note_prefix(struct search *search, const char *name, const char *suffix)
 {
 	/* A dot marks a Go function, which must never get a return probe. */
@@ -136,6 +132,26 @@ const struct entry_point *entry_point_at(const struct object_traits *traits, uin
 	return NULL;
 }
 
+static uint8_t in_units(uint64_t bytes)
+{
+	return MIN((bytes + OWN_CODE_UNIT - 1) / OWN_CODE_UNIT, UINT8_MAX);
+}
+
+/* Only these two are known to call their own entry points for their own needs. */
+static void set_own_code(const struct search *search, struct entry_point *entry)
+{
+	struct call_shape *shape = &entry->shape;
+	Elf64_Shdr text;
+
+	if (shape->allocator == ALLOCATOR_GLIBC && shape->action == CALL_FREE) {
+		shape->own_code_below = shape->own_code_above = in_units(GLIBC_MALLOC_SPAN_BYTES);
+	} else if (shape->allocator == ALLOCATOR_MIMALLOC && is_allocator_library(search->traits) &&
+		   elf_file_section(search->elf, ".text", &text)) {
+		shape->own_code_below = in_units(entry->address - text.sh_addr);
+		shape->own_code_above = in_units(text.sh_addr + text.sh_size - entry->address);
+	}
+}
+
 static void add_entry(struct search *search, const struct definition *definition,
 		      const struct known_function *function, enum allocator allocator)
 {
@@ -143,13 +159,14 @@ static void add_entry(struct search *search, const struct definition *definition
 	    entry_point_at(search->traits, definition->address))
 		return;
 
-	const struct entry_point entry = {
+	struct entry_point entry = {
 		.name = function->name,
 		.address = definition->address,
 		.size = definition->size,
 		.shape = known_shape(function, allocator),
 	};
 
+	set_own_code(search, &entry);
 	g_array_append_val(search->traits->entry_points, entry);
 }
 
@@ -180,7 +197,7 @@ static void add_allocator(struct search *search, const char *prefix, enum alloca
 	if (*prefix && allocator == ALLOCATOR_MIMALLOC)
 		add_table(search, prefix, mimalloc_functions, allocator);
 	/* Beside a libc's malloc these would be the C++ library's, which only call it. */
-	if (is_libc(allocator))
+	if (allocator_is_libc(allocator))
 		return;
 	add_table(search, "", operator_functions, allocator);
 	if (search->traits->own_allocator == ALLOCATOR_NONE && !is_idle(search, allocator))
@@ -252,9 +269,9 @@ static void add_allocators(struct search *search)
 	if (traits->is_loader && plain != ALLOCATOR_MUSL)
 		return;
 	if (plain != ALLOCATOR_NONE) {
-		add_allocator(search, "", plain);
 		if (traits->is_program || find(search, "", "malloc")->is_exported)
 			traits->exported_malloc = plain;
+		add_allocator(search, "", plain);
 	}
 	/* Behind these two, the prefixed names are inner layers. */
 	if (plain != ALLOCATOR_BIONIC && plain != ALLOCATOR_SANITIZER)
@@ -357,26 +374,4 @@ void object_traits_free(struct object_traits *traits)
 	if (traits)
 		g_array_unref(traits->entry_points);
 	g_free(traits);
-}
-
-enum allocator allocator_in_use(const GArray *code_mappings)
-{
-	enum allocator found = ALLOCATOR_NONE;
-
-	for (guint i = 0; i < code_mappings->len; i++) {
-		struct object *object = g_array_index(code_mappings, struct code_mapping, i).object;
-
-		if (!object)
-			continue;
-
-		const struct object_traits *traits = object_traits(object);
-		const enum allocator offered = traits->exported_malloc;
-
-		if (traits->is_program && traits->own_allocator != ALLOCATOR_NONE)
-			return traits->own_allocator;
-		/* Any library goes before libc; of two, the one loaded first lies higher. */
-		if (offered != ALLOCATOR_NONE && (found == ALLOCATOR_NONE || !is_libc(offered)))
-			found = offered;
-	}
-	return found;
 }

@@ -29,8 +29,18 @@ void object_traits_free(struct object_traits *traits);
 /* NULL if none starts there. */
 const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address);
 
-/* The allocator that serves a running process, judged from its files alone. */
-enum allocator allocator_in_use(const GArray *code_mappings);
+static inline bool allocator_is_libc(enum allocator allocator)
+{
+	return allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_MUSL ||
+	       allocator == ALLOCATOR_BIONIC;
+}
+
+/* Whether the file is taken to hold nothing but an allocator. */
+static inline bool is_allocator_library(const struct object_traits *traits)
+{
+	return !traits->is_program && traits->exported_malloc != ALLOCATOR_NONE &&
+	       !allocator_is_libc(traits->exported_malloc);
+}
 
 /* Whether such a call allocates or frees, as opposed to those that only explain the heap. */
 static inline bool call_is_counted(enum call_action action)

@@ -1,0 +1,121 @@
+#include "memory/allocator_in_use.h"
+
+#include <fcntl.h>
+#include <link.h>
+
+#include "elf/linkage.h"
+#include "memory/pagemap.h"
+#include "profile/figures.h"
+#include "target/allocator.h"
+
+/* A damaged list may be a ring. */
+#define MAX_LINKS 4096
+#define MAX_DYNAMIC_ENTRIES 256
+
+struct peeker {
+	int memory_fd;
+	int pagemap_fd;
+};
+
+/* An aligned word, or 0 if it would have to be swapped in. */
+static uint64_t peek(const struct peeker *peeker, uint64_t address)
+{
+	uint64_t word;
+
+	if (address % sizeof(word) || pagemap_state(peeker->pagemap_fd, address) != PAGE_PRESENT)
+		return 0;
+	return pread(peeker->memory_fd, &word, sizeof(word), address) == sizeof(word) ? word : 0;
+}
+
+/* The loader leaves the address of its struct r_debug in the program's dynamic segment. */
+static uint64_t first_link(const struct peeker *peeker, const struct code_mapping *program)
+{
+	const Elf64_Phdr *dynamic = elf_find_segment(program->object->elf, PT_DYNAMIC);
+
+	for (size_t i = 0; dynamic && i < MAX_DYNAMIC_ENTRIES; i++) {
+		const uint64_t entry = program->bias + dynamic->p_vaddr + i * sizeof(Elf64_Dyn);
+		const uint64_t tag = peek(peeker, entry);
+
+		if (tag == DT_NULL)
+			break;
+		if (tag == DT_DEBUG)
+			return peek(peeker, peek(peeker, entry + offsetof(Elf64_Dyn, d_un)) +
+						    offsetof(struct r_debug, r_map));
+	}
+	return 0;
+}
+
+/* The loader lists its files in the order in which it searches them. `offers` is by load bias. */
+static enum allocator first_offer(pid_t pid, const struct code_mapping *program, GHashTable *offers)
+{
+	AUTO_CLOSE int memory_fd = process_open(pid, "mem", O_RDONLY);
+	AUTO_CLOSE int pagemap_fd = process_open(pid, "pagemap", O_RDONLY);
+	const struct peeker peeker = { memory_fd, pagemap_fd };
+	uint64_t link = first_link(&peeker, program);
+	enum allocator offer = ALLOCATOR_NONE;
+
+	for (int i = 0; link && !offer && i < MAX_LINKS; i++) {
+		const uint64_t bias = peek(&peeker, link + offsetof(struct link_map, l_addr));
+
+		offer = GPOINTER_TO_UINT(g_hash_table_lookup(offers, GSIZE_TO_POINTER(bias)));
+		link = peek(&peeker, link + offsetof(struct link_map, l_next));
+	}
+	return offer;
+}
+
+enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings)
+{
+	g_autoptr(GHashTable) offers = g_hash_table_new(NULL, NULL);
+	const struct code_mapping *program = NULL;
+	enum allocator likeliest = ALLOCATOR_NONE;
+
+	FOR_EACH(const struct code_mapping, code, code_mappings) {
+		if (!code->object)
+			continue;
+
+		const struct object_traits *traits = object_traits(code->object);
+		const enum allocator offer = traits->exported_malloc;
+
+		if (traits->is_program && traits->own_allocator != ALLOCATOR_NONE)
+			return traits->own_allocator;
+		if (traits->is_program)
+			program = code;
+		if (!offer)
+			continue;
+		g_hash_table_insert(offers, GSIZE_TO_POINTER(code->bias), GUINT_TO_POINTER(offer));
+		/* As a rule any library goes before libc; of two, the first loaded lies higher. */
+		if (!likeliest || !allocator_is_libc(offer))
+			likeliest = offer;
+	}
+	if (!program || g_hash_table_size(offers) < 2)
+		return likeliest;
+	return first_offer(pid, program, offers) ?: likeliest;
+}
+
+static bool has_unreadable_file(const GArray *mappings)
+{
+	FOR_EACH(const struct code_mapping, code, mappings)
+		if (code->object && !code->object->elf)
+			return true;
+	return false;
+}
+
+struct error *memory_find_allocator(pid_t pid, enum allocator *allocator)
+{
+	AUTO(object_cache) *objects = object_cache_new();
+	g_autoptr(GArray) mappings = NULL;
+	struct target_root *root;
+
+	TRY(target_root_open(pid, &root));
+
+	struct error *error = object_cache_scan(objects, pid, root, &mappings);
+
+	target_root_unref(root);
+	if (error)
+		return error;
+	*allocator = allocator_in_use(pid, mappings);
+	/* Only root can open a library that an upgrade has replaced. */
+	if (*allocator == ALLOCATOR_GLIBC && has_unreadable_file(mappings))
+		*allocator = ALLOCATOR_NONE;
+	return NULL;
+}
