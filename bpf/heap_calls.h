@@ -4,8 +4,6 @@
 #include "bpf/counting.h"
 #include "bpf/frames.h"
 
-/* All of glibc's allocator lies this close to its free. */
-#define GLIBC_MALLOC_SPAN 0x3000
 #define STRING_PIECE_BYTES (64 * 1024)
 #define MAX_STRING_PIECES 64
 
@@ -92,13 +90,17 @@ static __always_inline void begin_call(struct thread_state *thread, const struct
 	save_caller(&thread->caller, cpu, frame);
 }
 
-/* At a thread's exit glibc passes what it has cached, and the cache itself, to free. */
-static __always_inline bool is_glibc_tidying(const struct thread_state *thread)
+/*
+ * An allocator may call its own entry points: glibc to free a thread's cache at its exit, mimalloc
+ * also to make a thread's records.
+ */
+static __always_inline bool is_own_call(const struct call_frame *frame,
+					const struct call_shape *shape)
 {
-	const struct call_frame *frame = &thread->call.frame;
+	const __u64 below = (__u64)shape->own_code_below * OWN_CODE_UNIT;
+	const __u64 above = (__u64)shape->own_code_above * OWN_CODE_UNIT;
 
-	return thread->call.shape.allocator == ALLOCATOR_GLIBC &&
-	       frame->return_pc - frame->probe_pc + GLIBC_MALLOC_SPAN < 2 * GLIBC_MALLOC_SPAN;
+	return frame->return_pc - frame->probe_pc + below < below + above;
 }
 
 /* Another thread can be given the address before the call returns, so the block goes now. */
@@ -114,7 +116,7 @@ static __always_inline void release_block(const struct context *context, bool is
 			block ? 0 : chunk_bytes(&thread->call.shape, address);
 	} else if (block) {
 		count_free(context, address, block);
-	} else if (!is_forwarded && !is_glibc_tidying(thread)) {
+	} else if (!is_forwarded && !is_own_call(&thread->call.frame, &thread->call.shape)) {
 		count_unmatched_free(context, address,
 				     chunk_bytes(&thread->call.shape, address)
 					     ?: thread->call.size);
@@ -195,7 +197,15 @@ static __always_inline void abandon_new(const struct context *context)
 	context->thread->new_call.frame.sp = 0;
 }
 
-/* Calls inside it still count, since a throw would leave them suppressed for good. */
+/* Other calls inside a new count, since a throw would leave them suppressed for good. */
+static __always_inline bool is_own_call_in_new(const struct thread_state *thread,
+					       const struct call_frame *frame,
+					       const struct call_shape *shape)
+{
+	return is_own_call(frame, shape) && shape->action != CALL_FREE &&
+	       is_within(&thread->new_call.frame, frame, ALLOCATOR_DEPTH_BYTES);
+}
+
 static __always_inline void enter_new(const struct context *context, const struct cpu_state *cpu,
 				      const struct call_frame *frame,
 				      const struct call_shape *shape)

@@ -39,7 +39,7 @@ static __always_inline void enter(const struct context *context, const struct cp
 		pass_over_inner_call(context->thread, &frame);
 	else if (shape->action == CALL_NEW)
 		enter_new(context, cpu, &frame, shape);
-	else
+	else if (!is_own_call_in_new(context->thread, &frame, shape))
 		enter_allocator(context, cpu, &frame, shape);
 }
 

@@ -80,8 +80,13 @@ struct call_shape {
 	__u8 pointer_arg;
 	__u8 size_arg;	/* for CALL_FREE, that of a sized free */
 	__u8 count_arg; /* multiplies the size */
-	__u8 unused[3];
+	/* How far around the entry point there is only the allocator's own code; 0 if unknown. */
+	__u8 own_code_below; /* in OWN_CODE_UNITs */
+	__u8 own_code_above;
+	__u8 unused;
 };
+
+#define OWN_CODE_UNIT 4096
 
 /* strdup and its kin: the size is that of the string that they return. */
 static inline __attribute__((always_inline)) int copies_string(const struct call_shape *shape)

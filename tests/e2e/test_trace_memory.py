@@ -3,6 +3,7 @@
 import collections
 import ctypes.util
 import json
+import os
 import signal
 import subprocess
 
@@ -77,7 +78,7 @@ def assert_split(*command, engine):
                   shared=memory["tracer_bytes"] / MIB)
     assert memory["ledger"]["heap_in_use"] == pytest.approx(MIB / 2, rel=0.05)
     assert max(site["pinned_bytes"] for site in process["sites"]) > 7 * MIB
-    sees_waits = engine == "bpf" and process["allocator"] == "tcmalloc"
+    sees_waits = engine == "bpf" and process["allocator"] in ("jemalloc", "tcmalloc")
     assert process["lock_waits"]["waits"] == (0 if sees_waits else None)
     mapped = sum(site["mapped_bytes"] for site in process["map_sites"])
     assert mapped // MIB == 256 + 64  # the program's index of blocks, and `direct`
@@ -132,8 +133,11 @@ def test_a_program_can_hand_over_its_mallinfo(engine):
 
 
 @needs_root
-def test_lock_waits_have_threads_sites_and_lengths():
-    waits = last_process(program("memory_calls.c"), "contend")[0]["lock_waits"]
+@pytest.mark.parametrize("library", ["c", "jemalloc"])
+def test_lock_waits_have_threads_sites_and_lengths(library):
+    document, _ = trace(program("memory_calls.c"), "contend",
+                        env={**os.environ, "LD_PRELOAD": ctypes.util.find_library(library)})
+    waits = document["processes"][0]["lock_waits"]
     assert waits["waits"] > 0
     assert sum(row["count"] for row in waits["lengths_ns"]) == waits["waits"]
     assert sum(site["waits"] for site in waits["sites"]) == waits["waits"]

@@ -2,9 +2,12 @@
 #include <heaptap.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
@@ -52,21 +55,29 @@ static void give_back(void)
 }
 
 /* Each call moves the break, with the lock of the only arena held. */
+static atomic_bool is_over;
+
 static OWN_FRAME void *contend(void *unused)
 {
-	for (int i = 0; i < 300; i++)
+	while (!is_over)
 		free(calloc(1, MIB));
 	return unused;
 }
 
+/* A fork holds all of the allocator's locks. */
 static void contend_in_threads(void)
 {
 	pthread_t threads[4];
 
-	mallopt(M_ARENA_MAX, 1);
 	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
 	for (int i = 0; i < 4; i++)
 		pthread_create(&threads[i], NULL, contend, NULL);
+	for (int i = 0; i < 20; i++) {
+		if (!fork())
+			_exit(0);
+		wait(NULL);
+	}
+	is_over = true;
 	for (int i = 0; i < 4; i++)
 		pthread_join(threads[i], NULL);
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "elf/linkage.h"
 #include "engine/bpf/placement_prologue.h"
+#include "profile/figures.h"
 #include "target/allocator_names.h"
 
 /* Far more than any allocator takes, so that a crafted file costs little. */
@@ -228,6 +229,37 @@ static bool place_entry(struct plan *plan)
 	       (by_return_probe || !result_matters(action) || place_returns(plan));
 }
 
+/* The stub through which the file calls a function of another, or 0. */
+static uint64_t find_stub(const struct plan *plan, const char *name)
+{
+	Elf64_Shdr stubs;
+
+	if (!elf_file_section(plan->elf, ".plt.sec", &stubs) &&
+	    !elf_file_section(plan->elf, ".plt", &stubs))
+		return 0;
+	for (uint64_t at = 0; at < stubs.sh_size && !is_overdue(plan); at += WINDOW_BYTES)
+		if (g_str_equal(see_through_stub(plan, stubs.sh_addr + at).name, name))
+			return stubs.sh_addr + at;
+	return 0;
+}
+
+/* A stripped jemalloc's slow path has no name, but nothing else in it calls this function. */
+static void place_jemalloc_wait(struct plan *plan)
+{
+	struct entry_point stub = { .name = "pthread_mutex_lock",
+				    .shape = { .action = CALL_LOCK_WAIT,
+					       .allocator = ALLOCATOR_JEMALLOC } };
+
+	FOR_EACH(const struct entry_point, entry, plan->traits->entry_points)
+		if (entry->shape.action == CALL_LOCK_WAIT)
+			return;
+	stub.address = find_stub(plan, stub.name);
+	plan->entry = &stub;
+	if (stub.address)
+		place_entry(plan);
+	plan->entry = NULL;
+}
+
 GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsigned *unplaced)
 {
 	const struct object_traits *traits = object_traits(object);
@@ -252,5 +284,8 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 		if (!is_placed && call_is_counted(plan.entry->shape.action))
 			++*unplaced;
 	}
+	if (decoder && return_probes_are_safe && is_allocator_library(traits) &&
+	    traits->exported_malloc == ALLOCATOR_JEMALLOC)
+		place_jemalloc_wait(&plan);
 	return plan.sites;
 }

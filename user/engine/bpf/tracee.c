@@ -289,7 +289,7 @@ bool is_allocator_code(const struct image *image, uint64_t address)
 		const struct object_traits *traits = object_traits(code->object);
 
 		if (address >= code->start && address < code->end)
-			return !traits->is_program && traits->exported_malloc > ALLOCATOR_BIONIC;
+			return is_allocator_library(traits);
 	}
 	return false;
 }
