@@ -11,23 +11,10 @@ import pytest
 
 from harness import (HEAPTAP, PROGRAMS, execute, heaptap, needs_root, program, report, trace,
                      wait_until)
+from preloading import marked, preload, survivor
 
-MARKED_BIN = 7680  # of survivor.c's blocks
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 ALLOCATORS = [None, "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
-
-
-def survivor(*flags, **options):
-    return program("survivor.c", *flags, **options)
-
-
-def preload(*command, **options):
-    return trace(*command, engine="preload", **options)
-
-
-def marked(process):
-    return sum(each["count"] for each in process["histograms"]["allocation"]
-               if each["from"] == MARKED_BIN)
 
 
 def with_allocator(library):
@@ -99,29 +86,14 @@ def test_forks_of_a_threaded_program_each_have_their_own_counts():
     assert sorted(map(marked, profile["processes"])) == [0] * 8 + [3] * 12 + [1000]
 
 
-def test_every_way_to_start_a_program_is_followed_with_no_environment():
-    profile, result = preload(survivor(), "starts", flags=["--quiet"])
-    assert profile["complete"] and result.stderr == ""
-    assert [marked(each) for each in profile["processes"] if marked(each)] == [1000] * 7
+def test_a_second_libc_is_out_of_reach_and_that_is_told():
+    profile, _ = preload(survivor(), "second-libc")
+    assert not profile["complete"] and profile["losses"] == {"entry_unprobed": 1}
 
 
-def test_an_exec_by_its_number_is_followed():
-    profile, _ = preload(survivor(), "exec-by-number")
-    assert profile["complete"] and list(map(marked, profile["processes"])) == [0, 1000]
-
-
-@pytest.mark.parametrize("case, loss", [("second-libc", "entry_unprobed"),
-                                        ("other-folder", "untraced")])
-def test_what_is_out_of_reach_is_told(case, loss):
-    profile, _ = preload(survivor(), case)
-    assert not profile["complete"] and profile["losses"] == {loss: 1}
-
-
-def test_a_go_program_that_starts_another_leaves_the_trace_incomplete():
-    assert preload("go", "version")[0]["complete"]
-    for command in (["go", "tool", "asm", "-V"], ["sh", "-c", "go tool asm -V; true"]):
-        profile, result = preload(*command)
-        assert not profile["complete"] and "programs without libc" in result.stderr
+def test_a_program_that_forbids_itself_the_clock_runs_on_uncounted():
+    profile, _ = preload(survivor(), "no-clock")
+    assert not profile["complete"] and marked(profile["processes"][0]) == 1000
 
 
 @pytest.mark.parametrize("library", ALLOCATORS[:2])
@@ -298,13 +270,3 @@ def test_past_the_memory_cap_calls_are_still_counted_and_the_loss_is_told():
     profile, _ = preload("jq", "-n", "[range(300000) | tostring] | length",
                          flags=["--max-memory", "4M"])
     assert not profile["complete"] and profile["processes"][0]["totals"]["allocations"] > 300000
-
-
-def test_a_child_of_an_untraced_program_is_waited_for():
-    profile, _ = preload("sh", "-c", f"{survivor('-static')} orphan; true")
-    assert not profile["complete"] and pathlib.Path("orphan-ended").exists()
-
-
-def test_children_that_heaptap_was_born_with_are_not_waited_for():
-    execute("bash", "-c", f"exec {HEAPTAP} run --engine preload -- true 2> >(cat > log)")
-    wait_until(lambda: "exited 0" in pathlib.Path("log").read_text())

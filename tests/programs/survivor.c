@@ -10,14 +10,13 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -169,38 +168,6 @@ static void fork_in_threads(void)
 	in_threads(THREADS, 1 << 20, fork_children);
 }
 
-/* Starts "survivor churn" in seven ways. */
-static void start_in_every_way(void)
-{
-	char *const child_arguments[] = { arguments[0], "churn", NULL }, *const empty[] = { NULL };
-	posix_spawn_file_actions_t actions;
-	char command[4096];
-	pid_t child;
-
-	clearenv();
-	CHECK(!posix_spawn(&child, arguments[0], NULL, NULL, child_arguments, empty));
-	await_child(child);
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addclosefrom_np(&actions, 3);
-	CHECK(!posix_spawnp(&child, arguments[0], &actions, NULL, child_arguments, empty));
-	await_child(child);
-	snprintf(command, sizeof(command), "'%s' 'churn' && test \"$0\" = sh", arguments[0]);
-	CHECK(!system(command));
-	CHECK(!pclose(popen(command, "r")));
-	/* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork) */
-	if (!(child = vfork())) {
-		execle(arguments[0], arguments[0], "churn", NULL, empty);
-		_exit(1);
-	}
-	await_child(child);
-	if (!(child = fork()))
-		_exit(fexecve(open(arguments[0], O_RDONLY | O_CLOEXEC), child_arguments, empty));
-	await_child(child);
-	CHECK(execl("/", "/", NULL) == -1 && errno == EACCES);
-	execlp(arguments[0], arguments[0], "churn", NULL);
-	fail("exec");
-}
-
 /* For each line of input it fills its ring many times over, starts programs, and answers. */
 static void serve(void)
 {
@@ -306,21 +273,11 @@ static void open_second_libc(void)
 	CHECK(dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW));
 }
 
-static void spawn_in_other_folder(void)
+static void forbid_the_clock(void)
 {
-	posix_spawn_file_actions_t actions;
-	pid_t child;
-
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addchdir_np(&actions, "/bin");
-	CHECK(!posix_spawn(&child, "./true", &actions, NULL, arguments, environ));
-	await_child(child);
-}
-
-static void exec_by_number(void)
-{
-	syscall(SYS_execve, arguments[0], (char *[]){ arguments[0], "churn", NULL }, environ);
-	fail("exec");
+	churn(1000);
+	prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
+	churn(1000);
 }
 
 static void find_auxiliary_vector(void)
@@ -347,7 +304,6 @@ int main(int count, char **words)
 		{ "stacks", on_other_stacks },
 		{ "trade", trade_blocks },
 		{ "forks", fork_in_threads },
-		{ "starts", start_in_every_way },
 		{ "serve", serve },
 		{ "scribble", scribble },
 		{ "crash", crash },
@@ -357,8 +313,7 @@ int main(int count, char **words)
 		{ "alarm", exit_from_handler },
 		{ "deep", reach_past_preloads },
 		{ "second-libc", open_second_libc },
-		{ "other-folder", spawn_in_other_folder },
-		{ "exec-by-number", exec_by_number },
+		{ "no-clock", forbid_the_clock },
 		{ "auxv", find_auxiliary_vector },
 	};
 

@@ -37,6 +37,7 @@ struct error *process_check_proc(void);
 
 /* Numbered as in proc(5). */
 enum stat_field {
+	STAT_CHILD_FAULTS = 11,
 	STAT_START_TIME = 22,
 	STAT_STACK_START = 28,
 	STAT_ARGUMENTS_END = 49,

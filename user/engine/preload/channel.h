@@ -145,6 +145,22 @@ struct rule_slot {
 	struct unwind_rule rule;
 };
 
+/* Whether a process keeps to libc, where the library sees what it does; see roll.h. */
+struct conduct {
+	/* The kernel's sum over its reaped children, after the last call of libc that may reap. */
+	_Atomic uint64_t child_faults;
+	_Atomic uint32_t reaping_calls; /* that are under way */
+	_Atomic bool has_reaped_without_libc;
+	_Atomic bool has_said_farewell;
+};
+
+/* Given the kernel's sum, as it was at any time before this call. */
+static inline void conduct_check_children(struct conduct *conduct, uint64_t child_faults)
+{
+	if (!conduct->reaping_calls && child_faults > conduct->child_faults)
+		conduct->has_reaped_without_libc = true;
+}
+
 struct channel {
 	_Alignas(LARGEST_PAGE) struct channel_settings settings;
 	uint32_t redirect_count;
@@ -154,7 +170,7 @@ struct channel {
 	_Alignas(CACHE_LINE) _Atomic uint32_t ring_count;
 	_Atomic uint64_t dropped_records;
 	_Atomic uint64_t waited_ticks;
-	_Atomic bool minds_children; /* it has started or waited for a program through libc */
+	struct conduct conduct;
 
 	struct redirect redirects[MAX_REDIRECTS];
 	struct ring_ends rings[MAX_RINGS];

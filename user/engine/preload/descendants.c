@@ -11,10 +11,6 @@
 /* A survey reads all of /proc, and must not take more than a hundredth of a core. */
 #define IDLE_PER_SURVEY 100
 #define MAX_GENERATIONS 1024
-/* In /proc/PID/stat, counted from the state. */
-#define CHILD_FAULTS_FIELD 8
-#define STACK_START_FIELD 25
-#define EXIT_CODE_FIELD 49
 
 struct descendants {
 	GArray *inherited;     /* children that we had before the command, as from 2> >(tee log) */
@@ -53,6 +49,14 @@ void descendants_free(struct descendants *descendants)
 	g_array_unref(descendants->inherited);
 	g_hash_table_unref(descendants->strangers);
 	g_free(descendants);
+}
+
+bool descendants_predate_command(const struct descendants *descendants, pid_t pid)
+{
+	FOR_EACH(const pid_t, child, descendants->inherited)
+		if (*child == pid)
+			return true;
+	return false;
 }
 
 bool is_descendant(pid_t pid, pid_test is_known, const void *context)
@@ -143,28 +147,4 @@ GArray *descendants_survey(struct descendants *descendants, bool is_urgent, pid_
 bool descendants_are_gone(const struct descendants *descendants)
 {
 	return descendants->found_none || !has_children();
-}
-
-struct footprints footprints_of(pid_t pid)
-{
-	g_autofree char *text = NULL;
-	struct footprints footprints = { .wait_status = NO_STATUS };
-
-	if (failed(process_read(pid, "stat", &text, NULL)) || !strrchr(text, ')'))
-		return footprints;
-
-	g_auto(GStrv) fields = g_strsplit(strrchr(text, ')') + 2, " ", -1);
-
-	if (g_strv_length(fields) <= EXIT_CODE_FIELD)
-		return footprints;
-
-	const int wait_status = strtol(fields[EXIT_CODE_FIELD], NULL, 10);
-
-	footprints.child_faults = strtoull(fields[CHILD_FAULTS_FIELD], NULL, 10);
-	footprints.stack_start = strtoull(fields[STACK_START_FIELD], NULL, 10);
-	footprints.is_zombie = *fields[0] == 'Z';
-	/* It shows 0 to those who may not know, so only another value is news. */
-	if (footprints.is_zombie && (wait_status || !geteuid()))
-		footprints.wait_status = wait_status;
-	return footprints;
 }

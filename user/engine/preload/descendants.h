@@ -16,6 +16,8 @@ struct descendants;
 struct descendants *descendants_new(pid_t command);
 void descendants_free(struct descendants *descendants);
 
+/* Whether it is a child that heaptap had before the command. */
+bool descendants_predate_command(const struct descendants *descendants, pid_t pid);
 /* is_known, which accepts some descendants, shortens the way up. */
 bool is_descendant(pid_t pid, pid_test is_known, const void *context);
 
@@ -23,15 +25,3 @@ bool is_descendant(pid_t pid, pid_test is_known, const void *context);
 GArray *descendants_survey(struct descendants *descendants, bool is_urgent, pid_test is_known,
 			   const void *context);
 bool descendants_are_gone(const struct descendants *descendants);
-
-#define NO_STATUS (-1)
-
-/* What shows in /proc of a process's doings, whether it has told us of them or not. */
-struct footprints {
-	uint64_t child_faults; /* grows with every child that it reaps */
-	uint64_t stack_start;  /* moves with an exec; 0 if unknown */
-	bool is_zombie;
-	int wait_status; /* of a zombie, or NO_STATUS */
-};
-
-struct footprints footprints_of(pid_t pid);

@@ -113,11 +113,15 @@ bool doorbell_reset(struct doorbell *doorbell)
 	return atomic_exchange(&doorbell->session->is_rung, false);
 }
 
+uint32_t doorbell_take_missed_calls(struct doorbell *doorbell)
+{
+	return atomic_exchange(&doorbell->session->missed_calls, 0);
+}
+
 bool doorbell_take_note(struct doorbell *doorbell, union note *note)
 {
 	struct session *session = doorbell->session;
 
-	/* Every slot is looked at, since a writer may be held up after it has chosen one. */
 	while (doorbell->notes_taken < SESSION_NOTES) {
 		_Atomic uint64_t *slot = &session->notes[doorbell->notes_taken++];
 

@@ -20,5 +20,7 @@ int doorbell_fd(const struct doorbell *doorbell);
 /* Before going idle: lets it ring again. If it had rung, returns true: look for work once more. */
 bool doorbell_reset(struct doorbell *doorbell);
 
+/* How many of the targets' calls have not got through since the last time of asking. */
+uint32_t doorbell_take_missed_calls(struct doorbell *doorbell);
 /* Returns false when there are no more. */
 bool doorbell_take_note(struct doorbell *doorbell, union note *note);

@@ -5,12 +5,15 @@
 #include <sys/epoll.h>
 
 #include "engine/preload/doorbell.h"
+#include "engine/preload/memory_file.h"
 #include "engine/preload/obstacles.h"
+#include "engine/preload/reader.h"
 #include "engine/preload/server.h"
 
 struct preload {
 	struct engine engine;
 	struct engine_settings settings;
+	int library_fd; /* outlasts the server, for a program that is on its way to load it */
 	struct doorbell *doorbell;
 	struct family *family;
 	struct server *server;
@@ -62,6 +65,9 @@ static void follow_processes(struct preload *preload)
 	server_advance(preload->server);
 	while (doorbell_take_note(preload->doorbell, &note))
 		family_take_note(preload->family, note);
+	if (preload->settings.follow_children)
+		preload->settings.recording->profile->losses[LOSS_NOT_FOLLOWED] +=
+			doorbell_take_missed_calls(preload->doorbell);
 	family_bury(preload->family, dead);
 	family_survey(preload->family);
 }
@@ -91,6 +97,7 @@ static void read_counts(G_GNUC_UNUSED struct engine *engine, struct image *image
 
 static void synchronize(struct engine *engine)
 {
+	family_call_roll(preload_of(engine)->family);
 	FOR_EACH_READER(reader, preload_of(engine))
 	{
 		/* Once we have let go, a target may be dropping records as it finds that out. */
@@ -121,6 +128,7 @@ static void preload_free(struct preload *preload)
 	server_free(preload->server);
 	family_free(preload->family);
 	doorbell_free(preload->doorbell);
+	close_fd(&preload->library_fd);
 	close_fd(&preload->engine.fd);
 	g_free(preload);
 }
@@ -173,11 +181,15 @@ struct error *preload_engine_start(const struct engine_settings *settings, struc
 	struct profile *profile = settings->recording->profile;
 	AUTO(preload) *preload = g_new(struct preload, 1);
 
-	*preload = (struct preload){ .engine = { &operations, -1 }, .settings = *settings };
+	*preload = (struct preload){ .engine = { &operations, -1 },
+				     .settings = *settings,
+				     .library_fd = -1 };
 	TRY(check_command(command->argv[0]));
+	TRY(library_file_open(&preload->library_fd));
 	TRY(doorbell_new(&preload->doorbell));
 	TRY(family_new(&preload->settings, &preload->family));
-	TRY(server_new(preload->family, doorbell_session_fd(preload->doorbell), &preload->server));
+	TRY(server_new(preload->family, doorbell_session_fd(preload->doorbell), preload->library_fd,
+		       &preload->server));
 	TRY(gather_descriptors(preload));
 
 	g_auto(GStrv) environment = server_environment(preload->server);

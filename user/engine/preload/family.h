@@ -1,8 +1,8 @@
 /* The command and its descendants: which image each process is in, and how it ends. */
 #pragma once
 
+#include "engine/engine.h"
 #include "engine/preload/protocol.h"
-#include "engine/preload/reader.h"
 
 struct family;
 
@@ -31,6 +31,8 @@ void family_bury(struct family *family, const GArray *dead);
 
 /* Looks now and then for descendants that we were not told of. */
 void family_survey(struct family *family);
+/* Counts as losses the programs that may have run unheard so far. */
+void family_call_roll(struct family *family);
 bool family_is_gone(const struct family *family);
 /* Lists as untraced those that have yet to say hello. */
 void family_close(struct family *family);

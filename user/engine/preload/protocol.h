@@ -64,10 +64,12 @@ union descriptors {
 	char bytes[CMSG_SPACE(2 * sizeof(int))];
 };
 
+/* Each tells how a process has ended. Its pid is in the namespace of the one that tells. */
 enum note_kind {
 	NOTE_NONE,
-	NOTE_ENDED,	  /* as the process itself or its parent has learnt */
-	NOTE_UNREACHABLE, /* some process could not connect, or got no reply in time */
+	NOTE_EXITING, /* from the process itself */
+	NOTE_ENDED,
+	NOTE_REAPED,
 };
 
 union note {
@@ -88,7 +90,7 @@ struct session {
 	_Atomic uint32_t heartbeat;	    /* counts up for as long as heaptap is not stopped */
 	_Atomic uint32_t stalled_heartbeat; /* the one at which a process gave up waiting */
 	_Atomic uint32_t bell;
-	_Atomic uint32_t is_rung; /* and heaptap has not gone idle since */
-	_Atomic uint32_t note_count;
-	_Atomic uint64_t notes[SESSION_NOTES];
+	_Atomic uint32_t is_rung;	       /* and heaptap has not gone idle since */
+	_Atomic uint32_t missed_calls;	       /* on heaptap, that found no socket, reply or room */
+	_Atomic uint64_t notes[SESSION_NOTES]; /* in no order */
 };

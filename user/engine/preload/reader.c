@@ -269,7 +269,8 @@ void reader_export_counts(const struct reader *reader)
 	reader->image->process->overhead_ns = reader->work_ns;
 }
 
-void reader_tell_of_waiting(const struct reader *reader)
+/* Waiting is no part of the overhead, which is CPU time. */
+static void tell_of_waiting(const struct reader *reader)
 {
 	const struct process *process = reader->image->process;
 	const double waited_ns = (double)reader->channel->waited_ticks * reader->scale->ns_per_tick;
@@ -320,4 +321,13 @@ void reader_before_exit(struct reader *reader)
 	reader_rename_threads(reader);
 	reader_export_counts(reader);
 	reader->settings->before_exit(reader->image, reader->settings->context);
+}
+
+void reader_finish(struct reader *reader)
+{
+	reader_drain(reader);
+	tell_of_waiting(reader);
+	reader_export_counts(reader);
+	reader_export_threads(reader);
+	reader_free(reader);
 }

@@ -45,13 +45,13 @@ bool reader_advance(struct reader *reader);
 void reader_drain(struct reader *reader);
 
 void reader_export_counts(const struct reader *reader);
-/* Waiting is no part of the overhead, which is CPU time. */
-void reader_tell_of_waiting(const struct reader *reader);
 /* Asks the kernel what the threads are called now. */
 void reader_rename_threads(struct reader *reader);
 void reader_export_threads(const struct reader *reader);
 /* While the process is being held: takes all that will go with it. */
 void reader_before_exit(struct reader *reader);
+/* Once the image has ended: takes the rest, exports it all, and frees the reader. */
+void reader_finish(struct reader *reader);
 
 /* In records.c: acts on the strand's next record. Returns false if it makes no sense. */
 bool record_apply(struct reader *reader, struct strand *strand, const uint8_t *body);

@@ -4,8 +4,6 @@
 #include <sys/epoll.h>
 #include <sys/random.h>
 
-#include "engine/preload/memory_file.h"
-
 #define EVENTS_AT_ONCE 256
 
 struct connection {
@@ -40,7 +38,6 @@ void server_free(struct server *server)
 	g_hash_table_unref(server->connections);
 	close_fd(&server->epoll_fd);
 	close_fd(&server->listener);
-	close_fd(&server->library_fd);
 	g_free(server);
 }
 DEFINE_AUTO(server, server_free)
@@ -76,19 +73,18 @@ static bool start_listening(struct server *server)
 	       !listen(server->listener, SOMAXCONN) && watch(server, server->listener, NULL);
 }
 
-struct error *server_new(struct family *family, int session_fd, struct server **out)
+struct error *server_new(struct family *family, int session_fd, int library_fd, struct server **out)
 {
 	AUTO(server) *server = g_new(struct server, 1);
 
 	*server = (struct server){
 		.family = family,
 		.session_fd = session_fd,
-		.library_fd = -1,
+		.library_fd = library_fd,
 		.listener = -1,
 		.epoll_fd = -1,
 		.connections = g_hash_table_new_full(NULL, NULL, connection_free, NULL),
 	};
-	TRY(library_file_open(&server->library_fd));
 	if (!start_listening(server))
 		return error_errno(errno, "cannot make a socket for the command");
 	g_snprintf(server->reply.library_path, LIBRARY_PATH_BYTES, "/proc/%d/fd/%d", getpid(),

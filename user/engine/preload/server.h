@@ -5,8 +5,9 @@
 
 struct server;
 
-/* It passes session_fd on to the targets, and does not own it. */
-struct error *server_new(struct family *family, int session_fd, struct server **out);
+/* It passes the descriptors on to the targets, and does not own them. */
+struct error *server_new(struct family *family, int session_fd, int library_fd,
+			 struct server **out);
 void server_free(struct server *server);
 
 /* Readable when a process has something to say. */

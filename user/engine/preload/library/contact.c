@@ -8,6 +8,7 @@
 #define MAX_SILENCE_NS (2 * NS_PER_S)
 /* A new program has no heartbeat to listen to yet, so it cannot tell stopped from busy. */
 #define MAX_FIRST_SILENCE_NS (10 * NS_PER_S)
+#define NOTE_PAUSE_NS 200000
 
 bool contact_is_alive(void)
 {
@@ -22,15 +23,6 @@ void contact_ring_bell(void)
 		return;
 	session->bell++;
 	futex_wake(&session->bell);
-}
-
-void contact_note(enum note_kind kind, pid_t pid, int wait_status)
-{
-	const union note note = { .kind = kind, .pid = pid, .wait_status = wait_status };
-	struct session *session = library.session;
-
-	if (session)
-		session->notes[session->note_count++ % SESSION_NOTES] = note.word;
 }
 
 /* A slice counts for no more than its length, since we may have been stopped as well. */
@@ -68,6 +60,39 @@ bool patience_lasts(struct patience *patience)
 		return true;
 	session->stalled_heartbeat = heartbeat;
 	return false;
+}
+
+void contact_note_failure(void)
+{
+	if (library.session)
+		library.session->missed_calls++;
+}
+
+static bool place_note(union note note)
+{
+	for (size_t i = 0; i < SESSION_NOTES; i++) {
+		_Atomic uint64_t *slot = &library.session->notes[i];
+
+		if (!LOAD(*slot, relaxed) &&
+		    atomic_compare_exchange_strong(slot, &(uint64_t){ 0 }, note.word))
+			return true;
+	}
+	return false;
+}
+
+void contact_note(enum note_kind kind, pid_t pid, int wait_status)
+{
+	const union note note = { .kind = kind, .pid = pid, .wait_status = wait_status };
+	struct patience patience = { 0 };
+
+	while (contact_is_alive() && !place_note(note)) {
+		if (!patience_lasts(&patience)) {
+			contact_note_failure();
+			return;
+		}
+		contact_ring_bell();
+		SYSCALL(nanosleep, &(struct timespec){ .tv_nsec = NOTE_PAUSE_NS });
+	}
 }
 
 static int connect_to_heaptap(struct patience *patience)

@@ -7,6 +7,8 @@
 bool contact_is_alive(void);
 void contact_ring_bell(void);
 void contact_note(enum note_kind kind, pid_t pid, int wait_status);
+/* Leaves word that heaptap has missed something. */
+void contact_note_failure(void);
 
 /* One wait for heaptap, which is made of slices. It starts as zeros. */
 struct patience {

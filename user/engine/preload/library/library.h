@@ -27,6 +27,7 @@ struct caller {
 /* What a fork's child inherits. */
 struct library {
 	bool is_started;
+	bool has_no_clock;
 	struct ticket ticket;
 	struct session *session; /* NULL unless heaptap follows this process */
 	struct channel_settings settings;
@@ -84,14 +85,6 @@ extern HIDDEN __thread struct thread thread __attribute__((tls_model("initial-ex
 
 /* Starts the library, or a fork's image, unless that has been done. True if calls are counted. */
 bool image_join(void);
-/* Holds the process until heaptap has read its memory for the last time. */
-void image_announce_exit(void);
-
-static inline void note_minding_children(void)
-{
-	if (image.channel)
-		image.channel->minds_children = true;
-}
 
 HOT_INLINE bool is_counting(void)
 {

@@ -6,8 +6,19 @@
 #include "engine/preload/library/calls.h"
 #include "engine/preload/library/symbols.h"
 
+#define MAX_OTHER_DETOURS 2
+
 static struct redirect redirects[MAX_REDIRECTS];
-static uint32_t redirect_count;
+
+struct detour {
+	uint64_t function;
+	uint64_t hook;
+};
+
+static struct detour detours[MAX_REDIRECTS + MAX_OTHER_DETOURS];
+static uint32_t detour_count;
+/* A large program has a million references, and nearly all fall outside of these bounds. */
+static uint64_t lowest_function = UINT64_MAX, highest_function;
 
 /* clang-format off */
 #define SIXTEEN(each, high)                                                                    \
@@ -34,12 +45,26 @@ EVERY_HOOK(DEFINE_HOOK)
 
 static const entry_function hooks[MAX_REDIRECTS] = { EVERY_HOOK(NAME_HOOK) };
 
-/* 0 unless the address is that of an entry point. */
+void *redirect_function(void *function, void *hook)
+{
+	const uint64_t address = (uint64_t)function;
+
+	if (function) {
+		detours[detour_count++] = (struct detour){ address, (uint64_t)hook };
+		lowest_function = address < lowest_function ? address : lowest_function;
+		highest_function = address > highest_function ? address : highest_function;
+	}
+	return function;
+}
+
+/* 0 unless the address is that of a function to hook. */
 static uint64_t hook_for(uint64_t address)
 {
-	for (uint32_t i = 0; i < redirect_count; i++)
-		if (redirects[i].address == address)
-			return (uint64_t)hooks[i];
+	if (address < lowest_function || address > highest_function)
+		return 0;
+	for (uint32_t i = 0; i < detour_count; i++)
+		if (detours[i].function == address)
+			return detours[i].hook;
 	return 0;
 }
 
@@ -78,11 +103,11 @@ static void overwrite(const struct dl_phdr_info *object, void *word, uint64_t va
 	SYSCALL(mprotect, page, page_bytes, protection);
 }
 
-static bool has_entry_points(const struct dl_phdr_info *object)
+static bool has_detours(const struct dl_phdr_info *object)
 {
 	for (unsigned i = 0; i < object->dlpi_phnum; i++)
-		for (uint32_t j = 0; j < redirect_count; j++)
-			if (holds(object, &object->dlpi_phdr[i], redirects[j].address))
+		for (uint32_t j = 0; j < detour_count; j++)
+			if (holds(object, &object->dlpi_phdr[i], detours[j].function))
 				return true;
 	return false;
 }
@@ -128,7 +153,7 @@ static int redirect_object(struct dl_phdr_info *object, __attribute__((unused)) 
 		const struct dynamic_tables tables = dynamic_tables(
 			object->dlpi_addr, (Elf64_Dyn *)(object->dlpi_addr + segment->p_vaddr));
 
-		if (has_entry_points(object))
+		if (has_detours(object))
 			redirect_symbols(object, &tables);
 		for (size_t j = 0; j < 2; j++)
 			redirect_references(object, tables.relocations[j].entries,
@@ -139,9 +164,9 @@ static int redirect_object(struct dl_phdr_info *object, __attribute__((unused)) 
 
 void redirect_entry_points(const struct redirect *entries, uint32_t count)
 {
-	if (!count)
-		return;
-	redirect_count = count;
-	memcpy(redirects, entries, count * sizeof(*entries));
+	for (uint32_t i = 0; i < count; i++) {
+		redirects[i] = entries[i];
+		redirect_function((void *)entries[i].address, hooks[i]);
+	}
 	LIBC(dl_iterate_phdr)(redirect_object, NULL);
 }

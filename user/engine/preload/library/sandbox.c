@@ -2,14 +2,9 @@
 
 #include <errno.h>
 #include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/prctl.h>
 #include <linux/seccomp.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "engine/preload/library/contact.h"
-#include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
 
 #ifdef __aarch64__
@@ -82,12 +77,12 @@ long guarded_system_call(long number, long a, long b, long c, long d, long e, lo
 
 bool sandbox_admits_library(void)
 {
-	static const int used[] = { SYS_clock_gettime, SYS_connect,   SYS_fcntl,
-				    SYS_fgetxattr,     SYS_futex,     SYS_getpid,
-				    SYS_gettid,	       SYS_getuid,    SYS_madvise,
-				    SYS_mremap,	       SYS_nanosleep, SYS_ppoll,
-				    SYS_prctl,	       SYS_recvmsg,   SYS_rt_sigprocmask,
-				    SYS_sendto,	       SYS_faccessat, SYS_tgkill };
+	static const int used[] = {
+		SYS_clock_gettime,  SYS_connect,   SYS_fcntl,	  SYS_fgetxattr, SYS_futex,
+		SYS_getpid,	    SYS_gettid,	   SYS_getrusage, SYS_getuid,	 SYS_madvise,
+		SYS_mremap,	    SYS_nanosleep, SYS_ppoll,	  SYS_prctl,	 SYS_recvmsg,
+		SYS_rt_sigprocmask, SYS_sendto,	   SYS_faccessat, SYS_tgkill
+	};
 	struct seccomp_data call = { .arch = OUR_AUDIT_ARCH };
 
 	for (size_t i = 0; i < sizeof(used) / sizeof(*used); i++) {
@@ -109,8 +104,7 @@ static void prepare_thread(void)
 	writer_release(writer);
 }
 
-/* Before the kernel has it, since it may bind other threads at once. */
-static void learn_filter(const struct sock_fprog *filter)
+void sandbox_learn_filter(const struct sock_fprog *filter)
 {
 	const uint32_t start = filters_end;
 
@@ -129,44 +123,7 @@ static void learn_filter(const struct sock_fprog *filter)
 	filters_end = start + 1 + filter->len;
 }
 
-/* Strict mode takes away even the processor's clock. */
-static void stop_counting(void)
+void sandbox_forbid_everything(void)
 {
-	contact_note(NOTE_UNREACHABLE, 0, 0);
-	image.state = IMAGE_UNCOUNTED;
 	forbids_everything = true;
-}
-
-typedef long (*wrapper)(long, long, long, long, long, long, long);
-
-/* These have every argument that a caller might pass, and so other names than libc's header. */
-EXPORTED long hooked_prctl(long option, long a, long b, long c, long d) __asm__("prctl");
-EXPORTED long hooked_syscall(long number, long a, long b, long c, long d, long e,
-			     long f) __asm__("syscall");
-
-static void watch_prctl(int option, long mode, long filter)
-{
-	if (option == PR_SET_SECCOMP && mode == SECCOMP_MODE_FILTER)
-		learn_filter((const struct sock_fprog *)filter);
-	else if (option == PR_SET_SECCOMP && mode == SECCOMP_MODE_STRICT)
-		stop_counting();
-}
-
-long hooked_prctl(long option, long a, long b, long c, long d)
-{
-	watch_prctl(option, a, b);
-	return NEXT_AS(wrapper, "prctl")(option, a, b, c, d, 0, 0);
-}
-
-long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
-{
-	if (number == SYS_execve)
-		return execve((const char *)a, (char **)b, (char **)c);
-	if (number == SYS_prctl)
-		watch_prctl(a, b, c);
-	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_FILTER)
-		learn_filter((const struct sock_fprog *)c);
-	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_STRICT && !(int)b)
-		stop_counting();
-	return NEXT_AS(wrapper, "syscall")(number, a, b, c, d, e, f);
 }

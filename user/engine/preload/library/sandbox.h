@@ -1,7 +1,12 @@
 /* A seccomp filter that was written for the program alone may kill it for a call of ours. */
 #pragma once
 
+#include <linux/filter.h>
 #include <stdbool.h>
+
+/* Call these before the kernel hears of them, since a filter may bind other threads at once. */
+void sandbox_learn_filter(const struct sock_fprog *filter);
+void sandbox_forbid_everything(void);
 
 /* Whether a program that inherits this process's filters could start the library safely. */
 bool sandbox_admits_library(void);

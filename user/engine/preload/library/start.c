@@ -1,9 +1,11 @@
-/* The beginning and the end of an image. */
+/* The beginning of an image. */
 #include <unistd.h>
 
 #include "engine/preload/library/calls.h"
 #include "engine/preload/library/contact.h"
 #include "engine/preload/library/environment.h"
+#include "engine/preload/library/farewell.h"
+#include "engine/preload/library/launch.h"
 #include "engine/preload/library/redirect.h"
 #include "engine/preload/library/sampler.h"
 #include "engine/preload/library/symbols.h"
@@ -60,9 +62,9 @@ static bool join_after_fork(void)
 	thread.has_no_writer = false;
 	if (!contact_is_alive())
 		return false;
-	if (open_channel(REQUEST_FORKED))
+	if (!library.has_no_clock && open_channel(REQUEST_FORKED))
 		return library.settings.is_counted;
-	contact_note(NOTE_UNREACHABLE, 0, 0);
+	contact_note_failure();
 	library.session = NULL;
 	return false;
 }
@@ -92,8 +94,10 @@ static bool join_after_exec(void)
 		library.session = NULL;
 		return false;
 	}
-	LIBC(__register_atfork)(note_minding_children, NULL, on_fork, NULL);
+	LIBC(__register_atfork)(NULL, NULL, on_fork, NULL);
 	writers_start();
+	farewell_start();
+	spawn_start();
 	redirect_entry_points(image.channel->redirects, image.channel->redirect_count);
 	return library.settings.is_counted;
 }
@@ -116,14 +120,4 @@ bool image_join(void)
 __attribute__((constructor)) static void start(void)
 {
 	image_join();
-}
-
-__attribute__((destructor)) void image_announce_exit(void)
-{
-	const bool is_mid_record =
-		thread.writer && thread.writer->busy_sp; /* in a signal handler */
-
-	/* A vfork's child runs in its parent's memory. */
-	if (image.state == IMAGE_COUNTED && image.pid == SYSCALL(getpid) && !is_mid_record)
-		write_and_wait(RECORD_EXITING, NULL);
 }
