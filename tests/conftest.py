@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import harness
+import heaps
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +19,14 @@ def engine(request):
     if request.param == "bpf" and not harness.IS_ROOT:
         pytest.skip("the BPF engine needs root")
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def tolerate_a_future_glibc(request):
+    """Tests on the newest glibc always run, but may fail once it is past what we support."""
+    parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    if parameters.get("glibc") == "newest" and not heaps.is_supported("newest"):
+        request.applymarker(pytest.mark.xfail(reason="this glibc is newer than heaptap supports"))
 
 
 @pytest.fixture
@@ -38,8 +47,9 @@ def spawn():
 
 def pytest_unconfigure(config):
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
-    passed, failed, errors, skipped = (
-        len(stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")
+    passed, failed, skipped = (
+        sum(len(stats.get(outcome, [])) for outcome in outcomes)
+        for outcomes in (("passed", "xpassed"), ("failed", "error"), ("skipped", "xfailed"))
     )
-    count = f"{passed} passed, {failed + errors} failed"
+    count = f"{passed} passed, {failed} failed"
     print(f"{count}, {skipped} skipped" if skipped else count)

@@ -15,6 +15,7 @@ BUILD = ROOT / "build"
 HEAPTAP = BUILD / "heaptap"
 PROGRAMS = ROOT / "tests" / "programs"
 ENGINES = ["bpf", "preload"]
+NOT_OFFERED = 3  # as tools/fetch-debian exits
 IS_ROOT = os.geteuid() == 0
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
@@ -26,6 +27,14 @@ def execute(*command, status=0, **options):
     result = subprocess.run([str(word) for word in command], **options)
     assert status is None or result.returncode == status, (result.returncode, result.stderr)
     return result
+
+
+def fetch(tool, *arguments):
+    """Runs a tool that downloads from Debian, and skips the test if that release is gone."""
+    result = execute(ROOT / "tools" / tool, *arguments, status=None, timeout=900)
+    if result.returncode == NOT_OFFERED:
+        pytest.skip(result.stderr.splitlines()[-1])
+    assert result.returncode == 0, result.stderr
 
 
 def heaptap(*arguments, **options):

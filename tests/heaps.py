@@ -7,10 +7,11 @@ import pathlib
 import platform
 import re
 
-from harness import HEAPTAP, ROOT, execute, heaptap, program, wait_until
+from harness import HEAPTAP, execute, fetch, heaptap, program, wait_until
 
 MIB = 1 << 20
 SUITES = {"2.31": "bullseye", "2.41": "trixie", "newest": "sid"}
+NEWEST_SUPPORTED = 43  # glibc 2.43; sid moves on without us
 
 
 @functools.cache
@@ -21,15 +22,25 @@ def shapes_program(glibc="own"):
     return with_other_glibc("heap_shapes.c", glibc)
 
 
-def with_other_glibc(source, glibc):
+@functools.cache
+def glibc_root(glibc):
     cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME", pathlib.Path.home() / ".cache"))
     root = cache / "heaptap" / f"glibc-{SUITES[glibc]}"
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    execute(ROOT / "tools" / "fetch-debian", "--depth", "0", SUITES[glibc], architecture, root,
-            "libc6", "libc6-dev")
+    fetch("fetch-debian", "--depth", "0", SUITES[glibc], architecture, root, "libc6", "libc6-dev")
     if not (root / "lib").exists():
         (root / "lib").symlink_to("usr/lib")
         (root / "lib64").symlink_to("usr/lib64")
+    return root
+
+
+def is_supported(glibc):
+    features = (glibc_root(glibc) / "usr/include/features.h").read_text()
+    return int(re.search(r"define\s+__GLIBC_MINOR__\s+(\d+)", features)[1]) <= NEWEST_SUPPORTED
+
+
+def with_other_glibc(source, glibc):
+    root = glibc_root(glibc)
     triplet = f"{platform.machine()}-linux-gnu"
     libraries = root / "lib" / triplet
     return program(source, f"--sysroot={root}", f"-B{root}/usr/lib/{triplet}",

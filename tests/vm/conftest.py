@@ -13,7 +13,7 @@ ALL_KERNELS = [line.split()[0]
                for line in (harness.ROOT / "tools/vm.d/kernels").read_text().splitlines()[1:]]
 CHOSEN = os.environ.get("KERNELS", "5.10-x86_64 6.12-arm64-16k")
 KERNELS = ALL_KERNELS if CHOSEN == "all" else CHOSEN.split()
-ARM64_PACKAGES = ["jq", "libjemalloc2"]
+ARM64_PACKAGES = ["--package", "jq", "--package", "libjemalloc2"]
 LAST_WORDS = '"$0" "$@"; echo "it\'s done"; echo "on stderr" >&2; exit 3'
 
 
@@ -30,10 +30,11 @@ class Guest:
         self.queue = folder / f"queue-{kernel}"
         self.queue.mkdir()
         self.log = folder / f"log-{kernel}"
+        choice = ["--kernel", kernel, *ARM64_PACKAGES]
+        harness.fetch("vm", "--fetch-only", *choice)
         with self.log.open("a") as log:
             self.machine = subprocess.Popen(
-                [harness.ROOT / "tools/vm", "--kernel", kernel, "--share", harness.ROOT,
-                 *(word for name in ARM64_PACKAGES for word in ("--package", name)), "--",
+                [harness.ROOT / "tools/vm", *choice, "--share", harness.ROOT, "--",
                  "sh", "-c", LAST_WORDS, harness.ROOT / "tests/vm/serve", self.queue, self.heaptap],
                 cwd=folder, stdout=subprocess.PIPE, stderr=log, text=True)
 
