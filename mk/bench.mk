@@ -1,9 +1,26 @@
-# make bench [PEERS=DIR] [TURNS=N] [PARTS="loop real start memory"]
-# What tracing costs, as root. DIR holds bcc's memleak and bpftrace, to be timed beside heaptap.
+# The benchmarks of docs/performance.md. Most take TURNS=N.
+#
+# make bench [PEERS=DIR] [PARTS="loop real start memory"]
+#     What tracing costs, as root. DIR holds bcc's memleak and bpftrace.
+# make bench-preload [ARGS=...]
+#     The preload engine, beside heaptrack.
+# make bench-symbols [ANDROID=DIR] [PEERS=DIR] [LLVM=FILE]
+#     Symbol lookup. ANDROID holds libunwindstack's files, and PEERS its driver.
+# make bench-explain [GIB=N]
+#     How long explain takes, what it adds to a busy server's latency, and what sampling costs.
+# make bench-report bench-page [STACKS=N]
+#     How fast reports are written, beside heaptrack_print, and how fast a large page opens.
 
-.PHONY: bench
+.PHONY: bench bench-preload bench-symbols bench-explain bench-report bench-page
+
 bench: all $(BUILD)/floor
-	PEERS='$(PEERS)' TURNS='$(TURNS)' $(PYTHON) -B bench/overhead.py $(PARTS)
+	$(PYTHON) -B bench/overhead.py $(PARTS)
+
+bench-preload bench-symbols bench-explain bench-page: bench-%: all
+	$(PYTHON) -B bench/$*.py $(ARGS)
+
+bench-report: all
+	$(PYTHON) -B bench/reports.py
 
 .SECONDEXPANSION:
 $(BUILD)/floor: $(OBJ)/bench/programs/floor.o $$(filter-out $$(OBJ)/user/cli/%,$$(OBJECTS))

@@ -15,3 +15,10 @@ $(OBJ)/bpf/heaptap-fetching.o $(OBJ)/bpf/heaptap-plain.o: bpf/heaptap.bpf.c
 		$(LLVM_STRIP) -g $@
 
 $(OBJ)/user/engine/bpf/programs.o: $(OBJ)/bpf/heaptap-fetching.o $(OBJ)/bpf/heaptap-plain.o
+
+# The probe of `heaptap bench --events`.
+$(OBJ)/bpf/stamp.o: bpf/stamp.bpf.c
+	@mkdir -p $(@D)
+	$(call say,BPF)$(BPF_COMPILE) -c -o $@ $<
+
+$(OBJ)/bench/event_ring.o: $(OBJ)/bpf/stamp.o

@@ -6,10 +6,11 @@ manual: $(BUILD)/heaptap.1 $(BUILD)/heaptap.bash
 # A cross build names a heaptap that runs on this machine.
 HOST_HEAPTAP ?= $(BUILD)/heaptap
 
+# They are removed first, since after `sudo make install` they may be root's.
 $(BUILD)/heaptap.1: $(HOST_HEAPTAP)
-	$(call say,GEN)$< generate man >$@
+	$(call say,GEN)rm -f $@ && $< generate man >$@
 
 $(BUILD)/heaptap.bash: $(HOST_HEAPTAP)
-	$(call say,GEN)$< generate bash-completion >$@
+	$(call say,GEN)rm -f $@ && $< generate bash-completion >$@
 
 $(OBJ)/user/cli/manual.o: $(wildcard user/cli/manual/*)

@@ -14,8 +14,3 @@ lint: lint-page
 # Only Debian's own build of Node.js looks for Debian's modules by itself.
 lint-page:
 	$(call say,ESLINT)NODE_PATH=/usr/share/nodejs eslint --format unix $(PAGE_SCRIPTS)
-
-# make bench-page [STACKS=N] [TURNS=N]: how fast a large page opens.
-.PHONY: bench-page
-bench-page: all
-	STACKS='$(STACKS)' TURNS='$(TURNS)' $(PYTHON) -B bench/page.py

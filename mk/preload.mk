@@ -21,7 +21,3 @@ $(OBJ)/preload.so: $(PRELOAD_OBJECTS) $(PRELOAD_EXPORTS)
 		-Wl,--version-script=$(PRELOAD_EXPORTS) -o $@ $(PRELOAD_OBJECTS) -lgcc
 
 $(OBJ)/user/engine/preload/memory_file.o: $(OBJ)/preload.so
-
-.PHONY: bench-preload
-bench-preload: all
-	$(PYTHON) bench/preload.py $(ARGS)

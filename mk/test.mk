@@ -1,16 +1,24 @@
 # Tests and linters. pytest runs everything, the cmocka programs too, so there is one count.
+#
+# make test [TESTS=...]        the arguments of pytest
+# make vmtest [KERNELS=...]    tests/vm on each of tools/vm.d/kernels; `make test` takes two
 
 PYTHON ?= /usr/bin/python3
 SANITIZE := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
 
-.PHONY: test unit-tests sanitized-archive lint format
+.PHONY: test vmtest unit-tests vm-binaries sanitized-archive lint format
 
-test: all unit-tests
+test: all unit-tests vm-binaries
 	$(PYTHON) -m pytest $(TESTS)
 
-unit-tests: $(UNIT_TESTS)
+vmtest: vm-binaries
+	@tools/install-packages test
+	KERNELS='$(or $(KERNELS),all)' $(PYTHON) -m pytest tests/vm
+
+unit-tests: $(UNIT_TESTS) $(BUILD)/fuzz-elf
+vm-binaries: all $(BUILD)/heaptap-static-x86_64 $(BUILD)/heaptap-static-arm64
 
 # The same rules, run again with sanitizers into a folder of their own.
 sanitized-archive:
@@ -26,6 +34,10 @@ endif
 $(BUILD)/unit/%: tests/unit/%.c $(BUILD)/sanitized/all.a
 	@mkdir -p $(@D)
 	$(call say,UNIT)$(COMPILE) $(SANITIZE) -o $@ $< $(BUILD)/sanitized/all.a -lcmocka $(LIBS)
+
+# The driver of tests/e2e/test_elf_fuzz.py.
+$(BUILD)/fuzz-elf: tests/fuzz/elf.c $(BUILD)/sanitized/all.a
+	$(call say,UNIT)$(COMPILE) $(SANITIZE) -o $@ $^ $(LIBS)
 
 lint: all
 	@INCLUDES='$(INCLUDES)' tools/lint $(FILES)
