@@ -22,10 +22,14 @@ def hidden_function(path):
                 if any("hidden_function" in name for name in names))
 
 
+def lines_at(path, addresses, *flags):
+    return heaptap("symbolize", "--lines", "--no-demangle", *flags, path,
+                   input="\n".join(map(hex, addresses)))
+
+
 def our_frames(path, addresses, *flags):
     """For each address, [(function, file name, line)]."""
-    output = heaptap("symbolize", "--lines", "--no-demangle", *flags, path,
-                     input="\n".join(map(hex, addresses))).stdout
+    output = lines_at(path, addresses, *flags).stdout
     return [[(function, os.path.basename(file), int(line))
              for function, file, line in re.findall(r"^    (.*) at (.*):(\d+)$", block, re.M)]
             for block in re.split(r"^0x", output, flags=re.M)[1:]]
@@ -38,14 +42,20 @@ def llvm_frames(path, addresses):
              for frame in json.loads(line)["Symbol"]] for line in output.splitlines()]
 
 
+def code_addresses(path):
+    return [address for (start, size), names in functions_of(path).items()
+            if names != {"_start"} for address in range(start, start + size, 3)]
+
+
 def assert_frames_agree(path, original, *flags):
-    addresses = [address for (start, size), names in functions_of(original).items()
-                 if names != {"_start"} for address in range(start, start + size, 3)]
+    addresses = code_addresses(original)
     ours, theirs = our_frames(path, addresses, *flags), llvm_frames(original, addresses)
     assert max(map(len, ours)) > 3
     for address, frames, expected in zip(addresses, ours, theirs, strict=True):
         # Aliases and suffixes make the outermost function's name a matter of choice.
-        assert frames[:-1] == expected[:-1] and frames[-1][1:] == expected[-1][1:], hex(address)
+        assert [frame[1:] for frame in frames] == [frame[1:] for frame in expected], hex(address)
+        for (name, *_), (plain, *_) in zip(frames[:-1], expected):
+            assert name == plain or name.endswith(f"::{plain}"), hex(address)
 
 
 @pytest.mark.parametrize("compiler, flags", [
@@ -55,6 +65,23 @@ def assert_frames_agree(path, original, *flags):
 def test_lines_and_inlined_frames_agree_with_llvm(compiler, flags):
     path = sample(*flags.split(), compiler=compiler)
     assert_frames_agree(path, path)
+
+
+@pytest.mark.parametrize("flags", [(), ("-flto",)])
+def test_inlined_functions_of_one_file_are_named_with_their_class(flags):
+    output = lines_at(sample(*flags), code_addresses(sample(*flags))).stdout
+    assert " (anonymous namespace)::pool::take at " in output
+    assert " (anonymous namespace)::pool::take::{lambda}::operator() at " in output
+
+
+def test_code_that_the_linker_dropped_lends_no_lines():
+    pathlib.Path("a.c").write_text(
+        "volatile int n; static inline void step(int i) { n += i; }\n"
+        "int main(void) {" + "n *= 3;" * 20 + "}\n"
+        "void dropped(void) {\n" + "step(1);\n" * 1000 + "}\n")
+    execute("gcc", "-O1", "-g", "-ffunction-sections", "-Wl,--gc-sections", "a.c")
+    for frames in our_frames("a.out", code_addresses("a.out")):
+        assert frames == [("main", "a.c", 2)]
 
 
 def test_dwarf_packed_with_zstd():
@@ -155,6 +182,27 @@ def test_unpacked_dwarf_that_is_noise_is_noticed(section):
     assert name == "hidden_function" and "damaged" in notice
 
 
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("filling", [b"\0", b"\xff"])
+def test_what_scattered_damage_costs_is_counted(compiler, filling):
+    path = sample(compiler=compiler)
+    addresses, span = code_addresses(path), section_span(path, ".debug_info")
+    sound = lines_at(path, addresses)
+    assert not sound.stderr
+    costly = 0
+    for at in range(span.start, span.stop - 64, (span.stop - span.start) // 20):
+        contents = bytearray(path.read_bytes())
+        contents[at:at + 64] = filling * 64
+        pathlib.Path("app").write_bytes(contents)
+        result = lines_at("app", addresses)
+        lost = sum(ours.count(" at ") < whole.count(" at ") for ours, whole in zip(
+            result.stdout.split("\n0x"), sound.stdout.split("\n0x"), strict=True))
+        if lost:
+            costly += 1
+            assert int(re.search(r"damaged.*: (\d+) of", result.stderr)[1]) >= lost, at
+    assert costly
+
+
 def test_damaged_mini_debug_info_is_refused():
     overwrite_middle(add_mini_debug_info(sample(), "stripped"), ".gnu_debugdata")
     name, notice = name_in_app(sample(), "--lines")
@@ -173,4 +221,5 @@ def test_what_dwz_moved_to_a_shared_file():
     os.mkfifo("common.debug")
     start, _ = hidden_function(sample())
     assert our_frames("app", [start])[0][-1][0] == "hidden_function"
+    assert "incomplete" in lines_at("app", code_addresses("app")).stderr
     assert_frames_agree("app", sample(), "--symbols", "symbols")

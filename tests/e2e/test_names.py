@@ -1,10 +1,13 @@
 """Frames are named by the files that were mapped at the time, or not at all."""
 
+import os
 import pathlib
+import re
 import shutil
 
 import pytest
 
+from elf_tools import section_span
 from harness import attach, execute, heaptap, needs_root, program, report, trace
 from sites import functions, of_size, under
 
@@ -96,6 +99,19 @@ def test_garbage_is_no_name(stripped):
     document = report("trace.heap", "--symbols", "away")
     [notice] = notices_on_frames(document)
     assert innermost(document)[0]["function"] is None and "corrupt" in notice
+
+
+def test_lines_lost_to_damage_are_counted_until_a_sound_copy_is_given(stripped):
+    contents = bytearray(program("frames.c").read_bytes())
+    span = section_span(program("frames.c"), ".debug_info")
+    contents[span.start + 100:span.start + 200] = bytes(100)
+    pathlib.Path(stripped).write_bytes(contents)
+    trace(stripped, engine="preload")
+
+    os.mkdir("empty")
+    [notice] = notices_on_frames(report("trace.heap", "--symbols", "empty"))
+    assert re.search(r"corrupt.*: [1-9]\d* of its addresses", notice)
+    assert_named(report("trace.heap", "--symbols", "away"))
 
 
 def test_names_only_in_mini_debug_info(engine):

@@ -5,6 +5,7 @@ import lzma
 import os
 import pathlib
 import random
+import re
 import resource
 
 import pytest
@@ -91,11 +92,16 @@ def test_the_thumb_bit_is_no_part_of_an_address():
         "thumb+0x0", "thumb+0x0", "thumb+0x6", "next+0x0", "??", "arm+0x2", "??"]
 
 
-def test_the_first_table_with_a_function_there_answers():
-    outer, inner = Symbol("outer", 0x1000, 0x100), Symbol("inner", 0x10f0, 0x20)
-    path = ElfWriter().symbols([outer], dynamic=True).symbols([outer, inner]).write("file")
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_local_function_inside_an_exported_one(packed):
+    outer = Symbol("outer", 0x1000, 0x100)
+    local = [Symbol("o", 0x1000, 0x100), Symbol("inner", 0x1010, 0x20)]
+    writer = ElfWriter().symbols([outer], dynamic=True)
+    path = (writer.mini_debug_info if packed else writer.symbols)(local).write("file")
     for warm_up in [], WARM_UP:
-        assert symbolize(path, [*warm_up, 0x10f8, 0x1108])[-2:] == ["outer+0xf8", "inner+0x18"]
+        output = heaptap("symbolize", *["--lines"] * packed, path,
+                         *map(hex, [*warm_up, 0x1018, 0x1030])).stdout
+        assert re.findall(r"^0x\w+ (.*)", output, re.M)[-2:] == ["inner+0x8", "outer+0x30"]
 
 
 def test_on_big_endian_ppc64_descriptors_lead_to_the_code():

@@ -54,14 +54,15 @@ static void read_name(const struct elf_symbol *symbol, void *total_length)
 
 static size_t look_up(struct elf_file *file, uint64_t address)
 {
-	struct source_frame frames[4];
+	struct source_place place;
 	struct elf_function function;
 	uint8_t code[16];
 
 	elf_file_read(file, address, code, sizeof(code));
-	for (size_t i = elf_source_frames(file, address, frames, G_N_ELEMENTS(frames)); i--;) {
-		g_free(g_strdup(frames[i].function));
-		g_free(g_strdup(frames[i].file));
+	elf_source_at(file, address, &place);
+	for (size_t i = 0; i < place.count; i++) {
+		g_free(g_strdup(place.frames[i].function));
+		g_free(g_strdup(place.frames[i].file));
 	}
 	if (!elf_function_at(file, address, &function))
 		return 0;

@@ -23,11 +23,29 @@ static __attribute__((noinline)) void *hidden_function(size_t size, int always_t
 }
 }
 
+namespace
+{
+struct pool {
+	__attribute__((always_inline)) void *take(size_t size)
+	{
+		const auto fresh = [size]() __attribute__((always_inline))
+		{
+			return calloc(size, 7);
+		};
+
+		return fresh();
+	}
+};
+} // namespace
+
+void *volatile pooled;
+
 int main(int count, char **words)
 {
 	std::map<std::string, void *> blocks;
 
 	for (int i = 0; i < count; i++)
 		blocks[words[i]] = hidden_function(i, 3);
+	pooled = pool().take(count);
 	return blocks.empty();
 }

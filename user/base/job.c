@@ -1,10 +1,18 @@
 #include "base/job.h"
 
+#include "base/log.h"
+
+#define POLL_US 500
+
+static _Thread_local struct job *own_job;
+
 static gpointer perform(gpointer data)
 {
 	struct job *job = data;
 
+	own_job = job;
 	job->work(job->context);
+	own_job = NULL;
 	job->is_running = false;
 	return NULL;
 }
@@ -19,6 +27,7 @@ void job_start(struct job *job, void (*work)(void *context), void *context)
 	job_wait(job);
 	job->work = work;
 	job->context = context;
+	job->total = 0;
 	job->is_running = true;
 	job->thread = g_thread_try_new("heaptap-job", perform, job, NULL);
 	if (!job->thread)
@@ -29,4 +38,20 @@ void job_wait(struct job *job)
 {
 	if (job->thread)
 		g_thread_join(g_steal_pointer(&job->thread));
+}
+
+void job_wait_showing(struct job *job, const char *work)
+{
+	for (; job->is_running; g_usleep(POLL_US))
+		log_progress(work, job->done, job->total);
+	log_progress_end();
+	job_wait(job);
+}
+
+void job_set_progress(unsigned done, unsigned total)
+{
+	if (!own_job)
+		return;
+	own_job->done = done;
+	own_job->total = total;
 }

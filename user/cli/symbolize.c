@@ -12,7 +12,6 @@
 #define INPUT_BYTES (64 * KIB)
 #define OUTPUT_BYTES (64 * KIB)
 #define MAX_KEPT_NAME_BYTES (64 * MIB)
-#define MAX_INLINED_FRAMES 64
 
 static struct settings {
 	bool no_demangle;
@@ -50,6 +49,7 @@ struct symbolizer {
 	GHashTable *names; /* a set of struct shown_name */
 	size_t name_bytes;
 	GString *output;
+	size_t damaged_addresses;
 };
 
 static gboolean is_same_function(const void *left, const void *right)
@@ -104,11 +104,12 @@ static void append_hex(GString *output, const char *before, uint64_t value, cons
 
 static void append_source(struct symbolizer *symbolizer, uint64_t address)
 {
-	struct source_frame frames[MAX_INLINED_FRAMES];
-	const size_t count =
-		elf_source_frames(symbolizer->file, address, frames, G_N_ELEMENTS(frames));
+	struct source_place place;
+	const struct source_frame *frames = place.frames;
 
-	for (size_t i = 0; i < count; i++) {
+	elf_source_at(symbolizer->file, address, &place);
+	symbolizer->damaged_addresses += place.is_damaged;
+	for (size_t i = 0; i < place.count; i++) {
 		g_autofree char *function =
 			readable(frames[i].function ? frames[i].function : "??");
 		g_autofree char *path = text_printable(frames[i].file ? frames[i].file : "??");
@@ -122,7 +123,7 @@ static void append_answer(struct symbolizer *symbolizer, uint64_t address)
 {
 	struct elf_function function;
 
-	if (elf_function_at(symbolizer->file, address, &function)) {
+	if (elf_innermost_function_at(symbolizer->file, address, &function)) {
 		const struct shown_name *name = shown_name(symbolizer, &function);
 
 		append_hex(symbolizer->output, "", address, " ");
@@ -189,15 +190,11 @@ static struct error *use_debug_file(struct elf_file *file, const char *path)
 	g_autofree char *real_path = realpath(path, NULL);
 	struct debug_search search = { .path = real_path ? real_path : path };
 
-	for (guint i = 0; settings.folders && i < settings.folders->len; i++) {
-		if (access(settings.folders->pdata[i], R_OK))
-			return error_errno(errno, "cannot read %s",
-					   (char *)settings.folders->pdata[i]);
-	}
 	if (settings.folders) {
 		g_ptr_array_add(settings.folders, NULL);
 		search.folders = (const char *const *)settings.folders->pdata;
 	}
+	TRY(debug_folders_check(search.folders));
 
 	const enum debug_status status =
 		(settings.lines ? elf_find_debug_file : elf_attach_debug_file)(file, &search);
@@ -226,7 +223,12 @@ static struct error *run_symbolize(char **operands, int *status G_GNUC_UNUSED)
 
 	struct symbolizer symbolizer = { .file = file, .names = names, .output = output };
 
-	return operands[1] ? answer(&symbolizer, addresses) : answer_input(&symbolizer, addresses);
+	TRY(operands[1] ? answer(&symbolizer, addresses) : answer_input(&symbolizer, addresses));
+	if (symbolizer.damaged_addresses)
+		log_notice("the debug data for %s is damaged or incomplete: %zu of the answers may "
+			   "lack lines or inlined frames",
+			   operands[0], symbolizer.damaged_addresses);
+	return NULL;
 }
 
 COMMAND(.name = "symbolize", .rank = 90, .operands = "FILE [ADDR...]",

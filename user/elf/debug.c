@@ -1,8 +1,9 @@
 #include "elf/debug.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <libdeflate.h>
 #include <limits.h>
-#include <zlib.h>
 
 #include "base/units.h"
 #include "elf/dwarf.h"
@@ -26,17 +27,25 @@ struct hunt {
 	struct elf_file *found;
 };
 
+struct error *debug_folders_check(const char *const *folders)
+{
+	for (const char *const *folder = folders; folder && *folder; folder++)
+		if (access(*folder, R_OK))
+			return error_errno(errno, "cannot read symbols from %s", *folder);
+	return NULL;
+}
+
 static bool has_checksum(const struct elf_file *file, uint32_t expected)
 {
 	uint8_t piece[32 * KIB];
-	uLong sum = crc32(0, NULL, 0);
+	uint32_t sum = 0;
 
 	for (uint64_t at = 0; at < file->size; at += sizeof(piece)) {
 		const size_t size = MIN(sizeof(piece), file->size - at);
 
 		if (file->size > MAX_SUMMED_BYTES || !elf_read_at(file, at, piece, size))
 			return false;
-		sum = crc32(sum, piece, size);
+		sum = libdeflate_crc32(sum, piece, size);
 	}
 	return sum == expected;
 }
@@ -224,8 +233,10 @@ static bool verify_mini_debug_info(struct elf_file *file)
 {
 	Elf64_Shdr section;
 
-	if (!elf_file_section(file, ".gnu_debugdata", &section) ||
-	    (elf_mini_debug_info(file) && xz_verify(file->mini->xz)))
+	if (!elf_file_section(file, ".gnu_debugdata", &section))
+		return true;
+	file->has_unpacked_mini = elf_mini_debug_info(file) && xz_verify(file->mini->xz);
+	if (file->has_unpacked_mini)
 		return true;
 	g_clear_pointer(&file->symbols, symbol_lookup_free);
 	g_clear_pointer(&file->mini, elf_file_close);

@@ -5,13 +5,15 @@
 
 struct debug_search {
 	const char *path; /* of the ELF file, for its debuglink */
-	const char *const
-		*folders; /* the user's, searched in depth first; NULL, or ends with NULL */
-	/* For all but the folders. Returns a descriptor or -1. If NULL, paths are opened as they
-	 * are. */
+	/* The user's, searched first and in depth. NULL, or ends with NULL. */
+	const char *const *folders;
+	/* For all but the folders. Returns a descriptor or -1. NULL opens paths as they are. */
 	int (*open)(const char *path, void *context);
 	void *context;
 };
+
+/* Fails unless each of the user's folders can be read. */
+struct error *debug_folders_check(const char *const *folders);
 
 enum debug_status {
 	DEBUG_ABSENT,
@@ -25,7 +27,7 @@ enum debug_status {
  * every lookup on the file. Reads no DWARF, so it is quick.
  */
 enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debug_search *search);
-/* The same, and then loads and checks all that elf_source_frames() needs. */
+/* The same, and then loads and checks all that elf_source_at() needs. */
 enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_search *search);
 
 /*
@@ -41,9 +43,13 @@ struct source_frame {
 	uint32_t line;	      /* or 0 */
 };
 
-/*
- * The frames at an address, innermost inlined function first: from DWARF, or else one from the
- * symbols. Returns their number. The strings are valid until the next call on this file.
- */
-size_t elf_source_frames(struct elf_file *file, uint64_t address, struct source_frame *frames,
-			 size_t capacity);
+#define MAX_SOURCE_FRAMES 128
+
+struct source_place {
+	size_t count;
+	struct source_frame frames[MAX_SOURCE_FRAMES]; /* innermost inlined function first */
+	bool is_damaged; /* damage has cost it a line, a name or inlined frames */
+};
+
+/* From DWARF, or else one frame from the symbols. Strings last until the next call on the file. */
+void elf_source_at(struct elf_file *file, uint64_t address, struct source_place *place);

@@ -1,6 +1,8 @@
 #include "elf/dwarf.h"
 
-#include <zlib.h>
+#include <dwarf.h>
+#include <libdeflate.h>
+#include <sys/mman.h>
 #include <zstd.h>
 
 #include "base/units.h"
@@ -54,7 +56,8 @@ bool elf_has_debug_section(struct elf_file *file, const char *suffix)
 static bool unpacks_to(struct stored_section *stored, size_t header_size, uint32_t packing,
 		       uint64_t size)
 {
-	if (stored->stored_size < header_size ||
+	/* Packed data is never much larger, but a sparse file can claim any size. */
+	if (stored->stored_size < header_size || stored->stored_size > size + MIB ||
 	    (packing != ELFCOMPRESS_ZLIB && packing != ELFCOMPRESS_ZSTD))
 		return false;
 	stored->offset += header_size;
@@ -91,21 +94,61 @@ static bool measure_section(struct elf_file *file, const char *suffix,
 	return true;
 }
 
+/* Zeros, or NULL. With small pages, faults would take longer than unpacking. */
+static void *map_zeros(size_t size)
+{
+	void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (bytes == MAP_FAILED)
+		return NULL;
+	madvise(bytes, size, MADV_HUGEPAGE);
+	return bytes;
+}
+
+static bool unpack(const struct stored_section *stored, const uint8_t *packed, uint8_t *bytes)
+{
+	if (stored->packing == ELFCOMPRESS_ZSTD)
+		return ZSTD_decompress(bytes, stored->size, packed, stored->stored_size) ==
+		       stored->size;
+
+	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+	const bool is_whole =
+		inflater && libdeflate_zlib_decompress(inflater, packed, stored->stored_size, bytes,
+						       stored->size, NULL) == LIBDEFLATE_SUCCESS;
+
+	libdeflate_free_decompressor(inflater);
+	return is_whole;
+}
+
 static bool read_section(const struct elf_file *file, const struct stored_section *stored,
 			 uint8_t *bytes)
 {
 	if (!stored->packing)
 		return elf_read_at(file, stored->offset, bytes, stored->size);
 
-	g_autofree uint8_t *packed = elf_load_at(file, stored->offset, stored->stored_size);
-	uLongf size = stored->size;
+	uint8_t *packed = map_zeros(stored->stored_size);
 
 	if (!packed)
 		return false;
-	if (stored->packing == ELFCOMPRESS_ZSTD)
-		return ZSTD_decompress(bytes, size, packed, stored->stored_size) == size;
-	return uncompress(bytes, &size, packed, stored->stored_size) == Z_OK &&
-	       size == stored->size;
+
+	const bool is_read = elf_read_at(file, stored->offset, packed, stored->stored_size) &&
+			     unpack(stored, packed, bytes);
+
+	munmap(packed, stored->stored_size);
+	return is_read;
+}
+
+/*
+ * Linkers leave the lines of dropped code at address 0. Those of a long function reach into real
+ * code, and libdw would mix the two, so each such DW_LNE_set_address is pointed far away.
+ */
+static void banish_dropped_lines(const struct elf_file *file, uint8_t *lines, size_t size)
+{
+	const uint8_t address_size = elf_is_64_bit(file) ? 8 : 4;
+	const uint8_t to_zero[3 + 8] = { 0, 1 + address_size, DW_LNE_set_address };
+
+	for (uint8_t *at = lines; (at = memmem(at, lines + size - at, to_zero, 3 + address_size));)
+		memset(at + 3, 0xf0, address_size);
 }
 
 static void to_file_order(void *records, size_t size, Elf_Type type, unsigned byte_order)
@@ -156,6 +199,8 @@ static bool fill_image(const struct elf_file *file, const struct stored_section 
 				     stored[i].suffix);
 		if (!read_section(file, &stored[i], (uint8_t *)head + offset))
 			return false;
+		if (g_str_equal(stored[i].suffix, "line"))
+			banish_dropped_lines(file, (uint8_t *)head + offset, stored[i].size);
 		offset += stored[i].size + GAP_BYTES;
 	}
 	write_header(file, head, count);
@@ -172,7 +217,7 @@ struct dwarf_copy *dwarf_copy_sections(struct elf_file *file, const char *const 
 		if (!elf_has_debug_section(file, *suffixes))
 			continue;
 		if (!measure_section(file, *suffixes, &stored[count]) ||
-		    stored[count].size + size > MAX_IMAGE_BYTES)
+		    stored[count].size > MAX_IMAGE_BYTES - MIN(size, MAX_IMAGE_BYTES))
 			return NULL;
 		size += stored[count++].size + GAP_BYTES;
 	}
@@ -181,7 +226,7 @@ struct dwarf_copy *dwarf_copy_sections(struct elf_file *file, const char *const 
 
 	elf_version(EV_CURRENT);
 	copy->size = size;
-	copy->image = g_try_malloc0(size);
+	copy->image = map_zeros(size);
 	if (copy->image && fill_image(file, stored, count, copy->image))
 		copy->elf = elf_memory(copy->image, size);
 	if (copy->elf)
@@ -208,6 +253,7 @@ void dwarf_copy_free(struct dwarf_copy *copy)
 		return;
 	dwarf_end(copy->dwarf);
 	elf_end(copy->elf);
-	g_free(copy->image);
+	if (copy->image)
+		munmap(copy->image, copy->size);
 	g_free(copy);
 }

@@ -26,7 +26,16 @@ bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, siz
 		return false;
 	if (file->xz)
 		return xz_read(file->xz, offset, buffer, size);
-	return pread(file->fd, buffer, size, file->start + offset) == (ssize_t)size;
+	/* One read gives 2 GiB at most. */
+	for (size_t done = 0; done < size;) {
+		const ssize_t length = pread(file->fd, (char *)buffer + done, size - done,
+					     file->start + offset + done);
+
+		if (length <= 0)
+			return false;
+		done += length;
+	}
+	return true;
 }
 
 void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size)

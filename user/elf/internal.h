@@ -24,6 +24,7 @@ struct elf_file {
 	bool sought_sections;
 	bool sought_build_id;
 	bool sought_mini;
+	bool has_unpacked_mini;
 	struct symbol_lookup *symbols;
 	struct elf_file *debug;
 	struct source_lookup *source;

@@ -20,14 +20,20 @@ struct match {
 	uint32_t names[MAX_ALIASES];
 };
 
-/* The innermost function wins: the one that starts last, and then the shortest. */
+/* Of two functions around an address, the one that starts last wins, and then the shortest. */
+static inline bool lies_further_in(uint64_t start, uint64_t size, uint64_t other_start,
+				   uint64_t other_size)
+{
+	return start > other_start || (start == other_start && size < other_size);
+}
+
 static inline void match_offer(struct match *match, uint64_t address,
 			       const struct function_entry *function)
 {
 	if (address - function->start >= function->size)
 		return;
-	if (!match->name_count || function->start > match->start ||
-	    (function->start == match->start && function->size < match->size)) {
+	if (!match->name_count ||
+	    lies_further_in(function->start, function->size, match->start, match->size)) {
 		match->start = function->start;
 		match->size = function->size;
 		match->name_count = 0;

@@ -1,134 +1,27 @@
-/* Source lines and inlined frames. A compilation unit is indexed when an address first lands in it.
- */
+/* Source lines and inlined frames. */
 #include "elf/source.h"
 
 #include <dwarf.h>
 
 #include "elf/debug.h"
 #include "elf/dwarf.h"
-#include "elf/ranges.h"
+#include "elf/function_name.h"
+#include "elf/scopes.h"
 #include "elf/symbols.h"
 #include "elf/table.h"
-
-#define MAX_DIE_DEPTH 256
-
-/* A function, or one inlined copy of it. */
-struct scope {
-	Dwarf_Die die;
-	uint32_t caller; /* the scope that it was inlined into, or NO_RANGE */
-};
-
-struct unit {
-	Dwarf_Die die;
-	GArray *scopes;
-	struct range_map *scope_at;
-	Dwarf_Off walked_to;
-};
 
 struct source_lookup {
 	struct dwarf_copy *own; /* NULL without DWARF */
 	struct dwarf_copy *shared;
-	GArray *units;
+	struct dwarf_reading reading;
+	GArray *units; /* struct unit */
 	struct range_map *unit_at;
-	uint64_t ranges_left;  /* a range takes bytes of the file, unless it is hostile and shares
-				  them */
+	Dwarf_Aranges *listed_ranges; /* the compiler's own list of the same, or NULL */
+	bool lacks_units;	      /* damage hides some */
+	struct die_parents *parents;
+	GString *name;
 	GStringChunk *strings; /* of the last answer */
 };
-
-/* Neighbours are joined, lest the second seem nested in a scope that spans both. */
-static bool add_ranges(struct source_lookup *lookup, struct range_map *map, Dwarf_Die *die,
-		       uint32_t value)
-{
-	Dwarf_Addr base, start, end, run_start = 0, run_end = 0;
-
-	for (ptrdiff_t next = 0;
-	     lookup->ranges_left && (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;
-	     lookup->ranges_left--) {
-		/* Code that the linker dropped is left at address 0. */
-		if (!start)
-			continue;
-		if (start != run_end) {
-			range_map_add(map, run_start, run_end, value);
-			run_start = start;
-		}
-		run_end = end;
-	}
-	range_map_add(map, run_start, run_end, value);
-	return run_end;
-}
-
-static bool may_hold_code(int tag)
-{
-	switch (tag) {
-	case DW_TAG_subprogram:
-	case DW_TAG_inlined_subroutine:
-	case DW_TAG_lexical_block:
-	case DW_TAG_try_block:
-	case DW_TAG_catch_block:
-	case DW_TAG_namespace:
-	case DW_TAG_module:
-	case DW_TAG_class_type:
-	case DW_TAG_structure_type:
-	case DW_TAG_union_type:
-	case DW_TAG_enumeration_type:
-		return true;
-	default:
-		return false;
-	}
-}
-
-static void collect_scopes(struct source_lookup *lookup, struct unit *unit, Dwarf_Die *parent,
-			   uint32_t enclosing, int depth)
-{
-	Dwarf_Die die;
-
-	if (depth == MAX_DIE_DEPTH || dwarf_child(parent, &die) != 0)
-		return;
-	/* A damaged sibling link may lead back to what has been walked. */
-	for (int done = 0; !done && dwarf_dieoffset(&die) > unit->walked_to;
-	     done = dwarf_siblingof(&die, &die)) {
-		const int tag = dwarf_tag(&die);
-		const bool is_inlined = tag == DW_TAG_inlined_subroutine;
-		uint32_t inner = enclosing;
-
-		unit->walked_to = dwarf_dieoffset(&die);
-		if ((is_inlined || tag == DW_TAG_subprogram) &&
-		    add_ranges(lookup, unit->scope_at, &die, unit->scopes->len)) {
-			const struct scope scope = { die, is_inlined ? enclosing : NO_RANGE };
-
-			inner = unit->scopes->len;
-			g_array_append_val(unit->scopes, scope);
-		}
-		if (may_hold_code(tag))
-			collect_scopes(lookup, unit, &die, inner, depth + 1);
-	}
-}
-
-static struct unit *unit_at(struct source_lookup *lookup, uint64_t address)
-{
-	const uint32_t index = range_map_find(lookup->unit_at, address);
-
-	if (index == NO_RANGE)
-		return NULL;
-
-	struct unit *unit = &g_array_index(lookup->units, struct unit, index);
-
-	if (!unit->scopes) {
-		unit->scopes = g_array_new(FALSE, FALSE, sizeof(struct scope));
-		unit->scope_at = range_map_new();
-		collect_scopes(lookup, unit, &unit->die, NO_RANGE, 0);
-		range_map_seal(unit->scope_at);
-	}
-	return unit;
-}
-
-static void unit_clear(void *pointer)
-{
-	struct unit *unit = pointer;
-
-	g_clear_pointer(&unit->scopes, g_array_unref);
-	range_map_free(unit->scope_at);
-}
 
 static bool is_unit(Dwarf_Die *die)
 {
@@ -138,67 +31,57 @@ static bool is_unit(Dwarf_Die *die)
 	       tag == DW_TAG_type_unit || tag == DW_TAG_skeleton_unit;
 }
 
-/* Reading them all would take too long, so the first stands for the rest. */
-static bool has_sound_line_tables(const struct source_lookup *lookup)
-{
-	struct unit *first = (struct unit *)lookup->units->data;
-	Dwarf_Lines *lines;
-	size_t count;
-
-	return !lookup->units->len || !dwarf_hasattr(&first->die, DW_AT_stmt_list) ||
-	       dwarf_getsrclines(&first->die, &lines, &count) == 0;
-}
-
-/* By each unit's own ranges, since clang writes no .debug_aranges. */
+/* By each unit's own ranges, since clang writes no .debug_aranges. False if one was damaged. */
 static bool list_units(struct source_lookup *lookup)
 {
 	Dwarf *dwarf = lookup->own->dwarf;
+	struct dwarf_reading *reading = &lookup->reading;
 	Dwarf_Off offset = 0, next;
 	size_t header_size;
 	int status;
 
-	lookup->ranges_left = lookup->own->size / 2;
+	dwarf_getaranges(dwarf, &lookup->listed_ranges, NULL);
+	reading->ranges_left = lookup->own->size;
 	while (!(status = dwarf_nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL))) {
 		struct unit unit = { 0 };
 
-		if (next <= offset || !dwarf_offdie(dwarf, offset + header_size, &unit.die) ||
-		    (!offset && !is_unit(&unit.die)))
+		if (next <= offset || !dwarf_offdie(dwarf, offset + header_size, &unit.die))
 			return false;
-		if (add_ranges(lookup, lookup->unit_at, &unit.die, lookup->units->len))
+		if (!is_unit(&unit.die))
+			reading->met_damage = true;
+		else if (add_ranges_of(reading, &unit.die, lookup->unit_at, lookup->units->len))
 			g_array_append_val(lookup->units, unit);
 		offset = next;
 	}
-	return status > 0;
+	return status > 0 && !reading->met_damage;
 }
 
 bool source_lookup_load(struct elf_file *file, struct elf_file *shared)
 {
 	static const char *const sections[] = { "info",	    "abbrev",	"str",	"str_offsets",
 						"line",	    "line_str", "addr", "ranges",
-						"rnglists", NULL };
-	struct elf_file *holder = file->debug ? file->debug : file;
+						"rnglists", "aranges",	NULL };
+	struct elf_file *holder = file->debug ?: file;
 	struct source_lookup *lookup = g_new0(struct source_lookup, 1);
-	bool is_sound = true;
+	/* An object file's DWARF has yet to be relocated. */
+	const bool has_dwarf =
+		elf_has_debug_section(holder, "info") && file->header.e_type != ET_REL;
 
 	source_lookup_free(file->source);
 	file->source = lookup;
 	lookup->units = g_array_new(FALSE, FALSE, sizeof(struct unit));
-	g_array_set_clear_func(lookup->units, unit_clear);
+	g_array_set_clear_func(lookup->units, (GDestroyNotify)unit_clear);
 	lookup->unit_at = range_map_new();
+	lookup->parents = die_parents_new();
+	lookup->name = g_string_new(NULL);
 	lookup->strings = g_string_chunk_new(1024);
-	/* An object file's DWARF has yet to be relocated. */
-	if (elf_has_debug_section(holder, "info") && file->header.e_type != ET_REL) {
-		lookup->own = dwarf_copy_sections(holder, sections);
-		lookup->shared =
-			lookup->own && shared ? dwarf_copy_sections(shared, sections) : NULL;
-		if (lookup->shared)
-			dwarf_setalt(lookup->own->dwarf, lookup->shared->dwarf);
-		is_sound = lookup->own && list_units(lookup) && has_sound_line_tables(lookup);
-	}
+	lookup->own = has_dwarf ? dwarf_copy_sections(holder, sections) : NULL;
+	lookup->shared = lookup->own && shared ? dwarf_copy_sections(shared, sections) : NULL;
+	if (lookup->shared)
+		dwarf_setalt(lookup->own->dwarf, lookup->shared->dwarf);
+	lookup->lacks_units = lookup->own && !list_units(lookup);
 	range_map_seal(lookup->unit_at);
-	if (!is_sound)
-		g_clear_pointer(&lookup->own, dwarf_copy_free);
-	return is_sound;
+	return lookup->own || !has_dwarf;
 }
 
 void source_lookup_free(struct source_lookup *lookup)
@@ -206,6 +89,8 @@ void source_lookup_free(struct source_lookup *lookup)
 	if (!lookup)
 		return;
 	g_string_chunk_free(lookup->strings);
+	g_string_free(lookup->name, TRUE);
+	die_parents_free(lookup->parents);
 	range_map_free(lookup->unit_at);
 	g_array_unref(lookup->units);
 	dwarf_copy_free(lookup->own);
@@ -213,90 +98,109 @@ void source_lookup_free(struct source_lookup *lookup)
 	g_free(lookup);
 }
 
-static const char *text_attribute(Dwarf_Die *die, unsigned name)
+static bool is_listed(const struct source_lookup *lookup, uint64_t address)
+{
+	Dwarf_Arange *range = dwarf_getarange_addr(lookup->listed_ranges, address);
+	Dwarf_Addr start;
+
+	return dwarf_getarangeinfo(range, &start, NULL, NULL) == 0 && start;
+}
+
+static struct unit *unit_at(struct source_lookup *lookup, uint64_t address)
+{
+	const uint32_t index = range_map_find(lookup->unit_at, address);
+
+	if (index != NO_RANGE)
+		return &g_array_index(lookup->units, struct unit, index);
+	lookup->reading.met_damage |= lookup->lacks_units || is_listed(lookup, address);
+	return NULL;
+}
+
+/* The path is NULL if an entry names a file that the unit does not have. */
+static struct source_frame position(struct source_lookup *lookup, struct unit *unit,
+				    const char *path, uint32_t line)
 {
 	Dwarf_Attribute attribute;
 
-	return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
+	if (!path) {
+		lookup->reading.met_damage = true;
+		return (struct source_frame){ 0 };
+	}
+
+	const char *folder = dwarf_formstring(dwarf_attr(&unit->die, DW_AT_comp_dir, &attribute));
+
+	if (path[0] != '/' && folder && folder[0] == '/') {
+		g_autofree char *joined = g_build_filename(folder, path, NULL);
+
+		path = g_string_chunk_insert(lookup->strings, joined);
+	}
+	return (struct source_frame){ .file = path, .line = line };
 }
 
-static bool number_attribute(Dwarf_Die *die, unsigned name, Dwarf_Word *value)
+/* NULL if the table of lines is damaged, which libdw would find out anew each time. */
+static Dwarf_Files *files_of(struct unit *unit)
+{
+	Dwarf_Files *files = NULL;
+
+	unit->has_bad_lines = unit->has_bad_lines || dwarf_getsrcfiles(&unit->die, &files, NULL);
+	return files;
+}
+
+static struct source_frame position_at(struct source_lookup *lookup, struct unit *unit,
+				       uint64_t address)
+{
+	Dwarf_Line *row = files_of(unit) ? dwarf_getsrc_die(&unit->die, address) : NULL;
+	int line;
+
+	lookup->reading.met_damage |= unit->has_bad_lines;
+	if (!row || dwarf_lineno(row, &line) != 0)
+		return (struct source_frame){ 0 };
+	return position(lookup, unit, dwarf_linesrc(row, NULL, NULL), line);
+}
+
+static bool read_number(Dwarf_Die *die, unsigned name, Dwarf_Word *value)
 {
 	Dwarf_Attribute attribute;
 
 	return dwarf_formudata(dwarf_attr(die, name, &attribute), value) == 0;
 }
 
-static const char *function_name(Dwarf_Die *die)
-{
-	static const unsigned names[] = { DW_AT_linkage_name, DW_AT_MIPS_linkage_name, DW_AT_name };
-	const char *name = NULL;
-
-	for (size_t i = 0; !name && i < G_N_ELEMENTS(names); i++)
-		name = text_attribute(die, names[i]);
-	return name;
-}
-
-static const char *full_path(struct source_lookup *lookup, struct unit *unit, const char *path)
-{
-	if (!path || path[0] == '/')
-		return path;
-
-	const char *folder = text_attribute(&unit->die, DW_AT_comp_dir);
-
-	if (!folder || folder[0] != '/')
-		return path;
-
-	g_autofree char *joined = g_build_filename(folder, path, NULL);
-
-	return g_string_chunk_insert(lookup->strings, joined);
-}
-
-static struct source_frame position_at(struct source_lookup *lookup, struct unit *unit,
-				       uint64_t address)
-{
-	Dwarf_Line *row = dwarf_getsrc_die(&unit->die, address);
-	int line;
-
-	if (!row || dwarf_lineno(row, &line) != 0)
-		return (struct source_frame){ 0 };
-	return (struct source_frame){
-		.file = full_path(lookup, unit, dwarf_linesrc(row, NULL, NULL)),
-		.line = line,
-	};
-}
-
 static struct source_frame position_of_call(struct source_lookup *lookup, struct unit *unit,
 					    Dwarf_Die *inlined)
 {
-	struct source_frame frame = { 0 };
-	Dwarf_Files *files;
-	Dwarf_Word value;
+	Dwarf_Word file, line = 0;
 
-	if (number_attribute(inlined, DW_AT_call_file, &value) &&
-	    dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
-		frame.file = full_path(lookup, unit, dwarf_filesrc(files, value, NULL, NULL));
-	if (frame.file && number_attribute(inlined, DW_AT_call_line, &value))
-		frame.line = value;
-	return frame;
+	if (!read_number(inlined, DW_AT_call_file, &file))
+		return (struct source_frame){ 0 };
+	read_number(inlined, DW_AT_call_line, &line);
+	return position(lookup, unit, dwarf_filesrc(files_of(unit), file, NULL, NULL), line);
 }
 
-/* Past the capacity the last frame is overwritten, so that the real function is never left out. */
-static size_t frames_in_unit(struct source_lookup *lookup, struct unit *unit, uint64_t address,
-			     struct source_frame *frames, size_t capacity)
+static const char *name_of(struct source_lookup *lookup, Dwarf_Die *function)
 {
-	uint32_t index = range_map_find(unit->scope_at, address);
+	lookup->reading.met_damage |= !function_name_read(lookup->name, function, lookup->parents);
+	return lookup->name->len ? g_string_chunk_insert(lookup->strings, lookup->name->str) : NULL;
+}
+
+/*
+ * The last frame is the real function, which the symbol names if there is one. Past the capacity it
+ * is overwritten, so that it is never left out.
+ */
+static size_t frames_in_unit(struct source_lookup *lookup, struct unit *unit, uint64_t address,
+			     bool has_symbol, struct source_frame *frames)
+{
 	size_t last = 0;
 
 	frames[0] = position_at(lookup, unit, address);
-	while (index != NO_RANGE) {
-		struct scope *scope = &g_array_index(unit->scopes, struct scope, index);
+	for (const struct scope *scope = unit_scope_at(&lookup->reading, unit, address); scope;
+	     scope = scope->caller) {
+		Dwarf_Die die = scope->die;
 
-		frames[last].function = function_name(&scope->die);
-		index = scope->caller;
-		if (index != NO_RANGE) {
-			last = MIN(last + 1, capacity - 1);
-			frames[last] = position_of_call(lookup, unit, &scope->die);
+		if (scope->caller || !has_symbol)
+			frames[last].function = name_of(lookup, &die);
+		if (scope->caller) {
+			last = MIN(last + 1, MAX_SOURCE_FRAMES - 1);
+			frames[last] = position_of_call(lookup, unit, &die);
 		}
 	}
 	return last + 1;
@@ -322,25 +226,43 @@ static size_t length_without_suffix(const char *name)
 	return 1 + strcspn(name + 1, "@");
 }
 
-size_t elf_source_frames(struct elf_file *file, uint64_t address, struct source_frame *frames,
-			 size_t capacity)
+/* Compilers write names in UTF-8. Damage to a table of strings shows in no other way. */
+static bool drop_garbage(struct source_frame *frames, size_t count)
+{
+	bool had_any = false;
+
+	for (size_t i = 0; i < count; i++) {
+		if (frames[i].function && !g_utf8_validate(frames[i].function, -1, NULL)) {
+			frames[i] = (struct source_frame){ 0 };
+			had_any = true;
+		}
+	}
+	return had_any;
+}
+
+void elf_source_at(struct elf_file *file, uint64_t address, struct source_place *place)
 {
 	if (!file->source)
 		source_lookup_load(file, NULL);
 	address &= ~thumb_bit(file);
 
 	struct source_lookup *lookup = file->source;
-	struct unit *unit = lookup->own ? unit_at(lookup, address) : NULL;
+	struct source_frame *frames = place->frames;
 	struct elf_function function;
-	size_t count = 1;
+	/* The symbol has the public name, and for a static C++ function the parameters. */
+	const bool has_symbol = elf_innermost_function_at(file, address, &function);
 
 	g_string_chunk_clear(lookup->strings);
+	lookup->reading.met_damage = false;
+
+	struct unit *unit = unit_at(lookup, address);
+
 	frames[0] = (struct source_frame){ 0 };
-	if (unit)
-		count = frames_in_unit(lookup, unit, address, frames, capacity);
-	/* The symbol has the public name, and for a static C++ function the whole name. */
-	if (elf_function_at(file, address, &function))
-		frames[count - 1].function = g_string_chunk_insert_len(
+	place->count = unit ? frames_in_unit(lookup, unit, address, has_symbol, frames) : 1;
+	if (has_symbol)
+		frames[place->count - 1].function = g_string_chunk_insert_len(
 			lookup->strings, function.name, length_without_suffix(function.name));
-	return count > 1 || frames[0].function || frames[0].file ? count : 0;
+	place->is_damaged = drop_garbage(frames, place->count) || lookup->reading.met_damage;
+	if (place->count == 1 && !frames[0].function && !frames[0].file)
+		place->count = 0;
 }

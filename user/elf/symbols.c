@@ -1,5 +1,4 @@
-/* Each lookup takes the cheapest way so far: a table is indexed only once scans have cost as much.
- */
+/* A lookup takes the cheapest way so far: a table is indexed once scans have cost as much. */
 #include "elf/symbols.h"
 
 #include "elf/index.h"
@@ -25,13 +24,14 @@ struct searched_table {
 	uint64_t names_read;
 	struct function_index *index;
 	char *names;
+	GString *name; /* the last that was read, until all are loaded */
 };
 
 struct symbol_lookup {
 	struct searched_table tables[SOURCE_COUNT];
-	GString *name;
 	/* The last lookup. The name is NULL if it missed. */
 	uint64_t address;
+	enum source sure_sources;
 	struct elf_function function;
 };
 
@@ -42,8 +42,9 @@ void symbol_lookup_free(struct symbol_lookup *lookup)
 	for (enum source source = 0; source < SOURCE_COUNT; source++) {
 		function_index_free(lookup->tables[source].index);
 		g_free(lookup->tables[source].names);
+		if (lookup->tables[source].name)
+			g_string_free(lookup->tables[source].name, TRUE);
 	}
-	g_string_free(lookup->name, TRUE);
 	g_free(lookup);
 }
 
@@ -82,7 +83,7 @@ static void search(struct searched_table *searched, uint64_t address, struct mat
 		scan_table(table, address, match);
 }
 
-static const char *read_name(struct searched_table *searched, uint32_t position, GString *buffer)
+static const char *read_name(struct searched_table *searched, uint32_t position)
 {
 	const struct symbol_table *table = &searched->table;
 
@@ -90,18 +91,18 @@ static const char *read_name(struct searched_table *searched, uint32_t position,
 		searched->names = symbol_table_load_names(table);
 	if (searched->names)
 		return position < table->names_size ? searched->names + position : NULL;
-	return symbol_table_read_name(table, position, buffer) ? buffer->str : NULL;
+	searched->name = searched->name ?: g_string_new(NULL);
+	return symbol_table_read_name(table, position, searched->name) ? searched->name->str : NULL;
 }
 
 /* Of aliases, people know malloc better than __libc_malloc, and free better than cfree. */
-static const char *plainest_name(struct searched_table *searched, const struct match *match,
-				 GString *buffer)
+static const char *plainest_name(struct searched_table *searched, const struct match *match)
 {
 	uint64_t best_cost = UINT64_MAX;
 	uint32_t best = match->names[0];
 
 	for (uint32_t i = 0; match->name_count > 1 && i < match->name_count; i++) {
-		const char *name = read_name(searched, match->names[i], buffer);
+		const char *name = read_name(searched, match->names[i]);
 		const uint64_t cost =
 			name && *name ? strspn(name, "_") << 32 | strlen(name) : UINT64_MAX;
 
@@ -110,59 +111,75 @@ static const char *plainest_name(struct searched_table *searched, const struct m
 			best = match->names[i];
 		}
 	}
-	return read_name(searched, best, buffer);
+	return read_name(searched, best);
 }
 
-static bool find_in_table(struct searched_table *searched, uint64_t address, GString *buffer,
-			  struct elf_function *function)
+/* Replaces the answer so far if the table has a function further in. */
+static void consult(struct searched_table *searched, struct symbol_lookup *lookup)
 {
+	const struct elf_function *known = &lookup->function;
 	struct match match = { 0 };
 
-	search(searched, address, &match);
+	search(searched, lookup->address, &match);
+	if (match.name_count && (!known->name || lies_further_in(match.start, match.size,
+								 known->address, known->size))) {
+		const char *name = plainest_name(searched, &match);
 
-	const char *name = match.name_count ? plainest_name(searched, &match, buffer) : NULL;
-
+		if (name && *name)
+			lookup->function = (struct elf_function){ name, match.start, match.size,
+								  lookup->address - match.start };
+	}
 	if (searched->table.file->xz)
 		xz_rest(searched->table.file->xz);
-	if (!name || !*name)
-		return false;
-	*function = (struct elf_function){ name, match.start, match.size, address - match.start };
-	return true;
 }
 
 static void find(struct elf_file *file, struct symbol_lookup *lookup)
 {
 	lookup->function.name = NULL;
-	for (enum source source = 0; source < SOURCE_COUNT; source++) {
+	for (enum source source = 0;
+	     source < (lookup->function.name ? lookup->sure_sources : SOURCE_COUNT); source++) {
 		struct searched_table *searched = &lookup->tables[source];
 
 		if (!searched->table.file)
 			searched->table = locate(file, source);
-		if (searched->table.count &&
-		    find_in_table(searched, lookup->address, lookup->name, &lookup->function))
-			return;
+		if (searched->table.count)
+			consult(searched, lookup);
 	}
 }
 
-bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_function *function)
+/* The first `sure_sources` tables are searched even once there is an answer. */
+static bool look_up(struct elf_file *file, uint64_t address, enum source sure_sources,
+		    struct elf_function *function)
 {
 	address &= ~thumb_bit(file);
 	if (elf_is_data_address(file, address))
 		return false;
-	if (!file->symbols) {
+	if (!file->symbols)
 		file->symbols = g_new0(struct symbol_lookup, 1);
-		file->symbols->name = g_string_new(NULL);
-	}
 
 	struct symbol_lookup *lookup = file->symbols;
 
-	if (!lookup->function.name || address != lookup->address) {
+	if (!lookup->function.name || address != lookup->address ||
+	    sure_sources != lookup->sure_sources) {
 		lookup->address = address;
+		lookup->sure_sources = sure_sources;
 		find(file, lookup);
 	}
 	if (lookup->function.name)
 		*function = lookup->function;
 	return lookup->function.name;
+}
+
+bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_function *function)
+{
+	return look_up(file, address, 0, function);
+}
+
+bool elf_innermost_function_at(struct elf_file *file, uint64_t address,
+			       struct elf_function *function)
+{
+	return look_up(file, address,
+		       file->has_unpacked_mini ? SOURCE_COUNT : SOURCE_MINI_DEBUG_INFO, function);
 }
 
 static void visit_table(struct elf_file *file, enum source source,

@@ -16,6 +16,13 @@ struct elf_function {
  * then the shortest, and of aliases the plainest name.
  */
 bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_function *function);
+/*
+ * The same, but a function nested in that one wins from a later table too, as a local one in an
+ * exported one. That takes a search of every table; of MiniDebugInfo only after
+ * elf_find_debug_file(), which unpacks it anyway.
+ */
+bool elf_innermost_function_at(struct elf_file *file, uint64_t address,
+			       struct elf_function *function);
 
 struct elf_symbol {
 	const char *name; /* valid during the visit */

@@ -2,10 +2,7 @@
 
 #include "elf/symbols.h"
 
-enum {
-	MAX_INLINED_FRAMES = 128,
-	MAX_LISTED_MODULES = 4,
-};
+#define MAX_LISTED_MODULES 4
 
 /* Modules are listed between the two halves. */
 static const struct {
@@ -45,34 +42,21 @@ static void start_frames(const struct profile *profile, struct location *locatio
 	location->frame_count = 0;
 }
 
-/* Compilers write names in UTF-8. Damage to a table of strings shows in no other way. */
-static bool has_sound_names(const struct source_frame *frames, size_t count)
-{
-	for (size_t i = 0; i < count; i++)
-		if (frames[i].function && !g_utf8_validate(frames[i].function, -1, NULL))
-			return false;
-	return true;
-}
-
 bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file)
 {
-	struct source_frame frames[MAX_INLINED_FRAMES];
-	const size_t count =
-		elf_source_frames(file, location->address, frames, G_N_ELEMENTS(frames));
-	const bool is_sound = has_sound_names(frames, count);
+	struct source_place place;
 
-	if (!count || !is_sound) {
-		frames_from_name(profile, location, NULL);
-		return is_sound;
-	}
+	elf_source_at(file, location->address, &place);
 	start_frames(profile, location);
-	for (size_t i = 0; i < count; i++) {
-		g_autofree char *name =
-			frames[i].function ? elf_demangle(frames[i].function) : NULL;
+	for (const struct source_frame *frame = place.frames; frame < place.frames + place.count;
+	     frame++) {
+		g_autofree char *name = frame->function ? elf_demangle(frame->function) : NULL;
 
-		add_frame(profile, location, name, frames[i].file, frames[i].line);
+		add_frame(profile, location, name, frame->file, frame->line);
 	}
-	return true;
+	if (!place.count)
+		add_frame(profile, location, NULL, NULL, 0);
+	return !place.is_damaged;
 }
 
 void frames_from_name(struct profile *profile, struct location *location, const char *name)
@@ -93,47 +77,82 @@ void frames_from_profile(struct profile *profile, struct location *location,
 	}
 }
 
-static void find_unnamed_modules(const struct stacks *stacks, enum naming_fault *faults)
+static void find_unnamed_modules(const struct stacks *stacks, struct naming_outcome *outcomes)
 {
 	for (guint i = 0; i < stacks->locations->len; i++) {
 		const struct location *at = &g_array_index(stacks->locations, struct location, i);
 
-		if (at->module != NO_MODULE && faults[at->module] == FAULT_NONE &&
+		if (at->module != NO_MODULE && outcomes[at->module].fault == FAULT_NONE &&
+		    !outcomes[at->module].damaged_locations &&
 		    !g_array_index(stacks->frames, struct frame, at->first_frame).function)
-			faults[at->module] = FAULT_NO_SYMBOLS;
+			outcomes[at->module].fault = FAULT_NO_SYMBOLS;
 	}
 }
 
-static void add_notice(struct profile *profile, const enum naming_fault *faults,
-		       enum naming_fault fault)
+static char *name_of_module(const struct profile *profile, uint32_t module)
 {
-	const GArray *modules = profile->stacks.modules;
+	return g_path_get_basename(
+		g_array_index(profile->stacks.modules, struct module, module).path);
+}
+
+static void remove_notices(struct profile *profile, const char *opening)
+{
+	for (guint i = profile->notices->len; i-- > 0;)
+		if (g_str_has_prefix(profile->notices->pdata[i], opening))
+			g_ptr_array_remove_index(profile->notices, i);
+}
+
+static void replace_notice(struct profile *profile, const struct naming_outcome *outcomes,
+			   enum naming_fault fault)
+{
 	g_autoptr(GString) list = g_string_new(NULL);
 	unsigned count = 0;
 
-	for (guint i = 0; i < modules->len; i++) {
-		if (faults[i] != fault || ++count > MAX_LISTED_MODULES)
+	for (guint i = 0; i < profile->stacks.modules->len; i++) {
+		if (outcomes[i].fault != fault || ++count > MAX_LISTED_MODULES)
 			continue;
 
-		g_autofree char *name =
-			g_path_get_basename(g_array_index(modules, struct module, i).path);
+		g_autofree char *name = name_of_module(profile, i);
 
 		g_string_append_printf(list, "%s%s", count > 1 ? ", " : "", name);
 	}
 	if (count > MAX_LISTED_MODULES)
 		g_string_append_printf(list, " and %u more", count - MAX_LISTED_MODULES);
+	remove_notices(profile, wordings[fault].opening);
 	if (count)
 		profile_notice(profile, "%s%s%s", wordings[fault].opening, list->str,
 			       wordings[fault].closing);
 }
 
-void frames_add_notices(struct profile *profile, enum naming_fault *faults)
+static char *damage_opening(const struct profile *profile, uint32_t module)
 {
-	find_unnamed_modules(&profile->stacks, faults);
-	for (enum naming_fault fault = FAULT_NO_SYMBOLS; fault < FAULT_COUNT; fault++) {
-		for (guint i = profile->notices->len; i-- > 0;)
-			if (g_str_has_prefix(profile->notices->pdata[i], wordings[fault].opening))
-				g_ptr_array_remove_index(profile->notices, i);
-		add_notice(profile, faults, fault);
+	g_autofree char *name = name_of_module(profile, module);
+
+	return g_strdup_printf("The debug data for %s is corrupt or incomplete: ", name);
+}
+
+void frames_add_notices(struct profile *profile, struct naming_outcome *outcomes)
+{
+	find_unnamed_modules(&profile->stacks, outcomes);
+	for (enum naming_fault fault = FAULT_NO_SYMBOLS; fault < FAULT_COUNT; fault++)
+		replace_notice(profile, outcomes, fault);
+	for (guint i = 0; i < profile->stacks.modules->len; i++) {
+		if (!outcomes[i].damaged_locations)
+			continue;
+
+		g_autofree char *opening = damage_opening(profile, i);
+
+		profile_notice(
+			profile,
+			"%s%u of its addresses may lack names, lines or inlined calls. Give a "
+			"sound copy with `report --symbols DIR`.",
+			opening, outcomes[i].damaged_locations);
 	}
+}
+
+void frames_forget_damage(struct profile *profile, uint32_t module)
+{
+	g_autofree char *opening = damage_opening(profile, module);
+
+	remove_notices(profile, opening);
 }

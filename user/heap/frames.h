@@ -14,11 +14,17 @@ enum naming_fault {
 	FAULT_COUNT,
 };
 
+/* How the naming of a module went. */
+struct naming_outcome {
+	enum naming_fault fault;
+	unsigned damaged_locations;
+};
+
 enum naming_fault naming_fault_of(enum debug_status status);
 
 /*
  * Appends a location's frames to the profile's, at least one, and points it at them. Returns false
- * if the file's names were garbage, and so were left out.
+ * if damage has cost it a line, a name or inlined frames.
  */
 bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file);
 /* One frame. The name may be NULL. */
@@ -26,5 +32,7 @@ void frames_from_name(struct profile *profile, struct location *location, const 
 void frames_from_profile(struct profile *profile, struct location *location,
 			 const struct profile *from, const struct location *original);
 
-/* Replaces the profile's notices on names: one for each kind of fault. faults is by module. */
-void frames_add_notices(struct profile *profile, enum naming_fault *faults);
+/* Replaces the profile's notices on each kind of fault, and adds those on damage. By module. */
+void frames_add_notices(struct profile *profile, struct naming_outcome *outcomes);
+/* Takes back the notice on damage, for a module that has been named anew. */
+void frames_forget_damage(struct profile *profile, uint32_t module);

@@ -1,11 +1,12 @@
 #include "heap/naming.h"
 
+#include "base/job.h"
 #include "heap/frames.h"
 
 /* Our own handle on a module's file, since the table's is in use on another thread. */
 struct source {
 	struct elf_file *file; /* or NULL */
-	enum naming_fault fault;
+	struct naming_outcome outcome;
 };
 
 struct namer {
@@ -66,8 +67,8 @@ static struct source open_source(const struct object *object)
 	struct source source = { 0 };
 
 	if (!object->elf || failed(elf_file_reopen(object->elf, &source.file)))
-		return (struct source){ .fault = FAULT_UNREADABLE };
-	source.fault = naming_fault_of(elf_find_debug_file(source.file, &search));
+		return (struct source){ .outcome.fault = FAULT_UNREADABLE };
+	source.outcome.fault = naming_fault_of(elf_find_debug_file(source.file, &search));
 	return source;
 }
 
@@ -92,7 +93,7 @@ static void add_modules(const struct naming_job *job)
 
 		if (source->file && !object_is_intact(code->object)) {
 			clear_source(source);
-			*source = (struct source){ .fault = FAULT_UNREADABLE };
+			*source = (struct source){ .outcome.fault = FAULT_UNREADABLE };
 		}
 	}
 }
@@ -113,8 +114,9 @@ static void name_new_places(struct namer *namer, const GArray *places)
 		if (!source || !source->file)
 			frames_from_name(namer->known, &location, NULL);
 		else if (!frames_from_file(namer->known, &location, source->file))
-			source->fault = FAULT_CORRUPT;
+			source->outcome.damaged_locations++;
 		g_array_append_val(locations, location);
+		job_set_progress(locations->len, places->len);
 	}
 }
 
@@ -138,14 +140,16 @@ static void add_locations(const struct naming_job *job)
 
 void naming_job_run(struct naming_job *job)
 {
-	g_autofree enum naming_fault *faults = g_new(enum naming_fault, job->modules->len);
+	g_autofree struct naming_outcome *outcomes =
+		g_new(struct naming_outcome, job->modules->len);
 
+	job_set_progress(0, job->places->len);
 	add_modules(job);
 	name_new_places(job->namer, job->places);
 	add_locations(job);
 	for (guint i = 0; i < job->modules->len; i++)
-		faults[i] = g_array_index(job->namer->sources, struct source, i).fault;
-	frames_add_notices(job->profile, faults);
+		outcomes[i] = g_array_index(job->namer->sources, struct source, i).outcome;
+	frames_add_notices(job->profile, outcomes);
 	g_array_unref(job->modules);
 	g_array_unref(job->places);
 	g_free(job);

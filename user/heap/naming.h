@@ -4,6 +4,9 @@
 #include "profile/profile.h"
 #include "target/object.h"
 
+/* What a user is told who has to wait. */
+#define NAMING_PROGRESS "reading debug data to name the frames"
+
 struct code_module {
 	const struct object *object;
 	const char *build_id; /* or NULL */

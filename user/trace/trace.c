@@ -285,6 +285,11 @@ bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, v
 	return true;
 }
 
+static void name_frames(void *naming)
+{
+	naming_job_run(naming);
+}
+
 struct profile *trace_finish(struct trace *trace)
 {
 	struct profile *live = trace->recording->profile;
@@ -301,11 +306,12 @@ struct profile *trace_finish(struct trace *trace)
 		trace->stop_reason == STOP_SNAPSHOT ? STOP_INTERRUPTED : trace->stop_reason;
 	trace->engine->operations->synchronize(trace->engine);
 	observer_finish(&trace->observer);
-	job_wait(&trace->snapshot_job);
+	job_wait_showing(&trace->snapshot_job, NAMING_PROGRESS);
 
 	struct profile *profile = take_snapshot(trace, &naming);
 
-	naming_job_run(naming);
+	job_start(&trace->snapshot_job, name_frames, naming);
+	job_wait_showing(&trace->snapshot_job, NAMING_PROGRESS);
 	trace_free(trace);
 	return profile;
 }
