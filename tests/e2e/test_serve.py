@@ -234,6 +234,15 @@ def test_a_web_page_can_neither_start_a_trace_nor_read_an_answer(server):
     assert server.values("traces_total") == [0]
 
 
+def test_a_long_answer_does_not_depend_on_the_client_sending_more(spawn):
+    parent = spawn("sh", "-c", "for _ in $(seq 40); do cat <&3 & done 3<&0; echo; wait")
+    parent.stdout.readline()
+    with Server(spawn, parent.pid).connect(b"GET /metrics HTTP/1.0\r\n\r\n") as connection:
+        connection.shutdown(socket.SHUT_WR)
+        answer = connection.makefile("rb").read()
+    assert answer.splitlines()[-1].startswith(b"heaptap_free_size_bytes_count")
+
+
 def test_requests_sent_ahead_are_not_hoarded(server):
     with server.connect() as client, pytest.raises((TimeoutError, ConnectionError)):
         client.settimeout(1)

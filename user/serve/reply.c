@@ -1,6 +1,8 @@
 #include "serve/reply.h"
 
 #include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
 
 #include "base/text.h"
 
@@ -8,11 +10,18 @@ static void reply(struct evhttp_request *request, int status, const char *conten
 		  const void *body, size_t size)
 {
 	struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+	struct evhttp_connection *connection = evhttp_request_get_connection(request);
 
 	evhttp_add_header(headers, "Content-Type", content_type);
 	evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
 	evbuffer_add(evhttp_request_get_output_buffer(request), body, size);
 	evhttp_send_reply(request, status, NULL, NULL);
+	/*
+	 * libevent reads while it writes, and would cut a long answer short if the client has
+	 * closed its own side, or is silent for the idle time. It reads again for the next request.
+	 */
+	if (connection)
+		bufferevent_disable(evhttp_connection_get_bufferevent(connection), EV_READ);
 }
 
 void reply_with(struct evhttp_request *request, const char *content_type, const void *body,
