@@ -12,18 +12,13 @@ const struct listed_site *site_list_at(const struct site_list *list, guint posit
 		       : NULL;
 }
 
-static int compare_in(enum metric metric, const struct listed_site *a, const struct listed_site *b)
+static int largest_first(const void *a, const void *b)
 {
-	const uint64_t left = figure_or_zero(metric_value(metric, a->site->figures));
-	const uint64_t right = figure_or_zero(metric_value(metric, b->site->figures));
+	const uint64_t *left = ((const struct listed_site *)a)->keys;
+	const uint64_t *right = ((const struct listed_site *)b)->keys;
+	const size_t i = left[0] == right[0];
 
-	return (left < right) - (left > right);
-}
-
-/* Most sites hold nothing, and of those the busiest matter. */
-static int largest_first(const void *a, const void *b, void *metric)
-{
-	return compare_in(GPOINTER_TO_INT(metric), a, b) ?: compare_in(METRIC_ALLOCATIONS, a, b);
+	return (left[i] < right[i]) - (left[i] > right[i]);
 }
 
 void site_list_sort(struct site_list *list, enum metric metric)
@@ -31,8 +26,14 @@ void site_list_sort(struct site_list *list, enum metric metric)
 	list->metric = metric;
 	list->selected = 0;
 	list->follows_selected = false;
-	if (list->sites)
-		g_array_sort_with_data(list->sites, largest_first, GINT_TO_POINTER(metric));
+	if (!list->sites)
+		return;
+	FOR_EACH(struct listed_site, listed, list->sites) {
+		listed->keys[0] = figure_or_zero(metric_value(metric, listed->site->figures));
+		/* Most sites hold nothing, and of those the busiest matter. */
+		listed->keys[1] = figure_or_zero(listed->site->figures->allocations);
+	}
+	g_array_sort(list->sites, largest_first);
 }
 
 /* Numbers and stack ids change from one snapshot to the next, but addresses stay. */
@@ -49,22 +50,41 @@ static bool is_same_site(const struct listed_site *a, const struct listed_site *
 	       a->process->start_ns == b->process->start_ns;
 }
 
-void site_list_replace(struct site_list *list, struct view *view)
+struct site_list *site_list_new(struct view *view, enum metric metric)
 {
-	struct site_list previous = *list;
-	const struct listed_site *followed =
-		previous.follows_selected ? site_list_at(&previous, previous.selected) : NULL;
+	struct site_list *list = g_new0(struct site_list, 1);
 
 	list->view = view;
 	list->sites = g_array_new(FALSE, FALSE, sizeof(struct listed_site));
 	FOR_EACH(const struct view_process, process, view->processes) {
 		FOR_EACH(const struct view_site, site, process->sites) {
-			const struct listed_site listed = { site, process->process };
+			const struct listed_site listed = { .site = site,
+							    .process = process->process };
 
 			g_array_append_val(list->sites, listed);
 		}
 	}
-	site_list_sort(list, list->metric);
+	site_list_sort(list, metric);
+	return list;
+}
+
+void site_list_free(struct site_list *list)
+{
+	if (list)
+		site_list_clear(list);
+	g_free(list);
+}
+
+void site_list_replace(struct site_list *list, struct site_list *newer)
+{
+	struct site_list previous = *list;
+	const struct listed_site *followed =
+		previous.follows_selected ? site_list_at(&previous, previous.selected) : NULL;
+
+	*list = *newer;
+	g_free(newer);
+	if (list->metric != previous.metric)
+		site_list_sort(list, previous.metric);
 	for (guint i = 0; followed && i < list->sites->len && !list->follows_selected; i++) {
 		list->follows_selected = is_same_site(followed, site_list_at(list, i));
 		list->selected = list->follows_selected ? i : 0;

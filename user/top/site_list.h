@@ -6,6 +6,7 @@
 struct listed_site {
 	const struct view_site *site;
 	const struct process *process;
+	uint64_t keys[2]; /* copied here, so that sorting reads nothing else */
 };
 
 /* Start from zeros and a metric. */
@@ -17,8 +18,11 @@ struct site_list {
 	bool follows_selected; /* as the order changes; otherwise the first site is selected */
 };
 
-/* Takes over the view. */
-void site_list_replace(struct site_list *list, struct view *view);
+/* Takes over the view. Sorting many sites is slow, so this is for the snapshot's thread. */
+struct site_list *site_list_new(struct view *view, enum metric metric);
+void site_list_free(struct site_list *list);
+/* Takes over the sites of the newer list, and frees it. The metric and the selection stay. */
+void site_list_replace(struct site_list *list, struct site_list *newer);
 void site_list_sort(struct site_list *list, enum metric metric);
 void site_list_move(struct site_list *list, int rows);
 void site_list_clear(struct site_list *list);

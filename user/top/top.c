@@ -23,7 +23,8 @@ struct top {
 	uint64_t refresh_ns; /* these are times on the monotonic clock */
 	uint64_t next_snapshot_ns;
 	uint64_t message_ends_ns;
-	_Atomic(struct view *) delivered; /* by the snapshot's thread */
+	_Atomic(enum metric) wanted_metric;
+	_Atomic(struct site_list *) delivered; /* by the snapshot's thread */
 };
 
 struct error *top_open(const char *title, struct top **out)
@@ -43,7 +44,7 @@ void top_close(struct top *top)
 		return;
 	terminal_close(top->terminal);
 	site_list_clear(&top->screen.list);
-	view_free(top->delivered);
+	site_list_free(top->delivered);
 	g_free(top->screen.message);
 	g_free(top);
 }
@@ -124,16 +125,17 @@ static void deliver(struct profile *profile, void *context)
 
 	error_free(view_new(profile, NULL, &view));
 	view->owned_profile = profile;
-	view_free(atomic_exchange(&top->delivered, view));
+	site_list_free(atomic_exchange(&top->delivered, site_list_new(view, top->wanted_metric)));
 }
 
 static void refresh_figures(struct top *top, struct trace *trace, uint64_t now_ns)
 {
 	struct screen *screen = &top->screen;
-	struct view *view = atomic_exchange(&top->delivered, NULL);
+	struct site_list *newer = atomic_exchange(&top->delivered, NULL);
 
-	if (view) {
-		site_list_replace(&screen->list, view);
+	top->wanted_metric = screen->list.metric;
+	if (newer) {
+		site_list_replace(&screen->list, newer);
 		top->needs_drawing = true;
 	}
 	if (now_ns < top->refresh_ns)
