@@ -4,7 +4,7 @@ import functools
 import sys
 
 import timing
-from reports import STACKS, record_with_heaptap
+from reports import STACKS, many_stacks, record
 from timing import HEAPTAP, heading, output_of, scratch, show
 
 sys.path.append(str(timing.ROOT / "tests"))
@@ -19,7 +19,7 @@ def key_seconds(driver, key):
 
 def main():
     page = scratch() / "many.html"
-    profile = record_with_heaptap([timing.program("many_stacks"), str(STACKS)])
+    profile = record(many_stacks())
     output_of(HEAPTAP, "report", profile, "--format", "html", "-o", page)
     with browser.start() as driver:
         best = timing.best_in_turns({

@@ -9,7 +9,7 @@
 # make bench-explain [GIB=N]
 #     How long explain takes, what it adds to a busy server's latency, and what sampling costs.
 # make bench-report bench-page [STACKS=N]
-#     How fast reports are written, beside heaptrack_print, and how fast a large page opens.
+#     Each report beside heaptrack_print, with serve and top if root; how fast a large page opens.
 
 .PHONY: bench bench-preload bench-symbols bench-explain bench-report bench-page
 
@@ -21,6 +21,7 @@ bench-preload bench-symbols bench-explain bench-page: bench-%: all
 
 bench-report: all
 	$(PYTHON) -B bench/reports.py
+	$(PYTHON) -B bench/live.py
 
 .SECONDEXPANSION:
 $(BUILD)/floor: $(OBJ)/bench/programs/floor.o $$(filter-out $$(OBJ)/user/cli/%,$$(OBJECTS))

@@ -1,6 +1,9 @@
-/* many_stacks COUNT: allocates from COUNT distinct stacks, 12 to 28 frames deep, of 256 functions.
+/*
+ * many_stacks COUNT [wait]: allocates from COUNT distinct stacks, 12 to 28 frames deep, of 256
+ * functions. With "wait" it starts at a line of input, prints one when done, and stays until EOF.
  */
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define FUNCTIONS 256
@@ -36,6 +39,8 @@ int main(int argc, char **argv)
 {
 	const uint64_t count = argc > 1 ? strtoull(argv[1], NULL, 10) : 0;
 
+	if (argc > 2 && getchar() == EOF)
+		return 1;
 	for (uint64_t i = 0; i < count; i++) {
 		/* The last step picks no function, so the path starts two bits up. */
 		void *block = functions[0](i << 2 | i % 4, 12 + i / 64 % 17);
@@ -43,5 +48,7 @@ int main(int argc, char **argv)
 		if (i % 3)
 			free(block);
 	}
+	if (argc > 2 && puts("done") != EOF && !fflush(stdout))
+		getchar();
 	return 0;
 }
