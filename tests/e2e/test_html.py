@@ -204,6 +204,11 @@ def test_long_lists_and_deep_stacks(page):
     assert page.point(0.5, 0)[0] == "level1000"
 
 
+def test_long_names_lose_their_outer_scopes_first(page):
+    page.open("report", save("a.heap", process(site("get v8::internal::compiler::PipelineImpl::Run"))))
+    assert page.text("#sites .code") == "get < compiler::PipelineImpl::Run"
+
+
 def test_profiles_with_little_in_them(page):
     page.open("report", save("app.heap"))
     assert "no process" in page.text("main")

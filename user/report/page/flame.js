@@ -1,5 +1,5 @@
 /* exported FlameGraph */
-/* global html, onResize */
+/* global html, onResize, fitName */
 'use strict';
 
 const ROW_HEIGHT = 19;
@@ -95,9 +95,7 @@ class FlameGraph {
     context.fillStyle = context.strokeStyle = ink;
     if (box === this.selected) context.strokeRect(x + 0.5, y + 0.5, width - 2, ROW_HEIGHT - 2);
     if (width < NARROWEST_LABEL) return;
-    const { name } = box.frame;
-    const room = Math.floor((width - 8) / letter);
-    context.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + 13);
+    context.fillText(fitName(box.frame.name, Math.floor((width - 8) / letter)), x + 4, y + 13);
   }
 
   boxAt({ offsetX, offsetY }) {

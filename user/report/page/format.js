@@ -1,5 +1,5 @@
 /* exported formatCount, formatSize, formatSeconds, formatShare, formatChange, formatterOf,
-   estimated, sum */
+   estimated, fitName, sum */
 'use strict';
 
 // Amounts, worded as in the text report. A figure that was not measured is null.
@@ -51,6 +51,14 @@ function formatterOf(metric) {
 // The same format, for figures that come from a sample.
 function estimated(format) {
   return figure => (figure === null ? '' : '~') + format(figure);
+}
+
+// A name of at most so many letters. Its outer scopes go first, since they say the least.
+function fitName(name, room) {
+  const scopes = name.split('::');
+  while (scopes.length > 1 && scopes.join('::').length > room) scopes.shift();
+  const rest = scopes.join('::');
+  return rest.length > room ? `${rest.slice(0, room - 1)}…` : rest;
 }
 
 function sum(values) {

@@ -1,12 +1,13 @@
 /* exported SiteFigures, SiteChanges, callLabel, stackList, changeCell */
 /* global html, histogramTable, formatCount, formatSize, formatSeconds, formatShare, formatChange,
-   formatterOf, estimated, sum */
+   formatterOf, estimated, fitName, sum */
 'use strict';
 
 // The two kinds of sites that the explorer shows. Both keep each figure as a column, and know a
 // site by its position.
 
 const CALLERS_IN_LABEL = 5;
+const CALLER_LETTERS = 36;
 
 function callLabel(stacks, culprit) {
   const frames = stacks.framesOf(culprit);
@@ -15,7 +16,7 @@ function callLabel(stacks, culprit) {
     frame.function && !frame.is_wrapper && frame.name !== frames[i].name);
   const callers = (telling.length ? telling : above).slice(0, CALLERS_IN_LABEL);
   return html('span', { class: 'code' }, html('b', {}, first.name), first.place && ` ${first.place}`,
-    html('span', { class: 'muted' }, callers.map(frame => ` < ${frame.name}`)));
+    html('span', { class: 'muted' }, callers.map(frame => ` < ${fitName(frame.name, CALLER_LETTERS)}`)));
 }
 
 function stackList(stacks, stack, isComplete = true) {

@@ -48,13 +48,13 @@ function overviewSection(process, trace, reveal) {
 
 function timelineSection({ timeline, start_seconds: start }, { attached }) {
   if (timeline.length < 2) return null;
-  const times = timeline.map(sample => sample.seconds);
+  const times = timeline.map(sample => Math.max(0, sample.seconds - start));
   const line = (title, colour, read, filled) => ({ title, colour, filled, values: timeline.map(read) });
   // mallinfo counts the blocks that have a mapping of their own apart from the rest.
   const withMapped = key => ({ mallinfo }) =>
     (mallinfo[key] === null ? null : mallinfo[key] + mallinfo.hblkhd);
   const perSecond = key => (sample, i) => {
-    const seconds = sample.seconds - (i ? times[i - 1] : start);
+    const seconds = times[i] - (i ? times[i - 1] : 0);
     return sample[key] === null || seconds <= 0 ? null : sample[key] / seconds;
   };
   const memory = new TimeChart({
