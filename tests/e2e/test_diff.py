@@ -100,6 +100,8 @@ def test_of_a_functions_calls_the_one_that_changed_is_shown():
     for pair in (old, new), (new, old):
         [changed] = diff(*pair)["sites"]
         assert changed["frames"][0]["line"] == 50
+    twins = save("twins.heap", process(call(10, 9000), call(50, 7), call(60, 7)))
+    assert diff(new, twins)["sites"][0]["frames"][0]["line"] == 60
 
 
 @needs_root

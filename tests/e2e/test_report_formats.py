@@ -219,3 +219,17 @@ def test_hostile_names_stay_text():
                    printed(path, "folded"), pprof(path)):
         assert "\\x1b[2J\\x0a\ufffd\\x9b%n" in output
         assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", output)
+
+
+@pytest.mark.parametrize("rule, hidden", [
+    ("get", ["get", "get_get", "forget", "getter"]), ("^get", ["get", "get_get", "getter"]),
+    ("get$", ["get", "get_get", "forget"]), ("^get$", ["get"]), ("^get*get$", ["get_get"]),
+    ("g*t*t", ["get_get", "getter"]), ("^*get*$", ["get", "get_get", "forget", "getter"]),
+    ("g?t", []), ("^$", []), ("a*" * 30 + "b", []),
+])
+def test_what_a_suppression_matches(rule, hidden):
+    names = ["get", "get_get", "forget", "getter", "a" * 200]
+    pathlib.Path("known.supp").write_text(f"leak:{rule}")
+    path = save("app.heap", process(*map(site, names)))
+    assert functions(report(path, "--suppressions", "known.supp")) == [
+        [name] for name in names if name not in hidden]

@@ -312,3 +312,40 @@ def test_an_old_reading_is_not_given_as_the_last():
         "rss_bytes": 9 * MIB, "peak_rss_bytes": 60 * MIB, "ledger": {"files": 9 * MIB}}))
     assert "RSS peaked at 60 MiB and ended at 60 MiB" in report
     assert "RSS WHEN LAST SPLIT  9 MiB" in report
+
+
+def test_rows_that_would_read_the_same_show_where_they_differ():
+    shared = " ".join(f"deep_inside_a_library_{i}" for i in range(9))
+    sites = [site(f"{shared} {caller} main") for caller in ("load", "store")]
+    old, new = save("old.heap", process()), save("new.heap", process(*sites))
+    for report in (section(heaptap("report", new).stdout, "LIVE"),
+                   section(heaptap("diff", old, new).stdout, "ALLOCATIONS"),
+                   heaptap("check", new, "--max", "allocations=1", status=1).stdout):
+        assert re.findall(r"library_0 < .*… < (\w+)$", report, re.MULTILINE) == ["load", "store"]
+
+
+def test_a_heap_that_is_freed_at_the_exit_has_still_grown():
+    samples = timeline(lambda _: 90 * MIB, lambda second: second * MIB * (second < 60))
+    opening = answers(text(process(site("put main", 59 * MIB, live=0, trend=LEVEL),
+                                   timeline=samples, peak_seconds=59 * SECOND)))
+    assert re.search("grew by 6. MiB/min until the exit", opening) and "No site" not in opening
+
+
+def test_a_daemon_leads_and_few_processes_have_a_row_each():
+    report = text(process(site("start", MIB // 2), pid=1, end_seconds=SECOND),
+                  *(process(site("serve", 10 - pid), pid=pid) for pid in (2, 3, 4)))
+    assert re.findall(r"^== app \(pid (\d)", report, re.MULTILINE) == ["2"]
+    assert re.findall(r"\(pid (\d)\)", section(report, "ALSO TRACED")) == ["3", "4", "1"]
+
+
+def test_threads_too_many_to_list_are_not_counted_as_one():
+    threads = [{"tid": tid, "name": "worker", "allocations": 9 - tid} for tid in range(4)]
+    report = text(process(site("f", 1, 30), threads=threads), flags=["--top", "1"])
+    assert "4 threads or more)" in report
+    assert re.search(r"\(2\)\n +15 .* 2 other threads or more$", section(report, "THREADS"))
+
+
+def test_a_long_list_is_in_exact_order():
+    sites = [site(f"f{i}", 2**32 + i) for i in range(300)]
+    report = text(process(*sites), flags=["--metric", "live_bytes", "--top", "101"])
+    assert re.findall(r"^ +f(\d+)$", report, re.MULTILINE) == [str(299 - i) for i in range(101)]

@@ -179,12 +179,10 @@ static void suppressions(G_GNUC_UNUSED void **state)
 		g_autoptr(GString) bytes = mutated(random, sample, strlen(sample));
 		AUTO_CLOSE int fd = file_of(bytes);
 		g_autofree char *path = path_of(fd);
-		g_autoptr(GPtrArray) patterns =
-			g_ptr_array_new_with_free_func((GDestroyNotify)g_pattern_spec_free);
+		g_autoptr(GPtrArray) rules = suppressions_new();
 
-		loaded += !failed(suppressions_load(path, patterns));
-		for (guint i = 0; i < patterns->len; i++)
-			g_pattern_spec_match_string(patterns->pdata[i], "aé{b#1}");
+		loaded += !failed(suppressions_load(path, rules));
+		suppressions_match(rules, "aé{b#1}");
 	}
 	assert_in_range(loaded, 1, ROUNDS - 1);
 }

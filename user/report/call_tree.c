@@ -227,13 +227,6 @@ enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack
 	return branch->traits & MATCHES_SUPPRESSION ? CALL_SUPPRESSED : CALL_SHOWN;
 }
 
-static void append_frame(GString *label, const struct view_frame *frame)
-{
-	g_string_append(label, frame->name);
-	if (frame->place)
-		g_string_append_printf(label, " %s", frame->place);
-}
-
 const struct view_stack *view_first_named(const struct view_stack *stack)
 {
 	if (stack && stack->frame->source->function)
@@ -256,26 +249,4 @@ const struct view_stack *view_next_caller(const struct view_stack *at, bool *ski
 
 	*skipped_code = named && named != next;
 	return named ?: next;
-}
-
-char *view_call_label(const struct view_call *call, size_t columns)
-{
-	if (!call->culprit)
-		return g_strdup("(no stack)");
-
-	GString *label = g_string_new(NULL);
-	bool skipped_code;
-
-	append_frame(label, call->culprit->frame);
-	if (call->via && call->via->source->function)
-		g_string_append_printf(label, " (via %s)", call->via->name);
-	for (const struct view_stack *at = call->culprit;
-	     (at = view_next_caller(at, &skipped_code));) {
-		const size_t length = label->len;
-
-		append_frame(g_string_append(label, skipped_code ? " < … < " : " < "), at->frame);
-		if (label->len > columns)
-			return g_string_free(g_string_truncate(label, length), FALSE);
-	}
-	return g_string_free(label, FALSE);
 }

@@ -55,6 +55,3 @@ const struct view_stack *view_first_named(const struct view_stack *stack);
  * sets *skipped_code. NULL after main.
  */
 const struct view_stack *view_next_caller(const struct view_stack *at, bool *skipped_code);
-
-/* "put cache.cc:52 (via operator new) < fetch store.cc:203", with as many callers as fit. */
-char *view_call_label(const struct view_call *call, size_t columns);

@@ -4,6 +4,7 @@
 #include "profile/names.h"
 #include "report/blame.h"
 #include "report/findings.h"
+#include "report/label.h"
 #include "report/phrases.h"
 #include "report/site_match.h"
 #include "report/style.h"
@@ -113,14 +114,17 @@ static void print_blame(const struct checker *checker, const struct budget *budg
 	}
 
 	g_autoptr(GArray) blames = blame_sites(checker->blamer, budget, &is_growth);
+	g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(struct view_call));
 
+	for (guint i = 0; i < MIN(blames->len, SITES_NAMED); i++)
+		g_array_append_val(calls, g_array_index(blames, struct blame, i).call);
 	if (blames->len)
 		fprintf(checker->out, "      %s%s:\n",
 			is_growth ? "The sites that grew most" : "The largest sites",
 			budget->region ? ", over all passes" : "");
-	for (guint i = 0; i < MIN(blames->len, SITES_NAMED); i++) {
+	for (guint i = 0; i < calls->len; i++) {
 		const struct blame *blame = &g_array_index(blames, struct blame, i);
-		g_autofree char *label = view_call_label(&blame->call, LABEL_COLUMNS);
+		g_autofree char *label = call_label_in_list(calls, i, LABEL_COLUMNS);
 		g_autofree char *amount = g_strconcat(
 			is_growth ? "+" : "",
 			(budget->figure->is_bytes ? format_size : format_count)(blame->amount).text,

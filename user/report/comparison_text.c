@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "report/findings.h"
+#include "report/label.h"
 #include "report/phrases.h"
 #include "report/style.h"
 
@@ -81,12 +82,10 @@ static void print_totals(const struct printer *printer, const struct summary *su
 }
 
 static void print_site(const struct printer *printer, const struct site_change *site,
-		       enum metric metric)
+		       enum metric metric, const char *label)
 {
 	const struct site_sum *old = &site->sums[SIDE_OLD];
 	const struct site_sum *new = &site->sums[SIDE_NEW];
-	g_autofree char *label =
-		view_call_label(&site->call, printer->style.columns - SITE_FIGURES_WIDTH);
 	g_autofree char *course =
 		old->sites && new->sites
 			? g_strdup_printf("%s -> %s", metric_format(metric, old->of[metric]).text,
@@ -104,15 +103,24 @@ static bool print_sites(const struct printer *printer, const GArray *sites, enum
 {
 	g_autoptr(GPtrArray) ranked = site_changes_rank(sites, metric);
 	g_autofree char *title = g_ascii_strup(metric_specs[metric].title, -1);
+	g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(struct view_call));
 	uint64_t rest = 0;
 
 	if (ranked->len)
 		print_heading(printer, title, "");
 	for (guint i = 0; i < ranked->len; i++) {
+		const struct site_change *site = ranked->pdata[i];
+
 		if (i < top)
-			print_site(printer, ranked->pdata[i], metric);
+			g_array_append_val(calls, site->call);
 		else
-			rest += site_change_in(ranked->pdata[i], metric);
+			rest += site_change_in(site, metric);
+	}
+	for (guint i = 0; i < calls->len; i++) {
+		g_autofree char *label =
+			call_label_in_list(calls, i, printer->style.columns - SITE_FIGURES_WIDTH);
+
+		print_site(printer, ranked->pdata[i], metric, label);
 	}
 	if (ranked->len > top) {
 		print_change(printer, rest, metric_specs[metric].is_bytes);

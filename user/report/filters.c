@@ -15,9 +15,9 @@ struct pattern {
 };
 
 struct filters {
-	GPtrArray *focus;	 /* struct pattern */
-	GPtrArray *skip_frames;	 /* struct pattern */
-	GPtrArray *suppressions; /* GPatternSpec */
+	GPtrArray *focus;	/* struct pattern */
+	GPtrArray *skip_frames; /* struct pattern */
+	GPtrArray *suppressions;
 };
 
 static struct pattern *pattern_new(const char *text, bool matches_whole)
@@ -74,7 +74,7 @@ struct error *filters_new(const GPtrArray *focus, const GPtrArray *skip_frames,
 	filters->focus = compile(focus, false);
 	/* Skipping xmalloc must not skip test_xmalloc, which may be its caller. */
 	filters->skip_frames = compile(skip_frames, true);
-	filters->suppressions = g_ptr_array_new_with_free_func((GDestroyNotify)g_pattern_spec_free);
+	filters->suppressions = suppressions_new();
 	for (guint i = 0; suppression_paths && i < suppression_paths->len; i++)
 		TRY(suppressions_load(suppression_paths->pdata[i], filters->suppressions));
 	*out = g_steal_pointer(&filters);
@@ -98,12 +98,8 @@ bool filters_have_focus(const struct filters *filters)
 
 unsigned filters_match_path(const struct filters *filters, const char *path)
 {
-	const unsigned focus = any_matches(filters->focus, path) ? MATCHES_FOCUS : 0;
-
-	for (guint i = 0; i < filters->suppressions->len; i++)
-		if (g_pattern_spec_match_string(filters->suppressions->pdata[i], path))
-			return focus | MATCHES_SUPPRESSION;
-	return focus;
+	return (any_matches(filters->focus, path) ? MATCHES_FOCUS : 0) |
+	       (suppressions_match(filters->suppressions, path) ? MATCHES_SUPPRESSION : 0);
 }
 
 unsigned filters_match_function(const struct filters *filters, const char *function)

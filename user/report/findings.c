@@ -68,6 +68,17 @@ uint64_t process_duration_ns(const struct process *process)
 	return process_age_ns(process, process->end_ns);
 }
 
+struct phrase count_of_threads(const struct process *process, guint named, const char *noun)
+{
+	struct phrase count = count_of(process->threads->len - named, noun);
+
+	/* Those that were too many to list are one entry. */
+	FOR_EACH(const struct thread_totals, thread, process->threads)
+		if (!thread->tid)
+			g_strlcat(count.text, " or more", sizeof(count.text));
+	return count;
+}
+
 char *process_headline(const struct process *process)
 {
 	g_autofree char *command =
@@ -84,8 +95,7 @@ char *process_headline(const struct process *process)
 	if (process->allocator != ALLOCATOR_NONE)
 		g_string_append_printf(line, ", %s", allocator_name(process->allocator));
 	if (process->threads->len > 1)
-		g_string_append_printf(line, ", %s threads",
-				       format_count(process->threads->len).text);
+		g_string_append_printf(line, ", %s", count_of_threads(process, 0, "thread").text);
 	g_string_append_printf(line, ") %s after %s", ending,
 			       format_duration(process_duration_ns(process)).text);
 	return g_string_free(line, FALSE);

@@ -1,6 +1,7 @@
 /* What a profile says, in printable sentences that the text report and the page share. */
 #pragma once
 
+#include "report/phrases.h"
 #include "report/view.h"
 
 enum finding_kind {
@@ -32,6 +33,8 @@ void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const
 char *process_headline(const struct process *process);
 /* "exited 0", "was killed by SIGSEGV". The caller frees it. */
 char *process_ending(const struct process *process);
+/* "4 threads" or "900 threads or more", beyond those that are named. */
+struct phrase count_of_threads(const struct process *process, guint named, const char *noun);
 bool process_crashed(const struct process *process);
 /*
  * Whether the RSS moved on after the last reading of memory, as it does when a process dies fast.

@@ -180,7 +180,7 @@ static void add_verdict(GArray *findings, const struct view *view, const struct 
 	const struct view_site *rising = findings_largest_rising(shown);
 	g_autofree char *name = rising ? name_site(rising) : NULL;
 
-	if (findings_rule_out_growth(view, shown))
+	if (findings_rule_out_growth(view, shown) && !findings_heap_rises(shown->process))
 		findings_add(findings, FINDING_FACT, 0, "No site grows steadily.");
 	else if (rising)
 		findings_add(findings, FINDING_ADVICE, rising->number,

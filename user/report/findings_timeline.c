@@ -169,14 +169,45 @@ static void add_rss_trend(GArray *findings, const struct view *view,
 			     where ?: "not in new blocks");
 }
 
-/* Growth may be spread over many sites, of which none stands out; or there may be no stacks. */
-static void add_heap_trend(GArray *findings, const struct view_process *shown,
-			   const struct floors *floors)
+/* A program that frees its heap as it exits has still grown until then. */
+static uint64_t time_at_work_ns(const struct process *process)
 {
-	const uint64_t rate = rise_per_minute(floors, floors->live);
+	const uint64_t duration_ns = process_duration_ns(process);
+	const uint64_t peak_ns = process_age_ns(process, figure_or_zero(process->peak_ns));
+	const bool tidied_up = process->ending == ENDING_EXITED &&
+			       process->totals.live_bytes < process->totals.peak_bytes / 2 &&
+			       peak_ns > duration_ns - duration_ns / 2 / STRETCHES;
 
-	if (shown->process->origin == ORIGIN_EXEC && rises_steadily(floors->live) &&
-	    view_growth_per_minute(shown) < rate / 2)
+	return tidied_up ? peak_ns : duration_ns;
+}
+
+static struct floors find_heap_floors(const struct process *process)
+{
+	return find_floors(process, MAX(time_at_work_ns(process) / 2 / STRETCHES, 1));
+}
+
+bool findings_heap_rises(const struct process *process)
+{
+	const struct floors floors = find_heap_floors(process);
+
+	return process->origin == ORIGIN_EXEC && rises_steadily(floors.live);
+}
+
+/* Growth may be spread over many sites, of which none stands out; or there may be no stacks. */
+static void add_heap_trend(GArray *findings, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+	const struct floors floors = find_heap_floors(process);
+	const uint64_t rate = rise_per_minute(&floors, floors.live);
+
+	if (!findings_heap_rises(process) || view_growth_per_minute(shown) >= rate / 2)
+		return;
+	if (time_at_work_ns(process) < process_duration_ns(process))
+		findings_add(findings, FINDING_ADVICE, 0,
+			     "The heap grew by %s/min until the exit freed it. Those who held the "
+			     "peak are the ones that grew.",
+			     format_size(rate).text);
+	else
 		findings_add(findings, FINDING_WARNING, 0, "The heap as a whole grows by %s/min.",
 			     format_size(rate).text);
 }
@@ -192,5 +223,5 @@ void findings_add_trends(GArray *findings, const struct view *view,
 	const struct floors floors = find_floors(shown->process, stretch_ns);
 
 	add_rss_trend(findings, view, shown, &floors);
-	add_heap_trend(findings, shown, &floors);
+	add_heap_trend(findings, shown);
 }

@@ -217,27 +217,38 @@ static void add_view(struct builder *builder, const struct view *view, enum side
 	}
 }
 
-static bool has_several_calls(const struct site_change *change)
+static bool has_several_calls(const struct site_tree *tree, const struct placed_site *placed)
 {
-	return change->sums[SIDE_OLD].sites > 1 || change->sums[SIDE_NEW].sites > 1;
+	const struct site_sum *sums = site_tree_change(tree, placed->node)->sums;
+
+	return sums[SIDE_OLD].sites > 1 || sums[SIDE_NEW].sites > 1;
+}
+
+static int add_to_count(GHashTable *counts, void *key, int amount)
+{
+	const int count = GPOINTER_TO_INT(g_hash_table_lookup(counts, key)) + amount;
+
+	g_hash_table_insert(counts, key, GINT_TO_POINTER(count));
+	return count;
 }
 
 /* Of a function's several calls, the one to show is not the largest but the one that changed. */
 static void show_changed_calls(const struct builder *builder, enum side side)
 {
-	const GArray *sites = builder->sources[side].placed;
-	g_autoptr(GHashTable) others = g_hash_table_new(hash_bits, NULL);
+	g_autoptr(GHashTable) twins = g_hash_table_new(hash_bits, NULL); /* how many of each */
+	g_autoptr(GPtrArray) changed = g_ptr_array_new();
 
 	FOR_EACH(const struct placed_site, placed, builder->sources[!side].placed)
-		if (has_several_calls(site_tree_change(builder->tree, placed->node)))
-			g_hash_table_add(others, fingerprint(placed));
-	for (guint i = sites->len; i--;) {
-		const struct placed_site *placed = &g_array_index(sites, struct placed_site, i);
-		struct site_change *change = site_tree_change(builder->tree, placed->node);
+		if (has_several_calls(builder->tree, placed))
+			add_to_count(twins, fingerprint(placed), 1);
+	FOR_EACH(struct placed_site, placed, builder->sources[side].placed)
+		if (has_several_calls(builder->tree, placed) &&
+		    add_to_count(twins, fingerprint(placed), -1) < 0)
+			g_ptr_array_add(changed, placed);
+	for (guint i = changed->len; i--;) {
+		const struct placed_site *placed = changed->pdata[i];
 
-		if (has_several_calls(change) &&
-		    !g_hash_table_contains(others, fingerprint(placed)))
-			show_call(change, placed->site, side);
+		show_call(site_tree_change(builder->tree, placed->node), placed->site, side);
 	}
 }
 

@@ -9,16 +9,56 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
-/* A rule matches anywhere in a name, unless ^ or $ ties it to an end. */
-static GPatternSpec *compile_rule(const char *rule)
-{
-	const bool at_start = g_str_has_prefix(rule, "^");
-	const bool at_end = g_str_has_suffix(rule, "$");
-	g_autofree char *wildcard = g_strdup_printf("%s%.*s%s", at_start ? "" : "*",
-						    (int)strlen(rule) - at_start - at_end,
-						    rule + at_start, at_end ? "" : "*");
+/* A rule matches anywhere in a name, unless ^ or $ ties it to an end. Only * is a wildcard. */
+struct rule {
+	char **parts; /* between the stars */
+	bool at_start;
+	bool at_end;
+};
 
-	return g_pattern_spec_new(wildcard);
+static struct rule *rule_new(const char *text)
+{
+	struct rule rule = { .at_start = g_str_has_prefix(text, "^"),
+			     .at_end = g_str_has_suffix(text, "$") };
+	g_autofree char *inner =
+		g_strndup(text + rule.at_start, strlen(text) - rule.at_start - rule.at_end);
+
+	rule.parts = g_strsplit(inner, "*", -1);
+	return g_memdup2(&rule, sizeof(rule));
+}
+
+static void rule_free(void *rule)
+{
+	g_strfreev(((struct rule *)rule)->parts);
+	g_free(rule);
+}
+
+static bool rule_matches(const struct rule *rule, const char *rest)
+{
+	for (char **part = rule->parts; *part; part++) {
+		const bool starts = rule->at_start && part == rule->parts;
+		const char *found = strstr(rest, *part);
+
+		if (!found || (starts && found != rest))
+			return false;
+		if (rule->at_end && !part[1])
+			return starts ? g_str_equal(rest, *part) : g_str_has_suffix(rest, *part);
+		rest = found + strlen(*part);
+	}
+	return !(rule->at_start && rule->at_end && *rest);
+}
+
+GPtrArray *suppressions_new(void)
+{
+	return g_ptr_array_new_with_free_func(rule_free);
+}
+
+bool suppressions_match(const GPtrArray *rules, const char *name)
+{
+	for (guint i = 0; i < rules->len; i++)
+		if (rule_matches(rules->pdata[i], name))
+			return true;
+	return false;
 }
 
 static void cut_comment(char *line)
@@ -32,7 +72,7 @@ static void cut_comment(char *line)
 		*at = '\0';
 }
 
-static struct error *parse_line(char *line, GPtrArray *patterns)
+static struct error *parse_line(char *line, GPtrArray *rules)
 {
 	cut_comment(line);
 	if (!*g_strstrip(line))
@@ -49,7 +89,7 @@ static struct error *parse_line(char *line, GPtrArray *patterns)
 	if (!g_utf8_validate(line, -1, NULL))
 		return error_hint(error_new("'%.60s' is not UTF-8", line),
 				  "save the file as UTF-8");
-	g_ptr_array_add(patterns, compile_rule(parts[1]));
+	g_ptr_array_add(rules, rule_new(parts[1]));
 	return NULL;
 }
 
@@ -70,7 +110,7 @@ static struct error *read_text(const char *path, GString *text)
 	return NULL;
 }
 
-struct error *suppressions_load(const char *path, GPtrArray *patterns)
+struct error *suppressions_load(const char *path, GPtrArray *rules)
 {
 	g_autoptr(GString) text = g_string_new(NULL);
 
@@ -82,6 +122,6 @@ struct error *suppressions_load(const char *path, GPtrArray *patterns)
 	g_auto(GStrv) lines = g_strsplit_set(text->str, "\r\n", -1);
 
 	for (size_t i = 0; lines[i]; i++)
-		TRY(error_prefix(parse_line(lines[i], patterns), "%s, line %zu", path, i + 1));
+		TRY(error_prefix(parse_line(lines[i], rules), "%s, line %zu", path, i + 1));
 	return NULL;
 }

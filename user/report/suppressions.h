@@ -3,5 +3,8 @@
 
 #include "base/error.h"
 
-/* Adds a GPatternSpec for each rule. It is to be matched against functions, files and modules. */
-struct error *suppressions_load(const char *path, GPtrArray *patterns);
+/* An empty array of rules. */
+GPtrArray *suppressions_new(void);
+struct error *suppressions_load(const char *path, GPtrArray *rules);
+/* The name is that of a function, file or module. */
+bool suppressions_match(const GPtrArray *rules, const char *name);

@@ -18,10 +18,11 @@ void print_heading(const struct printer *printer, const char *title, const char 
 		summary);
 }
 
-void print_call(const struct printer *printer, const struct view_call *call, int column)
+void print_call(const struct printer *printer, const GArray *calls, guint row, int column)
 {
-	g_autofree char *label =
-		view_call_label(call, MAX((int)printer->style.columns - column, MIN_LABEL_COLUMNS));
+	const struct view_call *call = &g_array_index(calls, struct view_call, row);
+	g_autofree char *label = call_label_in_list(
+		calls, row, MAX((int)printer->style.columns - column, MIN_LABEL_COLUMNS));
 	const int name_length = call->culprit ? (int)strlen(call->culprit->frame->name) : 0;
 
 	fprintf(printer->out, "%s%.*s%s%s\n", printer->style.bold, name_length, label,
@@ -118,17 +119,6 @@ static bool deserves_full_report(const struct view *view, const GPtrArray *ranke
 		process_footprint(process) >= process_footprint(leader) / 2);
 }
 
-/* The last image of the process that was started or attached to. */
-static const struct process *root_of(const struct view *view)
-{
-	const struct process *root = g_array_index(view->processes, struct view_process, 0).process;
-
-	FOR_EACH(const struct view_process, shown, view->processes)
-		if (shown->process->pid == root->pid && root->ending == ENDING_EXEC)
-			root = shown->process;
-	return root;
-}
-
 /* Returns whether there were any. */
 static bool print_tree_findings(const struct printer *printer)
 {
@@ -157,7 +147,8 @@ static void print_report(const struct printer *printer)
 	}
 
 	const struct view_process *leader = ranked->pdata[0];
-	const struct process *root = view->options.processes ? leader->process : root_of(view);
+	const struct process *root =
+		view->options.processes || view->options.site ? leader->process : view_root(view);
 
 	print_headline(printer, "heaptap: ", root);
 	print_findings(printer, "", findings_about_trace(view));

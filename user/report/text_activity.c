@@ -1,5 +1,9 @@
 #include "report/text_parts.h"
 
+#include "report/findings.h"
+
+#define MIN_UNMAPPED_BYTES MIB
+
 /* Sorts elements by the uint64_t at an offset, largest first. */
 static int largest_first(const void *a, const void *b, void *offset)
 {
@@ -46,21 +50,19 @@ void print_threads(const struct printer *printer, const struct process *process)
 {
 	g_autoptr(GArray) threads =
 		sorted_by(process->threads, offsetof(struct thread_totals, allocations));
-	const guint rows = MIN(threads->len, 2 * printer->rows);
 	struct thread_totals rest = { 0 };
+	guint rows = 0;
 
 	if (threads->len < 2)
 		return;
 	print_heading(printer, "THREADS", "%10s %15s %14s %10s", "allocations", "bytes", "frees",
 		      "bytes");
-	for (guint i = 0; i < threads->len; i++) {
-		const struct thread_totals *thread =
-			&g_array_index(threads, struct thread_totals, i);
-
-		if (i < rows) {
+	FOR_EACH(const struct thread_totals, thread, threads) {
+		if (thread->tid && rows < 2 * printer->rows) {
 			g_autofree char *label = thread_label(process, thread->tid);
 
 			print_thread(printer, process, thread, label);
+			rows++;
 			continue;
 		}
 		rest.allocations += thread->allocations;
@@ -70,7 +72,7 @@ void print_threads(const struct printer *printer, const struct process *process)
 	}
 	if (rows < threads->len)
 		print_thread(printer, process, &rest,
-			     count_of(threads->len - rows, "other thread").text);
+			     count_of_threads(process, rows, "other thread").text);
 }
 
 static void print_spread(const struct printer *printer, const struct region *region,
@@ -119,55 +121,81 @@ void print_regions(const struct printer *printer, const struct process *process)
 			count_of(regions->len - rows, "other region").text);
 }
 
+/* Leaves the sites that get a row, and returns their calls. *unlisted is how many more there were.
+ */
+static GArray *keep_listed(const struct printer *printer, GArray *sites, guint *unlisted)
+{
+	const size_t size = g_array_get_element_size(sites);
+	GArray *calls = g_array_new(FALSE, FALSE, sizeof(struct view_call));
+	struct view_call call;
+	guint shown = 0;
+
+	_Static_assert(!offsetof(struct map_site, stack) && !offsetof(struct wait_site, stack),
+		       "a site starts with its stack");
+	for (size_t i = 0; i < sites->len; i++) {
+		const void *site = sites->data + i * size;
+
+		if (view_resolve(printer->view, *(const stack_id *)site, &call) &&
+		    shown++ < printer->rows) {
+			memmove(sites->data + calls->len * size, site, size);
+			g_array_append_val(calls, call);
+		}
+	}
+	g_array_set_size(sites, calls->len);
+	*unlisted = shown - calls->len;
+	return calls;
+}
+
 void print_mappings(const struct printer *printer, const struct process *process)
 {
 	g_autoptr(GArray) by_volume =
 		sorted_by(process->map_sites, offsetof(struct map_site, mapped_bytes));
 	g_autoptr(GArray) sites = sorted_by(by_volume, offsetof(struct map_site, live_bytes));
 	struct map_site all = { 0 };
-	struct view_call call;
-	unsigned rows = 0;
+	guint unlisted;
 
 	FOR_EACH(const struct map_site, site, sites) {
 		all.calls += site->calls;
 		all.mapped_bytes += site->mapped_bytes;
 		all.live_bytes += site->live_bytes;
 	}
-	if (!all.mapped_bytes)
+	if (!all.live_bytes && all.mapped_bytes < MIN_UNMAPPED_BYTES)
 		return;
 	print_heading(printer, "MAPPED DIRECTLY",
 		      "%s still mapped, of %s in %s past malloc (mmap, mremap, brk)",
 		      format_size(all.live_bytes).text, format_size(all.mapped_bytes).text,
 		      count_of(all.calls, "call").text);
-	FOR_EACH(const struct map_site, site, sites)
-		if (view_resolve(printer->view, site->stack, &call) && rows++ < printer->rows)
-			print_call(printer, &call,
-				   fprintf(printer->out, "%19s of %-8s  ",
-					   format_size(site->live_bytes).text,
-					   format_size(site->mapped_bytes).text));
-	if (rows > printer->rows)
-		fprintf(printer->out, "%8sand %s\n", "",
-			count_of(rows - printer->rows, "other site").text);
+
+	g_autoptr(GArray) calls = keep_listed(printer, sites, &unlisted);
+
+	for (guint row = 0; row < sites->len; row++) {
+		const struct map_site *site = &g_array_index(sites, struct map_site, row);
+
+		print_call(printer, calls, row,
+			   fprintf(printer->out, "%19s of %-8s  ",
+				   format_size(site->live_bytes).text,
+				   format_size(site->mapped_bytes).text));
+	}
+	if (unlisted)
+		fprintf(printer->out, "%8sand %s\n", "", count_of(unlisted, "other site").text);
 }
 
 void print_lock_waits(const struct printer *printer, const struct process *process)
 {
 	const struct lock_waits *waits = &process->lock_waits;
 	g_autoptr(GArray) sites = sorted_by(waits->sites, offsetof(struct wait_site, wait_ns));
-	struct view_call call;
-	unsigned rows = 0;
+	guint unlisted;
+	g_autoptr(GArray) calls = keep_listed(printer, sites, &unlisted);
 
 	if (!figure_or_zero(waits->waits))
 		return;
 	print_heading(printer, "LOCK WAITS", "%s inside the allocator, %s in all",
 		      count_of(waits->waits, "wait").text, format_duration(waits->wait_ns).text);
-	FOR_EACH(const struct wait_site, site, sites) {
-		if (!view_resolve(printer->view, site->stack, &call) || rows++ >= printer->rows)
-			continue;
-
+	for (guint row = 0; row < sites->len; row++) {
+		const struct wait_site *site = &g_array_index(sites, struct wait_site, row);
 		g_autofree char *thread = thread_label(process, site->tid);
 
-		print_call(printer, &call,
+		print_call(printer, calls, row,
 			   fprintf(printer->out,
 				   "%19s %4s  %s by %s: ", format_duration(site->wait_ns).text,
 				   format_share(site->wait_ns, waits->wait_ns).text,

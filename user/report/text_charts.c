@@ -7,6 +7,7 @@
 
 #define MAX_SPARK_COLUMNS 48
 #define MIN_SPARK_COLUMNS 12
+#define MIN_SPARK_SAMPLES 4
 #define BAR_COLUMNS 14
 #define MAX_CHART_ROWS 10
 #define MAX_CHART_COLUMNS 2
@@ -69,7 +70,7 @@ void print_timeline(const struct printer *printer, const struct process *process
 	const struct sparkline rss =
 		sparkline_of(process, columns, offsetof(struct timeline_sample, rss_bytes));
 
-	if (process->timeline->len < 2)
+	if (process->timeline->len < MIN_SPARK_SAMPLES)
 		return;
 	/* The peak is known even if it fell between two samples. */
 	if (process->peak_ns != UNMEASURED)

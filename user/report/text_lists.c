@@ -4,7 +4,6 @@
 #include "report/findings.h"
 
 #define NUMBER_COLUMNS 8
-#define MAX_ROWS_INSERTED 100 /* a longer list takes a sort of all the sites */
 /* Where the listed sites explain less than this, the same figures are also summed by function. */
 #define WELL_EXPLAINED 0.6
 #define MIN_FUNCTION_SHARE 0.05
@@ -34,7 +33,7 @@ static void print_amount(const struct listing *listing, uint64_t value)
 		format_share(value, listing->whole).text);
 }
 
-static void print_site(const struct listing *listing, const struct view_site *site)
+static void print_figures(const struct listing *listing, const struct view_site *site)
 {
 	const struct printer *printer = listing->printer;
 
@@ -46,7 +45,15 @@ static void print_site(const struct listing *listing, const struct view_site *si
 	else
 		print_block_facts(printer, site->figures);
 	fputc('\n', printer->out);
-	print_call(printer, &site->call, fprintf(printer->out, "%*s", NUMBER_COLUMNS, ""));
+}
+
+static GArray *calls_of(const GPtrArray *sites)
+{
+	GArray *calls = g_array_new(FALSE, FALSE, sizeof(struct view_call));
+
+	for (guint i = 0; i < sites->len; i++)
+		g_array_append_val(calls, ((const struct view_site *)sites->pdata[i])->call);
+	return calls;
 }
 
 struct function_sum {
@@ -112,9 +119,9 @@ static void print_by_function(const struct listing *listing)
 	}
 }
 
-static uint64_t value_at(const GPtrArray *sites, guint index, enum metric metric)
+static uint64_t value_of(const struct view_site *site, enum metric metric)
 {
-	return metric_value(metric, ((const struct view_site *)sites->pdata[index])->figures);
+	return figure_or_zero(metric_value(metric, site->figures));
 }
 
 /* Growing sites may take the first half of the rows, however small they still are. */
@@ -133,34 +140,45 @@ static guint count_leading(const struct listing *listing)
 	return count;
 }
 
+static int largest_first(const void *a, const void *b, void *metric)
+{
+	const uint64_t left = value_of(*(void *const *)a, GPOINTER_TO_INT(metric));
+	const uint64_t right = value_of(*(void *const *)b, GPOINTER_TO_INT(metric));
+
+	return (left < right) - (left > right);
+}
+
+/* Returns what a further site must exceed to get a row. */
+static uint64_t keep_largest(GPtrArray *sites, guint rows, enum metric metric)
+{
+	g_ptr_array_sort_with_data(sites, largest_first, GINT_TO_POINTER(metric));
+	g_ptr_array_set_size(sites, MIN(sites->len, rows));
+	return sites->len ? value_of(sites->pdata[sites->len - 1], metric) : 0;
+}
+
 /* The sites that get a row. *count is how many have any to show. */
 static GPtrArray *pick_sites(const struct listing *listing, guint *count)
 {
+	const GArray *all = listing->process->sites;
+	struct view_site *sites = (void *)all->data;
 	const guint leading = count_leading(listing);
-	const guint rows = listing->printer->rows;
-	GPtrArray *picked = rows > MAX_ROWS_INSERTED ? view_rank(listing->process, listing->metric)
-						     : g_ptr_array_new();
+	const guint rows = listing->printer->rows - leading;
+	GPtrArray *picked = g_ptr_array_new();
+	uint64_t to_beat = 0;
 
-	if (picked->len) {
-		*count = picked->len;
-		g_ptr_array_set_size(picked, MIN(picked->len, rows));
-		return picked;
-	}
-	*count = 0;
-	FOR_EACH(struct view_site, site, listing->process->sites) {
-		const uint64_t value = figure_or_zero(metric_value(listing->metric, site->figures));
-		guint at = picked->len;
+	*count = leading;
+	for (guint i = leading; i < all->len; i++) {
+		const uint64_t value = value_of(&sites[i], listing->metric);
 
-		if (!value)
-			continue;
-		++*count;
-		while (at > leading && value > value_at(picked, at - 1, listing->metric))
-			at--;
-		if (at < rows)
-			g_ptr_array_insert(picked, at, site);
-		if (picked->len > rows)
-			g_ptr_array_set_size(picked, rows);
+		*count += value > 0;
+		if (value > to_beat)
+			g_ptr_array_add(picked, &sites[i]);
+		if (picked->len > 2 * rows)
+			to_beat = keep_largest(picked, rows, listing->metric);
 	}
+	keep_largest(picked, rows, listing->metric);
+	for (guint i = 0; i < leading; i++)
+		g_ptr_array_insert(picked, i, &sites[i]);
 	return picked;
 }
 
@@ -171,13 +189,15 @@ static void list_sites(const struct printer *printer, const struct view_process 
 	const uint64_t shown = process->shown.of[metric];
 	guint unlisted;
 	g_autoptr(GPtrArray) sites = pick_sites(&listing, &unlisted);
+	g_autoptr(GArray) calls = calls_of(sites);
 	uint64_t rest = shown;
 
 	if (!printer->view->profile->has_stacks)
 		return;
 	for (guint i = 0; i < sites->len; i++, unlisted--) {
-		print_site(&listing, sites->pdata[i]);
-		rest -= value_at(sites, i, metric);
+		print_figures(&listing, sites->pdata[i]);
+		print_call(printer, calls, i, fprintf(printer->out, "%*s", NUMBER_COLUMNS, ""));
+		rest -= value_of(sites->pdata[i], metric);
 	}
 	if (!unlisted)
 		return;
@@ -276,7 +296,11 @@ void print_pinning(const struct printer *printer, const struct view_process *pro
 	if (sites->len)
 		print_heading(printer, "PINNING",
 			      "free memory that one site's live blocks keep resident");
-	for (guint i = 0; i < MIN(sites->len, printer->rows); i++) {
+	g_ptr_array_set_size(sites, MIN(sites->len, printer->rows));
+
+	g_autoptr(GArray) calls = calls_of(sites);
+
+	for (guint i = 0; i < sites->len; i++) {
 		const struct view_site *site = sites->pdata[i];
 		int column = print_number(printer, site);
 
@@ -284,6 +308,6 @@ void print_pinning(const struct printer *printer, const struct view_process *pro
 			printer->out, "%*s by %s live  ", AMOUNT_COLUMNS,
 			format_size(site->figures->pinned_bytes).text,
 			site_amount(printer, METRIC_LIVE_BYTES, site->figures->live_bytes).text);
-		print_call(printer, &site->call, column);
+		print_call(printer, calls, i, column);
 	}
 }

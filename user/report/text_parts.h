@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "report/label.h"
 #include "report/phrases.h"
 #include "report/style.h"
 #include "report/view.h"
@@ -18,8 +19,8 @@ struct printer {
 /* After an empty line: the title, and then a summary. */
 void print_heading(const struct printer *printer, const char *title, const char *format, ...)
 	G_GNUC_PRINTF(3, 4);
-/* Ends a line that is `column` wide so far with a stack's label. */
-void print_call(const struct printer *printer, const struct view_call *call, int column);
+/* Ends a line that is `column` wide so far with the label of one of some struct view_call. */
+void print_call(const struct printer *printer, const GArray *calls, guint row, int column);
 /* Frees the array of struct finding. */
 void print_findings(const struct printer *printer, const char *indent, GArray *findings);
 

@@ -2,7 +2,7 @@
 
 #include "report/findings.h"
 
-/* The processes that share a name, and a reason if they were not traced. */
+/* One process; or where they are many, all that share a name and any reason not to be traced. */
 struct family {
 	const struct process *first; /* the one most worth a look */
 	uint64_t members;
@@ -28,7 +28,7 @@ static void join(struct family *family, const struct view_process *member)
 		MAX(family->peak_rss_bytes, figure_or_zero(process->memory.peak_rss_bytes));
 }
 
-static GArray *gather_families(const GPtrArray *ranked, guint first, bool untraced)
+static GArray *gather_families(const GPtrArray *ranked, guint first, bool untraced, bool by_name)
 {
 	g_autoptr(GHashTable) positions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -43,7 +43,8 @@ static GArray *gather_families(const GPtrArray *ranked, guint first, bool untrac
 
 		char *key = g_strconcat(process->name, "/", process->untraced_reason, NULL);
 		const guint position =
-			GPOINTER_TO_UINT(g_hash_table_lookup(positions, key)) ?: families->len + 1;
+			GPOINTER_TO_UINT(by_name ? g_hash_table_lookup(positions, key) : NULL)
+				?: families->len + 1;
 
 		g_hash_table_insert(positions, key, GUINT_TO_POINTER(position));
 		if (position > families->len)
@@ -65,7 +66,7 @@ static void print_family_name(const struct printer *printer, const struct family
 
 static void print_family(const struct printer *printer, const struct family *family)
 {
-	fprintf(printer->out, "%14s %13s %13s %10s  ",
+	fprintf(printer->out, "%14s %13s %13s %12s  ",
 		family->peak_rss_bytes ? format_size(family->peak_rss_bytes).text : "unknown",
 		format_size(family->totals.peak_bytes).text,
 		format_count(family->totals.allocations).text,
@@ -100,8 +101,8 @@ static void print_traced(const struct printer *printer, const GArray *families)
 
 	print_heading(printer, "ALSO TRACED", "%s; --process PID shows one in full",
 		      count_of(count_members(families), "process").text);
-	fprintf(printer->out, "%s%14s %13s %13s %10s%s\n", printer->style.dim, "largest RSS",
-		"largest heap", "allocations", "live", printer->style.reset);
+	fprintf(printer->out, "%s%14s %13s %13s %12s%s\n", printer->style.dim, "largest RSS",
+		"largest heap", "allocations", "live in all", printer->style.reset);
 	FOR_EACH(const struct family, family, families) {
 		if (rows++ < 2 * printer->rows || family->crashed || family->grows)
 			print_family(printer, family);
@@ -128,8 +129,9 @@ static void print_untraced(const struct printer *printer, const GArray *families
 
 void print_other_processes(const struct printer *printer, const GPtrArray *ranked, guint first)
 {
-	g_autoptr(GArray) traced = gather_families(ranked, first, false);
-	g_autoptr(GArray) untraced = gather_families(ranked, first, true);
+	const bool are_many = ranked->len - first > 2 * printer->rows;
+	g_autoptr(GArray) traced = gather_families(ranked, first, false, are_many);
+	g_autoptr(GArray) untraced = gather_families(ranked, first, true, true);
 
 	if (traced->len)
 		print_traced(printer, traced);

@@ -110,7 +110,7 @@ void print_site_in_full(const struct printer *printer, const struct view_process
 {
 	const struct site *figures = site->figures;
 	g_autofree char *title = g_strdup_printf("SITE #%u", site->number);
-	g_autofree char *label = view_call_label(&site->call, 0);
+	g_autofree char *label = call_label(&site->call, 0);
 
 	print_heading(printer, title, "%s", label);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {

@@ -251,33 +251,6 @@ void view_keep_top(struct view *view)
 	}
 }
 
-/* Points at the elements of an array in the order of their weights. */
-static GPtrArray *in_order(GArray *order, GArray *elements)
-{
-	GPtrArray *ranked = g_ptr_array_sized_new(order->len);
-	const size_t size = g_array_get_element_size(elements);
-
-	g_array_sort(order, heaviest_first);
-	FOR_EACH(const struct weighed, entry, order)
-		g_ptr_array_add(ranked, elements->data + entry->index * size);
-	return ranked;
-}
-
-GPtrArray *view_rank(const struct view_process *process, enum metric metric)
-{
-	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
-
-	for (uint32_t i = 0; i < process->sites->len; i++) {
-		const struct site *site =
-			g_array_index(process->sites, struct view_site, i).figures;
-		const struct weighed entry = { figure_or_zero(metric_value(metric, site)), i };
-
-		if (entry.weight > 0)
-			g_array_append_val(order, entry);
-	}
-	return in_order(order, process->sites);
-}
-
 void view_progress(const struct view *view, const struct view_process *process,
 		   const struct view_site *site)
 {
@@ -319,23 +292,42 @@ uint64_t process_footprint(const struct process *process)
 	       figure_or_zero(process->memory.peak_rss_bytes) / 2;
 }
 
+const struct process *view_root(const struct view *view)
+{
+	const struct process *root = NULL;
+
+	for (guint i = 0; i < view->profile->processes->len; i++) {
+		const struct process *process = view->profile->processes->pdata[i];
+
+		if (!root || (process->pid == root->pid && root->ending == ENDING_EXEC))
+			root = process;
+	}
+	return root;
+}
+
 /* Each consideration adds up to 1, but for the one that settles the matter. */
-static double process_weight(const struct view_process *shown, struct scale largest)
+static double process_weight(const struct view_process *shown, struct scale largest,
+			     const struct process *root)
 {
 	const struct process *process = shown->process;
+	/* A daemon matters more than the command that started it and then left. */
+	const bool runs_on =
+		process->ending == ENDING_RUNNING || process->end_ns / 2 > root->end_ns;
 
 	if (process->untraced_reason || (shown->hidden.sites && !shown->shown.sites))
 		return -1;
 	if (process->ending == ENDING_OUT_OF_MEMORY)
 		return 4 + process_footprint(process) / largest.bytes;
 	return process_footprint(process) / largest.bytes +
-	       figure_or_zero(process->totals.allocations) / largest.allocations / 2 +
-	       (process->ending == ENDING_RUNNING) + view_process_grows(shown);
+	       figure_or_zero(process->totals.allocations) / largest.allocations / 2 + runs_on +
+	       view_process_grows(shown);
 }
 
 GPtrArray *view_rank_processes(const struct view *view)
 {
 	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
+	GPtrArray *ranked = g_ptr_array_new();
+	const struct process *root = view_root(view);
 	struct scale largest = { 1, 1 };
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
@@ -344,6 +336,10 @@ GPtrArray *view_rank_processes(const struct view *view)
 					  figure_or_zero(shown->process->totals.allocations));
 	}
 	FOR_EACH(const struct view_process, shown, view->processes)
-		weigh_next(order, process_weight(shown, largest));
-	return in_order(order, view->processes);
+		weigh_next(order, process_weight(shown, largest, root));
+	g_array_sort(order, heaviest_first);
+	FOR_EACH(const struct weighed, entry, order)
+		g_ptr_array_add(ranked,
+				&g_array_index(view->processes, struct view_process, entry->index));
+	return ranked;
 }

@@ -69,8 +69,8 @@ bool view_resolve(const struct view *view, stack_id stack, struct view_call *out
 /* Hides all but the --top sites of each process, if that was chosen. */
 void view_keep_top(struct view *view);
 
-/* A new array of the sites (const struct view_site *) that have any of a metric, largest first. */
-GPtrArray *view_rank(const struct view_process *process, enum metric metric);
+/* The last image of the process that was started or attached to, shown or not; or NULL. */
+const struct process *view_root(const struct view *view);
 
 /* A new array of the processes (const struct view_process *), most worth a look first. */
 GPtrArray *view_rank_processes(const struct view *view);

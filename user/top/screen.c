@@ -2,6 +2,7 @@
 
 #include <curses.h>
 
+#include "report/label.h"
 #include "report/phrases.h"
 #include "top/terminal.h"
 
@@ -148,7 +149,7 @@ static void draw_site(const struct site_list *list, const struct listed_site *li
 	if (figures->trend == TREND_GROWING)
 		terminal_print(attributes | COLOR_PAIR(TINT_ALERT), "GROWING ");
 
-	g_autofree char *label = view_call_label(&listed->site->call, COLS - getcurx(stdscr) - 1);
+	g_autofree char *label = call_label(&listed->site->call, COLS - getcurx(stdscr) - 1);
 
 	terminal_print(attributes, "%-*s", COLS, label);
 }
