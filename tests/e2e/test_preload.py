@@ -187,9 +187,16 @@ def test_a_target_that_writes_over_its_ring_harms_nobody(seed):
     assert not profile["complete"] and profile["processes"][0]["end_code"] == 0
 
 
+def under_musl_by_glibc_s_name():
+    loader = pathlib.Path("ld-linux.so.2").absolute()
+    loader.symlink_to(next(pathlib.Path("/lib").glob("ld-musl-*")))
+    return program("ledger.c", f"-Wl,--dynamic-linker={loader}", compiler="musl-gcc")
+
+
 UNPRELOADABLE = {
     "linked statically": lambda: survivor("-static"),
     "other than glibc": lambda: program("ledger.c", compiler="musl-gcc"),
+    "a libc other": under_musl_by_glibc_s_name,
 }
 
 
@@ -225,6 +232,15 @@ def test_an_unprivileged_user_gets_this_engine_and_needs_no_tmp(public_folder):
     assert profile["engine"] == "preload"
     assert 1000 in [marked(each) for each in profile["processes"] if each["allocator"] == "glibc"]
     assert sorted(os.listdir(public_folder)) == ["heaptap", "id", "out.heap", "survivor"]
+
+
+@needs_root
+def test_stacks_pass_through_our_hooks_and_leave_them_out(public_folder):
+    tool, target = (shutil.copy(each, public_folder) for each in (HEAPTAP, program("launcher.c")))
+    execute(*NOBODY, tool, "run", "-o", "out.heap", "--", target, "seven-ways", cwd=public_folder)
+    sites = report(public_folder / "out.heap")["processes"][0]["sites"]
+    assert sites and all(site["stack_complete"] for site in sites)
+    assert not [frame for site in sites for frame in site["frames"] if "memfd" in frame["module"]]
 
 
 @needs_root

@@ -87,6 +87,17 @@ static void rings_are_merged_by_their_stamps(G_GNUC_UNUSED void **state)
 	expect(&bench, 2, 40, 110);
 }
 
+static void the_allocator_may_free_blocks_of_its_own(G_GNUC_UNUSED void **state)
+{
+	struct bench bench;
+
+	bench_open(&bench);
+	put(&bench, 0, 1, RECORD_ALLOCATED, BLOCK, 100);
+	put(&bench, 0, 2, RECORD_TIDIED, OTHER_BLOCK, 0);
+	put(&bench, 0, 3, RECORD_TIDIED, BLOCK, 0);
+	expect(&bench, 1, 0, 100);
+}
+
 static void an_address_may_be_reused_before_its_realloc_returns(G_GNUC_UNUSED void **state)
 {
 	struct bench bench;
@@ -159,6 +170,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(rings_are_merged_by_their_stamps),
+		cmocka_unit_test(the_allocator_may_free_blocks_of_its_own),
 		cmocka_unit_test(an_address_may_be_reused_before_its_realloc_returns),
 		cmocka_unit_test(a_failed_realloc_leaves_its_block),
 		cmocka_unit_test(any_bytes_are_consumed_safely),

@@ -1,6 +1,7 @@
 #include "target/object.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -14,6 +15,7 @@
 struct object_cache {
 	GPtrArray *objects;
 	GHashTable *by_key; /* several keys may lead to one object */
+	int lent_fd;
 };
 
 static void object_free(void *data)
@@ -33,7 +35,13 @@ struct object_cache *object_cache_new(void)
 
 	cache->objects = g_ptr_array_new_with_free_func(object_free);
 	cache->by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	cache->lent_fd = -1;
 	return cache;
+}
+
+void object_cache_lend(struct object_cache *cache, int fd)
+{
+	cache->lent_fd = fd;
 }
 
 void object_cache_free(struct object_cache *cache)
@@ -134,7 +142,10 @@ static struct object *resolve_file(struct object_cache *cache, pid_t pid, struct
 	if (object)
 		return object;
 
-	int fd = target_open_mapped(root, pid, mapping);
+	const bool is_lent = !fstat(cache->lent_fd, &file) && file.st_dev == mapping->device &&
+			     file.st_ino == mapping->inode;
+	int fd = is_lent ? fcntl(cache->lent_fd, F_DUPFD_CLOEXEC, 0)
+			 : target_open_mapped(root, pid, mapping);
 
 	if (fd < 0 || fstat(fd, &file)) {
 		const bool is_refused = errno == EMFILE || errno == ENFILE || errno == EACCES;

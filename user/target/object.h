@@ -33,6 +33,9 @@ struct object_cache *object_cache_new(void);
 void object_cache_free(struct object_cache *cache);
 DEFINE_AUTO(object_cache, object_cache_free)
 
+/* A file of our own that targets map. It has no name, so only root could open it through them. */
+void object_cache_lend(struct object_cache *cache, int fd);
+
 /* Finds the object behind an executable mapping of the process. The cache owns it. */
 struct code_mapping object_cache_resolve(struct object_cache *cache, pid_t pid,
 					 struct target_root *root, const struct mapping *mapping);

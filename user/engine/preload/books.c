@@ -77,6 +77,14 @@ void books_freed(struct books *books, struct thread_books *thread, uint64_t addr
 	thread->counts.freed_bytes += weight.bytes;
 }
 
+void books_tidied(struct books *books, struct thread_books *thread, uint64_t address)
+{
+	const uint64_t unmatched_frees = books->totals.unmatched_frees;
+
+	books_freed(books, thread, address);
+	books->totals.unmatched_frees = unmatched_frees;
+}
+
 static void stop_releasing(struct books *books, struct thread_books *thread)
 {
 	if (thread->releasing)

@@ -33,6 +33,8 @@ void books_limit(struct books *books, bool is_short);
 void books_allocated(struct books *books, struct thread_books *thread, uint64_t address,
 		     uint64_t size, struct stack_ref stack);
 void books_freed(struct books *books, struct thread_books *thread, uint64_t address);
+/* The same, but a block that we never saw counts nowhere. */
+void books_tidied(struct books *books, struct thread_books *thread, uint64_t address);
 void books_failed(struct books *books, uint64_t size);
 /* See RECORD_RELEASING. An address of 0 says that the block was kept. */
 void books_releasing(struct books *books, struct thread_books *thread, uint64_t address);

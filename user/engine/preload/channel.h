@@ -31,6 +31,7 @@ enum record_kind {
 	RECORD_RELEASING,
 	RECORD_RELEASED,
 	RECORD_KEPT,
+	RECORD_TIDIED, /* freed from the allocator's own code, so maybe a block of its own */
 	RECORD_MAP_CALL,
 	RECORD_THREAD_BEGAN, /* and the ring's previous thread has ended */
 	RECORD_THREAD_NAMED,
@@ -96,6 +97,7 @@ static inline uint32_t record_body_bytes(enum record_kind kind)
 		[RECORD_ALLOCATED] = sizeof(struct block_body),
 		[RECORD_FAILED] = sizeof(struct block_body),
 		[RECORD_RELEASING] = sizeof(uint64_t),
+		[RECORD_TIDIED] = sizeof(uint64_t),
 		[RECORD_MAP_CALL] = sizeof(struct map_body),
 		[RECORD_THREAD_BEGAN] = sizeof(struct thread_body),
 		[RECORD_THREAD_NAMED] = sizeof(struct thread_body),

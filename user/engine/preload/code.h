@@ -1,4 +1,4 @@
-/* One image's code, as its library needs to know it: unwinding rules, and allocators to hook. */
+/* One image's code: where it lies, and how to unwind it and make stacks of its addresses. */
 #pragma once
 
 #include "engine/preload/channel.h"
@@ -11,6 +11,9 @@ void code_free(struct code *code);
 
 /* Reads the mappings again. What is new counts from time_ns, and outdated rules are withdrawn. */
 void code_scan(struct code *code, uint64_t time_ns);
+/* As of the last scan: an array of struct code_mapping, and one of them or NULL. */
+const GArray *code_mappings(const struct code *code);
+const struct code_mapping *code_mapping_at(const struct code *code, uint64_t address);
 
 /*
  * Extends a stack by calls at these addresses, outermost first. ids[0] is given; it sets the rest.
@@ -23,11 +26,3 @@ struct unwind_rule code_teach(struct code *code, uint64_t time_ns, uint64_t addr
 /* Finishes a walk that the library has begun, and teaches it every rule on the way. */
 struct stack_ref code_finish_walk(struct code *code, uint64_t time_ns, struct cursor cursor,
 				  const struct stack_copy *copy);
-
-/* Whose malloc this is. */
-enum allocator code_allocator(const struct code *code, uint64_t malloc_address);
-/* Whether the address is in a library that holds an allocator other than libc's. */
-bool code_is_allocator(const struct code *code, uint64_t address);
-bool code_is_go(const struct code *code);
-/* Lists the entry points of such libraries for the library to hook. Counts the rest as losses. */
-void code_publish_entry_points(struct code *code);

@@ -43,8 +43,7 @@ static void limit_memory(const struct preload *preload)
 {
 	uint64_t bytes = 0, largest = 0;
 
-	FOR_EACH_READER(reader, preload)
-	{
+	FOR_EACH_READER(reader, preload) {
 		const uint64_t own = site_table_memory_bytes(reader->image->sites);
 
 		bytes += own;
@@ -54,7 +53,7 @@ static void limit_memory(const struct preload *preload)
 	const bool is_full = bytes + 2 * largest > preload->settings.max_memory_bytes;
 
 	FOR_EACH_READER(reader, preload)
-	books_limit(&reader->books, is_full);
+		books_limit(&reader->books, is_full);
 }
 
 static void follow_processes(struct preload *preload)
@@ -80,7 +79,7 @@ static bool advance(struct engine *engine)
 	follow_processes(preload);
 	limit_memory(preload);
 	FOR_EACH_READER(reader, preload)
-	has_more |= reader_advance(reader);
+		has_more |= reader_advance(reader);
 	return has_more || doorbell_reset(preload->doorbell);
 }
 
@@ -98,8 +97,7 @@ static void read_counts(G_GNUC_UNUSED struct engine *engine, struct image *image
 static void synchronize(struct engine *engine)
 {
 	family_call_roll(preload_of(engine)->family);
-	FOR_EACH_READER(reader, preload_of(engine))
-	{
+	FOR_EACH_READER(reader, preload_of(engine)) {
 		/* Once we have let go, a target may be dropping records as it finds that out. */
 		if (preload_of(engine)->server)
 			reader_drain(reader);
@@ -115,7 +113,7 @@ static void stop(struct engine *engine)
 
 	follow_processes(preload);
 	FOR_EACH_READER(reader, preload)
-	reader_drain(reader);
+		reader_drain(reader);
 	doorbell_close(preload->doorbell);
 	g_clear_pointer(&preload->server, server_free);
 	family_close(preload->family);
@@ -186,6 +184,7 @@ struct error *preload_engine_start(const struct engine_settings *settings, struc
 				     .library_fd = -1 };
 	TRY(check_command(command->argv[0]));
 	TRY(library_file_open(&preload->library_fd));
+	object_cache_lend(settings->recording->objects, preload->library_fd);
 	TRY(doorbell_new(&preload->doorbell));
 	TRY(family_new(&preload->settings, &preload->family));
 	TRY(server_new(preload->family, doorbell_session_fd(preload->doorbell), preload->library_fd,

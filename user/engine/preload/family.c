@@ -9,7 +9,7 @@
 #include "engine/preload/member.h"
 
 #define DEAD_AT_ONCE 64
-#define INSPECTION_NS_PER_MEMBER (10 * NS_PER_MS)
+#define INSPECTION_NS_PER_MEMBER (25 * NS_PER_MS)
 
 struct family {
 	struct household household;

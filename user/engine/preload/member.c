@@ -1,5 +1,6 @@
 #include "engine/preload/member.h"
 
+#include "engine/preload/allocators.h"
 #include "engine/preload/footprints.h"
 #include "engine/preload/obstacles.h"
 #include "target/process.h"
@@ -86,11 +87,23 @@ static void start_untraced(struct member *member, const char *command, unsigned 
 	recording_mark_untraced(recording, member->image->process, obstacle_reason(obstacle));
 }
 
+static bool is_go(const struct code *code)
+{
+	Elf64_Shdr section;
+
+	FOR_EACH(const struct code_mapping, mapping, code_mappings(code))
+		if (mapping->object && mapping->object->elf &&
+		    elf_file_section(mapping->object->elf, ".go.buildinfo", &section))
+			return true;
+	return false;
+}
+
 static void start_counting(struct member *member, struct reader *reader,
 			   const struct request *hello)
 {
-	const struct profile *profile = recording_of(member)->profile;
-	const enum allocator allocator = code_allocator(reader->code, hello->malloc_address);
+	struct profile *profile = recording_of(member)->profile;
+	const enum allocator allocator =
+		exported_allocator(code_mapping_at(reader->code, hello->malloc_address));
 	const struct footprints footprints = footprints_of(member->pid);
 	struct image *image = member->image;
 
@@ -102,7 +115,7 @@ static void start_counting(struct member *member, struct reader *reader,
 	    allocator == ALLOCATOR_SANITIZER || allocator == ALLOCATOR_OTHER)
 		map_table_miss_allocator_calls(image->maps);
 	if (hello->kind == REQUEST_EXECED)
-		code_publish_entry_points(reader->code);
+		allocators_publish(profile, code_mappings(reader->code), reader->channel);
 	reader->channel->settings = (struct channel_settings){
 		.image = member->image_number,
 		.ring_limit = reader->ring_limit,
@@ -117,7 +130,7 @@ static void start_counting(struct member *member, struct reader *reader,
 	reader->channel->conduct.child_faults = footprints.child_faults;
 	member->stack_start = footprints.stack_start;
 	/* Go never says farewell, and would always be in doubt. */
-	if (hello->kind == REQUEST_EXECED && code_is_go(reader->code))
+	if (hello->kind == REQUEST_EXECED && is_go(reader->code))
 		member->tripwire = tripwire_open(member->pid);
 }
 

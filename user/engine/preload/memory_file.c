@@ -19,11 +19,11 @@ EMBED(preload_library, "preload.so");
 struct error *library_file_open(int *fd)
 {
 	const ssize_t size = preload_library_end - preload_library;
-	AUTO_CLOSE int file = memfd_create("heaptap-library", SEALABLE | MFD_EXEC);
+	AUTO_CLOSE int file = memfd_create(LIBRARY_NAME, SEALABLE | MFD_EXEC);
 
 	/* The kernel is too old to know the flag, or refuses it and yet lets code be mapped. */
 	if (file < 0)
-		file = memfd_create("heaptap-library", SEALABLE);
+		file = memfd_create(LIBRARY_NAME, SEALABLE);
 	if (file < 0 || write(file, preload_library, size) != size ||
 	    fcntl(file, F_ADD_SEALS, FIXED_SIZE | F_SEAL_WRITE))
 		return error_errno(errno, "cannot put the preload library in memory");

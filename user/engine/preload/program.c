@@ -18,13 +18,15 @@
 /* The kernel's limits. */
 #define MAX_SCRIPT_DEPTH 4
 #define SCRIPT_LINE_BYTES 256
+/* glibc's loader has about 20 in its dynamic section. */
+#define MAX_LOADER_ENTRIES 40
 
 union file_start {
 	Elf64_Ehdr elf;
 	char text[SCRIPT_LINE_BYTES + 1];
 };
 
-static bool is_glibc_loader(const char *path)
+static bool is_named_as_glibc_loader(const char *path)
 {
 	const char *name = path;
 
@@ -47,24 +49,57 @@ static bool gains_privileges(int fd)
 	       (user != 0 && SYSCALL(fgetxattr, fd, "security.capability") > 0);
 }
 
+/* Its offset in the file, or 0. */
+static uint64_t find_segment(int fd, uint32_t type)
+{
+	Elf64_Ehdr header = { 0 };
+
+	SYSCALL(pread64, fd, &header, sizeof(header));
+	for (unsigned i = 0; i < header.e_phnum; i++) {
+		Elf64_Phdr segment = { 0 };
+
+		SYSCALL(pread64, fd, &segment, sizeof(segment),
+			header.e_phoff + i * sizeof(segment));
+		if (segment.p_type == type)
+			return segment.p_offset;
+	}
+	return 0;
+}
+
+/*
+ * Alpine's stand-ins for glibc's loader have its name, and would refuse to start a program with our
+ * library. They define no versions. A loader that is missing makes the exec fail, and say why.
+ */
+static bool is_stand_in(const char *loader)
+{
+	const int fd = SYSCALL(openat, AT_FDCWD, loader, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	Elf64_Dyn entries[MAX_LOADER_ENTRIES] = { 0 };
+
+	if (fd < 0)
+		return false;
+	SYSCALL(pread64, fd, entries, sizeof(entries), find_segment(fd, PT_DYNAMIC));
+	SYSCALL(close, fd);
+	for (size_t i = 0; i < MAX_LOADER_ENTRIES; i++)
+		if (entries[i].d_tag == DT_VERDEF)
+			return false;
+	return true;
+}
+
 static enum obstacle elf_obstacle(int fd, const Elf64_Ehdr *header, const char *path)
 {
 	if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_machine != OUR_MACHINE)
 		return OBSTACLE_OTHER_MACHINE;
 	if (gains_privileges(fd))
 		return OBSTACLE_PRIVILEGED;
-	for (unsigned i = 0; i < header->e_phnum; i++) {
-		Elf64_Phdr segment = { 0 };
-		char loader[256] = "";
 
-		SYSCALL(pread64, fd, &segment, sizeof(segment),
-			header->e_phoff + i * sizeof(segment));
-		if (segment.p_type != PT_INTERP)
-			continue;
-		SYSCALL(pread64, fd, loader, sizeof(loader) - 1, segment.p_offset);
-		return is_glibc_loader(loader) ? OBSTACLE_NONE : OBSTACLE_OTHER_LIBC;
-	}
-	return is_glibc_loader(path) ? OBSTACLE_NONE : OBSTACLE_STATIC;
+	const uint64_t offset = find_segment(fd, PT_INTERP);
+	char loader[256] = "";
+
+	if (!offset)
+		return is_named_as_glibc_loader(path) ? OBSTACLE_NONE : OBSTACLE_STATIC;
+	SYSCALL(pread64, fd, loader, sizeof(loader) - 1, offset);
+	return is_named_as_glibc_loader(loader) && !is_stand_in(loader) ? OBSTACLE_NONE
+									: OBSTACLE_OTHER_LIBC;
 }
 
 static const char *cut_interpreter(char *line)

@@ -34,12 +34,17 @@ struct reader {
 	struct books books;
 };
 
+static inline struct strand *strand_at(const struct reader *reader, guint index)
+{
+	return reader->strands->pdata[index];
+}
+
 /* The caller sets the channel's settings, and then passes on and closes the descriptor. */
 struct error *reader_new(const struct engine_settings *settings, struct image *image,
 			 struct tick_scale *scale, int *channel_fd, struct reader **out);
 void reader_free(struct reader *reader);
 
-/* Takes some records, in the order of their calls. Returns true if more are waiting. */
+/* In merge.c: takes some records, in the order of their calls. Returns true if more are waiting. */
 bool reader_advance(struct reader *reader);
 /* Takes all that have been written so far. */
 void reader_drain(struct reader *reader);

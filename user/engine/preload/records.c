@@ -1,4 +1,5 @@
 /* What each record means. */
+#include "engine/preload/allocators.h"
 #include "engine/preload/reader.h"
 
 /* What the library takes for a record, and for each word of it, on a recent server. */
@@ -68,7 +69,8 @@ static void record_map_call(struct reader *reader, const struct map_body *body,
 	struct map_call call = {
 		.action = body->action,
 		.result = body->result,
-		.by_allocator = body->is_nested || code_is_allocator(reader->code, body->caller),
+		.by_allocator = body->is_nested ||
+				holds_allocator(code_mapping_at(reader->code, body->caller)),
 		.stack = stack,
 	};
 
@@ -94,6 +96,9 @@ static void apply_rare(struct reader *reader, struct strand *strand, union recor
 		break;
 	case RECORD_KEPT:
 		books_releasing(books, thread, 0);
+		break;
+	case RECORD_TIDIED:
+		books_tidied(books, thread, body->address);
 		break;
 	case RECORD_MAP_CALL:
 		record_map_call(reader, &body->map, stack);

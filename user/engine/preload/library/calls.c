@@ -21,6 +21,7 @@ struct call {
 	const struct caller *caller;
 	const struct redirect *throwing;
 	uint64_t own_bytes; /* of the size, that are asked for only because we are here */
+	bool is_from_allocator;
 };
 
 void calls_start(void)
@@ -166,7 +167,8 @@ HOT_INLINE uint64_t count_call(const struct call *call)
 	switch (call->shape.action) {
 	case CALL_FREE:
 		if (is_followed(pointer))
-			write_record(RECORD_FREED, &pointer);
+			write_record(call->is_from_allocator ? RECORD_TIDIED : RECORD_FREED,
+				     &pointer);
 		return forward(call);
 	case CALL_ALLOCATE:
 	case CALL_NEW:
@@ -218,8 +220,14 @@ uint64_t call_redirected(const struct redirect *entry, const uint64_t *arguments
 {
 	void *function = (void *)entry->address;
 
-	return intercept(&(struct call){ entry->shape, &function, arguments, caller,
-					 entry->shape.action == CALL_NEW ? entry : NULL, 0 });
+	return intercept(&(struct call){
+		.shape = entry->shape,
+		.function = &function,
+		.arguments = arguments,
+		.caller = caller,
+		.throwing = entry->shape.action == CALL_NEW ? entry : NULL,
+		.is_from_allocator = is_within(caller->pc, entry->code_start, entry->code_end),
+	});
 }
 
 #define SHAPE(kind, pointer, size, count)               \

@@ -1,5 +1,4 @@
 /* mmap and its kin. libc's calls of its own wrappers, those of its malloc too, pass us by. */
-#include <dlfcn.h>
 #include <stdarg.h>
 #include <unistd.h>
 
@@ -80,18 +79,5 @@ EXPORTED void *sbrk(intptr_t increment)
 	void *result = NEXT(sbrk)(increment);
 
 	NOTE(CALL_SBRK, result, increment);
-	return result;
-}
-
-/* While we sample, the loader's own calls of the allocator do not show what it is doing. */
-EXPORTED int dlclose(void *handle)
-{
-	if (is_counting() && library.settings.sample_bytes)
-		write_and_wait(RECORD_CODE_CHANGED, NULL);
-
-	const int result = NEXT(dlclose)(handle);
-
-	if (library.settings.sample_bytes)
-		image.code_changes++;
 	return result;
 }

@@ -1,8 +1,10 @@
+#include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
 #include <signal.h>
 #include <string.h>
 
+#include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
 
 /* No larger than any page. */
@@ -258,6 +260,19 @@ static void follow_code_changes(struct writer *writer)
 	}
 	writer->seen_code_changes = changes;
 	writer->walker.depth = 0;
+}
+
+/* While we sample, the loader's own calls of the allocator do not show what it is doing. */
+EXPORTED int dlclose(void *handle)
+{
+	if (is_counting() && library.settings.sample_bytes)
+		write_and_wait(RECORD_CODE_CHANGED, NULL);
+
+	const int result = NEXT(dlclose)(handle);
+
+	if (library.settings.sample_bytes)
+		image.code_changes++;
+	return result;
 }
 
 HOT_INLINE uint64_t *put_addresses(const struct walker *walker, uint32_t count, uint64_t *place)
