@@ -349,3 +349,8 @@ def test_a_long_list_is_in_exact_order():
     sites = [site(f"f{i}", 2**32 + i) for i in range(300)]
     report = text(process(*sites), flags=["--metric", "live_bytes", "--top", "101"])
     assert re.findall(r"^ +f(\d+)$", report, re.MULTILINE) == [str(299 - i) for i in range(101)]
+
+
+def test_the_peak_is_summed_over_the_sites_of_a_function():
+    sites = [site(stack, MIB) for stack in ("load a", "load b", "load c", "other", "else")]
+    assert "60% of the peak was held by load (#1 and 2 more sites)." in text(process(*sites))

@@ -16,23 +16,18 @@ struct event_feed {
 	uint64_t lost_calls;
 };
 
-static int compare_numbers(uint64_t a, uint64_t b)
-{
-	return (a > b) - (a < b);
-}
-
 static int compare_progress(gconstpointer left, gconstpointer right, gpointer unused G_GNUC_UNUSED)
 {
 	const struct progress *a = left;
 	const struct progress *b = right;
 
-	return compare_numbers(a->start_ns, b->start_ns) ?: compare_numbers(a->pid, b->pid);
+	return figure_compare(a->start_ns, b->start_ns) ?: figure_compare(a->pid, b->pid);
 }
 
 static int compare_news(gconstpointer left, gconstpointer right)
 {
-	return compare_numbers(((const struct news *)left)->time_ns,
-			       ((const struct news *)right)->time_ns);
+	return figure_compare(((const struct news *)left)->time_ns,
+			      ((const struct news *)right)->time_ns);
 }
 
 struct event_feed *event_feed_new(struct event_sink sink)

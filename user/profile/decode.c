@@ -49,7 +49,7 @@ static bool has_more(const struct decoder *decoder, const struct span *span)
 	return !decoder->fault && span->at < span->end;
 }
 
-static uint64_t take_number(struct decoder *decoder, struct span *span)
+static uint64_t take_long_number(struct decoder *decoder, struct span *span)
 {
 	uint64_t number = 0;
 
@@ -60,6 +60,13 @@ static uint64_t take_number(struct decoder *decoder, struct span *span)
 	}
 	require(decoder, false, "a number is cut short");
 	return 0;
+}
+
+/* Nearly all have one byte. */
+static inline uint64_t take_number(struct decoder *decoder, struct span *span)
+{
+	return has_more(decoder, span) && *span->at < 0x80 ? *span->at++
+							   : take_long_number(decoder, span);
 }
 
 static uint64_t take_zigzag(struct decoder *decoder, struct span *span)
@@ -110,15 +117,11 @@ static void take_histogram(struct decoder *decoder, struct span *span, struct hi
 	}
 }
 
-static bool is_valid(const struct decoder *decoder, const struct field *field, uint64_t value)
+static uint64_t highest_value(const struct decoder *decoder, const struct field *field)
 {
-	if (field->size < sizeof(value) && value >> (8 * field->size))
-		return false;
 	if (field->type == FIELD_STACK)
-		return value < decoder->profile->stacks.nodes->len;
-	if (field->type == FIELD_ENUM)
-		return field->word(value);
-	return field->type != FIELD_FLAG || value <= 1;
+		return decoder->profile->stacks.nodes->len - 1;
+	return field->type == FIELD_FLAG ? 1 : UINT64_MAX >> (64 - 8 * field->size);
 }
 
 static void take_columns(struct decoder *decoder, struct span span, const struct field *fields,
@@ -144,6 +147,28 @@ struct column {
 	uint64_t previous;
 };
 
+/* It works on copies, which the compiler can keep in registers while the rows are written. */
+static void take_integers(struct decoder *decoder, struct column *column, struct rows rows)
+{
+	const struct field field = *column->field;
+	const uint64_t kept = is_stored_as_steps(field.type) ? UINT64_MAX : 0;
+	const uint64_t limit = highest_value(decoder, &field);
+	uint64_t previous = column->previous;
+	struct span span = column->span;
+
+	for (size_t i = 0; i < rows.count; i++) {
+		const uint64_t value = previous + take_zigzag(decoder, &span);
+
+		if (!require(decoder, value <= limit && (!field.word || field.word(value)),
+			     "a value is out of range"))
+			return;
+		field_set(&field, row_at(rows, i), value);
+		previous = value & kept;
+	}
+	column->previous = previous;
+	column->span = span;
+}
+
 static void take_cells(struct decoder *decoder, struct column *column, struct rows rows)
 {
 	const struct field *field = column->field;
@@ -152,14 +177,7 @@ static void take_cells(struct decoder *decoder, struct column *column, struct ro
 	for (size_t i = 0; i < rows.count && !decoder->fault; i++) {
 		void *cell = field_in(field, row_at(rows, i));
 
-		if (field->type <= FIELD_ENUM) {
-			const uint64_t value = column->previous + take_zigzag(decoder, span);
-
-			if (require(decoder, is_valid(decoder, field, value),
-				    "a value is out of range"))
-				field_set(field, row_at(rows, i), value);
-			column->previous = is_stored_as_steps(field->type) ? value : 0;
-		} else if (field->type == FIELD_CHARS) {
+		if (field->type == FIELD_CHARS) {
 			snprintf(cell, field->size, "%.*s", (int)field->size - 1,
 				 take_text(decoder, span));
 		} else if (field->type == FIELD_HISTOGRAM) {
@@ -222,7 +240,8 @@ static void take_columns(struct decoder *decoder, struct span span, const struct
 					    MIN(ROWS_IN_CACHE, rows.count - first), rows.stride };
 
 		FOR_EACH(struct column, column, columns)
-			take_cells(decoder, column, batch);
+			(column->field->type <= FIELD_ENUM ? take_integers
+							   : take_cells)(decoder, column, batch);
 	}
 }
 

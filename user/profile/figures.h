@@ -23,6 +23,12 @@ static inline uint64_t figure_or_zero(uint64_t figure)
 	return figure == UNMEASURED ? 0 : figure;
 }
 
+/* For a sort: negative, 0 or positive. */
+static inline int figure_compare(uint64_t a, uint64_t b)
+{
+	return (a > b) - (a < b);
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration
 /* Runs the next statement with `item` pointing at each element of a GArray in turn. */
 #define FOR_EACH(type, item, array)                      \

@@ -1,7 +1,7 @@
 #include "profile/file.h"
 
 #include <errno.h>
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "base/units.h"
 #include "profile/decode.h"
@@ -56,6 +56,18 @@ static struct error *read_rest(FILE *stream, const char *path, GString *contents
 	return ferror(stream) ? error_errno(errno, "cannot read %s", path) : NULL;
 }
 
+/* False unless it gives just so many bytes. *used is how much of the input that took. */
+static bool inflate_body(const GString *packed, uint8_t *body, size_t body_bytes, size_t *used)
+{
+	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+	const bool is_whole = inflater && libdeflate_zlib_decompress_ex(
+						  inflater, packed->str, packed->len, body,
+						  body_bytes, used, NULL) == LIBDEFLATE_SUCCESS;
+
+	libdeflate_free_decompressor(inflater);
+	return is_whole;
+}
+
 static struct error *unpack(const GString *packed, uint64_t body_bytes, struct profile **out)
 {
 	const uint64_t allowed = memory_allowed(packed->len);
@@ -63,14 +75,12 @@ static struct error *unpack(const GString *packed, uint64_t body_bytes, struct p
 	if (body_bytes > MIN(allowed, MAX_DEFLATE_RATIO * packed->len))
 		return error_new("it is too short for the data that it claims");
 
-	g_autofree Bytef *body = g_try_malloc(body_bytes + 1);
-	uLongf inflated = body_bytes;
-	uLong used = packed->len;
+	g_autofree uint8_t *body = g_try_malloc(body_bytes + 1);
+	size_t used;
 
 	if (!body)
 		return error_new("it claims more data than fits in memory");
-	if (uncompress2(body, &inflated, (const Bytef *)packed->str, &used) != Z_OK ||
-	    inflated != body_bytes)
+	if (!inflate_body(packed, body, body_bytes, &used))
 		return error_new("it is cut short, or some of its bytes have changed");
 	if (used != packed->len)
 		return error_new("other data follows its end");

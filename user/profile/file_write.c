@@ -1,9 +1,12 @@
 #include "profile/file.h"
 
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "base/output.h"
 #include "profile/encoding.h"
+
+/* The user is waiting, and higher levels take several times as long for little gain. */
+#define COMPRESSION_LEVEL 1
 
 struct writer {
 	GHashTable *string_numbers; /* from 1 */
@@ -160,16 +163,17 @@ void profile_write(const struct profile *profile, FILE *stream)
 		.version = GUINT32_TO_LE(FILE_VERSION),
 		.body_bytes = GUINT64_TO_LE(body->len),
 	};
-	uLongf packed_bytes = compressBound(body->len);
-	g_autofree Bytef *packed = g_malloc(packed_bytes);
+	struct libdeflate_compressor *deflater = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
 
-	/* With room for the worst case, only a lack of memory can fail it. */
-	/*
-	 * The user is waiting, and the default level takes several times as long for little gain.
-	 */
-	if (compress2(packed, &packed_bytes, (const Bytef *)body->str, body->len, Z_BEST_SPEED) !=
-	    Z_OK)
+	if (!deflater)
 		g_error("no memory to compress the profile");
+
+	const size_t room = libdeflate_zlib_compress_bound(deflater, body->len);
+	g_autofree uint8_t *packed = g_malloc(room);
+	const size_t packed_bytes =
+		libdeflate_zlib_compress(deflater, body->str, body->len, packed, room);
+
+	libdeflate_free_compressor(deflater);
 	fwrite(&header, sizeof(header), 1, stream);
 	fwrite(packed, 1, packed_bytes, stream);
 }

@@ -119,7 +119,7 @@ static int most_to_blame_first(const void *a, const void *b)
 	const struct blame *left = a;
 	const struct blame *right = b;
 
-	return (left->amount < right->amount) - (left->amount > right->amount);
+	return figure_compare(right->amount, left->amount);
 }
 
 static GArray *find_blames(struct blamer *blamer, const struct budget *budget, bool *is_growth)

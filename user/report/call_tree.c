@@ -59,10 +59,8 @@ static struct known_text study_function(struct builder *builder, const char *fun
 
 static struct known_text study_path(struct builder *builder, const char *path)
 {
-	const char *slash = strrchr(path, '/');
-
 	return (struct known_text){
-		.shown = keep_text(builder, text_printable(slash ? slash + 1 : path)),
+		.shown = keep_text(builder, text_printable(file_name(path))),
 		.traits = filters_match_path(builder->filters, path) |
 			  (path_is_wrapper(path) ? IS_WRAPPER : 0),
 	};

@@ -67,31 +67,51 @@ static void add_peak(GArray *findings, const struct view *view, const struct pro
 	findings_add(findings, FINDING_FACT, 0, "%s", text->str);
 }
 
-static bool explains_peak(const struct process *process, const struct site *site)
+static bool explains_peak(const struct process *process, const struct site_sum *held)
 {
 	const uint64_t peak = process->totals.peak_bytes;
 	const uint64_t rss_bytes = figure_or_zero(process->memory.peak_rss_bytes);
 	const bool heap_is_trivial = rss_bytes >= MIN_NOTABLE_BYTES && peak < rss_bytes / 100;
-	const bool may_only_replace = process->origin != ORIGIN_EXEC &&
-				      process->totals.unmatched_frees &&
-				      site->live_bytes > site->bytes_at_peak / 2;
+	const bool may_only_replace =
+		process->origin != ORIGIN_EXEC && process->totals.unmatched_frees &&
+		held->of[METRIC_LIVE_BYTES] > held->of[METRIC_BYTES_AT_PEAK] / 2;
 
-	return site->bytes_at_peak >= MIN_PEAK_SHARE * peak && site->trend != TREND_GROWING &&
-	       !heap_is_trivial && !may_only_replace;
+	return held->of[METRIC_BYTES_AT_PEAK] >= MIN_PEAK_SHARE * peak && !heap_is_trivial &&
+	       !may_only_replace;
+}
+
+/* A function has a site for each of its callers, and for each copy of an unrolled loop. */
+static struct site_sum held_by_function(const struct view_process *process, const char *name)
+{
+	struct site_sum held = { 0 };
+
+	FOR_EACH(const struct view_site, site, process->sites)
+		if (site->call.culprit && site->call.culprit->frame->name == name &&
+		    figure_or_zero(site->figures->bytes_at_peak))
+			site_sum_add(&held, site->figures);
+	return held;
 }
 
 static void add_peak_holder(GArray *findings, const struct view_process *process)
 {
 	const struct view_site *site = largest_site(process, METRIC_BYTES_AT_PEAK);
-	const uint64_t peak = process->process->totals.peak_bytes;
 
-	if (!site || !explains_peak(process->process, site->figures))
+	if (!site || site->figures->trend == TREND_GROWING)
 		return;
 
-	g_autofree char *name = name_site(site);
+	const struct site_sum held = held_by_function(process, site->call.culprit->frame->name);
+	g_autoptr(GString) name = name_call(&site->call);
 
-	findings_add(findings, FINDING_FACT, site->number, "%s of the peak was held by %s.",
-		     format_share(site->figures->bytes_at_peak, peak).text, name);
+	if (!explains_peak(process->process, &held))
+		return;
+	g_string_append_printf(name, " (#%u", site->number);
+	if (held.sites > 1)
+		g_string_append_printf(name, " and %s", count_of(held.sites - 1, "more site").text);
+	findings_add(
+		findings, FINDING_FACT, site->number, "%s of the peak was held by %s).",
+		format_share(held.of[METRIC_BYTES_AT_PEAK], process->process->totals.peak_bytes)
+			.text,
+		name->str);
 }
 
 static void add_churn(GArray *findings, const struct view_process *process)

@@ -203,10 +203,11 @@ static void add_heap_trend(GArray *findings, const struct view_process *shown)
 	if (!findings_heap_rises(process) || view_growth_per_minute(shown) >= rate / 2)
 		return;
 	if (time_at_work_ns(process) < process_duration_ns(process))
-		findings_add(findings, FINDING_ADVICE, 0,
-			     "The heap grew by %s/min until the exit freed it. Those who held the "
-			     "peak are the ones that grew.",
-			     format_size(rate).text);
+		findings_add(
+			findings, FINDING_ADVICE, 0,
+			"The heap grew by %s/min until the exit freed it, so look at who held the "
+			"peak.",
+			format_size(rate).text);
 	else
 		findings_add(findings, FINDING_WARNING, 0, "The heap as a whole grows by %s/min.",
 			     format_size(rate).text);

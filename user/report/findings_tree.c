@@ -44,7 +44,7 @@ static int earliest_first(const void *a, const void *b)
 {
 	const struct step *left = a, *right = b;
 
-	return (left->time_ns > right->time_ns) - (left->time_ns < right->time_ns);
+	return figure_compare(left->time_ns, right->time_ns);
 }
 
 /* The largest sum, and when it was reached. */
@@ -78,7 +78,7 @@ static int largest_first(const void *a, const void *b)
 {
 	const struct program *left = a, *right = b;
 
-	return (left->rss_bytes < right->rss_bytes) - (left->rss_bytes > right->rss_bytes);
+	return figure_compare(right->rss_bytes, left->rss_bytes);
 }
 
 static GArray *programs_at(const struct view *view, uint64_t time_ns)

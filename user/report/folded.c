@@ -4,63 +4,80 @@
 
 #include "base/text.h"
 
-/* A semicolon would split the name into two frames. */
+/* Ends in a semicolon. One within the name would split it into two frames. */
 static char *folded_name(const char *name)
 {
-	return g_strdelimit(text_printable(name), ";", ':');
+	g_autofree char *printable = g_strdelimit(text_printable(name), ";", ':');
+
+	return g_strconcat(printable, ";", NULL);
 }
+
+struct name {
+	const char *text; /* NULL until needed */
+	size_t length;
+};
 
 struct folder {
 	FILE *out;
-	GPtrArray *names; /* by frame index, made on first use */
-	GPtrArray *path;
+	struct name *names; /* by frame index */
+	GStringChunk *texts;
 	GString *line;
 };
 
-static const char *frame_name(struct folder *folder, const struct view_frame *frame)
+static struct name name_of(struct folder *folder, const struct view_frame *frame)
 {
-	void **name = &folder->names->pdata[frame->index];
+	struct name *name = &folder->names[frame->index];
 
-	if (!*name)
-		*name = folded_name(frame->source->function ?: frame->name);
+	if (!name->text) {
+		g_autofree char *text = folded_name(frame->source->function ?: frame->name);
+
+		*name = (struct name){ g_string_chunk_insert_const(folder->texts, text),
+				       strlen(text) };
+	}
 	return *name;
 }
 
-static void write_stack(struct folder *folder, const char *root, const struct view_stack *stack,
-			uint64_t value)
+/* A stack runs outwards and a line inwards, so the line is filled from its end. */
+static void write_stack(struct folder *folder, const struct view_stack *stack)
 {
-	GString *line = g_string_assign(folder->line, root);
+	size_t length = 0;
 
-	g_ptr_array_set_size(folder->path, 0);
-	for (; stack; stack = stack->caller)
-		g_ptr_array_add(folder->path, (void *)frame_name(folder, stack->frame));
-	if (!folder->path->len)
-		g_ptr_array_add(folder->path, "(no stack)");
-	for (guint i = folder->path->len; i--;)
-		g_string_append_c(g_string_append(line, folder->path->pdata[i]), i ? ';' : ' ');
-	fprintf(folder->out, "%s%" PRIu64 "\n", line->str, value);
+	for (const struct view_stack *at = stack; at; at = at->caller)
+		length += name_of(folder, at->frame).length;
+
+	char *start = g_string_set_size(folder->line, length)->str + length;
+
+	for (const struct view_stack *at = stack; at; at = at->caller) {
+		const struct name name = folder->names[at->frame->index];
+
+		start = memcpy(start - name.length, name.text, name.length);
+	}
+	if (stack)
+		fwrite_unlocked(start, 1, length - strlen(";"), folder->out);
+	else
+		fputs("(no stack)", folder->out);
 }
 
 void folded_write(const struct view *view, FILE *out)
 {
-	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-	g_autoptr(GPtrArray) path = g_ptr_array_new();
+	g_autofree struct name *names = g_new0(struct name, view->frames->len);
+	g_autoptr(GStringChunk) texts = g_string_chunk_new(16384);
 	g_autoptr(GString) line = g_string_new(NULL);
-	struct folder folder = { out, names, path, line };
+	struct folder folder = { out, names, texts, line };
 
-	g_ptr_array_set_size(names, view->frames->len);
 	FOR_EACH(const struct view_process, process, view->processes) {
-		g_autofree char *name = folded_name(process->process->name);
-		g_autofree char *root = g_strconcat(name, ";", NULL);
+		g_autofree char *root = folded_name(process->process->name);
 
 		FOR_EACH(const struct view_site, site, process->sites) {
 			const uint64_t value =
 				figure_or_zero(metric_value(view->metric, site->figures));
 
 			view_progress(view, process, site);
-			if (value)
-				write_stack(&folder, view->processes->len > 1 ? root : "",
-					    site->call.stack, value);
+			if (!value)
+				continue;
+			fputs(view->processes->len > 1 ? root : "", out);
+			write_stack(&folder, site->call.stack);
+			fprintf(out, " %" PRIu64 "\n", value);
 		}
 	}
 }

@@ -23,6 +23,7 @@ static void write_column(struct json_writer *json, const char *name, const GArra
 
 	json_begin_array(json, name);
 	FOR_EACH(const struct view_site, site, sites) {
+		view_prefetch(sites, site);
 		if (field->type == FIELD_HISTOGRAM)
 			write_bins(json, field_in(field, site->figures));
 		else if (field->type == FIELD_TIME)

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include "report/short_name.h"
+
 #define SITES_LOOKED_AT 20
 #define MAX_NAME_BYTES 32 /* fnmatch() recurses for each */
 /* CPython and PHP pool every block up to this size, so few such reach malloc while they do. */
@@ -15,22 +17,19 @@ static const struct runtime {
 } runtimes[] = {
 	{ "?(lib)python*([0-9.])?(.so*)", true,
 	  "CPython keeps objects of up to 512 bytes in its own pools, out of malloc's sight. To "
-	  "see "
-	  "each one, start it with PYTHONMALLOC=malloc." },
+	  "see each one, start it with PYTHONMALLOC=malloc." },
 	{ "?(lib)php?(-fpm|-cgi)*([0-9.])?(.so*)", true,
 	  "PHP keeps its values in its own pools, out of malloc's sight. To see each one, start it "
 	  "with USE_ZEND_ALLOC=0." },
 	{ "@(node|nodejs|libnode.so*)", false,
 	  "JavaScript objects live in V8's own heap, so only native memory is counted here. For "
-	  "the "
-	  "rest, use node --heap-prof." },
+	  "the rest, use node --heap-prof." },
 	{ "@(java|libjvm.so)", false,
 	  "Java objects live in the JVM's own heap, so only native memory is counted here. For the "
 	  "rest, use jcmd PID GC.class_histogram." },
 	{ "libart.so", false,
 	  "Java and Kotlin objects live in ART's own heap, so only native memory is counted here. "
-	  "For "
-	  "the rest, use am dumpheap." },
+	  "For the rest, use am dumpheap." },
 	{ "?(lib)ruby*([-0-9.])?(.so*)", false,
 	  "Ruby keeps small objects in its own pages, out of malloc's sight. For those, use "
 	  "ObjectSpace.dump_all." },
@@ -38,8 +37,7 @@ static const struct runtime {
 
 static const struct runtime *runtime_named(const char *path)
 {
-	const char *slash = strrchr(path, '/');
-	const char *name = slash ? slash + 1 : path;
+	const char *name = file_name(path);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(runtimes) && strlen(name) <= MAX_NAME_BYTES; i++)
 		if (!fnmatch(runtimes[i].names, name, FNM_EXTMATCH))

@@ -192,7 +192,7 @@ static int largest_change_first(const void *a, const void *b, void *metric)
 	const uint64_t left = size_of_change(*(void *const *)a, GPOINTER_TO_INT(metric));
 	const uint64_t right = size_of_change(*(void *const *)b, GPOINTER_TO_INT(metric));
 
-	return (left < right) - (left > right);
+	return figure_compare(right, left);
 }
 
 GPtrArray *site_changes_rank(const GArray *changes, enum metric metric)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "report/short_name.h"
 #include "report/stack_index.h"
 
 #define NO_STEP UINT32_MAX
@@ -53,13 +54,6 @@ uint32_t site_tree_child(const struct site_tree *tree, uint32_t parent, uint32_t
 		       : 0;
 }
 
-static const char *file_name(const struct module *module)
-{
-	const char *slash = strrchr(module->path, '/');
-
-	return slash ? slash + 1 : module->path;
-}
-
 static bool is_on_both_sides(const struct builder *builder, const char *id_or_name)
 {
 	return id_or_name &&
@@ -70,7 +64,7 @@ static bool is_on_both_sides(const struct builder *builder, const char *id_or_na
 static const char *lasting_name(const struct builder *builder, const struct view_frame *frame)
 {
 	if (!frame->source->function) {
-		const char *module = frame->module ? file_name(frame->module) : NULL;
+		const char *module = frame->module ? file_name(frame->module->path) : NULL;
 
 		return is_on_both_sides(builder, module) ? module : "";
 	}
@@ -265,7 +259,7 @@ static void open_source(struct builder *builder, const struct view *view, enum s
 		.placed = g_array_new(FALSE, FALSE, sizeof(struct placed_site)),
 	};
 	FOR_EACH(const struct module, module, view->profile->stacks.modules) {
-		g_hash_table_add(modules, (void *)file_name(module));
+		g_hash_table_add(modules, (void *)file_name(module->path));
 		if (module->build_id)
 			g_hash_table_add(modules, (void *)module->build_id);
 	}

@@ -10,7 +10,7 @@ static int largest_first(const void *a, const void *b, void *offset)
 	const uint64_t left = G_STRUCT_MEMBER(uint64_t, a, GPOINTER_TO_SIZE(offset));
 	const uint64_t right = G_STRUCT_MEMBER(uint64_t, b, GPOINTER_TO_SIZE(offset));
 
-	return (left < right) - (left > right);
+	return figure_compare(right, left);
 }
 
 /* A shallow copy. */

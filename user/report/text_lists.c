@@ -56,6 +56,11 @@ static GArray *calls_of(const GPtrArray *sites)
 	return calls;
 }
 
+static uint64_t value_of(const struct view_site *site, enum metric metric)
+{
+	return figure_or_zero(metric_value(metric, site->figures));
+}
+
 struct function_sum {
 	const char *name;
 	uint64_t value;
@@ -67,7 +72,7 @@ static int largest_sum_first(const void *a, const void *b)
 	const struct function_sum *left = a;
 	const struct function_sum *right = b;
 
-	return (left->value < right->value) - (left->value > right->value);
+	return figure_compare(right->value, left->value);
 }
 
 static GArray *sum_by_function(const GArray *sites, enum metric metric)
@@ -76,7 +81,8 @@ static GArray *sum_by_function(const GArray *sites, enum metric metric)
 	GArray *sums = g_array_new(FALSE, TRUE, sizeof(struct function_sum));
 
 	FOR_EACH(const struct view_site, site, sites) {
-		if (!figure_or_zero(metric_value(metric, site->figures)))
+		view_prefetch(sites, site);
+		if (!value_of(site, metric))
 			continue;
 
 		const struct view_stack *named =
@@ -91,8 +97,7 @@ static GArray *sum_by_function(const GArray *sites, enum metric metric)
 
 		struct function_sum *sum = &g_array_index(sums, struct function_sum, position - 1);
 
-		*sum = (struct function_sum){ name,
-					      sum->value + metric_value(metric, site->figures),
+		*sum = (struct function_sum){ name, sum->value + value_of(site, metric),
 					      sum->sites + 1 };
 	}
 	g_array_sort(sums, largest_sum_first);
@@ -119,11 +124,6 @@ static void print_by_function(const struct listing *listing)
 	}
 }
 
-static uint64_t value_of(const struct view_site *site, enum metric metric)
-{
-	return figure_or_zero(metric_value(metric, site->figures));
-}
-
 /* Growing sites may take the first half of the rows, however small they still are. */
 static guint count_leading(const struct listing *listing)
 {
@@ -145,7 +145,7 @@ static int largest_first(const void *a, const void *b, void *metric)
 	const uint64_t left = value_of(*(void *const *)a, GPOINTER_TO_INT(metric));
 	const uint64_t right = value_of(*(void *const *)b, GPOINTER_TO_INT(metric));
 
-	return (left < right) - (left > right);
+	return figure_compare(right, left);
 }
 
 /* Returns what a further site must exceed to get a row. */
@@ -170,6 +170,7 @@ static GPtrArray *pick_sites(const struct listing *listing, guint *count)
 	for (guint i = leading; i < all->len; i++) {
 		const uint64_t value = value_of(&sites[i], listing->metric);
 
+		view_prefetch(all, &sites[i]);
 		*count += value > 0;
 		if (value > to_beat)
 			g_ptr_array_add(picked, &sites[i]);
@@ -281,7 +282,7 @@ static int most_pinning_first(const void *a, const void *b)
 	const uint64_t right =
 		figure_or_zero((*(const struct view_site *const *)b)->figures->pinned_bytes);
 
-	return (left < right) - (left > right);
+	return figure_compare(right, left);
 }
 
 void print_pinning(const struct printer *printer, const struct view_process *process)

@@ -65,25 +65,40 @@ static double site_weight(const struct site *site, struct scale scale)
 	return MAX(bytes / scale.bytes, figure_or_zero(site->allocations) / scale.allocations);
 }
 
-/* The number of each site, in the order of the processes and their sites. */
-static uint32_t *number_sites(const struct profile *profile)
+/* Where a site comes by its weight. */
+struct standing {
+	uint32_t number;   /* among all sites, from 1 */
+	uint32_t position; /* among those of its process */
+};
+
+/* For each site, in the order of the processes and their sites. */
+static struct standing *rank_sites(const struct profile *profile)
 {
 	const struct scale scale = scale_of(profile);
 	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
+	g_autoptr(GArray) owners = g_array_new(FALSE, FALSE, sizeof(guint));
+	g_autofree uint32_t *ranked_so_far = g_new0(uint32_t, profile->processes->len);
 
 	for (guint i = 0; i < profile->processes->len; i++) {
 		const struct process *process = profile->processes->pdata[i];
 
-		FOR_EACH(const struct site, site, process->sites)
+		FOR_EACH(const struct site, site, process->sites) {
 			weigh_next(order, site_weight(site, scale));
+			g_array_append_val(owners, i);
+		}
 	}
 	g_array_sort(order, heaviest_first);
 
-	uint32_t *numbers = g_new(uint32_t, order->len + 1);
+	struct standing *standings = g_new(struct standing, order->len + 1);
 
-	for (uint32_t i = 0; i < order->len; i++)
-		numbers[g_array_index(order, struct weighed, i).index] = i + 1;
-	return numbers;
+	for (uint32_t i = 0; i < order->len; i++) {
+		const uint32_t index = g_array_index(order, struct weighed, i).index;
+
+		standings[index] =
+			(struct standing){ i + 1,
+					   ranked_so_far[g_array_index(owners, guint, index)]++ };
+	}
+	return standings;
 }
 
 static bool process_matches(const struct process *process, const char *wanted)
@@ -125,24 +140,28 @@ static struct error *check_process_exists(const struct profile *profile, const c
 			  profile->processes->len > MAX_PROCESSES_HINTED ? " and more" : "");
 }
 
-static int by_number(const void *a, const void *b)
+static void close_gaps(GArray *sites)
 {
-	const struct view_site *left = a;
-	const struct view_site *right = b;
+	guint kept = 0;
 
-	return left->number < right->number ? -1 : 1;
+	FOR_EACH(const struct view_site, site, sites)
+		if (site->figures)
+			g_array_index(sites, struct view_site, kept++) = *site;
+	g_array_set_size(sites, kept);
 }
 
-static void add_process(struct view *view, const struct process *process, const uint32_t *numbers)
+static void add_process(struct view *view, const struct process *process,
+			const struct standing *standings)
 {
 	struct view_process added = {
 		.process = process,
-		.sites = g_array_sized_new(FALSE, FALSE, sizeof(struct view_site),
-					   view->options.site ? 1 : process->sites->len),
+		.sites = g_array_new(FALSE, TRUE, sizeof(struct view_site)),
 	};
 
+	g_array_set_size(added.sites, process->sites->len);
 	FOR_EACH(const struct site, figures, process->sites) {
-		struct view_site site = { .figures = figures, .number = *numbers++ };
+		const struct standing standing = *standings++;
+		struct view_site site = { .figures = figures, .number = standing.number };
 		const enum call_verdict verdict =
 			call_tree_resolve(view->tree, figures->stack, &site.call);
 		const bool is_shown = verdict == CALL_SHOWN &&
@@ -152,9 +171,10 @@ static void add_process(struct view *view, const struct process *process, const 
 		if (verdict == CALL_SUPPRESSED)
 			site_sum_add(&added.suppressed, figures);
 		if (is_shown)
-			g_array_append_val(added.sites, site);
+			g_array_index(added.sites, struct view_site, standing.position) = site;
 	}
-	g_array_sort(added.sites, by_number);
+	if (added.hidden.sites)
+		close_gaps(added.sites);
 	if (view->options.site && !added.sites->len)
 		g_array_unref(added.sites);
 	else
@@ -165,7 +185,7 @@ static struct error *add_processes(struct view *view)
 {
 	const struct profile *profile = view->profile;
 	const GPtrArray *wanted = view->options.processes;
-	g_autofree uint32_t *numbers = number_sites(profile);
+	g_autofree struct standing *standings = rank_sites(profile);
 	size_t site_count = 0;
 
 	for (guint i = 0; wanted && i < wanted->len; i++)
@@ -174,7 +194,7 @@ static struct error *add_processes(struct view *view)
 		const struct process *process = profile->processes->pdata[i];
 
 		if (is_wanted(process, wanted))
-			add_process(view, process, numbers + site_count);
+			add_process(view, process, standings + site_count);
 		site_count += process->sites->len;
 	}
 	if (view->options.site > site_count)
@@ -226,6 +246,14 @@ bool view_resolve(const struct view *view, stack_id stack, struct view_call *out
 	return call_tree_resolve(view->tree, stack, out) == CALL_SHOWN && !view->options.site;
 }
 
+static int by_number(const void *a, const void *b)
+{
+	const struct view_site *left = a;
+	const struct view_site *right = b;
+
+	return left->number < right->number ? -1 : 1;
+}
+
 static int by_metric(const void *a, const void *b, void *metric_pointer)
 {
 	const enum metric metric = *(const enum metric *)metric_pointer;
@@ -234,7 +262,7 @@ static int by_metric(const void *a, const void *b, void *metric_pointer)
 	const uint64_t right =
 		figure_or_zero(metric_value(metric, ((const struct view_site *)b)->figures));
 
-	return (left < right) - (left > right);
+	return figure_compare(right, left);
 }
 
 void view_keep_top(struct view *view)

@@ -75,6 +75,20 @@ const struct process *view_root(const struct view *view);
 /* A new array of the processes (const struct view_process *), most worth a look first. */
 GPtrArray *view_rank_processes(const struct view *view);
 
+/* For a loop over a process's sites: what they point at is scattered, so it is fetched ahead. */
+static inline void view_prefetch(const GArray *sites, const struct view_site *site)
+{
+	enum {
+		AHEAD = 16
+	};
+
+	if (site - (const struct view_site *)sites->data + AHEAD < sites->len) {
+		__builtin_prefetch(&site[AHEAD].figures->allocations);
+		__builtin_prefetch(&site[AHEAD].figures->bytes_at_peak);
+		__builtin_prefetch(site[AHEAD].call.culprit);
+	}
+}
+
 /* For a format that writes every site, as it comes to each. */
 void view_progress(const struct view *view, const struct view_process *process,
 		   const struct view_site *site);

@@ -18,7 +18,7 @@ static int largest_first(const void *a, const void *b)
 	const uint64_t *right = ((const struct listed_site *)b)->keys;
 	const size_t i = left[0] == right[0];
 
-	return (left[i] < right[i]) - (left[i] > right[i]);
+	return figure_compare(right[i], left[i]);
 }
 
 void site_list_sort(struct site_list *list, enum metric metric)
