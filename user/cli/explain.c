@@ -20,12 +20,8 @@ static struct settings {
 } settings;
 
 static const struct option_spec options[] = {
-	{ .name = "format",
-	  .letter = 'f',
-	  .type = OPTION_CHOICE,
-	  .offset = offsetof(struct settings, format),
-	  .value_name = "text|json",
-	  .help = "text unless chosen" },
+	FORMAT_OPTION(offsetof(struct settings, format), "text|json",
+		      "What to write (default: text)"),
 	{ 0 },
 };
 
