@@ -7,7 +7,7 @@
 #include "heaptap.h"
 #include "target/allocator_names.h"
 
-/* Longer than any name that we look for. Most C++ and Rust symbols are longer still. */
+/* Longer than any name that we look for. */
 #define MAX_NAME_BYTES 64
 /* Far more than a real file has. It bounds the time that a crafted one can take. */
 #define MAX_ENTRY_POINTS 1000
@@ -17,13 +17,13 @@
 struct definition {
 	uint64_t address;
 	uint64_t size;
-	bool is_function;
 	bool is_exported;
+	char name[];
 };
 
 struct search {
 	struct elf_file *elf;
-	GHashTable *definitions; /* name -> struct definition */
+	GHashTable *definitions; /* of functions: name -> struct definition, which holds it */
 	GPtrArray *prefixes;	 /* whatever stands before "malloc" or "mallocx" in a name */
 	bool imports_ptrace;
 	struct object_traits *traits;
@@ -81,29 +81,39 @@ static void note_prefix(struct search *search, const char *name, const char *suf
 		g_ptr_array_add(search->prefixes, g_strndup(name, strlen(name) - strlen(suffix)));
 }
 
+/* Mangled names are most of a large file's, and we look for very few of them. */
+static bool may_be_wanted(const char *name)
+{
+	const bool is_mangled = name[0] == '_' && (name[1] == 'Z' || name[1] == 'R');
+
+	if (!is_mangled || name[2] == 'n' || name[2] == 'd') /* operator new, or delete */
+		return strnlen(name, MAX_NAME_BYTES) < MAX_NAME_BYTES;
+	for (size_t i = 0; i < G_N_ELEMENTS(lock_slow_paths); i++)
+		if (g_str_equal(name, lock_slow_paths[i].text))
+			return true;
+	return false;
+}
+
 static void note_symbol(const struct elf_symbol *symbol, void *context)
 {
 	struct search *search = context;
 
-	if (!symbol->is_defined) {
+	if (!symbol->is_defined)
 		search->imports_ptrace |= strcmp(symbol->name, "ptrace") == 0;
-		return;
-	}
-	if (strnlen(symbol->name, MAX_NAME_BYTES) == MAX_NAME_BYTES)
+	if (!symbol->is_defined || symbol->type != STT_FUNC || !may_be_wanted(symbol->name))
 		return;
 
 	const struct definition *earlier = g_hash_table_lookup(search->definitions, symbol->name);
-	const struct definition definition = {
-		.address = symbol->address,
-		.size = symbol->size,
-		.is_function = symbol->type == STT_FUNC,
-		.is_exported = symbol->is_dynamic,
-	};
 
 	if (earlier && earlier->is_exported)
 		return;
-	g_hash_table_insert(search->definitions, g_strdup(symbol->name),
-			    g_memdup2(&definition, sizeof(definition)));
+
+	const size_t name_bytes = strlen(symbol->name) + 1;
+	struct definition *definition = g_malloc(sizeof(*definition) + name_bytes);
+
+	*definition = (struct definition){ symbol->address, symbol->size, symbol->is_dynamic };
+	memcpy(definition->name, symbol->name, name_bytes);
+	g_hash_table_replace(search->definitions, definition->name, definition);
 	note_prefix(search, symbol->name, "malloc");
 	note_prefix(search, symbol->name, "mallocx");
 }
@@ -114,10 +124,7 @@ static const struct definition *find(const struct search *search, const char *pr
 	char whole[2 * MAX_NAME_BYTES];
 
 	g_snprintf(whole, sizeof(whole), "%s%s", prefix, name);
-
-	const struct definition *definition = g_hash_table_lookup(search->definitions, whole);
-
-	return definition && definition->is_function ? definition : NULL;
+	return g_hash_table_lookup(search->definitions, whole);
 }
 
 const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address)
@@ -340,7 +347,7 @@ static bool needs_ptrace(const struct search *search)
 static void examine(struct elf_file *elf, struct object_traits *traits)
 {
 	g_autoptr(GHashTable) definitions =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
 	g_autoptr(GPtrArray) prefixes = g_ptr_array_new_with_free_func(g_free);
 	struct search search = {
 		.elf = elf, .definitions = definitions, .prefixes = prefixes, .traits = traits
