@@ -7,6 +7,7 @@ import pathlib
 import random
 import re
 import shutil
+import statistics
 import tempfile
 import time
 
@@ -21,7 +22,7 @@ GLIBCS = ["own", "static", *SUITES]
 @pytest.mark.parametrize("glibc", GLIBCS)
 @pytest.mark.parametrize("shapes", [
     "1 live",
-    "16 mixed large untouched",
+    "16 mixed large untouched regrown",
     "4 fastbins mixed_arenas",
     "70 mixed_arenas",  # each with two heaps
     "4 mixed foreign_break 80 bins",  # too long to follow, so it is swept
@@ -199,6 +200,14 @@ def test_a_busy_heap_is_read_closely(spawn):
     assert in_use.count(None) <= 4
     for figure in filter(None, in_use):
         assert figure == pytest.approx(target.mallinfo["uordblks"], rel=0.05)
+
+
+def test_large_blocks_that_come_and_go_are_not_called_direct_mappings(spawn):
+    target = Target(spawn, "32 direct 128 busy_large", MALLOC_MMAP_THRESHOLD_="131072")
+    readings = [target.explain() for _ in range(9)]
+    split = [memory["ledger"] for memory in readings if memory["heap_obstacle"] == "none"]
+    assert len(split) >= 7
+    assert statistics.median(ledger["anonymous"] for ledger in split) < 34 * MIB
 
 
 @pytest.mark.parametrize("seed", range(12))

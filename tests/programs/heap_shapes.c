@@ -253,6 +253,36 @@ static void busy(void)
 	}
 }
 
+static void *churn_large(void *unused)
+{
+	for (size_t i = 0;; i++) {
+		static void *held[256];
+		const size_t slot = i < 256 ? i : (size_t)rand_r(&seed) % 256;
+
+		free(held[slot]);
+		held[slot] = touched(mib * MIB / 512 + rand_r(&seed) % (mib * MIB / 256));
+		if (i == 256)
+			sem_post(&turn_over);
+	}
+	return unused;
+}
+
+static void busy_large(void)
+{
+	pthread_t thread;
+
+	pthread_create(&thread, NULL, churn_large, NULL);
+	sem_wait(&turn_over);
+}
+
+static void regrown(void)
+{
+	void *block = NULL;
+
+	for (int i = 0; i < 1000; i++)
+		block = realloc(block, mib * MIB + i % 2 * MIB);
+}
+
 /* Asks the kernel to swap out the main heap. */
 static void swapped(void)
 {
@@ -277,12 +307,12 @@ static const struct {
 	{                   \
 #name, name \
 	}
-	SHAPE(live),	      SHAPE(keep_last), SHAPE(keep_one_in_16), SHAPE(mixed),
-	SHAPE(fastbins),      SHAPE(bins),	SHAPE(direct),	       SHAPE(shared),
-	SHAPE(untouched),     SHAPE(large),	SHAPE(huge),	       SHAPE(foreign_break),
-	SHAPE(blocked_break), SHAPE(arenas),	SHAPE(mixed_arenas),   SHAPE(tops),
-	SHAPE(stacks),	      SHAPE(busy),	SHAPE(forked),	       SHAPE(swapped),
-	SHAPE(one_block),
+	SHAPE(live),	      SHAPE(keep_last),	 SHAPE(keep_one_in_16), SHAPE(mixed),
+	SHAPE(fastbins),      SHAPE(bins),	 SHAPE(direct),		SHAPE(shared),
+	SHAPE(untouched),     SHAPE(large),	 SHAPE(huge),		SHAPE(foreign_break),
+	SHAPE(blocked_break), SHAPE(arenas),	 SHAPE(mixed_arenas),	SHAPE(tops),
+	SHAPE(stacks),	      SHAPE(busy),	 SHAPE(forked),		SHAPE(swapped),
+	SHAPE(one_block),     SHAPE(busy_large), SHAPE(regrown),
 };
 
 static void answer(void)

@@ -12,7 +12,8 @@ enum heap_obstacle glibc_read_arenas(struct survey *survey, const struct glibc_s
 				     struct memory_reading *reading);
 
 /*
- * Claims the pages of blocks that have a mapping of their own. Returns by how many bytes they
- * differ from glibc's count, or UINT64_MAX if we do not know that.
+ * Once the arenas and stacks are claimed: claims the pages of blocks that have a mapping of their
+ * own. Clears *is_exact unless they match glibc's count.
  */
-uint64_t glibc_claim_mmapped_chunks(struct survey *survey, const struct glibc_state *glibc);
+enum heap_obstacle glibc_claim_mmapped_chunks(struct survey *survey,
+					      const struct glibc_state *glibc, bool *is_exact);

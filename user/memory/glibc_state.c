@@ -150,6 +150,7 @@ static void find_parameters(const struct data *data, const struct arena_body *ma
 				continue;
 			best = score;
 			state->has_parameters = true;
+			state->has_mmapped = counts->most_chunks;
 			state->mmapped_chunks = counts->chunks;
 			state->mmapped_bytes = totals->bytes;
 			state->sbrk_base = totals->sbrk_base;

@@ -50,7 +50,8 @@ struct glibc_state {
 	GArray *arenas;	   /* uint64_t, their addresses: the main one first */
 	uint64_t main_system_bytes;
 	bool has_been_used;
-	bool has_parameters; /* the next three, from mp_ */
+	bool has_parameters; /* the rest, from mp_ */
+	bool has_mmapped;    /* at any time */
 	uint64_t mmapped_chunks;
 	uint64_t mmapped_bytes;
 	uint64_t sbrk_base;

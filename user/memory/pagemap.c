@@ -182,7 +182,7 @@ static bool append_anonymous(struct address_range range, uint64_t categories, vo
 	return search->found_bytes < search->wanted_bytes;
 }
 
-void pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges)
+uint64_t pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges)
 {
 	const struct mapping *mapping = &area->mapping;
 	const uint64_t anonymous = area->usage.anonymous_bytes;
@@ -191,21 +191,23 @@ void pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ran
 	if (anonymous == mapping->end - mapping->start) {
 		append_anonymous((struct address_range){ mapping->start, mapping->end },
 				 SCAN_PRESENT, &search);
-		return;
+		return anonymous;
 	}
-	if (!anonymous || visit_by_scan(pagemap_fd, mapping, append_anonymous, &search) ||
-	    is_too_sparse(mapping, anonymous))
-		return;
+	if (!anonymous || visit_by_scan(pagemap_fd, mapping, append_anonymous, &search))
+		return search.found_bytes;
+	if (pagemap_fd < 0 || is_too_sparse(mapping, anonymous))
+		return anonymous;
 
 	/* First the pages that the process has to itself, then others up to the kernel's count. */
 	search.wanted_bytes = anonymous;
 	visit_by_entries(pagemap_fd, mapping, append_anonymous, &search);
 	if (search.found_bytes >= anonymous)
-		return;
+		return anonymous;
 	search = (struct search){ .ranges = g_array_set_size(ranges, 0),
 				  .wanted_bytes = anonymous,
 				  .doubtful_bytes = anonymous - search.found_bytes };
 	visit_by_entries(pagemap_fd, mapping, append_anonymous, &search);
+	return search.found_bytes;
 }
 
 static bool add_to_usage(struct address_range range, uint64_t categories, void *context)

@@ -14,9 +14,9 @@ enum page_state pagemap_state(int pagemap_fd, uint64_t address);
 
 /*
  * Fills an empty array of struct address_range with the pages that the area counts as anonymous
- * and resident, in order.
+ * and resident, in order. Returns its anonymous_bytes as they are now.
  */
-void pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges);
+uint64_t pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges);
 
 /*
  * Fills an area's usage, but for lazy_free_bytes, without keeping the process waiting. Returns

@@ -4,7 +4,7 @@
 
 #include "memory/pagemap.h"
 
-void page_table_read(struct page_table *table, int pagemap_fd, const struct smaps *smaps)
+void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *smaps)
 {
 	GArray *runs = g_array_new(false, false, sizeof(struct page_run));
 	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct address_range));
@@ -15,7 +15,8 @@ void page_table_read(struct page_table *table, int pagemap_fd, const struct smap
 		if (smaps->areas[i].mapping.inode && !smaps->areas[i].mapping.writable)
 			continue;
 		g_array_set_size(ranges, 0);
-		pagemap_find_anonymous(pagemap_fd, &smaps->areas[i], ranges);
+		smaps_recount(smaps, &smaps->areas[i],
+			      pagemap_find_anonymous(pagemap_fd, &smaps->areas[i], ranges));
 		for (guint j = 0; j < ranges->len; j++) {
 			const struct page_run run = {
 				g_array_index(ranges, struct address_range, j), table->page_count
@@ -88,4 +89,13 @@ void page_table_claim(struct page_table *table, struct address_range range, enum
 	FOR_EACH_PAGE(walk, table, range)
 		if (walk.page->use == USE_UNKNOWN)
 			walk.page->use = use;
+}
+
+uint64_t page_table_bytes(const struct page_table *table, enum page_use use)
+{
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < table->page_count; i++)
+		count += table->pages[i].use == use;
+	return count * table->page_bytes;
 }

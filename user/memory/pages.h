@@ -14,6 +14,7 @@ enum page_use {
 
 struct page {
 	uint8_t use; /* enum page_use */
+	bool is_in_mmapped_chunk;
 	bool has_several_sites;
 	uint32_t free_bytes;
 	uint32_t block_bytes; /* in the live blocks that we were told of */
@@ -34,13 +35,16 @@ struct page_table {
 	size_t page_count;
 };
 
-void page_table_read(struct page_table *table, int pagemap_fd, const struct smaps *smaps);
+/* Corrects the counts of smaps by the pages that have come or gone since. */
+void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *smaps);
 void page_table_clear(struct page_table *table);
 
 /* The run that holds the address, or else the next; NULL if there is none. */
 const struct page_run *page_table_run_from(const struct page_table *table, uint64_t address);
 /* NULL if the address is on no such page. */
 struct page *page_table_find(const struct page_table *table, uint64_t address);
+
+uint64_t page_table_bytes(const struct page_table *table, enum page_use use);
 
 /* Gives a use to those pages of the range that have none. */
 void page_table_claim(struct page_table *table, struct address_range range, enum page_use use);

@@ -8,6 +8,8 @@ struct address_range {
 	uint64_t end;
 };
 
+#define ALL_ADDRESSES ((struct address_range){ 0, UINT64_MAX })
+
 /* For both, the alignment is a power of two. */
 static inline uint64_t round_down(uint64_t value, uint64_t alignment)
 {

@@ -12,21 +12,8 @@
 #define MAX_ATTEMPTS 3
 /* If RSS moves by more than this during a reading, its parts belong to no one moment. */
 #define MAX_DRIFT_PERCENT 10
-/* The most of RSS that may be heap without our knowing, or the other way round. */
-#define MAX_DOUBT_PERCENT 2
-#define NEGLIGIBLE_BYTES (2 * MIB)
 /* How the preload engine's rings and tables are named. */
 #define OWN_MAPPING_PREFIX "/memfd:heaptap-"
-
-static bool exceeds_share(uint64_t bytes, unsigned percent, uint64_t rss_bytes)
-{
-	return bytes > MAX(NEGLIGIBLE_BYTES, rss_bytes / 100 * percent);
-}
-
-static bool is_too_doubtful(const struct survey *survey, uint64_t bytes)
-{
-	return exceeds_share(bytes, MAX_DOUBT_PERCENT, survey->smaps.total.rss_bytes);
-}
 
 static void set_kernel_figures(const struct smaps *smaps, struct memory_reading *reading)
 {
@@ -110,38 +97,28 @@ static void set_ledger(const struct survey *survey, bool knows_heap_pages,
 
 /* Returns whether the heap's pages are known. */
 static bool read_glibc_heap(struct survey *survey, const struct glibc_state *glibc,
-			    uint32_t thread_count, struct memory_reading *reading)
+			    struct memory_reading *reading)
 {
 	reading->heap_obstacle = glibc_read_arenas(survey, glibc, reading);
-	claim_thread_stacks(survey, thread_count);
+	claim_thread_stacks(survey);
 	if (reading->heap_obstacle)
 		return false;
-
-	const uint64_t missing_bytes = glibc_claim_mmapped_chunks(survey, glibc);
-
-	reading->exact &= !missing_bytes;
-	/* A block whose header is in swap or damaged would pass for a direct mapping. */
-	if (missing_bytes &&
-	    is_too_doubtful(survey,
-			    MIN(missing_bytes, tally_pages(&survey->pages).bytes[USE_UNKNOWN]))) {
-		reading->heap_obstacle = survey->smaps.total.swap_bytes ? HEAP_OBSTACLE_SWAPPED
-									: HEAP_OBSTACLE_UNSTEADY;
+	reading->heap_obstacle = glibc_claim_mmapped_chunks(survey, glibc, &reading->exact);
+	if (reading->heap_obstacle)
 		return false;
-	}
 	if (survey->request->blocks)
 		note_glibc_blocks(survey);
 	return true;
 }
 
-static bool read_other_heap(struct survey *survey, uint32_t thread_count,
-			    struct memory_reading *reading)
+static bool read_other_heap(struct survey *survey, struct memory_reading *reading)
 {
 	const bool knows_pages = claim_allocator_mappings(survey);
 
-	claim_thread_stacks(survey, thread_count);
+	claim_thread_stacks(survey);
 	if (knows_pages && survey->request->has_all_blocks) {
 		/* If blocks lie in mappings that we have not seen made, so may any free page. */
-		if (!is_too_doubtful(survey, claim_blocks(survey)))
+		if (!survey_is_too_doubtful(survey, claim_blocks(survey)))
 			return true;
 		reading->heap_obstacle = HEAP_OBSTACLE_ALLOCATOR;
 		return false;
@@ -156,7 +133,7 @@ static bool read_other_heap(struct survey *survey, uint32_t thread_count,
 	return knows_pages;
 }
 
-static bool read_heap(struct survey *survey, uint32_t thread_count, struct memory_reading *reading)
+static bool read_heap(struct survey *survey, struct memory_reading *reading)
 {
 	const enum allocator allocator = survey->request->allocator;
 	struct glibc_state glibc;
@@ -164,11 +141,11 @@ static bool read_heap(struct survey *survey, uint32_t thread_count, struct memor
 	/* glibc's idle arena is there under any allocator, and would read as an empty heap. */
 	if ((allocator != ALLOCATOR_GLIBC && allocator != ALLOCATOR_NONE) ||
 	    !glibc_find_state(survey, &glibc))
-		return read_other_heap(survey, thread_count, reading);
+		return read_other_heap(survey, reading);
 
 	const bool is_in_use = allocator == ALLOCATOR_GLIBC || glibc.has_been_used;
-	const bool knows_pages = is_in_use ? read_glibc_heap(survey, &glibc, thread_count, reading)
-					   : read_other_heap(survey, thread_count, reading);
+	const bool knows_pages = is_in_use ? read_glibc_heap(survey, &glibc, reading)
+					   : read_other_heap(survey, reading);
 
 	g_array_unref(glibc.arenas);
 	return knows_pages;
@@ -179,40 +156,36 @@ static bool has_drifted(const struct process_status *before, const struct proces
 	const uint64_t low = MIN(before->rss_bytes, after->rss_bytes);
 	const uint64_t high = MAX(before->rss_bytes, after->rss_bytes);
 
-	return exceeds_share(high - low, MAX_DRIFT_PERCENT, high);
+	return high - low > MAX(NEGLIGIBLE_BYTES, high / 100 * MAX_DRIFT_PERCENT);
 }
 
 static struct error *read_once(const struct memory_request *request, uint64_t deadline_ns,
 			       struct memory_reading *reading, GHashTable **pinned)
 {
 	AUTO(survey) *survey = NULL;
-	struct process_status before, after;
+	struct process_status after;
 
-	TRY(process_read_status(request->pid, &before));
-	if (!before.has_memory)
-		return error_new(
-			"pid %d has no memory to read: it has exited, or is a kernel thread",
-			request->pid);
-	TRY(survey_start(request, &before, deadline_ns, &survey));
+	TRY(survey_start(request, deadline_ns, &survey));
 	*reading = memory_unmeasured;
 	reading->exact = true;
 	set_kernel_figures(&survey->smaps, reading);
 
-	bool knows_heap_pages = read_heap(survey, before.threads, reading);
+	bool knows_heap_pages = read_heap(survey, reading);
 
 	if (request->cancelled && *request->cancelled)
 		return error_errno(ECANCELED, "cannot read pid %d", request->pid);
 	if (failed(process_read_status(request->pid, &after)) || survey_outlived_process(survey))
 		return error_new("pid %d exited or called exec while its memory was being read",
 				 request->pid);
-	if (survey->has_stopped || (!reading->heap_obstacle && has_drifted(&before, &after))) {
+	if (survey->has_stopped ||
+	    (!reading->heap_obstacle && has_drifted(&survey->status, &after))) {
 		reading->heap_obstacle =
 			survey->has_stopped ? HEAP_OBSTACLE_TIME : HEAP_OBSTACLE_UNSTEADY;
 		reading->mallinfo.uordblks = reading->mallinfo.fordblks = UNMEASURED;
 		knows_heap_pages = false;
 	}
 	reading->exact &=
-		before.rss_bytes == after.rss_bytes &&
+		survey->status.rss_bytes == after.rss_bytes &&
 		(!reading->heap_obstacle || reading->heap_obstacle == HEAP_OBSTACLE_ALLOCATOR ||
 		 reading->heap_obstacle == HEAP_OBSTACLE_SCATTERED);
 	reading->peak_rss_bytes = MAX(after.peak_rss_bytes, reading->rss_bytes);

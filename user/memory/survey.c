@@ -7,19 +7,28 @@
 #include "target/process.h"
 
 #define READS_BETWEEN_CHECKS 64
+#define MAX_DOUBT_PERCENT 2
 
-struct error *survey_start(const struct memory_request *request,
-			   const struct process_status *status, uint64_t deadline_ns,
+struct error *survey_start(const struct memory_request *request, uint64_t deadline_ns,
 			   struct survey **out)
 {
+	struct process_status status;
+
+	TRY(process_read_status(request->pid, &status));
+	if (!status.has_memory)
+		return error_new(
+			"pid %d has no memory to read: it has exited, or is a kernel thread",
+			request->pid);
+
 	AUTO(survey) *survey = g_new0(struct survey, 1);
 
+	survey->status = status;
 	survey->request = request;
 	survey->deadline_ns = deadline_ns;
 	/* Unlike process_vm_readv(), this file leaves pages that are shared with a fork shared. */
 	survey->memory_fd = process_open(request->pid, "mem", O_RDONLY);
 	survey->pagemap_fd = process_open(request->pid, "pagemap", O_RDONLY);
-	TRY(smaps_read(status, survey->pagemap_fd, &survey->smaps));
+	TRY(smaps_read(&status, survey->pagemap_fd, &survey->smaps));
 	page_table_read(&survey->pages, survey->pagemap_fd, &survey->smaps);
 	*out = g_steal_pointer(&survey);
 	return NULL;
@@ -63,7 +72,8 @@ static bool is_resident(struct survey *survey, uint64_t address, uint64_t end)
 		/* The heap may have grown since the start. */
 		const enum page_state state = pagemap_state(survey->pagemap_fd, address);
 
-		survey->met_swap |= state == PAGE_SWAPPED;
+		/* Guards look swapped too, and so do pages that the kernel is moving. */
+		survey->met_swap |= state == PAGE_SWAPPED && survey->status.swap_bytes;
 		if (state != PAGE_PRESENT)
 			return false;
 		address = round_up(address + 1, survey->pages.page_bytes);
@@ -88,4 +98,10 @@ bool survey_outlived_process(const struct survey *survey)
 
 	/* The file is empty once the address space that it was opened on is gone. */
 	return !survey->smaps.count || pread(survey->pagemap_fd, &entry, sizeof(entry), 0) == 0;
+}
+
+bool survey_is_too_doubtful(const struct survey *survey, uint64_t bytes)
+{
+	return bytes >
+	       MAX(NEGLIGIBLE_BYTES, survey->smaps.total.rss_bytes / 100 * MAX_DOUBT_PERCENT);
 }

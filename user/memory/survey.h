@@ -5,11 +5,16 @@
 #pragma once
 
 #include "base/cleanup.h"
+#include "base/units.h"
 #include "memory/pages.h"
 #include "memory/request.h"
 
+/* No reading is given up for less. */
+#define NEGLIGIBLE_BYTES (2 * MIB)
+
 struct survey {
 	const struct memory_request *request;
+	struct process_status status; /* at the start */
 	struct smaps smaps;
 	struct page_table pages;
 	int memory_fd; /* -1 if we may count the process's pages, but not read them */
@@ -21,8 +26,7 @@ struct survey {
 	bool met_swap;	     /* a read failed because its page was swapped out */
 };
 
-struct error *survey_start(const struct memory_request *request,
-			   const struct process_status *status, uint64_t deadline_ns,
+struct error *survey_start(const struct memory_request *request, uint64_t deadline_ns,
 			   struct survey **out);
 void survey_free(struct survey *survey);
 DEFINE_AUTO(survey, survey_free)
@@ -32,3 +36,6 @@ bool survey_read(struct survey *survey, uint64_t address, void *buffer, size_t s
 
 /* Once the process has exited or called exec, nothing that was read can be trusted. */
 bool survey_outlived_process(const struct survey *survey);
+
+/* Whether so much that may or may not be heap is too much for a ledger. */
+bool survey_is_too_doubtful(const struct survey *survey, uint64_t bytes);

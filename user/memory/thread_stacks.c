@@ -103,7 +103,7 @@ static bool is_named_stack(const char *name)
 	       g_str_equal(name, "[anon:thread signal stack]");
 }
 
-void claim_thread_stacks(struct survey *survey, uint32_t thread_count)
+void claim_thread_stacks(struct survey *survey)
 {
 	for (size_t i = 0; i < survey->smaps.count; i++) {
 		const struct mapping *mapping = &survey->smaps.areas[i].mapping;
@@ -115,7 +115,7 @@ void claim_thread_stacks(struct survey *survey, uint32_t thread_count)
 		else if (!mapping->inode)
 			claim_stacks_below(survey, mapping);
 	}
-	if (thread_count == 1)
+	if (survey->status.threads == 1)
 		return;
 
 	/* The kernel may have merged a stack with the mapping above it. */

@@ -3,4 +3,4 @@
 #include "memory/survey.h"
 
 /* Claims the pages of every thread's stack, and of stacks that libc keeps for later threads. */
-void claim_thread_stacks(struct survey *survey, uint32_t thread_count);
+void claim_thread_stacks(struct survey *survey);
