@@ -4,6 +4,8 @@
 
 #include "base/units.h"
 
+#define RECENTLY_VACATED 1000
+
 struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed)
 {
 	struct simulation simulation = { .profile = profile_new(),
@@ -14,6 +16,7 @@ struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, ui
 
 	*simulation.budget =
 		(struct stack_budget){ .bytes_left = INT64_MAX, .profile = simulation.profile };
+	simulation.vacated = g_array_new(FALSE, FALSE, sizeof(struct simulated_block));
 	simulation.table = site_table_new(sample_bytes, simulation.budget);
 	simulation.process = profile_add_process(simulation.profile);
 	simulation.process->origin = origin;
@@ -22,8 +25,16 @@ struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, ui
 	return simulation;
 }
 
+void simulation_use(struct simulation *simulation, enum allocator allocator)
+{
+	simulation->process->allocator = allocator;
+	if (allocator == ALLOCATOR_JEMALLOC)
+		site_table_expect_size_map(simulation->table);
+}
+
 void simulation_clear(struct simulation *simulation)
 {
+	g_array_unref(simulation->vacated);
 	site_table_free(simulation->table);
 	g_free(simulation->budget);
 	profile_free(simulation->profile);
@@ -39,12 +50,27 @@ static struct block_event event_of(const struct simulation *simulation,
 				     .tid = simulation->tid };
 }
 
+static uint64_t slab_class(uint64_t size)
+{
+	const uint64_t spacing = MAX(16, (UINT64_C(1) << g_bit_storage(size - 1)) / 8);
+
+	return (size + spacing - 1) / spacing * spacing;
+}
+
 static uint64_t next_address(struct simulation *simulation, uint64_t size)
 {
-	if (size != simulation->vacated.size || !size)
-		return simulation->next_address += 16;
-	simulation->vacated.size = 0;
-	return simulation->vacated.address;
+	GArray *vacated = simulation->vacated;
+
+	for (guint i = vacated->len; size && i-- > 0 && vacated->len - i < RECENTLY_VACATED;) {
+		const struct simulated_block block =
+			g_array_index(vacated, struct simulated_block, i);
+
+		if (block.size == slab_class(size)) {
+			g_array_remove_index(vacated, i);
+			return block.address;
+		}
+	}
+	return simulation->next_address += 16;
 }
 
 struct simulated_block simulate_malloc(struct simulation *simulation, stack_id stack, uint64_t size)
@@ -69,14 +95,19 @@ static void free_unmatched(struct simulation *simulation, struct block_event eve
 	struct process *process = simulation->process;
 
 	event.address = simulation->next_address += 16;
-	simulation->vacated = (struct simulated_block){ event.address, event.size };
 	process->totals.unmatched_frees++;
 	if (process->allocator == ALLOCATOR_GLIBC) {
 		event.size = MAX(32, (event.size + 8 + 15) / 16 * 16);
 		if (event.size >= 128 * KIB)
 			event.size += getpagesize() - event.size % getpagesize();
 		process->unmatched_bytes += event.size;
+	} else if (process->allocator == ALLOCATOR_JEMALLOC) {
+		event.size = slab_class(event.size);
+		process->unmatched_bytes += event.size;
 	} else {
+		const struct simulated_block block = { event.address, slab_class(event.size) };
+
+		g_array_append_val(simulation->vacated, block);
 		process->unmatched_bytes = event.size = UNMEASURED;
 	}
 	site_table_freed_unmatched(simulation->table, &event);

@@ -19,10 +19,12 @@ struct simulation {
 	uint64_t next_address;
 	uint32_t tid;
 	bool is_losing_records;
-	struct simulated_block vacated; /* an old block, which the next of its size replaces */
+	GArray *vacated; /* old blocks, which the next of their class replace */
 };
 
 struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed);
+/* ALLOCATOR_JEMALLOC has a size map. Others but glibc hide the sizes of old blocks. */
+void simulation_use(struct simulation *simulation, enum allocator allocator);
 void simulation_clear(struct simulation *simulation);
 
 struct simulated_block simulate_malloc(struct simulation *simulation, stack_id stack,

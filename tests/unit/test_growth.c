@@ -240,7 +240,7 @@ static struct simulation turn_over(const struct cache *cache)
 	struct simulation simulation = simulation_start(ORIGIN_ATTACH, cache->sample_bytes, 1);
 	g_autofree struct simulated_block *entries = g_new0(struct simulated_block, cache->entries);
 
-	simulation.process->allocator = cache->allocator;
+	simulation_use(&simulation, cache->allocator);
 	for (unsigned i = 0; i < cache->entries + REPLACEMENTS; i++) {
 		const uint64_t size =
 			g_rand_int_range(simulation.random, cache->min_size, cache->max_size + 1);
@@ -270,9 +270,11 @@ static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void
 		{ ALLOCATOR_GLIBC, 0, 20000, 100, 100, 100, 0 },
 		{ ALLOCATOR_GLIBC, 0, 100000, 16, 4000, 300, 0 },
 		{ ALLOCATOR_GLIBC, 8192, 100000, 1000, 1000, 500, 0 },
+		{ ALLOCATOR_JEMALLOC, 0, 100000, 200, 200, 300, 0 },
 		{ ALLOCATOR_JEMALLOC, 0, 100000, 16, 4000, 300, 0 },
-		{ ALLOCATOR_JEMALLOC, 0, 30000, 200, 200, 300, 0 },
-		{ ALLOCATOR_JEMALLOC, 0, 100000, 200, 200, 300, 20000 },
+		{ ALLOCATOR_TCMALLOC, 0, 100000, 16, 4000, 300, 0 },
+		{ ALLOCATOR_TCMALLOC, 0, 30000, 200, 200, 300, 0 },
+		{ ALLOCATOR_TCMALLOC, 0, 100000, 200, 200, 300, 20000 },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(caches); i++) {
@@ -283,7 +285,7 @@ static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void
 		assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
 		assert_int_equal(simulated_site(&simulation, CACHE_SITE)->trend,
 				 cache->entries > REPLACEMENTS ? TREND_TURNOVER : TREND_LEVEL);
-		if (cache->allocator != ALLOCATOR_GLIBC)
+		if (cache->allocator == ALLOCATOR_TCMALLOC)
 			assert_true(net == UNMEASURED_SIGNED);
 		else if (cache->min_size == cache->max_size)
 			assert_in_range(net, LEAKS * cache->leak_size * 0.98,
@@ -296,7 +298,7 @@ static void old_frees_of_hidden_sizes_hide_no_leak(G_GNUC_UNUSED void **state)
 {
 	struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
 
-	simulation.process->allocator = ALLOCATOR_JEMALLOC;
+	simulation_use(&simulation, ALLOCATOR_TCMALLOC);
 	for (unsigned i = 0; i < 5000; i++, simulation.now_ns += NS_PER_MS) {
 		simulate_free(&simulation, (struct simulated_block){ .size = 100 });
 		simulate_malloc(&simulation, CACHE_SITE, 100);
@@ -328,6 +330,76 @@ static void a_cache_of_few_uneven_entries_is_not_growing(G_GNUC_UNUSED void **st
 		assert_int_not_equal(simulated_site(&simulation, CACHE_SITE)->trend, TREND_GROWING);
 		assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
 		simulation_clear(&simulation);
+	}
+}
+
+static void entries_that_change_size_grow_only_if_that_is_known(G_GNUC_UNUSED void **state)
+{
+	static const struct change {
+		enum allocator allocator;
+		uint64_t old_size, new_size;
+		enum trend trend;
+	} changes[] = {
+		{ ALLOCATOR_GLIBC, 1000, 100, TREND_UNKNOWN },
+		{ ALLOCATOR_GLIBC, 200, 1000, TREND_GROWING },
+		{ ALLOCATOR_JEMALLOC, 1000, 100, TREND_UNKNOWN },
+		{ ALLOCATOR_JEMALLOC, 200, 1000, TREND_GROWING },
+		{ ALLOCATOR_TCMALLOC, 1000, 100, TREND_UNKNOWN },
+		{ ALLOCATOR_TCMALLOC, 200, 1000, TREND_UNKNOWN },
+	};
+
+	for (const struct change *c = changes; c < changes + G_N_ELEMENTS(changes); c++) {
+		struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
+
+		simulation_use(&simulation, c->allocator);
+		for (unsigned i = 0; i < 5000; i++, simulation.now_ns += NS_PER_MS) {
+			simulate_free(&simulation, (struct simulated_block){ .size = c->old_size });
+			simulate_malloc(&simulation, CACHE_SITE, c->new_size);
+			if (i % 20 == 0)
+				simulate_malloc(&simulation, LEAK_SITE, 300);
+		}
+		simulation_export(&simulation);
+		assert_int_equal(simulated_site(&simulation, CACHE_SITE)->trend, c->trend);
+		assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
+		simulation_clear(&simulation);
+	}
+}
+
+/* A server's cache: several sites share classes, and sizes vary. Returns the sites that grow. */
+static unsigned growers_in_a_server(enum allocator allocator, bool leaks, uint32_t seed)
+{
+	struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, seed);
+	unsigned growers = 0;
+
+	simulation_use(&simulation, allocator);
+	for (unsigned i = 0; i < 3000; i++, simulation.now_ns += 2 * NS_PER_MS) {
+		const uint64_t old_size = exp(g_rand_double_range(simulation.random, 4, 7));
+		const uint64_t size = exp(g_rand_double_range(simulation.random, 4, 7));
+
+		simulate_free(&simulation, (struct simulated_block){ .size = old_size });
+		simulate_free(&simulation, (struct simulated_block){ .size = 24 });
+		simulate_free(&simulation, simulate_malloc(&simulation, 3, 32));
+		simulate_malloc(&simulation, size > 110 && size < 130 ? 4 : 5, size);
+		simulate_malloc(&simulation, i % 20 ? 6 : 7, 24);
+		if (leaks && i % 8 == 0)
+			simulate_malloc(&simulation, LEAK_SITE, 120);
+	}
+	simulation_export(&simulation);
+	FOR_EACH(const struct site, site, simulation.process->sites)
+		growers |= (site->trend == TREND_GROWING) << site->stack;
+	simulation_clear(&simulation);
+	return growers;
+}
+
+static void chance_in_a_servers_sizes_is_no_growth(G_GNUC_UNUSED void **state)
+{
+	static const enum allocator allocators[] = { ALLOCATOR_GLIBC, ALLOCATOR_JEMALLOC,
+						     ALLOCATOR_TCMALLOC };
+
+	for (uint32_t seed = 0; seed < 30; seed++) {
+		assert_int_equal(growers_in_a_server(allocators[seed % 3], false, seed), 0);
+		assert_int_equal(growers_in_a_server(allocators[seed % 3], true, seed),
+				 1 << LEAK_SITE);
 	}
 }
 
@@ -385,6 +457,8 @@ int main(void)
 		cmocka_unit_test(a_small_leak_shows_beside_a_cache_that_turns_over),
 		cmocka_unit_test(old_frees_of_hidden_sizes_hide_no_leak),
 		cmocka_unit_test(a_cache_of_few_uneven_entries_is_not_growing),
+		cmocka_unit_test(entries_that_change_size_grow_only_if_that_is_known),
+		cmocka_unit_test(chance_in_a_servers_sizes_is_no_growth),
 		cmocka_unit_test(a_late_burst_of_old_frees_hides_no_leak),
 		cmocka_unit_test(lost_frees_are_no_leak),
 	};

@@ -4,9 +4,8 @@
 
 #define PAGE (16 * KIB)
 #define BASE (64 * GIB)
-#define TAG (UINT64_C(0xb4) << 56)
 
-/* Android, with 16 KiB pages and tagged pointers: three pages of heap, and one that is not. */
+/* Android, with 16 KiB pages: three pages of heap, and one that is not. */
 static void a_named_heap_is_split_by_its_blocks(G_GNUC_UNUSED void **state)
 {
 	struct area areas[] = {
@@ -15,9 +14,9 @@ static void a_named_heap_is_split_by_its_blocks(G_GNUC_UNUSED void **state)
 			       .name = "[anon:dalvik-main space]" } },
 	};
 	const struct known_block known[] = {
-		{ TAG | BASE, 100, 7 },
-		{ TAG | (BASE + PAGE - 50), 80, 7 },
-		{ TAG | (BASE + PAGE + 500), 10, 8 },
+		{ BASE, 100, 7 },
+		{ BASE + PAGE - 50, 80, 7 },
+		{ BASE + PAGE + 500, 10, 8 },
 	};
 	g_autoptr(GArray) blocks = g_array_new(false, false, sizeof(*known));
 	const struct memory_request request = { .blocks = g_array_append_vals(blocks, known, 3) };

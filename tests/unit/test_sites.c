@@ -127,7 +127,7 @@ static void serials_tell_blocks_at_one_address_apart(G_GNUC_UNUSED void **state)
 	g_autoptr(GArray) live = site_table_live_blocks(table);
 
 	assert_int_equal(live->len, 1);
-	assert_int_equal(g_array_index(live, struct live_block, 0).address, tagged);
+	assert_int_equal(g_array_index(live, struct known_block, 0).address, tagged << 8 >> 8);
 	site_table_free(table);
 }
 

@@ -10,15 +10,24 @@
 #define SMALL_TABLE_BYTES (512 * KIB)
 #define HUGE_PAGE_BYTES (2 * MIB)
 
+/* They read as zeros afterwards. */
+static void drop_pages(char *bytes, size_t size)
+{
+	if (madvise(bytes, size, MADV_DONTNEED))
+		memset(bytes, 0, size);
+}
+
 /* A large table is probed at random, so small pages would miss the TLB every time. */
 static char *allocate_zeros(size_t size)
 {
 	const bool is_huge = size >= HUGE_PAGE_BYTES;
 	char *bytes = g_aligned_alloc(1, size, is_huge ? HUGE_PAGE_BYTES : CACHE_LINE_BYTES);
 
-	if (is_huge)
-		madvise(bytes, size, MADV_HUGEPAGE);
-	return memset(bytes, 0, size);
+	if (!is_huge)
+		return memset(bytes, 0, size);
+	madvise(bytes, size, MADV_HUGEPAGE);
+	drop_pages(bytes, size);
+	return bytes;
 }
 
 void flat_clear(struct flat_table *table)
@@ -27,6 +36,7 @@ void flat_clear(struct flat_table *table)
 	*table = (struct flat_table){ 0 };
 }
 
+/* Both tables are in the order of the hashes, so the old one can go as the new one fills. */
 void flat_grow(struct flat_table *table, size_t entry_size)
 {
 	const size_t capacity = MAX(2 * table->capacity, MIN_CAPACITY);
@@ -39,12 +49,17 @@ void flat_grow(struct flat_table *table, size_t entry_size)
 		.max_count = capacity / 8 * (is_small ? 2 : 5),
 		.shift = 64 - __builtin_ctzll(capacity),
 	};
+	size_t dropped = 0;
 
 	for (size_t i = 0; i < table->capacity; i++) {
 		const uint64_t *entry = flat_at(table, entry_size, i);
 
 		if (*entry)
 			memcpy(flat_probe(&resized, entry_size, *entry), entry, entry_size);
+		if (i * entry_size >= dropped + HUGE_PAGE_BYTES) {
+			drop_pages(table->entries + dropped, HUGE_PAGE_BYTES);
+			dropped += HUGE_PAGE_BYTES;
+		}
 	}
 	flat_clear(table);
 	*table = resized;

@@ -25,7 +25,7 @@ static double commonest_live_size(const struct process *process)
 }
 
 /* Without blocks to look at: the old ones are taken to be like most of the new, if they can be. */
-static double guess_overhead(const struct process *process)
+static double guess_glibc_overhead(const struct process *process)
 {
 	const double old_size = (double)process->unmatched_bytes / process->totals.unmatched_frees;
 	const double overhead = old_size - commonest_live_size(process);
@@ -35,48 +35,34 @@ static double guess_overhead(const struct process *process)
 					     : (GLIBC_MIN_OVERHEAD + GLIBC_MAX_OVERHEAD) / 2.0;
 }
 
-/* What glibc adds besides to a block that it maps, as it would to the large live ones. */
-static double mean_page_slack(const GArray *holdings, const struct process *process)
+static double mean_of(struct overhead overhead, double otherwise)
 {
-	const uint64_t page = getpagesize();
-	double blocks = 0, slack = 0;
+	return overhead.blocks ? overhead.bytes / overhead.blocks : otherwise;
+}
 
-	for (guint i = 0; i < holdings->len; i++) {
-		const struct holding *holding = &g_array_index(holdings, struct holding, i);
-
-		if (holding->size < GLIBC_MIN_MMAP_BYTES)
-			continue;
-		blocks += holding->count;
-		slack += (double)holding->count *
-			 (page - rounded_size(process, holding->size) % page);
-	}
-	return blocks ? slack / blocks : page / 2.0;
+/* Half the way down to the class below. */
+static double guess_jemalloc_overhead(unsigned bin)
+{
+	return MAX(16, class_ceiling(bin) - class_ceiling(MAX(bin, 2) - 2)) / 2.0;
 }
 
 /* What the allocator added to the mean unmatched block, as it did to live ones of its class. */
-static double mean_overhead(const struct old_frees *frees, const GArray *holdings,
+static double mean_overhead(const struct old_frees *frees, const struct holdings *holdings,
 			    const struct process *process)
 {
-	double blocks[SIZE_BINS] = { 0 }, overheads[SIZE_BINS] = { 0 }, sum = 0;
-
-	if (process->allocator != ALLOCATOR_GLIBC)
-		return 0;
-
-	const double guess = guess_overhead(process);
+	const bool is_glibc = process->allocator == ALLOCATOR_GLIBC;
+	const double glibc_guess = guess_glibc_overhead(process);
 
 	if (!frees)
-		return guess;
-	for (guint i = 0; i < holdings->len; i++) {
-		const struct holding *holding = &g_array_index(holdings, struct holding, i);
-		const uint64_t rounded = rounded_size(process, holding->size);
+		return is_glibc ? glibc_guess : 0;
 
-		blocks[size_bin(rounded)] += holding->count;
-		overheads[size_bin(rounded)] += (double)holding->count * (rounded - holding->size);
-	}
+	double sum =
+		is_glibc ? frees->mapped * mean_of(holdings->page_slack, getpagesize() / 2.0) : 0;
+
 	for (unsigned bin = 0; bin < SIZE_BINS; bin++)
-		sum += frees->counts[bin] * (blocks[bin] ? overheads[bin] / blocks[bin] : guess);
-	if (frees->mapped)
-		sum += frees->mapped * mean_page_slack(holdings, process);
+		sum += frees->counts[bin] *
+		       mean_of(holdings->overheads[bin],
+			       is_glibc ? glibc_guess : guess_jemalloc_overhead(bin));
 	return sum / frees->total;
 }
 
@@ -101,7 +87,8 @@ static int64_t recent_growth_per_minute(const struct process *process)
 	return UNMEASURED_SIGNED;
 }
 
-void net_growth_set(const struct old_frees *frees, const GArray *holdings, struct process *process)
+void net_growth_set(const struct old_frees *frees, const struct holdings *holdings,
+		    bool has_size_map, struct process *process)
 {
 	const uint64_t duration_ns = process->end_ns - process->start_ns;
 	double net = process->totals.live_bytes;
@@ -110,8 +97,10 @@ void net_growth_set(const struct old_frees *frees, const GArray *holdings, struc
 	if (has_old_frees(process)) {
 		if (process->unmatched_bytes == UNMEASURED)
 			return;
-		net -= process->unmatched_bytes -
-		       mean_overhead(frees, holdings, process) * process->totals.unmatched_frees;
+		net -= process->unmatched_bytes;
+		if (process->allocator == ALLOCATOR_GLIBC || has_size_map)
+			net += mean_overhead(frees, holdings, process) *
+			       process->totals.unmatched_frees;
 	}
 	process->net_growth_bytes = llround(net);
 	if (duration_ns < NS_PER_S)

@@ -2,15 +2,24 @@
 #pragma once
 
 #include "base/units.h"
+#include "heap/flat_table.h"
 #include "profile/profile.h"
 
-/* The class of a block is the size_bin() of its rounded size. */
 #define UNKNOWN_CLASS SIZE_BINS
 #define SIZE_CLASSES (SIZE_BINS + 1)
 
-#define GLIBC_MIN_OVERHEAD 8
-#define GLIBC_MAX_OVERHEAD 23
 #define GLIBC_MIN_MMAP_BYTES (128 * KIB)
+
+/* Classes end on the sizes that allocators round up to, so theirs are unions of ours. */
+static inline uint32_t size_class(uint64_t size)
+{
+	return size_bin((size - !!size) | 15);
+}
+
+static inline uint64_t class_ceiling(uint32_t class)
+{
+	return bin_floor(class + 1);
+}
 
 struct checkpoint {
 	uint64_t age_ns;
@@ -21,32 +30,29 @@ struct old_frees {
 	uint64_t start_ns;
 	uint64_t counts[SIZE_CLASSES];
 	uint64_t total;
-	uint64_t mapped;   /* large blocks of whole pages */
-	uint64_t reused;   /* blocks whose class we have from the next one at their address */
-	uint64_t *vacated; /* recent addresses of unknown class, by hash; or NULL */
+	uint64_t mapped; /* large blocks of whole pages */
 	/* Each is twice as old as the one before, so `older` is a quarter to half of the way in. */
 	struct checkpoint older, newer;
+
+	/* Allocators that hide sizes keep blocks by size, so a later one at an address tells. */
+	struct flat_table vacated;
+	uint64_t reused;
+	uint64_t forgotten;	     /* for lack of room, before they were reused */
+	double vacant_ns[SIZE_BINS]; /* until they were, in all */
 };
 
 struct old_frees *old_frees_new(uint64_t start_ns);
 void old_frees_free(struct old_frees *frees);
 
-/* The size is as the allocator rounds it, or UNMEASURED. */
+/* The size may be UNMEASURED. */
 void old_frees_add(struct old_frees *frees, uint64_t time_ns, uint64_t address, uint64_t size);
-/* Allocators that hide sizes keep blocks by size, and soon hand a freed one out again. */
-void old_frees_see_allocation(struct old_frees *frees, uint64_t address, uint64_t size);
-/* Moves the checkpoints on. */
-void old_frees_pass_time(struct old_frees *frees, uint64_t time_ns);
+void old_frees_see_allocation(struct old_frees *frees, uint64_t time_ns, uint64_t address,
+			      uint64_t size);
+/*
+ * A cache may have had room for a while, and only then begun to evict. Returns the time of `older`
+ * if the frees began in the first half of the process's trace, and else UINT64_MAX.
+ */
+uint64_t old_frees_recent_ns(struct old_frees *frees, const struct process *process);
 
 /* Whether the process has freed blocks that it had before the trace. */
 bool has_old_frees(const struct process *process);
-/* A size as the process's allocator would report it of an old block. */
-uint64_t rounded_size(const struct process *process, uint64_t size);
-
-/* Live blocks of one site, to set against the old ones. */
-struct holding {
-	uint32_t site; /* an index into the process's */
-	uint32_t count;
-	uint64_t size;
-	uint64_t time_ns; /* of their allocation */
-};

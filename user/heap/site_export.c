@@ -96,24 +96,20 @@ static void export_histograms(const struct site_table *table, struct process *pr
 	}
 }
 
-/* Sets the ages of the sites' oldest blocks, and returns what turnover_weigh() needs. */
-static GArray *export_blocks(const struct site_table *table, struct process *process)
+/* Sets the ages of the sites' oldest blocks, and fills the holdings if there are any. */
+static void export_blocks(const struct site_table *table, struct process *process,
+			  struct holdings *holdings)
 {
-	GArray *holdings = g_array_new(FALSE, FALSE, sizeof(struct holding));
-	const bool needs_holdings = has_old_frees(process);
-
 	FLAT_EACH(&table->blocks, const struct block, block) {
 		struct site *site = exported(process, block->site);
 		const uint64_t age_ns = process->end_ns - MIN(block->time_ns, process->end_ns);
-		const struct holding holding = { block->site, block_weight(table, block),
-						 block->size, block->time_ns };
 
 		if (site->oldest_live_ns == UNMEASURED || age_ns > site->oldest_live_ns)
 			site->oldest_live_ns = age_ns;
-		if (needs_holdings)
-			g_array_append_val(holdings, holding);
+		if (holdings)
+			holdings_add(holdings, block->site, block->size, block_weight(table, block),
+				     block->time_ns);
 	}
-	return holdings;
 }
 
 static struct site *site_without_stack(struct process *process)
@@ -198,10 +194,16 @@ void site_table_export(struct site_table *table, struct process *process)
 	process->peak_ns =
 		table->peak_number && !table->has_lost_records ? table->peak_ns : UNMEASURED;
 
-	g_autoptr(GArray) holdings = export_blocks(table, process);
+	AUTO(holdings) *holdings =
+		has_old_frees(process)
+			? holdings_new(process->allocator, table->sites->len,
+				       old_frees_recent_ns(table->old_frees, process))
+			: NULL;
 
-	net_growth_set(table->old_frees, holdings, process);
-	turnover_weigh(table->old_frees, holdings, table->sample_bytes, process);
+	export_blocks(table, process, holdings);
+	net_growth_set(table->old_frees, holdings, table->has_size_map, process);
+	if (holdings)
+		turnover_weigh(table->old_frees, holdings, table->sample_bytes, process);
 	if (table->sample_bytes)
 		return;
 	add_remainder(table, process);

@@ -71,6 +71,7 @@ struct site_table {
 	uint64_t window_ns; /* 0 before the first event */
 	uint64_t window_end_ns;
 	unsigned closed_windows;
+	bool has_size_map;
 	struct old_frees *old_frees; /* NULL before the first */
 };
 

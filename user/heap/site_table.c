@@ -281,7 +281,8 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 		return UNMEASURED;
 	pass_time(table, event->time_ns);
 	if (G_UNLIKELY(table->old_frees))
-		old_frees_see_allocation(table->old_frees, event->address, event->size);
+		old_frees_see_allocation(table->old_frees, event->time_ns, event->address,
+					 event->size);
 	block.site = site_index_of(table, stack);
 
 	const size_t known = table->blocks.count;
@@ -326,6 +327,11 @@ void site_table_freed_unmatched(struct site_table *table, const struct block_eve
 	old_frees_add(table->old_frees, event->time_ns, event->address, event->size);
 }
 
+void site_table_expect_size_map(struct site_table *table)
+{
+	table->has_size_map = true;
+}
+
 void site_table_lost_records(struct site_table *table)
 {
 	table->has_lost_records = table->may_hold_freed_blocks = true;
@@ -353,15 +359,11 @@ void site_table_reconcile(struct site_table *table, uint64_t before_ns,
 
 GArray *site_table_live_blocks(const struct site_table *table)
 {
-	GArray *blocks =
-		g_array_sized_new(FALSE, FALSE, sizeof(struct live_block), table->blocks.count);
+	GArray *blocks = g_array_new(FALSE, FALSE, sizeof(struct known_block));
+	struct known_block *next = (void *)g_array_set_size(blocks, table->blocks.count)->data;
 
-	FLAT_EACH(&table->blocks, const struct block, block) {
-		const struct live_block live = { block_address(block), block->size,
-						 site_at(table, block->site)->stack };
-
-		g_array_append_val(blocks, live);
-	}
+	FLAT_EACH(&table->blocks, const struct block, block)
+		*next++ = (struct known_block){ block_address(block), block->size, block->site };
 	return blocks;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "heap/stack_table.h"
+#include "memory/request.h"
 
 struct block_event {
 	uint64_t time_ns;
@@ -34,8 +35,10 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 			      struct stack_ref stack);
 /* Returns the block's size, or UNMEASURED if there is no such block. */
 uint64_t site_table_freed(struct site_table *table, const struct block_event *event);
-/* A block from before the trace. Its size is as the allocator rounds it, or UNMEASURED. */
+/* A block from before the trace. Its size is as glibc rounds it, as requested, or UNMEASURED. */
 void site_table_freed_unmatched(struct site_table *table, const struct block_event *event);
+/* Those sizes will instead be jemalloc's classes, rounded up to a multiple of 16. */
+void site_table_expect_size_map(struct site_table *table);
 
 /* Records were lost: what depends on seeing every one of them is UNMEASURED from now on. */
 void site_table_lost_records(struct site_table *table);
@@ -44,13 +47,7 @@ void site_table_reconcile(struct site_table *table, uint64_t before_ns,
 			  bool (*is_live)(uint64_t address, uint16_t serial, void *context),
 			  void *context);
 
-struct live_block {
-	uint64_t address;
-	uint64_t size;
-	struct stack_ref stack;
-};
-
-/* A new array of struct live_block, in no order. */
+/* A new array of struct known_block, in no order. Sites have their indexes in an export. */
 GArray *site_table_live_blocks(const struct site_table *table);
 uint64_t site_table_memory_bytes(const struct site_table *table);
 

@@ -8,17 +8,22 @@
 #define NEARBY_BINS 8
 /* Allocators split and join larger blocks, so that their addresses tell nothing. */
 #define MAX_SLAB_BLOCK_BYTES (8 * KIB)
+#define CHANCE_DEVIATIONS 4
+/* The longest vacancies have not ended yet, so those that have understate them. */
+#define VACANCY_MARGIN 4
 
 /* The old frees that no site has claimed yet. */
 struct pools {
 	double counts[SIZE_CLASSES];
+	double vacancies[SIZE_BINS]; /* how many of a class await reuse, at the mean moment */
+	double forgotten;
 	bool knows_small_blocks; /* had the unknown ones been like new small ones, we would know */
 };
 
 /* One site's live blocks by class, and how well the old frees account for them. */
 struct claim {
 	uint32_t site;
-	struct histogram classes;
+	struct histogram classes; /* borrowed from the holdings */
 	double fit;
 	double covered;
 	bool took_unknown;
@@ -29,6 +34,7 @@ struct claim {
 struct share {
 	double covered;
 	bool is_guess; /* it rests on frees that may as well be of other blocks */
+	bool is_rest_doubtful;
 };
 
 static double take(double *pool, double wanted)
@@ -47,6 +53,17 @@ static void take_unknown(struct claim *claim, struct pools *pools, double wanted
 	claim->took_unknown |= taken > wanted / 2 && taken > claim->covered / 2;
 }
 
+static bool may_be_unknown(const struct pools *pools, uint32_t class)
+{
+	return !pools->knows_small_blocks || class_ceiling(class) > MAX_SLAB_BLOCK_BYTES;
+}
+
+/* Such a block may have been rounded up to whole pages, and so into the next class. */
+static bool may_be_mapped(uint32_t class)
+{
+	return class_ceiling(class) >= GLIBC_MIN_MMAP_BYTES;
+}
+
 static void cover_by_class(struct claim *claim, struct pools *pools)
 {
 	for (uint32_t i = 0; i < claim->classes.length; i++) {
@@ -54,31 +71,67 @@ static void cover_by_class(struct claim *claim, struct pools *pools)
 		const double count = claim->classes.bins[i].count;
 		double taken = take(&pools->counts[bin], count);
 
-		/* Such a block may have been rounded up to whole pages. */
-		if (bin_floor(bin) >= GLIBC_MIN_MMAP_BYTES)
+		if (may_be_mapped(bin))
 			taken += take(&pools->counts[bin + 1], count - taken);
 		claim->covered += taken;
-		if (!pools->knows_small_blocks || bin_floor(bin) > MAX_SLAB_BLOCK_BYTES)
+		if (may_be_unknown(pools, bin))
 			take_unknown(claim, pools, count - taken);
 	}
 }
 
-/* A cache's entries vary in size. They show by matching in part, or by going one for one. */
-static void cover_by_nearby_classes(struct claim *claim, struct pools *pools)
+/* About how many more of its blocks cover_by_class() would cover than leave. */
+static double fit_of(const struct claim *claim, const struct pools *pools)
+{
+	double known = 0, unknown = 0;
+
+	for (uint32_t i = 0; i < claim->classes.length; i++) {
+		const uint32_t bin = claim->classes.bins[i].bin;
+		const double count = claim->classes.bins[i].count;
+		const double taken =
+			MIN(count,
+			    pools->counts[bin] + (may_be_mapped(bin) ? pools->counts[bin + 1] : 0));
+
+		known += taken;
+		unknown += may_be_unknown(pools, bin) ? count - taken : 0;
+	}
+	return 2 * (known + MIN(unknown, pools->counts[UNKNOWN_CLASS])) -
+	       histogram_sum(&claim->classes);
+}
+
+static double count_between(const struct pools *pools, uint32_t first, uint32_t end)
+{
+	double count = 0;
+
+	for (uint32_t bin = first; bin < end; bin++)
+		count += pools->counts[bin];
+	return count;
+}
+
+static bool is_one_for_one(double old_blocks, double new_blocks)
+{
+	return fabs(old_blocks - new_blocks) <= new_blocks / 5;
+}
+
+/*
+ * A cache's entries vary in size. They show by matching in part, or by going one for one. Old ones
+ * of any larger size will do for that, since the site then holds less than it did.
+ */
+static void cover_by_other_classes(struct claim *claim, struct pools *pools)
 {
 	const struct histogram *classes = &claim->classes;
 	const uint32_t first = MAX(classes->bins[0].bin, NEARBY_BINS) - NEARBY_BINS;
-	const uint32_t end =
-		MIN(classes->bins[classes->length - 1].bin + NEARBY_BINS + 1, SIZE_BINS);
+	uint32_t end = MIN(classes->bins[classes->length - 1].bin + NEARBY_BINS + 1, SIZE_BINS);
 	const double count = histogram_sum(classes), rest = count - claim->covered;
-	double nearby = 0;
+	const double nearby = count_between(pools, first, end);
+	const bool matches_in_part = claim->covered >= count / 4;
 
-	for (uint32_t bin = first; bin < end; bin++)
-		nearby += pools->counts[bin];
-	if (claim->covered < count / 4 && fabs(nearby - rest) > rest / 5 &&
-	    fabs(nearby + pools->counts[UNKNOWN_CLASS] - rest) > rest / 5)
-		return;
-	claim->matches_by_count_alone = claim->covered < count / 4;
+	if (!matches_in_part && !is_one_for_one(nearby, rest) &&
+	    !is_one_for_one(nearby + pools->counts[UNKNOWN_CLASS], rest)) {
+		end = SIZE_BINS;
+		if (!is_one_for_one(count_between(pools, first, end), rest))
+			return;
+	}
+	claim->matches_by_count_alone = !matches_in_part;
 	for (uint32_t bin = first; bin < end; bin++)
 		claim->covered += take(&pools->counts[bin], count - claim->covered);
 	take_unknown(claim, pools, count - claim->covered);
@@ -92,46 +145,33 @@ static int best_fit_first(gconstpointer left, gconstpointer right)
 	return (a->fit < b->fit) - (a->fit > b->fit);
 }
 
-static void clear_claim(void *element)
+/* Of the sites that hold blocks, or recent ones. */
+static GArray *rank_claims(const struct holdings *holdings, bool is_recent,
+			   const struct pools *pools, const struct process *process)
 {
-	histogram_clear(&((struct claim *)element)->classes);
-}
+	GArray *claims = g_array_new(FALSE, FALSE, sizeof(struct claim));
 
-/* Of the blocks allocated since a time. */
-static GArray *rank_claims(const GArray *holdings, uint64_t since_ns, const struct pools *pools,
-			   struct process *process)
-{
-	GArray *claims = g_array_new(FALSE, TRUE, sizeof(struct claim));
+	for (uint32_t i = 0; i < holdings->site_count; i++) {
+		const struct site_holdings *held = &holdings->sites[i];
+		struct claim claim = { .site = i, .classes = is_recent ? held->recent : held->all };
 
-	g_array_set_clear_func(claims, clear_claim);
-	g_array_set_size(claims, process->sites->len);
-	for (guint i = 0; i < holdings->len; i++) {
-		const struct holding *holding = &g_array_index(holdings, struct holding, i);
-
-		if (holding->time_ns >= since_ns)
-			histogram_add(&g_array_index(claims, struct claim, holding->site).classes,
-				      size_bin(rounded_size(process, holding->size)),
-				      holding->count);
-	}
-	for (guint i = 0; i < claims->len; i++) {
-		struct claim *claim = &g_array_index(claims, struct claim, i);
-
-		claim->site = i;
-		if (!claim->classes.length)
+		if (!claim.classes.length)
 			continue;
-
-		struct claim trial = *claim;
-		struct pools untouched = *pools;
-
-		cover_by_class(&trial, &untouched);
-		claim->fit = 2 * trial.covered - histogram_sum(&claim->classes);
+		claim.fit = fit_of(&claim, pools);
 		/* It may be a cache that has finished turning over since then. */
-		if (since_ns &&
+		if (is_recent &&
 		    g_array_index(process->sites, struct site, i).trend != TREND_GROWING)
-			claim->fit = INFINITY;
+			claim.fit = INFINITY;
+		g_array_append_val(claims, claim);
 	}
 	g_array_sort(claims, best_fit_first);
 	return claims;
+}
+
+static double count_since(const struct old_frees *frees, const struct checkpoint *since,
+			  uint32_t class)
+{
+	return fdim(frees->counts[class], since ? since->counts[class] : 0);
 }
 
 static struct pools fill_pools(const struct old_frees *frees, const struct checkpoint *since,
@@ -141,42 +181,102 @@ static struct pools fill_pools(const struct old_frees *frees, const struct check
 
 	if (!frees)
 		return pools;
+
 	/* The frees that we were told of stand for those that were lost or not sampled. */
-	for (unsigned i = 0; i < SIZE_CLASSES; i++)
-		pools.counts[i] = fdim(frees->counts[i], since ? since->counts[i] : 0) *
-				  process->totals.unmatched_frees / frees->total;
+	const double weight = (double)process->totals.unmatched_frees / frees->total;
+	const double duration_ns = MAX((double)process->end_ns - frees->start_ns, 1);
+
+	pools.counts[UNKNOWN_CLASS] = weight * count_since(frees, since, UNKNOWN_CLASS);
+	for (uint32_t i = 0; i < SIZE_BINS; i++) {
+		const uint32_t class =
+			process->allocator == ALLOCATOR_GLIBC
+				? i
+				: size_class(rounded_size(process->allocator, class_ceiling(i)));
+
+		pools.counts[class] += weight * count_since(frees, since, i);
+		pools.vacancies[class] += frees->vacant_ns[i] / duration_ns;
+	}
+	pools.forgotten = frees->forgotten;
 	pools.knows_small_blocks = frees->reused > 2 * frees->counts[UNKNOWN_CLASS];
 	return pools;
 }
 
-static struct share share_of(const struct claim *claim, const struct pools *left)
+/* What is left in the classes that turn over, as opposed to those that only drain. */
+static double bytes_lost_by_chance(const struct pools *all, const struct pools *left)
 {
-	const double count = MAX(histogram_sum(&claim->classes), 1);
-	const bool had_plenty = claim->took_unknown && left->counts[UNKNOWN_CLASS] > count;
+	double bytes = 0;
 
-	return (struct share){ claim->covered / count,
-			       had_plenty || claim->matches_by_count_alone };
+	for (uint32_t bin = 0; bin < SIZE_BINS; bin++)
+		if (left->counts[bin] <= all->counts[bin] / 2)
+			bytes += left->counts[bin] * class_ceiling(bin);
+	return bytes;
 }
 
-/* Raises each site's share to what the old frees cover, since a checkpoint if one is given. */
-static void share_out(const struct old_frees *frees, const struct checkpoint *since,
-		      const GArray *holdings, struct process *process, struct share *shares)
+/*
+ * Whether the blocks that are not covered may be no growth at all. Where entries have random sizes,
+ * some classes gain by chance what others lose. And some frees of unknown class await their reuse.
+ */
+static bool is_rest_doubtful(const struct claim *claim, const struct pools *all, double lost_bytes,
+			     const struct site *site)
 {
-	struct pools pools = fill_pools(frees, since, process);
-	g_autoptr(GArray) claims =
-		rank_claims(holdings, since ? frees->start_ns + since->age_ns : 0, &pools, process);
-	struct claim *ranked = (struct claim *)claims->data;
+	const double count = histogram_sum(&claim->classes), rest = count - claim->covered;
+	double turnover = 0, vacancies = 0;
 
-	for (guint i = 0; i < claims->len; i++)
-		cover_by_class(&ranked[i], &pools);
-	for (guint i = 0; i < claims->len; i++)
-		if (ranked[i].classes.length)
-			cover_by_nearby_classes(&ranked[i], &pools);
-	for (guint i = 0; i < claims->len; i++) {
-		const struct share share = share_of(&ranked[i], &pools);
+	for (uint32_t i = 0; i < claim->classes.length; i++) {
+		turnover += all->counts[claim->classes.bins[i].bin];
+		vacancies += all->vacancies[claim->classes.bins[i].bin];
+	}
 
-		if (share.covered > shares[ranked[i].site].covered)
-			shares[ranked[i].site] = share;
+	const double mean_size = (double)site->live_bytes / site->live_blocks;
+	const bool others_lost = all->counts[UNKNOWN_CLASS] + lost_bytes / mean_size >= rest / 2;
+	const double by_chance = others_lost ? CHANCE_DEVIATIONS * sqrt(2 * turnover) : 0;
+	const double unknown = VACANCY_MARGIN * vacancies + (turnover ? all->forgotten : 0);
+
+	return rest <= by_chance + MIN(unknown, all->counts[UNKNOWN_CLASS]);
+}
+
+static bool is_guess(const struct claim *claim, const struct pools *left, uint64_t sample_bytes)
+{
+	const struct histogram *classes = &claim->classes;
+	const uint64_t largest = class_ceiling(classes->bins[classes->length - 1].bin);
+	/* Old blocks as small as these would have been handed out again, and so become known. */
+	const bool took_others = !sample_bytes && largest <= MAX_SLAB_BLOCK_BYTES;
+	const bool had_plenty = left->counts[UNKNOWN_CLASS] > histogram_sum(classes);
+
+	return claim->matches_by_count_alone ||
+	       (claim->took_unknown && (took_others || had_plenty));
+}
+
+/* Raises each site's share to what the pools cover of its blocks, or of its recent ones. */
+static void share_out(const struct pools all, const struct holdings *holdings, bool is_recent,
+		      uint64_t sample_bytes, const struct process *process, struct share *shares)
+{
+	g_autoptr(GArray) claims = rank_claims(holdings, is_recent, &all, process);
+	struct pools left = all;
+
+	/* A site that will mostly stay uncovered must not take what would explain another. */
+	FOR_EACH(struct claim, claim, claims)
+		if (claim->fit == INFINITY || fit_of(claim, &left) >= 0)
+			cover_by_class(claim, &left);
+	FOR_EACH(struct claim, claim, claims)
+		if (!claim->covered)
+			cover_by_class(claim, &left);
+
+	const double lost_bytes = bytes_lost_by_chance(&all, &left);
+
+	FOR_EACH(struct claim, claim, claims)
+		cover_by_other_classes(claim, &left);
+	FOR_EACH(const struct claim, claim, claims) {
+		const struct site *site = &g_array_index(process->sites, struct site, claim->site);
+		const double covered = claim->covered / histogram_sum(&claim->classes);
+		struct share *share = &shares[claim->site];
+
+		if (!is_recent)
+			share->is_rest_doubtful = is_rest_doubtful(claim, &all, lost_bytes, site);
+		if (covered > share->covered) {
+			share->covered = covered;
+			share->is_guess = is_guess(claim, &left, sample_bytes);
+		}
 	}
 }
 
@@ -192,23 +292,18 @@ static enum trend weighed_trend(const struct site *site, struct share share, uin
 	if (share.covered > 0.9 || (share.covered > 0 && own_bytes < 3 * sampling_error))
 		return share.is_guess ? TREND_UNKNOWN : TREND_TURNOVER;
 	/* It may leak a few of its entries, or be about to evict a batch. */
-	return share.covered > 0.75 ? TREND_UNKNOWN : TREND_GROWING;
+	return share.covered > 0.75 || share.is_rest_doubtful ? TREND_UNKNOWN : TREND_GROWING;
 }
 
-void turnover_weigh(struct old_frees *frees, const GArray *holdings, uint64_t sample_bytes,
-		    struct process *process)
+void turnover_weigh(const struct old_frees *frees, const struct holdings *holdings,
+		    uint64_t sample_bytes, struct process *process)
 {
-	if (!has_old_frees(process))
-		return;
-
 	g_autofree struct share *shares = g_new0(struct share, process->sites->len);
 
-	share_out(frees, NULL, holdings, process, shares);
-	/* A cache may have had room for a while, and only then begun to evict. */
-	if (frees && 2 * frees->start_ns <= process->start_ns + process->end_ns) {
-		old_frees_pass_time(frees, process->end_ns);
-		share_out(frees, &frees->older, holdings, process, shares);
-	}
+	share_out(fill_pools(frees, NULL, process), holdings, false, sample_bytes, process, shares);
+	if (holdings->recent_ns != UINT64_MAX)
+		share_out(fill_pools(frees, &frees->older, process), holdings, true, sample_bytes,
+			  process, shares);
 	for (guint i = 0; i < process->sites->len; i++) {
 		struct site *site = &g_array_index(process->sites, struct site, i);
 

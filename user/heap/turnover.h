@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "heap/old_frees.h"
+#include "heap/holdings.h"
 
 /*
  * Takes back what the growing sites only replaced, in a process whose net growth is set. frees may
- * be NULL. holdings is an array of struct holding.
+ * be NULL.
  */
-void turnover_weigh(struct old_frees *frees, const GArray *holdings, uint64_t sample_bytes,
-		    struct process *process);
+void turnover_weigh(const struct old_frees *frees, const struct holdings *holdings,
+		    uint64_t sample_bytes, struct process *process);

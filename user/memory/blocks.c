@@ -2,9 +2,6 @@
 
 #include "memory/glibc_state.h"
 
-/* On arm64 the top byte of a pointer may be a tag. */
-#define ADDRESS_MASK (UINT64_MAX >> 8)
-
 static bool is_named_heap(const struct memory_request *request, const char *name)
 {
 	/* gperftools moves the break, and Google's tcmalloc does not; the blocks will tell. */
@@ -53,15 +50,13 @@ static void note_block(struct page_table *pages, struct address_range range, uin
 
 uint64_t claim_blocks(struct survey *survey)
 {
-	const GArray *blocks = survey->request->blocks;
 	struct page_table *pages = &survey->pages;
 	uint64_t stray_bytes = 0;
 
-	for (guint i = 0; i < blocks->len; i++) {
-		const struct known_block *block = &g_array_index(blocks, struct known_block, i);
-		const uint64_t start = block->address & ADDRESS_MASK;
+	FOR_EACH(const struct known_block, block, survey->request->blocks) {
+		const uint64_t start = block->address, size = block->size;
 
-		note_block(pages, (struct address_range){ start, start + MAX(block->size, 1) },
+		note_block(pages, (struct address_range){ start, start + MAX(size, 1) },
 			   block->site, 0);
 	}
 	for (struct page *page = pages->pages; page < pages->pages + pages->page_count; page++) {
@@ -76,11 +71,8 @@ uint64_t claim_blocks(struct survey *survey)
 
 void note_glibc_blocks(struct survey *survey)
 {
-	const GArray *blocks = survey->request->blocks;
-
-	for (guint i = 0; i < blocks->len; i++) {
-		const struct known_block *block = &g_array_index(blocks, struct known_block, i);
-		const uint64_t chunk = (block->address & ADDRESS_MASK) - CHUNK_HEADER_BYTES;
+	FOR_EACH(const struct known_block, block, survey->request->blocks) {
+		const uint64_t chunk = (uint64_t)block->address - CHUNK_HEADER_BYTES;
 		const uint64_t size = round_up(block->size + sizeof(uint64_t), CHUNK_ALIGNMENT);
 
 		/* A chunk keeps a remainder that is too small to split off. */

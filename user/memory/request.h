@@ -6,9 +6,10 @@
 
 #include "profile/figures.h"
 
-struct known_block {
-	uint64_t address;
-	uint64_t size;
+/* There may be many millions. The address has no room for the tag of an arm64 pointer. */
+struct __attribute__((packed, aligned(4))) known_block {
+	uint64_t address : 52;
+	uint64_t size : 44;
 	uint32_t site; /* any number that the caller likes */
 };
 

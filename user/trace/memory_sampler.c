@@ -41,7 +41,7 @@ struct memory_sampler {
 	int64_t savings_ns; /* earned and not yet spent */
 	uint64_t earned_until_ns;
 	GHashTable *costs_ns; /* struct image * -> what its next reading is expected to cost */
-	/* struct process * that had a last reading -> its pinned bytes by site_number(), or NULL */
+	/* struct process * that had a last reading -> its pinned bytes by site's index, or NULL */
 	GHashTable *last_readings;
 };
 
@@ -82,27 +82,14 @@ void memory_sampler_free(struct memory_sampler *sampler)
 	g_free(sampler);
 }
 
-static uint32_t site_number(stack_id stack, bool is_complete)
-{
-	return stack << 1 | is_complete;
-}
-
 static void add_blocks(struct task *task, const struct profile *profile, const struct image *image)
 {
 	const struct process *process = image->process;
-	g_autoptr(GArray) live = site_table_live_blocks(image->sites);
 	uint64_t bytes = 0;
 
-	task->blocks = g_array_sized_new(false, false, sizeof(struct known_block), live->len);
-	for (guint i = 0; i < live->len; i++) {
-		const struct live_block *block = &g_array_index(live, struct live_block, i);
-		const struct known_block known = { block->address, block->size,
-						   site_number(block->stack.id,
-							       block->stack.complete) };
-
-		g_array_append_val(task->blocks, known);
+	task->blocks = site_table_live_blocks(image->sites);
+	FOR_EACH(const struct known_block, block, task->blocks)
 		bytes += block->size;
-	}
 
 	const uint64_t counted = process->totals.live_bytes;
 
@@ -309,12 +296,8 @@ void memory_sampler_apply_pins(const struct memory_sampler *sampler,
 		}
 		process->memory.time_ns = process->end_ns;
 		add_to_timeline(process, UINT64_MAX);
-		for (guint j = 0; pins && j < process->sites->len; j++) {
-			struct site *site = &g_array_index(process->sites, struct site, j);
-			const uint32_t number = site_number(site->stack, site->stack_complete);
-
-			site->pinned_bytes = GPOINTER_TO_SIZE(
-				g_hash_table_lookup(pins, GUINT_TO_POINTER(number)));
-		}
+		for (guint j = 0; pins && j < process->sites->len; j++)
+			g_array_index(process->sites, struct site, j).pinned_bytes =
+				GPOINTER_TO_SIZE(g_hash_table_lookup(pins, GUINT_TO_POINTER(j)));
 	}
 }
