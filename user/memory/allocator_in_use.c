@@ -1,64 +1,43 @@
 #include "memory/allocator_in_use.h"
 
-#include <fcntl.h>
 #include <link.h>
 
 #include "elf/linkage.h"
-#include "memory/pagemap.h"
+#include "memory/peeker.h"
 #include "profile/figures.h"
 #include "target/allocator.h"
 
-/* A damaged list may be a ring. */
-#define MAX_LINKS 4096
-#define MAX_DYNAMIC_ENTRIES 256
-
-struct peeker {
-	int memory_fd;
-	int pagemap_fd;
-};
-
-/* An aligned word, or 0 if it would have to be swapped in. */
-static uint64_t peek(const struct peeker *peeker, uint64_t address)
-{
-	uint64_t word;
-
-	if (address % sizeof(word) || pagemap_state(peeker->pagemap_fd, address) != PAGE_PRESENT)
-		return 0;
-	return pread(peeker->memory_fd, &word, sizeof(word), address) == sizeof(word) ? word : 0;
-}
-
 /* The loader leaves the address of its struct r_debug in the program's dynamic segment. */
-static uint64_t first_link(const struct peeker *peeker, const struct code_mapping *program)
+static uint64_t first_link(struct peeker *peeker, const struct code_mapping *program)
 {
 	const Elf64_Phdr *dynamic = elf_find_segment(program->object->elf, PT_DYNAMIC);
 
-	for (size_t i = 0; dynamic && i < MAX_DYNAMIC_ENTRIES; i++) {
-		const uint64_t entry = program->bias + dynamic->p_vaddr + i * sizeof(Elf64_Dyn);
-		const uint64_t tag = peek(peeker, entry);
+	if (!dynamic)
+		return 0;
+	for (uint64_t entry = program->bias + dynamic->p_vaddr;; entry += sizeof(Elf64_Dyn)) {
+		const uint64_t tag = peek_word(peeker, entry);
 
 		if (tag == DT_NULL)
-			break;
+			return 0;
 		if (tag == DT_DEBUG)
-			return peek(peeker, peek(peeker, entry + offsetof(Elf64_Dyn, d_un)) +
-						    offsetof(struct r_debug, r_map));
+			return peek_word(peeker,
+					 peek_word(peeker, entry + offsetof(Elf64_Dyn, d_un)) +
+						 offsetof(struct r_debug, r_map));
 	}
-	return 0;
 }
 
 /* The loader lists its files in the order in which it searches them. `offers` is by load bias. */
 static enum allocator first_offer(pid_t pid, const struct code_mapping *program, GHashTable *offers)
 {
-	AUTO_CLOSE int memory_fd = process_open(pid, "mem", O_RDONLY);
-	AUTO_CLOSE int pagemap_fd = process_open(pid, "pagemap", O_RDONLY);
-	const struct peeker peeker = { memory_fd, pagemap_fd };
-	uint64_t link = first_link(&peeker, program);
+	AUTO(peeker) *peeker = peeker_new(pid);
+	uint64_t link = first_link(peeker, program);
 	enum allocator offer = ALLOCATOR_NONE;
 
-	for (int i = 0; link && !offer && i < MAX_LINKS; i++) {
-		const uint64_t bias = peek(&peeker, link + offsetof(struct link_map, l_addr));
+	while (link && !offer) {
+		const uint64_t bias = peek_word(peeker, link + offsetof(struct link_map, l_addr));
 
 		offer = GPOINTER_TO_UINT(g_hash_table_lookup(offers, GSIZE_TO_POINTER(bias)));
-		link = peek(&peeker, link + offsetof(struct link_map, l_next));
+		link = peek_word(peeker, link + offsetof(struct link_map, l_next));
 	}
 	return offer;
 }
