@@ -1,5 +1,6 @@
 """Fixtures that all tests share, and the closing count."""
 
+import signal
 import subprocess
 
 import pytest
@@ -43,6 +44,13 @@ def spawn():
     for process in started:
         process.kill()
         process.wait()
+
+
+def pytest_configure():
+    """Under `&` or nohup these are ignored. An empty handler keeps targets from inheriting it."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_unconfigure(config):
