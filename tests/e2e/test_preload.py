@@ -245,7 +245,7 @@ def test_stacks_pass_through_our_hooks_and_leave_them_out(public_folder):
 
 @needs_root
 def test_a_descendant_is_followed_to_another_user(public_folder):
-    profile, _ = preload(*NOBODY, shutil.copy(survivor(), public_folder), "churn")
+    profile, _ = preload(*NOBODY, shutil.copy(program("launcher.c"), public_folder), "spawn")
     assert profile["complete"] and marked(profile["processes"][-1]) == 1000
 
 

@@ -1,6 +1,8 @@
 """The preload engine follows every program that a command starts, or says that it has not."""
 
 import pathlib
+import subprocess
+import time
 
 import pytest
 
@@ -46,6 +48,31 @@ def test_a_short_program_that_is_started_without_libc_is_noticed(case):
     profile, result = preload(launcher(), case)
     assert sum(profile["losses"].values()) == 1 and not profile["complete"]
     assert "without libc" in result.stderr
+
+
+def start_tracing(spawn, case):
+    return spawn(HEAPTAP, "run", "--engine", "preload", "--quiet", "-o", "trace.heap", "--",
+                 launcher(), case, stderr=subprocess.PIPE)
+
+
+def test_one_that_is_still_running_when_the_trace_ends_is_listed(spawn):
+    tracer = start_tracing(spawn, "raw-cat")
+    print(file=tracer.stdin, flush=True)
+    tracer.stdout.readline()
+    tracer.terminate()
+    tracer.wait()
+    assert not report("trace.heap")["complete"]
+
+
+@pytest.mark.parametrize("shells", range(1, 6))
+def test_a_shell_that_is_starting_when_heaptap_is_killed_runs_in_silence(spawn, shells):
+    tracer = start_tracing(spawn, "shells")
+    for _ in range(shells):
+        tracer.stdout.readline()
+    time.sleep(0.0004 * shells)
+    tracer.kill()
+    pathlib.Path("enough").touch()
+    assert tracer.stderr.read() == ""
 
 
 def test_an_exec_without_libc_is_noticed_when_children_are_not_followed():

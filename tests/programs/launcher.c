@@ -50,9 +50,14 @@ static void await_child(pid_t child)
 
 static void spawn_one(void)
 {
+	posix_spawn_file_actions_t actions;
 	pid_t child;
 
-	CHECK(!posix_spawn(&child, self, NULL, NULL, child_arguments, empty));
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, 3, "/dev/null", O_RDONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, 3, 0);
+	posix_spawn_file_actions_addclose(&actions, 3);
+	CHECK(!posix_spawn(&child, self, &actions, NULL, child_arguments, empty));
 	await_child(child);
 }
 
@@ -65,6 +70,7 @@ static void start_in_seven_ways(void)
 	clearenv();
 	spawn_one();
 	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, 1, 5);
 	posix_spawn_file_actions_addclose(&actions, 900);
 	CHECK(!posix_spawnp(&child, self, &actions, NULL, child_arguments, empty));
 	await_child(child);
@@ -163,6 +169,20 @@ static void raw_orphan(void)
 	start_raw();
 }
 
+/* Its child is a cat, which shows that it runs by copying a line. */
+static void raw_child_that_lasts(void)
+{
+	self = "/bin/cat";
+	child_arguments[1] = NULL;
+	await_child(start_raw());
+}
+
+static void run_shells_until_told(void)
+{
+	while (access("enough", F_OK))
+		CHECK(!system("echo"));
+}
+
 static void expand_command(void)
 {
 	wordexp_t words;
@@ -190,6 +210,8 @@ static void end_children_in_every_way(void)
 		pause();
 	kill(child, SIGKILL);
 	CHECK(WIFSIGNALED(system("kill $$")));
+	CHECK(syscall(SYS_wait4, -1, NULL, 0, NULL) > 0);
+	CHECK(!syscall(SYS_waitid, P_ALL, 0, NULL, WEXITED, NULL));
 	while (wait(NULL) > 0)
 		;
 }
@@ -235,6 +257,7 @@ int main(int count, char **words)
 	} cases[] = {
 		{ "churn", churn },
 		{ "seven-ways", start_in_seven_ways },
+		{ "spawn", spawn_one },
 		{ "pidfds", spawn_with_pidfds },
 		{ "other-folder", spawn_in_other_folder },
 		{ "exec-by-number", exec_by_number },
@@ -244,6 +267,8 @@ int main(int count, char **words)
 		{ "raw-child", raw_child_among_others },
 		{ "raw-wait", raw_wait_among_others },
 		{ "raw-orphan", raw_orphan },
+		{ "raw-cat", raw_child_that_lasts },
+		{ "shells", run_shells_until_told },
 		{ "wordexp", expand_command },
 		{ "burst", reap_in_a_burst },
 		{ "endings", end_children_in_every_way },

@@ -108,16 +108,18 @@ static bool is_running(pid_t pid)
 	return !failed(process_read_status(pid, &status)) && status.has_memory;
 }
 
-GArray *descendants_survey(struct descendants *descendants, bool is_urgent, pid_test is_known,
+GArray *descendants_survey(struct descendants *descendants, enum urgency urgency, pid_test is_known,
 			   const void *context)
 {
 	GArray *lasting = g_array_new(FALSE, FALSE, sizeof(pid_t));
 	const uint64_t start_ns = clock_now_ns();
+	const bool is_urgent = urgency == SURVEY_URGENT;
+	const bool is_last = urgency == SURVEY_LAST && has_children();
 	const bool is_due = start_ns >= descendants->next_survey_ns;
 	const bool is_news = is_urgent && !descendants->was_urgent && descendants->inherited->len;
 
 	descendants->was_urgent = is_urgent;
-	if (!is_due && !is_news)
+	if (!is_due && !is_news && !is_last)
 		return lasting;
 
 	const uint64_t start_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
@@ -132,7 +134,7 @@ GArray *descendants_survey(struct descendants *descendants, bool is_urgent, pid_
 
 		if (is_known(pid, context) || !is_running(pid))
 			g_hash_table_iter_remove(&each);
-		else if (is_due && g_hash_table_contains(descendants->strangers, key))
+		else if (is_last || (is_due && g_hash_table_contains(descendants->strangers, key)))
 			g_array_append_val(lasting, pid);
 	}
 	g_hash_table_unref(descendants->strangers);

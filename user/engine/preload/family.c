@@ -218,6 +218,18 @@ static void for_each_member(struct family *family, void (*action)(struct member 
 		action(member);
 }
 
+static void list_strangers(struct family *family, enum urgency urgency)
+{
+	if (!family->descendants)
+		return;
+
+	g_autoptr(GArray) strangers =
+		descendants_survey(family->descendants, urgency, is_member, family);
+
+	FOR_EACH(const pid_t, pid, strangers)
+		family_list_untraced(family, *pid, NULL, OBSTACLE_UNANNOUNCED);
+}
+
 void family_survey(struct family *family)
 {
 	const uint64_t now_ns = clock_now_ns();
@@ -227,14 +239,7 @@ void family_survey(struct family *family)
 		family->next_inspection_ns =
 			now_ns + g_hash_table_size(family->members) * INSPECTION_NS_PER_MEMBER;
 	}
-	if (!family->descendants)
-		return;
-
-	g_autoptr(GArray) strangers = descendants_survey(
-		family->descendants, !g_hash_table_size(family->members), is_member, family);
-
-	FOR_EACH(const pid_t, pid, strangers)
-		family_list_untraced(family, *pid, NULL, OBSTACLE_UNANNOUNCED);
+	list_strangers(family, g_hash_table_size(family->members) ? SURVEY_ROUTINE : SURVEY_URGENT);
 }
 
 void family_call_roll(struct family *family)
@@ -251,4 +256,5 @@ bool family_is_gone(const struct family *family)
 void family_close(struct family *family)
 {
 	for_each_member(family, member_leave);
+	list_strangers(family, SURVEY_LAST);
 }

@@ -1,6 +1,7 @@
 #include "engine/preload/library/environment.h"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <string.h>
 
 #define PRELOAD_PREFIX PRELOAD_VARIABLE "="
@@ -35,11 +36,16 @@ static void remove_entry(char **entry)
 		entry[0] = entry[1];
 }
 
+static bool is_lent(const char *path)
+{
+	return strncmp(path, LENT_PATH_PREFIX, strlen(LENT_PATH_PREFIX)) == 0;
+}
+
 static void close_lent_descriptor(const char *path)
 {
 	int fd = 0;
 
-	if (strncmp(path, LENT_PATH_PREFIX, strlen(LENT_PATH_PREFIX)) != 0)
+	if (!is_lent(path))
 		return;
 	for (path += strlen(LENT_PATH_PREFIX); *path >= '0' && *path <= '9'; path++)
 		fd = 10 * fd + (*path - '0');
@@ -121,6 +127,8 @@ char **environment_extend(char *const *environment, const char *library_path, vo
 	return extended;
 }
 
+#define BORROW_START "{ command exec "
+#define BORROW_END "; } 2>/dev/null && "
 #define KEEP_THEIRS "\"${" PRELOAD_VARIABLE "+:$" PRELOAD_VARIABLE "}\" "
 #define BEFORE_COMMAND "; exec /bin/sh -c '"
 #define AFTER_COMMAND "' sh"
@@ -128,16 +136,38 @@ char **environment_extend(char *const *environment, const char *library_path, vo
 
 size_t command_room(const char *command)
 {
-	size_t size = sizeof("export " KEEP_THEIRS BEFORE_COMMAND AFTER_COMMAND) + OUR_TEXT_BYTES;
+	size_t size = sizeof(BORROW_START "9<" BORROW_END
+					  "export " KEEP_THEIRS BEFORE_COMMAND AFTER_COMMAND) +
+		      LIBRARY_PATH_BYTES + OUR_TEXT_BYTES;
 
 	for (; *command; command++)
 		size += *command == '\'' ? strlen(QUOTED_QUOTE) : 1;
 	return size;
 }
 
+/* One that a shell can name, and will not inherit; or 0. */
+static char spare_descriptor_digit(void)
+{
+	for (int fd = 9; fd > 2; fd--)
+		if (SYSCALL(fcntl, fd, F_GETFD))
+			return '0' + fd;
+	return 0;
+}
+
+/* The shell opens the library if it can, and so goes on without it if heaptap has gone by then. */
+static char *put_export(char *text, const char *library_path)
+{
+	const char digit[] = { is_lent(library_path) ? 0 : spare_descriptor_digit(), '\0' };
+
+	if (!*digit)
+		return stpcpy(stpcpy(text, "export " PRELOAD_PREFIX), library_path);
+	text = stpcpy(stpcpy(stpcpy(stpcpy(text, BORROW_START), digit), "<"), library_path);
+	return stpcpy(stpcpy(text, BORROW_END "export " PRELOAD_PREFIX LENT_PATH_PREFIX), digit);
+}
+
 void command_extend(const char *command, const char *library_path, char *room)
 {
-	char *text = stpcpy(stpcpy(room, "export " PRELOAD_PREFIX), library_path);
+	char *text = put_export(room, library_path);
 
 	text = stpcpy(put_ticket(stpcpy(text, KEEP_THEIRS)), BEFORE_COMMAND);
 	for (; *command; command++)

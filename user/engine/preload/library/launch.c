@@ -8,9 +8,6 @@
 #include "engine/preload/library/contact.h"
 #include "engine/preload/library/sandbox.h"
 
-/* Out of the way of those that programs choose by number. */
-#define FIRST_LENT_DESCRIPTOR 900
-
 static void describe(char *const *arguments, char *text, size_t size)
 {
 	size_t length = 0;
@@ -73,7 +70,7 @@ static bool should_lend(enum launch_way way, const struct answer *answer)
 {
 	if (way == LAUNCH_SHELL || (way == LAUNCH_SPAWN && has_other_threads()))
 		return !leads_to(answer->reply.library_path, answer->descriptors[0]);
-	return way != LAUNCH_SPAWN_WITH_ACTIONS;
+	return way != LAUNCH_DRASTIC_SPAWN;
 }
 
 static void offer_library(struct launch *launch, enum launch_way way, const struct answer *answer)
@@ -83,10 +80,12 @@ static void offer_library(struct launch *launch, enum launch_way way, const stru
 	stpcpy(launch->library_path, answer->reply.library_path);
 	if (should_lend(way, answer)) {
 		launch->lent_fd = SYSCALL(fcntl, fd, F_DUPFD, FIRST_LENT_DESCRIPTOR);
-		if (launch->lent_fd < 0)
+		/* A spawn's actions may use the lower numbers. */
+		if (launch->lent_fd < 0 && way != LAUNCH_SPAWN)
 			launch->lent_fd = SYSCALL(fcntl, fd, F_DUPFD, STDERR_FILENO + 1);
-		put_number(stpcpy(launch->library_path, LENT_PATH_PREFIX), launch->lent_fd);
 	}
+	if (launch->lent_fd >= 0)
+		put_number(stpcpy(launch->library_path, LENT_PATH_PREFIX), launch->lent_fd);
 	if (leads_to(launch->library_path, fd))
 		return;
 	SYSCALL(close, launch->lent_fd);
@@ -111,7 +110,7 @@ void launch_begin(struct launch *launch, enum launch_way way, const struct progr
 	const bool is_found = exists(program);
 
 	/* Shells try one folder after another. */
-	if (!is_found && way != LAUNCH_SPAWN_WITH_ACTIONS)
+	if (!is_found && way != LAUNCH_DRASTIC_SPAWN)
 		return;
 	describe(program->arguments, launch->request.command, sizeof(launch->request.command));
 	launch->request.obstacle = is_found ? find_obstacle(program) : OBSTACLE_OUT_OF_REACH;

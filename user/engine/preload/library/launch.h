@@ -10,6 +10,9 @@
 
 #include "engine/preload/library/environment.h"
 
+/* Out of the way of those that programs choose by number. */
+#define FIRST_LENT_DESCRIPTOR 900
+
 struct program {
 	int folder;
 	const char *path; /* NULL if it was not found */
@@ -28,7 +31,7 @@ struct launch {
 enum launch_way {
 	LAUNCH_EXEC,
 	LAUNCH_SPAWN,
-	LAUNCH_SPAWN_WITH_ACTIONS, /* which may change the folder, or close every descriptor */
+	LAUNCH_DRASTIC_SPAWN, /* its actions may change the folder, or close every descriptor */
 	LAUNCH_SHELL,
 };
 

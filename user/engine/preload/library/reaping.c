@@ -65,20 +65,29 @@ static void end_wait(struct reaping reaping, pid_t child, int wait_status)
 		contact_note(has_reaped ? NOTE_REAPED : NOTE_ENDED, child, wait_status);
 }
 
-/* Evaluates a call that sets *status and returns the child. */
-#define WAIT(call)                                                 \
-	({                                                         \
-		int own_status = 0;                                \
-		const struct reaping reaping = reaping_begin();    \
-		status = status ?: &own_status;                    \
-		const pid_t child = (call);                        \
-		end_wait(reaping, child, child > 0 ? *status : 0); \
-		child;                                             \
-	})
+pid_t reaping_end_wait(struct reaping reaping, pid_t child, const int *wait_status)
+{
+	end_wait(reaping, child, child > 0 ? *wait_status : 0);
+	return child;
+}
+
+int reaping_end_waitid(struct reaping reaping, int result, const siginfo_t *child)
+{
+	if (!result && child->si_code == CLD_EXITED)
+		end_wait(reaping, child->si_pid, W_EXITCODE(child->si_status, 0));
+	else if (!result && (child->si_code == CLD_KILLED || child->si_code == CLD_DUMPED))
+		end_wait(reaping, child->si_pid, W_EXITCODE(0, child->si_status));
+	else
+		reaping_end(reaping);
+	return result;
+}
 
 EXPORTED pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
 {
-	return WAIT(NEXT(wait4)(pid, status, options, usage));
+	const struct reaping reaping = reaping_begin();
+
+	status = status ?: &(int){ 0 };
+	return reaping_end_wait(reaping, NEXT(wait4)(pid, status, options, usage), status);
 }
 
 EXPORTED pid_t wait3(int *status, int options, struct rusage *usage)
@@ -86,10 +95,13 @@ EXPORTED pid_t wait3(int *status, int options, struct rusage *usage)
 	return wait4(-1, status, options, usage);
 }
 
-/* Before glibc 2.31, wait4() is no cancellation point. */
+/* In older glibcs, wait4() is no cancellation point. */
 EXPORTED pid_t waitpid(pid_t pid, int *status, int options)
 {
-	return WAIT(NEXT(waitpid)(pid, status, options));
+	const struct reaping reaping = reaping_begin();
+
+	status = status ?: &(int){ 0 };
+	return reaping_end_wait(reaping, NEXT(waitpid)(pid, status, options), status);
 }
 
 EXPORTED pid_t wait(int *status)
@@ -99,20 +111,10 @@ EXPORTED pid_t wait(int *status)
 
 EXPORTED int waitid(idtype_t type, id_t id, siginfo_t *child, int options)
 {
-	siginfo_t own_child;
 	const struct reaping reaping = reaping_begin();
 
-	child = child ?: &own_child;
-
-	const int result = NEXT(waitid)(type, id, child, options);
-
-	if (!result && child->si_code == CLD_EXITED)
-		end_wait(reaping, child->si_pid, W_EXITCODE(child->si_status, 0));
-	else if (!result && (child->si_code == CLD_KILLED || child->si_code == CLD_DUMPED))
-		end_wait(reaping, child->si_pid, W_EXITCODE(0, child->si_status));
-	else
-		reaping_end(reaping);
-	return result;
+	child = child ?: &(siginfo_t){ 0 };
+	return reaping_end_waitid(reaping, NEXT(waitid)(type, id, child, options), child);
 }
 
 EXPORTED int pclose(FILE *stream)

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "engine/preload/library/library.h"
 
 struct reaping {
@@ -14,7 +16,9 @@ struct reaping {
 struct reaping reaping_begin(void);
 /* Returns whether some child has been reaped since the beginning. */
 bool reaping_end(struct reaping reaping);
-/* The same, given the result of system() or pclose(), which it returns. */
+/* The same, given the result of waitpid(), of waitid(), or of system(), which they return. */
+pid_t reaping_end_wait(struct reaping reaping, pid_t child, const int *wait_status);
+int reaping_end_waitid(struct reaping reaping, int result, const siginfo_t *child);
 int reaping_end_shell(struct reaping reaping, int wait_status);
 
 /* Looks for a child that was reaped in none of those calls. */

@@ -13,6 +13,31 @@
 /* The kernel's limit for one argument, with the smallest pages. */
 #define MAX_COMMAND_BYTES (32 * 4096)
 
+/* glibc's private record of a file action. Later versions have only added kinds. */
+struct action {
+	enum {
+		ACTION_CLOSE,
+		ACTION_DUP2,
+		ACTION_OPEN
+	} kind;
+	_Alignas(8) int fd;
+	int new_fd; /* of a dup2 */
+	uint64_t rest[2];
+};
+
+static bool are_drastic(const posix_spawn_file_actions_t *actions)
+{
+	for (int i = 0; actions && i < actions->__used; i++) {
+		const struct action *action = (const struct action *)actions->__actions + i;
+
+		if (action->kind > ACTION_OPEN ||
+		    (action->kind == ACTION_DUP2 ? action->new_fd : action->fd) >=
+			    FIRST_LENT_DESCRIPTOR)
+			return true;
+	}
+	return false;
+}
+
 struct spawner {
 	__typeof__(&posix_spawn) function;
 	bool searches;
@@ -28,7 +53,7 @@ static int spawn(struct spawner spawner, int *result, const char *name,
 	struct launch launch;
 	int child = 0;
 
-	launch_begin(&launch, actions ? LAUNCH_SPAWN_WITH_ACTIONS : LAUNCH_SPAWN, &program);
+	launch_begin(&launch, are_drastic(actions) ? LAUNCH_DRASTIC_SPAWN : LAUNCH_SPAWN, &program);
 
 	char *const *extended = LAUNCH_ENVIRONMENT(launch, environment);
 	const struct reaping reaping = reaping_begin(); /* of a child whose exec fails */

@@ -3,6 +3,7 @@
 #include <linux/seccomp.h>
 #include <unistd.h>
 
+#include "engine/preload/library/reaping.h"
 #include "engine/preload/library/sandbox.h"
 #include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
@@ -45,12 +46,41 @@ long hooked_prctl(long option, long a, long b, long c, long d)
 	return NEXT_AS(wrapper, "prctl")(option, a, b, c, d, 0, 0);
 }
 
+static wrapper next_syscall(void)
+{
+	return NEXT_AS(wrapper, "syscall");
+}
+
+static long wait4_by_number(long pid, int *status, long options, long usage)
+{
+	const struct reaping reaping = reaping_begin();
+
+	status = status ?: &(int){ 0 };
+	return reaping_end_wait(reaping,
+				next_syscall()(SYS_wait4, pid, (long)status, options, usage, 0, 0),
+				status);
+}
+
+static long waitid_by_number(long type, long id, siginfo_t *child, long options, long usage)
+{
+	const struct reaping reaping = reaping_begin();
+
+	child = child ?: &(siginfo_t){ 0 };
+	return reaping_end_waitid(
+		reaping, next_syscall()(SYS_waitid, type, id, (long)child, options, usage, 0),
+		child);
+}
+
 long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
 	if (number == SYS_execve)
 		return execve((const char *)a, (char **)b, (char **)c);
 	if (number == SYS_execveat)
 		return execveat(a, (const char *)b, (char **)c, (char **)d, e);
+	if (number == SYS_wait4)
+		return wait4_by_number(a, (int *)b, c, d);
+	if (number == SYS_waitid)
+		return waitid_by_number(a, b, (siginfo_t *)c, d, e);
 	if (number == SYS_exit_group)
 		_exit(a);
 	if (number == SYS_prctl)
@@ -59,5 +89,5 @@ long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 		sandbox_learn_filter((const struct sock_fprog *)c);
 	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_STRICT && !(int)b)
 		enter_strict_mode();
-	return NEXT_AS(wrapper, "syscall")(number, a, b, c, d, e, f);
+	return next_syscall()(number, a, b, c, d, e, f);
 }
