@@ -1,6 +1,7 @@
 """The preload engine follows every program that a command starts, or says that it has not."""
 
 import pathlib
+import re
 import subprocess
 import time
 
@@ -30,6 +31,22 @@ def test_pidfd_spawn_is_followed_where_glibc_has_it_and_appears_nowhere_else():
     for glibc, children in (("2.41", 2), ("2.31", 0)):
         profile, _ = preload(with_other_glibc("launcher.c", glibc), "pidfds")
         assert profile["complete"] and churners(profile) == children
+
+
+@pytest.mark.parametrize("glibc", ["2.31", "newest"])
+def test_a_program_may_be_started_by_naming_its_loader(glibc):
+    target = with_other_glibc("launcher.c", glibc)
+    [loader] = re.findall(r"interpreter: (.*)]", execute("readelf", "-l", target).stdout)
+    profile, _ = preload(loader, *["--inhibit-cache"] * 30, target, "churn")
+    assert profile["complete"] and churners(profile) == 1
+    assert all(site["stack_complete"] for site in profile["processes"][0]["sites"])
+
+
+@pytest.mark.parametrize("ballast_mib, limit_mib", [(0, 5), (50, 64)])
+def test_a_program_with_little_address_space_runs_and_is_listed(ballast_mib, limit_mib):
+    target = launcher(f"-DBALLAST_MIB={ballast_mib}")
+    profile, result = preload("prlimit", f"--as={limit_mib << 20}", target, "churn")
+    assert profile["losses"] == {"untraced": 1} and "ulimit -v" in result.stderr
 
 
 @pytest.mark.parametrize("case", ["exec-by-number", "execveat-by-number"])

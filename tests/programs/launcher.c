@@ -25,6 +25,10 @@
 /* Of glibc 2.39. */
 __attribute__((weak)) __typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
 
+#ifdef BALLAST_MIB
+char ballast[(BALLAST_MIB << 20) + 1];
+#endif
+
 static char *self;
 static char *child_arguments[] = { NULL, "churn", NULL };
 static char *const empty[] = { NULL };

@@ -165,6 +165,7 @@ static inline void conduct_check_children(struct conduct *conduct, uint64_t chil
 
 struct channel {
 	_Alignas(LARGEST_PAGE) struct channel_settings settings;
+	_Atomic bool is_too_large; /* for the target to map more than this start of it */
 	uint32_t redirect_count;
 	/* The table of N slots starts at rules[N], so a smaller one stays whole for its readers. */
 	_Atomic uint32_t rule_slots;

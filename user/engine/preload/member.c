@@ -179,9 +179,20 @@ static void check_children(struct member *member, uint64_t child_faults)
 		miss_programs(member);
 }
 
+/* Whether its library is at work. */
+static bool is_heard(struct member *member)
+{
+	if (reader_of(member) && reader_of(member)->channel->is_too_large) {
+		g_clear_pointer(&member->image->engine_state, reader_free);
+		recording_mark_untraced(recording_of(member), member->image->process,
+					obstacle_reason(OBSTACLE_NO_ROOM));
+	}
+	return reader_of(member);
+}
+
 void member_inspect(struct member *member)
 {
-	if (!reader_of(member))
+	if (!is_heard(member))
 		return;
 
 	const struct footprints now = footprints_of(member->pid);
@@ -193,7 +204,7 @@ void member_inspect(struct member *member)
 
 void member_before_exec(struct member *member)
 {
-	if (!reader_of(member))
+	if (!is_heard(member))
 		return;
 	member->stack_start = 0;
 	member_inspect(member);
@@ -242,7 +253,7 @@ void member_bury(struct member *member)
 {
 	if (member->pid_fd >= 0 && member->wait_status == NO_STATUS)
 		member->wait_status = wait_status_of(member->pid, member->pid_fd);
-	if (reader_of(member))
+	if (is_heard(member))
 		check_farewell(member);
 	give_up_on_hello(member);
 	end_image(member, ENDING_GONE);

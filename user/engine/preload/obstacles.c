@@ -13,6 +13,7 @@ const char *obstacle_reason(unsigned obstacle)
 		[OBSTACLE_OTHER_TRACE] = "another heaptap is tracing it",
 		[OBSTACLE_SANDBOX] = "its seccomp filter forbids what the preload library needs",
 		[OBSTACLE_OUT_OF_REACH] = "the preload library could not be handed to it",
+		[OBSTACLE_NO_ROOM] = "its ulimit -v leaves no room for the preload library",
 		[OBSTACLE_OWN_MALLOC] = "it has a malloc of its own, which no library can replace",
 		[OBSTACLE_NOT_LOADED] = "it did not load the preload library",
 		[OBSTACLE_UNANNOUNCED] = "it was started by an untraced program, or without libc",

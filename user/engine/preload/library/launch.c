@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,6 +21,15 @@ static void describe(char *const *arguments, char *text, size_t size)
 	}
 }
 
+/* The library must not be what makes a program fail to load. */
+static bool has_room(void)
+{
+	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
+
+	SYSCALL(prlimit64, 0, RLIMIT_AS, NULL, &limit);
+	return limit.rlim_cur >= 2 * (sizeof(struct channel) + sizeof(struct image));
+}
+
 static enum obstacle find_obstacle(const struct program *program)
 {
 	if (environment_get(program->environment, TICKET_VARIABLE))
@@ -28,6 +38,8 @@ static enum obstacle find_obstacle(const struct program *program)
 		return OBSTACLE_LISTING;
 	if (!sandbox_admits_library())
 		return OBSTACLE_SANDBOX;
+	if (!has_room())
+		return OBSTACLE_NO_ROOM;
 	return program_obstacle(program->folder, program->path);
 }
 

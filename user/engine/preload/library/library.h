@@ -79,6 +79,10 @@ struct thread {
 	bool has_no_writer;
 };
 
+/* Just above the main thread's frames. __libc_stack_end is stale after `ld.so PROGRAM`,
+ * before 2.36. */
+extern char **_dl_argv;
+
 extern HIDDEN struct library library;
 extern HIDDEN struct image image;
 extern HIDDEN __thread struct thread thread __attribute__((tls_model("initial-exec")));

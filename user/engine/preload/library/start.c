@@ -11,23 +11,32 @@
 #include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
 
-extern void *__libc_stack_end;
 int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso);
 
 struct library library;
 struct image image;
 __thread struct thread thread __attribute__((tls_model("initial-exec")));
 
-/* Closes the descriptor. */
 static void *map_shared(int fd, size_t size)
 {
 	const long address = SYSCALL(mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
 
-	SYSCALL(close, fd);
 	if (address < 0)
 		return NULL;
 	SYSCALL(madvise, address, size, MADV_DONTDUMP);
 	return (void *)address;
+}
+
+static struct channel *map_channel(int fd)
+{
+	struct channel *whole = map_shared(fd, sizeof(struct channel));
+	struct channel *start = whole ? NULL : map_shared(fd, LARGEST_PAGE);
+
+	if (start) {
+		start->is_too_large = true;
+		SYSCALL(munmap, start, LARGEST_PAGE);
+	}
+	return whole;
 }
 
 static bool open_channel(enum request_kind kind)
@@ -44,11 +53,11 @@ static bool open_channel(enum request_kind kind)
 	if (!contact_ask(&request, 2, &answer))
 		return false;
 	SYSCALL(close, answer.socket);
-	if (library.session)
-		SYSCALL(close, answer.descriptors[0]);
-	else
-		library.session = map_shared(answer.descriptors[0], sizeof(struct session));
-	image.channel = map_shared(answer.descriptors[1], sizeof(struct channel));
+	library.session =
+		library.session ?: map_shared(answer.descriptors[0], sizeof(struct session));
+	image.channel = map_channel(answer.descriptors[1]);
+	SYSCALL(close, answer.descriptors[0]);
+	SYSCALL(close, answer.descriptors[1]);
 	if (!library.session || !image.channel)
 		return false;
 	SYSCALL(madvise, image.channel, sizeof(struct channel), MADV_DONTFORK);
@@ -74,12 +83,18 @@ static void on_fork(void)
 	image_join();
 }
 
+/* We run before libc has set environ. */
+static char **first_environment(void)
+{
+	char **word = _dl_argv;
+
+	while (*word)
+		word++;
+	return word + 1;
+}
+
 static bool join_after_exec(void)
 {
-	/* We run before libc has set environ. */
-	char **arguments = (char **)__libc_stack_end + 1;
-	char **environment = arguments + (size_t)arguments[-1] + 1;
-
 	library.is_started = true;
 	library.main_thread = __builtin_thread_pointer();
 	calls_start();
@@ -88,7 +103,7 @@ static bool join_after_exec(void)
 	 * like the kernel's own has no file, and ASan lets it come first.
 	 */
 	own_link_map()->l_name = "linux-heaptap.so";
-	if (!environment_take_ticket(environment, &library.ticket) ||
+	if (!environment_take_ticket(first_environment(), &library.ticket) ||
 	    SYSCALL(madvise, &image, sizeof(image), MADV_WIPEONFORK) ||
 	    !open_channel(REQUEST_EXECED)) {
 		library.session = NULL;

@@ -12,8 +12,6 @@
 /* An sp further below the known part is on another stack: the kernel keeps a wider gap. */
 #define MAX_STACK_LEAP (64U << 20)
 
-extern void *__libc_stack_end;
-
 /* A walk's result. Its new frames are in walker->walked. */
 struct walk {
 	struct record record;
@@ -32,7 +30,7 @@ void walker_start(struct walker *walker)
 	void *self = __builtin_thread_pointer();
 
 	/* glibc puts a thread's own data just above its stack. */
-	walker->top = (uint64_t)(self == library.main_thread ? __libc_stack_end : self);
+	walker->top = (uint64_t)(self == library.main_thread ? (void *)_dl_argv : self);
 	walker->low = walker->top / PROBE_STEP * PROBE_STEP;
 	walker->has_found_bottom = false;
 	walker->depth = 0;
