@@ -89,8 +89,7 @@ def test_every_kind_of_build(build):
     for size, expected in OWN_FRAMES.items():
         site = of_size(process, size)
         assert own_functions(site) == expected
-        # musl's exit() has neither CFI nor a return to follow.
-        assert site["stack_complete"] or (compiler, size) == ("musl-gcc", 1007), size
+        assert site["stack_complete"], size
 
 
 def test_code_without_cfi(engine):
@@ -98,6 +97,13 @@ def test_code_without_cfi(engine):
     site = of_size(traced(without, engine=engine), 1009)
     assert functions(site)[:3] == ["allocate", "large_frame", "main"]
     assert site["stack_complete"]
+
+
+def test_stripped_free_pascal(engine, tmp_path):
+    (tmp_path / "list.pas").write_text("""uses cmem, classes; var names: TStringList; i: longint;
+        begin names := TStringList.Create; for i := 1 to 500 do names.Add(hexStr(i, 8)); end.""")
+    execute("fpc", "-O2", "-Xs", "list.pas")
+    assert_nearly_all_complete(traced("./list", engine=engine), at_least=500)
 
 
 def test_a_coroutine_is_whole_and_endless_recursion_is_marked(engine):

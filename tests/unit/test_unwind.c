@@ -11,8 +11,8 @@
 #include "elf/symbols.h"
 #include "heap/address_space.h"
 #include "unwind/cfi.h"
-#include "unwind/code.h"
 #include "unwind/instruction.h"
+#include "unwind/paths.h"
 #include "unwind/step.h"
 
 #define NOT_INLINED __attribute__((noinline))
@@ -242,10 +242,25 @@ static GArray *find_calls(struct elf_file *libc, size_t count)
 	return calls;
 }
 
+struct tally {
+	unsigned agreed, differed;
+};
+
+static void compare_rules(struct unwind_rule truth, struct unwind_rule found, struct tally *tally)
+{
+	if (truth.kind != RULE_PLAIN || found.kind == RULE_NONE || truth.base != found.base)
+		return;
+	if (truth.cfa_offset == found.cfa_offset && truth.return_slot == found.return_slot &&
+	    truth.slots[BASE_FP] == found.slots[BASE_FP])
+		tally->agreed++;
+	else
+		tally->differed++;
+}
+
 static void rules_from_instructions_agree_with_cfi(G_GNUC_UNUSED void **state)
 {
 	AUTO(elf_file) *libc = NULL;
-	unsigned agreed = 0, differed = 0;
+	struct tally epilogues = { 0 }, prologues = { 0 };
 
 	assert_no_error(elf_file_open(libc_path(), &libc));
 
@@ -254,19 +269,15 @@ static void rules_from_instructions_agree_with_cfi(G_GNUC_UNUSED void **state)
 
 	for (guint i = 0; i < calls->len; i++) {
 		const uint64_t pc = g_array_index(calls, uint64_t, i);
-		const struct unwind_rule truth = cfi_rule(cfi, pc - 1), found = code_rule(libc, pc);
+		const struct unwind_rule truth = cfi_rule(cfi, pc - 1);
 
-		if (truth.kind != RULE_PLAIN || found.kind == RULE_NONE || truth.base != found.base)
-			continue;
-		if (truth.cfa_offset == found.cfa_offset &&
-		    truth.return_slot == found.return_slot &&
-		    truth.slots[BASE_FP] == found.slots[BASE_FP])
-			agreed++;
-		else
-			differed++;
+		compare_rules(truth, rule_by_epilogue(libc, pc), &epilogues);
+		compare_rules(truth, rule_by_prologue(libc, pc), &prologues);
 	}
-	assert_in_range(agreed, calls->len * 3 / 4, calls->len);
-	assert_in_range(differed, 0, agreed / 500);
+	assert_in_range(epilogues.agreed, calls->len * 3 / 4, calls->len);
+	assert_in_range(epilogues.differed, 0, epilogues.agreed / 500);
+	assert_in_range(prologues.agreed, calls->len / 3, calls->len);
+	assert_in_range(prologues.differed, 0, prologues.agreed / 500);
 }
 
 static void corrupt_or_shrinking_cfi_does_no_harm(G_GNUC_UNUSED void **state)

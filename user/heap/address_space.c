@@ -199,7 +199,7 @@ struct unwound address_space_unwind(struct address_space *space, uint64_t time_n
 	uint32_t locations[MAX_STACK_DEPTH];
 	struct cursor cursor = cursor_start(registers, TRACK_ALL);
 	enum step_result result = STEP_MOVED;
-	uint64_t top = cursor.sp;
+	uint64_t top = cursor.sp, wanted_top = 0;
 	bool is_on_copy = true;
 	size_t depth = 0;
 
@@ -214,6 +214,8 @@ struct unwound address_space_unwind(struct address_space *space, uint64_t time_n
 		result = cursor_step(&cursor, &point->rule, copy, TRACK_ALL);
 		is_on_copy = cursor.sp - copy->address <= copy->size;
 		top = is_on_copy ? cursor.sp : top;
+		if (G_UNLIKELY(result == STEP_PAST_COPY) && point->rule.kind == RULE_PLAIN)
+			wanted_top = plain_cfa(&cursor, &point->rule);
 	}
 	if (result == STEP_OUTERMOST && cursor.address + 1 == 0 &&
 	    is_in_blank_page(copy, cursor.sp - sizeof(uint64_t)))
@@ -224,6 +226,7 @@ struct unwound address_space_unwind(struct address_space *space, uint64_t time_n
 		.top = top,
 		/* A signal handler may have a stack of its own. */
 		.wanted_more = result == STEP_PAST_COPY && (is_on_copy || !cursor.signal_frame),
+		.wanted_top = MAX(top, wanted_top),
 	};
 }
 
@@ -234,7 +237,7 @@ struct unwind_rule address_space_rule(struct address_space *space, uint64_t time
 
 	const struct code_point *point = point_at(space, address, true);
 
-	return point ? point->rule : (struct unwind_rule){ .kind = RULE_NONE };
+	return point ? point->rule : NO_RULE;
 }
 
 stack_id address_space_callee(struct address_space *space, uint64_t time_ns, stack_id caller,

@@ -26,8 +26,9 @@ void address_space_name_jit_code(struct address_space *space);
 
 struct unwound {
 	struct stack_ref stack;
-	uint64_t top;	  /* the end of the stack bytes that were needed */
-	bool wanted_more; /* it ended because the copy did */
+	uint64_t top;	     /* the end of the stack bytes that were needed */
+	bool wanted_more;    /* it ended because the copy did */
+	uint64_t wanted_top; /* it then needed at least this much */
 };
 
 struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,

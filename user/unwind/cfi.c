@@ -4,6 +4,7 @@
 #include "unwind/code.h"
 #include "unwind/compile.h"
 #include "unwind/frame_table.h"
+#include "unwind/paths.h"
 
 struct cfi {
 	struct elf_file *file;
@@ -42,18 +43,25 @@ static bool switches_stacks(struct cfi *cfi, uint64_t address)
 	       g_str_has_prefix(function.name, "runtime.asmcgocall");
 }
 
-static struct unwind_rule rule_without_cfi(struct cfi *cfi, uint64_t pc)
+static struct unwind_rule rule_after_call(struct elf_file *file, uint64_t pc)
 {
-	const bool follows_call = code_follows_call(cfi->file, pc);
-	const struct unwind_rule rule =
-		follows_call ? code_rule(cfi->file, pc) : code_interrupted_rule(cfi->file, pc - 1);
+	const struct unwind_rule rule = rule_by_epilogue(file, pc);
 
 	if (rule.kind != RULE_NONE)
 		return rule;
 	/* Only now: a library's entry point may be just its first function, which returns. */
-	if (follows_call && code_is_outermost(cfi->file, pc))
+	if (code_is_outermost(file, pc))
 		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
-	return FRAME_POINTER_RULE;
+	return rule_by_prologue(file, pc);
+}
+
+static struct unwind_rule rule_without_cfi(struct elf_file *file, uint64_t pc)
+{
+	const struct unwind_rule rule = code_follows_call(file, pc)
+						? rule_after_call(file, pc)
+						: rule_by_interrupted_epilogue(file, pc - 1);
+
+	return rule.kind != RULE_NONE ? rule : FRAME_POINTER_RULE;
 }
 
 struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
@@ -61,7 +69,7 @@ struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
 	const uint64_t pc = address + 1;
 
 	if (!cfi->table || switches_stacks(cfi, address))
-		return (struct unwind_rule){ .kind = RULE_NONE };
+		return NO_RULE;
 	if (code_returns_from_signal(cfi->file, pc))
 		return (struct unwind_rule){ .kind = RULE_SIGNAL };
 	if (frame_table_starts_at(cfi->table, pc) && !code_follows_call(cfi->file, pc))
@@ -69,5 +77,5 @@ struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
 
 	Dwarf_Frame *frame = frame_table_find(cfi->table, address);
 
-	return frame ? rule_compile(frame, address) : rule_without_cfi(cfi, pc);
+	return frame ? rule_compile(frame, address) : rule_without_cfi(cfi->file, pc);
 }

@@ -1,8 +1,7 @@
-/* What the instructions themselves say about a frame, where CFI is silent. */
+/* Knows by their instructions the frames at which a stack begins or a signal came in. */
 #pragma once
 
 #include "elf/file.h"
-#include "unwind/rule.h"
 
 /* Addresses are the file's own, and pc is a return address. */
 
@@ -12,7 +11,3 @@ bool code_returns_from_signal(const struct elf_file *file, uint64_t pc);
 bool code_follows_call(const struct elf_file *file, uint64_t pc);
 /* Whether it is in a program's entry code, or in libc's, which calls main or a thread's routine. */
 bool code_is_outermost(struct elf_file *file, uint64_t pc);
-/* Follows the code on to a return, to see how the frame is taken down. RULE_NONE if it cannot. */
-struct unwind_rule code_rule(const struct elf_file *file, uint64_t pc);
-/* The same from an instruction that a signal has interrupted. */
-struct unwind_rule code_interrupted_rule(const struct elf_file *file, uint64_t address);

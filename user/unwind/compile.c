@@ -200,12 +200,12 @@ struct unwind_rule rule_compile(Dwarf_Frame *frame, uint64_t address)
 	if (caller.kind == PLACE_UNDEFINED)
 		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
 	if (!compile_cfa(&rule, frame, address))
-		return (struct unwind_rule){ .kind = RULE_NONE };
+		return NO_RULE;
 	if (caller.kind == PLACE_REGISTER) {
 		rule.flags |= RETURN_IN_REGISTER;
 		rule.return_slot = caller.base;
 	} else if (caller.kind != PLACE_SLOT || caller.base != BASE_CFA) {
-		return (struct unwind_rule){ .kind = RULE_NONE };
+		return NO_RULE;
 	}
 	compile_preserved(&rule, frame, address);
 

@@ -13,12 +13,12 @@ static bool is_in(const struct disassembler *disassembler, unsigned group)
 	return cs_insn_group(disassembler->capstone, disassembler->decoded, group);
 }
 
-static uint8_t loaded_register(const uint16_t *preserved, unsigned name)
+static uint8_t register_of(const uint16_t *preserved, unsigned name)
 {
 	for (uint8_t i = 0; i < PRESERVED_REGISTERS; i++)
 		if (preserved[i] == name)
 			return i;
-	return LOADS_OTHER;
+	return OTHER_REGISTER;
 }
 
 static bool writes(const struct disassembler *disassembler, unsigned name)
@@ -53,18 +53,19 @@ static void describe_transfer(const cs_insn *decoded, uint8_t at, struct instruc
 {
 	const cs_arm64 *arm = &decoded->detail->arm64;
 	const bool is_post_indexed = at + 1 < arm->op_count;
+	struct transfer *transfer = &out->transfer;
 
-	out->load_offset = arm->operands[at].mem.disp;
+	transfer->offset = arm->operands[at].mem.disp;
 	if (arm->writeback)
-		out->sp_change = is_post_indexed ? arm->operands[at + 1].imm : out->load_offset;
-	if (decoded->id != ARM64_INS_LDP && decoded->id != ARM64_INS_LDR)
+		out->sp_change = is_post_indexed ? arm->operands[at + 1].imm : transfer->offset;
+	transfer->is_store = decoded->id == ARM64_INS_STP || decoded->id == ARM64_INS_STR;
+	if (!transfer->is_store && decoded->id != ARM64_INS_LDP && decoded->id != ARM64_INS_LDR)
 		return;
-	for (out->load_count = 0; out->load_count < at; out->load_count++) {
-		const unsigned name = arm->operands[out->load_count].reg;
+	while (transfer->count < at) {
+		const unsigned name = arm->operands[transfer->count].reg;
 
-		out->loaded[out->load_count] = name == ARM64_REG_X30
-						       ? LOADS_RETURN_ADDRESS
-						       : loaded_register(preserved_names, name);
+		transfer->registers[transfer->count++] =
+			name == ARM64_REG_X30 ? RETURN_ADDRESS : register_of(preserved_names, name);
 	}
 }
 
@@ -118,9 +119,17 @@ static const uint16_t preserved_names[] = { X86_REG_RBP, X86_REG_RBX, X86_REG_R1
 
 static void describe_pop(uint8_t loaded, struct instruction *out)
 {
-	out->load_count = 1;
-	out->loaded[0] = loaded;
+	out->transfer = (struct transfer){ .count = 1, .registers = { loaded } };
 	out->sp_change = 8;
+}
+
+static void describe_push(const cs_x86_op *operand, struct instruction *out)
+{
+	if (operand->type == X86_OP_REG)
+		out->transfer = (struct transfer){
+			true, 1, { register_of(preserved_names, operand->reg) }, -8
+		};
+	out->sp_change = -8;
 }
 
 static void describe_jump(const cs_insn *decoded, struct instruction *out)
@@ -131,7 +140,7 @@ static void describe_jump(const cs_insn *decoded, struct instruction *out)
 		out->flow = decoded->id == X86_INS_JMP ? FLOW_JUMP : FLOW_BRANCH;
 	} else if (operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP) {
 		out->flow = FLOW_RETURN;
-		describe_pop(LOADS_RETURN_ADDRESS, out);
+		describe_pop(RETURN_ADDRESS, out);
 	} else {
 		out->flow = FLOW_LOST;
 	}
@@ -166,15 +175,15 @@ static void describe(const struct disassembler *disassembler, struct instruction
 		out->flow = FLOW_CALL;
 	} else if (id == X86_INS_RET) {
 		out->flow = FLOW_RETURN;
-		describe_pop(LOADS_RETURN_ADDRESS, out);
+		describe_pop(RETURN_ADDRESS, out);
 	} else if (is_in(disassembler, CS_GRP_JUMP)) {
 		describe_jump(decoded, out);
 	} else if (id == X86_INS_INT3 || id == X86_INS_UD2 || id == X86_INS_HLT) {
 		out->flow = FLOW_LOST;
 	} else if (id == X86_INS_PUSH) {
-		out->sp_change = -8;
+		describe_push(first, out);
 	} else if (id == X86_INS_POP && first->type == X86_OP_REG && first->reg != X86_REG_RSP) {
-		describe_pop(loaded_register(preserved_names, first->reg), out);
+		describe_pop(register_of(preserved_names, first->reg), out);
 	} else if (id == X86_INS_LEAVE) {
 		out->sets_sp_to_fp = true;
 		describe_pop(BASE_FP, out);

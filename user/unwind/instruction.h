@@ -13,10 +13,18 @@ enum flow {
 	FLOW_LOST,   /* it traps, goes we know not where, or changes sp by an unknown amount */
 };
 
-/* Stands for a register in `loaded`. */
+/* A register is an index into preserved[], or one of these. */
 enum {
-	LOADS_RETURN_ADDRESS = PRESERVED_REGISTERS,
-	LOADS_OTHER,
+	RETURN_ADDRESS = PRESERVED_REGISTERS,
+	OTHER_REGISTER,
+};
+
+/* Registers that are loaded from the stack or stored there, one word after another. */
+struct transfer {
+	bool is_store;
+	uint8_t count;
+	uint8_t registers[2];
+	int32_t offset; /* from sp */
 };
 
 /* Its effects happen in the order of the fields. */
@@ -25,10 +33,8 @@ struct instruction {
 	enum flow flow;
 	uint64_t target; /* 0 if it is indirect */
 	bool sets_sp_to_fp;
-	bool changes_fp;     /* other than by a load */
-	int32_t load_offset; /* from sp */
-	uint8_t load_count;
-	uint8_t loaded[2]; /* an index into preserved[], or one of the above */
+	bool changes_fp; /* other than by a load */
+	struct transfer transfer;
 	int32_t sp_change;
 };
 

@@ -11,6 +11,7 @@
 #define DWARF_SP 31
 #define DWARF_PC 32
 #define DWARF_RETURN_ADDRESS 30
+#define BYTES_PUSHED_BY_CALL 0
 #define DWARF_PRESERVED 29, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28
 /* A frame record may lie anywhere in its frame, so it does not tell the caller's stack pointer. */
 #define FRAME_POINTER_GIVES_SP false
@@ -33,6 +34,7 @@ static inline uint64_t plain_code_address(uint64_t pointer)
 #define DWARF_SP 7
 #define DWARF_PC 16
 #define DWARF_RETURN_ADDRESS 16
+#define BYTES_PUSHED_BY_CALL 8
 #define DWARF_PRESERVED 6, 3, 12, 13, 14, 15
 #define FRAME_POINTER_GIVES_SP true
 

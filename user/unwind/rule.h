@@ -37,6 +37,7 @@ struct unwind_rule {
 	uint8_t cfa_addend;
 };
 
+#define NO_RULE ((struct unwind_rule){ .kind = RULE_NONE })
 #define FRAME_POINTER_RULE                                 \
 	((struct unwind_rule){ .kind = RULE_FRAME_POINTER, \
 			       .base = BASE_FP,            \

@@ -88,18 +88,22 @@ STEP_INLINE enum step_result cursor_return(struct cursor *cursor, uint64_t cfa, 
 	return assumed ? STEP_STUCK : STEP_OUTERMOST;
 }
 
+STEP_INLINE uint64_t plain_cfa(const struct cursor *cursor, const struct unwind_rule *rule)
+{
+	return (rule->base == BASE_SP ? cursor->sp : cursor->preserved[BASE_FP]) + rule->cfa_offset;
+}
+
 STEP_INLINE enum step_result step_plain(struct cursor *cursor, const struct unwind_rule *rule,
 					const struct stack_copy *stack, enum tracking tracking)
 {
-	const uint64_t fp = cursor->preserved[BASE_FP];
-	uint64_t cfa = (rule->base == BASE_SP ? cursor->sp : fp) + rule->cfa_offset;
+	uint64_t cfa = plain_cfa(cursor, rule);
 	const bool assumed = rule->kind == RULE_FRAME_POINTER;
 	uint64_t pc;
 
 	if (!FRAME_POINTER_GIVES_SP && cursor->assumed) {
 		if (!rule->slots[BASE_FP])
 			return STEP_STUCK;
-		cfa = fp - 8 * rule->slots[BASE_FP];
+		cfa = cursor->preserved[BASE_FP] - 8 * rule->slots[BASE_FP];
 	}
 	if (__builtin_expect(cfa <= cursor->sp || cfa % 8, 0))
 		return STEP_STUCK;

@@ -33,7 +33,8 @@ void reach_learn(const struct programs *programs, const struct slot *slot,
 	const uint64_t piece = record->registers.sp / STACK_PIECE * STACK_PIECE;
 	uint64_t bytes = unwound->top - MIN(piece, unwound->top);
 
-	if (unwound->wanted_more)
+	/* No copy would get past a huge frame, such as the one that starts a thread of Ruby's. */
+	if (unwound->wanted_more && unwound->wanted_top - piece <= MAX_STACK_BYTES)
 		bytes = 2 * (record->copy_address + record->copy_bytes - piece) + STACK_PIECE;
 	else if (!unwound->stack.complete)
 		bytes += UNCERTAIN_SLACK_BYTES;
