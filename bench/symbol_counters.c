@@ -1,6 +1,7 @@
 /* heaptap traces a fork of itself, which marks each iteration with the public header. */
 #include <errno.h>
 #include <heaptap.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -25,6 +26,16 @@ static struct error *run_passes(const struct symbol_case *symbol_case, const cha
 	return NULL;
 }
 
+/* A region counts one thread, and with one CPU no second thread helps to unpack. */
+static void keep_to_one_cpu(void)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(sched_getcpu(), &cpus);
+	sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
 /* Regions are named by number, since the names of cases may be long, or alike. */
 static G_NORETURN void run_child(const struct symbol_suite *suite, int gate)
 {
@@ -32,6 +43,7 @@ static G_NORETURN void run_child(const struct symbol_suite *suite, int gate)
 
 	if (read(gate, &go, 1) != 1)
 		_exit(1);
+	keep_to_one_cpu();
 	for (guint i = 0; i < suite->cases->len; i++) {
 		g_autofree char *region = g_strdup_printf("%u", i);
 

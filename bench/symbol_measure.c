@@ -35,12 +35,12 @@ static struct error *time_iteration(const struct symbol_case *symbol_case, struc
 
 	/* The CPU clock takes a system call, so it is read while the other stands still. */
 	const uint64_t open_ns = clock_now_ns() - start_ns;
-	const uint64_t opened_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	const uint64_t opened_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 	const uint64_t opened_ns = clock_now_ns();
 
 	iteration_look_up(&iteration, symbol_case);
 	sample->ns[LOOKUP] = clock_now_ns() - opened_ns;
-	sample->ns[LOOKUP_CPU] = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - opened_cpu_ns;
+	sample->ns[LOOKUP_CPU] = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - opened_cpu_ns;
 	sample->ns[OPEN_AND_LOOKUP] = open_ns + sample->ns[LOOKUP];
 	*hits = iteration.hits;
 	return iteration_close(&iteration, symbol_case);

@@ -61,6 +61,18 @@ def test_mini_debug_info_from_binutils():
     assert_agrees_with_readelf(add_mini_debug_info(path, "stripped"), functions_of(path))
 
 
+def test_a_long_packed_table_is_the_same_on_one_cpu_and_on_all():
+    symbols = [Symbol(f"f{i}", 0x1000 + 16 * i, 8) for i in range(5000)]
+    random.Random(1).shuffle(symbols)
+    path = ElfWriter().mini_debug_info(symbols).write("file")
+    expected = ["0x1008", "??"]
+    for symbol in symbols[::50]:
+        expected += [hex(symbol.value), f"{symbol.name}+0x0"]
+    for pinning in [], ["taskset", "-c", str(min(os.sched_getaffinity(0)))]:
+        output = execute(*pinning, HEAPTAP, "symbolize", path, *expected[::2]).stdout
+        assert output.split() == expected
+
+
 def test_the_plainest_alias_is_chosen():
     names = ["malloc", "free", "strdup", "fopen"]
     assert symbolize(LIBC, [address_of(LIBC, name) for name in names]) == [

@@ -162,6 +162,14 @@ const Elf64_Phdr *elf_file_segments(const struct elf_file *file, size_t *count)
 	return file->segments;
 }
 
+const Elf64_Phdr *elf_find_segment(const struct elf_file *file, uint32_t type)
+{
+	for (size_t i = 0; i < file->segment_count; i++)
+		if (file->segments[i].p_type == type)
+			return &file->segments[i];
+	return NULL;
+}
+
 static void read_sections(struct elf_file *file)
 {
 	const Elf64_Ehdr *header = &file->header;
@@ -305,4 +313,23 @@ size_t elf_file_read(const struct elf_file *file, uint64_t address, void *buffer
 				     file->start + segment->p_offset + inside);
 
 	return MAX(length, 0);
+}
+
+bool elf_file_read_all(const struct elf_file *file, uint64_t address, void *buffer, size_t size)
+{
+	return elf_file_read(file, address, buffer, size) == size;
+}
+
+size_t elf_window_read(struct elf_window *window, const struct elf_file *file, uint64_t address,
+		       void *buffer, size_t size)
+{
+	if (size > sizeof(window->bytes))
+		return elf_file_read(file, address, buffer, size);
+	if (size > window->size || address - window->address > window->size - size) {
+		window->address = address;
+		window->size = elf_file_read(file, address, window->bytes, sizeof(window->bytes));
+		size = MIN(size, window->size);
+	}
+	memcpy(buffer, window->bytes + (address - window->address), size);
+	return size;
 }

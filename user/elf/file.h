@@ -26,6 +26,8 @@ uint64_t elf_file_start(const struct elf_file *file);
 /* Widened to 64 bits and in our byte order, whatever the file's class. */
 const Elf64_Ehdr *elf_file_header(const struct elf_file *file);
 const Elf64_Phdr *elf_file_segments(const struct elf_file *file, size_t *count);
+/* The first of a type, or NULL. */
+const Elf64_Phdr *elf_find_segment(const struct elf_file *file, uint32_t type);
 bool elf_file_section(struct elf_file *file, const char *name, Elf64_Shdr *section);
 
 /* Offsets count from the start of the descriptor, as those of mappings and uprobes do. */
@@ -33,6 +35,18 @@ bool elf_file_offset_of(const struct elf_file *file, uint64_t address, uint64_t 
 bool elf_file_address_of(const struct elf_file *file, uint64_t offset, uint64_t *address);
 /* Returns how many bytes could be read. */
 size_t elf_file_read(const struct elf_file *file, uint64_t address, void *buffer, size_t size);
+bool elf_file_read_all(const struct elf_file *file, uint64_t address, void *buffer, size_t size);
+
+/* Saves system calls where small reads follow one another. It starts as zeros. */
+struct elf_window {
+	uint64_t address;
+	size_t size;
+	uint8_t bytes[512];
+};
+
+/* As elf_file_read(). */
+size_t elf_window_read(struct elf_window *window, const struct elf_file *file, uint64_t address,
+		       void *buffer, size_t size);
 
 /* The payload of the first such note in a PT_NOTE segment. */
 bool elf_file_note(struct elf_file *file, const char *owner, uint32_t type, uint64_t *address,

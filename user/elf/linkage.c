@@ -1,38 +1,25 @@
 #include "elf/linkage.h"
 
-#include <dwarf.h>
-
 #include "base/units.h"
+#include "elf/frame_index.h"
+#include "elf/records.h"
 #include "elf/symbols.h"
 
+#define MAX_DYNAMIC_ENTRIES 4096
 #define MAX_RELOCATION_BYTES (64 * MIB)
-
-#define READ(file, address, object) \
-	(elf_file_read(file, address, object, sizeof(*(object))) == sizeof(*(object)))
-
-const Elf64_Phdr *elf_find_segment(const struct elf_file *file, uint32_t type)
-{
-	size_t count;
-	const Elf64_Phdr *segments = elf_file_segments(file, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (segments[i].p_type == type)
-			return &segments[i];
-	return NULL;
-}
 
 bool elf_dynamic_entry(const struct elf_file *file, int64_t tag, uint64_t *value)
 {
 	const Elf64_Phdr *segment = elf_find_segment(file, PT_DYNAMIC);
-	Elf64_Dyn entries[256];
 
 	if (!segment)
 		return false;
 
-	const size_t size = elf_file_read(file, segment->p_vaddr, entries,
-					  MIN(sizeof(entries), segment->p_filesz));
+	const size_t count =
+		MIN(segment->p_filesz / elf_record_size(file, ELF_T_DYN), MAX_DYNAMIC_ENTRIES);
+	g_autofree Elf64_Dyn *entries = elf_load_records(file, ELF_T_DYN, segment->p_offset, count);
 
-	for (size_t i = 0; i < size / sizeof(*entries) && entries[i].d_tag != DT_NULL; i++) {
+	for (size_t i = 0; entries && i < count && entries[i].d_tag != DT_NULL; i++) {
 		if (entries[i].d_tag == tag) {
 			*value = entries[i].d_un.d_val;
 			return true;
@@ -73,28 +60,13 @@ bool elf_slot_symbol(const struct elf_file *file, uint64_t slot, struct elf_link
 
 	if (!index || !elf_dynamic_entry(file, DT_SYMTAB, &symbols) ||
 	    !elf_dynamic_entry(file, DT_STRTAB, &names) ||
-	    !READ(file, symbols + index * sizeof(symbol), &symbol))
+	    !elf_file_read_all(file, symbols + index * sizeof(symbol), &symbol, sizeof(symbol)))
 		return false;
 	*linked = (struct elf_linked_symbol){ symbol.st_shndx == SHN_UNDEF ? 0 : symbol.st_value,
 					      "" };
 	elf_file_read(file, names + symbol.st_name, linked->name, sizeof(linked->name) - 1);
 	return true;
 }
-
-/* .eh_frame_hdr, in the one encoding that linkers write. Addresses count from its start. */
-struct unwind_index {
-	uint8_t version;
-	uint8_t frames_encoding;
-	uint8_t count_encoding;
-	uint8_t table_encoding;
-	int32_t frames;
-	uint32_t count;
-};
-
-struct unwind_index_row {
-	int32_t function;
-	int32_t description;
-};
 
 /* The start of a frame description in .eh_frame, as compilers write it. */
 struct frame_description {
@@ -106,36 +78,15 @@ struct frame_description {
 
 static uint64_t end_by_unwind_index(const struct elf_file *file, uint64_t address)
 {
-	const Elf64_Phdr *segment = elf_find_segment(file, PT_GNU_EH_FRAME);
-	struct unwind_index index;
-	struct unwind_index_row row, found = { 0 };
+	AUTO(frame_index) *index = frame_index_open(file);
+	struct indexed_function function;
 	struct frame_description description;
 
-	if (!segment || !READ(file, segment->p_vaddr, &index) ||
-	    index.count_encoding != DW_EH_PE_udata4 ||
-	    index.table_encoding != (DW_EH_PE_datarel | DW_EH_PE_sdata4))
+	if (!frame_index_find(index, address, &function) ||
+	    !elf_file_read_all(file, function.fde, &description, sizeof(description)) ||
+	    address - function.start >= description.function_size)
 		return 0;
-
-	const uint64_t base = segment->p_vaddr;
-
-	for (uint64_t low = 0, high = index.count; low < high;) {
-		const uint64_t middle = (low + high) / 2;
-
-		if (!READ(file, base + sizeof(index) + middle * sizeof(row), &row))
-			return 0;
-		if (base + row.function > address) {
-			high = middle;
-		} else {
-			low = middle + 1;
-			found = row;
-		}
-	}
-	if (!found.description || !READ(file, base + found.description, &description))
-		return 0;
-
-	const uint64_t end = base + found.function + description.function_size;
-
-	return address < end ? end : 0;
+	return function.start + description.function_size;
 }
 
 uint64_t elf_function_end(struct elf_file *file, uint64_t address)
@@ -143,7 +94,6 @@ uint64_t elf_function_end(struct elf_file *file, uint64_t address)
 	const uint64_t end = end_by_unwind_index(file, address);
 	struct elf_function function;
 
-	if (end || !elf_function_at(file, address, &function))
-		return end;
-	return function.size ? function.address + function.size : 0;
+	return end || !elf_function_at(file, address, &function) ? end
+								 : function.address + function.size;
 }

@@ -1,10 +1,7 @@
-/* Where a 64-bit file's code goes once it is loaded, for those who follow its jumps. */
+/* Where a file's code goes once it is loaded, for those who follow its jumps. */
 #pragma once
 
 #include "elf/file.h"
-
-/* The first segment of a type, or NULL. */
-const Elf64_Phdr *elf_find_segment(const struct elf_file *file, uint32_t type);
 
 /* The value of the first entry with this tag in the dynamic segment. */
 bool elf_dynamic_entry(const struct elf_file *file, int64_t tag, uint64_t *value);
@@ -14,7 +11,7 @@ struct elf_linked_symbol {
 	char name[64];	  /* cut short if it is longer */
 };
 
-/* The symbol that fills a slot of the global offset table. */
+/* The symbol that fills a slot of a 64-bit file's global offset table. */
 bool elf_slot_symbol(const struct elf_file *file, uint64_t slot, struct elf_linked_symbol *linked);
 
 /* Where the function around an address ends, by its symbol or the unwind index; 0 if unknown. */

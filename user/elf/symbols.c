@@ -77,10 +77,14 @@ static void search(struct searched_table *searched, uint64_t address, struct mat
 	if (table->file->xz && !(searched->index && function_index_was_sorted(searched->index)) &&
 	    bisect_packed_table(table, address, match))
 		return;
-	if (searched->index)
+	if (searched->index) {
 		function_index_find(searched->index, address, match);
-	else
-		scan_table(table, address, match);
+		return;
+	}
+	if (table->file->xz)
+		xz_prepare(table->file->xz, table->offset,
+			   symbol_table_offset_of(table, table->count) - table->offset);
+	scan_table(table, address, match);
 }
 
 static const char *read_name(struct searched_table *searched, uint32_t position)

@@ -1,11 +1,11 @@
 #include "elf/table.h"
 
 #include "base/units.h"
+#include "elf/linkage.h"
 #include "elf/records.h"
 
 #define MAX_SYMBOLS (1 << 24)
 #define MAX_NAME_BYTES (256 * KIB)
-#define MAX_DYNAMIC_ENTRIES 4096
 #define MAX_HASH_CHAIN 65536
 
 static struct symbol_table locate_by_sections(struct elf_file *file, uint32_t type)
@@ -59,58 +59,30 @@ static uint32_t count_by_gnu_hash(const struct elf_file *file, uint64_t offset)
 	return 0;
 }
 
-static Elf64_Dyn *load_dynamic_entries(const struct elf_file *file, size_t *count)
+/* Where in the file a dynamic entry points, or 0. */
+static uint64_t offset_in(const struct elf_file *file, int64_t tag)
 {
-	for (size_t i = 0; i < file->segment_count; i++) {
-		const Elf64_Phdr *segment = &file->segments[i];
+	uint64_t address, offset;
 
-		if (segment->p_type != PT_DYNAMIC)
-			continue;
-		*count = MIN(segment->p_filesz / elf_record_size(file, ELF_T_DYN),
-			     MAX_DYNAMIC_ENTRIES);
-		return elf_load_records(file, ELF_T_DYN, segment->p_offset, *count);
-	}
-	return NULL;
-}
-
-/* 0 if the address has no bytes in the file. */
-static uint64_t offset_of(const struct elf_file *file, uint64_t address)
-{
-	uint64_t offset;
-
-	return elf_file_offset_of(file, address, &offset) ? offset - file->start : 0;
+	if (!elf_dynamic_entry(file, tag, &address) || !elf_file_offset_of(file, address, &offset))
+		return 0;
+	return offset - file->start;
 }
 
 static struct symbol_table locate_by_segments(const struct elf_file *file)
 {
-	struct symbol_table table = { 0 };
-	uint64_t hash = 0, gnu_hash = 0;
-	size_t count = 0;
-	g_autofree Elf64_Dyn *entries = load_dynamic_entries(file, &count);
+	struct symbol_table table = { .offset = offset_in(file, DT_SYMTAB),
+				      .names_offset = offset_in(file, DT_STRTAB) };
+	const uint64_t hash = offset_in(file, DT_HASH), gnu_hash = offset_in(file, DT_GNU_HASH);
 
-	for (size_t i = 0; entries && i < count && entries[i].d_tag != DT_NULL; i++) {
-		const uint64_t value = entries[i].d_un.d_val;
-
-		if (entries[i].d_tag == DT_SYMTAB)
-			table.offset = offset_of(file, value);
-		else if (entries[i].d_tag == DT_STRTAB)
-			table.names_offset = offset_of(file, value);
-		else if (entries[i].d_tag == DT_STRSZ)
-			table.names_size = value;
-		else if (entries[i].d_tag == DT_HASH)
-			hash = offset_of(file, value);
-		else if (entries[i].d_tag == DT_GNU_HASH)
-			gnu_hash = offset_of(file, value);
-	}
-	if (!table.offset || !table.names_offset)
+	if (!table.offset || !table.names_offset ||
+	    !elf_dynamic_entry(file, DT_STRSZ, &table.names_size))
 		return table;
 	if (hash)
 		elf_read_records(file, ELF_T_WORD, hash + sizeof(uint32_t), 1, &table.count);
 	if (gnu_hash && !table.count)
 		table.count = count_by_gnu_hash(file, gnu_hash);
-	/*
-	 * With nothing exported, GNU ld's hash table does not count the imports. The names follow.
-	 */
+	/* With nothing exported, GNU ld's table does not count the imports. The names follow. */
 	if (table.count == 1 && table.names_offset > table.offset)
 		table.count =
 			(table.names_offset - table.offset) / elf_record_size(file, ELF_T_SYM);
@@ -141,7 +113,7 @@ static void follow_descriptor(const struct elf_file *file, Elf64_Sym *symbol)
 	uint64_t code;
 
 	if (symbol_is_code(symbol) && elf_is_data_address(file, symbol->st_value) &&
-	    elf_file_read(file, symbol->st_value, &code, sizeof(code)) == sizeof(code))
+	    elf_file_read_all(file, symbol->st_value, &code, sizeof(code)))
 		symbol->st_value = GUINT64_FROM_BE(code);
 }
 

@@ -12,9 +12,7 @@ struct symbol_table {
 	uint32_t count; /* 0 if there is no such table */
 	uint64_t names_offset;
 	uint64_t names_size;
-	/*
-	 * On big-endian ppc64 a symbol is that of a descriptor in this file, which points to code.
-	 */
+	/* On big-endian ppc64 a symbol is of a descriptor in this file, which points to code. */
 	const struct elf_file *descriptors;
 };
 

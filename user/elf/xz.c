@@ -2,8 +2,10 @@
 
 #include <glib.h>
 #include <lzma.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include "base/job.h"
 #include "base/units.h"
 
 /* Symbol tables pack five to ten times. Anything far beyond that is a bomb. */
@@ -16,6 +18,8 @@
 #define INPUT_BYTES 4096
 /* Going just past what was decoded means starting the block again, and neighbours come together. */
 #define READ_AHEAD_BYTES 512
+/* Less is unpacked before another thread would be of use. */
+#define MIN_SHARED_BYTES (32 * KIB)
 
 struct block {
 	uint8_t *bytes;
@@ -178,9 +182,9 @@ static void limit_dictionary(lzma_filter *filters, uint32_t size)
 	}
 }
 
-static bool start_block(struct xz_reader *reader, struct block *block)
+static bool start_block(const struct xz_reader *reader, struct decoder *decoder,
+			struct block *block)
 {
-	struct decoder *decoder = wake_decoder(reader);
 	lzma_block *header = &decoder->header;
 	lzma_filter filters[LZMA_FILTERS_MAX + 1];
 
@@ -213,9 +217,10 @@ static bool start_block(struct xz_reader *reader, struct block *block)
 }
 
 /* At the block's end, goes on through its checksum. */
-static bool continue_block(struct xz_reader *reader, struct block *block, uint32_t wanted)
+static bool continue_block(const struct xz_reader *reader, struct decoder *decoder, uint32_t wanted)
 {
-	lzma_stream *stream = &reader->decoder->stream;
+	struct block *block = decoder->block;
+	lzma_stream *stream = &decoder->stream;
 	const bool to_the_end = wanted == block_size(block);
 	lzma_ret status = LZMA_OK;
 
@@ -223,7 +228,7 @@ static bool continue_block(struct xz_reader *reader, struct block *block, uint32
 	stream->next_out = block->bytes + block->decoded;
 	stream->avail_out = wanted - block->decoded;
 	while (status == LZMA_OK && (stream->avail_out || to_the_end)) {
-		if (!stream->avail_in && !refill(reader, reader->decoder))
+		if (!stream->avail_in && !refill(reader, decoder))
 			return false;
 		status = lzma_code(stream, LZMA_RUN);
 	}
@@ -231,17 +236,18 @@ static bool continue_block(struct xz_reader *reader, struct block *block, uint32
 	return status == (to_the_end ? LZMA_STREAM_END : LZMA_OK);
 }
 
-static bool decode(struct xz_reader *reader, struct block *block, uint32_t wanted)
+static bool decode(const struct xz_reader *reader, struct decoder *decoder, struct block *block,
+		   uint32_t wanted)
 {
 	if (block->is_corrupt || wanted <= block->decoded)
 		return !block->is_corrupt;
-	if (!reader->decoder || reader->decoder->block != block)
-		block->is_corrupt = !start_block(reader, block);
+	if (decoder->block != block)
+		block->is_corrupt = !start_block(reader, decoder, block);
 	if (block->starts >= MAX_STARTS)
 		wanted = block_size(block);
 	else if (reader->reads_ahead && wanted > READ_AHEAD_BYTES)
 		wanted = MIN(wanted + READ_AHEAD_BYTES, block_size(block));
-	block->is_corrupt = block->is_corrupt || !continue_block(reader, block, wanted);
+	block->is_corrupt = block->is_corrupt || !continue_block(reader, decoder, wanted);
 	return !block->is_corrupt;
 }
 
@@ -253,7 +259,8 @@ bool xz_read(struct xz_reader *reader, uint64_t offset, void *buffer, size_t siz
 		const uint32_t inside = offset - block->start;
 		const uint32_t length = MIN(size, block_size(block) - inside);
 
-		if (!decode(reader, block, inside + length))
+		if ((block->is_corrupt || inside + length > block->decoded) &&
+		    !decode(reader, wake_decoder(reader), block, inside + length))
 			return false;
 		buffer = mempcpy(buffer, block->bytes + inside, length);
 		offset += length;
@@ -267,7 +274,58 @@ void xz_finish_block(struct xz_reader *reader)
 	struct block *block = reader->decoder ? reader->decoder->block : NULL;
 
 	if (block)
-		decode(reader, block, block_size(block));
+		decode(reader, reader->decoder, block, block_size(block));
+}
+
+/* A run of blocks, which threads take one at a time. */
+struct batch {
+	const struct xz_reader *reader;
+	atomic_size_t next;
+	size_t last;
+	uint64_t end;
+};
+
+static void decode_batch(struct batch *batch, struct decoder *decoder)
+{
+	for (size_t i; (i = batch->next++) <= batch->last;) {
+		struct block *block = &batch->reader->blocks[i];
+
+		decode(batch->reader, decoder, block,
+		       MIN(block_size(block), batch->end - block->start));
+	}
+}
+
+static void help_with_batch(void *batch)
+{
+	struct decoder decoder = { 0 };
+
+	decode_batch(batch, &decoder);
+	lzma_end(&decoder.stream);
+}
+
+static bool has_second_cpu(void)
+{
+	cpu_set_t cpus;
+
+	return sched_getaffinity(0, sizeof(cpus), &cpus) || CPU_COUNT(&cpus) > 1;
+}
+
+void xz_prepare(struct xz_reader *reader, uint64_t offset, uint64_t size)
+{
+	struct batch batch = { reader, xz_block_at(reader, offset),
+			       xz_block_at(reader, offset + size - 1), offset + size };
+	struct job helper = { 0 };
+	uint64_t missing = 0;
+
+	for (size_t i = batch.next; i < batch.last; i++)
+		missing += block_size(&reader->blocks[i]) - reader->blocks[i].decoded;
+	if (missing < MIN_SHARED_BYTES || !has_second_cpu())
+		return;
+	/* The helper may take over the block that we are in the middle of. */
+	wake_decoder(reader)->block = NULL;
+	job_start(&helper, help_with_batch, &batch);
+	decode_batch(&batch, reader->decoder);
+	job_wait(&helper);
 }
 
 bool xz_verify(struct xz_reader *reader)
@@ -278,8 +336,10 @@ bool xz_verify(struct xz_reader *reader)
 		reader->blocks[i].decoded = 0;
 	xz_rest(reader);
 	reader->tests_checksums = true;
+	xz_prepare(reader, 0, xz_size(reader));
 	for (size_t i = 0; is_sound && i < reader->block_count; i++)
-		is_sound = decode(reader, &reader->blocks[i], block_size(&reader->blocks[i]));
+		is_sound = decode(reader, wake_decoder(reader), &reader->blocks[i],
+				  block_size(&reader->blocks[i]));
 	xz_rest(reader);
 	return is_sound;
 }

@@ -19,6 +19,8 @@ bool xz_read(struct xz_reader *reader, uint64_t offset, void *buffer, size_t siz
 size_t xz_block_at(const struct xz_reader *reader, uint64_t offset);
 uint64_t xz_block_start(const struct xz_reader *reader, size_t block);
 
+/* For a range that is about to be read: decodes it now, if a second thread can help. */
+void xz_prepare(struct xz_reader *reader, uint64_t offset, uint64_t size);
 /* Decodes the rest of the block that was read last, which saves starting on it again. */
 void xz_finish_block(struct xz_reader *reader);
 /* Frees the decoder until it is needed again. */

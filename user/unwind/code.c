@@ -23,7 +23,7 @@ static bool has_code(const struct elf_file *file, uint64_t address, const void *
 {
 	uint8_t found[16];
 
-	return elf_file_read(file, address, found, size) == size && memcmp(found, code, size) == 0;
+	return elf_file_read_all(file, address, found, size) && memcmp(found, code, size) == 0;
 }
 
 bool code_returns_from_signal(const struct elf_file *file, uint64_t pc)

@@ -49,9 +49,7 @@ static bool push(struct operands *operands, struct value value)
 static bool push_register(struct operands *operands, uint64_t number, uint64_t offset,
 			  uint64_t address)
 {
-	/*
-	 * A PLT's one expression tells its entries' instructions apart by the low bits of the pc.
-	 */
+	/* A PLT's one expression tells its instructions apart by the low bits of the pc. */
 	if (number == DWARF_PC)
 		return push(operands, constant(address + offset));
 	return push(operands, (struct value){ .base = base_of(number), .offset = (int64_t)offset });

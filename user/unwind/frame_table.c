@@ -4,15 +4,14 @@
  */
 #include "unwind/frame_table.h"
 
-#include <dwarf.h>
 #include <stdlib.h>
 
 #include "base/units.h"
 #include "elf/dwarf.h"
+#include "elf/frame_index.h"
 #include "unwind/frame_check.h"
 
 #define MAX_SECTION_BYTES (256 * MIB)
-#define PIECE_ENTRIES 256
 
 /* An ELF file with nothing but an .eh_frame. */
 struct image {
@@ -28,24 +27,10 @@ struct excerpt {
 	Dwarf_CFI *cfi;
 };
 
-/* The start of .eh_frame_hdr, in the one encoding that linkers write. */
-struct index_header {
-	uint8_t format[4];
-	int32_t eh_frame;
-	uint32_t count;
-};
-
-/* Both count from the start of the index. */
-struct index_entry {
-	int32_t start;
-	int32_t fde;
-};
-
 struct frame_table {
 	struct elf_file *file;
-	uint64_t index_address;
-	uint32_t index_count;	  /* 0 if there is no index */
-	GHashTable *index_pieces; /* those that have been read, by their first position */
+	struct frame_index *index; /* or NULL */
+	struct elf_window fde_window, cie_window;
 	struct excerpt function;
 	bool has_read_sections;
 	struct excerpt eh_frame; /* only if there is no index */
@@ -93,86 +78,26 @@ static void excerpt_close(struct excerpt *excerpt)
 	*excerpt = (struct excerpt){ 0 };
 }
 
-static bool read_exactly(const struct frame_table *table, uint64_t address, void *buffer,
-			 size_t size)
+static bool read_entry(const struct frame_table *table, struct elf_window *window, uint64_t address,
+		       void *buffer, size_t size)
 {
-	return elf_file_read(table->file, address, buffer, size) == size;
-}
-
-static void find_index(struct frame_table *table)
-{
-	static const uint8_t format[] = { 1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
-					  DW_EH_PE_datarel | DW_EH_PE_sdata4 };
-	size_t count;
-	const Elf64_Phdr *segments = elf_file_segments(table->file, &count);
-	struct index_header header;
-
-	for (size_t i = 0; i < count; i++) {
-		if (segments[i].p_type == PT_GNU_EH_FRAME &&
-		    read_exactly(table, segments[i].p_vaddr, &header, sizeof(header)) &&
-		    memcmp(header.format, format, sizeof(format)) == 0) {
-			table->index_address = segments[i].p_vaddr;
-			table->index_count = header.count;
-		}
-	}
-}
-
-/* NULL if it cannot be read. */
-static const struct index_entry *index_entry_at(const struct frame_table *table, uint32_t position)
-{
-	const uint32_t first = position - position % PIECE_ENTRIES;
-	struct index_entry *piece =
-		g_hash_table_lookup(table->index_pieces, GUINT_TO_POINTER(first));
-
-	if (!piece) {
-		const size_t count = MIN(PIECE_ENTRIES, table->index_count - first);
-		const uint64_t offset = sizeof(struct index_header) + first * sizeof(*piece);
-		g_autofree struct index_entry *entries = g_new(struct index_entry, count);
-
-		if (!read_exactly(table, table->index_address + offset, entries,
-				  count * sizeof(*piece)))
-			return NULL;
-		piece = g_steal_pointer(&entries);
-		g_hash_table_insert(table->index_pieces, GUINT_TO_POINTER(first), piece);
-	}
-	return &piece[position - first];
-}
-
-/* The last entry that starts at or before the address, or NULL. */
-static const struct index_entry *search_index(const struct frame_table *table, uint64_t address)
-{
-	const struct index_entry *found = NULL;
-
-	for (uint32_t low = 0, high = table->index_count; low < high;) {
-		const uint32_t middle = low + (high - low) / 2;
-		const struct index_entry *entry = index_entry_at(table, middle);
-
-		if (!entry)
-			return NULL;
-		if (table->index_address + entry->start <= address) {
-			found = entry;
-			low = middle + 1;
-		} else {
-			high = middle;
-		}
-	}
-	return found;
+	return elf_window_read(window, table->file, address, buffer, size) == size;
 }
 
 /* One FDE at its own address, which it counts from, with its CIE moved up to just before it. */
-static struct excerpt read_function(const struct frame_table *table, uint64_t fde_address)
+static struct excerpt read_function(struct frame_table *table, uint64_t fde_address)
 {
 	struct {
 		uint32_t length; /* of what follows it */
 		uint32_t cie_distance;
 	} fde, cie;
 
-	if (!read_exactly(table, fde_address, &fde, sizeof(fde)))
+	if (!read_entry(table, &table->fde_window, fde_address, &fde, sizeof(fde)))
 		return (struct excerpt){ 0 };
 
 	const uint64_t cie_address = fde_address + sizeof(fde.length) - fde.cie_distance;
 
-	if (!read_exactly(table, cie_address, &cie, sizeof(cie)) ||
+	if (!read_entry(table, &table->cie_window, cie_address, &cie, sizeof(cie)) ||
 	    fde.length < sizeof(fde.cie_distance) ||
 	    MAX(fde.length, cie.length) > MAX_FRAME_ENTRY_BYTES)
 		return (struct excerpt){ 0 };
@@ -182,8 +107,9 @@ static struct excerpt read_function(const struct frame_table *table, uint64_t fd
 	g_autofree struct image *image =
 		image_new(table->file, fde_address - cie_size, cie_size + fde_size);
 
-	if (!read_exactly(table, cie_address, image->contents, cie_size) ||
-	    !read_exactly(table, fde_address, image->contents + cie_size, fde_size))
+	if (!read_entry(table, &table->cie_window, cie_address, image->contents, cie_size) ||
+	    !read_entry(table, &table->fde_window, fde_address, image->contents + cie_size,
+			fde_size))
 		return (struct excerpt){ 0 };
 	fde.cie_distance = cie_size + sizeof(fde.length);
 	memcpy(image->contents + cie_size, &fde, sizeof(fde));
@@ -200,14 +126,14 @@ static struct excerpt read_eh_frame(const struct frame_table *table)
 
 	g_autofree struct image *image = image_new(table->file, section.sh_addr, section.sh_size);
 
-	if (!read_exactly(table, section.sh_addr, image->contents, section.sh_size))
+	if (!elf_file_read_all(table->file, section.sh_addr, image->contents, section.sh_size))
 		return (struct excerpt){ 0 };
 	return excerpt_open(g_steal_pointer(&image));
 }
 
 static void read_sections(struct frame_table *table)
 {
-	if (!table->index_count)
+	if (!table->index)
 		table->eh_frame = read_eh_frame(table);
 	table->debug_frame = dwarf_copy_frames(table->file);
 	if (table->debug_frame && (table->debug_frame->size > MAX_SECTION_BYTES ||
@@ -222,8 +148,7 @@ struct frame_table *frame_table_open(struct elf_file *file)
 
 	elf_version(EV_CURRENT);
 	table->file = file;
-	table->index_pieces = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	find_index(table);
+	table->index = frame_index_open(file);
 	return table;
 }
 
@@ -232,7 +157,7 @@ void frame_table_close(struct frame_table *table)
 	if (!table)
 		return;
 	free(table->frame);
-	g_hash_table_unref(table->index_pieces);
+	frame_index_close(table->index);
 	excerpt_close(&table->function);
 	excerpt_close(&table->eh_frame);
 	dwarf_copy_free(table->debug_frame);
@@ -246,12 +171,12 @@ static bool interpret(struct frame_table *table, Dwarf_CFI *cfi, uint64_t addres
 
 Dwarf_Frame *frame_table_find(struct frame_table *table, uint64_t address)
 {
-	const struct index_entry *entry = search_index(table, address);
+	struct indexed_function function;
 
 	g_clear_pointer(&table->frame, free);
 	excerpt_close(&table->function);
-	if (entry)
-		table->function = read_function(table, table->index_address + entry->fde);
+	if (frame_index_find(table->index, address, &function))
+		table->function = read_function(table, function.fde);
 	if (interpret(table, table->function.cfi, address))
 		return table->frame;
 	if (!table->has_read_sections)
@@ -265,10 +190,10 @@ Dwarf_Frame *frame_table_find(struct frame_table *table, uint64_t address)
 
 bool frame_table_starts_at(struct frame_table *table, uint64_t address)
 {
-	const struct index_entry *entry = search_index(table, address);
+	struct indexed_function function;
 
-	if (entry)
-		return table->index_address + entry->start == address;
+	if (frame_index_find(table->index, address, &function))
+		return function.start == address;
 	/* libdw does not tell where an FDE begins, so this finds only those after a gap. */
 	return !frame_table_find(table, address - 1) && frame_table_find(table, address);
 }

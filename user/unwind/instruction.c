@@ -4,6 +4,7 @@
 
 struct disassembler {
 	const struct elf_file *file;
+	struct elf_window window;
 	csh capstone;
 	cs_insn *decoded; /* NULL if Capstone could not start */
 };
@@ -223,7 +224,8 @@ struct instruction disassembler_read(struct disassembler *disassembler, uint64_t
 {
 	uint8_t bytes[16];
 	const uint8_t *code = bytes;
-	size_t size = elf_file_read(disassembler->file, address, bytes, sizeof(bytes));
+	size_t size = elf_window_read(&disassembler->window, disassembler->file, address, bytes,
+				      sizeof(bytes));
 	struct instruction instruction = { .flow = FLOW_NEXT };
 
 	if (!disassembler->decoded ||
