@@ -31,7 +31,8 @@ def workloads():
         many_stacks(),
         Workload("python3", ["/usr/bin/python3", "-c", (
             "import argparse, ast, asyncio, inspect, pydoc, unittest\n"
-            "for each in argparse, inspect, pydoc: ast.unparse(ast.parse(inspect.getsource(each)))")],
+            "for each in argparse, inspect, pydoc:\n"
+            "    ast.unparse(ast.parse(inspect.getsource(each)))")],
             {"PYTHONMALLOC": "malloc"}),
         Workload("clang", ["clang++", "-fintegrated-cc1", "-O1", "-c", "regex.cc"]),
         Workload("deep", [timing.program("deep_stacks"), "200"]),
@@ -96,8 +97,9 @@ def print_table(title, columns, digits):
     """columns is {heading: {row: figure}}."""
     heading(f"{title:<24}" + "".join(f"{name:>16}" for name in columns))
     for row in dict.fromkeys(row for column in columns.values() for row in column):
-        print(f"  {row:<22}" + "".join(f"{column[row]:>16,.{digits}f}" if row in column else " " * 16
-                                       for column in columns.values()).rstrip())
+        cells = [f"{column[row]:,.{digits}f}" if row in column else ""
+                 for column in columns.values()]
+        print(f"  {row:<22}" + "".join(f"{cell:>16}" for cell in cells).rstrip())
 
 
 def main():

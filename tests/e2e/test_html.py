@@ -205,7 +205,8 @@ def test_long_lists_and_deep_stacks(page):
 
 
 def test_long_names_lose_their_outer_scopes_first(page):
-    page.open("report", save("a.heap", process(site("get v8::internal::compiler::PipelineImpl::Run"))))
+    stack = "get v8::internal::compiler::PipelineImpl::Run"
+    page.open("report", save("a.heap", process(site(stack))))
     assert page.text("#sites .code") == "get < compiler::PipelineImpl::Run"
 
 

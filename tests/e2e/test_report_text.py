@@ -354,3 +354,12 @@ def test_a_long_list_is_in_exact_order():
 def test_the_peak_is_summed_over_the_sites_of_a_function():
     sites = [site(stack, MIB) for stack in ("load a", "load b", "load c", "other", "else")]
     assert "60% of the peak was held by load (#1 and 2 more sites)." in text(process(*sites))
+
+
+@pytest.mark.parametrize("wrappers", [
+    [Frame("mi_new_aligned", module="/usr/lib/libmimalloc.so.3")],
+    ["os::malloc(unsigned long)", "AllocateHeap(unsigned long)"],
+    ["llvm::SmallVectorBase<unsigned int>::grow_pod(void*)"],
+])
+def test_the_wrappers_of_allocators_and_runtimes_are_passed_over(wrappers):
+    assert "peak was held by owner " in text(process(site([*wrappers, "owner", "main"])))

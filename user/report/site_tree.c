@@ -213,9 +213,9 @@ static void add_view(struct builder *builder, const struct view *view, enum side
 
 static bool has_several_calls(const struct site_tree *tree, const struct placed_site *placed)
 {
-	const struct site_sum *sums = site_tree_change(tree, placed->node)->sums;
+	const struct site_change *change = site_tree_change(tree, placed->node);
 
-	return sums[SIDE_OLD].sites > 1 || sums[SIDE_NEW].sites > 1;
+	return change && (change->sums[SIDE_OLD].sites > 1 || change->sums[SIDE_NEW].sites > 1);
 }
 
 static int add_to_count(GHashTable *counts, void *key, int amount)

@@ -1,8 +1,6 @@
 #include "report/style.h"
 
 #include <glib.h>
-
-#include <glib.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>

@@ -89,7 +89,7 @@ static struct standing *rank_sites(const struct profile *profile)
 	}
 	g_array_sort(order, heaviest_first);
 
-	struct standing *standings = g_new(struct standing, order->len + 1);
+	struct standing *standings = g_new0(struct standing, order->len + 1);
 
 	for (uint32_t i = 0; i < order->len; i++) {
 		const uint32_t index = g_array_index(order, struct weighed, i).index;

@@ -5,15 +5,15 @@
 
 /* These must be the whole name. A program's own leaky_malloc() is not among them. */
 static const char *const prefixes[] = {
-	"",	     "__",	   "__libc_",	"__GI___",    "__GI___libc_",
-	"x",	     "ck",	   "e",		"safe_",      "g_",
-	"g_try_",    "z",	   "ztry",	"av_",	      "xml",
-	"crypto_",   "openssl_",   "ruby_x",	"objspace_x", "perl_safesys",
-	"jv_mem_",   "sqlite3",	   "sqlite3_",	"sqlite3mem", "sqlite3db",
-	"db",	     "pymem_",	   "pymalloc_", "pymem_raw",  "_pymem_raw",
-	"pyobject_", "_pyobject_", "uv__",	"uprv_",      "je_",
-	"mi_",	     "tc_",	   "ngx_",	"sh_x",	      "__rust_",
-	"__rdl_",    "__rg_",
+	"",	     "__",	   "__libc_",	"__GI___",     "__GI___libc_",
+	"x",	     "ck",	   "e",		"safe_",       "g_",
+	"g_try_",    "z",	   "ztry",	"av_",	       "xml",
+	"crypto_",   "openssl_",   "ruby_x",	"objspace_x",  "perl_safesys",
+	"jv_mem_",   "sqlite3",	   "sqlite3_",	"sqlite3mem",  "sqlite3db",
+	"db",	     "pymem_",	   "pymalloc_", "pymem_raw",   "_pymem_raw",
+	"pyobject_", "_pyobject_", "uv__",	"uprv_",       "je_",
+	"mi_",	     "tc_",	   "ngx_",	"sh_x",	       "__rust_",
+	"__rdl_",    "__rg_",	   "os::",	"llvm::safe_",
 };
 static const char *const verbs[] = {
 	"malloc", "calloc", "realloc", "zalloc", "alloc", "strdup", "strndup", "memdup", "memalign",
@@ -41,7 +41,16 @@ static const char *const suffixes[] = {
 };
 
 static const char *const scopes[] = {
-	"operator new", "std::", "__gnu_cxx::", "alloc::", "core::", "hashbrown::", "__rustc::",
+	"operator new", "std::",       "__gnu_cxx::", "alloc::",
+	"core::",	"hashbrown::", "__rustc::",   "llvm::SmallVectorBase::",
+};
+
+/* HotSpot's and V8's. */
+static const char *const names[] = {
+	"AllocateHeap",
+	"ReallocateHeap",
+	"v8::internal::AllocAtLeastWithRetry",
+	NULL,
 };
 
 static const char *const path_patterns[] = {
@@ -77,7 +86,7 @@ bool function_is_wrapper(const char *name)
 		    is_verb_and_suffix(name + length))
 			return true;
 	}
-	return g_str_has_suffix(name, "::operator new") ||
+	return g_strv_contains(names, name) || g_str_has_suffix(name, "::operator new") ||
 	       g_str_has_suffix(name, "::operator new[]");
 }
 
