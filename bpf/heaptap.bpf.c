@@ -51,12 +51,8 @@ int on_site(struct cpu_state *cpu)
 	const struct site_slot *site = array_at(&sites, cpu->pc % SITE_SLOTS);
 	struct context context;
 
-	if (!site || !find_or_make_context(&context))
+	if (!site || !find_or_make_context(cpu, &context) || !context.image->is_counting)
 		return HANDLED;
-	if (!context.image->is_counting) {
-		context.image->was_called_early = true;
-		return HANDLED;
-	}
 	context.thread->cost_ns += site->cost_ns;
 	switch (site->shape.action) {
 	case CALL_RET:
@@ -148,15 +144,11 @@ int on_exit(void *arguments __attribute__((unused)))
 SEC("raw_tp/sched_process_exec")
 int on_exec(void *arguments __attribute__((unused)))
 {
-	const __u64 slot = slot_of_process();
-	struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
 	struct control *state = the_control();
 
 	end_thread();
-	if (image && state) {
-		image->has_execed = true;
+	if (forget_process() && state)
 		atomic_add(&state->execs, 1);
-	}
 	return 0;
 }
 
@@ -173,8 +165,13 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 		return 0;
 
 	const struct thread_state *parent = known_thread();
-	const __u64 slot = parent ? parent->slot : slot_of_process();
+	const __u64 slot = parent ? parent->slot : slot_of_process(false);
 
+	/* The kernel's own notice does not tell a vfork from a fork. */
+	send_notice(arguments,
+		    (struct probe_notice){ .kind = flags & CLONE_VM ? PROBE_NOTICE_VFORK
+								    : PROBE_NOTICE_FORK },
+		    slot != NO_SLOT);
 	if (slot == NO_SLOT)
 		return 0;
 	atomic_add(&state->forks, 1);

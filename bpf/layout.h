@@ -63,7 +63,7 @@ struct control {
 	__u32 tier_count;
 	__u32 namespace_count;
 	__u32 reader_asleep;
-	__u32 unused;
+	__u32 unsent_notices;
 	__s64 hold_budget_ns; /* how much longer threads may wait for the reader, in all */
 	__u64 holds_asked;
 	__u64 holds_answered;
@@ -84,6 +84,27 @@ struct process_key {
 
 #define IMAGES_PER_CHUNK 32
 #define MAX_IMAGE_CHUNKS 1024
+/* So many new images can begin to count before the loader has heard of any. */
+#define SPARE_SLOTS 64
+
+enum slot_use {
+	SLOT_OF_IMAGE,
+	SLOT_SPARE,
+	SLOT_CLAIMED, /* by a new image, of which the loader has yet to hear */
+};
+
+enum probe_notice_kind {
+	PROBE_NOTICE_FORK,
+	PROBE_NOTICE_VFORK,
+	PROBE_NOTICE_CLAIM,
+};
+
+/* Goes among the kernel's own notices, which puts it in order with them. */
+struct probe_notice {
+	__u32 kind;
+	__u16 slot;
+	__u16 tag;
+};
 
 enum loader_holds {
 	HOLD_NEVER,
@@ -95,13 +116,12 @@ enum loader_holds {
 struct image_counts {
 	__u16 tag; /* in the keys of its live blocks; 0 while the slot is free */
 	__u8 is_counting;
-	__u8 has_execed;
+	__u8 use;		/* enum slot_use */
 	__u8 loader_holds;	/* enum loader_holds */
-	__u8 was_called_early;	/* before is_counting was set */
 	__u8 has_outrun_reader; /* its loader's last hold went unanswered */
-	__u8 unused;
+	__u8 unused[6];
 	__u32 allocators; /* a bit for each that has handed out a block */
-	__u32 namespace_index;
+	struct process_key process;
 	__u64 main_stack_top;
 	__u64 allocated_bytes;
 	__u64 freed_bytes;
@@ -113,7 +133,7 @@ struct image_counts {
 	__u64 unmatched_unsized;
 	__u64 lost_records;
 	__u64 ended_threads_cost_ns;
-	__u64 padding[3];
+	__u64 padding[2];
 	__u64 allocation_bins[SIZE_BINS];
 	__u64 free_bins[SIZE_BINS];
 };

@@ -54,6 +54,13 @@ HASH(threads, __u64, struct thread_state);  /* by the address of the kernel's ta
 TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_IMAGE_CHUNKS);
 TABLE_OF(tiers, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_TIERS);
 TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);
+TABLE_OF(notices, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
+
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__uint(max_entries, SPARE_SLOTS);
+	__uint(value_size, sizeof(__u32));
+} spare_slots SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

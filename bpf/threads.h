@@ -35,22 +35,67 @@ VERIFIED_ONCE __u64 ids_in_namespace(__u32 index)
 	return (__u64)ids.tgid << 32 | ids.pid;
 }
 
-/* The slot that the loader has given to the current process, or NO_SLOT. */
-VERIFIED_ONCE __u64 slot_of_process(void)
+/* False if the loader has not named the namespace of the current process. */
+static __always_inline bool find_process_key(struct process_key *key)
 {
 	const struct control *state = the_control();
 
 	for (__u32 i = 0; i < MAX_NAMESPACES && state && i < state->namespace_count; i++) {
-		const __u64 ids = ids_in_namespace(i);
-
-		if (ids) {
-			const struct process_key key = { i, ids >> 32 };
-			const __u32 *slot = bpf_map_lookup_elem(&processes, &key);
-
-			return slot ? *slot : NO_SLOT;
-		}
+		*key = (struct process_key){ i, ids_in_namespace(i) >> 32 };
+		if (key->pid)
+			return true;
 	}
-	return NO_SLOT;
+	return false;
+}
+
+/* The current process's slot, or NO_SLOT. If it has none, it may claim a spare one. */
+VERIFIED_ONCE __u64 slot_of_process(int may_claim)
+{
+	struct process_key key;
+	__u32 spare;
+
+	if (!find_process_key(&key))
+		return NO_SLOT;
+
+	const __u32 *slot = bpf_map_lookup_elem(&processes, &key);
+
+	if (slot || !may_claim || (int)bpf_map_pop_elem(&spare_slots, &spare))
+		return slot ? *slot : NO_SLOT;
+
+	struct image_counts *image = image_at(spare);
+
+	if (!image)
+		return NO_SLOT;
+	image->process = key;
+	if (!(int)bpf_map_update_elem(&processes, &key, &spare, BPF_NOEXIST)) {
+		image->use = SLOT_CLAIMED;
+		return spare;
+	}
+	/* Another of its threads came first. */
+	bpf_map_push_elem(&spare_slots, &spare, 0);
+	slot = bpf_map_lookup_elem(&processes, &key);
+	return slot ? *slot : NO_SLOT;
+}
+
+/* Returns whether it was in the table. */
+VERIFIED_ONCE int forget_process(void)
+{
+	struct process_key key;
+
+	return find_process_key(&key) && (!(int)bpf_map_delete_elem(&processes, &key) ||
+					  !(int)bpf_map_delete_elem(&processes, &key));
+}
+
+/* This fails if the buffer is full, or the CPU came online after it was made. */
+static __always_inline void send_notice(void *program_context, struct probe_notice notice,
+					bool matters)
+{
+	struct control *state = the_control();
+
+	if ((int)bpf_perf_event_output(program_context, &notices, BPF_F_CURRENT_CPU, &notice,
+				       sizeof(notice)) &&
+	    matters && state)
+		atomic_add(&state->unsent_notices, 1);
 }
 
 /* The task counts under the id of the current thread, which is itself or has just vforked it. */
@@ -58,7 +103,7 @@ VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 {
 	const struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
 
-	if (!image || image->has_execed) {
+	if (!image) {
 		count_loss(PROBE_LOSS_UNBOUND_CALL);
 		return false;
 	}
@@ -71,7 +116,7 @@ VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 			thread->bound_ns = bpf_ktime_get_ns();
 			thread->slot = slot;
 			thread->tag = image->tag;
-			thread->tid = ids_in_namespace(image->namespace_index);
+			thread->tid = ids_in_namespace(image->process.namespace_index);
 			return true;
 		}
 	}
@@ -89,8 +134,17 @@ static __always_inline bool find_context(struct context *context)
 }
 
 /* For entry probes, which run only in memory that we trace: a stranger is a new thread. */
-static __always_inline bool find_or_make_context(struct context *context)
+static __always_inline bool find_or_make_context(struct cpu_state *cpu, struct context *context)
 {
-	return find_context(context) ||
-	       (bind_task(bpf_get_current_task(), slot_of_process()) && find_context(context));
+	if (find_context(context))
+		return true;
+	if (!bind_task(bpf_get_current_task(), slot_of_process(true)) || !find_context(context))
+		return false;
+	/* Each thread tells, or the records of one could come before the notice of another. */
+	if (context->image->use != SLOT_OF_IMAGE)
+		send_notice(cpu,
+			    (struct probe_notice){ PROBE_NOTICE_CLAIM, context->thread->slot,
+						   context->thread->tag },
+			    true);
+	return true;
 }

@@ -1,7 +1,9 @@
 """What the tests of tracing share: the allocators, marked blocks, and a server to attach to."""
 
+import contextlib
 import functools
 import json
+import os
 import pathlib
 import signal
 import subprocess
@@ -94,6 +96,14 @@ def finish(tracer, profile="trace.heap", stop=signal.SIGINT):
     _, errors = tracer.communicate(timeout=60)
     assert tracer.returncode == 0, errors
     return harness.report(profile)
+
+
+@contextlib.contextmanager
+def stopped(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    yield
+    process.send_signal(signal.SIGCONT)
 
 
 def children(pid):

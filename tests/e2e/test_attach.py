@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 import harness
-from harness import HEAPTAP, attach, execute, heaptap, needs_root, program, wait_until
+from harness import HEAPTAP, attach, execute, heaptap, needs_root, program
 from tracing import (LIBRARIES, Server, all_marked, children, finish, marked, only_process,
                      takes_traps)
 
@@ -47,9 +47,6 @@ def test_existing_and_new_workers(spawn):
     tracer = attach(spawn, server.pid)
     server.do("keep")
     new = server.do("worker")
-    # A snapshot comes after all that has happened so far, and so after the worker was joined.
-    tracer.send_signal(signal.SIGUSR1)
-    wait_until(lambda: os.path.exists("trace.1.heap"))
     server.do("keep")
     counts = {process["pid"]: marked(process) for process in finish(tracer)["processes"]}
     assert counts == {server.pid: 200, old: 200, new: 100}

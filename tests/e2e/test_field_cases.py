@@ -132,7 +132,7 @@ def test_nginx_through_a_reload(spawn, tmp_path):
     endings = {process["pid"]: process["ending"] for process in report["processes"]}
     assert {pid for pid in endings if endings[pid] == "running"} == {master.pid, *new}
     assert set(endings) == {master.pid, *old, *new}
-    assert set(report["losses"]) <= {"joined_late"}
+    assert report["complete"], report["losses"]
     for process in report["processes"]:
         assert_sites_add_up(process)
     leader = re.search(r"^== .*", heaptap("report", "trace.heap").stdout, re.MULTILINE)[0]

@@ -1,6 +1,5 @@
 """Under stress the target is unharmed, and counts are exact or the report says otherwise."""
 
-import contextlib
 import os
 import random
 import resource
@@ -12,7 +11,7 @@ import pytest
 
 import harness
 from harness import HEAPTAP, attach, execute, heaptap, needs_root, program, trace, wait_until
-from tracing import Server, all_marked, finish, marked, only_process, takes_traps
+from tracing import Server, all_marked, finish, marked, only_process, stopped, takes_traps
 
 pytestmark = needs_root
 
@@ -34,14 +33,6 @@ class Scene(Server):
 
 def play(scene, number, *flags):
     return trace(program("stress.c"), scene, number, flags=flags)[0]
-
-
-@contextlib.contextmanager
-def stopped(process):
-    process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
-    yield
-    process.send_signal(signal.SIGCONT)
 
 
 def flood_notices():
@@ -132,12 +123,15 @@ def test_an_allocator_that_finds_no_descriptor_left(spawn):
     assert not harness.report("trace.heap")["complete"]
 
 
-def test_the_oldest_threads_leave_while_heaptap_is_stopped(spawn):
+@pytest.mark.parametrize("ends", [False, True])
+def test_the_oldest_threads_leave_while_heaptap_is_stopped(spawn, ends):
     scene = Scene(spawn, "elders-leave", 100)
     tracer = attach(spawn, scene.pid)
     with stopped(tracer):
         scene.step()
-    report = finish(tracer)
+        if ends:
+            scene.process.communicate(timeout=60)
+    report = finish(tracer, stop=None if ends else signal.SIGINT)
     assert all_marked(report) == [100] or not report["complete"]
 
 

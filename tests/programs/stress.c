@@ -179,8 +179,10 @@ static void *outlive_elders(void *unused)
 
 static void elders_leave(void)
 {
-	pthread_barrier_init(&barrier, NULL, 9);
-	for (int i = 0; i < 7; i++)
+	const int elders = 40; /* more than carry the probes */
+
+	pthread_barrier_init(&barrier, NULL, elders + 2);
+	for (int i = 0; i < elders; i++)
 		start_thread(await_end);
 	start_thread(outlive_elders);
 	pthread_exit(await_end(NULL));

@@ -32,6 +32,14 @@ def test_attach_counts_eight_threads_exactly(guest, preload):
     assert under(process, "run_thread") == process["sites"]
 
 
+def test_short_children_count_under_attach(guest):
+    script = 'echo ready; read -r line; "$0" keep 100; "$0" keep 200; exec "$0" children 3'
+    guest.attach("sh", "-c", script, guest.program("lives.c"))
+    document = report("trace.heap")
+    assert document["complete"], document["losses"]
+    assert [count for count in all_marked(document) if count >= 100] == [100, 200, 500, 500, 500]
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_real_program_without_frame_pointers(guest, engine):
     document, output = guest.trace("jq", "-n", "[range(100) | tostring] | length", engine=engine)

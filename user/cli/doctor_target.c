@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "cli/doctor.h"
+#include "engine/bpf/images.h"
 #include "engine/bpf/placement.h"
-#include "engine/bpf/tracee.h"
 #include "memory/allocator_in_use.h"
 #include "profile/names.h"
 #include "target/process.h"

@@ -67,15 +67,14 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 	struct profile *profile = recording->profile;
 	struct image *image = g_new0(struct image, 1);
 	struct process *process = profile_add_process(profile);
-	g_autofree char *command = process_command(pid);
+	g_autofree char *command = parent ? NULL : process_command(pid);
 	struct process_status status = { .name = "?", .own_pid = pid };
-	const bool is_gone = failed(process_read_status(pid, &status));
 
+	failed(process_read_status(pid, &status));
 	process->pid = pid;
 	process->parent_pid = parent ? parent->process->pid : status.parent;
 	process->name = parent ? parent->process->name : profile_string(profile, status.name);
-	process->command =
-		parent && is_gone ? parent->process->command : profile_string(profile, command);
+	process->command = parent ? parent->process->command : profile_string(profile, command);
 	process->origin = origin;
 	process->start_ns = process->end_ns = recording_now_ns(recording);
 

@@ -11,6 +11,8 @@
 #include "base/cleanup.h"
 #include "target/process.h"
 
+#define NOBODY 65534
+
 struct rights {
 	uid_t uid;
 	gid_t gid;
@@ -22,6 +24,7 @@ struct target_root {
 	int fd;
 	char *path; /* as we see it, or NULL */
 	struct rights rights;
+	struct target_root *lender; /* which then owns fd and path */
 };
 
 struct error *target_root_open(pid_t pid, struct target_root **out)
@@ -46,15 +49,33 @@ struct error *target_root_open(pid_t pid, struct target_root **out)
 	return NULL;
 }
 
+struct target_root *target_root_borrow(struct target_root *lender)
+{
+	if (!lender || lender->lender)
+		return target_root_ref(lender);
+
+	struct target_root *root = g_atomic_rc_box_dup(sizeof(*lender), lender);
+
+	root->rights = (struct rights){ .uid = NOBODY, .gid = NOBODY };
+	root->lender = target_root_ref(lender);
+	return root;
+}
+
 struct target_root *target_root_ref(struct target_root *root)
 {
 	return root ? g_atomic_rc_box_acquire(root) : NULL;
 }
 
-static void close_root(void *root)
+static void close_root(void *data)
 {
-	g_free(((struct target_root *)root)->path);
-	close(((struct target_root *)root)->fd);
+	struct target_root *root = data;
+
+	if (root->lender) {
+		target_root_unref(root->lender);
+		return;
+	}
+	g_free(root->path);
+	close(root->fd);
 }
 
 void target_root_unref(struct target_root *root)
@@ -175,6 +196,8 @@ int target_open_mapped(const struct target_root *root, pid_t pid, const struct m
 {
 	int fd = open_range(pid, mapping);
 
+	if (root && root->lender)
+		root = root->lender;
 	if (fd < 0)
 		fd = keep_if_mapped(target_open(root, mapping->name), mapping);
 	if (fd < 0)

@@ -247,6 +247,19 @@ char *process_command(pid_t pid)
 	return g_strdup(g_strchomp(text));
 }
 
+char *process_title(pid_t pid)
+{
+	enum {
+		FLAG_EXITING = 0x4,
+		FLAG_FORKED_NOT_EXECED = 0x40
+	};
+	g_autofree char *command = process_command(pid);
+	const uint64_t flags = process_stat_field(pid, STAT_FLAGS);
+
+	return flags & FLAG_FORKED_NOT_EXECED && !(flags & FLAG_EXITING) ? g_steal_pointer(&command)
+									 : NULL;
+}
+
 GArray *process_tree(pid_t root)
 {
 	g_autoptr(GArray) all = process_list();

@@ -38,6 +38,7 @@ struct error *process_check_proc(void);
 /* Numbered as in proc(5). */
 enum stat_field {
 	STAT_CHILD_FAULTS = 11,
+	STAT_FLAGS = 9,
 	STAT_START_TIME = 22,
 	STAT_STACK_START = 28,
 	STAT_ARGUMENTS_END = 49,
@@ -67,6 +68,8 @@ struct error *process_read(pid_t pid, const char *name, char **contents, size_t 
 
 /* The arguments joined by spaces, or else the name. The caller frees it. */
 char *process_command(pid_t pid);
+/* The same for a fork, which may have given itself a title. NULL once it has execed or ended. */
+char *process_title(pid_t pid);
 /* Arrays of pid_t. A tree has parents before their children, and leaves out heaptap itself. */
 GArray *process_threads(pid_t pid);
 GArray *process_tree(pid_t root);

@@ -13,6 +13,7 @@
 /* An image's trace_state. */
 struct observed {
 	struct timeline_mark mark;
+	uint64_t samples;
 	uint64_t peak_rss_bytes;
 	uint64_t last_rss_bytes; /* read while it was held at its exit, or UNMEASURED */
 };
@@ -93,6 +94,20 @@ static void explain_kill(struct observer *observer, struct process *process)
 		process->ending = ENDING_OUT_OF_MEMORY;
 }
 
+/* A server's workers name themselves soon after the fork, so it looks ever less often. */
+static void read_title(const struct recording *recording, struct image *image)
+{
+	const uint64_t samples = ++observed(image)->samples;
+
+	if (image->process->origin != ORIGIN_FORK || samples & (samples - 1))
+		return;
+
+	g_autofree char *title = process_title(image->process->pid);
+
+	if (title)
+		image->process->command = profile_string(recording->profile, title);
+}
+
 void observer_sample(struct observer *observer)
 {
 	const struct recording *recording = observer->recording;
@@ -104,6 +119,7 @@ void observer_sample(struct observer *observer)
 		if (image->process->ending != ENDING_RUNNING)
 			continue;
 		observer->engine->operations->read_counts(observer->engine, image);
+		read_title(recording, image);
 		image->process->end_ns = recording_now_ns(recording);
 		add_sample(image, image->process->end_ns, read_rss(image));
 	}

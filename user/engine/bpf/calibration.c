@@ -79,7 +79,7 @@ struct error *calibrate(struct tracefs *tracefs, struct probe_costs *costs, stru
 
 	TRY(define_event(tracefs, &event));
 
-	const int fd = tracefs_event_open(event, gettid());
+	const int fd = tracefs_event_open(event, gettid(), false);
 
 	if (fd < 0)
 		return error_hint(

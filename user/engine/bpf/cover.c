@@ -2,28 +2,59 @@
 
 #include <errno.h>
 
+#include "base/clock.h"
+#include "engine/bpf/perf_event.h"
 #include "target/process.h"
 
+#define NEVER UINT64_MAX
+
+/* Counted, since its children's copies go when its events are closed. */
 struct carrier {
 	pid_t tid;
-	GArray *fds; /* one for each of the cover's events */
+	bool is_gone;
+	int swap_guard;
+	GArray *fds;		  /* one for each of the cover's events */
+	uint64_t opened_ns;	  /* or NEVER */
+	struct carrier *ancestor; /* if it had copies of that one's events until then */
 };
 
-static void carrier_free(void *data)
+static struct carrier *carrier_new(pid_t tid)
+{
+	struct carrier *carrier = g_rc_box_new(struct carrier);
+
+	*carrier = (struct carrier){ .tid = tid,
+				     .swap_guard = -1,
+				     .fds = g_array_new(FALSE, FALSE, sizeof(int)),
+				     .opened_ns = NEVER };
+	return carrier;
+}
+
+static void carrier_unref(void *carrier);
+
+static void carrier_clear(void *data)
 {
 	struct carrier *carrier = data;
 
 	for (guint i = 0; i < carrier->fds->len; i++)
 		close(g_array_index(carrier->fds, int, i));
 	g_array_unref(carrier->fds);
-	g_free(carrier);
+	close_fd(&carrier->swap_guard);
+	g_clear_pointer(&carrier->ancestor, carrier_unref);
 }
 
-void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads)
+static void carrier_unref(void *carrier)
 {
-	*cover = (struct cover){ pid, wanted_threads, g_ptr_array_new(),
-				 g_ptr_array_new_with_free_func(carrier_free),
-				 g_hash_table_new(NULL, NULL) };
+	g_rc_box_release_full(carrier, carrier_clear);
+}
+
+void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads, bool is_heritable)
+{
+	*cover = (struct cover){ .pid = pid,
+				 .wanted_threads = wanted_threads,
+				 .is_heritable = is_heritable,
+				 .events = g_ptr_array_new(),
+				 .carriers = g_ptr_array_new_with_free_func(carrier_unref),
+				 .leaving = g_hash_table_new(NULL, NULL) };
 }
 
 void cover_clear(struct cover *cover)
@@ -41,75 +72,83 @@ bool cover_add(struct cover *cover, struct probe_event *event)
 	return true;
 }
 
-static gboolean has_tid(gconstpointer carrier, gconstpointer tid)
+static struct carrier *carrier_of(const struct cover *cover, pid_t tid)
 {
-	return ((const struct carrier *)carrier)->tid == GPOINTER_TO_INT(tid);
-}
-
-static bool find_carrier(const struct cover *cover, pid_t tid, guint *index)
-{
-	return g_ptr_array_find_with_equal_func(cover->carriers, GINT_TO_POINTER(tid), has_tid,
-						index);
+	for (guint i = 0; i < cover->carriers->len; i++)
+		if (((const struct carrier *)cover->carriers->pdata[i])->tid == tid)
+			return cover->carriers->pdata[i];
+	return NULL;
 }
 
 /* Returns 0 or an errno. */
 static int open_missing(const struct cover *cover, struct carrier *carrier)
 {
+	if (carrier->swap_guard < 0 && cover->is_heritable && perf_events_may_swap()) {
+		carrier->swap_guard = perf_event_prevent_swaps(carrier->tid);
+		if (carrier->swap_guard < 0)
+			return errno;
+	}
 	while (carrier->fds->len < cover->events->len) {
-		const int fd =
-			probe_event_open(cover->events->pdata[carrier->fds->len], carrier->tid);
+		struct probe_event *event = cover->events->pdata[carrier->fds->len];
+		/* A debugger has its own breakpoint in the loader of the processes that it starts.
+		 */
+		const int fd = probe_event_open(event, carrier->tid,
+						cover->is_heritable && !event->is_loader_hook);
 
 		if (fd < 0)
 			return errno;
 		g_array_append_val(carrier->fds, fd);
 	}
+	if (carrier->opened_ns == NEVER)
+		carrier->opened_ns = clock_now_ns();
 	return 0;
 }
 
 /* The oldest threads come first, and are the likeliest to stay. */
-static int recruit(struct cover *cover)
+static int recruit(struct cover *cover, unsigned count)
 {
 	g_autoptr(GArray) threads = process_threads(cover->pid);
 
-	for (guint i = 0; i < threads->len && cover->carriers->len < cover->wanted_threads; i++) {
+	for (guint i = 0; i < threads->len && count < cover->wanted_threads; i++) {
 		const pid_t tid = g_array_index(threads, pid_t, i);
 
-		if (find_carrier(cover, tid, NULL) ||
+		if (carrier_of(cover, tid) ||
 		    g_hash_table_contains(cover->leaving, GINT_TO_POINTER(tid)))
 			continue;
 
-		struct carrier *carrier = g_new(struct carrier, 1);
-
-		*carrier = (struct carrier){ tid, g_array_new(FALSE, FALSE, sizeof(int)) };
-
+		struct carrier *carrier = carrier_new(tid);
 		const int cause = open_missing(cover, carrier);
 
 		if (!cause) {
 			g_ptr_array_add(cover->carriers, carrier);
+			count++;
 			continue;
 		}
-		carrier_free(carrier);
+		carrier_unref(carrier);
 		if (cause != ESRCH)
 			return cause;
 	}
-	return cover->carriers->len ? 0 : ESRCH;
+	return count ? 0 : ESRCH;
 }
 
 struct error *cover_refresh(struct cover *cover)
 {
+	unsigned count = 0;
 	int cause = 0;
 
 	if (!cover->events->len)
 		return NULL;
-	for (guint i = cover->carriers->len; i-- && !cause;) {
-		cause = open_missing(cover, cover->carriers->pdata[i]);
-		if (cause == ESRCH) {
-			g_ptr_array_remove_index(cover->carriers, i);
-			cause = 0;
-		}
+	/* One that is gone stays until its notice, for the sake of those that come before. */
+	for (guint i = 0; i < cover->carriers->len && !cause; i++) {
+		struct carrier *carrier = cover->carriers->pdata[i];
+		const int outcome = carrier->is_gone ? ESRCH : open_missing(cover, carrier);
+
+		carrier->is_gone = outcome == ESRCH;
+		count += !outcome;
+		cause = carrier->is_gone ? 0 : outcome;
 	}
-	if (!cause && cover->carriers->len < cover->wanted_threads)
-		cause = recruit(cover);
+	if (!cause && count < cover->wanted_threads)
+		cause = recruit(cover, count);
 	if (!cause)
 		return NULL;
 	return error_hint(error_errno(cause, "cannot put probes on pid %d", cover->pid),
@@ -134,7 +173,7 @@ struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed)
 {
 	guint index;
 
-	if (!find_carrier(cover, tid, &index))
+	if (!g_ptr_array_find(cover->carriers, carrier_of(cover, tid), &index))
 		return NULL;
 
 	g_autoptr(GArray) dead = cover_dead_carriers(cover);
@@ -145,7 +184,7 @@ struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed)
 	struct carrier *old = g_ptr_array_steal_index(cover->carriers, index);
 	struct error *error = cover_refresh(cover);
 
-	carrier_free(old);
+	carrier_unref(old);
 	return error;
 }
 
@@ -160,8 +199,70 @@ void cover_after_exec(struct cover *cover)
 	}
 }
 
-void cover_empty(struct cover *cover)
+static bool had_events(const struct carrier *carrier, uint64_t time_ns)
 {
-	g_ptr_array_set_size(cover->carriers, 0);
-	g_ptr_array_set_size(cover->events, 0);
+	return carrier->ancestor || carrier->opened_ns < time_ns;
+}
+
+/* Copies are passed on, so they are all those of the first carrier in the line. */
+static bool add_heir(struct cover *cover, pid_t tid, struct carrier *creator, uint64_t time_ns)
+{
+	if (!creator || !had_events(creator, time_ns))
+		return false;
+	if (!carrier_of(cover, tid))
+		g_ptr_array_add(cover->carriers, carrier_new(tid));
+
+	struct carrier *heir = carrier_of(cover, tid);
+
+	heir->ancestor = heir->ancestor ?: g_rc_box_acquire(creator->ancestor ?: creator);
+	return true;
+}
+
+bool cover_inherit(struct cover *child, const struct cover *parent, pid_t tid, uint64_t time_ns)
+{
+	for (guint i = 0; i < parent->events->len; i++)
+		if (!((const struct probe_event *)parent->events->pdata[i])->is_loader_hook)
+			cover_add(child, parent->events->pdata[i]);
+	return add_heir(child, child->pid, carrier_of(parent, tid), time_ns);
+}
+
+void cover_add_thread(struct cover *cover, pid_t tid, pid_t creator, uint64_t time_ns)
+{
+	/* It may have been recruited before its notice came. */
+	if (cover->is_heritable &&
+	    (carrier_of(cover, tid) || cover->carriers->len < cover->wanted_threads))
+		add_heir(cover, tid, carrier_of(cover, creator), time_ns);
+}
+
+bool cover_dates_from(const struct cover *cover, uint64_t time_ns)
+{
+	for (guint i = 0; i < cover->carriers->len; i++)
+		if (had_events(cover->carriers->pdata[i], time_ns))
+			return true;
+	return false;
+}
+
+bool cover_was_at_risk(const struct cover *cover, pid_t tid, uint64_t time_ns)
+{
+	const struct carrier *carrier = carrier_of(cover, tid);
+
+	return carrier && carrier->ancestor && carrier->opened_ns > time_ns &&
+	       perf_events_may_swap();
+}
+
+void cover_renew(struct cover *cover, GPtrArray **retired)
+{
+	*retired = *retired ?: g_ptr_array_new_with_free_func(carrier_unref);
+	for (guint i = 0; i < cover->carriers->len; i++) {
+		struct carrier *old = cover->carriers->pdata[i];
+		struct carrier *carrier = carrier_new(old->tid);
+
+		carrier->opened_ns = old->ancestor ? 0 : old->opened_ns;
+		if (open_missing(cover, carrier)) {
+			carrier_unref(carrier);
+			continue;
+		}
+		cover->carriers->pdata[i] = carrier;
+		g_ptr_array_add(*retired, old);
+	}
 }

@@ -1,6 +1,7 @@
 /*
  * Keeps probes on one process. An event that is open on a thread probes all its siblings too, but
- * only while that thread lives, so it is opened on others as threads end.
+ * only while that thread lives, so it is opened on others as threads end. What these carriers fork
+ * has copies of their events, and so has probes from its first instruction.
  */
 #pragma once
 
@@ -9,12 +10,13 @@
 struct cover {
 	pid_t pid;
 	unsigned wanted_threads;
+	bool is_heritable;
 	GPtrArray *events;   /* struct probe_event * */
 	GPtrArray *carriers; /* the threads that they are open on */
 	GHashTable *leaving; /* tids that are known to be on their way out */
 };
 
-void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads);
+void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads, bool is_heritable);
 void cover_clear(struct cover *cover);
 
 /* Returns whether it is new. It is opened by the next cover_refresh(). */
@@ -27,5 +29,17 @@ void cover_after_exec(struct cover *cover);
 struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed);
 /* An array of the pid_t of the carriers that have exited. */
 GArray *cover_dead_carriers(const struct cover *cover);
-/* Closes every event, and forgets them. */
-void cover_empty(struct cover *cover);
+
+/* Times are as clock_now_ns() has them. */
+
+/* For the child that a thread forked at that time. Returns whether it surely has copies. */
+bool cover_inherit(struct cover *child, const struct cover *parent, pid_t tid, uint64_t time_ns);
+/* A new thread becomes a carrier, if one is wanted and it has copies. */
+void cover_add_thread(struct cover *cover, pid_t tid, pid_t creator, uint64_t time_ns);
+/* Whether a thread that had the events at that time has not yet been relieved. */
+bool cover_dates_from(const struct cover *cover, uint64_t time_ns);
+/* Whether a task that the thread created at that time may take the thread's copies with it. */
+bool cover_was_at_risk(const struct cover *cover, pid_t tid, uint64_t time_ns);
+
+/* Opens the events anew. The old ones and their copies last until `retired` is freed. */
+void cover_renew(struct cover *cover, GPtrArray **retired);

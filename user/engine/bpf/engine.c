@@ -31,13 +31,13 @@ static bool advance(struct engine *engine)
 	epoll_wait(engine->fd, ready, G_N_ELEMENTS(ready), 0);
 
 	bool has_more = self->holder.tasks && holder_serve(&self->holder);
-	g_autoptr(GArray) dead = watcher_deaths(&self->tracees);
+	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
 
 	has_more |= intake_take_turn(self);
-	for (guint i = 0; i < dead->len; i++)
-		watcher_bury(&self->tracees, g_array_index(dead, pid_t, i));
+	tracees_bury(&self->tracees, dead);
 	intake_reconcile_if_bloated(self);
 	intake_close_ended_images(self);
+	tracees_shed_copies(&self->tracees);
 	block_table_maintain(self->blocks);
 	refill_hold_budget(self);
 	self->programs->control->reader_asleep = !has_more;
@@ -58,17 +58,29 @@ static void read_counts(struct engine *engine, struct image *image)
 	tally_counts(image);
 }
 
+/* The first reading may bring processes that are gone already. */
+static void catch_up_with_deaths(struct bpf_engine *self)
+{
+	intake_catch_up(self);
+
+	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
+
+	intake_catch_up(self);
+	tracees_bury(&self->tracees, dead);
+	intake_close_ended_images(self);
+}
+
 static void synchronize(struct engine *engine)
 {
 	struct bpf_engine *self = from(engine);
 	const struct recording *recording = self->settings.recording;
 	struct profile *profile = recording->profile;
 
-	intake_catch_up(self);
+	catch_up_with_deaths(self);
 	for (guint i = 0; i < recording->images->len; i++) {
 		intake_reconcile(self, recording->images->pdata[i]);
-		/* A loader may yet bring an allocator. */
-		if (!state_at(self, i)->loader.object)
+		/* A loader, which is mapped after the program, may yet bring an allocator. */
+		if (!state_at(self, i)->loader.object && state_at(self, i)->code_mappings > 1)
 			intake_judge_allocator(self, recording->images->pdata[i]);
 	}
 	intake_close_ended_images(self);
@@ -83,7 +95,7 @@ static void synchronize(struct engine *engine)
 		tally_doubts(recording->images->pdata[i], profile->losses);
 	}
 	tally_probe_losses(self->programs, profile->losses);
-	profile->losses[LOSS_NOT_FOLLOWED] += watcher_may_have_missed(&self->tracees);
+	profile->losses[LOSS_NOT_FOLLOWED] += watcher_may_have_missed(&self->watcher);
 	for (size_t i = 0; i < LOSS_COUNT; i++)
 		self->passing_losses[i] = profile->losses[i] - losses[i];
 	profile->kernel_map_bytes = self->programs->sizes.fixed_bytes +
@@ -101,8 +113,7 @@ static void stop(struct engine *engine)
 	struct bpf_engine *self = from(engine);
 	const GPtrArray *images = self->settings.recording->images;
 
-	intake_catch_up(self);
-	intake_close_ended_images(self);
+	catch_up_with_deaths(self);
 	for (guint i = 0; i < images->len; i++) {
 		if (state_at(self, i)->slot)
 			state_at(self, i)->slot->counts->is_counting = false;
@@ -111,7 +122,7 @@ static void stop(struct engine *engine)
 	self->programs->control->holds_answered = UINT64_MAX;
 	self->programs->control->hold_budget_ns = 0;
 	holder_release(&self->holder);
-	g_hash_table_remove_all(self->tracees.by_pid);
+	tracees_release(&self->tracees);
 	/* This also waits for the programs that are still running. */
 	g_clear_pointer(&self->probes, probes_free);
 	intake_catch_up(self);
@@ -128,7 +139,7 @@ static void free_engine(struct engine *engine)
 	probes_free(self->probes);
 	job_wait(&self->calibration_closing);
 	tracefs_close(self->tracefs);
-	sideband_close(self->sideband);
+	watcher_clear(&self->watcher);
 	ring_unmap(&self->ring);
 	slots_free(self->slots);
 	block_table_free(self->blocks);

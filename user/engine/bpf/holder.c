@@ -54,6 +54,8 @@ void holder_seize(struct holder *holder, struct started_command *command)
 	holder->tasks = g_hash_table_new(NULL, NULL);
 	if (is_held)
 		add_task(holder, tracee, command->pid);
+	else
+		slots_offer_spares(holder->tracees->slots);
 }
 
 /*
@@ -76,8 +78,8 @@ static struct tracee *adopt(struct holder *holder, pid_t tid, bool by_vfork)
 		holder->read_notices(holder->context);
 		tracee = tracee_new(tracees, tid, true);
 		if (!shares_memory(process_live_thread(status.parent), tid, by_vfork))
-			failed(tracee_start_image(tracees, tracee, ORIGIN_FORK,
-						  parent ? parent->image : NULL));
+			failed(image_start_as_found(tracees, tracee, ORIGIN_FORK,
+						    parent ? parent->image : NULL, true));
 	}
 	if (!tracee || !tracee->is_held)
 		return NULL;
@@ -111,6 +113,7 @@ static void finish_loading(struct holder *holder, struct tracee *tracee)
 	if (state->needs_ptrace && tracee->running_threads == 1) {
 		forget_tasks(holder, tracee);
 		tracee_let_go(holder->tracees, tracee);
+		slots_offer_spares(holder->tracees->slots);
 	} else if (state->slot) {
 		/* glibc's loader has yet to announce the libraries that we have just seen. */
 		state->slot->counts->loader_holds =
@@ -132,8 +135,7 @@ static struct __ptrace_syscall_info position_of(pid_t tid)
 /* One that has been killed meanwhile has not. */
 static bool has_left_loader(const struct tracee *tracee)
 {
-	const struct code_mapping *loader =
-		&((struct image_state *)tracee->image->engine_state)->loader;
+	const struct code_mapping *loader = &state_of(tracee->image)->loader;
 	const uint64_t address = position_of(tracee->pid).instruction_pointer;
 
 	return address && (address < loader->start || address >= loader->end);
@@ -145,8 +147,8 @@ static void on_exec(struct holder *holder, struct tracee *tracee)
 	forget_tasks(holder, tracee);
 	add_task(holder, tracee, tracee->pid);
 	holder->read_notices(holder->context);
-	failed(tracee_start_image(holder->tracees, tracee, ORIGIN_EXEC, NULL));
-	((struct image_state *)tracee->image->engine_state)->is_loading = true;
+	failed(image_start_as_found(holder->tracees, tracee, ORIGIN_EXEC, NULL, true));
+	state_of(tracee->image)->is_loading = true;
 	tracee->loader_steps = STEPS_AFTER_LIBRARY;
 	if (has_left_loader(tracee))
 		finish_loading(holder, tracee);
@@ -170,7 +172,7 @@ static void on_exit_stop(struct holder *holder, struct tracee *tracee, pid_t tid
 {
 	g_hash_table_add(tracee->cover.leaving, GINT_TO_POINTER(tid));
 	if (--tracee->running_threads) {
-		tracee_thread_ended(holder->tracees, tracee, tid);
+		image_lose_thread(holder->tracees, tracee, tid);
 	} else if (tracee->image) {
 		process_set_ending(tracee->image->process, (int)event_message(tid));
 		holder->before_exit(tracee->image, holder->context);
@@ -224,8 +226,8 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 		on_loader_step(holder, tracee);
 	else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) == SIGTRAP && tid != tracee->pid &&
 		 !thread_descriptor(tid)) /* a thread that has yet to run */
-		tracee_expect_stack(holder->tracees, tracee,
-				    position_of(tid).stack_pointer + THREAD_START_FRAME_BYTES);
+		image_expect_stack(holder->tracees, tracee->image,
+				   position_of(tid).stack_pointer + THREAD_START_FRAME_BYTES);
 
 	if (!tracee || !tracee->is_held)
 		next = PTRACE_DETACH;

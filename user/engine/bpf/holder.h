@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/bpf/tracee.h"
+#include "engine/bpf/images.h"
 
 struct holder {
 	struct tracees *tracees;

@@ -7,38 +7,15 @@
 #define BUSY_RECORD_PAUSE_US 20
 #define IDLE_PER_RECONCILING 4
 
-/*
- * The watcher may start an image before its exec is over, and the probes then take that exec for
- * the image's end. A real one has a notice, so a mark that outlasts the notices was false.
- */
-static GPtrArray *images_marked_as_execed(struct bpf_engine *self)
-{
-	const uint64_t execs = self->programs->control->execs;
-	GPtrArray *marked = execs == self->execs_seen ? NULL : g_ptr_array_new();
-
-	self->execs_seen = execs;
-	for (guint i = 0; marked && i < self->settings.recording->images->len; i++)
-		if (state_at(self, i)->slot && state_at(self, i)->slot->counts->has_execed)
-			g_ptr_array_add(marked, state_at(self, i)->slot);
-	return marked;
-}
-
 void intake_read_notices(void *context)
 {
 	struct bpf_engine *self = context;
 	volatile struct control *control = self->programs->control;
 	const uint64_t holds = control->holds_asked;
-	g_autoptr(GPtrArray) marked = images_marked_as_execed(self);
 
 	atomic_thread_fence(memory_order_acquire);
-	watcher_read(&self->tracees, self->sideband);
+	watcher_read(&self->watcher);
 	control->holds_answered = holds;
-	for (guint i = 0; marked && i < marked->len; i++) {
-		struct slot *slot = marked->pdata[i];
-
-		if (slot->image->process->ending == ENDING_RUNNING)
-			slot->counts->has_execed = false;
-	}
 }
 
 /* Notices come first, so that each stack finds the code that it ran. */
@@ -84,7 +61,7 @@ void intake_catch_up(struct bpf_engine *self)
 
 void intake_reconcile(struct bpf_engine *self, struct image *image)
 {
-	struct slot *slot = ((struct image_state *)image->engine_state)->slot;
+	struct slot *slot = state_of(image)->slot;
 
 	if (!slot || slot->counts->lost_records == slot->lost_records)
 		return;
@@ -136,8 +113,11 @@ void intake_before_exit(struct image *image, void *context)
 static void close_image(struct bpf_engine *self, struct image *image)
 {
 	struct image_state *state = image->engine_state;
+	struct process *process = image->process;
 
 	intake_reconcile(self, image);
+	if (state->is_late && !image_turnover(state))
+		recording_mark_untraced(self->settings.recording, process, ENDED_TOO_SOON);
 	intake_judge_allocator(self, image);
 	g_array_set_size(image->living_threads, 0);
 	if (state->slot)
@@ -147,7 +127,7 @@ static void close_image(struct bpf_engine *self, struct image *image)
 	self->settings.after_exit(image, self->settings.context);
 	recording_end_image(self->settings.recording, image);
 	if (state->slot)
-		slots_release(self->slots, state->slot);
+		slots_release(self->slots, state->slot, process->ending == ENDING_EXEC);
 	image_state_free(state);
 }
 

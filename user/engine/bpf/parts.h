@@ -20,13 +20,12 @@ struct bpf_engine {
 	struct block_table *blocks;
 	struct slots *slots;
 	struct probes *probes;
-	struct sideband *sideband;
 	struct ring ring;
 	struct record_reader reader;
 	struct tracees tracees;
+	struct watcher watcher;
 	struct holder holder;
 	struct overhead_meter meter;
-	uint64_t execs_seen;
 	uint64_t refilled_ns;
 	uint64_t lost_records; /* when the sites' tables were last rid of their lost frees */
 	uint64_t next_reconciling_ns;

@@ -16,11 +16,12 @@ struct probes {
 	struct site_slot lanes[MAX_LANES][SITE_SLOTS];
 };
 
-/* The sites of a file are sorted into these: one for each lane, and then two more. */
+/* The sites of a file are sorted into these. No call may be seen to begin and not to end. */
 enum {
-	GROUP_RETURNS = MAX_LANES,
+	GROUP_RETURNS,
 	GROUP_LOADER,
-	GROUP_COUNT
+	GROUP_FIRST_LANE,
+	GROUP_COUNT = GROUP_FIRST_LANE + MAX_LANES
 };
 
 static void probe_set_free(void *data)
@@ -129,7 +130,7 @@ static struct error *define_set(struct probes *probes, int file_fd, GArray *site
 
 		TRY(claim_slot(probes, site, &lane));
 
-		const unsigned group = is_loader ? GROUP_LOADER : lane;
+		const unsigned group = is_loader ? GROUP_LOADER : GROUP_FIRST_LANE + lane;
 
 		programs[group] = probes->programs->lanes[lane].program;
 		offsets[group * stride + counts[group]++] = site->file_offset;
@@ -162,10 +163,11 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 	return NULL;
 }
 
-int probe_event_open(struct probe_event *event, pid_t tid)
+int probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable)
 {
 	if (event->anchor < 0) {
-		event->anchor = tracefs_event_open(event->id, tid);
+		/* A program on a heritable event can crash Linux 6.12. */
+		event->anchor = tracefs_event_open(event->id, tid, false);
 		if (event->anchor < 0)
 			return -1;
 		if (ioctl(event->anchor, PERF_EVENT_IOC_SET_BPF, event->program)) {
@@ -176,5 +178,5 @@ int probe_event_open(struct probe_event *event, pid_t tid)
 			return -1;
 		}
 	}
-	return tracefs_event_open(event->id, tid);
+	return tracefs_event_open(event->id, tid, is_heritable);
 }

@@ -14,7 +14,7 @@ struct probe_event {
 
 struct probe_set {
 	GArray *sites;	   /* struct probe_site */
-	GPtrArray *events; /* struct probe_event *: those for entries come first */
+	GPtrArray *events; /* struct probe_event *: that for returns comes first */
 	unsigned unplaced;
 };
 
@@ -29,5 +29,5 @@ void probes_free(struct probes *probes);
 struct error *probes_of_object(struct probes *probes, struct object *object,
 			       const struct probe_set **out);
 
-/* Probes a thread's address space for as long as that thread lives. -1 sets errno. */
-int probe_event_open(struct probe_event *event, pid_t tid);
+/* As tracefs_event_open(). */
+int probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable);

@@ -168,6 +168,8 @@ static struct error *find_maps(struct programs *programs)
 	programs->threads = bpf_map__fd(map_named(lane, "threads"));
 	programs->image_chunks = bpf_map__fd(map_named(lane, "image_chunks"));
 	programs->tiers = bpf_map__fd(map_named(lane, "tiers"));
+	programs->spare_slots = bpf_map__fd(map_named(lane, "spare_slots"));
+	programs->notices = bpf_map__fd(map_named(lane, "notices"));
 	programs->control =
 		map_array(bpf_map__fd(map_named(lane, "control")), sizeof(struct control));
 	programs->buckets = map_array(bpf_map__fd(map_named(lane, "buckets")),

@@ -28,6 +28,8 @@ struct programs {
 	int threads;
 	int image_chunks;
 	int tiers;
+	int spare_slots;
+	int notices;
 	volatile struct control *control;
 	volatile struct bucket *buckets;
 	volatile struct stack_reach *reaches;

@@ -1,7 +1,7 @@
 #include "engine/bpf/records.h"
 
+#include "engine/bpf/images.h"
 #include "engine/bpf/reach.h"
-#include "engine/bpf/tracee.h"
 
 #define HEAPTAP_DISABLE
 #include "heaptap.h"

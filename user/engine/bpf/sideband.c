@@ -1,6 +1,5 @@
 #include "engine/bpf/sideband.h"
 
-#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <limits.h>
@@ -8,7 +7,6 @@
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
-#include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/units.h"
 
@@ -21,12 +19,21 @@ struct sideband {
 	size_t *batch_bytes; /* of each CPU, in this reading */
 	int64_t clock_offset_ns;
 	int cpus;
-	int map;
+	const volatile struct control *control;
+	uint32_t unsent_notices;
 };
 
 struct task_record {
 	struct perf_event_header header;
-	uint32_t pid, parent_pid, tid;
+	uint32_t pid, parent_pid, tid, parent_tid;
+};
+
+struct __attribute__((packed)) sample_record {
+	struct perf_event_header header;
+	uint32_t pid, tid;
+	uint64_t time_ns;
+	uint32_t size;
+	struct probe_notice probe;
 };
 
 struct comm_record {
@@ -83,12 +90,20 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 
 	memcpy(&notice.time_ns, (const char *)header + header->size - sizeof(uint64_t),
 	       sizeof(uint64_t));
-	notice.time_ns += sideband->clock_offset_ns;
 	sideband->batch_bytes[cpu] += header->size;
 	if (header->type == PERF_RECORD_FORK || header->type == PERF_RECORD_EXIT) {
 		notice.kind = header->type == PERF_RECORD_FORK ? NOTICE_FORK : NOTICE_EXIT;
 		notice.tid = (pid_t)task->tid;
 		notice.parent_pid = (pid_t)task->parent_pid;
+		notice.parent_tid = (pid_t)task->parent_tid;
+	} else if (header->type == PERF_RECORD_SAMPLE) {
+		const struct sample_record *sample = (const struct sample_record *)header;
+
+		notice.kind =
+			sample->probe.kind == PROBE_NOTICE_CLAIM ? NOTICE_CLAIM : NOTICE_BIRTH;
+		notice.tid = (pid_t)sample->tid;
+		notice.time_ns = sample->time_ns;
+		notice.probe = sample->probe;
 	} else if (header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC) {
 		notice.kind = NOTICE_EXEC;
 		g_strlcpy(notice.name, ((const struct comm_record *)header)->name,
@@ -101,6 +116,7 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 	} else {
 		return LIBBPF_PERF_EVENT_CONT;
 	}
+	notice.time_ns += sideband->clock_offset_ns;
 	g_array_append_val(sideband->notices, notice);
 	return LIBBPF_PERF_EVENT_CONT;
 }
@@ -114,12 +130,14 @@ static void clear_notice(void *notice)
  * One event for each CPU, which hears of every process. Events on the targets would take one for
  * each thread and CPU, and a setuid program would shake them off.
  */
-struct error *sideband_open(struct sideband **out)
+struct error *sideband_open(const struct programs *programs, struct sideband **out)
 {
 	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
 					 .size = sizeof(event),
-					 .config = PERF_COUNT_SW_DUMMY,
-					 .sample_type = PERF_SAMPLE_TIME,
+					 .config = PERF_COUNT_SW_BPF_OUTPUT,
+					 .sample_period = 1,
+					 .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+							PERF_SAMPLE_RAW,
 					 .sample_id_all = true,
 					 .use_clockid = true,
 					 .clockid = CLOCK_MONOTONIC,
@@ -137,13 +155,10 @@ struct error *sideband_open(struct sideband **out)
 	sideband->clock_offset_ns = kernel_clock_offset_ns();
 	sideband->cpus = MAX(libbpf_num_possible_cpus(), 0);
 	sideband->batch_bytes = g_new0(size_t, sideband->cpus);
-	/* No program writes to it, but libbpf keeps its buffers in such a map. */
-	sideband->map = bpf_map_create(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "heaptap_notices",
-				       sizeof(int), sizeof(int), sideband->cpus, NULL);
-	if (sideband->map >= 0)
-		sideband->buffers =
-			perf_buffer__new_raw(sideband->map, BUFFER_BYTES_PER_CPU / getpagesize(),
-					     &event, keep_notice, sideband, NULL);
+	sideband->control = programs->control;
+	sideband->buffers =
+		perf_buffer__new_raw(programs->notices, BUFFER_BYTES_PER_CPU / getpagesize(),
+				     &event, keep_notice, sideband, NULL);
 	if (!sideband->buffers)
 		return error_hint(
 			error_errno(errno, "cannot listen for new processes and libraries"),
@@ -156,7 +171,6 @@ void sideband_close(struct sideband *sideband)
 	if (!sideband)
 		return;
 	perf_buffer__free(sideband->buffers);
-	close_fd(&sideband->map);
 	g_array_unref(sideband->notices);
 	g_free(sideband->batch_bytes);
 	g_free(sideband);
@@ -176,16 +190,18 @@ static int by_time(gconstpointer left, gconstpointer right)
 }
 
 /* The kernel tells of a loss only with the next record on that CPU, which may never come. */
-static bool any_buffer_was_full(struct sideband *sideband)
+static bool may_have_lost_any(struct sideband *sideband)
 {
-	bool was_full = false;
+	const uint32_t unsent_notices = sideband->control->unsent_notices;
+	bool has_lost = unsent_notices != sideband->unsent_notices;
 
+	sideband->unsent_notices = unsent_notices;
 	for (int cpu = 0; cpu < sideband->cpus; cpu++) {
-		was_full |=
+		has_lost |=
 			sideband->batch_bytes[cpu] > BUFFER_BYTES_PER_CPU - LARGEST_RECORD_BYTES;
 		sideband->batch_bytes[cpu] = 0;
 	}
-	return was_full;
+	return has_lost;
 }
 
 void sideband_read(struct sideband *sideband,
@@ -198,7 +214,7 @@ void sideband_read(struct sideband *sideband,
 	guint visited = 0;
 
 	perf_buffer__consume(sideband->buffers);
-	if (any_buffer_was_full(sideband))
+	if (may_have_lost_any(sideband))
 		g_array_append_val(notices, loss);
 	g_array_sort(notices, by_time);
 	for (; visited < notices->len; visited++) {

@@ -1,12 +1,15 @@
-/* The kernel's notices of forks, execs, exits and new code, in the order in which they happened. */
+/* Notices of forks, execs, exits and new code, in the order in which they happened. */
 #pragma once
 
+#include "engine/bpf/programs.h"
 #include "target/maps.h"
 
 enum notice_kind {
-	NOTICE_FORK, /* of a thread, too: then pid is parent_pid */
-	NOTICE_EXEC, /* it has begun, and cannot fail any more */
-	NOTICE_EXIT, /* of a thread; or its exec of a setuid program, which ends its perf events */
+	NOTICE_FORK,  /* of a thread, too: then pid is parent_pid */
+	NOTICE_BIRTH, /* follows that of a process, from the thread that has forked */
+	NOTICE_CLAIM, /* of a spare slot */
+	NOTICE_EXEC,  /* it has begun, and cannot fail any more */
+	NOTICE_EXIT,  /* of a thread; or its exec of a setuid program, which ends its perf events */
 	NOTICE_CODE,
 	NOTICE_LOST,
 };
@@ -17,13 +20,15 @@ struct notice {
 	pid_t pid;
 	pid_t tid;
 	pid_t parent_pid;
-	char name[16]; /* of the program, for an exec */
+	pid_t parent_tid;
+	struct probe_notice probe; /* for a birth or a claim */
+	char name[16];		   /* of the program, for an exec */
 	struct mapping mapping;
 };
 
 struct sideband;
 
-struct error *sideband_open(struct sideband **out);
+struct error *sideband_open(const struct programs *programs, struct sideband **out);
 void sideband_close(struct sideband *sideband);
 
 /* Readable when there are notices. */

@@ -11,9 +11,9 @@
 struct slots {
 	struct programs *programs;
 	struct block_table *blocks;
-	GPtrArray *all;	 /* struct slot *, by index */
-	GPtrArray *free; /* some of those */
-	uint32_t namespace_users[MAX_NAMESPACES];
+	GPtrArray *all;	   /* struct slot *, by index */
+	GPtrArray *free;   /* some of those */
+	GPtrArray *spares; /* others, which are on offer or claimed */
 };
 
 static struct error *add_chunk(struct slots *slots)
@@ -46,6 +46,7 @@ struct error *slots_new(struct programs *programs, struct block_table *blocks, s
 	(*out)->blocks = blocks;
 	(*out)->all = g_ptr_array_new_with_free_func(g_free);
 	(*out)->free = g_ptr_array_new();
+	(*out)->spares = g_ptr_array_new();
 	return add_chunk(*out);
 }
 
@@ -55,9 +56,27 @@ void slots_free(struct slots *slots)
 		return;
 	for (guint i = 0; i < slots->all->len; i += IMAGES_PER_CHUNK)
 		munmap((void *)((struct slot *)slots->all->pdata[i])->counts, CHUNK_BYTES);
+	g_ptr_array_unref(slots->spares);
 	g_ptr_array_unref(slots->free);
 	g_ptr_array_unref(slots->all);
 	g_free(slots);
+}
+
+/* A new entry, or else one that no slot needs any more. MAX_NAMESPACES if there is none. */
+static uint32_t vacant_namespace(const struct slots *slots)
+{
+	bool is_used[MAX_NAMESPACES] = { false };
+	uint32_t index = 0;
+
+	for (guint i = 0; i < slots->all->len; i++) {
+		const struct slot *slot = slots->all->pdata[i];
+
+		if (slot->counts->tag && slot->counts->process.pid)
+			is_used[slot->counts->process.namespace_index] = true;
+	}
+	while (index < slots->programs->control->namespace_count && is_used[index])
+		index++;
+	return index;
 }
 
 /* A probe can learn a task's pid only in the task's own namespace, so it is told of each one. */
@@ -65,56 +84,59 @@ static struct error *find_namespace(struct slots *slots, pid_t pid, uint32_t *in
 {
 	volatile struct control *control = slots->programs->control;
 	const struct namespace_id id = process_pid_namespace(pid);
-	uint32_t unused = control->namespace_count;
 
 	if (!id.inode && process_pid_namespace(getpid()).inode)
 		return error_errno(ESRCH, "cannot read the namespace of pid %d", pid);
-	for (*index = 0; *index < control->namespace_count; ++*index) {
+	for (*index = 0; *index < control->namespace_count; ++*index)
 		if (control->namespaces[*index].inode == id.inode)
 			return NULL;
-		if (!slots->namespace_users[*index])
-			unused = *index;
-	}
-	if (unused == MAX_NAMESPACES)
+	*index = vacant_namespace(slots);
+	if (*index == MAX_NAMESPACES)
 		return error_new("the target has more than %d pid namespaces", MAX_NAMESPACES);
-	*index = unused;
-	control->namespaces[unused].device = id.kernel_device;
-	control->namespaces[unused].inode = id.inode;
-	control->namespace_count = MAX(control->namespace_count, unused + 1);
+	control->namespaces[*index].device = id.kernel_device;
+	control->namespaces[*index].inode = id.inode;
+	control->namespace_count = MAX(control->namespace_count, *index + 1);
 	return NULL;
 }
 
-struct error *slots_take(struct slots *slots, pid_t pid, struct slot **out)
+struct error *slots_take(struct slots *slots, struct slot **out)
 {
-	struct process_status status;
-	struct process_key key = { 0 };
-
-	TRY(process_read_status(pid, &status));
-	TRY(find_namespace(slots, pid, &key.namespace_index));
-	key.pid = status.own_pid;
 	if (!slots->free->len)
 		TRY(add_chunk(slots));
 
-	struct slot *slot = slots->free->pdata[slots->free->len - 1];
 	const uint16_t tag = block_table_take_tag(slots->blocks);
 
 	if (!tag)
 		return error_new("too many images have ended at once");
-	*slot = (struct slot){ .index = slot->index, .key = key, .counts = slot->counts };
+
+	struct slot *slot = *out = g_ptr_array_steal_index(slots->free, slots->free->len - 1);
+
+	*slot = (struct slot){ .index = slot->index, .counts = slot->counts };
 	memset((void *)slot->counts, 0, sizeof(*slot->counts));
 	slot->counts->tag = tag;
-	slot->counts->namespace_index = key.namespace_index;
+	return NULL;
+}
+
+struct error *slots_introduce(struct slots *slots, struct slot *slot, pid_t pid)
+{
+	struct process_status status;
+	struct process_key key;
+
+	TRY(process_read_status(pid, &status));
+	TRY(find_namespace(slots, pid, &key.namespace_index));
+	key.pid = status.own_pid;
+	slot->counts->process = key;
 	slot->counts->main_stack_top =
 		process_stat_field(process_live_thread(pid), STAT_STACK_START);
-	g_ptr_array_set_size(slots->free, (gint)slots->free->len - 1);
-	slots->namespace_users[key.namespace_index]++;
-	if (bpf_map_update_elem(slots->programs->processes, &key, &slot->index, BPF_ANY)) {
-		struct error *error = error_errno(errno, "cannot make room for pid %d", pid);
+	return NULL;
+}
 
-		slots_release(slots, slot);
-		return error;
-	}
-	*out = slot;
+struct error *slots_bind(struct slots *slots, const struct slot *slot)
+{
+	const struct process_key key = slot->counts->process;
+
+	if (bpf_map_update_elem(slots->programs->processes, &key, &slot->index, BPF_ANY))
+		return error_errno(errno, "cannot make room for another process");
 	return NULL;
 }
 
@@ -127,21 +149,62 @@ static uint64_t sum_of(const volatile __u64 *bins)
 	return sum;
 }
 
-void slots_release(struct slots *slots, struct slot *slot)
+void slots_release(struct slots *slots, struct slot *slot, bool lives_on)
 {
+	const struct process_key key = slot->counts->process;
 	uint32_t bound;
 
-	/* After an exec, the process counts in its next slot already. */
-	if (!bpf_map_lookup_elem(slots->programs->processes, &slot->key, &bound) &&
+	if (!lives_on && !bpf_map_lookup_elem(slots->programs->processes, &key, &bound) &&
 	    bound == slot->index)
-		bpf_map_delete_elem(slots->programs->processes, &slot->key);
+		bpf_map_delete_elem(slots->programs->processes, &key);
 	block_table_retire_tag(slots->blocks, slot->counts->tag,
 			       sum_of(slot->counts->allocation_bins) -
 				       sum_of(slot->counts->free_bins));
-	slots->namespace_users[slot->key.namespace_index]--;
 	slot->counts->tag = 0;
 	slot->image = NULL;
 	g_ptr_array_add(slots->free, slot);
+}
+
+/* Without a spare, a new image's calls are counted as lost. */
+void slots_offer_spares(struct slots *slots)
+{
+	struct slot *slot;
+
+	while (slots->spares->len < SPARE_SLOTS && !failed(slots_take(slots, &slot))) {
+		slot->counts->use = SLOT_SPARE;
+		slot->counts->is_counting = true;
+		if (bpf_map_update_elem(slots->programs->spare_slots, NULL, &slot->index, 0)) {
+			slots_release(slots, slot, false);
+			return;
+		}
+		g_ptr_array_add(slots->spares, slot);
+	}
+}
+
+struct slot *slots_take_claimed(struct slots *slots, uint32_t index, uint16_t tag)
+{
+	struct slot *slot = slots->all->pdata[index];
+
+	if (slot->counts->tag != tag || !g_ptr_array_remove_fast(slots->spares, slot))
+		return NULL;
+	slot->counts->use = SLOT_OF_IMAGE;
+	slots_offer_spares(slots);
+	return slot;
+}
+
+unsigned slots_void_claims(struct slots *slots)
+{
+	unsigned count = 0;
+
+	for (guint i = slots->spares->len; i--;) {
+		if (((struct slot *)slots->spares->pdata[i])->counts->use == SLOT_CLAIMED) {
+			slots_release(slots, g_ptr_array_steal_index_fast(slots->spares, i), false);
+			count++;
+		}
+	}
+	if (count)
+		slots_offer_spares(slots);
+	return count;
 }
 
 struct slot *slots_at(const struct slots *slots, uint32_t index)

@@ -6,9 +6,8 @@
 
 struct slot {
 	uint32_t index;
-	struct process_key key;
 	volatile struct image_counts *counts;
-	struct image *image;	 /* NULL while it is free */
+	struct image *image;	 /* NULL while it is free or spare */
 	uint64_t living_cost_ns; /* of the threads that have not ended */
 	uint64_t lost_records;	 /* at the last reconciliation */
 };
@@ -18,10 +17,22 @@ struct slots;
 struct error *slots_new(struct programs *programs, struct block_table *blocks, struct slots **out);
 void slots_free(struct slots *slots);
 
-/* From now on the process's new threads belong to a zeroed slot, which is not yet counting. */
-struct error *slots_take(struct slots *slots, pid_t pid, struct slot **out);
-/* Its records must have been read. */
-void slots_release(struct slots *slots, struct slot *slot);
+/* A zeroed slot, which is not yet counting. */
+struct error *slots_take(struct slots *slots, struct slot **out);
+/* Lets the probes recognise the process whose slot it is. errnum is ESRCH if that is gone. */
+struct error *slots_introduce(struct slots *slots, struct slot *slot, pid_t pid);
+/* From now on the new threads of the process that was introduced count in the slot. */
+struct error *slots_bind(struct slots *slots, const struct slot *slot);
+/* Its records must have been read. A process that lives on may have another slot by now. */
+void slots_release(struct slots *slots, struct slot *slot, bool lives_on);
+
+/* From now on a process that has probes and no slot claims one itself, and sends a notice. */
+void slots_offer_spares(struct slots *slots);
+/* Takes the slot of such a notice. NULL if it has been taken or voided already. */
+struct slot *slots_take_claimed(struct slots *slots, uint32_t index, uint16_t tag);
+/* For when notices were lost: whoever has claimed a slot must claim another. Returns how many. */
+unsigned slots_void_claims(struct slots *slots);
+
 /* NULL unless it is taken. */
 struct slot *slots_at(const struct slots *slots, uint32_t index);
 uint64_t slots_added_bytes(const struct slots *slots);

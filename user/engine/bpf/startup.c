@@ -40,7 +40,7 @@ static struct error *load(struct bpf_engine *self)
 	TRY(block_table_new(self->programs, &self->blocks));
 	TRY(slots_new(self->programs, self->blocks, &self->slots));
 	TRY(ring_map(&self->ring, self->programs->ring, self->programs->sizes.ring_bytes));
-	return sideband_open(&self->sideband);
+	return watcher_init(&self->watcher, &self->tracees, self->programs);
 }
 
 static struct error *listen_to(const struct engine *engine, int fd, uint32_t mode)
@@ -56,7 +56,7 @@ static struct error *attach(struct bpf_engine *self)
 {
 	const GPtrArray *images = self->settings.recording->images;
 
-	TRY(watcher_attach(&self->tracees, self->settings.pid));
+	TRY(watcher_attach(&self->watcher, self->settings.pid));
 	for (guint i = 0; i < images->len; i++)
 		if (state_at(self, i)->allocators)
 			return NULL;
@@ -79,7 +79,7 @@ static struct error *start(struct bpf_engine *self)
 	tracees_init(&self->tracees, &self->settings, self->probes, self->slots, self->programs);
 	/* The ring is readable whenever it holds anything, and we want only its wake-ups. */
 	TRY(listen_to(&self->engine, self->programs->ring, EPOLLET));
-	TRY(listen_to(&self->engine, sideband_fd(self->sideband), 0));
+	TRY(listen_to(&self->engine, sideband_fd(self->watcher.sideband), 0));
 	TRY(listen_to(&self->engine, self->tracees.deaths, 0));
 	if (!self->settings.command)
 		return attach(self);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "engine/bpf/records.h"
+#include "target/process.h"
 
 static const enum loss loss_of[PROBE_LOSS_COUNT] = {
 	[PROBE_LOSS_TABLE_FULL] = LOSS_TABLE_FULL,
@@ -41,6 +42,18 @@ void tally_counts(struct image *image)
 	image->sees_waits = state->lockers & 1U << process->allocator;
 }
 
+/* Probes also lapse while a process exits, but then nothing follows. */
+static bool ran_without_probes(const struct image *image)
+{
+	const struct image_state *state = state_of(image);
+	const struct process *process = image->process;
+
+	return state->bytes_at_gap != UNMEASURED &&
+	       (state->bytes_at_gap != image_turnover(state) ||
+		(process->ending == ENDING_RUNNING &&
+		 thread_has_memory(process_live_thread(process->pid))));
+}
+
 void tally_doubts(const struct image *image, uint64_t *losses)
 {
 	const struct image_state *state = image->engine_state;
@@ -48,11 +61,7 @@ void tally_doubts(const struct image *image, uint64_t *losses)
 	if (image->process->untraced_reason)
 		return;
 	losses[LOSS_JOINED_LATE] += state->is_late;
-	/* Probes also lapse while a process exits, but then nothing follows. */
-	losses[LOSS_NOT_FOLLOWED] +=
-		state->has_missed_code || (state->bytes_at_gap != UNMEASURED &&
-					   (state->bytes_at_gap != image_turnover(state) ||
-					    image->process->ending == ENDING_RUNNING));
+	losses[LOSS_NOT_FOLLOWED] += state->has_gap || ran_without_probes(image);
 }
 
 void tally_probe_losses(const struct programs *programs, uint64_t *losses)
@@ -90,7 +99,7 @@ void tally_threads(const struct programs *programs, const struct slots *slots,
 {
 	for (guint i = 0; i < recording->images->len; i++) {
 		const struct image *image = recording->images->pdata[i];
-		struct slot *slot = ((const struct image_state *)image->engine_state)->slot;
+		struct slot *slot = state_of(image)->slot;
 
 		g_array_set_size(image->living_threads, 0);
 		if (slot)

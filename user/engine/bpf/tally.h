@@ -1,7 +1,7 @@
 /* Reads the kernel's maps into the recording: counts, threads, costs and losses. */
 #pragma once
 
-#include "engine/bpf/tracee.h"
+#include "engine/bpf/images.h"
 
 /* The allocator, totals, histograms and overhead. */
 void tally_counts(struct image *image);

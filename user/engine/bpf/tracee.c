@@ -1,12 +1,17 @@
 #include "engine/bpf/tracee.h"
 
-#include <errno.h>
 #include <linux/kcmp.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include "engine/bpf/reach.h"
+#include "base/clock.h"
+#include "target/process.h"
+
+#define MIN_HEIRS_TO_SHED 64
+/* Longer than a fork takes, whose child may have copies of the old events alone. */
+#define RETIREMENT_NS (5 * NS_PER_S)
 
 /* Unless a thread waits for us at its exit, others must carry the probes until we have heard. */
 enum {
@@ -19,6 +24,7 @@ static void tracee_free(void *data)
 	struct tracee *tracee = data;
 
 	cover_clear(&tracee->cover);
+	target_root_unref(tracee->last_root);
 	close_fd(&tracee->pidfd);
 	g_free(tracee);
 }
@@ -35,10 +41,17 @@ void tracees_init(struct tracees *tracees, const struct engine_settings *setting
 				     .deaths = epoll_create1(EPOLL_CLOEXEC) };
 }
 
+void tracees_release(struct tracees *tracees)
+{
+	g_hash_table_remove_all(tracees->by_pid);
+	g_clear_pointer(&tracees->retired, g_ptr_array_unref);
+}
+
 void tracees_clear(struct tracees *tracees)
 {
 	if (!tracees->by_pid)
 		return;
+	tracees_release(tracees);
 	g_clear_pointer(&tracees->by_pid, g_hash_table_unref);
 	g_ptr_array_unref(tracees->ended);
 	close_fd(&tracees->deaths);
@@ -47,6 +60,23 @@ void tracees_clear(struct tracees *tracees)
 struct tracee *tracees_find(const struct tracees *tracees, pid_t pid)
 {
 	return g_hash_table_lookup(tracees->by_pid, GINT_TO_POINTER(pid));
+}
+
+void tracees_shed_copies(struct tracees *tracees)
+{
+	GHashTableIter each;
+	struct tracee *tracee;
+
+	if (tracees->retired && clock_now_ns() - tracees->retired_ns > RETIREMENT_NS)
+		g_clear_pointer(&tracees->retired, g_ptr_array_unref);
+	if (tracees->retired || !tracees->settings->follow_children ||
+	    tracees->heirs < MAX(MIN_HEIRS_TO_SHED, g_hash_table_size(tracees->by_pid) / 2))
+		return;
+	g_hash_table_iter_init(&each, tracees->by_pid);
+	while (g_hash_table_iter_next(&each, NULL, (void **)&tracee))
+		cover_renew(&tracee->cover, &tracees->retired);
+	tracees->retired_ns = clock_now_ns();
+	tracees->heirs = 0;
 }
 
 struct tracee *tracee_new(struct tracees *tracees, pid_t pid, bool is_held)
@@ -59,7 +89,7 @@ struct tracee *tracee_new(struct tracees *tracees, pid_t pid, bool is_held)
 	tracee->pid = pid;
 	tracee->pidfd = -1;
 	tracee->is_held = true;
-	cover_init(&tracee->cover, pid, CARRIERS_IF_HELD);
+	cover_init(&tracee->cover, pid, CARRIERS_IF_HELD, tracees->settings->follow_children);
 	g_hash_table_insert(tracees->by_pid, GINT_TO_POINTER(pid), tracee);
 	if (!is_held)
 		tracee_let_go(tracees, tracee);
@@ -79,7 +109,17 @@ void tracee_let_go(struct tracees *tracees, struct tracee *tracee)
 	epoll_ctl(tracees->deaths, EPOLL_CTL_ADD, tracee->pidfd, &death);
 }
 
-static void end_image(struct tracees *tracees, struct tracee *tracee, enum ending ending)
+void tracee_take_root(struct tracee *tracee, const struct tracee *from)
+{
+	struct target_root *root =
+		target_root_borrow(from->image ? from->image->root : from->last_root);
+
+	target_root_unref(tracee->last_root);
+	tracee->last_root = root;
+}
+
+void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum ending ending,
+		      uint64_t time_ns)
 {
 	struct image *image = g_steal_pointer(&tracee->image);
 
@@ -87,235 +127,68 @@ static void end_image(struct tracees *tracees, struct tracee *tracee, enum endin
 		return;
 	if (image->process->ending == ENDING_RUNNING)
 		image->process->ending = ending;
-	image->process->end_ns = recording_now_ns(tracees->settings->recording);
+	image->process->end_ns = MAX(time_ns, image->process->end_ns);
 	g_ptr_array_add(tracees->ended, image);
 }
 
 void tracee_remove(struct tracees *tracees, struct tracee *tracee)
 {
-	end_image(tracees, tracee, ENDING_GONE);
+	tracee_end_image(tracees, tracee, ENDING_GONE,
+			 recording_now_ns(tracees->settings->recording));
 	g_hash_table_remove(tracees->by_pid, GINT_TO_POINTER(tracee->pid));
 }
 
-void image_state_free(struct image_state *state)
+GArray *tracees_deaths(const struct tracees *tracees)
 {
-	g_array_unref(state->probed);
-	g_free(state);
+	const guint room = g_hash_table_size(tracees->by_pid) + 1;
+	g_autofree struct epoll_event *events = g_new(struct epoll_event, room);
+	const int count = epoll_wait(tracees->deaths, events, (int)room, 0);
+	GArray *pids = g_array_new(FALSE, FALSE, sizeof(pid_t));
+
+	for (int i = 0; i < count; i++)
+		g_array_append_vals(pids, &(pid_t){ (pid_t)events[i].data.u32 }, 1);
+	return pids;
 }
 
-static void note_traits(struct image *image, const struct code_mapping *code)
+/* From /proc while it is a zombie; once it is reaped only Linux 6.15 and later remember. */
+static bool read_wait_status(const struct tracee *tracee, int *wait_status)
 {
-	const struct object_traits *traits = object_traits(code->object);
-	struct image_state *state = image->engine_state;
+	enum {
+		WANT_EXIT_STATUS = 8
+	};
+	struct {
+		uint64_t wanted, cgroup;
+		uint32_t ids[11];
+		int32_t wait_status;
+	} info = { .wanted = WANT_EXIT_STATUS };
+	struct process_status status;
 
-	state->allocators |= traits->allocators;
-	state->needs_ptrace |= traits->needs_ptrace;
-	/* The C libraries come first in the list, and any other allocator overrides them. */
-	state->exported_malloc = MAX(state->exported_malloc, traits->exported_malloc);
-	if (traits->is_loader && !state->loader.object)
-		state->loader = *code;
+	*wait_status = (int)process_stat_field(tracee->pid, STAT_EXIT_STATUS);
+	if (!failed(process_read_status(tracee->pid, &status)) && status.state == 'Z')
+		return true;
+	if (ioctl(tracee->pidfd, _IOWR(0xff, 11, info), &info) || !(info.wanted & WANT_EXIT_STATUS))
+		return false;
+	*wait_status = info.wait_status;
+	return true;
 }
 
-static void note_sites(struct image *image, const struct probe_set *set)
+static void bury(struct tracees *tracees, pid_t pid)
 {
-	struct image_state *state = image->engine_state;
+	struct tracee *tracee = tracees_find(tracees, pid);
+	int wait_status;
 
-	for (guint i = 0; i < set->sites->len; i++) {
-		const struct call_shape *shape =
-			&g_array_index(set->sites, struct probe_site, i).shape;
-
-		image->sees_maps |= shape->action == CALL_MMAP;
-		state->has_loader_hook |= shape->action == CALL_LOADER_CHANGE;
-		if (shape->action == CALL_LOCK_WAIT)
-			state->lockers |= 1U << shape->allocator;
-	}
-}
-
-static bool is_probed(const struct image_state *state, const struct object *object)
-{
-	for (guint i = 0; i < state->probed->len; i++)
-		if (g_array_index(state->probed, struct code_mapping, i).object == object)
-			return true;
-	return false;
-}
-
-/* Adds the object's events to the cover. *is_new is set if the process did not have them all. */
-static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
-			     const struct code_mapping *code, bool *is_new)
-{
-	struct image_state *state = tracee->image->engine_state;
-	const struct probe_set *set;
-
-	address_space_map(tracee->image->space, time_ns, code);
-	state->code_mappings++;
-	state->has_missed_code |= code->object && code->object->is_unreadable;
-	if (!code->object || !code->object->elf || is_probed(state, code->object))
-		return NULL;
-	if (elf_file_header(code->object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
-		return error_hint(error_new("it is a 32-bit program, which heaptap cannot trace"),
-				  "trace a 64-bit build of it");
-	note_traits(tracee->image, code);
-	if (!object_traits(code->object)->entry_points->len)
-		return NULL;
-	TRY(probes_of_object(tracees->probes, code->object, &set));
-	g_array_append_val(state->probed, *code);
-	note_sites(tracee->image, set);
-	tracees->settings->recording->profile->losses[LOSS_ENTRY_UNPROBED] += set->unplaced;
-	for (guint i = 0; i < set->events->len; i++) {
-		struct probe_event *event = set->events->pdata[i];
-
-		/*
-		 * A debugger has its own breakpoint in the loader of the processes that it starts.
-		 */
-		if (tracee->is_held || !event->is_loader_hook)
-			*is_new |= cover_add(&tracee->cover, event);
-	}
-	return NULL;
-}
-
-static struct error *scan(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
-			  bool *has_new_probes)
-{
-	g_autoptr(GArray) mappings = NULL;
-
-	TRY(object_cache_scan(tracees->settings->recording->objects, tracee->pid,
-			      tracee->image->root, &mappings));
-	if (!mappings->len)
-		return error_errno(ESRCH, "pid %d has no memory", tracee->pid);
-	for (guint i = 0; i < mappings->len; i++)
-		TRY(take_in(tracees, tracee, time_ns,
-			    &g_array_index(mappings, struct code_mapping, i), has_new_probes));
-	return cover_refresh(&tracee->cover);
-}
-
-static struct error *give_up(struct tracees *tracees, struct image *image, struct error *error)
-{
-	if (error)
-		recording_mark_untraced(tracees->settings->recording, image->process,
-					error->errnum == ESRCH ? ENDED_TOO_SOON : error->message);
-	return error;
-}
-
-static struct error *start_counting(struct tracees *tracees, struct tracee *tracee)
-{
-	struct image *image = tracee->image;
-	struct image_state *state = image->engine_state;
-	bool has_new_probes = false;
-
-	TRY(slots_take(tracees->slots, tracee->pid, &state->slot));
-	state->slot->image = image;
-	/* Sites go live one by one, so counting waits for the last, unless they all were there. */
-	state->slot->counts->is_counting = tracee->cover.carriers->len > 0;
-	TRY(scan(tracees, tracee, 0, &has_new_probes));
-	if (tracee->is_held && image->process->origin == ORIGIN_FORK)
-		state->slot->counts->loader_holds = HOLD_ALWAYS;
-	state->slot->counts->is_counting = true;
-	if (!tracee->is_held && image->process->origin != ORIGIN_ATTACH)
-		state->is_late = state->slot->counts->was_called_early ||
-				 (image->process->origin == ORIGIN_EXEC && has_new_probes);
-	return NULL;
-}
-
-struct error *tracee_start_image(struct tracees *tracees, struct tracee *tracee, enum origin origin,
-				 const struct image *parent)
-{
-	struct image_state *state = g_new0(struct image_state, 1);
-
-	end_image(tracees, tracee, ENDING_EXEC);
-	state->probed = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));
-	state->bytes_at_gap = UNMEASURED;
-	tracee->image =
-		recording_start_image(tracees->settings->recording, tracee->pid, origin, parent);
-	tracee->image->engine_state = state;
-	tracee->is_execing = false;
-	cover_after_exec(&tracee->cover);
-	return give_up(tracees, tracee->image, start_counting(tracees, tracee));
-}
-
-/* A process that has just ended needs no probes. */
-static void give_up_unless_gone(struct tracees *tracees, struct tracee *tracee, struct error *error)
-{
-	if (error && error->errnum != ESRCH && tracee->image)
-		give_up(tracees, tracee->image, error);
-	failed(error);
-}
-
-static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, struct error *error,
-			      bool has_new_probes)
-{
-	struct image_state *state = tracee->image->engine_state;
-	const bool has_waited = state->is_loading || (tracee->is_held && state->has_loader_hook &&
-						      !state->slot->counts->has_outrun_reader);
-
-	state->is_late |= has_new_probes && !has_waited;
-	give_up_unless_gone(tracees, tracee, error);
-}
-
-void tracee_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
-		     const struct mapping *mapping)
-{
-	if (!tracee->image || tracee->is_execing || tracee->image->process->untraced_reason)
+	if (!tracee)
 		return;
-
-	const struct code_mapping code = object_cache_resolve(
-		tracees->settings->recording->objects, tracee->pid, tracee->image->root, mapping);
-	bool has_new_probes = false;
-	struct error *error = take_in(tracees, tracee, time_ns, &code, &has_new_probes);
-
-	if (!error && has_new_probes)
-		error = cover_refresh(&tracee->cover);
-	settle_new_probes(tracees, tracee, error, has_new_probes);
+	if (tracee->image && tracee->image->process->ending == ENDING_RUNNING &&
+	    read_wait_status(tracee, &wait_status))
+		process_set_ending(tracee->image->process, wait_status);
+	tracee_remove(tracees, tracee);
 }
 
-void tracee_rescan(struct tracees *tracees, struct tracee *tracee)
+void tracees_bury(struct tracees *tracees, const GArray *pids)
 {
-	bool has_new_probes = false;
-
-	if (!tracee->image || tracee->is_execing || tracee->image->process->untraced_reason)
-		return;
-
-	struct error *error = scan(tracees, tracee, recording_now_ns(tracees->settings->recording),
-				   &has_new_probes);
-
-	settle_new_probes(tracees, tracee, error, has_new_probes);
-}
-
-bool is_allocator_code(const struct image *image, uint64_t address)
-{
-	const GArray *probed = ((const struct image_state *)image->engine_state)->probed;
-
-	for (guint i = 0; i < probed->len; i++) {
-		const struct code_mapping *code = &g_array_index(probed, struct code_mapping, i);
-		const struct object_traits *traits = object_traits(code->object);
-
-		if (address >= code->start && address < code->end)
-			return is_allocator_library(traits);
-	}
-	return false;
-}
-
-uint64_t image_turnover(const struct image_state *state)
-{
-	return state->slot ? state->slot->counts->allocated_bytes + state->slot->counts->freed_bytes
-			   : 0;
-}
-
-void tracee_expect_stack(const struct tracees *tracees, const struct tracee *tracee, uint64_t top)
-{
-	const struct image_state *state = tracee->image ? tracee->image->engine_state : NULL;
-
-	if (state && state->slot)
-		reach_expect(tracees->programs, state->slot, top);
-}
-
-void tracee_thread_ended(struct tracees *tracees, struct tracee *tracee, pid_t tid)
-{
-	struct image_state *state = tracee->image ? tracee->image->engine_state : NULL;
-	bool has_lapsed = false;
-
-	give_up_unless_gone(tracees, tracee, cover_relieve(&tracee->cover, tid, &has_lapsed));
-	if (has_lapsed && state && state->bytes_at_gap == UNMEASURED)
-		state->bytes_at_gap = image_turnover(state);
+	for (guint i = 0; i < pids->len; i++)
+		bury(tracees, g_array_index(pids, pid_t, i));
 }
 
 bool shares_memory(pid_t one, pid_t other, bool guess)

@@ -3,13 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/perf_event.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
 
 #include "base/log.h"
+#include "engine/bpf/perf_event.h"
 #include "target/process.h"
 
 #define GROUP_PREFIX "heaptap_"
@@ -186,7 +185,7 @@ struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_
 	return NULL;
 }
 
-int tracefs_event_open(uint32_t event_id, pid_t tid)
+int tracefs_event_open(uint32_t event_id, pid_t tid, bool is_heritable)
 {
 	/* Breakpoints and programs do not wait for it to be enabled, and then it costs less. */
 	struct perf_event_attr event = { .type = PERF_TYPE_TRACEPOINT,
@@ -194,5 +193,5 @@ int tracefs_event_open(uint32_t event_id, pid_t tid)
 					 .config = event_id,
 					 .disabled = true };
 
-	return (int)syscall(SYS_perf_event_open, &event, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	return perf_event_open_on(is_heritable ? perf_event_heritable(event) : event, tid);
 }

@@ -1,50 +1,84 @@
 #include "engine/bpf/watcher.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <sys/epoll.h>
-#include <sys/ioctl.h>
 
 #include "base/clock.h"
 #include "target/process.h"
 
 #define EXEC_PATIENCE_NS (50 * NS_PER_MS)
+/* The threads of a process that exits all end within this, unless its memory is large. */
+#define GROUP_EXIT_NS (50 * NS_PER_MS)
+#define MAX_LISTINGS 4
+/* Any of them may fork. Being the oldest, their events are searched last and slow nobody. */
+#define CARRIERS_OF_ROOT 32
 
-static struct error *join_running(struct tracees *tracees, pid_t pid, pid_t parent)
+struct error *watcher_init(struct watcher *watcher, struct tracees *tracees,
+			   const struct programs *programs)
 {
-	struct tracee *tracee = tracee_new(tracees, pid, false);
+	*watcher = (struct watcher){ .tracees = tracees, .unborn = g_hash_table_new(NULL, NULL) };
+	return sideband_open(programs, &watcher->sideband);
+}
 
-	if (parent && shares_memory(parent, pid, false))
-		return NULL;
-	TRY(tracee_start_image(tracees, tracee, ORIGIN_ATTACH, NULL));
+void watcher_clear(struct watcher *watcher)
+{
+	g_clear_pointer(&watcher->sideband, sideband_close);
+	g_clear_pointer(&watcher->unborn, g_hash_table_unref);
+}
 
-	g_autoptr(GArray) threads = process_threads(pid);
+static struct error *join_running(struct tracees *tracees, struct tracee *tracee, bool binds)
+{
+	TRY(image_start_as_found(tracees, tracee, ORIGIN_ATTACH, NULL, binds));
+
+	g_autoptr(GArray) threads = process_threads(tracee->pid);
 
 	for (guint i = 1; i < threads->len; i++)
-		tracee_expect_stack(tracees, tracee,
-				    thread_descriptor(g_array_index(threads, pid_t, i)));
+		image_expect_stack(tracees, tracee->image,
+				   thread_descriptor(g_array_index(threads, pid_t, i)));
 	return NULL;
 }
 
-static void join_descendants(struct tracees *tracees, pid_t root)
+/* Returns whether there were new ones. */
+static bool join_descendants(struct tracees *tracees, bool binds)
 {
-	g_autoptr(GArray) tree = process_tree(root);
+	if (!tracees->settings->follow_children)
+		return false;
+
+	g_autoptr(GArray) tree = process_tree(tracees->settings->pid);
+	bool has_joined = false;
 
 	for (guint i = 1; i < tree->len; i++) {
 		const pid_t pid = g_array_index(tree, pid_t, i);
 		struct process_status status;
 
-		if (!tracees_find(tracees, pid) && !failed(process_read_status(pid, &status)) &&
-		    status.has_memory)
-			failed(join_running(tracees, pid, status.parent));
+		if (tracees_find(tracees, pid) || failed(process_read_status(pid, &status)) ||
+		    !status.has_memory)
+			continue;
+
+		struct tracee *tracee = tracee_new(tracees, pid, false);
+
+		if (!shares_memory(status.parent, pid, false))
+			failed(join_running(tracees, tracee, binds));
+		has_joined = true;
 	}
+	return has_joined;
 }
 
-struct error *watcher_attach(struct tracees *tracees, pid_t root)
+struct error *watcher_attach(struct watcher *watcher, pid_t root)
 {
-	TRY(error_prefix(join_running(tracees, root, 0), "cannot trace pid %d", root));
+	struct tracees *tracees = watcher->tracees;
+	struct tracee *tracee = tracee_new(tracees, root, false);
+	unsigned listings = 0;
+
 	if (tracees->settings->follow_children)
-		join_descendants(tracees, root);
+		tracee->cover.wanted_threads = CARRIERS_OF_ROOT;
+	TRY(error_prefix(join_running(tracees, tracee, true), "cannot trace pid %d", root));
+	/* One may have forked before its probes were in place. */
+	do
+		watcher->listed_ns = clock_now_ns();
+	while (join_descendants(tracees, true) && ++listings < MAX_LISTINGS);
+	slots_offer_spares(tracees->slots);
+	/* Those calls came before the trace began. */
+	tracees->programs->control->losses[PROBE_LOSS_UNBOUND_CALL] = 0;
 	return NULL;
 }
 
@@ -64,7 +98,7 @@ static uint64_t page_frame(int pagemap, uint64_t address)
  */
 static bool kept_breakpoints(struct tracees *tracees, const struct tracee *child, pid_t parent)
 {
-	const GArray *probed = ((const struct image_state *)child->image->engine_state)->probed;
+	const GArray *probed = state_of(child->image)->probed;
 	AUTO_CLOSE int child_pages = process_open(child->pid, "pagemap", O_RDONLY);
 	AUTO_CLOSE int parent_pages = process_open(parent, "pagemap", O_RDONLY);
 
@@ -92,53 +126,73 @@ static bool kept_breakpoints(struct tracees *tracees, const struct tracee *child
 	return true;
 }
 
-static bool is_vfork_child(const struct tracee *child, const struct tracee *parent)
+static uint64_t trace_time(const struct tracees *tracees, const struct notice *notice)
 {
-	return shares_memory(process_live_thread(parent->pid), child->pid, false);
+	return notice->time_ns - MIN(notice->time_ns, tracees->settings->recording->start_ns);
 }
 
-/* It will most likely map the same allocator, and find the probes ready. */
-static void prepare_for_exec(struct tracee *child, const struct tracee *parent)
+static void on_fork(struct watcher *watcher, const struct notice *notice)
 {
-	for (guint i = 0; i < parent->cover.events->len; i++) {
-		struct probe_event *event = parent->cover.events->pdata[i];
+	struct tracee *parent = tracees_find(watcher->tracees, notice->parent_pid);
 
-		if (!event->is_loader_hook)
-			cover_add(&child->cover, event);
-	}
-	/* If the exec came first, they must not pass for having been there. */
-	if (failed(cover_refresh(&child->cover)) || !is_vfork_child(child, parent))
-		cover_empty(&child->cover);
-}
-
-static void join_child(struct tracees *tracees, const struct tracee *parent, pid_t pid)
-{
-	struct tracee *child = tracee_new(tracees, pid, false);
-
-	if (is_vfork_child(child, parent)) {
-		prepare_for_exec(child, parent);
-	} else if (!failed(tracee_start_image(tracees, child, ORIGIN_FORK, parent->image))) {
-		struct image_state *state = child->image->engine_state;
-
-		/* Then what we have read is the next program, which its exec is still mapping. */
-		if (!state->allocators && parent->cover.events->len)
-			recording_mark_untraced(tracees->settings->recording, child->image->process,
-						ENDED_TOO_SOON);
-		state->is_late |= !kept_breakpoints(tracees, child, parent->pid);
-	}
-}
-
-static void on_fork(struct tracees *tracees, const struct notice *notice)
-{
-	struct tracee *parent = tracees_find(tracees, notice->parent_pid);
-
-	if (!parent || parent->is_held)
+	if (!parent)
 		return;
-	if (notice->pid == notice->parent_pid)
+	watcher->tracees->heirs++;
+	if (parent->is_held)
+		return;
+	if (parent->image && cover_was_at_risk(&parent->cover, notice->parent_tid, notice->time_ns))
+		state_of(parent->image)->is_late = true;
+	if (notice->pid == notice->parent_pid) {
+		cover_add_thread(&parent->cover, notice->tid, notice->parent_tid, notice->time_ns);
 		failed(cover_refresh(&parent->cover));
-	else if (tracees->settings->follow_children && notice->pid == notice->tid &&
-		 notice->pid != getpid() && !tracees_find(tracees, notice->pid))
-		join_child(tracees, parent, notice->pid);
+	} else if (watcher->tracees->settings->follow_children && notice->pid == notice->tid &&
+		   notice->time_ns > watcher->listed_ns) {
+		g_hash_table_insert(watcher->unborn, GINT_TO_POINTER(notice->parent_tid),
+				    GINT_TO_POINTER(notice->pid));
+	}
+}
+
+static void on_birth(struct watcher *watcher, const struct tracee *parent,
+		     const struct notice *notice)
+{
+	struct tracees *tracees = watcher->tracees;
+	void *pid;
+
+	if (!g_hash_table_steal_extended(watcher->unborn, GINT_TO_POINTER(notice->tid), NULL, &pid))
+		return;
+
+	struct tracee *child = tracees_find(tracees, GPOINTER_TO_INT(pid));
+
+	if (child && (!child->image || child->image->process->origin == ORIGIN_ATTACH))
+		return; /* a listing has found it */
+	child = tracee_new(tracees, GPOINTER_TO_INT(pid), false);
+	tracee_take_root(child, parent);
+
+	const bool has_copies =
+		cover_inherit(&child->cover, &parent->cover, notice->tid, notice->time_ns);
+
+	if (notice->probe.kind == PROBE_NOTICE_VFORK || !parent->image)
+		failed(cover_refresh(&child->cover));
+	else if (!failed(image_start_as_fork(tracees, child, parent->image,
+					     trace_time(tracees, notice))))
+		state_of(child->image)->is_late =
+			!has_copies && !kept_breakpoints(tracees, child, parent->pid);
+}
+
+static void on_claim(struct tracees *tracees, struct tracee *tracee, const struct notice *notice)
+{
+	struct slot *slot =
+		slots_take_claimed(tracees->slots, notice->probe.slot, notice->probe.tag);
+
+	if (!slot)
+		return;
+	/* We have missed its birth, or its exec. */
+	if (!tracee || !tracee->image || image_turnover(state_of(tracee->image))) {
+		tracee = tracee ?: tracee_new(tracees, notice->pid, false);
+		failed(join_running(tracees, tracee, false));
+		state_of(tracee->image)->is_late = true;
+	}
+	image_adopt_slot(tracees, tracee->image, slot);
 }
 
 /* The notice comes early in the exec. The stack is the last thing that it sets up. */
@@ -157,24 +211,34 @@ static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct
 		tracee->is_execing = true;
 		return;
 	}
+	if (notice->time_ns < tracee->bound_ns)
+		return; /* we found it with the new program already */
+
+	const bool had_probes = cover_dates_from(&tracee->cover, notice->time_ns);
+
 	await_exec(tracee->pid);
-	if (failed(tracee_start_image(tracees, tracee, ORIGIN_EXEC, NULL)) &&
-	    !thread_has_memory(tracee->pid)) {
-		struct process *process = tracee->image->process;
-
-		process->name = process->command =
-			profile_string(tracees->settings->recording->profile, notice->name);
-	}
+	tracee->bare_ns = 0;
+	failed(image_start_as_exec(tracees, tracee, notice->name, trace_time(tracees, notice)));
+	state_of(tracee->image)->is_late = !had_probes;
 }
 
-static void on_exit_notice(struct tracees *tracees, struct tracee *tracee, pid_t tid)
+static void on_thread_exit(struct tracees *tracees, struct tracee *tracee, pid_t tid,
+			   uint64_t time_ns)
 {
-	if (!g_hash_table_contains(tracee->cover.leaving, GINT_TO_POINTER(tid)))
-		tracee_thread_ended(tracees, tracee, tid);
+	if (g_hash_table_contains(tracee->cover.leaving, GINT_TO_POINTER(tid)))
+		return;
+
+	const bool had_carriers = tracee->cover.carriers->len;
+
+	image_lose_thread(tracees, tracee, tid);
+	if (had_carriers && !tracee->cover.carriers->len &&
+	    clock_now_ns() - time_ns > GROUP_EXIT_NS)
+		tracee->bare_ns = time_ns;
 }
 
-static void on_loss(struct tracees *tracees)
+static void on_loss(struct watcher *watcher, uint64_t time_ns)
 {
+	struct tracees *tracees = watcher->tracees;
 	g_autoptr(GList) all = g_hash_table_get_values(tracees->by_pid);
 
 	for (GList *each = all; each; each = each->next) {
@@ -182,94 +246,63 @@ static void on_loss(struct tracees *tracees)
 		g_autoptr(GArray) dead = cover_dead_carriers(&tracee->cover);
 
 		for (guint i = 0; i < dead->len; i++)
-			on_exit_notice(tracees, tracee, g_array_index(dead, pid_t, i));
-		tracee_rescan(tracees, tracee);
-		tracees->has_lost_notices |= !tracee->is_held;
+			on_thread_exit(tracees, tracee, g_array_index(dead, pid_t, i), time_ns);
+		image_rescan(tracees, tracee);
+		watcher->has_lost_notices |= !tracee->is_held;
 	}
-	if (!tracees->settings->command && tracees->settings->follow_children)
-		join_descendants(tracees, tracees->settings->pid);
+	g_hash_table_remove_all(watcher->unborn);
+	tracees->settings->recording->profile->losses[LOSS_JOINED_LATE] +=
+		slots_void_claims(tracees->slots);
+	if (!tracees->settings->command)
+		join_descendants(tracees, false);
 }
 
 static void take_notice(const struct notice *notice, void *context)
 {
-	struct tracees *tracees = context;
+	struct watcher *watcher = context;
+	struct tracees *tracees = watcher->tracees;
 	struct tracee *tracee = tracees_find(tracees, notice->pid);
-	const uint64_t start_ns = tracees->settings->recording->start_ns;
-	const uint64_t time_ns = notice->time_ns - MIN(notice->time_ns, start_ns);
+
+	/* Some of its threads ran on when the last one that had probes was gone. */
+	if (tracee && tracee->image && tracee->bare_ns &&
+	    notice->time_ns > tracee->bare_ns + GROUP_EXIT_NS)
+		state_of(tracee->image)->has_gap = true;
 
 	if (notice->kind == NOTICE_LOST)
-		on_loss(tracees);
+		on_loss(watcher, notice->time_ns);
 	else if (notice->kind == NOTICE_FORK)
-		on_fork(tracees, notice);
-	else if (tracee && notice->kind == NOTICE_EXEC)
-		on_exec(tracees, tracee, notice);
-	else if (tracee && notice->kind == NOTICE_CODE)
-		tracee_add_code(tracees, tracee, time_ns, &notice->mapping);
-	else if (tracee)
-		on_exit_notice(tracees, tracee, notice->tid);
-}
-
-static uint64_t changes_so_far(const struct tracees *tracees)
-{
-	return tracees->programs->control->forks + tracees->programs->control->execs;
-}
-
-void watcher_read(struct tracees *tracees, struct sideband *sideband)
-{
-	const uint64_t changes = changes_so_far(tracees);
-
-	sideband_read(sideband, take_notice, tracees);
-	if (!tracees->has_lost_notices)
-		tracees->changes_heard = changes;
-}
-
-bool watcher_may_have_missed(const struct tracees *tracees)
-{
-	return tracees->has_lost_notices && tracees->changes_heard != changes_so_far(tracees);
-}
-
-GArray *watcher_deaths(const struct tracees *tracees)
-{
-	struct epoll_event events[64];
-	const int count = epoll_wait(tracees->deaths, events, G_N_ELEMENTS(events), 0);
-	GArray *pids = g_array_new(FALSE, FALSE, sizeof(pid_t));
-
-	for (int i = 0; i < count; i++)
-		g_array_append_vals(pids, &(pid_t){ (pid_t)events[i].data.u32 }, 1);
-	return pids;
-}
-
-/* From /proc while it is a zombie; once it is reaped only Linux 6.15 and later remember. */
-static bool read_wait_status(const struct tracee *tracee, int *wait_status)
-{
-	enum {
-		WANT_EXIT_STATUS = 8
-	};
-	struct {
-		uint64_t wanted, cgroup;
-		uint32_t ids[11];
-		int32_t wait_status;
-	} info = { .wanted = WANT_EXIT_STATUS };
-	struct process_status status;
-
-	*wait_status = (int)process_stat_field(tracee->pid, STAT_EXIT_STATUS);
-	if (!failed(process_read_status(tracee->pid, &status)) && status.state == 'Z')
-		return true;
-	if (ioctl(tracee->pidfd, _IOWR(0xff, 11, info), &info) || !(info.wanted & WANT_EXIT_STATUS))
-		return false;
-	*wait_status = info.wait_status;
-	return true;
-}
-
-void watcher_bury(struct tracees *tracees, pid_t pid)
-{
-	struct tracee *tracee = tracees_find(tracees, pid);
-	int wait_status;
-
-	if (!tracee)
+		on_fork(watcher, notice);
+	else if (notice->kind == NOTICE_CLAIM)
+		on_claim(tracees, tracee, notice);
+	else if (!tracee)
 		return;
-	if (tracee->image && tracee->image->process->ending == ENDING_RUNNING &&
-	    read_wait_status(tracee, &wait_status))
-		process_set_ending(tracee->image->process, wait_status);
-	tracee_remove(tracees, tracee);
+	else if (notice->kind == NOTICE_BIRTH)
+		on_birth(watcher, tracee, notice);
+	else if (notice->kind == NOTICE_EXEC)
+		on_exec(tracees, tracee, notice);
+	else if (notice->kind == NOTICE_CODE)
+		image_add_code(tracees, tracee, trace_time(tracees, notice), &notice->mapping);
+	else
+		on_thread_exit(tracees, tracee, notice->tid, notice->time_ns);
+}
+
+static uint64_t changes_so_far(const struct watcher *watcher)
+{
+	const volatile struct control *control = watcher->tracees->programs->control;
+
+	return control->forks + control->execs;
+}
+
+void watcher_read(struct watcher *watcher)
+{
+	const uint64_t changes = changes_so_far(watcher);
+
+	sideband_read(watcher->sideband, take_notice, watcher);
+	if (!watcher->has_lost_notices)
+		watcher->changes_heard = changes;
+}
+
+bool watcher_may_have_missed(const struct watcher *watcher)
+{
+	return watcher->has_lost_notices && watcher->changes_heard != changes_so_far(watcher);
 }

@@ -1,16 +1,26 @@
 /* Follows processes by the kernel's notices, without ever stopping them. */
 #pragma once
 
+#include "engine/bpf/images.h"
 #include "engine/bpf/sideband.h"
-#include "engine/bpf/tracee.h"
+
+struct watcher {
+	struct tracees *tracees;
+	struct sideband *sideband;
+	GHashTable *unborn; /* the tid of a thread that is forking, to its child's pid */
+	uint64_t listed_ns; /* when the attach last looked for descendants */
+	/* The forks and execs that the probes had counted before any notice that may be lost. */
+	uint64_t changes_heard;
+	bool has_lost_notices;
+};
+
+struct error *watcher_init(struct watcher *watcher, struct tracees *tracees,
+			   const struct programs *programs);
+void watcher_clear(struct watcher *watcher);
 
 /* Joins a running process and, if children are followed, all its descendants. */
-struct error *watcher_attach(struct tracees *tracees, pid_t root);
+struct error *watcher_attach(struct watcher *watcher, pid_t root);
 /* Acts on all the notices so far. */
-void watcher_read(struct tracees *tracees, struct sideband *sideband);
+void watcher_read(struct watcher *watcher);
 /* Whether a fork or an exec may have been among notices that were lost. */
-bool watcher_may_have_missed(const struct tracees *tracees);
-
-/* An array of the pid_t of those that have ended. Their last notices may be unread. */
-GArray *watcher_deaths(const struct tracees *tracees);
-void watcher_bury(struct tracees *tracees, pid_t pid);
+bool watcher_may_have_missed(const struct watcher *watcher);

@@ -1,0 +1,98 @@
+"""What a process starts under `attach` counts from its first call, though nothing is stopped."""
+
+import contextlib
+import os
+import pathlib
+import shutil
+import subprocess
+
+import pytest
+
+from e2e.sites import assert_sites_add_up, functions, of_size
+from harness import attach, needs_root, program, wait_until
+from tracing import (LIBRARIES, MARKED_BYTES, Server, all_marked, children, finish, stopped,
+                     takes_traps)
+
+pytestmark = needs_root
+
+
+class Shell(Server):
+    def __init__(self, spawn, *launcher):
+        self.process = spawn(*launcher, "sh", stderr=subprocess.DEVNULL)
+        self.pid = self.do("echo $$")
+
+    def run(self, script):
+        assert self.do(f"{script}; echo $$") == self.pid
+
+
+def report_of(spawn, script, is_stopped=True):
+    """Stopped, heaptap hears of the script's processes only when they are gone."""
+    shell = Shell(spawn)
+    tracer = attach(spawn, shell.pid, "--max-overhead", "none")
+    with stopped(tracer) if is_stopped else contextlib.nullcontext():
+        shell.run(script)
+    return finish(tracer)
+
+
+def can_follow_grandchildren():
+    return [int(part) for part in os.uname().release.split(".")[:2]] >= [6, 12]
+
+
+@pytest.mark.skipif(not can_follow_grandchildren(), reason="needs Linux 6.12")
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_short_lives_are_counted_exactly(spawn, is_stopped):
+    lives = program("lives.c")
+    scenes = ["fork", "exec", "spawn", "vfork", "fork-in-thread", "exec-in-thread", "children 5",
+              "daemon | cat"]
+    report = report_of(spawn, "; ".join(f"{lives} {scene}" for scene in scenes), is_stopped)
+    assert report["complete"], report["losses"]
+    assert [count for count in all_marked(report) if count >= 50] == [
+        *[100, 200] * 6, *[500] * 5, 300]
+    for process in report["processes"]:
+        assert_sites_add_up(process)
+
+
+def test_a_program_that_is_gone_has_its_names(spawn):
+    report = report_of(spawn, f"{program('lives.c')} keep 100")
+    assert report["complete"], report["losses"]
+    _, child = report["processes"]
+    assert (child["origin"], child["command"]) == ("exec", "lives")
+    assert "main" in functions(of_size(child, MARKED_BYTES))
+
+
+def test_a_new_allocator_in_a_program_that_is_gone_is_owned_up_to(spawn):
+    script = f"LD_PRELOAD={LIBRARIES}/libjemalloc.so.2 {program('lives.c')} keep 100"
+    assert not report_of(spawn, script)["complete"]
+
+
+def test_a_deleted_allocator_in_a_program_that_is_gone_is_owned_up_to(spawn):
+    shutil.copy(LIBRARIES / "libjemalloc.so.2", "allocator.so")
+    script = f"LD_PRELOAD=./allocator.so {program('lives.c')} keep 100; rm allocator.so"
+    assert not report_of(spawn, script)["complete"]
+
+
+def test_more_children_than_spare_slots_are_owned_up_to(spawn):
+    assert "joined_late" in report_of(spawn, f"{program('lives.c')} children 70")["losses"]
+
+
+def test_probes_stay_when_their_copies_are_shed(spawn):
+    server = Server(spawn)
+    tracer = attach(spawn, server.pid)
+
+    def events():
+        links = []
+        for link in pathlib.Path(f"/proc/{tracer.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                links.append(os.readlink(link))
+        return links.count("anon_inode:[perf_event]")
+
+    worker = server.do("worker")
+    for _ in range(70):
+        server.do("thread")
+    counts = set()
+    wait_until(lambda: counts.add(now := events()) or (now == min(counts) and len(counts) > 1
+                                                       and max(counts) - now >= 4))
+    server.do("keep")
+    report = finish(tracer)
+    assert report["complete"] and all_marked(report) == [7100, 100]
+    assert children(server.pid) == [worker] and not takes_traps(worker)
