@@ -103,7 +103,7 @@ struct error *ring_channel_open(struct event_channel **out)
 
 	const int program = bpf_program__fd(bpf_object__next_program(channel->object, NULL));
 
-	channel->probe = tracefs_event_open(event_id, gettid(), false);
+	channel->probe = tracefs_event_open(event_id, gettid(), 0);
 	if (channel->probe < 0 || ioctl(channel->probe, PERF_EVENT_IOC_SET_BPF, program) < 0)
 		return error_errno(errno, "cannot attach a probe");
 	return NULL;

@@ -53,7 +53,7 @@ int on_site(struct cpu_state *cpu)
 
 	if (!site || !find_or_make_context(cpu, &context) || !context.image->is_counting)
 		return HANDLED;
-	context.thread->cost_ns += site->cost_ns;
+	context.thread->cost_ns += site->cost_ns + context.image->search_cost_ns;
 	switch (site->shape.action) {
 	case CALL_RET:
 		/* A function may also end in a jump to memset, which returns its first argument. */
@@ -161,10 +161,16 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 
 	/* The kernel may skip on_exit, and this task would then count as the last one here. */
 	bpf_map_delete_elem(&threads, &task);
-	if (flags & CLONE_THREAD || !state)
+	if (!state)
 		return 0;
 
-	const struct thread_state *parent = known_thread();
+	struct thread_state *parent = known_thread();
+
+	if (parent)
+		parent->cost_ns += state->new_task_cost_ns;
+	if (flags & CLONE_THREAD)
+		return 0;
+
 	const __u64 slot = parent ? parent->slot : slot_of_process(false);
 
 	/* The kernel's own notice does not tell a vfork from a fork. */

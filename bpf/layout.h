@@ -71,6 +71,7 @@ struct control {
 	__u64 forks;
 	__u64 ended_threads_cost_ns;
 	__u64 ended_threads_life_ns;
+	__u64 new_task_cost_ns; /* copying events for it */
 	__u64 losses[PROBE_LOSS_COUNT];
 	struct pid_namespace_id namespaces[MAX_NAMESPACES];
 	__u64 tier_blocks;
@@ -133,7 +134,8 @@ struct image_counts {
 	__u64 unmatched_unsized;
 	__u64 lost_records;
 	__u64 ended_threads_cost_ns;
-	__u64 padding[2];
+	__u64 search_cost_ns; /* what each trap spends on the events of other processes */
+	__u64 padding;
 	__u64 allocation_bins[SIZE_BINS];
 	__u64 free_bins[SIZE_BINS];
 };

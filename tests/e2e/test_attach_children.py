@@ -5,11 +5,12 @@ import os
 import pathlib
 import shutil
 import subprocess
+import time
 
 import pytest
 
 from e2e.sites import assert_sites_add_up, functions, of_size
-from harness import attach, needs_root, program, wait_until
+from harness import attach, heaptap, needs_root, program, wait_until
 from tracing import (LIBRARIES, MARKED_BYTES, Server, all_marked, children, finish, stopped,
                      takes_traps)
 
@@ -96,3 +97,23 @@ def test_probes_stay_when_their_copies_are_shed(spawn):
     report = finish(tracer)
     assert report["complete"] and all_marked(report) == [7100, 100]
     assert children(server.pid) == [worker] and not takes_traps(worker)
+
+
+def test_many_workers_are_joined_at_once_and_reordered(spawn):
+    server, bystander = Server(spawn), Server(spawn)
+    workers = [server.do("worker") for _ in range(40)]
+    tracer = attach(spawn, server.pid, "--max-overhead", "none")
+    assert not takes_traps(bystander.pid) and not takes_traps(tracer.pid)
+    for _ in range(10):
+        server.do("keep")
+        time.sleep(0.05)
+    report = finish(tracer)
+    assert report["complete"] and all_marked(report) == [1000] * 41
+    assert not any(takes_traps(pid) for pid in workers)
+
+
+def test_a_tree_too_large_to_let_go_of_is_refused(spawn):
+    shell = Shell(spawn)
+    shell.run("mkfifo gate; exec 4<>gate 5<gate;"
+              "for i in $(seq 1001); do (exec 4>&-; read -r line <&5) & done")
+    assert "--no-children" in heaptap("attach", shell.pid, status=1).stderr

@@ -15,7 +15,7 @@
 
 #include "marked.h"
 
-#define MAX_WORKERS 8
+#define MAX_WORKERS 64
 
 static int workers[MAX_WORKERS];
 static int worker_count;

@@ -67,6 +67,20 @@ static uint64_t time_calls(void (*function)(void))
 	return best_ns / CALLS_PER_ROUND;
 }
 
+/* Opening it once more is what the kernel does for a copy. */
+static uint64_t time_copy(uint32_t event)
+{
+	uint64_t best_ns = UINT64_MAX;
+
+	for (int round = 0; round < ROUNDS; round++) {
+		const uint64_t start_ns = clock_now_ns();
+		AUTO_CLOSE int fd = tracefs_event_open(event, gettid(), 0);
+
+		best_ns = MIN(best_ns, clock_now_ns() - start_ns);
+	}
+	return best_ns;
+}
+
 static void close_event(void *fd)
 {
 	close(GPOINTER_TO_INT(fd));
@@ -79,14 +93,15 @@ struct error *calibrate(struct tracefs *tracefs, struct probe_costs *costs, stru
 
 	TRY(define_event(tracefs, &event));
 
-	const int fd = tracefs_event_open(event, gettid(), false);
+	const int fd = tracefs_event_open(event, gettid(), 0);
 
 	if (fd < 0)
 		return error_hint(
 			error_errno(errno == EACCES ? EPERM : errno, "cannot open a uprobe"),
 			"see 'heaptap doctor'");
 	ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
-	*costs = (struct probe_costs){ time_calls(start_emulated), time_calls(start_stepped) };
+	*costs = (struct probe_costs){ time_calls(start_emulated), time_calls(start_stepped),
+				       time_copy(event) };
 
 	const bool has_fired = read(fd, &hits, sizeof(hits)) > 0 && hits;
 

@@ -9,6 +9,7 @@
 struct probe_costs {
 	uint64_t emulated_ns;
 	uint64_t stepped_ns;
+	uint64_t copy_ns; /* of an event, for a new task */
 };
 
 /* `closing` is left waiting for the kernel, and must end before tracefs is closed. */

@@ -59,6 +59,7 @@ void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads, bool is
 
 void cover_clear(struct cover *cover)
 {
+	g_clear_pointer(&cover->front, carrier_unref);
 	g_ptr_array_unref(cover->carriers);
 	g_ptr_array_unref(cover->events);
 	g_hash_table_unref(cover->leaving);
@@ -250,8 +251,19 @@ bool cover_was_at_risk(const struct cover *cover, pid_t tid, uint64_t time_ns)
 	       perf_events_may_swap();
 }
 
+void cover_move_to_front(struct cover *cover)
+{
+	struct cover plain = *cover;
+
+	g_clear_pointer(&cover->front, carrier_unref);
+	plain.is_heritable = false;
+	cover->front = carrier_new(process_live_thread(cover->pid));
+	open_missing(&plain, cover->front);
+}
+
 void cover_renew(struct cover *cover, GPtrArray **retired)
 {
+	g_clear_pointer(&cover->front, carrier_unref);
 	*retired = *retired ?: g_ptr_array_new_with_free_func(carrier_unref);
 	for (guint i = 0; i < cover->carriers->len; i++) {
 		struct carrier *old = cover->carriers->pdata[i];

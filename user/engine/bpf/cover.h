@@ -11,9 +11,10 @@ struct cover {
 	pid_t pid;
 	unsigned wanted_threads;
 	bool is_heritable;
-	GPtrArray *events;   /* struct probe_event * */
-	GPtrArray *carriers; /* the threads that they are open on */
-	GHashTable *leaving; /* tids that are known to be on their way out */
+	GPtrArray *events;     /* struct probe_event * */
+	GPtrArray *carriers;   /* the threads that they are open on */
+	struct carrier *front; /* one of them once more, or NULL */
+	GHashTable *leaving;   /* tids that are known to be on their way out */
 };
 
 void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads, bool is_heritable);
@@ -41,5 +42,7 @@ bool cover_dates_from(const struct cover *cover, uint64_t time_ns);
 /* Whether a task that the thread created at that time may take the thread's copies with it. */
 bool cover_was_at_risk(const struct cover *cover, pid_t tid, uint64_t time_ns);
 
+/* Opens the events once more, which makes this process the first that a trap finds. */
+void cover_move_to_front(struct cover *cover);
 /* Opens the events anew. The old ones and their copies last until `retired` is freed. */
 void cover_renew(struct cover *cover, GPtrArray **retired);

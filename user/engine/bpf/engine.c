@@ -37,7 +37,7 @@ static bool advance(struct engine *engine)
 	tracees_bury(&self->tracees, dead);
 	intake_reconcile_if_bloated(self);
 	intake_close_ended_images(self);
-	tracees_shed_copies(&self->tracees);
+	search_order_maintain(&self->search_order, &self->tracees);
 	block_table_maintain(self->blocks);
 	refill_hold_budget(self);
 	self->programs->control->reader_asleep = !has_more;
@@ -122,6 +122,7 @@ static void stop(struct engine *engine)
 	self->programs->control->holds_answered = UINT64_MAX;
 	self->programs->control->hold_budget_ns = 0;
 	holder_release(&self->holder);
+	search_order_clear(&self->search_order);
 	tracees_release(&self->tracees);
 	/* This also waits for the programs that are still running. */
 	g_clear_pointer(&self->probes, probes_free);
@@ -133,6 +134,7 @@ static void free_engine(struct engine *engine)
 	struct bpf_engine *self = from(engine);
 
 	holder_release(&self->holder);
+	search_order_clear(&self->search_order);
 	tracees_clear(&self->tracees);
 	for (guint i = 0; i < self->settings.recording->images->len; i++)
 		image_state_free(state_at(self, i));

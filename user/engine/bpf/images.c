@@ -150,8 +150,7 @@ static struct error *probe_as_found(struct tracees *tracees, struct tracee *trac
 	TRY(scan(tracees, tracee, 0, &(bool){ false }));
 	if (tracee->is_held && tracee->image->process->origin == ORIGIN_FORK)
 		slot->counts->loader_holds = HOLD_ALWAYS;
-	/* Sites go live one by one, so counting has waited for the last. */
-	slot->counts->is_counting = true;
+	slot->counts->is_counting = tracee->is_held;
 	return NULL;
 }
 
@@ -183,6 +182,7 @@ static struct error *probe_as_parent(struct tracees *tracees, struct tracee *tra
 	state->slot = own.slot;
 	state->probed = g_array_append_vals(own.probed, state->probed->data, state->probed->len);
 	state->is_late = false;
+	state->sorted_turnover = 0;
 	state->bytes_at_gap = UNMEASURED;
 	tracee->image->sees_maps = parent->sees_maps;
 	TRY(unless_gone(introduce(tracees, tracee)));

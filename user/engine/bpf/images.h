@@ -17,10 +17,11 @@ struct image_state {
 	enum allocator exported_malloc;
 	bool needs_ptrace;
 	bool has_loader_hook;
-	bool is_loading;       /* it is held, and only its loader has run */
-	bool has_gap;	       /* an allocator may have gone without probes */
-	bool is_late;	       /* it may have allocated before its probes were in place */
-	uint64_t bytes_at_gap; /* allocated and freed when its probes lapsed, or UNMEASURED */
+	bool is_loading;	  /* it is held, and only its loader has run */
+	bool has_gap;		  /* an allocator may have gone without probes */
+	bool is_late;		  /* it may have allocated before its probes were in place */
+	uint64_t bytes_at_gap;	  /* allocated and freed when its probes lapsed, or UNMEASURED */
+	uint64_t sorted_turnover; /* when its place in the search order was last judged */
 	struct code_mapping loader;
 };
 
@@ -34,7 +35,8 @@ static inline struct image_state *state_of(const struct image *image)
  * is there, marked as untraced. Times are those of the trace.
  */
 
-/* Probes what is mapped now. Unless `binds` gives it a slot, it must claim one. */
+/* Probes what is mapped now. Unless `binds` gives it a slot, it must claim one. Only a held one
+ * counts at once. */
 struct error *image_start_as_found(struct tracees *tracees, struct tracee *tracee,
 				   enum origin origin, const struct image *parent, bool binds);
 /* It has its parent's code, whatever it has done since. */

@@ -5,6 +5,7 @@
 #include "engine/bpf/holder.h"
 #include "engine/bpf/records.h"
 #include "engine/bpf/ring.h"
+#include "engine/bpf/search_order.h"
 #include "engine/bpf/tally.h"
 #include "engine/bpf/watcher.h"
 
@@ -23,6 +24,7 @@ struct bpf_engine {
 	struct ring ring;
 	struct record_reader reader;
 	struct tracees tracees;
+	struct search_order search_order;
 	struct watcher watcher;
 	struct holder holder;
 	struct overhead_meter meter;

@@ -9,6 +9,7 @@ struct probes {
 	struct programs *programs;
 	struct tracefs *tracefs;
 	bool return_probes_are_safe;
+	bool defers;
 	struct probe_costs costs;
 	GPtrArray *sets;
 	GPtrArray *events;
@@ -104,6 +105,7 @@ static struct error *define_event(struct probes *probes, struct probe_set *set, 
 		return NULL;
 	TRY(tracefs_define(probes->tracefs, file_fd, offsets, count,
 			   event.program == probes->programs->return_program, &event.id));
+	event.probes = probes;
 	event.anchor = -1;
 	g_ptr_array_add(probes->events, g_memdup2(&event, sizeof(event)));
 	g_ptr_array_add(set->events, probes->events->pdata[probes->events->len - 1]);
@@ -163,11 +165,36 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 	return NULL;
 }
 
+void probes_defer(struct probes *probes)
+{
+	probes->defers = true;
+}
+
+struct error *probes_catch_up(struct probes *probes)
+{
+	int cause = 0;
+
+	probes->defers = false;
+	for (guint i = 0; i < probes->events->len; i++) {
+		struct probe_event *event = probes->events->pdata[i];
+
+		if (!event->is_behind)
+			continue;
+		event->is_behind = false;
+
+		/* For a moment, we are the new process. */
+		AUTO_CLOSE int fd = tracefs_event_open(event->id, gettid(), 0);
+
+		cause = fd < 0 ? errno : cause;
+	}
+	return cause ? error_errno(cause, "cannot put probes on the descendants") : NULL;
+}
+
 int probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable)
 {
 	if (event->anchor < 0) {
 		/* A program on a heritable event can crash Linux 6.12. */
-		event->anchor = tracefs_event_open(event->id, tid, false);
+		event->anchor = tracefs_event_open(event->id, tid, 0);
 		if (event->anchor < 0)
 			return -1;
 		if (ioctl(event->anchor, PERF_EVENT_IOC_SET_BPF, event->program)) {
@@ -178,5 +205,8 @@ int probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable)
 			return -1;
 		}
 	}
-	return tracefs_event_open(event->id, tid, is_heritable);
+	event->is_behind |= event->probes->defers;
+	return tracefs_event_open(event->id, tid,
+				  (is_heritable ? EVENT_HERITABLE : 0) |
+					  (event->probes->defers ? EVENT_DEFERRED : 0));
 }

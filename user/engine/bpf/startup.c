@@ -7,6 +7,7 @@
 #include "engine/bpf/intake.h"
 #include "target/process.h"
 
+#define USUAL_EVENTS 2 /* the C library's entries, and its returns */
 #define REHEARSAL_MEMORY_BYTES (16 * MIB)
 
 /* A seccomp filter can be added at any time, so what counts is the kernel, not the target. */
@@ -73,6 +74,8 @@ static struct error *start(struct bpf_engine *self)
 	recording_restart_clock(recording);
 	recording->profile->engine = ENGINE_BPF;
 	recording->profile->peak_approximate = !self->programs->sizes.has_buckets;
+	if (self->settings.follow_children)
+		self->programs->control->new_task_cost_ns = USUAL_EVENTS * self->costs.copy_ns;
 	self->meter.time_ns = clock_now_ns();
 	self->reader = (struct record_reader){ self->programs, self->slots,
 					       recording->start_ns - kernel_clock_offset_ns() };

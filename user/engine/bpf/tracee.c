@@ -6,12 +6,10 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include "base/clock.h"
+#include "base/log.h"
 #include "target/process.h"
 
-#define MIN_HEIRS_TO_SHED 64
-/* Longer than a fork takes, whose child may have copies of the old events alone. */
-#define RETIREMENT_NS (5 * NS_PER_S)
+#define SLOW_TO_RELEASE 200
 
 /* Unless a thread waits for us at its exit, others must carry the probes until we have heard. */
 enum {
@@ -41,17 +39,25 @@ void tracees_init(struct tracees *tracees, const struct engine_settings *setting
 				     .deaths = epoll_create1(EPOLL_CLOEXEC) };
 }
 
+static void forget(struct tracees *tracees, struct tracee *tracee)
+{
+	g_queue_unlink(&tracees->newest_first, &tracee->link);
+	g_hash_table_remove(tracees->by_pid, GINT_TO_POINTER(tracee->pid));
+}
+
 void tracees_release(struct tracees *tracees)
 {
-	g_hash_table_remove_all(tracees->by_pid);
-	g_clear_pointer(&tracees->retired, g_ptr_array_unref);
+	if (tracees->newest_first.length >= SLOW_TO_RELEASE)
+		log_notice("taking the probes off %u processes; the kernel needs a while for that",
+			   tracees->newest_first.length);
+	while (tracees->newest_first.head)
+		forget(tracees, tracees->newest_first.head->data);
 }
 
 void tracees_clear(struct tracees *tracees)
 {
 	if (!tracees->by_pid)
 		return;
-	tracees_release(tracees);
 	g_clear_pointer(&tracees->by_pid, g_hash_table_unref);
 	g_ptr_array_unref(tracees->ended);
 	close_fd(&tracees->deaths);
@@ -60,23 +66,6 @@ void tracees_clear(struct tracees *tracees)
 struct tracee *tracees_find(const struct tracees *tracees, pid_t pid)
 {
 	return g_hash_table_lookup(tracees->by_pid, GINT_TO_POINTER(pid));
-}
-
-void tracees_shed_copies(struct tracees *tracees)
-{
-	GHashTableIter each;
-	struct tracee *tracee;
-
-	if (tracees->retired && clock_now_ns() - tracees->retired_ns > RETIREMENT_NS)
-		g_clear_pointer(&tracees->retired, g_ptr_array_unref);
-	if (tracees->retired || !tracees->settings->follow_children ||
-	    tracees->heirs < MAX(MIN_HEIRS_TO_SHED, g_hash_table_size(tracees->by_pid) / 2))
-		return;
-	g_hash_table_iter_init(&each, tracees->by_pid);
-	while (g_hash_table_iter_next(&each, NULL, (void **)&tracee))
-		cover_renew(&tracee->cover, &tracees->retired);
-	tracees->retired_ns = clock_now_ns();
-	tracees->heirs = 0;
 }
 
 struct tracee *tracee_new(struct tracees *tracees, pid_t pid, bool is_held)
@@ -91,6 +80,8 @@ struct tracee *tracee_new(struct tracees *tracees, pid_t pid, bool is_held)
 	tracee->is_held = true;
 	cover_init(&tracee->cover, pid, CARRIERS_IF_HELD, tracees->settings->follow_children);
 	g_hash_table_insert(tracees->by_pid, GINT_TO_POINTER(pid), tracee);
+	tracee->link.data = tracee;
+	g_queue_push_head_link(&tracees->newest_first, &tracee->link);
 	if (!is_held)
 		tracee_let_go(tracees, tracee);
 	return tracee;
@@ -135,7 +126,7 @@ void tracee_remove(struct tracees *tracees, struct tracee *tracee)
 {
 	tracee_end_image(tracees, tracee, ENDING_GONE,
 			 recording_now_ns(tracees->settings->recording));
-	g_hash_table_remove(tracees->by_pid, GINT_TO_POINTER(tracee->pid));
+	forget(tracees, tracee);
 }
 
 GArray *tracees_deaths(const struct tracees *tracees)

@@ -18,6 +18,8 @@ struct tracee {
 	unsigned loader_steps;	  /* system calls to watch yet, while its loader maps libraries */
 	uint64_t bound_ns;	  /* when we gave it a slot, unless it is to claim one */
 	uint64_t bare_ns;	  /* when its last carrier exited, if we heard of that late */
+	uint64_t recent_turnover;
+	GList link; /* in newest_first */
 };
 
 struct tracees {
@@ -26,21 +28,18 @@ struct tracees {
 	struct slots *slots;
 	const struct programs *programs;
 	GHashTable *by_pid;
-	GPtrArray *ended; /* struct image * whose last records may still be in the ring */
-	int deaths;	  /* an epoll of the pidfds */
-	unsigned heirs;	  /* tasks that have been created since the events were last renewed */
-	GPtrArray *retired;
-	uint64_t retired_ns;
+	GQueue newest_first; /* by when their events were last opened */
+	GPtrArray *ended;    /* struct image * whose last records may still be in the ring */
+	int deaths;	     /* an epoll of the pidfds */
+	unsigned heirs;	     /* tasks that have been created since the events were last renewed */
 };
 
 void tracees_init(struct tracees *tracees, const struct engine_settings *settings,
 		  struct probes *probes, struct slots *slots, const struct programs *programs);
-/* Takes the probes off every process. */
+/* Takes the probes off every process, the busiest first. */
 void tracees_release(struct tracees *tracees);
 void tracees_clear(struct tracees *tracees);
 struct tracee *tracees_find(const struct tracees *tracees, pid_t pid);
-/* Each trap searches all copies of its event, so those that are no longer needed must go. */
-void tracees_shed_copies(struct tracees *tracees);
 
 struct tracee *tracee_new(struct tracees *tracees, pid_t pid, bool is_held);
 /* We are no longer its tracer: from now on we only hear of what it has done. */

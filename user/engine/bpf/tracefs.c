@@ -185,13 +185,15 @@ struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_
 	return NULL;
 }
 
-int tracefs_event_open(uint32_t event_id, pid_t tid, bool is_heritable)
+int tracefs_event_open(uint32_t event_id, pid_t tid, unsigned flags)
 {
 	/* Breakpoints and programs do not wait for it to be enabled, and then it costs less. */
 	struct perf_event_attr event = { .type = PERF_TYPE_TRACEPOINT,
 					 .size = sizeof(event),
 					 .config = event_id,
-					 .disabled = true };
+					 .disabled = true,
+					 .enable_on_exec = !!(flags & EVENT_DEFERRED) };
 
-	return perf_event_open_on(is_heritable ? perf_event_heritable(event) : event, tid);
+	return perf_event_open_on(flags & EVENT_HERITABLE ? perf_event_heritable(event) : event,
+				  tid);
 }

@@ -19,8 +19,14 @@ DEFINE_AUTO(tracefs, tracefs_close)
 /* Defines an event for these offsets of an open file. It does nothing until it is opened. */
 struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_t *offsets,
 			     size_t count, bool on_return, uint32_t *event_id);
-/*
- * Probes the address space of a thread for as long as it lives. A task that the thread creates gets
- * a copy of a heritable event, which lasts until this one is closed. Returns a descriptor, or -1.
- */
-int tracefs_event_open(uint32_t event_id, pid_t tid, bool is_heritable);
+
+enum event_flag {
+	/* A task that the thread creates gets a copy, which lasts until this is closed. */
+	EVENT_HERITABLE = 1,
+	/* Its breakpoints wait until the event is next opened, without this flag, on a new process.
+	 */
+	EVENT_DEFERRED = 2,
+};
+
+/* Probes the address space of a thread for as long as it lives. Returns a descriptor, or -1. */
+int tracefs_event_open(uint32_t event_id, pid_t tid, unsigned flags);

@@ -9,6 +9,8 @@
 /* The threads of a process that exits all end within this, unless its memory is large. */
 #define GROUP_EXIT_NS (50 * NS_PER_MS)
 #define MAX_LISTINGS 4
+/* The kernel's time to take the probes off grows with the cube of their number. */
+#define MAX_PROCESSES_FOUND 1000
 /* Any of them may fork. Being the oldest, their events are searched last and slow nobody. */
 #define CARRIERS_OF_ROOT 32
 
@@ -63,19 +65,41 @@ static bool join_descendants(struct tracees *tracees, bool binds)
 	return has_joined;
 }
 
+static struct error *check_tree_size(pid_t root)
+{
+	g_autoptr(GArray) tree = process_tree(root);
+
+	if (tree->len - 1 <= MAX_PROCESSES_FOUND)
+		return NULL;
+	return error_hint(error_new("pid %d has %u descendants, and taking probes off more than %d "
+				    "would keep the kernel busy for many minutes",
+				    root, tree->len - 1, MAX_PROCESSES_FOUND),
+			  "attach to one of them, or give --no-children");
+}
+
 struct error *watcher_attach(struct watcher *watcher, pid_t root)
 {
 	struct tracees *tracees = watcher->tracees;
 	struct tracee *tracee = tracee_new(tracees, root, false);
+	const GPtrArray *images = tracees->settings->recording->images;
 	unsigned listings = 0;
 
-	if (tracees->settings->follow_children)
+	if (tracees->settings->follow_children) {
+		TRY(check_tree_size(root));
 		tracee->cover.wanted_threads = CARRIERS_OF_ROOT;
+	}
 	TRY(error_prefix(join_running(tracees, tracee, true), "cannot trace pid %d", root));
 	/* One may have forked before its probes were in place. */
-	do
+	for (bool has_joined = true; has_joined && listings < MAX_LISTINGS; listings++) {
 		watcher->listed_ns = clock_now_ns();
-	while (join_descendants(tracees, true) && ++listings < MAX_LISTINGS);
+		probes_defer(tracees->probes);
+		has_joined = join_descendants(tracees, true);
+		TRY(probes_catch_up(tracees->probes));
+	}
+	/* Sites go live one by one, so counting has waited for the last. */
+	for (guint i = 0; i < images->len; i++)
+		if (state_of(images->pdata[i])->slot)
+			state_of(images->pdata[i])->slot->counts->is_counting = true;
 	slots_offer_spares(tracees->slots);
 	/* Those calls came before the trace began. */
 	tracees->programs->control->losses[PROBE_LOSS_UNBOUND_CALL] = 0;

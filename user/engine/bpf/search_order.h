@@ -1,0 +1,16 @@
+/*
+ * Each trap searches a list of all who have its event open, the newest first, until it finds its
+ * own process. This keeps that list short, and busy processes at its front.
+ */
+#pragma once
+
+#include "engine/bpf/tracee.h"
+
+struct search_order {
+	uint64_t sorted_ns;
+	uint64_t renewed_ns;
+	GPtrArray *retired; /* what was open before that */
+};
+
+void search_order_maintain(struct search_order *order, struct tracees *tracees);
+void search_order_clear(struct search_order *order);
