@@ -5,6 +5,7 @@ import pathlib
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -39,6 +40,15 @@ def test_by_name_for_a_time(spawn):
     assert name in result.stdout
     report = harness.report(f"heaptap.{name}.{server.pid}.heap")
     assert (report["stop_reason"], len(report["processes"])) == ("duration", 2)
+
+
+def test_by_the_name_of_a_script(spawn):
+    script = pathlib.Path(f"service{os.getpid()}.py")
+    script.write_text("print(flush=True); input()")
+    service = spawn(sys.executable, "-u", script.absolute())
+    spawn("tail", "-f", script)
+    service.stdout.readline()
+    assert f"(pid {service.pid})" in heaptap("attach", script, "--duration", "1ms").stderr
 
 
 def test_existing_and_new_workers(spawn):

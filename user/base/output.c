@@ -5,15 +5,14 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#define MAX_LINKS 40
 #define DRAFT_MODE 0600
 #define OWN_DESCRIPTORS "/proc/self/fd"
 
 struct output {
 	FILE *stream;
-	char *name;	  /* as the user gave it */
-	char *final_path; /* NULL when writing in place */
-	char *draft_path; /* NULL while the draft has no name */
+	char *name;	    /* as the user gave it */
+	struct place place; /* none when writing in place */
+	char *draft_name;   /* NULL while the draft has no name */
 };
 
 static struct error *cannot_write(const struct output *output, int errnum)
@@ -23,24 +22,6 @@ static struct error *cannot_write(const struct output *output, int errnum)
 	if (errnum == ENOSPC || errnum == EDQUOT)
 		return error_hint(error, "make room, or name a path on another disk with -o");
 	return errnum == EPIPE ? error : error_hint(error, "name another path with -o");
-}
-
-/* Unlike realpath(), this also follows a link to a file that is yet to be made. */
-static char *follow_links(const char *path)
-{
-	char *current = g_strdup(path);
-
-	for (int i = 0; i < MAX_LINKS; i++) {
-		g_autofree char *target = g_file_read_link(current, NULL);
-		g_autofree char *folder = g_path_get_dirname(current);
-
-		if (!target)
-			break;
-		g_free(current);
-		current = g_path_is_absolute(target) ? g_strdup(target)
-						     : g_build_filename(folder, target, NULL);
-	}
-	return current;
 }
 
 static void give_to_sudo_user(int fd)
@@ -54,27 +35,23 @@ static void give_to_sudo_user(int fd)
 		failed(error_errno(errno, "cannot give the output to user %s", user));
 }
 
-static char *new_draft_path(const struct output *output)
+static char *new_draft_name(void)
 {
-	g_autofree char *folder = g_path_get_dirname(output->final_path);
-
-	return g_strdup_printf("%s/.heaptap-%08x%08x", folder, g_random_int(), g_random_int());
+	return g_strdup_printf(".heaptap-%08x%08x", g_random_int(), g_random_int());
 }
 
 /* A draft with no name goes away if we are killed. That takes /proc, and most file systems. */
 static int open_draft(struct output *output)
 {
-	output->final_path = output->final_path ?: follow_links(output->name);
-
-	g_autofree char *folder = g_path_get_dirname(output->final_path);
-	g_autofree char *path = new_draft_path(output);
+	const int folder = output->place.folder;
+	g_autofree char *name = new_draft_name();
 	int fd = access(OWN_DESCRIPTORS, X_OK)
 			 ? -1
-			 : open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, DRAFT_MODE);
+			 : openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, DRAFT_MODE);
 
 	if (fd < 0) {
-		fd = open(path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DRAFT_MODE);
-		output->draft_path = fd < 0 ? NULL : g_steal_pointer(&path);
+		fd = openat(folder, name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DRAFT_MODE);
+		output->draft_name = fd < 0 ? NULL : g_steal_pointer(&name);
 	}
 	if (fd >= 0)
 		give_to_sudo_user(fd);
@@ -93,27 +70,47 @@ static int standard_stream_at(const struct stat *file)
 	return -1;
 }
 
-static int open_path(struct output *output)
+static int open_place(struct output *output)
 {
+	struct place *place = &output->place;
+	const bool is_inherited = place_is_in_proc(place);
 	struct stat file;
 
-	/* The kernel follows the links first, so that its rules for shared folders apply. */
-	if (stat(output->name, &file))
-		return errno == ENOENT && *output->name ? open_draft(output) : -1;
+	if (fstatat(place->folder, place->name, &file, is_inherited ? 0 : AT_SYMLINK_NOFOLLOW))
+		return errno == ENOENT ? open_draft(output) : -1;
+	if (S_ISREG(file.st_mode) && !is_inherited)
+		return faccessat(place->folder, place->name, W_OK, 0) ? -1 : open_draft(output);
+	if (S_ISFIFO(file.st_mode) && !is_inherited && !is_trusted_owner(file.st_uid)) {
+		errno = EACCES;
+		return -1;
+	}
 
-	const int standard = standard_stream_at(&file);
+	const int fd =
+		openat(place->folder, place->name,
+		       O_WRONLY | O_NOCTTY | O_CLOEXEC | (is_inherited ? O_TRUNC : O_NOFOLLOW));
 
-	if (standard >= 0)
-		return fcntl(standard, F_DUPFD_CLOEXEC, 0);
-	if (!S_ISREG(file.st_mode) || !file.st_nlink)
-		return open(output->name, O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC);
-	return access(output->name, W_OK) ? -1 : open_draft(output);
+	if (fd >= 0)
+		place_clear(place);
+	return fd;
 }
 
 static struct error *open_stream(struct output *output, int fd)
 {
 	output->stream = fd < 0 ? NULL : fdopen(fd, "w");
 	return output->stream ? NULL : cannot_write(output, errno);
+}
+
+static struct error *open_path(struct output *output)
+{
+	struct stat file;
+	const int standard = stat(output->name, &file) ? -1 : standard_stream_at(&file);
+
+	if (standard >= 0)
+		return open_stream(output, fcntl(standard, F_DUPFD_CLOEXEC, 0));
+	TRY(error_hint(error_prefix(place_find(output->name, true, &output->place),
+				    "cannot write %s", output->name),
+		       "name another path with -o"));
+	return open_stream(output, open_place(output));
 }
 
 struct error *output_open(const char *path, struct output **out)
@@ -125,36 +122,31 @@ struct error *output_open(const char *path, struct output **out)
 		output->stream = stdout;
 	} else {
 		output->name = g_strdup(path);
-		TRY(open_stream(output, open_path(output)));
+		TRY(open_path(output));
 	}
 	*out = g_steal_pointer(&output);
 	return NULL;
 }
 
-struct error *output_replace(const char *path, struct output **out)
+struct error *output_replace(const struct place *place, const char *shown_path, struct output **out)
 {
 	AUTO(output) *output = g_new0(struct output, 1);
 
-	output->name = g_strdup(path);
-	output->final_path = g_strdup(path);
+	output->name = g_strdup(shown_path);
+	output->place = place_copy(place, place->name);
 	TRY(open_stream(output, open_draft(output)));
 	*out = g_steal_pointer(&output);
 	return NULL;
 }
 
-const char *output_final_path(const struct output *output)
+const struct place *output_place(const struct output *output)
 {
-	return output->final_path;
+	return output->place.name ? &output->place : NULL;
 }
 
 FILE *output_stream(const struct output *output)
 {
 	return output->stream;
-}
-
-bool output_replaces_file(const struct output *output)
-{
-	return output->final_path;
 }
 
 bool output_shares_file(const struct output *output, FILE *other)
@@ -167,11 +159,11 @@ bool output_shares_file(const struct output *output, FILE *other)
 static struct error *name_draft(struct output *output)
 {
 	g_autofree char *link = g_strdup_printf(OWN_DESCRIPTORS "/%d", fileno(output->stream));
-	g_autofree char *path = new_draft_path(output);
+	g_autofree char *name = new_draft_name();
 
-	if (linkat(AT_FDCWD, link, AT_FDCWD, path, AT_SYMLINK_FOLLOW))
+	if (linkat(AT_FDCWD, link, output->place.folder, name, AT_SYMLINK_FOLLOW))
 		return cannot_write(output, errno);
-	output->draft_path = g_steal_pointer(&path);
+	output->draft_name = g_steal_pointer(&name);
 	return NULL;
 }
 
@@ -179,18 +171,19 @@ struct error *output_commit(struct output *output)
 {
 	if (fflush(output->stream) || ferror(output->stream))
 		return cannot_write(output, errno);
-	if (!output->final_path)
+	if (!output->place.name)
 		return NULL;
 	if (fsync(fileno(output->stream)))
 		return cannot_write(output, errno);
-	if (!output->draft_path)
+	if (!output->draft_name)
 		TRY(name_draft(output));
 
 	/* From here on the draft is whole, and is kept even if it cannot take its name. */
-	g_autofree char *draft = g_steal_pointer(&output->draft_path);
+	g_autofree char *draft = g_steal_pointer(&output->draft_name);
 
-	if (rename(draft, output->final_path))
-		return error_hint(cannot_write(output, errno), "its contents are in %s", draft);
+	if (renameat(output->place.folder, draft, output->place.folder, output->place.name))
+		return error_hint(cannot_write(output, errno), "its contents are beside it, in %s",
+				  draft);
 	return NULL;
 }
 
@@ -200,10 +193,10 @@ void output_free(struct output *output)
 		return;
 	if (output->stream != stdout)
 		close_stream(&output->stream);
-	if (output->draft_path)
-		unlink(output->draft_path);
+	if (output->draft_name)
+		unlinkat(output->place.folder, output->draft_name, 0);
 	g_free(output->name);
-	g_free(output->final_path);
-	g_free(output->draft_path);
+	place_clear(&output->place);
+	g_free(output->draft_name);
 	g_free(output);
 }

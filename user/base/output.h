@@ -7,18 +7,17 @@
 #include <stdio.h>
 
 #include "base/cleanup.h"
-#include "base/error.h"
+#include "base/place.h"
 
 struct output;
 
 struct error *output_open(const char *path, struct output **out);
-/* Takes the place of whatever is at the path, so a link or pipe that was put there does no harm. */
-struct error *output_replace(const char *path, struct output **out);
-/* Where the links at its path have led; NULL for what is written in place. */
-const char *output_final_path(const struct output *output);
+/* Replaces whatever is there, so a link or pipe that was put there does no harm. */
+struct error *output_replace(const struct place *place, const char *shown_path,
+			     struct output **out);
+/* Where the links on its path have led; NULL for what is written in place. */
+const struct place *output_place(const struct output *output);
 FILE *output_stream(const struct output *output);
-/* False for what is written in place. */
-bool output_replaces_file(const struct output *output);
 /* Whether what is written to the two would get mixed up. */
 bool output_shares_file(const struct output *output, FILE *other);
 /* Reports any earlier write error. On failure a file that was at the path is untouched. */

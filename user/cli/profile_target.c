@@ -30,29 +30,31 @@ static char *default_stem(const char *name, pid_t pid)
 	return g_strdup_printf("heaptap.%.*s.%d", MAX_NAME_BYTES, base, pid);
 }
 
-char *profile_default_path(const char *name, pid_t pid)
-{
-	g_autofree char *stem = default_stem(name, pid);
-
-	return unused_path(stem, 0);
-}
-
 struct error *profile_target_open(struct profile_target *target, const char *path, const char *name,
 				  pid_t pid)
 {
-	*target = (struct profile_target){ .path = path ? g_strdup(path)
-							: profile_default_path(name, pid) };
-	TRY((path ? output_open : output_replace)(target->path, &target->stream));
-	target->final_path = g_strdup(output_final_path(target->stream));
-	if (!output_replaces_file(target->stream)) {
-		target->snapshot_stem = default_stem(name, pid);
-		return NULL;
+	g_autofree char *stem = default_stem(name, pid);
+
+	*target = (struct profile_target){ .path = path ? g_strdup(path) : unused_path(stem, 0) };
+	if (path) {
+		TRY(output_open(path, &target->stream));
+	} else {
+		TRY(place_find(target->path, false, &target->place));
+		TRY(output_replace(&target->place, target->path, &target->stream));
 	}
-	/* That was a trial: each checkpoint makes a draft of its own. */
-	g_clear_pointer(&target->stream, output_free);
-	target->snapshot_stem = g_strdup(target->path);
-	if (g_str_has_suffix(target->path, SUFFIX))
-		target->snapshot_stem[strlen(target->path) - strlen(SUFFIX)] = '\0';
+
+	const struct place *place = output_place(target->stream);
+
+	target->snapshot_stem = g_strdup(place ? target->path : stem);
+	if (g_str_has_suffix(target->snapshot_stem, SUFFIX))
+		target->snapshot_stem[strlen(target->snapshot_stem) - strlen(SUFFIX)] = '\0';
+	TRY(place_find(place ? target->path : stem, false, &target->snapshot_place));
+	if (place) {
+		place_clear(&target->place);
+		target->place = place_copy(place, place->name);
+		/* That was a trial: each checkpoint makes a draft of its own. */
+		g_clear_pointer(&target->stream, output_free);
+	}
 	return NULL;
 }
 
@@ -60,13 +62,24 @@ void profile_target_close(struct profile_target *target)
 {
 	output_free(target->stream);
 	g_free(target->snapshot_stem);
-	g_free(target->final_path);
+	place_clear(&target->snapshot_place);
+	place_clear(&target->place);
 	g_free(target->path);
 }
 
-static bool save_in_passing(struct profile *profile, const char *path)
+static struct error *save(const struct profile *profile, const struct place *place,
+			  const char *shown_path)
 {
-	struct error *error = profile_save(profile, path);
+	AUTO(output) *output = NULL;
+
+	TRY(output_replace(place, shown_path, &output));
+	profile_write(profile, output_stream(output));
+	return output_commit(output);
+}
+
+static bool save_in_passing(struct profile *profile, const struct place *place, const char *path)
+{
+	struct error *error = save(profile, place, path);
 
 	profile_free(profile);
 	if (error)
@@ -74,17 +87,20 @@ static bool save_in_passing(struct profile *profile, const char *path)
 	return !failed(error);
 }
 
-void profile_target_checkpoint(struct profile *profile, void *target)
+void profile_target_checkpoint(struct profile *profile, void *context)
 {
-	save_in_passing(profile, ((const struct profile_target *)target)->final_path);
+	const struct profile_target *target = context;
+
+	save_in_passing(profile, &target->place, target->path);
 }
 
-void profile_target_snapshot(struct profile *profile, void *target)
+void profile_target_snapshot(struct profile *profile, void *context)
 {
-	g_autofree char *path =
-		unused_path(((const struct profile_target *)target)->snapshot_stem, 1);
+	const struct profile_target *target = context;
+	g_autofree char *path = unused_path(target->snapshot_stem, 1);
+	g_autofree char *name = g_path_get_basename(path);
 
-	if (save_in_passing(profile, path))
+	if (save_in_passing(profile, &(struct place){ target->snapshot_place.folder, name }, path))
 		log_notice("saved a snapshot as %s", path);
 }
 
@@ -103,8 +119,12 @@ static struct error *rescue(struct error *error, const struct profile_target *ta
 			continue;
 
 		g_autofree char *path = g_strconcat(folder, "/", name, SUFFIX, NULL);
+		struct place place;
+		const bool is_saved =
+			!failed(place_find(path, false, &place) ?: save(profile, &place, path));
 
-		if (!failed(profile_save(profile, path)))
+		place_clear(&place);
+		if (is_saved)
 			return error_hint(error, "the profile was saved as %s instead", path);
 		rmdir(folder);
 	}
@@ -117,7 +137,7 @@ struct error *profile_target_save(struct profile_target *target, const struct pr
 		profile_write(profile, output_stream(target->stream));
 
 	struct error *error = target->stream ? output_commit(target->stream)
-					     : profile_save(profile, target->final_path);
+					     : save(profile, &target->place, target->path);
 
 	return error ? rescue(error, target, profile) : NULL;
 }

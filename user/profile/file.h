@@ -6,6 +6,4 @@
 
 /* Writes the whole profile. The stream's owner finds write errors when it commits. */
 void profile_write(const struct profile *profile, FILE *stream);
-/* Writes it to a path atomically, in place of whatever is there. */
-struct error *profile_save(const struct profile *profile, const char *path);
 struct error *profile_load(const char *path, struct profile **out);

@@ -2,7 +2,6 @@
 
 #include <libdeflate.h>
 
-#include "base/output.h"
 #include "profile/encoding.h"
 
 /* The user is waiting, and higher levels take several times as long for little gain. */
@@ -176,13 +175,4 @@ void profile_write(const struct profile *profile, FILE *stream)
 	libdeflate_free_compressor(deflater);
 	fwrite(&header, sizeof(header), 1, stream);
 	fwrite(packed, 1, packed_bytes, stream);
-}
-
-struct error *profile_save(const struct profile *profile, const char *path)
-{
-	AUTO(output) *output = NULL;
-
-	TRY(output_replace(path, &output));
-	profile_write(profile, output_stream(output));
-	return output_commit(output);
 }

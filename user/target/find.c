@@ -7,6 +7,7 @@
 
 enum {
 	MAX_LISTED = 8,
+	SHOWN_COMMAND_BYTES = 60,
 	MAX_ANCESTORS = 4096
 };
 
@@ -45,18 +46,49 @@ static bool is_path_of(const char *path, const char *name)
 	return g_str_equal(path, name) || (slash && g_str_equal(slash + 1, name));
 }
 
-static bool has_name(pid_t pid, const char *name)
+typedef bool name_test(pid_t pid, const struct process_status *status, const char *name);
+
+static bool is_program(pid_t pid, const struct process_status *status, const char *name)
 {
 	g_autofree char *link = g_strdup_printf("/proc/%d/exe", pid);
 	g_autofree char *program = g_file_read_link(link, NULL);
 	g_autofree char *arguments = NULL;
-	struct process_status status;
 
-	if (pid == getpid() || failed(process_read_status(pid, &status)) || !status.has_memory)
-		return false;
-	return g_str_equal(status.name, name) || (program && is_path_of(program, name)) ||
+	return g_str_equal(status->name, name) || (program && is_path_of(program, name)) ||
 	       (!failed(process_read(pid, "cmdline", &arguments, NULL)) &&
 		is_path_of(arguments, name));
+}
+
+static bool is_interpreter(const char *name)
+{
+	static const char *const names[] = { "python", "node", "ruby",	"perl", "php",
+					     "lua",    "java", "tclsh", NULL };
+	g_autofree char *unversioned = g_strndup(name, strcspn(name, "0123456789"));
+
+	return g_strv_contains(names, unversioned);
+}
+
+/* Only for an interpreter, or an editor that has the script open would match too. */
+static bool runs_script(pid_t pid, const struct process_status *status, const char *name)
+{
+	g_autofree char *arguments = NULL;
+	size_t size;
+
+	if (!is_interpreter(status->name) ||
+	    failed(process_read(pid, "cmdline", &arguments, &size)))
+		return false;
+	for (size_t at = strlen(arguments) + 1; at < size; at += strlen(arguments + at) + 1)
+		if (arguments[at] != '-')
+			return is_path_of(arguments + at, name);
+	return false;
+}
+
+static bool passes(name_test *test, pid_t pid, const char *name)
+{
+	struct process_status status;
+
+	return pid != getpid() && !failed(process_read_status(pid, &status)) && status.has_memory &&
+	       test(pid, &status, name);
 }
 
 static bool descends_from_any(pid_t pid, GHashTable *pids)
@@ -72,14 +104,14 @@ static bool descends_from_any(pid_t pid, GHashTable *pids)
 	return false;
 }
 
-static GArray *roots_named(const char *name)
+static GArray *roots_named(const char *name, name_test *test)
 {
 	g_autoptr(GArray) all = process_list();
 	g_autoptr(GHashTable) matches = g_hash_table_new(NULL, NULL);
 	GArray *roots = g_array_new(FALSE, FALSE, sizeof(pid_t));
 
 	for (guint i = 0; i < all->len; i++)
-		if (has_name(g_array_index(all, pid_t, i), name))
+		if (passes(test, g_array_index(all, pid_t, i), name))
 			g_hash_table_add(matches, GINT_TO_POINTER(g_array_index(all, pid_t, i)));
 	for (guint i = 0; i < all->len; i++) {
 		const pid_t pid = g_array_index(all, pid_t, i);
@@ -93,12 +125,17 @@ static GArray *roots_named(const char *name)
 
 static struct error *ambiguous(const char *name, const GArray *roots)
 {
-	g_autoptr(GString) pids = g_string_new(NULL);
+	g_autoptr(GString) list = g_string_new(NULL);
 
-	for (guint i = 0; i < MIN(roots->len, MAX_LISTED); i++)
-		g_string_append_printf(pids, "%s%d", i ? ", " : "", g_array_index(roots, pid_t, i));
-	return error_hint(error_new("'%s' matches %u process trees, with the pids %s%s", name,
-				    roots->len, pids->str, roots->len > MAX_LISTED ? ", ..." : ""),
+	for (guint i = 0; i < MIN(roots->len, MAX_LISTED); i++) {
+		g_autofree char *command = process_command(g_array_index(roots, pid_t, i));
+
+		g_string_append_printf(list, "%s%d (%.*s)", i ? ", " : "",
+				       g_array_index(roots, pid_t, i), SHOWN_COMMAND_BYTES,
+				       command);
+	}
+	return error_hint(error_new("'%s' matches %u process trees: %s%s", name, roots->len,
+				    list->str, roots->len > MAX_LISTED ? ", ..." : ""),
 			  "give one of the pids instead");
 }
 
@@ -117,7 +154,9 @@ struct error *process_find(const char *target, pid_t *pid)
 		return check_alive((pid_t)number, pid);
 	}
 
-	g_autoptr(GArray) roots = roots_named(name);
+	g_autoptr(GArray) programs = roots_named(name, is_program);
+	g_autoptr(GArray) scripts = programs->len ? NULL : roots_named(name, runs_script);
+	const GArray *roots = scripts ?: programs;
 
 	if (!roots->len)
 		return error_hint(error_new("no process is named '%s'", name),

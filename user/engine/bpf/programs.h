@@ -8,7 +8,7 @@
  * Two sites whose addresses end alike cannot share a table of sites. The second goes into another
  * lane: a further copy of the program, with a table of its own.
  */
-#define MAX_LANES 8
+#define MAX_LANES 64
 
 struct lane {
 	struct bpf_object *object;
