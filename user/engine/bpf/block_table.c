@@ -1,6 +1,5 @@
 #include "engine/bpf/block_table.h"
 
-#include <bpf/bpf.h>
 #include <errno.h>
 
 #include "base/cleanup.h"
@@ -41,7 +40,7 @@ static struct error *add_tier(struct block_table *table, uint32_t capacity)
 	const uint32_t index = table->tier_count;
 	int tier = programs_create_tier(table->programs, capacity);
 
-	if (tier < 0 || bpf_map_update_elem(table->programs->tiers, &index, &tier, BPF_ANY)) {
+	if (tier < 0 || !map_put(table->programs->tiers, &index, &tier)) {
 		struct error *error =
 			error_errno(errno, "cannot make room for %u blocks", capacity);
 
@@ -128,7 +127,7 @@ static void sweep_tier_entry(__u64 key, const void *value, void *context)
 
 	(void)value;
 	if (!sweep->table->is_closing && sweep->table->swept.has[key >> BLOCK_LOW_BITS] &&
-	    !bpf_map_delete_elem(sweep->tier, &key))
+	    map_delete(sweep->tier, &key))
 		__atomic_fetch_sub(&sweep->table->programs->control->tier_blocks, 1,
 				   __ATOMIC_RELAXED);
 }

@@ -1,6 +1,5 @@
 #include "engine/bpf/probes.h"
 
-#include <bpf/bpf.h>
 #include <errno.h>
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
@@ -90,7 +89,7 @@ static struct error *claim_slot(struct probes *probes, const struct probe_site *
 		if (slot->shape.action != CALL_NONE && memcmp(slot, &wanted, sizeof(wanted)) != 0)
 			continue;
 		TRY(programs_lane(probes->programs, *index, &lane));
-		if (bpf_map_update_elem(lane->sites, &key, &wanted, BPF_ANY))
+		if (!map_put(lane->sites, &key, &wanted))
 			return error_errno(errno, "cannot describe a site to the probes");
 		*slot = wanted;
 		return NULL;

@@ -15,7 +15,6 @@ EMBED(fetching_object, "bpf/heaptap-fetching.o");
 EMBED(plain_object, "bpf/heaptap-plain.o");
 
 #define WAKE_BYTES (512 * KIB)
-#define BATCH_ENTRIES 2048
 
 static const char *const task_programs[] = { "on_exit", "on_exec", "on_new_task" };
 
@@ -40,30 +39,6 @@ int programs_create_tier(const struct programs *programs, uint32_t capacity)
 
 	return bpf_map_create(BPF_MAP_TYPE_HASH, "heaptap_blocks", sizeof(__u64), sizeof(__u64),
 			      capacity, &options);
-}
-
-void *map_array(int fd, size_t bytes)
-{
-	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	return memory == MAP_FAILED ? NULL : memory;
-}
-
-void map_each(int fd, size_t value_bytes,
-	      void (*visit)(__u64 key, const void *value, void *context), void *context)
-{
-	g_autofree __u64 *keys = g_new(__u64, BATCH_ENTRIES);
-	g_autofree char *values = g_malloc(BATCH_ENTRIES * value_bytes);
-	__u64 position;
-	int result = 0;
-
-	for (void *from = NULL; !result; from = &position) {
-		__u32 count = BATCH_ENTRIES;
-
-		result = bpf_map_lookup_batch(fd, from, &position, keys, values, &count, NULL);
-		for (__u32 i = 0; i < count && (!result || result == -ENOENT); i++)
-			visit(keys[i], values + i * value_bytes, context);
-	}
 }
 
 static struct bpf_map *map_named(const struct lane *lane, const char *name)
@@ -213,6 +188,7 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 
 	sizes->has_buckets = feature_fetching_atomics();
 	sizes->hashes_are_lazy = feature_lazy_hash_maps();
+	map_calls_resist_preemption(!sizes->hashes_are_lazy); /* those came with 6.1 */
 	TRY(map_sizes_plan(sizes, max_memory_bytes, has_stacks));
 	programs->settings = (struct probe_settings){
 		.stack_room_bytes = has_stacks ? sizes->ring_bytes / 4 * 3 : 0,

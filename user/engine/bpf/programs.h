@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/layout.h"
+#include "engine/bpf/map_calls.h"
 #include "engine/bpf/sizes.h"
 
 /*
@@ -45,9 +46,3 @@ struct error *programs_lane(struct programs *programs, unsigned index, const str
 /* New maps to put into image_chunks and tiers. Each returns a descriptor, or -1. */
 int programs_create_chunk(void);
 int programs_create_tier(const struct programs *programs, uint32_t capacity);
-
-/* Maps an array into our memory. NULL sets errno. */
-void *map_array(int fd, size_t bytes);
-/* Visits a hash map's entries. One that stays in the map meanwhile is visited exactly once. */
-void map_each(int fd, size_t value_bytes,
-	      void (*visit)(__u64 key, const void *value, void *context), void *context);

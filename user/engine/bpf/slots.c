@@ -1,6 +1,5 @@
 #include "engine/bpf/slots.h"
 
-#include <bpf/bpf.h>
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -22,8 +21,7 @@ static struct error *add_chunk(struct slots *slots)
 	AUTO_CLOSE int chunk = programs_create_chunk();
 	struct image_counts *counts = NULL;
 
-	if (chunk >= 0 &&
-	    !bpf_map_update_elem(slots->programs->image_chunks, &index, &chunk, BPF_ANY))
+	if (chunk >= 0 && map_put(slots->programs->image_chunks, &index, &chunk))
 		counts = map_array(chunk, CHUNK_BYTES);
 	if (!counts)
 		return error_errno(errno, "cannot make room for more than %u processes",
@@ -135,7 +133,7 @@ struct error *slots_bind(struct slots *slots, const struct slot *slot)
 {
 	const struct process_key key = slot->counts->process;
 
-	if (bpf_map_update_elem(slots->programs->processes, &key, &slot->index, BPF_ANY))
+	if (!map_put(slots->programs->processes, &key, &slot->index))
 		return error_errno(errno, "cannot make room for another process");
 	return NULL;
 }
@@ -154,9 +152,8 @@ void slots_release(struct slots *slots, struct slot *slot, bool lives_on)
 	const struct process_key key = slot->counts->process;
 	uint32_t bound;
 
-	if (!lives_on && !bpf_map_lookup_elem(slots->programs->processes, &key, &bound) &&
-	    bound == slot->index)
-		bpf_map_delete_elem(slots->programs->processes, &key);
+	if (!lives_on && map_get(slots->programs->processes, &key, &bound) && bound == slot->index)
+		map_delete(slots->programs->processes, &key);
 	block_table_retire_tag(slots->blocks, slot->counts->tag,
 			       sum_of(slot->counts->allocation_bins) -
 				       sum_of(slot->counts->free_bins));
@@ -173,7 +170,7 @@ void slots_offer_spares(struct slots *slots)
 	while (slots->spares->len < SPARE_SLOTS && !failed(slots_take(slots, &slot))) {
 		slot->counts->use = SLOT_SPARE;
 		slot->counts->is_counting = true;
-		if (bpf_map_update_elem(slots->programs->spare_slots, NULL, &slot->index, 0)) {
+		if (!map_put(slots->programs->spare_slots, NULL, &slot->index)) {
 			slots_release(slots, slot, false);
 			return;
 		}
