@@ -4,6 +4,10 @@
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 
+#include "base/log.h"
+
+#define SLOW_TO_CLOSE 50
+
 struct probes {
 	struct programs *programs;
 	struct tracefs *tracefs;
@@ -60,6 +64,9 @@ void probes_free(struct probes *probes)
 
 	g_autofree struct job *closings = g_new0(struct job, probes->events->len);
 
+	if (probes->events->len >= SLOW_TO_CLOSE)
+		log_notice("removing the probes of %u files; the kernel needs a while for that",
+			   probes->sets->len);
 	/* Each waits a tenth of a second for the kernel, and some of that can overlap. */
 	for (guint i = 0; i < probes->events->len; i++)
 		job_start(&closings[i], close_anchor, probes->events->pdata[i]);
@@ -71,30 +78,55 @@ void probes_free(struct probes *probes)
 	g_free(probes);
 }
 
-/* Enters the site in the first lane whose slot for it is free, or says the same already. */
-static struct error *claim_slot(struct probes *probes, const struct probe_site *site,
-				unsigned *index)
+static struct site_slot describe(const struct probes *probes, const struct probe_site *site)
 {
-	const uint32_t key = site->file_offset % SITE_SLOTS;
-	const struct site_slot wanted = {
+	return (struct site_slot){
 		site->shape,
 		(site->is_emulated ? probes->costs.emulated_ns : probes->costs.stepped_ns) +
 			(site->wants_return_probe ? probes->costs.emulated_ns : 0),
 	};
+}
 
-	for (*index = 0; *index < MAX_LANES; ++*index) {
-		struct site_slot *slot = &probes->lanes[*index][key];
-		const struct lane *lane;
+/* Whether the lane's slot for the site is free, or says the same already. */
+static bool fits(const struct probes *probes, unsigned lane, const struct probe_site *site)
+{
+	const struct site_slot *slot = &probes->lanes[lane][site->file_offset % SITE_SLOTS];
+	const struct site_slot wanted = describe(probes, site);
 
-		if (slot->shape.action != CALL_NONE && memcmp(slot, &wanted, sizeof(wanted)) != 0)
-			continue;
-		TRY(programs_lane(probes->programs, *index, &lane));
-		if (!map_put(lane->sites, &key, &wanted))
-			return error_errno(errno, "cannot describe a site to the probes");
-		*slot = wanted;
-		return NULL;
+	return slot->shape.action == CALL_NONE || memcmp(slot, &wanted, sizeof(wanted)) == 0;
+}
+
+/* Each lane that a file uses takes an event, and each event is slow to close. */
+static unsigned lane_for_all(const struct probes *probes, const GArray *sites)
+{
+	for (unsigned lane = 0; lane < MAX_LANES; lane++) {
+		guint i = 0;
+
+		while (i < sites->len &&
+		       fits(probes, lane, &g_array_index(sites, struct probe_site, i)))
+			i++;
+		if (i == sites->len)
+			return lane;
 	}
-	return error_new("the target has too many different allocators");
+	return 0;
+}
+
+/* Enters the site in the first lane, from *index on, where it fits. */
+static struct error *claim_slot(struct probes *probes, const struct probe_site *site,
+				unsigned *index)
+{
+	const uint32_t key = site->file_offset % SITE_SLOTS;
+	const struct site_slot wanted = describe(probes, site);
+	const struct lane *lane;
+
+	for (unsigned tries = 0; !fits(probes, *index, site); *index = (*index + 1) % MAX_LANES)
+		if (++tries == MAX_LANES)
+			return error_new("the target has too many different allocators");
+	TRY(programs_lane(probes->programs, *index, &lane));
+	if (!map_put(lane->sites, &key, &wanted))
+		return error_errno(errno, "cannot describe a site to the probes");
+	probes->lanes[*index][key] = wanted;
+	return NULL;
 }
 
 static struct error *define_event(struct probes *probes, struct probe_set *set, int file_fd,
@@ -116,6 +148,7 @@ static struct error *define_set(struct probes *probes, int file_fd, GArray *site
 				struct probe_set **out)
 {
 	const size_t stride = sites->len;
+	const unsigned first_lane = lane_for_all(probes, sites);
 	g_autofree uint64_t *offsets = g_new(uint64_t, GROUP_COUNT * stride + 1);
 	size_t counts[GROUP_COUNT] = { 0 };
 	int programs[GROUP_COUNT] = { [GROUP_RETURNS] = probes->programs->return_program };
@@ -127,7 +160,7 @@ static struct error *define_set(struct probes *probes, int file_fd, GArray *site
 	for (guint i = 0; i < sites->len; i++) {
 		const struct probe_site *site = &g_array_index(sites, struct probe_site, i);
 		const bool is_loader = site->shape.action == CALL_LOADER_CHANGE;
-		unsigned lane;
+		unsigned lane = first_lane;
 
 		TRY(claim_slot(probes, site, &lane));
 
