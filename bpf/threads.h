@@ -82,8 +82,12 @@ VERIFIED_ONCE int forget_process(void)
 {
 	struct process_key key;
 
-	return find_process_key(&key) && (!(int)bpf_map_delete_elem(&processes, &key) ||
-					  !(int)bpf_map_delete_elem(&processes, &key));
+	if (!find_process_key(&key))
+		return false;
+	for (int tries = 0; tries < 2; tries++)
+		if (!(int)bpf_map_delete_elem(&processes, &key))
+			return true;
+	return false;
 }
 
 /* This fails if the buffer is full, or the CPU came online after it was made. */
