@@ -91,6 +91,13 @@ def test_addresses_that_pass_between_preloaded_threads_stay_in_order(guest):
     assert totals["allocations"] >= 200000
 
 
+@pytest.mark.parametrize("case, complete", [("spawn", True), ("raw-exec-in-fork", False)])
+def test_preload_knows_how_children_have_ended(guest, case, complete):
+    """Before Linux 6.15, only their parents can tell."""
+    document, _ = guest.trace(guest.program("launcher.c"), case, engine="preload")
+    assert document["complete"] == complete and document["processes"][-1]["ending"] == "exited"
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_bad_alloc_is_caught(guest, engine):
     document, output = guest.trace("env", "LD_PRELOAD=libjemalloc.so.2",
