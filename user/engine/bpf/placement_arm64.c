@@ -86,6 +86,9 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct instruction 
 	case ARM64_INS_BR:
 		return INSTRUCTION_JUMP;
 	case ARM64_INS_CBZ:
+		instruction->branches_on_zero = operands[0].reg >= ARM64_REG_X0;
+		instruction->zero_tested = scratch_number(&operands[0]);
+		/* fall through */
 	case ARM64_INS_CBNZ:
 	case ARM64_INS_TBZ:
 	case ARM64_INS_TBNZ:

@@ -35,8 +35,10 @@ struct instruction {
 	enum instruction_kind kind;
 	enum treatment treatment;
 	uint8_t size;
-	uint8_t written;     /* the register that a plain instruction changes, or 0 */
-	uint8_t copied_from; /* the register whose whole value that one gets, or 0 */
+	uint8_t written;       /* the register that a plain instruction changes, or 0 */
+	uint8_t copied_from;   /* the register whose whole value that one gets, or 0 */
+	uint8_t zero_tested;   /* the register whose whole value it compares with 0, or 0 */
+	bool branches_on_zero; /* by its own test, or else by that just before it */
 };
 
 /* Bytes of a file, and their address in it. */

@@ -34,22 +34,32 @@ static bool relocate_shape(const struct origins *origins, struct call_shape *sha
 	return true;
 }
 
-static bool find_emulated(struct decoder *decoder, struct code code, struct prologue_site *site)
+/* Reads up to and including the next emulated instruction. */
+static bool find_emulated(struct decoder *decoder, struct code *code, struct origins *origins,
+			  struct prologue_site *site)
 {
 	struct instruction *next = &site->instruction;
-	struct origins origins;
+	uint8_t tested_before = 0;
 
-	for (uint8_t number = 0; number <= SCRATCH_REGISTERS; number++)
-		origins.of[number] = number;
-	while (decoder_next(decoder, &code, next)) {
-		if (next->treatment == TREATMENT_EMULATED)
-			return relocate_shape(&origins, &site->shape);
+	while (decoder_next(decoder, code, next)) {
+		if (next->treatment == TREATMENT_EMULATED) {
+			next->zero_tested = next->zero_tested ?: tested_before;
+			return relocate_shape(origins, &site->shape);
+		}
 		if (next->kind != INSTRUCTION_PLAIN)
 			break;
 		if (next->written)
-			origins.of[next->written] = origins.of[next->copied_from];
+			origins->of[next->written] = origins->of[next->copied_from];
+		tested_before = next->zero_tested;
 	}
 	return false;
+}
+
+/* free(NULL) counts nowhere, and can be half of a program's frees. */
+static bool turns_null_away(const struct prologue_site *site)
+{
+	return site->shape.action == CALL_FREE && site->instruction.branches_on_zero &&
+	       site->instruction.zero_tested == site->shape.pointer_arg;
 }
 
 /* Whether the function is certain never to jump back to between its entry and the site. */
@@ -69,9 +79,22 @@ static bool is_passed_once(struct decoder *decoder, struct code code, uint64_t s
 bool prologue_choose_site(struct decoder *decoder, struct code function, struct call_shape shape,
 			  struct prologue_site *site)
 {
-	site->shape = shape;
-	if (find_emulated(decoder, function, site) &&
-	    is_passed_once(decoder, function, site->instruction.address))
+	struct code rest = function;
+	struct prologue_site next = { .shape = shape };
+	struct origins origins;
+	bool is_found = false;
+
+	for (uint8_t number = 0; number <= SCRATCH_REGISTERS; number++)
+		origins.of[number] = number;
+	while (find_emulated(decoder, &rest, &origins, &next) &&
+	       is_passed_once(decoder, function, next.instruction.address)) {
+		*site = next;
+		if (!turns_null_away(site))
+			return true;
+		is_found = true;
+		next.shape = shape;
+	}
+	if (is_found)
 		return true;
 	site->shape = shape;
 	return decoder_next(decoder, &function, &site->instruction) &&

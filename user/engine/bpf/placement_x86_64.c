@@ -73,10 +73,14 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct instruction 
 	const cs_x86_op *operands = decoded->detail->x86.operands;
 
 	switch (decoded->id) {
+	case X86_INS_TEST:
+		if (operands[0].size == sizeof(uint64_t) &&
+		    scratch_number(&operands[0]) == scratch_number(&operands[1]))
+			instruction->zero_tested = scratch_number(&operands[0]);
+		/* fall through */
 	case X86_INS_ENDBR64:
 	case X86_INS_NOP:
 	case X86_INS_CMP:
-	case X86_INS_TEST:
 		return INSTRUCTION_PLAIN;
 	case X86_INS_MOV:
 		if (operands[0].size == sizeof(uint64_t))
@@ -114,6 +118,7 @@ static void classify(const cs_insn *decoded, struct instruction *instruction)
 {
 	instruction->treatment = treatment_of(decoded);
 	instruction->kind = kind_of(decoded, instruction);
+	instruction->branches_on_zero = decoded->id == X86_INS_JE;
 	if (is_in_group(decoded, CS_GRP_BRANCH_RELATIVE))
 		instruction->target = decoded->detail->x86.operands[0].imm;
 }
