@@ -6,8 +6,10 @@ import json
 import os
 import pathlib
 import re
+import signal
 import subprocess
 import sys
+import time
 
 from timing import (BUILD, HEAPTAP, TURNS, Workload, best_in_turns, fail, heading, heaptap_run,
                     loop, output_of, private_libc, program, real_programs, scratch, show,
@@ -128,6 +130,37 @@ def time_starts():
          at_most=5)
 
 
+def attach_to_crowd(workers):
+    """Seconds to attach, nanoseconds for a pair in the oldest process, and seconds to let go."""
+    script = (f"for i in $(seq {workers}); do sleep 600 & done; echo; read -r _;"
+              f"exec {program('pairs')} {5 * PAIRS}")
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          start_new_session=True) as master:
+        master.stdout.readline()
+        start = time.perf_counter()
+        with subprocess.Popen([HEAPTAP, "attach", str(master.pid), "--max-overhead", "none", "-qo",
+                               scratch() / "bench.heap", *NO_STACKS],
+                              stderr=subprocess.PIPE) as tracer:
+            tracer.stderr.readline()
+            joining = time.perf_counter() - start
+            master.stdin.close()
+            pair_ns = float(master.stdout.readline())
+            start = time.perf_counter()
+            tracer.terminate()
+        leaving = time.perf_counter() - start
+        os.killpg(master.pid, signal.SIGKILL)
+    return joining, pair_ns, leaving
+
+
+def time_crowds():
+    for workers in 1, 100, 300:
+        joining, pair_ns, leaving = attach_to_crowd(workers)
+        heading(f"A master with {workers} idle workers")
+        show("attaching", joining, "s")
+        show("a malloc/free pair in the master", pair_ns, "ns")
+        show("letting go", leaving, "s")
+
+
 def memory_while_holding(blocks, *flags):
     """Bytes of heaptap's maps, by the kernel's own account, and heaptap's peak RSS."""
     with subprocess.Popen([*heaptap_run(*flags), program("pairs"), str(blocks), "keep"],
@@ -157,7 +190,7 @@ def measure_memory():
 
 
 PARTS = {"loop": time_loop, "real": time_real_programs, "start": time_starts,
-         "memory": measure_memory}
+         "crowd": time_crowds, "memory": measure_memory}
 
 if __name__ == "__main__":
     if os.geteuid():
