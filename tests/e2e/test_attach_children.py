@@ -1,6 +1,7 @@
 """What a process starts under `attach` counts from its first call, though nothing is stopped."""
 
 import contextlib
+import mmap
 import os
 import pathlib
 import shutil
@@ -74,6 +75,31 @@ def test_a_deleted_allocator_in_a_program_that_is_gone_is_owned_up_to(spawn):
 
 def test_more_children_than_spare_slots_are_owned_up_to(spawn):
     assert "joined_late" in report_of(spawn, f"{program('lives.c')} children 70")["losses"]
+
+
+def test_a_trace_may_begin_and_end_among_short_lives(spawn):
+    shell = spawn("sh", "-c", f"while :; do {program('lives.c')} keep 100; done")
+    for _ in range(3):
+        tracer = attach(spawn, shell.pid, "--duration", "10ms")
+        report = finish(tracer, stop=None)
+        assert report["complete"], report["losses"]
+
+
+@pytest.mark.parametrize("forks_meanwhile", [False, True])
+def test_lost_notices_matter_only_to_forks_of_that_time(spawn, forks_meanwhile):
+    server = Server(spawn)
+    tracer = attach(spawn, server.pid, "--checkpoint", "1s")
+    with stopped(tracer), open(LIBRARIES / "libm.so.6") as code:
+        for _ in range(3000 * os.cpu_count()):
+            mmap.mmap(code.fileno(), 1, prot=mmap.PROT_READ | mmap.PROT_EXEC).close()
+        if forks_meanwhile:
+            server.do("worker")
+    if not forks_meanwhile:
+        resumed = time.time()
+        profile = pathlib.Path("trace.heap")
+        wait_until(lambda: profile.exists() and profile.stat().st_mtime > resumed + 1.5)
+        server.do("worker")
+    assert finish(tracer)["complete"] != forks_meanwhile
 
 
 def test_probes_stay_when_their_copies_are_shed(spawn):

@@ -73,6 +73,13 @@ bool cover_add(struct cover *cover, struct probe_event *event)
 	return true;
 }
 
+void cover_add_all(struct cover *child, const struct cover *parent)
+{
+	for (guint i = 0; i < parent->events->len; i++)
+		if (!((const struct probe_event *)parent->events->pdata[i])->is_loader_hook)
+			cover_add(child, parent->events->pdata[i]);
+}
+
 static struct carrier *carrier_of(const struct cover *cover, pid_t tid)
 {
 	for (guint i = 0; i < cover->carriers->len; i++)
@@ -221,9 +228,7 @@ static bool add_heir(struct cover *cover, pid_t tid, struct carrier *creator, ui
 
 bool cover_inherit(struct cover *child, const struct cover *parent, pid_t tid, uint64_t time_ns)
 {
-	for (guint i = 0; i < parent->events->len; i++)
-		if (!((const struct probe_event *)parent->events->pdata[i])->is_loader_hook)
-			cover_add(child, parent->events->pdata[i]);
+	cover_add_all(child, parent);
 	return add_heir(child, child->pid, carrier_of(parent, tid), time_ns);
 }
 

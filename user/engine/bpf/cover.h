@@ -22,6 +22,8 @@ void cover_clear(struct cover *cover);
 
 /* Returns whether it is new. It is opened by the next cover_refresh(). */
 bool cover_add(struct cover *cover, struct probe_event *event);
+/* Adds those that a child can inherit. */
+void cover_add_all(struct cover *child, const struct cover *parent);
 /* errnum is ESRCH if no thread is left. */
 struct error *cover_refresh(struct cover *cover);
 /* An exec leaves one thread, under the id of the process. */

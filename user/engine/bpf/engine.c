@@ -4,6 +4,7 @@
 #include "engine/bpf/intake.h"
 
 #define HOLD_SHARE_DIVISOR 10
+#define LOADING_NS NS_PER_S
 
 static struct bpf_engine *from(const struct engine *engine)
 {
@@ -95,7 +96,7 @@ static void synchronize(struct engine *engine)
 		tally_doubts(recording->images->pdata[i], profile->losses);
 	}
 	tally_probe_losses(self->programs, profile->losses);
-	profile->losses[LOSS_NOT_FOLLOWED] += watcher_may_have_missed(&self->watcher);
+	profile->losses[LOSS_NOT_FOLLOWED] += self->watcher.may_have_missed;
 	for (size_t i = 0; i < LOSS_COUNT; i++)
 		self->passing_losses[i] = profile->losses[i] - losses[i];
 	profile->kernel_map_bytes = self->programs->sizes.fixed_bytes +
@@ -108,17 +109,27 @@ static double overhead(struct engine *engine)
 	return tally_overhead(from(engine)->programs, &from(engine)->meter);
 }
 
+/* Only `run` sees a loader finish. */
+static bool may_be_loading(const struct bpf_engine *self, const struct image *image)
+{
+	return !self->settings.command && image->process->origin == ORIGIN_EXEC &&
+	       recording_now_ns(self->settings.recording) < image->process->start_ns + LOADING_NS;
+}
+
 static void stop(struct engine *engine)
 {
 	struct bpf_engine *self = from(engine);
 	const GPtrArray *images = self->settings.recording->images;
+	volatile __u64 *unbound_calls = &self->programs->control->losses[PROBE_LOSS_UNBOUND_CALL];
 
 	catch_up_with_deaths(self);
-	for (guint i = 0; i < images->len; i++) {
-		if (state_at(self, i)->slot)
-			state_at(self, i)->slot->counts->is_counting = false;
-		intake_judge_allocator(self, images->pdata[i]);
-	}
+	slots_set_counting(self->slots, false);
+
+	const __u64 unbound_in_trace = *unbound_calls;
+
+	for (guint i = 0; i < images->len; i++)
+		if (!may_be_loading(self, images->pdata[i]))
+			intake_judge_allocator(self, images->pdata[i]);
 	self->programs->control->holds_answered = UINT64_MAX;
 	self->programs->control->hold_budget_ns = 0;
 	holder_release(&self->holder);
@@ -126,6 +137,7 @@ static void stop(struct engine *engine)
 	tracees_release(&self->tracees);
 	/* This also waits for the programs that are still running. */
 	g_clear_pointer(&self->probes, probes_free);
+	*unbound_calls = unbound_in_trace;
 	intake_catch_up(self);
 }
 

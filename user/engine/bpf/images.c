@@ -214,6 +214,20 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
 	return give_up(tracees, tracee->image, error);
 }
 
+void image_discard(struct tracees *tracees, struct tracee *tracee)
+{
+	struct recording *recording = tracees->settings->recording;
+	struct image *image = g_steal_pointer(&tracee->image);
+	struct process *process = image->process;
+
+	slots_release(tracees->slots, state_of(image)->slot, false);
+	image_state_free(state_of(image));
+	recording_end_image(recording, image);
+	profile_remove_process(recording->profile, process);
+	recording->profile->losses[LOSS_UNTRACED]--;
+	tracee->bound_ns = 0;
+}
+
 void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot *slot)
 {
 	struct image_state *state = state_of(image);

@@ -46,6 +46,9 @@ struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee
 struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee, const char *name,
 				  uint64_t time_ns);
 
+/* Takes back an image_start_as_found() that has just failed with ESRCH. */
+void image_discard(struct tracees *tracees, struct tracee *tracee);
+
 /* The slot that the process has claimed takes the place of the one in which it never counted. */
 void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot *slot);
 void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,

@@ -13,10 +13,15 @@
 #define BUFFER_BYTES_PER_CPU (256 * KIB)
 #define LARGEST_RECORD_BYTES (PATH_MAX + 256)
 
+struct cpu_reading {
+	size_t bytes;  /* in this reading */
+	bool was_full; /* when it last had any, so that we have told of a loss already */
+};
+
 struct sideband {
 	struct perf_buffer *buffers;
-	GArray *notices;     /* read, but not yet visited */
-	size_t *batch_bytes; /* of each CPU, in this reading */
+	GArray *notices; /* read, but not yet visited */
+	struct cpu_reading *readings;
 	int64_t clock_offset_ns;
 	int cpus;
 	const volatile struct control *control;
@@ -86,11 +91,13 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 {
 	struct sideband *sideband = context;
 	const struct task_record *task = (const struct task_record *)header;
+	struct cpu_reading *reading = &sideband->readings[cpu];
+	const bool may_be_old_loss = reading->was_full && !reading->bytes;
 	struct notice notice = { .pid = (pid_t)task->pid };
 
 	memcpy(&notice.time_ns, (const char *)header + header->size - sizeof(uint64_t),
 	       sizeof(uint64_t));
-	sideband->batch_bytes[cpu] += header->size;
+	reading->bytes += header->size;
 	if (header->type == PERF_RECORD_FORK || header->type == PERF_RECORD_EXIT) {
 		notice.kind = header->type == PERF_RECORD_FORK ? NOTICE_FORK : NOTICE_EXIT;
 		notice.tid = (pid_t)task->tid;
@@ -111,7 +118,7 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 	} else if (header->type == PERF_RECORD_MMAP2) {
 		notice.kind = NOTICE_CODE;
 		notice.mapping = mapping_from((const struct mmap_record *)header);
-	} else if (header->type == PERF_RECORD_LOST) {
+	} else if (header->type == PERF_RECORD_LOST && !may_be_old_loss) {
 		notice.kind = NOTICE_LOST;
 	} else {
 		return LIBBPF_PERF_EVENT_CONT;
@@ -154,7 +161,7 @@ struct error *sideband_open(const struct programs *programs, struct sideband **o
 	g_array_set_clear_func(sideband->notices, clear_notice);
 	sideband->clock_offset_ns = kernel_clock_offset_ns();
 	sideband->cpus = MAX(libbpf_num_possible_cpus(), 0);
-	sideband->batch_bytes = g_new0(size_t, sideband->cpus);
+	sideband->readings = g_new0(struct cpu_reading, sideband->cpus);
 	sideband->control = programs->control;
 	sideband->buffers =
 		perf_buffer__new_raw(programs->notices, BUFFER_BYTES_PER_CPU / getpagesize(),
@@ -172,7 +179,7 @@ void sideband_close(struct sideband *sideband)
 		return;
 	perf_buffer__free(sideband->buffers);
 	g_array_unref(sideband->notices);
-	g_free(sideband->batch_bytes);
+	g_free(sideband->readings);
 	g_free(sideband);
 }
 
@@ -197,9 +204,12 @@ static bool may_have_lost_any(struct sideband *sideband)
 
 	sideband->unsent_notices = unsent_notices;
 	for (int cpu = 0; cpu < sideband->cpus; cpu++) {
-		has_lost |=
-			sideband->batch_bytes[cpu] > BUFFER_BYTES_PER_CPU - LARGEST_RECORD_BYTES;
-		sideband->batch_bytes[cpu] = 0;
+		struct cpu_reading *reading = &sideband->readings[cpu];
+		const bool is_full = reading->bytes > BUFFER_BYTES_PER_CPU - LARGEST_RECORD_BYTES;
+
+		if (reading->bytes)
+			*reading = (struct cpu_reading){ .was_full = is_full };
+		has_lost |= is_full;
 	}
 	return has_lost;
 }

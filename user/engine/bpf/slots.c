@@ -178,6 +178,12 @@ void slots_offer_spares(struct slots *slots)
 	}
 }
 
+void slots_set_counting(struct slots *slots, bool is_counting)
+{
+	for (guint i = 0; i < slots->all->len; i++)
+		((struct slot *)slots->all->pdata[i])->counts->is_counting = is_counting;
+}
+
 struct slot *slots_take_claimed(struct slots *slots, uint32_t index, uint16_t tag)
 {
 	struct slot *slot = slots->all->pdata[index];

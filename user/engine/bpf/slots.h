@@ -28,6 +28,8 @@ void slots_release(struct slots *slots, struct slot *slot, bool lives_on);
 
 /* From now on a process that has probes and no slot claims one itself, and sends a notice. */
 void slots_offer_spares(struct slots *slots);
+/* For all that have been taken so far, spares too. */
+void slots_set_counting(struct slots *slots, bool is_counting);
 /* Takes the slot of such a notice. NULL if it has been taken or voided already. */
 struct slot *slots_take_claimed(struct slots *slots, uint32_t index, uint16_t tag);
 /* For when notices were lost: whoever has claimed a slot must claim another. Returns how many. */

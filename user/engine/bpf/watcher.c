@@ -6,6 +6,8 @@
 #include "target/process.h"
 
 #define EXEC_PATIENCE_NS (50 * NS_PER_MS)
+/* The probes count an exec only at its end, and its notice comes at its start. */
+#define SLOWEST_EXEC_NS NS_PER_S
 /* The threads of a process that exits all end within this, unless its memory is large. */
 #define GROUP_EXIT_NS (50 * NS_PER_MS)
 #define MAX_LISTINGS 4
@@ -39,6 +41,27 @@ static struct error *join_running(struct tracees *tracees, struct tracee *tracee
 	return NULL;
 }
 
+static void join_descendant(struct tracees *tracees, pid_t pid, pid_t parent_pid, bool binds)
+{
+	const struct tracee *parent = tracees_find(tracees, parent_pid);
+	struct tracee *tracee = tracee_new(tracees, pid, false);
+
+	if (!shares_memory(parent_pid, pid, false)) {
+		struct error *error = join_running(tracees, tracee, binds);
+		const bool has_no_program = error && error->errnum == ESRCH;
+
+		if (!failed(error) || !has_no_program)
+			return;
+		image_discard(tracees, tracee);
+	}
+	/* It is gone, or about to start a program. */
+	if (parent) {
+		tracee_take_root(tracee, parent);
+		cover_add_all(&tracee->cover, &parent->cover);
+		failed(cover_refresh(&tracee->cover));
+	}
+}
+
 /* Returns whether there were new ones. */
 static bool join_descendants(struct tracees *tracees, bool binds)
 {
@@ -55,11 +78,7 @@ static bool join_descendants(struct tracees *tracees, bool binds)
 		if (tracees_find(tracees, pid) || failed(process_read_status(pid, &status)) ||
 		    !status.has_memory)
 			continue;
-
-		struct tracee *tracee = tracee_new(tracees, pid, false);
-
-		if (!shares_memory(status.parent, pid, false))
-			failed(join_running(tracees, tracee, binds));
+		join_descendant(tracees, pid, status.parent, binds);
 		has_joined = true;
 	}
 	return has_joined;
@@ -77,11 +96,24 @@ static struct error *check_tree_size(pid_t root)
 			  "attach to one of them, or give --no-children");
 }
 
+/* Sites go live one by one, so counting waits for the last. Nothing before that is a loss. */
+static void begin_counting(struct watcher *watcher)
+{
+	struct tracees *tracees = watcher->tracees;
+	const GPtrArray *images = tracees->settings->recording->images;
+
+	watcher_read(watcher);
+	for (guint i = 0; i < images->len; i++)
+		state_of(images->pdata[i])->is_late = false;
+	slots_set_counting(tracees->slots, true);
+	slots_offer_spares(tracees->slots);
+	tracees->programs->control->losses[PROBE_LOSS_UNBOUND_CALL] = 0;
+}
+
 struct error *watcher_attach(struct watcher *watcher, pid_t root)
 {
 	struct tracees *tracees = watcher->tracees;
 	struct tracee *tracee = tracee_new(tracees, root, false);
-	const GPtrArray *images = tracees->settings->recording->images;
 	unsigned listings = 0;
 
 	if (tracees->settings->follow_children) {
@@ -96,13 +128,7 @@ struct error *watcher_attach(struct watcher *watcher, pid_t root)
 		has_joined = join_descendants(tracees, true);
 		TRY(probes_catch_up(tracees->probes));
 	}
-	/* Sites go live one by one, so counting has waited for the last. */
-	for (guint i = 0; i < images->len; i++)
-		if (state_of(images->pdata[i])->slot)
-			state_of(images->pdata[i])->slot->counts->is_counting = true;
-	slots_offer_spares(tracees->slots);
-	/* Those calls came before the trace began. */
-	tracees->programs->control->losses[PROBE_LOSS_UNBOUND_CALL] = 0;
+	begin_counting(watcher);
 	return NULL;
 }
 
@@ -272,7 +298,8 @@ static void on_loss(struct watcher *watcher, uint64_t time_ns)
 		for (guint i = 0; i < dead->len; i++)
 			on_thread_exit(tracees, tracee, g_array_index(dead, pid_t, i), time_ns);
 		image_rescan(tracees, tracee);
-		watcher->has_lost_notices |= !tracee->is_held;
+		if (!tracee->is_held)
+			watcher->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
 	}
 	g_hash_table_remove_all(watcher->unborn);
 	tracees->settings->recording->profile->losses[LOSS_JOINED_LATE] +=
@@ -322,11 +349,10 @@ void watcher_read(struct watcher *watcher)
 	const uint64_t changes = changes_so_far(watcher);
 
 	sideband_read(watcher->sideband, take_notice, watcher);
-	if (!watcher->has_lost_notices)
-		watcher->changes_heard = changes;
-}
-
-bool watcher_may_have_missed(const struct watcher *watcher)
-{
-	return watcher->has_lost_notices && watcher->changes_heard != changes_so_far(watcher);
+	if (watcher->doubt_until_ns) {
+		watcher->may_have_missed |= changes_so_far(watcher) != watcher->changes;
+		if (clock_now_ns() > watcher->doubt_until_ns)
+			watcher->doubt_until_ns = 0;
+	}
+	watcher->changes = changes;
 }

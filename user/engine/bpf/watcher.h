@@ -9,9 +9,9 @@ struct watcher {
 	struct sideband *sideband;
 	GHashTable *unborn; /* the tid of a thread that is forking, to its child's pid */
 	uint64_t listed_ns; /* when the attach last looked for descendants */
-	/* The forks and execs that the probes had counted before any notice that may be lost. */
-	uint64_t changes_heard;
-	bool has_lost_notices;
+	uint64_t changes; /* the forks and execs that the probes had counted at the last reading */
+	uint64_t doubt_until_ns; /* those that they count until then may have lost their notices */
+	bool may_have_missed;	 /* a fork or an exec */
 };
 
 struct error *watcher_init(struct watcher *watcher, struct tracees *tracees,
@@ -22,5 +22,3 @@ void watcher_clear(struct watcher *watcher);
 struct error *watcher_attach(struct watcher *watcher, pid_t root);
 /* Acts on all the notices so far. */
 void watcher_read(struct watcher *watcher);
-/* Whether a fork or an exec may have been among notices that were lost. */
-bool watcher_may_have_missed(const struct watcher *watcher);
