@@ -98,6 +98,10 @@ static void a_perf_map_is_read_as_it_grows(G_GNUC_UNUSED void **state)
 	assert_string_equal(perf_map_name(own.map, 0x1000), "anew");
 	assert_null(perf_map_name(own.map, 0x3000));
 
+	assert_int_equal(ftruncate(own.fd, 0), 0);
+	append("1000 1 written anew, and longer\n");
+	assert_string_equal(perf_map_name(own.map, 0x1000), "written anew, and longer");
+
 	assert_int_equal(ftruncate(own.fd, INT64_C(1) << 40), 0);
 	append("\n5000 1 after a terabyte\n");
 	assert_string_equal(perf_map_name(own.map, 0x5000), "after a terabyte");

@@ -12,8 +12,11 @@
 
 /* The C++ demangler recurses, so unless told otherwise it refuses names of more than 1 KiB. */
 #define MAX_MANGLED_BYTES (8 * KIB)
-/* It also takes up to 64 bytes of stack for each pair of a template (I) and a reference (R, O). */
-#define MAX_SCOPES 32768
+/*
+ * It also takes up to 64 bytes of stack for each pair of a template (I) and a reference (R, O).
+ * Under `ulimit -s unlimited` a thread has only 2 MiB.
+ */
+#define MAX_SCOPES 16384
 #define MAX_DEMANGLED_BYTES (64 * KIB)
 #define MAX_CPU_NS (20 * NS_PER_MS)
 /* Back references can double the work at each step. So few do no harm, and spare us the timer. */

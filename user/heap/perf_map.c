@@ -8,7 +8,8 @@
 
 enum {
 	PIECE_BYTES = 64 * 1024, /* also the longest line */
-	NODE_BYTES = 80,	 /* what a function takes besides its name */
+	TAIL_BYTES = 256,
+	NODE_BYTES = 80, /* what a function takes besides its name */
 };
 
 struct jit_function {
@@ -21,8 +22,9 @@ struct perf_map {
 	pid_t own_pid;
 	int fd;
 	off_t position;
-	bool skips_line;  /* it is too long, or we have not read its start */
-	GTree *functions; /* start to struct jit_function; none overlap */
+	char tail[TAIL_BYTES]; /* what lay before it */
+	bool skips_line;       /* it is too long, or we have not read its start */
+	GTree *functions;      /* start to struct jit_function; none overlap */
 	size_t held_bytes;
 };
 
@@ -125,6 +127,23 @@ static void restart_at(struct perf_map *map, off_t position)
 	map->skips_line = position > 0;
 }
 
+static void read_tail(const struct perf_map *map, char *tail)
+{
+	const off_t size = MIN(map->position, TAIL_BYTES);
+	const ssize_t length = pread(map->fd, tail, size, map->position - size);
+
+	memset(tail + MAX(length, 0), 0, TAIL_BYTES - MAX(length, 0));
+}
+
+/* It was an earlier process's, or the runtime writes it anew each time, as Java does. */
+static bool was_rewritten(const struct perf_map *map, off_t size)
+{
+	char tail[TAIL_BYTES];
+
+	read_tail(map, tail);
+	return size < map->position || memcmp(tail, map->tail, TAIL_BYTES) != 0;
+}
+
 bool perf_map_update(struct perf_map *map)
 {
 	if (map->fd < 0) {
@@ -138,13 +157,15 @@ bool perf_map_update(struct perf_map *map)
 	const off_t size = lseek(map->fd, 0, SEEK_END);
 	bool has_read = false;
 
-	/* It was an earlier process's, or the runtime writes it anew each time. */
-	if (size < map->position)
+	if (size == map->position)
+		return false;
+	if (was_rewritten(map, size))
 		restart_at(map, 0);
 	if (size - map->position > MAX_BACKLOG_BYTES)
 		restart_at(map, size - MAX_BACKLOG_BYTES);
 	while (map->position < size && read_piece(map))
 		has_read = true;
+	read_tail(map, map->tail);
 	return has_read;
 }
 
