@@ -103,21 +103,39 @@ def seconds_on(input_path, *command):
     return measure
 
 
+def listed_addresses(path, count):
+    listed = scratch() / "addresses"
+    listed.write_text("\n".join(random_addresses(path, count)) + "\n")
+    return listed
+
+
+def show_race(rivals, at_least):
+    best = best_in_turns(rivals)
+    ours = best.pop("heaptap")
+    show("heaptap", ours * 1e3, "ms")
+    for name, seconds in best.items():
+        show(f"times faster than {name}", seconds / ours, "x", at_least=at_least)
+
+
 def million_addresses(library):
     heading(f"A million random addresses in {library}, from start to exit")
-    listed = scratch() / "addresses"
-    listed.write_text("\n".join(random_addresses(library, 1_000_000)) + "\n")
+    listed = listed_addresses(library, 1_000_000)
     rivals = {"heaptap": seconds_on(listed, HEAPTAP, "symbolize", "--no-demangle", library)}
     if UNWINDSTACK:
         rivals["libunwindstack"] = seconds_on(listed, UNWINDSTACK, library, "--names")
     if shutil.which("llvm-symbolizer"):
         rivals["llvm-symbolizer"] = seconds_on(
             listed, "llvm-symbolizer", "--no-demangle", "--no-inlines", "--obj", library)
-    best = best_in_turns(rivals)
-    ours = best.pop("heaptap")
-    show("heaptap", ours * 1e3, "ms")
-    for name, seconds in best.items():
-        show(f"times faster than {name}", seconds / ours, "x", at_least=4)
+    show_race(rivals, at_least=4)
+
+
+def source_lines(path):
+    heading(f"Lines and inlined frames at 10,000 random addresses in {path}")
+    listed = listed_addresses(path, 10_000)
+    rivals = {"heaptap": seconds_on(listed, HEAPTAP, "symbolize", "--lines", path)}
+    if shutil.which("llvm-symbolizer"):
+        rivals["llvm-symbolizer"] = seconds_on(listed, "llvm-symbolizer", "--obj", path)
+    show_race(rivals, at_least=2)
 
 
 def main():
@@ -130,6 +148,7 @@ def main():
     else:
         print("The Android cases are left out: they need ANDROID=DIR and PEERS=DIR.")
     million_addresses(libraries[-1])
+    source_lines(os.environ.get("DWARF") or HEAPTAP)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 #     What tracing costs, as root. DIR holds bcc's memleak and bpftrace.
 # make bench-preload [ARGS=...]
 #     The preload engine, beside heaptrack.
-# make bench-symbols [ANDROID=DIR] [PEERS=DIR] [LLVM=FILE]
+# make bench-symbols [ANDROID=DIR] [PEERS=DIR] [LLVM=FILE] [DWARF=FILE]
 #     Symbol lookup. ANDROID holds libunwindstack's files, and PEERS its driver.
 # make bench-explain [GIB=N]
 #     How long explain takes, what it adds to a busy server's latency, and what sampling costs.

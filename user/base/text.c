@@ -10,8 +10,18 @@ static bool is_control(gunichar character)
 		(g_unichar_iscntrl(character) || g_unichar_type(character) == G_UNICODE_FORMAT));
 }
 
+static bool is_plain_ascii(const char *text)
+{
+	while (*text >= ' ' && *text <= '~')
+		text++;
+	return !*text;
+}
+
 char *text_printable(const char *text)
 {
+	if (is_plain_ascii(text))
+		return g_strdup(text);
+
 	g_autofree char *valid = g_utf8_make_valid(text, -1);
 	GString *printable = g_string_sized_new(strlen(valid));
 

@@ -59,13 +59,6 @@ static gboolean is_same_function(const void *left, const void *right)
 	return a->address == b->address && a->size == b->size;
 }
 
-static char *readable(const char *name)
-{
-	g_autofree char *demangled = settings.no_demangle ? NULL : elf_demangle(name);
-
-	return text_printable(demangled ? demangled : name);
-}
-
 static const struct shown_name *shown_name(struct symbolizer *symbolizer,
 					   const struct elf_function *function)
 {
@@ -75,7 +68,8 @@ static const struct shown_name *shown_name(struct symbolizer *symbolizer,
 	if (name)
 		return name;
 
-	g_autofree char *text = readable(function->name);
+	g_autofree char *demangled = settings.no_demangle ? NULL : elf_demangle(function->name);
+	g_autofree char *text = text_printable(demangled ?: function->name);
 	const size_t length = strlen(text);
 
 	if (symbolizer->name_bytes > MAX_KEPT_NAME_BYTES) {
@@ -102,20 +96,29 @@ static void append_hex(GString *output, const char *before, uint64_t value, cons
 	g_string_append_len(output, text, stpcpy(at, after) - text);
 }
 
+static void append_text(GString *output, const char *before, const char *text)
+{
+	g_autofree char *printable = text_printable(text ?: "??");
+
+	g_string_append(g_string_append(output, before), printable);
+}
+
 static void append_source(struct symbolizer *symbolizer, uint64_t address)
 {
 	struct source_place place;
-	const struct source_frame *frames = place.frames;
 
 	elf_source_at(symbolizer->file, address, &place);
 	symbolizer->damaged_addresses += place.is_damaged;
 	for (size_t i = 0; i < place.count; i++) {
-		g_autofree char *function =
-			readable(frames[i].function ? frames[i].function : "??");
-		g_autofree char *path = text_printable(frames[i].file ? frames[i].file : "??");
+		const char *function = place.frames[i].function;
+		char line[16];
 
-		g_string_append_printf(symbolizer->output, "    %s at %s:%u\n", function, path,
-				       frames[i].line);
+		if (function && !settings.no_demangle)
+			function = elf_demangle_in(symbolizer->file, function);
+		append_text(symbolizer->output, "    ", function);
+		append_text(symbolizer->output, " at ", place.frames[i].file);
+		snprintf(line, sizeof(line), ":%u\n", place.frames[i].line);
+		g_string_append(symbolizer->output, line);
 	}
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "elf/internal.h"
 #include "elf/symbols.h"
 
 /* The C++ demangler recurses, so unless told otherwise it refuses names of more than 1 KiB. */
@@ -18,6 +19,7 @@
  */
 #define MAX_SCOPES 16384
 #define MAX_DEMANGLED_BYTES (64 * KIB)
+#define MAX_REMEMBERED_BYTES (32 * MIB)
 #define MAX_CPU_NS (20 * NS_PER_MS)
 /* Back references can double the work at each step. So few do no harm, and spare us the timer. */
 #define HARMLESS_BACK_REFERENCES 24
@@ -143,4 +145,25 @@ char *elf_demangle(const char *name)
 
 	g_stpcpy(mempcpy(whole, text.bytes, text.length), version);
 	return whole;
+}
+
+const char *elf_demangle_in(struct elf_file *file, const char *name)
+{
+	if (name[0] != '_')
+		return name;
+	if (!file->demangled)
+		file->demangled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+
+	char *demangled = g_hash_table_lookup(file->demangled, name);
+
+	if (demangled)
+		return demangled;
+	if (file->demangled_bytes > MAX_REMEMBERED_BYTES) {
+		g_hash_table_remove_all(file->demangled);
+		file->demangled_bytes = 0;
+	}
+	demangled = elf_demangle(name);
+	file->demangled_bytes += strlen(name) + strlen(demangled);
+	g_hash_table_insert(file->demangled, g_strdup(name), demangled);
+	return demangled;
 }

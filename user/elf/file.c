@@ -129,6 +129,7 @@ void elf_file_close(struct elf_file *file)
 		return;
 	symbol_lookup_free(file->symbols);
 	source_lookup_free(file->source);
+	g_clear_pointer(&file->demangled, g_hash_table_unref);
 	elf_file_close(file->debug);
 	elf_file_close(file->mini);
 	xz_reader_free(file->xz);

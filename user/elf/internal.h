@@ -28,6 +28,8 @@ struct elf_file {
 	struct symbol_lookup *symbols;
 	struct elf_file *debug;
 	struct source_lookup *source;
+	GHashTable *demangled;
+	size_t demangled_bytes;
 };
 
 static inline bool elf_is_64_bit(const struct elf_file *file)

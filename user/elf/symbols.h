@@ -43,3 +43,5 @@ void elf_each_stripped_symbol(struct elf_file *file,
 
 /* A C++ or Rust name as it was written; any other as it is. The caller frees it. */
 char *elf_demangle(const char *name);
+/* The same, remembered with the file, since inlined functions recur. Valid until the next call. */
+const char *elf_demangle_in(struct elf_file *file, const char *name);

@@ -50,7 +50,7 @@ bool frames_from_file(struct profile *profile, struct location *location, struct
 	start_frames(profile, location);
 	for (const struct source_frame *frame = place.frames; frame < place.frames + place.count;
 	     frame++) {
-		g_autofree char *name = frame->function ? elf_demangle(frame->function) : NULL;
+		const char *name = frame->function ? elf_demangle_in(file, frame->function) : NULL;
 
 		add_frame(profile, location, name, frame->file, frame->line);
 	}
