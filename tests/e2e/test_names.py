@@ -65,7 +65,9 @@ def assert_unnamed(document, cause):
 
 def test_a_debug_file_beside_the_program(engine, stripped):
     shutil.move("away/frames.debug", ".")
-    assert_named(trace(stripped, engine=engine)[0])
+    document, _ = trace(stripped, engine=engine)
+    assert_named(document)
+    assert not [notice for notice in document["notices"] if "No symbols" in notice]
 
 
 def test_names_can_be_added_later(engine, stripped):

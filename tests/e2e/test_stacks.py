@@ -90,6 +90,7 @@ def test_every_kind_of_build(build):
         site = of_size(process, size)
         assert own_functions(site) == expected
         assert site["stack_complete"], size
+    assert functions(of_size(process, 1003))[:3] == ["allocate", "on_signal", "[signal]"]
 
 
 def test_code_without_cfi(engine):

@@ -77,15 +77,28 @@ void frames_from_profile(struct profile *profile, struct location *location,
 	}
 }
 
+static const struct frame *innermost_frame(const struct stacks *stacks, const struct location *at)
+{
+	return &g_array_index(stacks->frames, struct frame, at->first_frame);
+}
+
+/* One with source lines has its debug data already, though that may not name all its assembly. */
 static void find_unnamed_modules(const struct stacks *stacks, struct naming_outcome *outcomes)
 {
-	for (guint i = 0; i < stacks->locations->len; i++) {
-		const struct location *at = &g_array_index(stacks->locations, struct location, i);
+	const struct location *locations = (struct location *)stacks->locations->data;
+	g_autofree bool *has_lines = g_new0(bool, stacks->modules->len);
 
-		if (at->module != NO_MODULE && outcomes[at->module].fault == FAULT_NONE &&
-		    !outcomes[at->module].damaged_locations &&
-		    !g_array_index(stacks->frames, struct frame, at->first_frame).function)
-			outcomes[at->module].fault = FAULT_NO_SYMBOLS;
+	for (guint i = 0; i < stacks->locations->len; i++)
+		if (locations[i].module != NO_MODULE &&
+		    innermost_frame(stacks, &locations[i])->file)
+			has_lines[locations[i].module] = true;
+	for (guint i = 0; i < stacks->locations->len; i++) {
+		const uint32_t module = locations[i].module;
+
+		if (module != NO_MODULE && !has_lines[module] &&
+		    outcomes[module].fault == FAULT_NONE && !outcomes[module].damaged_locations &&
+		    !innermost_frame(stacks, &locations[i])->function)
+			outcomes[module].fault = FAULT_NO_SYMBOLS;
 	}
 }
 

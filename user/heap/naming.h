@@ -16,7 +16,7 @@ struct code_module {
 struct code_place {
 	uint32_t module; /* an index, or NO_MODULE */
 	uint64_t address;
-	const char *name; /* of JIT code, or NULL */
+	const char *name; /* of JIT code or a signal frame, or NULL */
 };
 
 /* Keeps files open and names known from one snapshot to the next. */

@@ -122,6 +122,9 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 	const bool follows_call = point.rule.kind != RULE_SIGNAL && point.rule.kind != RULE_PLANTED;
 
 	point.location = add_location(table, file->module, follows_call ? address : address + 1);
+	/* Its symbol, if it has one, has no size. */
+	if (point.rule.kind == RULE_SIGNAL)
+		g_array_index(table->places, struct code_place, point.location).name = "[signal]";
 	return FLAT_ENSURE(&file->points, struct known_point, address + 1)->point = point;
 }
 
