@@ -37,11 +37,31 @@ static __always_inline void pass_over_inner_call(struct thread_state *thread,
 	}
 }
 
-/* What the allocator set aside for a block whose allocation we did not see, or 0. */
-static __always_inline __u64 chunk_bytes(const struct call_shape *shape, __u64 address)
+/* Some builds have classes between the multiples of 16, which user space need not know of. */
+static __always_inline __u64 jemalloc_bytes(const struct size_map *map, __u64 address)
 {
-	return shape->allocator == ALLOCATOR_GLIBC ? read_word(address - 8) & BLOCK_LOW_MASK & ~7ULL
-						   : 0;
+	const __u64 leaf = read_word(map->root + size_map_root_offset(map->page_shift, address));
+	const __u64 entry = read_word(leaf + size_map_leaf_offset(map->page_shift, address));
+
+	if (!(entry & SIZE_MAP_RECORD_MASK))
+		return 0;
+
+	const __u64 size =
+		read_word(map->class_sizes + (entry >> SIZE_MAP_ADDRESS_BITS) * sizeof(__u64));
+
+	return (size + 15) & BLOCK_LOW_MASK & ~15ULL;
+}
+
+/* What the allocator set aside for a block whose allocation we did not see, or 0. */
+static __noinline __u64 chunk_bytes(const struct context *context, __u64 address)
+{
+	const __u8 allocator = context->thread->call.shape.allocator;
+
+	if (allocator == ALLOCATOR_GLIBC)
+		return read_word(address - 8) & BLOCK_LOW_MASK & ~7ULL;
+	if (allocator == ALLOCATOR_JEMALLOC && context->image->size_map.root)
+		return jemalloc_bytes(&context->image->size_map, address);
+	return 0;
 }
 
 static __always_inline __u64 requested_size(const struct cpu_state *cpu,
@@ -112,14 +132,12 @@ static __always_inline void release_block(const struct context *context, bool is
 
 	if (thread->call.shape.action != CALL_FREE) {
 		thread->call.old_block = block;
-		thread->call.old_chunk_bytes =
-			block ? 0 : chunk_bytes(&thread->call.shape, address);
+		thread->call.old_chunk_bytes = block ? 0 : chunk_bytes(context, address);
 	} else if (block) {
 		count_free(context, address, block);
 	} else if (!is_forwarded && !is_own_call(&thread->call.frame, &thread->call.shape)) {
 		count_unmatched_free(context, address,
-				     chunk_bytes(&thread->call.shape, address)
-					     ?: thread->call.size);
+				     chunk_bytes(context, address) ?: thread->call.size);
 	}
 }
 

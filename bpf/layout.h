@@ -135,7 +135,8 @@ struct image_counts {
 	__u64 lost_records;
 	__u64 ended_threads_cost_ns;
 	__u64 search_cost_ns; /* what each trap spends on the events of other processes */
-	__u64 padding;
+	struct size_map size_map;
+	__u64 padding[6];
 	__u64 allocation_bins[SIZE_BINS];
 	__u64 free_bins[SIZE_BINS];
 };

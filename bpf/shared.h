@@ -94,6 +94,35 @@ static inline __attribute__((always_inline)) int copies_string(const struct call
 	return shape->action == CALL_ALLOCATE && !shape->size_arg;
 }
 
+/* Where a process's jemalloc keeps sizes: in a tree of two levels, from pages to size classes. */
+struct size_map {
+	__u64 root; /* 0 if it is not known */
+	__u64 class_sizes;
+	__u64 page_shift;
+};
+
+/* A leaf's entry has the class above the address of a record. */
+#define SIZE_MAP_ADDRESS_BITS 48
+#define SIZE_MAP_RECORD_MASK ((1ULL << SIZE_MAP_ADDRESS_BITS) - 1)
+
+static inline __attribute__((always_inline)) __u64 size_map_level_bits(__u64 page_shift)
+{
+	return (SIZE_MAP_ADDRESS_BITS - page_shift) / 2;
+}
+
+static inline __attribute__((always_inline)) __u64 size_map_root_offset(__u64 page_shift,
+									__u64 address)
+{
+	return (address >> page_shift >> size_map_level_bits(page_shift)) * sizeof(__u64);
+}
+
+static inline __attribute__((always_inline)) __u64 size_map_leaf_offset(__u64 page_shift,
+									__u64 address)
+{
+	return (address >> page_shift & ((1ULL << size_map_level_bits(page_shift)) - 1)) *
+	       sizeof(__u64);
+}
+
 /* One thread's calls since we first saw it. */
 struct thread_counts {
 	__u64 allocations;

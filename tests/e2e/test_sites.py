@@ -9,6 +9,7 @@ import pytest
 
 from harness import attach, execute, heaptap, needs_root, program, report, trace
 from sites import assert_sites_add_up, functions, of_size, total, under
+from tracing import linked_with
 
 SHOP = ["holds_the_peak", "churns", "keeps", "fills_containers", "works"]
 
@@ -105,10 +106,11 @@ def test_overload_costs_only_stacks(spawn):
 
 
 @needs_root
-def test_leaks_are_told_from_caches_after_an_attach(spawn):
+@pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
+def test_leaks_are_told_from_caches_after_an_attach(spawn, allocator):
     servers = {}
     for stacks in ["all", "none"]:
-        server = spawn(program("growth_server.c"))
+        server = spawn(linked_with(allocator, "growth_server.c"))
         assert server.stdout.readline() == "ready\n"
         servers[server] = attach(spawn, server.pid, "--stacks", stacks, "--max-overhead", "none",
                                  profile=f"{stacks}.heap")
@@ -131,4 +133,5 @@ def test_leaks_are_told_from_caches_after_an_attach(spawn):
 
     grown = 500 * 600 + 100 * 2000 + 1000 * 100 + 10 * 300
     assert process["net_growth_bytes"] == pytest.approx(grown, rel=0.02)
-    assert report("none.heap")["processes"][0]["net_growth_bytes"] == pytest.approx(grown, rel=0.1)
+    assert report("none.heap")["processes"][0]["net_growth_bytes"] == (
+        pytest.approx(grown, rel=0.1) if allocator == "glibc" else None)

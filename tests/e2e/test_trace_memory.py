@@ -50,7 +50,8 @@ def test_the_timeline_gets_readings_that_add_up():
 
 @needs_root
 def test_attach_ends_with_a_reading(spawn):
-    target = Target(spawn, "16 mixed 2 arenas")
+    """The target is idle, so no call shows that glibc's malloc is the one in use."""
+    target = Target(spawn, "16 mixed 2 arenas", LD_PRELOAD="libc.so.6 libjemalloc.so.2")
     tracer = attach(spawn, target.pid)
     tracer.send_signal(signal.SIGINT)
     tracer.communicate(timeout=60)

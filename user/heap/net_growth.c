@@ -98,7 +98,8 @@ void net_growth_set(const struct old_frees *frees, const struct holdings *holdin
 		if (process->unmatched_bytes == UNMEASURED)
 			return;
 		net -= process->unmatched_bytes;
-		if (process->allocator == ALLOCATOR_GLIBC || has_size_map)
+		if (process->allocator == ALLOCATOR_GLIBC ||
+		    (process->allocator == ALLOCATOR_JEMALLOC && has_size_map))
 			net += mean_overhead(frees, holdings, process) *
 			       process->totals.unmatched_frees;
 	}

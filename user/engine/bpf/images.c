@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "engine/bpf/reach.h"
+#include "memory/allocator_in_use.h"
+#include "memory/jemalloc.h"
 #include "target/process.h"
 
 void image_state_free(struct image_state *state)
@@ -97,6 +99,8 @@ static struct error *scan(struct tracees *tracees, struct tracee *tracee, uint64
 	for (guint i = 0; i < mappings->len; i++)
 		TRY(take_in(tracees, tracee, time_ns,
 			    &g_array_index(mappings, struct code_mapping, i), has_new_probes));
+	if (tracee->image->process->origin == ORIGIN_ATTACH)
+		state_of(tracee->image)->exported_malloc = allocator_in_use(tracee->pid, mappings);
 	return cover_refresh(&tracee->cover);
 }
 
@@ -138,7 +142,31 @@ static struct error *introduce(struct tracees *tracees, struct tracee *tracee)
 	return slots_introduce(tracees->slots, state_of(tracee->image)->slot, tracee->pid);
 }
 
-static struct error *probe_as_found(struct tracees *tracees, struct tracee *tracee, bool binds)
+static void publish_size_map(struct image *image)
+{
+	const struct image_state *state = state_of(image);
+
+	state->slot->counts->size_map = state->size_map;
+	if (state->size_map.root)
+		site_table_expect_size_map(image->sites);
+}
+
+/* For a process that has blocks which we did not see allocated. A parent's forks are all alike. */
+static void find_size_map(const struct tracees *tracees, struct tracee *tracee,
+			  const struct image *parent)
+{
+	struct image_state *state = state_of(tracee->image);
+	struct size_map *known = parent ? &state_of(parent)->size_map : &state->size_map;
+
+	/* Without live blocks to compare, the rounding of its classes could not be taken off. */
+	if (!known->root && tracees->settings->recording->profile->has_stacks)
+		*known = jemalloc_find_size_map(tracee->pid, state->probed);
+	state->size_map = *known;
+	publish_size_map(tracee->image);
+}
+
+static struct error *probe_as_found(struct tracees *tracees, struct tracee *tracee,
+				    const struct image *parent, bool binds)
 {
 	struct slot *slot = state_of(tracee->image)->slot;
 
@@ -148,6 +176,8 @@ static struct error *probe_as_found(struct tracees *tracees, struct tracee *trac
 		tracee->bound_ns = clock_now_ns();
 	}
 	TRY(scan(tracees, tracee, 0, &(bool){ false }));
+	if (tracee->image->process->origin != ORIGIN_EXEC)
+		find_size_map(tracees, tracee, parent);
 	if (tracee->is_held && tracee->image->process->origin == ORIGIN_FORK)
 		slot->counts->loader_holds = HOLD_ALWAYS;
 	slot->counts->is_counting = tracee->is_held;
@@ -159,7 +189,7 @@ struct error *image_start_as_found(struct tracees *tracees, struct tracee *trace
 {
 	const uint64_t now_ns = recording_now_ns(tracees->settings->recording);
 	struct error *error = start(tracees, tracee, origin, parent, now_ns)
-				      ?: probe_as_found(tracees, tracee, binds);
+				      ?: probe_as_found(tracees, tracee, parent, binds);
 
 	return give_up(tracees, tracee->image, error);
 }
@@ -185,6 +215,7 @@ static struct error *probe_as_parent(struct tracees *tracees, struct tracee *tra
 	state->sorted_turnover = 0;
 	state->bytes_at_gap = UNMEASURED;
 	tracee->image->sees_maps = parent->sees_maps;
+	publish_size_map(tracee->image);
 	TRY(unless_gone(introduce(tracees, tracee)));
 	return unless_gone(cover_refresh(&tracee->cover));
 }
@@ -238,6 +269,7 @@ void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot 
 	}
 	state->slot = slot;
 	slot->image = image;
+	publish_size_map(image);
 }
 
 static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, struct error *error,

@@ -23,6 +23,7 @@ struct image_state {
 	uint64_t bytes_at_gap;	  /* allocated and freed when its probes lapsed, or UNMEASURED */
 	uint64_t sorted_turnover; /* when its place in the search order was last judged */
 	struct code_mapping loader;
+	struct size_map size_map;
 };
 
 static inline struct image_state *state_of(const struct image *image)
