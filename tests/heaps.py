@@ -39,14 +39,15 @@ def is_supported(glibc):
     return int(re.search(r"define\s+__GLIBC_MINOR__\s+(\d+)", features)[1]) <= NEWEST_SUPPORTED
 
 
-def with_other_glibc(source, glibc):
+def with_other_glibc(source, glibc, *flags):
     root = glibc_root(glibc)
     triplet = f"{platform.machine()}-linux-gnu"
     libraries = root / "lib" / triplet
     return program(source, f"--sysroot={root}", f"-B{root}/usr/lib/{triplet}",
                    f"-L{root}/usr/lib/{triplet}", "-idirafter/usr/include",
                    f"-idirafter/usr/include/{triplet}", "-Wno-deprecated-declarations",
-                   f"-Wl,-rpath={libraries},--dynamic-linker={next(libraries.glob('ld-linux*'))}")
+                   f"-Wl,-rpath={libraries},--dynamic-linker={next(libraries.glob('ld-linux*'))}",
+                   *flags)
 
 
 class Target:

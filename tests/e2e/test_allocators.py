@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 from elf_tools import add_mini_debug_info
-from harness import BUILD, HEAPTAP, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
-from heaps import with_other_glibc
+from harness import (BUILD, HEAPTAP, PROGRAMS, attach, execute, fetch, heaptap, needs_root, program,
+                     trace)
+from heaps import glibc_root, with_other_glibc
 from tracing import (LIBRARIES, LINK_FLAGS, Server, added, books, figures, finish, go_program,
                      linked_with, marked, only_process)
 
@@ -93,6 +94,15 @@ def test_built_in(kind):
 def test_other_releases_of_glibc(glibc):
     """From 2.42, a thread's first free passes through the function's start twice."""
     check_exact(with_other_glibc("ledger.c", glibc), "glibc", flags=("--stacks", "none"))
+
+
+def test_the_records_that_mimalloc_3_makes_for_a_thread(engine):
+    root = glibc_root("newest").with_name("mimalloc-sid")
+    fetch("fetch-debian", "--depth", "0", "sid", "amd64", root, "libmimalloc3")
+    library = next(root.glob("usr/lib/*/libmimalloc.so.3"))
+    ledger = with_other_glibc("ledger.c", "newest", f"-Wl,--no-as-needed,-rpath={library.parent}",
+                              str(library))
+    check_exact(ledger, "mimalloc", engine, ("--stacks", "none"))
 
 
 def check_extensions(path, names, **options):
