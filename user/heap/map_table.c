@@ -216,8 +216,14 @@ static void record_madvise(struct map_table *table, const struct map_call *call)
 static void move_break(struct map_table *table, const struct map_call *call, uint64_t from,
 		       uint64_t to)
 {
+	struct mapped_range *last = first_within(table, (struct address_range){ from - 1, to });
+
 	table->program_break = to;
-	if (from && from < to) {
+	/* A large heap has grown in thousands of steps, and every fork would copy them. */
+	if (call->by_allocator && from < to && last && !last->site && last->end == from) {
+		remove_span(table, (struct address_range){ from, to }, UINT64_MAX);
+		last->end = to;
+	} else if (from && from < to) {
 		add_span(table, call, (struct address_range){ from, to }, call->by_allocator);
 	} else if (to < from) {
 		if (is_allocators(table, call, to))

@@ -148,7 +148,7 @@ static bool is_too_sparse(const struct mapping *mapping, uint64_t resident_bytes
 {
 	const uint64_t size = mapping->end - mapping->start;
 
-	return size >= SPARSE_FROM_BYTES && size / resident_bytes >= SPARSE_RATIO;
+	return size >= SPARSE_FROM_BYTES && size / SPARSE_RATIO >= resident_bytes;
 }
 
 static bool is_anonymous(uint64_t categories)

@@ -11,6 +11,8 @@
  * for each GiB. In a process larger than this we count them ourselves, a few at a time.
  */
 #define MAX_SMAPS_RSS_BYTES GIB
+/* It also writes 700 bytes for each mapping, which with this many is the slower way. */
+#define MAX_SMAPS_MAPPINGS 10000
 #define MAX_MISCOUNT_PERCENT 1
 
 static const struct {
@@ -106,13 +108,15 @@ static bool count_pages(const struct process_status *before, int pagemap_fd, str
 
 struct error *smaps_read(const struct process_status *status, int pagemap_fd, struct smaps *smaps)
 {
+	TRY(read_areas(status->pid, "maps", smaps));
+
+	const bool is_large =
+		status->rss_bytes > MAX_SMAPS_RSS_BYTES || smaps->count > MAX_SMAPS_MAPPINGS;
+
 	/* Only smaps tells hugetlb pages, which are not in RSS, from others. */
-	if (status->rss_bytes > MAX_SMAPS_RSS_BYTES && !status->hugetlb_bytes) {
-		TRY(read_areas(status->pid, "maps", smaps));
-		if (count_pages(status, pagemap_fd, smaps))
-			return NULL;
-		smaps_clear(smaps);
-	}
+	if (is_large && !status->hugetlb_bytes && count_pages(status, pagemap_fd, smaps))
+		return NULL;
+	smaps_clear(smaps);
 	return read_areas(status->pid, "smaps", smaps);
 }
 

@@ -134,8 +134,8 @@ static const char *obstacle_text(enum heap_obstacle obstacle)
 	switch (obstacle) {
 	case HEAP_OBSTACLE_ALLOCATOR:
 		return "only glibc's can be read from outside. Another is split by `heaptap run`, "
-		       "if that "
-		       "sees the program's exec, every stack, and the allocator's calls of mmap";
+		       "if that sees the program's exec, every stack, and the allocator's calls of "
+		       "mmap";
 	case HEAP_OBSTACLE_LAYOUT:
 		return "it is not laid out as in 64-bit glibc 2.31 to 2.43";
 	case HEAP_OBSTACLE_DENIED:
