@@ -50,7 +50,7 @@ static struct block_event event_of(const struct simulation *simulation,
 				     .tid = simulation->tid };
 }
 
-static uint64_t slab_class(uint64_t size)
+static uint64_t slab_size(uint64_t size)
 {
 	const uint64_t spacing = MAX(16, (UINT64_C(1) << g_bit_storage(size - 1)) / 8);
 
@@ -65,7 +65,7 @@ static uint64_t next_address(struct simulation *simulation, uint64_t size)
 		const struct simulated_block block =
 			g_array_index(vacated, struct simulated_block, i);
 
-		if (block.size == slab_class(size)) {
+		if (block.size == slab_size(size)) {
 			g_array_remove_index(vacated, i);
 			return block.address;
 		}
@@ -102,10 +102,10 @@ static void free_unmatched(struct simulation *simulation, struct block_event eve
 			event.size += getpagesize() - event.size % getpagesize();
 		process->unmatched_bytes += event.size;
 	} else if (process->allocator == ALLOCATOR_JEMALLOC) {
-		event.size = slab_class(event.size);
+		event.size = slab_size(event.size);
 		process->unmatched_bytes += event.size;
 	} else {
-		const struct simulated_block block = { event.address, slab_class(event.size) };
+		const struct simulated_block block = { event.address, slab_size(event.size) };
 
 		g_array_append_val(simulation->vacated, block);
 		process->unmatched_bytes = event.size = UNMEASURED;

@@ -27,6 +27,13 @@ void holdings_free(struct holdings *holdings)
 	g_free(holdings);
 }
 
+static uint64_t rounded_size(enum allocator allocator, uint64_t size)
+{
+	if (allocator == ALLOCATOR_GLIBC)
+		return MAX(32, round_down(size + GLIBC_MAX_OVERHEAD, 16));
+	return class_ceiling(slab_class(size_class(size)));
+}
+
 static void add_overhead(struct overhead *overhead, uint64_t count, uint64_t bytes)
 {
 	overhead->blocks += count;
@@ -45,13 +52,4 @@ void holdings_add(struct holdings *holdings, uint32_t site, uint64_t size, uint6
 	add_overhead(&holdings->overheads[bin], count, rounded - size);
 	if (size >= GLIBC_MIN_MMAP_BYTES)
 		add_overhead(&holdings->page_slack, count, getpagesize() - rounded % getpagesize());
-}
-
-uint64_t rounded_size(enum allocator allocator, uint64_t size)
-{
-	if (allocator == ALLOCATOR_GLIBC)
-		return MAX(32, round_down(size + GLIBC_MAX_OVERHEAD, 16));
-	/* Four classes for each power of two. */
-	return size <= 64 ? round_up(MAX(size, 1), 16)
-			  : round_up(size, UINT64_C(1) << (g_bit_storage(size - 1) - 3));
 }

@@ -34,6 +34,3 @@ DEFINE_AUTO(holdings, holdings_free)
 /* time_ns is that of their allocation. */
 void holdings_add(struct holdings *holdings, uint32_t site, uint64_t size, uint64_t count,
 		  uint64_t time_ns);
-
-/* Exact for glibc and jemalloc. The others' classes are much like jemalloc's. */
-uint64_t rounded_size(enum allocator allocator, uint64_t size);

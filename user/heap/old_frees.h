@@ -16,9 +16,16 @@ static inline uint32_t size_class(uint64_t size)
 	return size_bin((size - !!size) | 15);
 }
 
-static inline uint64_t class_ceiling(uint32_t class)
+static inline uint64_t class_ceiling(uint16_t class)
 {
 	return bin_floor(class + 1);
+}
+
+/* jemalloc has four classes for each power of two, half as many as we. The others are much alike.
+ */
+static inline uint32_t slab_class(uint32_t class)
+{
+	return class | 1;
 }
 
 struct checkpoint {

@@ -188,10 +188,7 @@ static struct pools fill_pools(const struct old_frees *frees, const struct check
 
 	pools.counts[UNKNOWN_CLASS] = weight * count_since(frees, since, UNKNOWN_CLASS);
 	for (uint32_t i = 0; i < SIZE_BINS; i++) {
-		const uint32_t class =
-			process->allocator == ALLOCATOR_GLIBC
-				? i
-				: size_class(rounded_size(process->allocator, class_ceiling(i)));
+		const uint32_t class = process->allocator == ALLOCATOR_GLIBC ? i : slab_class(i);
 
 		pools.counts[class] += weight * count_since(frees, since, i);
 		pools.vacancies[class] += frees->vacant_ns[i] / duration_ns;
