@@ -36,8 +36,10 @@ static size_t operator_length(const char *text)
 
 	if (g_str_has_prefix(symbol, "()"))
 		return strlen(OPERATOR "()");
-	return strlen(OPERATOR) +
-	       (*symbol == ' ' ? strcspn(symbol, "(<") : strspn(symbol, "+-*/%^&|~!=<>,[]"));
+	if (*symbol == ' ')
+		return strlen(OPERATOR) + strcspn(symbol, "(<");
+	/* After another symbol, a < opens template arguments: operator+<char>. */
+	return strlen(OPERATOR) + strspn(symbol, *symbol == '<' ? "<=>" : "+-*/%^&|~!=>,[]");
 }
 
 /* After the parameters, only an enclosed name goes on: f() const::{lambda()#1}::operator()(). */
