@@ -83,6 +83,12 @@ struct process_key {
 	__u32 pid; /* in that namespace */
 };
 
+/* The tag tells whether the slot has been given out again. */
+struct slot_ref {
+	__u16 slot;
+	__u16 tag;
+};
+
 #define IMAGES_PER_CHUNK 32
 #define MAX_IMAGE_CHUNKS 1024
 /* So many new images can begin to count before the loader has heard of any. */

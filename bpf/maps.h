@@ -49,8 +49,8 @@ ARRAY(control, struct control, 1, BPF_F_MMAPABLE);
 ARRAY(sites, struct site_slot, SITE_SLOTS, 0);
 ARRAY(buckets, struct bucket, 1, BPF_F_MMAPABLE);
 ARRAY(reaches, struct stack_reach, 1, BPF_F_MMAPABLE);
-HASH(processes, struct process_key, __u32); /* to an image's slot */
-HASH(threads, __u64, struct thread_state);  /* by the address of the kernel's task */
+HASH(processes, struct process_key, struct slot_ref);
+HASH(threads, __u64, struct thread_state); /* by the address of the kernel's task */
 TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_IMAGE_CHUNKS);
 TABLE_OF(tiers, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_TIERS);
 TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);

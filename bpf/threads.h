@@ -48,6 +48,23 @@ static __always_inline bool find_process_key(struct process_key *key)
 	return false;
 }
 
+/* A process that dies in an exec leaves its entry behind, for the next with its pid to find. */
+static __always_inline __u64 bound_slot(const struct process_key *key)
+{
+	const struct slot_ref *bound = bpf_map_lookup_elem(&processes, key);
+
+	if (!bound)
+		return NO_SLOT;
+
+	const struct slot_ref ref = *bound;
+	const struct image_counts *image = image_at(ref.slot);
+
+	if (image && image->tag == ref.tag)
+		return ref.slot;
+	bpf_map_delete_elem(&processes, key);
+	return NO_SLOT;
+}
+
 /* The current process's slot, or NO_SLOT. If it has none, it may claim a spare one. */
 VERIFIED_ONCE __u64 slot_of_process(int may_claim)
 {
@@ -57,24 +74,26 @@ VERIFIED_ONCE __u64 slot_of_process(int may_claim)
 	if (!find_process_key(&key))
 		return NO_SLOT;
 
-	const __u32 *slot = bpf_map_lookup_elem(&processes, &key);
+	const __u64 slot = bound_slot(&key);
 
-	if (slot || !may_claim || (int)bpf_map_pop_elem(&spare_slots, &spare))
-		return slot ? *slot : NO_SLOT;
+	if (slot != NO_SLOT || !may_claim || (int)bpf_map_pop_elem(&spare_slots, &spare))
+		return slot;
 
 	struct image_counts *image = image_at(spare);
 
 	if (!image)
 		return NO_SLOT;
+
+	const struct slot_ref claim = { spare, image->tag };
+
 	image->process = key;
-	if (!(int)bpf_map_update_elem(&processes, &key, &spare, BPF_NOEXIST)) {
+	if (!(int)bpf_map_update_elem(&processes, &key, &claim, BPF_NOEXIST)) {
 		image->use = SLOT_CLAIMED;
 		return spare;
 	}
 	/* Another of its threads came first. */
 	bpf_map_push_elem(&spare_slots, &spare, 0);
-	slot = bpf_map_lookup_elem(&processes, &key);
-	return slot ? *slot : NO_SLOT;
+	return bound_slot(&key);
 }
 
 /* Returns whether it was in the table. */

@@ -132,8 +132,9 @@ struct error *slots_introduce(struct slots *slots, struct slot *slot, pid_t pid)
 struct error *slots_bind(struct slots *slots, const struct slot *slot)
 {
 	const struct process_key key = slot->counts->process;
+	const struct slot_ref ref = { slot->index, slot->counts->tag };
 
-	if (!map_put(slots->programs->processes, &key, &slot->index))
+	if (!map_put(slots->programs->processes, &key, &ref))
 		return error_errno(errno, "cannot make room for another process");
 	return NULL;
 }
@@ -150,9 +151,10 @@ static uint64_t sum_of(const volatile __u64 *bins)
 void slots_release(struct slots *slots, struct slot *slot, bool lives_on)
 {
 	const struct process_key key = slot->counts->process;
-	uint32_t bound;
+	struct slot_ref bound;
 
-	if (!lives_on && map_get(slots->programs->processes, &key, &bound) && bound == slot->index)
+	if (!lives_on && map_get(slots->programs->processes, &key, &bound) &&
+	    bound.slot == slot->index)
 		map_delete(slots->programs->processes, &key);
 	block_table_retire_tag(slots->blocks, slot->counts->tag,
 			       sum_of(slot->counts->allocation_bins) -
