@@ -54,6 +54,39 @@ def test_short_lives_are_counted_exactly(spawn, is_stopped):
         assert_sites_add_up(process)
 
 
+@pytest.mark.skipif(not can_follow_grandchildren(), reason="needs Linux 6.12")
+def test_any_new_thread_may_fork(spawn):
+    server = spawn(program("lives.c"), "fork-in-crowd", 40)
+    server.stdout.readline()
+    tracer = attach(spawn, server.pid)
+    with stopped(tracer):
+        server.communicate("\n")
+    report = finish(tracer, stop=None)
+    assert report["complete"], report["losses"]
+    assert all_marked(report) == [100, 0, 200]
+
+
+def test_the_pid_of_one_that_died_in_exec_may_come_again(spawn):
+    lives = program("lives.c")
+    # The kernel finds this out only when the old program is gone.
+    elf = bytearray(lives.read_bytes())
+    headers = range(64, 64 + 56 * int.from_bytes(elf[56:58], "little"), 56)
+    segment = next(at for at in headers if elf[at:at + 4] == b"\1\0\0\0")
+    elf[segment + 40:segment + 48] = (1).to_bytes(8, "little")  # p_memsz
+    pathlib.Path("broken").write_bytes(elf)
+    os.chmod("broken", 0o755)
+    shell = Shell(spawn, "unshare", "-pf", "--kill-child")
+    tracer = attach(spawn, *children(shell.process.pid))
+    for name in "./broken", lives:
+        shell.run("ulimit -c 0; echo 99 > /proc/sys/kernel/ns_last_pid; for i in 1 2 3 4 5 6;"
+                  f"do (unique=$(printf %099d); exec {name} keep 100) & done; wait; sleep 0.2")
+    report = finish(tracer)
+    forks = sorted(process["totals"]["allocations"] for process in report["processes"]
+                   if process["origin"] == "fork")
+    assert forks[0] and forks[::2] == forks[1::2] and all_marked(report).count(100) == 6
+    assert list(report["losses"]) == ["untraced"]
+
+
 def test_a_program_that_is_gone_has_its_names(spawn):
     report = report_of(spawn, f"{program('lives.c')} keep 100")
     assert report["complete"], report["losses"]

@@ -76,6 +76,25 @@ static void forks_in_thread(void)
 	in_thread(fork_self);
 }
 
+static void *idle(void *unused)
+{
+	pause();
+	return unused;
+}
+
+/* Once it has read a line. */
+static void forks_in_crowd(void)
+{
+	pthread_t thread;
+
+	puts("0");
+	fflush(stdout);
+	getchar();
+	for (int i = 0; i < number; i++)
+		pthread_create(&thread, NULL, idle, NULL);
+	forks_in_thread();
+}
+
 static void spawns(void)
 {
 	char *arguments[] = { self, "keep", "200", NULL };
@@ -236,6 +255,7 @@ static const struct {
 	{ "exec", execs },
 	{ "exec-in-thread", execs_in_thread },
 	{ "fork-in-thread", forks_in_thread },
+	{ "fork-in-crowd", forks_in_crowd },
 	{ "spawn", spawns },
 	{ "vfork", vforks },
 	{ "daemon", becomes_daemon },

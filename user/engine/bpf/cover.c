@@ -7,6 +7,9 @@
 #include "target/process.h"
 
 #define NEVER UINT64_MAX
+#define MAX_CARRIERS 128
+/* A new thread gets its copies a moment before its notice. */
+#define CLONE_NS (100 * NS_PER_MS)
 
 /* Counted, since its children's copies go when its events are closed. */
 struct carrier {
@@ -54,6 +57,7 @@ void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads, bool is
 				 .is_heritable = is_heritable,
 				 .events = g_ptr_array_new(),
 				 .carriers = g_ptr_array_new_with_free_func(carrier_unref),
+				 .heirs = g_hash_table_new_full(NULL, NULL, NULL, carrier_unref),
 				 .leaving = g_hash_table_new(NULL, NULL) };
 }
 
@@ -62,6 +66,7 @@ void cover_clear(struct cover *cover)
 	g_clear_pointer(&cover->front, carrier_unref);
 	g_ptr_array_unref(cover->carriers);
 	g_ptr_array_unref(cover->events);
+	g_hash_table_unref(cover->heirs);
 	g_hash_table_unref(cover->leaving);
 }
 
@@ -181,6 +186,7 @@ struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed)
 {
 	guint index;
 
+	g_hash_table_remove(cover->heirs, GINT_TO_POINTER(tid));
 	if (!g_ptr_array_find(cover->carriers, carrier_of(cover, tid), &index))
 		return NULL;
 
@@ -199,6 +205,7 @@ struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed)
 void cover_after_exec(struct cover *cover)
 {
 	g_hash_table_remove_all(cover->leaving);
+	cover_forget_heirs(cover);
 	for (guint i = cover->carriers->len; i--;) {
 		const pid_t tid = ((const struct carrier *)cover->carriers->pdata[i])->tid;
 
@@ -212,38 +219,76 @@ static bool had_events(const struct carrier *carrier, uint64_t time_ns)
 	return carrier->ancestor || carrier->opened_ns < time_ns;
 }
 
-/* Copies are passed on, so they are all those of the first carrier in the line. */
-static bool add_heir(struct cover *cover, pid_t tid, struct carrier *creator, uint64_t time_ns)
+static struct carrier *source_of_heir(const struct cover *cover, pid_t tid)
 {
-	if (!creator || !had_events(creator, time_ns))
-		return false;
+	return g_hash_table_lookup(cover->heirs, GINT_TO_POINTER(tid));
+}
+
+/* Copies are passed on, so a task has those of the first carrier in its line. NULL for none. */
+static struct carrier *first_in_line(const struct cover *cover, pid_t creator, uint64_t time_ns)
+{
+	struct carrier *source = carrier_of(cover, creator);
+
+	if (!source || !had_events(source, time_ns))
+		source = source_of_heir(cover, creator);
+	return source && source->ancestor ? source->ancestor : source;
+}
+
+static void add_carrier(struct cover *cover, pid_t tid, struct carrier *ancestor)
+{
 	if (!carrier_of(cover, tid))
 		g_ptr_array_add(cover->carriers, carrier_new(tid));
 
-	struct carrier *heir = carrier_of(cover, tid);
+	struct carrier *carrier = carrier_of(cover, tid);
 
-	heir->ancestor = heir->ancestor ?: g_rc_box_acquire(creator->ancestor ?: creator);
-	return true;
+	carrier->ancestor = carrier->ancestor ?: g_rc_box_acquire(ancestor);
+}
+
+/* It may never get events of its own, so only copies that we can keep alive will do. */
+static void add_heir(struct cover *cover, pid_t tid, pid_t creator, uint64_t time_ns)
+{
+	struct carrier *own = carrier_of(cover, creator);
+	struct carrier *source = source_of_heir(cover, creator);
+
+	if (own && own->opened_ns < time_ns - (source ? CLONE_NS : 0))
+		source = own;
+	if (source && !perf_events_may_swap())
+		g_hash_table_insert(cover->heirs, GINT_TO_POINTER(tid), g_rc_box_acquire(source));
 }
 
 bool cover_inherit(struct cover *child, const struct cover *parent, pid_t tid, uint64_t time_ns)
 {
+	struct carrier *ancestor = first_in_line(parent, tid, time_ns);
+
 	cover_add_all(child, parent);
-	return add_heir(child, child->pid, carrier_of(parent, tid), time_ns);
+	if (ancestor)
+		add_carrier(child, child->pid, ancestor);
+	return ancestor;
 }
 
 void cover_add_thread(struct cover *cover, pid_t tid, pid_t creator, uint64_t time_ns)
 {
+	struct carrier *ancestor = first_in_line(cover, creator, time_ns);
+
+	if (!ancestor || !cover->is_heritable)
+		return;
 	/* It may have been recruited before its notice came. */
-	if (cover->is_heritable &&
-	    (carrier_of(cover, tid) || cover->carriers->len < cover->wanted_threads))
-		add_heir(cover, tid, carrier_of(cover, creator), time_ns);
+	if (carrier_of(cover, tid) || cover->carriers->len < cover->wanted_threads)
+		add_carrier(cover, tid, ancestor);
+	else
+		add_heir(cover, tid, creator, time_ns);
+}
+
+void cover_forget_heirs(struct cover *cover)
+{
+	g_hash_table_remove_all(cover->heirs);
 }
 
 bool cover_dates_from(const struct cover *cover, uint64_t time_ns)
 {
 	for (guint i = 0; i < cover->carriers->len; i++)
-		if (had_events(cover->carriers->pdata[i], time_ns))
+		if (first_in_line(cover, ((struct carrier *)cover->carriers->pdata[i])->tid,
+				  time_ns))
 			return true;
 	return false;
 }
@@ -256,6 +301,27 @@ bool cover_was_at_risk(const struct cover *cover, pid_t tid, uint64_t time_ns)
 	       perf_events_may_swap();
 }
 
+bool cover_has_held_since(const struct cover *cover, uint64_t time_ns)
+{
+	for (guint i = 0; i < cover->carriers->len; i++) {
+		const struct carrier *carrier = cover->carriers->pdata[i];
+
+		if (carrier->opened_ns < time_ns && thread_has_memory(carrier->tid))
+			return true;
+	}
+	return false;
+}
+
+bool cover_enlist(struct cover *cover, pid_t tid)
+{
+	/* A newcomer must not hide that all the others have exited. */
+	if (!cover->is_heritable || carrier_of(cover, tid) ||
+	    cover->carriers->len >= MAX_CARRIERS || !cover_has_held_since(cover, NEVER))
+		return false;
+	g_ptr_array_add(cover->carriers, carrier_new(tid));
+	return true;
+}
+
 void cover_move_to_front(struct cover *cover)
 {
 	struct cover plain = *cover;
@@ -266,20 +332,28 @@ void cover_move_to_front(struct cover *cover)
 	open_missing(&plain, cover->front);
 }
 
-void cover_renew(struct cover *cover, GPtrArray **retired)
+void cover_renew(struct cover *cover)
 {
 	g_clear_pointer(&cover->front, carrier_unref);
-	*retired = *retired ?: g_ptr_array_new_with_free_func(carrier_unref);
 	for (guint i = 0; i < cover->carriers->len; i++) {
 		struct carrier *old = cover->carriers->pdata[i];
 		struct carrier *carrier = carrier_new(old->tid);
 
-		carrier->opened_ns = old->ancestor ? 0 : old->opened_ns;
 		if (open_missing(cover, carrier)) {
 			carrier_unref(carrier);
 			continue;
 		}
 		cover->carriers->pdata[i] = carrier;
-		g_ptr_array_add(*retired, old);
+		g_hash_table_insert(cover->heirs, GINT_TO_POINTER(old->tid), old);
 	}
+}
+
+static gboolean has_former_source(G_GNUC_UNUSED void *tid, void *source, void *carriers)
+{
+	return !g_ptr_array_find(carriers, source, NULL);
+}
+
+void cover_retire(struct cover *cover)
+{
+	g_hash_table_foreach_remove(cover->heirs, has_former_source, cover->carriers);
 }

@@ -133,7 +133,6 @@ static void stop(struct engine *engine)
 	self->programs->control->holds_answered = UINT64_MAX;
 	self->programs->control->hold_budget_ns = 0;
 	holder_release(&self->holder);
-	search_order_clear(&self->search_order);
 	tracees_release(&self->tracees);
 	/* This also waits for the programs that are still running. */
 	g_clear_pointer(&self->probes, probes_free);
@@ -146,7 +145,6 @@ static void free_engine(struct engine *engine)
 	struct bpf_engine *self = from(engine);
 
 	holder_release(&self->holder);
-	search_order_clear(&self->search_order);
 	tracees_clear(&self->tracees);
 	for (guint i = 0; i < self->settings.recording->images->len; i++)
 		image_state_free(state_at(self, i));

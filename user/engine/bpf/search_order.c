@@ -11,17 +11,24 @@
 /* Longer than a fork takes, whose child may have copies of the old events alone. */
 #define RETIREMENT_NS (5 * NS_PER_S)
 
+static void each_cover(struct tracees *tracees, void (*visit)(struct cover *cover))
+{
+	for (const GList *each = tracees->newest_first.tail; each; each = each->prev)
+		visit(&((struct tracee *)each->data)->cover);
+}
+
 /* Tasks keep the copies that they were born with until the originals are closed. */
 static void shed_copies(struct search_order *order, struct tracees *tracees, uint64_t now_ns)
 {
-	if (now_ns - order->renewed_ns > RETIREMENT_NS)
-		search_order_clear(order);
-	if (order->retired || !tracees->settings->follow_children ||
+	if (order->retirement_ns && now_ns > order->retirement_ns) {
+		each_cover(tracees, cover_retire);
+		order->retirement_ns = 0;
+	}
+	if (order->retirement_ns || !tracees->settings->follow_children ||
 	    tracees->heirs < MAX(MIN_HEIRS_TO_SHED, tracees->newest_first.length / 2))
 		return;
-	for (const GList *each = tracees->newest_first.tail; each; each = each->prev)
-		cover_renew(&((struct tracee *)each->data)->cover, &order->retired);
-	order->renewed_ns = now_ns;
+	each_cover(tracees, cover_renew);
+	order->retirement_ns = clock_now_ns() + RETIREMENT_NS;
 	tracees->heirs = 0;
 }
 
@@ -76,9 +83,4 @@ void search_order_maintain(struct search_order *order, struct tracees *tracees)
 		g_queue_push_head_link(&tracees->newest_first, &tracee->link);
 		state_of(tracee->image)->slot->counts->search_cost_ns = 0;
 	}
-}
-
-void search_order_clear(struct search_order *order)
-{
-	g_clear_pointer(&order->retired, g_ptr_array_unref);
 }

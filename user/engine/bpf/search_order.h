@@ -8,9 +8,7 @@
 
 struct search_order {
 	uint64_t sorted_ns;
-	uint64_t renewed_ns;
-	GPtrArray *retired; /* what was open before that */
+	uint64_t retirement_ns; /* when the events from before the last renewal go; or 0 */
 };
 
 void search_order_maintain(struct search_order *order, struct tracees *tracees);
-void search_order_clear(struct search_order *order);

@@ -190,16 +190,22 @@ static void on_fork(struct watcher *watcher, const struct notice *notice)
 	watcher->tracees->heirs++;
 	if (parent->is_held)
 		return;
-	if (parent->image && cover_was_at_risk(&parent->cover, notice->parent_tid, notice->time_ns))
+
+	const bool is_thread = notice->pid == notice->parent_pid;
+
+	/* Any one thread's events probe them all. */
+	if (parent->image &&
+	    cover_was_at_risk(&parent->cover, notice->parent_tid, notice->time_ns) &&
+	    !(is_thread && cover_has_held_since(&parent->cover, notice->time_ns)))
 		state_of(parent->image)->is_late = true;
-	if (notice->pid == notice->parent_pid) {
+	if (is_thread)
 		cover_add_thread(&parent->cover, notice->tid, notice->parent_tid, notice->time_ns);
-		failed(cover_refresh(&parent->cover));
-	} else if (watcher->tracees->settings->follow_children && notice->pid == notice->tid &&
-		   notice->time_ns > watcher->listed_ns) {
+	else if (watcher->tracees->settings->follow_children && notice->pid == notice->tid &&
+		 notice->time_ns > watcher->listed_ns)
 		g_hash_table_insert(watcher->unborn, GINT_TO_POINTER(notice->parent_tid),
 				    GINT_TO_POINTER(notice->pid));
-	}
+	if (cover_enlist(&parent->cover, notice->parent_tid) || is_thread)
+		failed(cover_refresh(&parent->cover));
 }
 
 static void on_birth(struct watcher *watcher, const struct tracee *parent,
@@ -297,6 +303,7 @@ static void on_loss(struct watcher *watcher, uint64_t time_ns)
 
 		for (guint i = 0; i < dead->len; i++)
 			on_thread_exit(tracees, tracee, g_array_index(dead, pid_t, i), time_ns);
+		cover_forget_heirs(&tracee->cover);
 		image_rescan(tracees, tracee);
 		if (!tracee->is_held)
 			watcher->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
