@@ -9,7 +9,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 import browser
-from harness import heaptap, needs_root, trace
+from harness import heaptap, needs_root, trace, wait_until
 from profiles import GROWING, SECOND, UNMEASURED, Frame, Sizes, process, save, site
 
 ROW_HEIGHT = 19
@@ -202,6 +202,23 @@ def test_long_lists_and_deep_stacks(page):
     page.driver.execute_script("document.querySelector('.flame').scrollTop = 4000 * 19")
     browser.await_drawing(page.driver)
     assert page.point(0.5, 0)[0] == "level1000"
+
+
+def test_later_processes_are_packed_and_lose_nothing(page):
+    def compiler(pid):
+        sites = (site(f"f{i} main", 8, 1000 * pid + i, oldest_live_seconds=1_234_567_891)
+                 for i in range(3))
+        return process(*sites, name=f"cc{pid}", pid=pid)
+
+    page.open("report", save("app.heap", *map(compiler, range(1, 601))))
+    assert re.findall(r"cc(?:600|3) \(pid", pathlib.Path("page.html").read_text()) == ["cc600 (pid"]
+    assert page.text("#sites tr.opens").startswith("1 f2")
+    Select(page.one("#process")).select_by_visible_text("cc3 (3), peak 70 KiB")
+    wait_until(lambda: page.driver.title == "cc3 - heaptap")
+    assert page.text("#sites p").startswith("3 sites")
+    assert re.match(r"1792\s+f2 < main\s+3,002\s", page.text("#sites tr.opens"))
+    page.one("#sites tr.opens").click()
+    assert "The oldest has lived 1.2 s" in page.text(".detail")
 
 
 def test_long_names_lose_their_outer_scopes_first(page):

@@ -1,7 +1,6 @@
 #include "profile/file.h"
 
-#include <libdeflate.h>
-
+#include "base/deflate.h"
 #include "profile/encoding.h"
 
 /* The user is waiting, and higher levels take several times as long for little gain. */
@@ -162,17 +161,8 @@ void profile_write(const struct profile *profile, FILE *stream)
 		.version = GUINT32_TO_LE(FILE_VERSION),
 		.body_bytes = GUINT64_TO_LE(body->len),
 	};
-	struct libdeflate_compressor *deflater = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
+	g_autoptr(GByteArray) packed = deflate_bytes(body->str, body->len, COMPRESSION_LEVEL);
 
-	if (!deflater)
-		g_error("no memory to compress the profile");
-
-	const size_t room = libdeflate_zlib_compress_bound(deflater, body->len);
-	g_autofree uint8_t *packed = g_malloc(room);
-	const size_t packed_bytes =
-		libdeflate_zlib_compress(deflater, body->str, body->len, packed, room);
-
-	libdeflate_free_compressor(deflater);
 	fwrite(&header, sizeof(header), 1, stream);
-	fwrite(packed, 1, packed_bytes, stream);
+	fwrite(packed->data, 1, packed->len, stream);
 }

@@ -1,83 +1,20 @@
 #include "report/html.h"
 
-#include "base/log.h"
-#include "profile/schema.h"
 #include "report/formats.h"
+#include "report/html_sites.h"
 #include "report/memory_text.h"
-#include "report/page.h"
 
-/* Each bin's lower bound, then its count. */
-static void write_bins(struct json_writer *json, const struct histogram *histogram)
-{
-	json_begin_array(json, NULL);
-	for (uint32_t i = 0; i < histogram->length; i++) {
-		json_figure(json, NULL, bin_floor(histogram->bins[i].bin));
-		json_figure(json, NULL, histogram->bins[i].count);
-	}
-	json_end_array(json);
-}
+/* About how much JSON a group of processes has, unless one process alone has more. */
+#define GROUP_BYTES (2 * MIB)
+#define PROCESS_BYTES 4000
+#define SAMPLE_BYTES 400
+#define SITE_BYTES 70
 
-static void write_column(struct json_writer *json, const char *name, const GArray *sites)
-{
-	const struct field *field = field_find(site_fields, name);
-
-	json_begin_array(json, name);
-	FOR_EACH(const struct view_site, site, sites) {
-		view_prefetch(sites, site);
-		if (field->type == FIELD_HISTOGRAM)
-			write_bins(json, field_in(field, site->figures));
-		else if (field->type == FIELD_TIME)
-			json_seconds(json, NULL, field_get(field, site->figures));
-		else if (field->type == FIELD_SIGNED)
-			json_signed(json, NULL, field_get(field, site->figures));
-		else
-			json_figure(json, NULL, field_get(field, site->figures));
-	}
-	json_end_array(json);
-}
-
-static void write_margins(struct json_writer *json, const GArray *sites)
-{
-	json_begin_object(json, "margin_percent");
-	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-		json_begin_array(json, metric_specs[metric].name);
-		FOR_EACH(const struct view_site, site, sites)
-			json_figure(json, NULL,
-				    site->figures->stack
-					    ? metric_margin_percent(metric, site->figures)
-					    : UNMEASURED);
-		json_end_array(json);
-	}
-	json_end_object(json);
-}
-
-/* As a column for each figure, which is a fraction of the size of an object for each site. */
-static void write_sites(struct page *page, const struct view *view, GArray *sites)
-{
-	static const char *const details[] = {
-		"stack_complete",	   "live_blocks", "pinned_bytes", "oldest_live_seconds",
-		"growth_bytes_per_minute", "sizes",	  "lifetimes_ns",
-	};
-	const size_t columns = METRIC_COUNT + G_N_ELEMENTS(details);
-	struct json_writer *json = &page->json;
-
-	json_begin_object(json, "sites");
-	json_begin_array(json, "number");
-	FOR_EACH(const struct view_site, site, sites)
-		json_figure(json, NULL, site->number);
-	json_end_array(json);
-	for (size_t i = 0; i < columns; i++) {
-		if (view->options.shows_progress)
-			log_progress("writing the sites", i, columns);
-		write_column(json,
-			     i < METRIC_COUNT ? metric_specs[i].name : details[i - METRIC_COUNT],
-			     sites);
-	}
-	page_call_columns(page, sites, offsetof(struct view_site, call));
-	if (view->profile->sample_bytes)
-		write_margins(json, sites);
-	json_end_object(json);
-}
+/* Processes that the script reads together. Packed, what they have in common takes little room. */
+struct group {
+	const struct view_process *const *processes;
+	guint count;
+};
 
 /* Opens an object that has the stack, unless the filters hide it. */
 static bool begin_call(struct page *page, const struct view *view, stack_id stack)
@@ -130,18 +67,86 @@ static void write_process(struct page *page, const struct view *view,
 	page_text(page, "headline", headline);
 	page_findings(page, findings);
 	json_process_figures(&page->json, process->process);
-	write_sites(page, view, process->sites);
+	json_figure(&page->json, "site_count", process->sites->len);
 	write_other_sites(page, view, process->process);
 	json_end_object(&page->json);
+}
+
+static void write_figures(struct page *page, const struct view *view, struct group group,
+			  const char *key)
+{
+	g_autoptr(GArray) sites = g_array_new(FALSE, FALSE, sizeof(struct view_site));
+
+	json_begin_object(&page->json, key);
+	json_begin_array(&page->json, "processes");
+	for (guint i = 0; i < group.count; i++) {
+		const struct view_process *process = group.processes[i];
+
+		write_process(page, view, process);
+		g_array_append_vals(sites, process->sites->data, process->sites->len);
+	}
+	json_end_array(&page->json);
+	html_write_sites(page, view, sites);
+	json_end_object(&page->json);
+}
+
+static void write_choices(struct page *page, struct group group)
+{
+	json_begin_array(&page->json, "choices");
+	for (guint i = 0; i < group.count; i++) {
+		const struct process *process = group.processes[i]->process;
+
+		json_begin_object(&page->json, NULL);
+		page_text(page, "name", process->name);
+		json_signed(&page->json, "pid", process->pid);
+		json_figure(&page->json, "peak_bytes", process->totals.peak_bytes);
+		json_flag(&page->json, "is_traced", !process->untraced_reason);
+		json_end_object(&page->json);
+	}
+	json_end_array(&page->json);
+}
+
+static struct group group_from(const GPtrArray *ranked, guint first)
+{
+	struct group group = { (const struct view_process *const *)ranked->pdata + first, 0 };
+
+	for (size_t bytes = 0; first + group.count < ranked->len; group.count++) {
+		const struct view_process *next = group.processes[group.count];
+
+		bytes += PROCESS_BYTES + (size_t)SAMPLE_BYTES * next->process->timeline->len +
+			 (size_t)SITE_BYTES * next->sites->len;
+		if (group.count && bytes > GROUP_BYTES)
+			break;
+	}
+	return group;
+}
+
+/* The first is shown at once, and so is not packed. */
+static void write_groups(struct page *page, const struct view *view, const GPtrArray *ranked)
+{
+	struct group group;
+
+	json_begin_array(&page->json, "groups");
+	for (guint first = 0; first < ranked->len; first += group.count) {
+		group = group_from(ranked, first);
+		json_begin_object(&page->json, NULL);
+		write_choices(page, group);
+		if (first) {
+			page_begin_packed(page);
+			write_figures(page, view, group, NULL);
+			page_end_packed(page, "packed");
+		} else {
+			write_figures(page, view, group, "figures");
+		}
+		json_end_object(&page->json);
+	}
+	json_end_array(&page->json);
 }
 
 /* Someone with a leak has come for what is live. */
 static enum metric opening_metric(const struct view *view, const GPtrArray *processes)
 {
-	const struct view_process *first = processes->len ? processes->pdata[0] : NULL;
-	const bool grows =
-		first && first->sites->len &&
-		g_array_index(first->sites, struct view_site, 0).figures->trend == TREND_GROWING;
+	const bool grows = processes->len && view_process_grows(processes->pdata[0]);
 
 	return grows && view->options.metric == METRIC_NOT_CHOSEN ? METRIC_LIVE_BYTES
 								  : view->metric;
@@ -159,9 +164,6 @@ void html_write(const struct view *view, FILE *out)
 	json_flag(&page.json, "has_stacks", view->profile->has_stacks);
 	json_flag(&page.json, "totals_estimated", view->profile->totals_estimated);
 	page_findings(&page, findings);
-	json_begin_array(&page.json, "processes");
-	for (guint i = 0; i < processes->len; i++)
-		write_process(&page, view, processes->pdata[i]);
-	json_end_array(&page.json);
+	write_groups(&page, view, processes);
 	page_end(&page);
 }

@@ -1,9 +1,13 @@
 #include "report/page.h"
 
+#include <stdlib.h>
+
+#include "base/deflate.h"
 #include "base/embed.h"
 #include "base/text.h"
 
 #define DATA_MARK "@DATA@"
+#define PACKING_LEVEL 4
 
 EMBED(page_template, "user/report/page/page.html");
 EMBED(page_style, "user/report/page/page.css");
@@ -70,6 +74,26 @@ void page_begin(struct page *page, enum metric metric, FILE *out)
 	};
 	json_begin_object(&page->json, NULL);
 	write_metrics(&page->json, metric);
+}
+
+void page_begin_packed(struct page *page)
+{
+	page->packing.outer = page->json;
+	page->json = (struct json_writer){ .out = open_memstream(&page->packing.text,
+								 &page->packing.size) };
+}
+
+void page_end_packed(struct page *page, const char *key)
+{
+	fclose(page->json.out);
+	page->json = page->packing.outer;
+
+	g_autoptr(GByteArray) packed =
+		deflate_bytes(page->packing.text, page->packing.size, PACKING_LEVEL);
+	g_autofree char *base64 = g_base64_encode(packed->data, packed->len);
+
+	json_text(&page->json, key, base64);
+	free(page->packing.text);
 }
 
 void page_text(struct page *page, const char *key, const char *text)

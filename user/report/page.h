@@ -9,13 +9,23 @@
 struct page {
 	struct json_writer json;
 	struct stack_index *stacks;
+	uint64_t sites_written;
 	FILE *out;
 	char *tail;
+	struct {
+		struct json_writer outer;
+		char *text;
+		size_t size;
+	} packing;
 };
 
 /* The page opens on the given metric. */
 void page_begin(struct page *page, enum metric metric, FILE *out);
 void page_end(struct page *page);
+
+/* The one value that is written between these two goes into the data compressed, as a string. */
+void page_begin_packed(struct page *page);
+void page_end_packed(struct page *page, const char *key);
 
 /* Any bytes, made printable. */
 void page_text(struct page *page, const char *key, const char *text);

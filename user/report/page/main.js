@@ -1,4 +1,4 @@
-/* global html, Stacks, Explorer, SiteFigures, SiteChanges, findingList, overviewSection,
+/* global html, ProcessGroups, Stacks, Explorer, SiteFigures, SiteChanges, findingList, overviewSection,
    memorySections, listSections, comparisonSections, formatSize */
 'use strict';
 
@@ -24,34 +24,29 @@ function show(title, sections) {
     html('a', { href: `#${id}` }, dataset.name)));
 }
 
-// A finding about the whole trace may name a site of another process.
-function revealSite(number) {
-  const index = data.processes.findIndex(({ sites }) => sites.number.includes(number));
-  if (index < 0) return;
-  if (index !== choice.selectedIndex) {
-    choice.selectedIndex = index;
-    showProcess(data.processes[index]);
-  }
-  if (explorer) explorer.revealNumber(number);
-}
-
 function showProcess(process) {
   const [timeline, ...figures] = memorySections(process, data);
   show(process.name, [
-    overviewSection(process, data, revealSite), timeline,
+    overviewSection(process, data, number => explorer && explorer.revealNumber(number)), timeline,
     data.has_stacks && explore(new SiteFigures(stacks, process.sites)), figures,
     listSections(process, stacks),
   ]);
 }
 
 function showProfile() {
-  for (const { name, pid, totals, untraced_reason: untraced } of data.processes) {
-    const about = untraced ? 'not traced' : `peak ${formatSize(totals.peak_bytes)}`;
+  const groups = new ProcessGroups(data.groups);
+  for (const { name, pid, peak_bytes: peak, is_traced: isTraced } of groups.choices) {
+    const about = isTraced ? `peak ${formatSize(peak)}` : 'not traced';
     choice.append(html('option', {}, `${name} (${pid}), ${about}`));
   }
-  choice.hidden = data.processes.length < 2;
-  choice.addEventListener('change', () => showProcess(data.processes[choice.selectedIndex]));
-  if (data.processes.length) showProcess(data.processes[0]);
+  const showChosen = () => {
+    const index = choice.selectedIndex;
+    // The user may have chosen again while this one was unpacked.
+    groups.open(index, process => index === choice.selectedIndex && showProcess(process));
+  };
+  choice.hidden = groups.choices.length < 2;
+  choice.addEventListener('change', showChosen);
+  if (groups.choices.length) showChosen();
   else show('No process', [html('section', {}, 'The profile has no process.', findingList(data.findings))]);
 }
 
@@ -89,5 +84,5 @@ setTheme(darkPreference.matches);
 darkPreference.addEventListener('change', ({ matches }) => setTheme(matches));
 document.getElementById('theme').addEventListener('click', switchTheme);
 document.addEventListener('keydown', handleKey);
-if (data.processes) showProfile();
+if (data.groups) showProfile();
 else showComparison();
