@@ -363,3 +363,18 @@ def test_the_peak_is_summed_over_the_sites_of_a_function():
 ])
 def test_the_wrappers_of_allocators_and_runtimes_are_passed_over(wrappers):
     assert "peak was held by owner " in text(process(site([*wrappers, "owner", "main"])))
+
+
+def test_one_process_is_shown_without_the_notices_about_others():
+    waited = " spent much of its time waiting for heaptap to keep up; --sample 512K avoids that."
+    advice = ". Install their debug files, or give `report --symbols DIR`."
+    notices = ["cc" + waited, "No symbols for some frames of cc, ld" + advice, "For all."]
+    processes = [process(site([Frame(None, module=f"/bin/{name}")]), name=name, pid=pid)
+                 for pid, name in enumerate(("cc", "ld"), 1)] + [process(site("main"))]
+
+    def shown(*flags):
+        return text(*processes, notices=notices, flags=flags).split("\n\n")[0].splitlines()[2:]
+
+    assert shown() == shown("--process", "cc", "--process", "ld") == notices
+    assert shown("--process", "ld") == ["No symbols for some frames of ld" + advice, "For all."]
+    assert shown("--process", "app") == ["For all."]

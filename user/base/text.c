@@ -36,3 +36,10 @@ char *text_printable(const char *text)
 	}
 	return g_string_free(printable, FALSE);
 }
+
+const char *file_name(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}

@@ -17,3 +17,6 @@ char *text_printable(const char *text);
 		va_end(arguments);                                     \
 		formatted;                                             \
 	})
+
+/* The end of a path, after its last slash. */
+const char *file_name(const char *path);

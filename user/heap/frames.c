@@ -1,16 +1,15 @@
 #include "heap/frames.h"
 
+#include "base/text.h"
 #include "elf/symbols.h"
-
-#define MAX_LISTED_MODULES 4
+#include "profile/notices.h"
 
 /* Modules are listed between the two halves. */
 static const struct {
 	const char *opening;
 	const char *closing;
 } wordings[FAULT_COUNT] = {
-	[FAULT_NO_SYMBOLS] = { "No symbols for some frames of ",
-			       ". Install their debug files, or give `report --symbols DIR`." },
+	[FAULT_NO_SYMBOLS] = { NOTICE_NO_SYMBOLS_OPENING, NOTICE_NO_SYMBOLS_CLOSING },
 	[FAULT_MISMATCHED] = { "Ignored a debug file of another build for ",
 			       ". Give the right one with `report --symbols DIR`." },
 	[FAULT_CORRUPT] = { "Ignored corrupt debug data for ",
@@ -102,12 +101,6 @@ static void find_unnamed_modules(const struct stacks *stacks, struct naming_outc
 	}
 }
 
-static char *name_of_module(const struct profile *profile, uint32_t module)
-{
-	return g_path_get_basename(
-		g_array_index(profile->stacks.modules, struct module, module).path);
-}
-
 static void remove_notices(struct profile *profile, const char *opening)
 {
 	for (guint i = profile->notices->len; i-- > 0;)
@@ -118,30 +111,24 @@ static void remove_notices(struct profile *profile, const char *opening)
 static void replace_notice(struct profile *profile, const struct naming_outcome *outcomes,
 			   enum naming_fault fault)
 {
-	g_autoptr(GString) list = g_string_new(NULL);
-	unsigned count = 0;
+	g_autofree bool *has_fault = g_new(bool, profile->stacks.modules->len);
 
-	for (guint i = 0; i < profile->stacks.modules->len; i++) {
-		if (outcomes[i].fault != fault || ++count > MAX_LISTED_MODULES)
-			continue;
+	for (guint i = 0; i < profile->stacks.modules->len; i++)
+		has_fault[i] = outcomes[i].fault == fault;
 
-		g_autofree char *name = name_of_module(profile, i);
+	g_autofree char *list = notice_list_modules(&profile->stacks, has_fault);
 
-		g_string_append_printf(list, "%s%s", count > 1 ? ", " : "", name);
-	}
-	if (count > MAX_LISTED_MODULES)
-		g_string_append_printf(list, " and %u more", count - MAX_LISTED_MODULES);
 	remove_notices(profile, wordings[fault].opening);
-	if (count)
-		profile_notice(profile, "%s%s%s", wordings[fault].opening, list->str,
+	if (list)
+		profile_notice(profile, "%s%s%s", wordings[fault].opening, list,
 			       wordings[fault].closing);
 }
 
 static char *damage_opening(const struct profile *profile, uint32_t module)
 {
-	g_autofree char *name = name_of_module(profile, module);
-
-	return g_strdup_printf("The debug data for %s is corrupt or incomplete: ", name);
+	return g_strdup_printf(
+		"The debug data for %s is corrupt or incomplete: ",
+		file_name(g_array_index(profile->stacks.modules, struct module, module).path));
 }
 
 void frames_add_notices(struct profile *profile, struct naming_outcome *outcomes)

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "profile/names.h"
+#include "report/notices.h"
 
 /* When the probes took more of a run than this, and long enough to notice, name the alternative. */
 #define SLOW_SHARE 0.4
@@ -99,6 +100,7 @@ GArray *findings_about_trace(const struct view *view)
 	const struct profile *profile = view->profile;
 	const struct trace_sums sums = sum_up(profile);
 	g_autoptr(GString) summary = g_string_new(NULL);
+	g_autoptr(GPtrArray) notices = view_notices(view);
 	GArray *findings = findings_new();
 
 	describe_counts(summary, profile, &sums);
@@ -112,7 +114,7 @@ GArray *findings_about_trace(const struct view *view)
 		findings_add(findings, FINDING_ADVICE, 0,
 			     "The probes slowed this run a lot: --engine preload costs far less "
 			     "per call.");
-	for (guint i = 0; i < profile->notices->len; i++)
-		findings_add(findings, FINDING_ADVICE, 0, "%s", (char *)profile->notices->pdata[i]);
+	for (guint i = 0; i < notices->len; i++)
+		findings_add(findings, FINDING_ADVICE, 0, "%s", (char *)notices->pdata[i]);
 	return findings;
 }

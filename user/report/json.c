@@ -3,6 +3,7 @@
 #include "profile/names.h"
 #include "profile/schema.h"
 #include "report/json_frames.h"
+#include "report/notices.h"
 
 #define JSON_VERSION 1
 /* Down to one line for each site, thread and sample. */
@@ -156,8 +157,11 @@ static void write_explained_process(struct json_report *report, const struct pro
 		write_field(report, field_find(process_fields, names[i]), process);
 }
 
-static void write_trust(struct json_writer *json, const struct profile *profile)
+static void write_trust(struct json_writer *json, const struct view *view)
 {
+	const struct profile *profile = view->profile;
+	g_autoptr(GPtrArray) notices = view_notices(view);
+
 	json_flag(json, "complete", profile_is_complete(profile));
 	json_flag(json, "estimated", profile_is_estimated(profile));
 	json_begin_object(json, "losses");
@@ -166,8 +170,8 @@ static void write_trust(struct json_writer *json, const struct profile *profile)
 			json_figure(json, loss_words[loss].key, profile->losses[loss]);
 	json_end_object(json);
 	json_begin_array(json, "notices");
-	for (guint i = 0; i < profile->notices->len; i++)
-		json_text(json, NULL, profile->notices->pdata[i]);
+	for (guint i = 0; i < notices->len; i++)
+		json_text(json, NULL, notices->pdata[i]);
 	json_end_array(json);
 }
 
@@ -190,7 +194,7 @@ void json_report_write(const struct view *view, FILE *out)
 		write_members_except(&report, profile_fields, profile, "stacks");
 	else
 		json_text(&json, "engine", engine_name(profile->engine));
-	write_trust(&json, profile);
+	write_trust(&json, view);
 	json_begin_array(&json, "processes");
 	FOR_EACH(const struct view_process, process, view->processes) {
 		json_begin_object(&json, NULL);

@@ -2,7 +2,7 @@
 
 #include <fnmatch.h>
 
-#include "report/short_name.h"
+#include "base/text.h"
 
 #define SITES_LOOKED_AT 20
 #define MAX_NAME_BYTES 32 /* fnmatch() recurses for each */

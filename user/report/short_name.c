@@ -143,10 +143,3 @@ char *short_name(const char *function)
 	cut_suffixes(name->str);
 	return g_string_free(name, FALSE);
 }
-
-const char *file_name(const char *path)
-{
-	const char *slash = strrchr(path, '/');
-
-	return slash ? slash + 1 : path;
-}

@@ -5,6 +5,3 @@
  * Anything that is not a C, C++ or Rust name stays as it is. The caller frees it.
  */
 char *short_name(const char *function);
-
-/* The end of a path, after its last slash. */
-const char *file_name(const char *path);

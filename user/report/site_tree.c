@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "report/short_name.h"
+#include "base/text.h"
 #include "report/stack_index.h"
 
 #define NO_STEP UINT32_MAX

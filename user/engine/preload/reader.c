@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/preload/memory_file.h"
+#include "profile/notices.h"
 #include "target/process.h"
 
 #define LONG_WAIT_SHARE 0.25
@@ -68,9 +69,7 @@ static void tell_of_waiting(const struct reader *reader)
 
 	if (waited_ns > NS_PER_S &&
 	    waited_ns > LONG_WAIT_SHARE * (double)(reader->books.time_ns - process->start_ns))
-		profile_notice(reader->settings->recording->profile,
-			       "%s spent much of its time waiting for heaptap to keep up; "
-			       "--sample 512K avoids that.",
+		profile_notice(reader->settings->recording->profile, "%s" NOTICE_WAITED,
 			       process->name);
 }
 
