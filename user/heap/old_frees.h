@@ -16,9 +16,9 @@ static inline uint32_t size_class(uint64_t size)
 	return size_bin((size - !!size) | 15);
 }
 
-static inline uint64_t class_ceiling(uint16_t class)
+static inline uint64_t class_ceiling(uint32_t class)
 {
-	return bin_floor(class + 1);
+	return class < SIZE_BINS - 1 ? bin_floor(class + 1) : INT64_MAX;
 }
 
 /* jemalloc has four classes for each power of two, half as many as we. The others are much alike.
