@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <glib/gstdio.h>
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/time.h>
@@ -248,7 +249,7 @@ struct tally {
 
 static void compare_rules(struct unwind_rule truth, struct unwind_rule found, struct tally *tally)
 {
-	if (truth.kind != RULE_PLAIN || found.kind == RULE_NONE || truth.base != found.base)
+	if (truth.kind != RULE_PLAIN || found.kind != RULE_PLAIN || truth.base != found.base)
 		return;
 	if (truth.cfa_offset == found.cfa_offset && truth.return_slot == found.return_slot &&
 	    truth.slots[BASE_FP] == found.slots[BASE_FP])
@@ -279,6 +280,35 @@ static void rules_from_instructions_agree_with_cfi(G_GNUC_UNUSED void **state)
 	assert_in_range(prologues.agreed, calls->len / 3, calls->len);
 	assert_in_range(prologues.differed, 0, prologues.agreed / 500);
 }
+
+#ifdef __x86_64__
+#define ENDLESS_FUNCTION(name, prologue)                                                         \
+	__asm__(".pushsection .text; .type " #name ", @function; " #name ": " prologue           \
+		"; call *%rax; in_" #name ": ud2; .size " #name ", . - " #name "; .popsection"); \
+	extern const char in_##name[]
+
+ENDLESS_FUNCTION(fixed_frame, "push %rbp; push %rax; push %rax");
+ENDLESS_FUNCTION(pushing_loop, "push %rbp; 1: push %rax; push %rax; dec %ecx; jnz 1b");
+ENDLESS_FUNCTION(linked_frame, "push %rbp; mov %rsp, %rbp; push %rax; push %rax");
+
+static struct unwind_rule own_rule_by_prologue(const char *pc)
+{
+	AUTO(elf_file) *self = NULL;
+	struct link_map *module;
+	Dl_info info;
+
+	assert_no_error(elf_file_open("/proc/self/exe", &self));
+	assert_true(dladdr1(pc, &info, (void **)&module, RTLD_DL_LINKMAP));
+	return rule_by_prologue(self, (uint64_t)pc - module->l_addr);
+}
+
+static void a_prologue_counts_only_if_nothing_is_surer(G_GNUC_UNUSED void **state)
+{
+	assert_int_equal(own_rule_by_prologue(in_fixed_frame).cfa_offset, 32);
+	assert_int_equal(own_rule_by_prologue(in_pushing_loop).kind, RULE_NONE);
+	assert_int_equal(own_rule_by_prologue(in_linked_frame).kind, RULE_NONE);
+}
+#endif
 
 static void corrupt_or_shrinking_cfi_does_no_harm(G_GNUC_UNUSED void **state)
 {
@@ -322,6 +352,9 @@ int main(void)
 		cmocka_unit_test(a_short_copy_is_incomplete_and_top_is_enough),
 		cmocka_unit_test(an_unreadable_or_random_stack_is_incomplete),
 		cmocka_unit_test(rules_from_instructions_agree_with_cfi),
+#ifdef __x86_64__
+		cmocka_unit_test(a_prologue_counts_only_if_nothing_is_surer),
+#endif
 		cmocka_unit_test(corrupt_or_shrinking_cfi_does_no_harm),
 	};
 

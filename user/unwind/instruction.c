@@ -193,6 +193,8 @@ static void describe(const struct disassembler *disassembler, struct instruction
 	} else {
 		out->changes_fp =
 			writes(disassembler, X86_REG_RBP) || writes(disassembler, X86_REG_EBP);
+		out->sets_fp_to_sp = out->changes_fp && id == X86_INS_MOV &&
+				     first[1].type == X86_OP_REG && first[1].reg == X86_REG_RSP;
 	}
 }
 

@@ -33,7 +33,8 @@ struct instruction {
 	enum flow flow;
 	uint64_t target; /* 0 if it is indirect */
 	bool sets_sp_to_fp;
-	bool changes_fp; /* other than by a load */
+	bool changes_fp;    /* other than by a load */
+	bool sets_fp_to_sp; /* told on x86-64 only */
 	struct transfer transfer;
 	int32_t sp_change;
 };

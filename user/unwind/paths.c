@@ -22,9 +22,10 @@ struct path {
 /* Breadth first. */
 struct search {
 	struct disassembler *disassembler;
-	GHashTable *seen;
-	GArray *queue; /* struct path */
+	GHashTable *seen; /* a pc to the sp there */
+	GArray *queue;	  /* struct path */
 	guint taken;
+	bool sp_varies; /* two paths met with different ones, as in a loop that pushes */
 };
 
 static struct search *search_new(const struct elf_file *file, const struct path *start)
@@ -51,10 +52,16 @@ static bool search_take(struct search *search, struct path *path, struct instruc
 {
 	while (search->taken < MIN(search->queue->len, MAX_INSTRUCTIONS)) {
 		*path = g_array_index(search->queue, struct path, search->taken++);
-		if (g_hash_table_add(search->seen, GSIZE_TO_POINTER(path->pc))) {
+
+		void *pc = GSIZE_TO_POINTER(path->pc), *sp = GSIZE_TO_POINTER(path->sp),
+		     *earlier_sp;
+
+		if (!g_hash_table_lookup_extended(search->seen, pc, NULL, &earlier_sp)) {
+			g_hash_table_insert(search->seen, pc, sp);
 			*instruction = disassembler_read(search->disassembler, path->pc);
 			return true;
 		}
+		search->sp_varies |= sp != earlier_sp;
 	}
 	return false;
 }
@@ -115,6 +122,9 @@ static bool follow_stores(struct path *path, const struct instruction *instructi
 {
 	const struct transfer *transfer = &instruction->transfer;
 
+	/* A frame pointer is the surer way on: V8's callees leave sp other than they found it. */
+	if (instruction->sets_fp_to_sp && path->sp == -8)
+		return false;
 	for (uint8_t i = 0; transfer->is_store && i < transfer->count; i++)
 		if (!has_slot(path, transfer->registers[i]))
 			set_slot(path, transfer->registers[i], path->sp + transfer->offset + 8 * i);
@@ -159,11 +169,13 @@ static struct unwind_rule search_for_return(const struct elf_file *file, uint64_
 	struct path path = { .pc = pc, .base = BASE_SP };
 	AUTO(search) *search = search_new(file, &path);
 	struct instruction instruction;
+	bool has_frame_pointer = false;
 
 	while (search_take(search, &path, &instruction)) {
 		if (!follow_loads(&path, &instruction) ||
 		    (instruction.flow == FLOW_CALL && !follows_call))
 			continue;
+		has_frame_pointer |= path.base == BASE_FP;
 		if (instruction.flow == FLOW_RETURN) {
 			const struct unwind_rule rule = rule_of(&path, path.sp, path.sp);
 
@@ -172,7 +184,7 @@ static struct unwind_rule search_for_return(const struct elf_file *file, uint64_
 		}
 		search_go_on(search, path, &instruction);
 	}
-	return NO_RULE;
+	return has_frame_pointer ? FRAME_POINTER_RULE : NO_RULE;
 }
 
 struct unwind_rule rule_by_epilogue(const struct elf_file *file, uint64_t pc)
@@ -205,18 +217,15 @@ struct unwind_rule rule_by_prologue(struct elf_file *file, uint64_t pc)
 			     .has_slots = BYTES_PUSHED_BY_CALL ? 1 << RETURN_ADDRESS : 0 };
 	AUTO(search) *search = search_new(file, &path);
 	struct instruction instruction;
+	struct unwind_rule rule = NO_RULE;
 
 	while (search_take(search, &path, &instruction)) {
 		if (path.pc - function.address >= function.size ||
 		    !follow_stores(&path, &instruction))
 			continue;
-		if (instruction.flow == FLOW_CALL && path.pc == pc) {
-			const struct unwind_rule rule = rule_of(&path, BYTES_PUSHED_BY_CALL,
-								BYTES_PUSHED_BY_CALL - path.sp);
-
-			return fits_a_call(&rule) ? rule : NO_RULE;
-		}
+		if (instruction.flow == FLOW_CALL && path.pc == pc)
+			rule = rule_of(&path, BYTES_PUSHED_BY_CALL, BYTES_PUSHED_BY_CALL - path.sp);
 		search_go_on(search, path, &instruction);
 	}
-	return NO_RULE;
+	return fits_a_call(&rule) && !search->sp_varies ? rule : NO_RULE;
 }
