@@ -24,7 +24,8 @@ struct probe_settings {
 	__u32 reach_mask;
 	__u8 samples;
 	__u8 may_tail_call;
-	__u8 unused[6];
+	__u8 chunk_bits; /* of a slot's index, for its place in a chunk */
+	__u8 unused[5];
 };
 
 /* A probe learns which site it is from the low bits of the instruction's address. */
@@ -88,11 +89,6 @@ struct slot_ref {
 	__u16 slot;
 	__u16 tag;
 };
-
-#define IMAGES_PER_CHUNK 32
-#define MAX_IMAGE_CHUNKS 1024
-/* So many new images can begin to count before the loader has heard of any. */
-#define SPARE_SLOTS 64
 
 enum slot_use {
 	SLOT_OF_IMAGE,

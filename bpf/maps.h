@@ -51,14 +51,14 @@ ARRAY(buckets, struct bucket, 1, BPF_F_MMAPABLE);
 ARRAY(reaches, struct stack_reach, 1, BPF_F_MMAPABLE);
 HASH(processes, struct process_key, struct slot_ref);
 HASH(threads, __u64, struct thread_state); /* by the address of the kernel's task */
-TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_IMAGE_CHUNKS);
+TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, 1);
 TABLE_OF(tiers, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_TIERS);
 TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);
 TABLE_OF(notices, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
 
 struct {
 	__uint(type, BPF_MAP_TYPE_QUEUE);
-	__uint(max_entries, SPARE_SLOTS);
+	__uint(max_entries, 1);
 	__uint(value_size, sizeof(__u32));
 } spare_slots SEC(".maps");
 
@@ -88,9 +88,9 @@ static __always_inline struct control *the_control(void)
 
 static __always_inline struct image_counts *image_at(__u32 slot)
 {
-	void *chunk = array_at(&image_chunks, slot / IMAGES_PER_CHUNK);
+	void *chunk = array_at(&image_chunks, slot >> settings.chunk_bits);
 
-	return chunk ? array_at(chunk, slot % IMAGES_PER_CHUNK) : NULL;
+	return chunk ? array_at(chunk, slot & ((1U << settings.chunk_bits) - 1)) : NULL;
 }
 
 static __always_inline void add_losses(enum probe_loss cause, __s64 count)

@@ -107,7 +107,13 @@ def test_a_deleted_allocator_in_a_program_that_is_gone_is_owned_up_to(spawn):
 
 
 def test_more_children_than_spare_slots_are_owned_up_to(spawn):
-    assert "joined_late" in report_of(spawn, f"{program('lives.c')} children 70")["losses"]
+    script = f"for i in $(seq 260); do {program('lives.c')} keep 1; done"
+    assert "joined_late" in report_of(spawn, script)["losses"]
+
+
+def test_a_burst_of_children_is_counted(spawn):
+    report = report_of(spawn, f"for i in $(seq 100); do {program('lives.c')} keep 50; done")
+    assert report["complete"] and all_marked(report).count(50) == 100
 
 
 def test_a_trace_may_begin_and_end_among_short_lives(spawn):

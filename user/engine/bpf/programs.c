@@ -20,12 +20,12 @@ static const char *const task_programs[] = { "on_exit", "on_exec", "on_new_task"
 
 DEFINE_AUTO(programs, programs_free)
 
-int programs_create_chunk(void)
+int programs_create_chunk(const struct programs *programs)
 {
 	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_MMAPABLE);
 
 	return bpf_map_create(BPF_MAP_TYPE_ARRAY, "heaptap_images", sizeof(__u32),
-			      sizeof(struct image_counts), IMAGES_PER_CHUNK, &options);
+			      sizeof(struct image_counts), programs->sizes.chunk_slots, &options);
 }
 
 static uint32_t hash_flags(const struct programs *programs)
@@ -87,7 +87,7 @@ static struct error *load_first_lane(struct programs *programs)
 	const struct map_sizes *sizes = &programs->sizes;
 	struct lane *lane = &programs->lanes[0];
 	/* A map of maps is made from an example of what it will hold. */
-	AUTO_CLOSE int chunk = programs_create_chunk();
+	AUTO_CLOSE int chunk = programs_create_chunk(programs);
 	AUTO_CLOSE int tier = programs_create_tier(programs, 1);
 
 	TRY(open_lane(programs, lane));
@@ -96,6 +96,8 @@ static struct error *load_first_lane(struct programs *programs)
 	bpf_map__set_max_entries(map_named(lane, "reaches"), sizes->reaches);
 	bpf_map__set_max_entries(map_named(lane, "threads"), sizes->threads);
 	bpf_map__set_max_entries(map_named(lane, "processes"), sizes->processes);
+	bpf_map__set_max_entries(map_named(lane, "image_chunks"), MAX_SLOTS / sizes->chunk_slots);
+	bpf_map__set_max_entries(map_named(lane, "spare_slots"), sizes->spare_slots);
 	bpf_map__set_map_flags(map_named(lane, "threads"), hash_flags(programs));
 	bpf_map__set_map_flags(map_named(lane, "processes"), hash_flags(programs));
 	bpf_map__set_inner_map_fd(map_named(lane, "image_chunks"), chunk);
@@ -194,6 +196,7 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 		.stack_room_bytes = has_stacks ? sizes->ring_bytes / 4 * 3 : 0,
 		.wake_bytes = MIN(WAKE_BYTES, sizes->ring_bytes / 16),
 		.crowded_bytes = sizes->ring_bytes / 8 * 7,
+		.chunk_bits = g_bit_storage(sizes->chunk_slots) - 1,
 		.bucket_mask = sizes->buckets - 1,
 		.reach_mask = sizes->reaches - 1,
 		.samples = sample_bytes > 0,

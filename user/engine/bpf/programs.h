@@ -44,5 +44,5 @@ void programs_free(struct programs *programs);
 struct error *programs_lane(struct programs *programs, unsigned index, const struct lane **lane);
 
 /* New maps to put into image_chunks and tiers. Each returns a descriptor, or -1. */
-int programs_create_chunk(void);
+int programs_create_chunk(const struct programs *programs);
 int programs_create_tier(const struct programs *programs, uint32_t capacity);

@@ -43,10 +43,13 @@ struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool h
 	sizes->threads =
 		fit(sizes->hashes_are_lazy ? 32 * KIB : 8 * KIB, max_bytes / 16, thread_bytes);
 	sizes->processes = sizes->threads / 2;
+	sizes->chunk_slots =
+		fit(has_stacks ? 512 : 128, max_bytes / 4, sizeof(struct image_counts));
+	sizes->spare_slots = sizes->chunk_slots / 2;
 	sizes->fixed_bytes = sizes->ring_bytes + sizes->buckets * sizeof(struct bucket) +
 			     sizes->reaches * sizeof(struct stack_reach) +
 			     sizes->threads * thread_bytes + sizes->processes * HASH_SLOT_BYTES +
-			     IMAGES_PER_CHUNK * sizeof(struct image_counts) +
+			     sizes->chunk_slots * sizeof(struct image_counts) +
 			     sizeof(struct control) + SITE_SLOTS * sizeof(struct site_slot);
 
 	const uint64_t left_bytes = max_bytes - sizes->fixed_bytes;

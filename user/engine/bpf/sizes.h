@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+#define MAX_SLOTS 32768
+
 struct map_sizes {
 	bool has_buckets;
 	bool hashes_are_lazy;
@@ -13,6 +15,8 @@ struct map_sizes {
 	uint32_t reaches;
 	uint32_t threads;
 	uint32_t processes;
+	uint32_t chunk_slots; /* are added at a time, each time after a wait for the kernel */
+	uint32_t spare_slots; /* so many new images can count before we have heard of any */
 	uint32_t first_tier;
 	uint64_t fixed_bytes;	  /* all but the tiers */
 	uint64_t max_tier_blocks; /* in all tiers together */

@@ -5,8 +5,6 @@
 
 #include "target/process.h"
 
-#define CHUNK_BYTES (IMAGES_PER_CHUNK * sizeof(struct image_counts))
-
 struct slots {
 	struct programs *programs;
 	struct block_table *blocks;
@@ -17,16 +15,17 @@ struct slots {
 
 static struct error *add_chunk(struct slots *slots)
 {
-	const uint32_t index = slots->all->len / IMAGES_PER_CHUNK;
-	AUTO_CLOSE int chunk = programs_create_chunk();
+	const uint32_t count = slots->programs->sizes.chunk_slots;
+	const uint32_t index = slots->all->len / count;
+	AUTO_CLOSE int chunk = programs_create_chunk(slots->programs);
 	struct image_counts *counts = NULL;
 
 	if (chunk >= 0 && map_put(slots->programs->image_chunks, &index, &chunk))
-		counts = map_array(chunk, CHUNK_BYTES);
+		counts = map_array(chunk, count * sizeof(*counts));
 	if (!counts)
 		return error_errno(errno, "cannot make room for more than %u processes",
 				   slots->all->len);
-	for (size_t i = 0; i < IMAGES_PER_CHUNK; i++) {
+	for (size_t i = 0; i < count; i++) {
 		struct slot *slot = g_new0(struct slot, 1);
 
 		slot->index = slots->all->len;
@@ -52,8 +51,12 @@ void slots_free(struct slots *slots)
 {
 	if (!slots)
 		return;
-	for (guint i = 0; i < slots->all->len; i += IMAGES_PER_CHUNK)
-		munmap((void *)((struct slot *)slots->all->pdata[i])->counts, CHUNK_BYTES);
+
+	const uint32_t count = slots->programs->sizes.chunk_slots;
+
+	for (guint i = 0; i < slots->all->len; i += count)
+		munmap((void *)((struct slot *)slots->all->pdata[i])->counts,
+		       count * sizeof(struct image_counts));
 	g_ptr_array_unref(slots->spares);
 	g_ptr_array_unref(slots->free);
 	g_ptr_array_unref(slots->all);
@@ -167,9 +170,12 @@ void slots_release(struct slots *slots, struct slot *slot, bool lives_on)
 /* Without a spare, a new image's calls are counted as lost. */
 void slots_offer_spares(struct slots *slots)
 {
-	struct slot *slot;
+	while (slots->spares->len < slots->programs->sizes.spare_slots) {
+		struct slot *slot = NULL;
 
-	while (slots->spares->len < SPARE_SLOTS && !failed(slots_take(slots, &slot))) {
+		failed(slots_take(slots, &slot));
+		if (!slot)
+			return;
 		slot->counts->use = SLOT_SPARE;
 		slot->counts->is_counting = true;
 		if (!map_put(slots->programs->spare_slots, NULL, &slot->index)) {
@@ -221,7 +227,7 @@ struct slot *slots_at(const struct slots *slots, uint32_t index)
 
 uint64_t slots_added_bytes(const struct slots *slots)
 {
-	return (slots->all->len - IMAGES_PER_CHUNK) * sizeof(struct image_counts);
+	return (slots->all->len - slots->programs->sizes.chunk_slots) * sizeof(struct image_counts);
 }
 
 void slot_read_counts(const struct slot *slot, struct process *process)
