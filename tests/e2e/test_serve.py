@@ -10,6 +10,7 @@ import re
 import socket
 import struct
 import subprocess
+import time
 import urllib.parse
 import uuid
 
@@ -21,6 +22,7 @@ from tracing import takes_traps
 pytestmark = needs_root
 
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+IDLE_SECONDS = 10
 LONG_TRACE = b"GET /debug/pprof/heap?seconds=300 HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
@@ -234,13 +236,25 @@ def test_a_web_page_can_neither_start_a_trace_nor_read_an_answer(server):
     assert server.values("traces_total") == [0]
 
 
-def test_a_long_answer_does_not_depend_on_the_client_sending_more(spawn):
-    parent = spawn("sh", "-c", "for _ in $(seq 40); do cat <&3 & done 3<&0; echo; wait")
+def test_a_long_answer_reaches_a_client_that_is_slow_and_sends_no_more(spawn):
+    parent = spawn("sh", "-c", "for _ in $(seq 200); do cat <&3 & done 3<&0; echo; wait")
     parent.stdout.readline()
-    with Server(spawn, parent.pid).connect(b"GET /metrics HTTP/1.0\r\n\r\n") as connection:
-        connection.shutdown(socket.SHUT_WR)
-        answer = connection.makefile("rb").read()
-    assert answer.splitlines()[-1].startswith(b"heaptap_free_size_bytes_count")
+    server = Server(spawn, parent.pid)
+    wait_until(lambda: server.get("/metrics").status == 200)
+    with socket.socket() as slow, server.connect(b"GET /metrics HTTP/1.0\r\n\r\n") as closing:
+        closing.shutdown(socket.SHUT_WR)
+        answers = [closing.makefile("rb").read()]
+        slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        slow.connect(("127.0.0.1", server.port))
+        slow.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+        stream = slow.makefile("rb")
+        for _ in range(IDLE_SECONDS + 1):
+            stream.read(16384)
+            time.sleep(1)
+        answers.append(stream.read())
+    for answer in answers:
+        assert len(answer) > 100_000
+        assert answer.splitlines()[-1].startswith(b"heaptap_free_size_bytes_count")
 
 
 def test_requests_sent_ahead_are_not_hoarded(server):

@@ -3,8 +3,10 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <event2/event.h>
+#include <netinet/tcp.h>
 
 #define LOOPBACK "127.0.0.1"
+#define MAX_UNSENT_BYTES 16384
 
 static bool set_address(struct listen_address *address, const char *host, uint16_t port)
 {
@@ -100,5 +102,11 @@ struct error *listener_open(struct event_base *loop, const struct listen_address
 		return error_hint(error_errno(errno, "cannot listen on %s", text),
 				  "choose another with --listen");
 	evconnlistener_set_error_cb(*out, pause_accepting);
+	/*
+	 * Otherwise a socket takes megabytes, and is writable again only when a third of them has
+	 * left. To libevent, a client that needs more than the idle time for that seems silent.
+	 */
+	setsockopt(evconnlistener_get_fd(*out), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+		   &(int){ MAX_UNSENT_BYTES }, sizeof(int));
 	return NULL;
 }
