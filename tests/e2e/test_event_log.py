@@ -50,11 +50,17 @@ def test_any_value_is_printed_as_liblog_prints_it():
     assert ours == [f"{event.tag} {event.text}" for event in liblog.decode(stream)]
 
 
-@pytest.mark.parametrize("size_field, size", [(0, 20), (24, 24), (28, 28)])
+@pytest.mark.parametrize("size_field, size", [(0, 20), (24, 24), (28, 28), (36, 36)])
 def test_every_version_of_the_header_is_read(size_field, size):
-    header = bytearray(liblog.record(MADVISE)[:size])
+    header = bytearray(liblog.record(MADVISE)[:28].ljust(size, b"\xff")[:size])
     header[2] = size_field
     assert events(2 * (header + MADVISE)).stdout == 2 * MADVISE_LINE
+
+
+def test_a_writers_odd_time_does_not_end_the_log():
+    odd = bytearray(liblog.record(MADVISE))
+    odd[12:20] = struct.pack("<II", 1_699_999_999, 1_500_000_000)
+    assert events(odd + liblog.record(MADVISE)).stdout == 2 * MADVISE_LINE
 
 
 @pytest.mark.parametrize("fields, expected", [

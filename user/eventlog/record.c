@@ -9,7 +9,7 @@
 #define LOG_ID_STATS 5
 #define LOG_ID_SECURITY 6
 
-/* Version 4 of liblog's logger_entry. */
+/* Version 4 of liblog's logger_entry. As for liblog, a later one may be longer. */
 struct header {
 	uint16_t payload_size;
 	uint16_t header_size; /* padding in version 1, which ends before log_id */
@@ -22,6 +22,7 @@ struct header {
 };
 
 #define FIRST_HEADER_SIZE offsetof(struct header, log_id)
+#define MAX_HEADER_SIZE 128
 
 void record_write(struct record_origin origin, const struct payload *payload, FILE *out)
 {
@@ -50,12 +51,13 @@ static struct error *read_part(FILE *in, uint64_t record_offset, void *part, siz
 		"every record before it is whole; capture or copy the log again for more");
 }
 
+/* The kernel stamped version 1 itself, but logd passes on whatever time a writer claims. */
 static bool is_plausible(const struct header *header, size_t header_size)
 {
-	return header_size >= FIRST_HEADER_SIZE && header_size <= sizeof(*header) &&
+	return header_size >= FIRST_HEADER_SIZE && header_size <= MAX_HEADER_SIZE &&
 	       header_size % sizeof(uint32_t) == 0 &&
 	       header_size + le16toh(header->payload_size) <= MAX_RECORD_BYTES &&
-	       le32toh(header->nanoseconds) < NS_PER_S;
+	       (header->header_size || le32toh(header->nanoseconds) < NS_PER_S);
 }
 
 static bool is_binary_log(uint32_t log_id)
@@ -79,8 +81,13 @@ struct error *record_read(FILE *in, uint64_t *offset, struct record *record, boo
 			error_new("no binary log record begins at byte %" PRIu64, *offset),
 			"give it the output of `adb exec-out logcat -b events -B -d`, or of "
 			"`heaptap report --format eventlog`");
+
+	const size_t known_size = MIN(header_size, sizeof(header));
+	char unknown[MAX_HEADER_SIZE];
+
 	TRY(read_part(in, *offset, (char *)&header + FIRST_HEADER_SIZE,
-		      header_size - FIRST_HEADER_SIZE));
+		      known_size - FIRST_HEADER_SIZE));
+	TRY(read_part(in, *offset, unknown, header_size - known_size));
 
 	record->origin = (struct record_origin){
 		.unix_ns = le32toh(header.seconds) * NS_PER_S + le32toh(header.nanoseconds),
