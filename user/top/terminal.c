@@ -2,10 +2,13 @@
 
 #include <curses.h>
 #include <fcntl.h>
+#include <langinfo.h>
 #include <locale.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <wchar.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
@@ -32,6 +35,16 @@ static void set_up_colours(void)
 	init_pair(TINT_ALERT, COLOR_RED, -1);
 }
 
+/* curses lets a resize interrupt system calls, such as the one that writes the final report. */
+static void restart_calls_on_resize(void)
+{
+	struct sigaction action;
+
+	sigaction(SIGWINCH, NULL, &action);
+	action.sa_flags |= SA_RESTART;
+	sigaction(SIGWINCH, &action, NULL);
+}
+
 struct error *terminal_open(struct terminal **out)
 {
 	static const char *const other_way = "'heaptap attach' needs no terminal";
@@ -49,6 +62,7 @@ struct error *terminal_open(struct terminal **out)
 			error_new("cannot draw on a terminal of type '%s'", getenv("TERM") ?: ""),
 			"set TERM to one that terminfo knows, such as xterm; %s", other_way);
 	}
+	restart_calls_on_resize();
 	cbreak();
 	noecho();
 	nodelay(stdscr, TRUE);
@@ -138,14 +152,14 @@ void terminal_print(unsigned attributes, const char *format, ...)
 {
 	g_autofree char *text = FORMAT_ARGUMENTS(format);
 	g_autofree char *printable = text_printable(text);
-	const bool has_utf8 = MB_CUR_MAX > 1;
+	const bool has_utf8 = g_str_equal(nl_langinfo(CODESET), "UTF-8");
 
 	attrset(attributes);
 	for (const char *at = printable; *at; at = g_utf8_next_char(at)) {
 		const gunichar character = g_utf8_get_char(at);
 
 		/* The last column stays empty, so that the cursor never moves to the next line. */
-		if (getcurx(stdscr) + 1 + g_unichar_iswide(character) >= COLS)
+		if (getcurx(stdscr) + MAX(wcwidth(character), 1) >= COLS)
 			break;
 		if (character < 0x80 || has_utf8)
 			addnstr(at, g_utf8_next_char(at) - at);
