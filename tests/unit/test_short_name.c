@@ -83,6 +83,7 @@ static void wrappers_are_told_from_their_callers(void **state G_GNUC_UNUSED)
 		"sqlite3MemMalloc",
 		"PyMem_RawCalloc",
 		"ztrymalloc_usable",
+		"zcalloc_num",
 		"operator new[]",
 		"Node::operator new",
 		"std::vector::reserve",

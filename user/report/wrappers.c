@@ -19,25 +19,10 @@ static const char *const verbs[] = {
 	"malloc", "calloc", "realloc", "zalloc", "alloc", "strdup", "strndup", "memdup", "memalign",
 };
 static const char *const suffixes[] = {
-	"",
-	"0",
-	"2",
-	"64",
-	"z",
-	"_n",
-	"0_n",
-	"array",
-	"_array",
-	"_usable",
-	"_usable_internal",
-	"_zeroed",
-	"_unguarded",
-	"zero",
-	"raw",
-	"rawnn",
-	"rawfinish",
-	"finish",
-	"orfree",
+	"",	   "0",		 "2",	  "64",	    "z",       "_n",
+	"_num",	   "0_n",	 "array", "_array", "_usable", "_usable_internal",
+	"_zeroed", "_unguarded", "zero",  "raw",    "rawnn",   "rawfinish",
+	"finish",  "orfree",
 };
 
 static const char *const scopes[] = {
