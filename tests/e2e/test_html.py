@@ -129,6 +129,12 @@ def test_charts_ledger_and_histograms(page):
         "from 16 B 1,920", "1,920", "from 1 KiB 60", "0", "from 10 KiB 1", "0"]
 
 
+def test_a_last_moment_makes_no_spike_in_the_rates(page):
+    timeline = [sample(1, KIB), sample(2, KIB), {**sample(2, KIB), "seconds": 2 * SECOND + 1000}]
+    page.open("report", save("app.heap", process(site("main"), timeline=timeline)))
+    assert page.all(".legend")[1].text.split("\n")[:2] == ["Allocations/s 20", "Frees/s 10"]
+
+
 def test_flame_graph_by_pointer(page):
     page.open("report", server_profile(), "--metric", "allocated_bytes")
     assert page.point(0.5, 2) == ("handle", "80 KiB, 80.0% of the bytes allocated")

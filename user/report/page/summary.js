@@ -53,9 +53,13 @@ function timelineSection({ timeline, start_seconds: start }, { attached }) {
   // mallinfo counts the blocks that have a mapping of their own apart from the rest.
   const withMapped = key => ({ mallinfo }) =>
     (mallinfo[key] === null ? null : mallinfo[key] + mallinfo.hblkhd);
+  const span = i => times[i] - (i ? times[i - 1] : 0);
+  // The last interval may be a moment, whose rate would dwarf the rest. It joins the one before.
   const perSecond = key => (sample, i) => {
-    const seconds = times[i] - (i ? times[i - 1] : 0);
-    return sample[key] === null || seconds <= 0 ? null : sample[key] / seconds;
+    const joins = i && i === times.length - 1 && span(i) < span(i - 1) / 2;
+    const seconds = span(i) + (joins ? span(i - 1) : 0);
+    const calls = sample[key] + (joins ? timeline[i - 1][key] : 0);
+    return sample[key] === null || seconds <= 0 ? null : calls / seconds;
   };
   const memory = new TimeChart({
     label: 'Memory over time', times, format: formatSize, isBytes: true, height: 220,
