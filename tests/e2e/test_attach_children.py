@@ -90,7 +90,8 @@ def test_the_pid_of_one_that_died_in_exec_may_come_again(spawn):
 def test_a_program_that_is_gone_has_its_names(spawn):
     report = report_of(spawn, f"{program('lives.c')} keep 100")
     assert report["complete"], report["losses"]
-    _, child = report["processes"]
+    shell, child = report["processes"]
+    assert child["parent_pid"] == shell["pid"]
     assert (child["origin"], child["command"]) == ("exec", "lives")
     assert "main" in functions(of_size(child, MARKED_BYTES))
 

@@ -8,13 +8,15 @@
 
 #define NEVER UINT64_MAX
 #define MAX_CARRIERS 128
-/* A new thread gets its copies a moment before its notice. */
+/* A new task gets its copies first, and its notice up to this much later. */
 #define CLONE_NS (100 * NS_PER_MS)
+#define FORK_NS NS_PER_S
 
 /* Counted, since its children's copies go when its events are closed. */
 struct carrier {
 	pid_t tid;
 	bool is_gone;
+	bool is_latecomer; /* it may have been amid a fork when its events were opened */
 	int swap_guard;
 	GArray *fds;		  /* one for each of the cover's events */
 	uint64_t opened_ns;	  /* or NEVER */
@@ -117,10 +119,26 @@ static int open_missing(const struct cover *cover, struct carrier *carrier)
 	return 0;
 }
 
+/* Returns 0 or an errno. */
+static int open_on(struct cover *cover, pid_t tid, bool is_latecomer)
+{
+	struct carrier *carrier = carrier_new(tid);
+	const int cause = open_missing(cover, carrier);
+
+	if (cause) {
+		carrier_unref(carrier);
+		return cause;
+	}
+	carrier->is_latecomer = is_latecomer;
+	g_ptr_array_add(cover->carriers, carrier);
+	return 0;
+}
+
 /* The oldest threads come first, and are the likeliest to stay. */
 static int recruit(struct cover *cover, unsigned count)
 {
 	g_autoptr(GArray) threads = process_threads(cover->pid);
+	const bool are_latecomers = count;
 
 	for (guint i = 0; i < threads->len && count < cover->wanted_threads; i++) {
 		const pid_t tid = g_array_index(threads, pid_t, i);
@@ -129,17 +147,11 @@ static int recruit(struct cover *cover, unsigned count)
 		    g_hash_table_contains(cover->leaving, GINT_TO_POINTER(tid)))
 			continue;
 
-		struct carrier *carrier = carrier_new(tid);
-		const int cause = open_missing(cover, carrier);
+		const int cause = open_on(cover, tid, are_latecomers);
 
-		if (!cause) {
-			g_ptr_array_add(cover->carriers, carrier);
-			count++;
-			continue;
-		}
-		carrier_unref(carrier);
-		if (cause != ESRCH)
+		if (cause && cause != ESRCH)
 			return cause;
+		count += !cause;
 	}
 	return count ? 0 : ESRCH;
 }
@@ -216,7 +228,8 @@ void cover_after_exec(struct cover *cover)
 
 static bool had_events(const struct carrier *carrier, uint64_t time_ns)
 {
-	return carrier->ancestor || carrier->opened_ns < time_ns;
+	return carrier->ancestor ||
+	       carrier->opened_ns < time_ns - (carrier->is_latecomer ? FORK_NS : 0);
 }
 
 static struct carrier *source_of_heir(const struct cover *cover, pid_t tid)
@@ -312,14 +325,12 @@ bool cover_has_held_since(const struct cover *cover, uint64_t time_ns)
 	return false;
 }
 
-bool cover_enlist(struct cover *cover, pid_t tid)
+void cover_enlist(struct cover *cover, pid_t tid)
 {
 	/* A newcomer must not hide that all the others have exited. */
-	if (!cover->is_heritable || carrier_of(cover, tid) ||
-	    cover->carriers->len >= MAX_CARRIERS || !cover_has_held_since(cover, NEVER))
-		return false;
-	g_ptr_array_add(cover->carriers, carrier_new(tid));
-	return true;
+	if (cover->is_heritable && !carrier_of(cover, tid) && cover->carriers->len < MAX_CARRIERS &&
+	    cover_has_held_since(cover, NEVER))
+		open_on(cover, tid, true);
 }
 
 void cover_move_to_front(struct cover *cover)

@@ -27,8 +27,8 @@ void cover_clear(struct cover *cover);
 bool cover_add(struct cover *cover, struct probe_event *event);
 /* Adds those that a child can inherit. */
 void cover_add_all(struct cover *child, const struct cover *parent);
-/* One more carrier, for a thread that creates tasks. Returns as cover_add() does. */
-bool cover_enlist(struct cover *cover, pid_t tid);
+/* One more carrier, for a thread that creates tasks. */
+void cover_enlist(struct cover *cover, pid_t tid);
 /* errnum is ESRCH if no thread is left. */
 struct error *cover_refresh(struct cover *cover);
 /* An exec leaves one thread, under the id of the process. */

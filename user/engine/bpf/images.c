@@ -125,6 +125,7 @@ static struct error *start(struct tracees *tracees, struct tracee *tracee, enum 
 		recording_start_image(tracees->settings->recording, tracee->pid, origin, parent);
 
 	image->root = image->root ?: target_root_ref(tracee->last_root);
+	image->process->parent_pid = image->process->parent_pid ?: tracee->parent_pid;
 	image->process->start_ns = image->process->end_ns = time_ns;
 	image->engine_state = state;
 	state->probed = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));

@@ -7,7 +7,7 @@
 /* Passing one entry, for both events of a site. */
 #define STEP_NS 12
 #define FRONT_ENTRIES 16
-#define MIN_HEIRS_TO_SHED 64
+#define MIN_TASKS_TO_SHED 64
 /* Longer than a fork takes, whose child may have copies of the old events alone. */
 #define RETIREMENT_NS (5 * NS_PER_S)
 
@@ -25,11 +25,11 @@ static void shed_copies(struct search_order *order, struct tracees *tracees, uin
 		order->retirement_ns = 0;
 	}
 	if (order->retirement_ns || !tracees->settings->follow_children ||
-	    tracees->heirs < MAX(MIN_HEIRS_TO_SHED, tracees->newest_first.length / 2))
+	    tracees->new_tasks < MAX(MIN_TASKS_TO_SHED, tracees->newest_first.length / 2))
 		return;
 	each_cover(tracees, cover_renew);
 	order->retirement_ns = clock_now_ns() + RETIREMENT_NS;
-	tracees->heirs = 0;
+	tracees->new_tasks = 0;
 }
 
 static int least_busy_first(gconstpointer left, gconstpointer right)

@@ -7,6 +7,7 @@
 
 struct tracee {
 	pid_t pid;
+	pid_t parent_pid;    /* at its birth, if we heard of that */
 	struct image *image; /* NULL while it runs on another's memory, or on ours */
 	/* That of its last image, or else of its parent: it may be gone before we can ask. */
 	struct target_root *last_root;
@@ -31,7 +32,7 @@ struct tracees {
 	GQueue newest_first; /* by when their events were last opened */
 	GPtrArray *ended;    /* struct image * whose last records may still be in the ring */
 	int deaths;	     /* an epoll of the pidfds */
-	unsigned heirs;	     /* tasks that have been created since the events were last renewed */
+	unsigned new_tasks;  /* since the events were last renewed */
 };
 
 void tracees_init(struct tracees *tracees, const struct engine_settings *settings,

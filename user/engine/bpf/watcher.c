@@ -48,9 +48,10 @@ static void join_descendant(struct tracees *tracees, pid_t pid, pid_t parent_pid
 
 	if (!shares_memory(parent_pid, pid, false)) {
 		struct error *error = join_running(tracees, tracee, binds);
-		const bool has_no_program = error && error->errnum == ESRCH;
+		const int cause = error ? error->errnum : 0;
 
-		if (!failed(error) || !has_no_program)
+		failed(error);
+		if (cause != ESRCH)
 			return;
 		image_discard(tracees, tracee);
 	}
@@ -187,7 +188,7 @@ static void on_fork(struct watcher *watcher, const struct notice *notice)
 
 	if (!parent)
 		return;
-	watcher->tracees->heirs++;
+	watcher->tracees->new_tasks++;
 	if (parent->is_held)
 		return;
 
@@ -198,14 +199,15 @@ static void on_fork(struct watcher *watcher, const struct notice *notice)
 	    cover_was_at_risk(&parent->cover, notice->parent_tid, notice->time_ns) &&
 	    !(is_thread && cover_has_held_since(&parent->cover, notice->time_ns)))
 		state_of(parent->image)->is_late = true;
-	if (is_thread)
+	cover_enlist(&parent->cover, notice->parent_tid);
+	if (is_thread) {
 		cover_add_thread(&parent->cover, notice->tid, notice->parent_tid, notice->time_ns);
-	else if (watcher->tracees->settings->follow_children && notice->pid == notice->tid &&
-		 notice->time_ns > watcher->listed_ns)
+		failed(cover_refresh(&parent->cover));
+	} else if (watcher->tracees->settings->follow_children && notice->pid == notice->tid &&
+		   notice->time_ns > watcher->listed_ns) {
 		g_hash_table_insert(watcher->unborn, GINT_TO_POINTER(notice->parent_tid),
 				    GINT_TO_POINTER(notice->pid));
-	if (cover_enlist(&parent->cover, notice->parent_tid) || is_thread)
-		failed(cover_refresh(&parent->cover));
+	}
 }
 
 static void on_birth(struct watcher *watcher, const struct tracee *parent,
@@ -222,6 +224,7 @@ static void on_birth(struct watcher *watcher, const struct tracee *parent,
 	if (child && (!child->image || child->image->process->origin == ORIGIN_ATTACH))
 		return; /* a listing has found it */
 	child = tracee_new(tracees, GPOINTER_TO_INT(pid), false);
+	child->parent_pid = parent->pid;
 	tracee_take_root(child, parent);
 
 	const bool has_copies =
