@@ -42,6 +42,13 @@ def test_a_program_may_be_started_by_naming_its_loader(glibc):
     assert all(site["stack_complete"] for site in profile["processes"][0]["sites"])
 
 
+def test_a_constructor_that_runs_before_ours_has_its_own_environment():
+    """In this glibc, libpthread's constructor has taken the first place."""
+    library = with_other_glibc("early_setenv.c", "2.31", "-shared", "-fPIC", "-DLIBRARY")
+    target = with_other_glibc("early_setenv.c", "2.31", "-Wl,--no-as-needed", library)
+    assert preload(target, env={"A": "1"})[1].stdout == "A=1\nEARLY=1\n"
+
+
 @pytest.mark.parametrize("ballast_mib, limit_mib", [(0, 5), (50, 64)])
 def test_a_program_with_little_address_space_runs_and_is_listed(ballast_mib, limit_mib):
     target = launcher(f"-DBALLAST_MIB={ballast_mib}")

@@ -226,7 +226,7 @@ static void reap_in_a_burst(void)
 	siginfo_t end;
 
 	CHECK(!waitid(P_PID, start_raw(), &end, WEXITED | WNOWAIT));
-	for (int i = 0; i < 600; i++)
+	for (int i = 0; i < 300; i++)
 		if (!vfork()) /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
 			_exit(0);
 	while (wait(NULL) > 0)

@@ -83,15 +83,29 @@ static void on_fork(void)
 	image_join();
 }
 
-/* We run before libc has set environ. */
-static char **first_environment(void)
+static bool has_ticket;
+
+static void start(void)
+{
+	image_join();
+}
+
+/*
+ * The loader calls this once or twice as it relocates us, so no constructor sees our variables.
+ * Ours is linked to come first, but before glibc 2.34 libpthread takes that place.
+ */
+__attribute__((used)) static __typeof__(&start) take_ticket(void)
 {
 	char **word = _dl_argv;
 
 	while (*word)
 		word++;
-	return word + 1;
+	has_ticket = has_ticket || environment_take_ticket(word + 1, &library.ticket);
+	return start;
 }
+
+static void resolved_start(void) __attribute__((ifunc("take_ticket")));
+__attribute__((used, section(".init_array"))) static void (*constructor)(void) = resolved_start;
 
 static bool join_after_exec(void)
 {
@@ -103,8 +117,7 @@ static bool join_after_exec(void)
 	 * like the kernel's own has no file, and ASan lets it come first.
 	 */
 	own_link_map()->l_name = "linux-heaptap.so";
-	if (!environment_take_ticket(first_environment(), &library.ticket) ||
-	    SYSCALL(madvise, &image, sizeof(image), MADV_WIPEONFORK) ||
+	if (!has_ticket || SYSCALL(madvise, &image, sizeof(image), MADV_WIPEONFORK) ||
 	    !open_channel(REQUEST_EXECED)) {
 		library.session = NULL;
 		return false;
@@ -129,10 +142,4 @@ bool image_join(void)
 
 	image.state = is_counted ? IMAGE_COUNTED : IMAGE_UNCOUNTED;
 	return is_counted;
-}
-
-/* The library is linked so that this runs before any other constructor. */
-__attribute__((constructor)) static void start(void)
-{
-	image_join();
 }
