@@ -226,6 +226,10 @@ def test_later_processes_are_packed_and_lose_nothing(page):
     page.one("#sites tr.opens").click()
     assert "The oldest has lived 1.2 s" in page.text(".detail")
 
+    page.driver.execute_script("delete window.DecompressionStream")
+    Select(page.one("#process")).select_by_visible_text("cc1 (1), peak 23 KiB")
+    wait_until(lambda: "cannot be unpacked" in page.text("main"))
+
 
 def test_long_names_lose_their_outer_scopes_first(page):
     stack = "get v8::internal::compiler::PipelineImpl::Run"

@@ -5,7 +5,7 @@
 // Processes come in groups, whose sites share their columns. All groups but the first are packed,
 // as the base64 of a zlib stream, and are read only when one of their processes is chosen.
 
-function unpack(base64) {
+async function unpack(base64) {
   const bytes = Uint8Array.from(atob(base64), letter => letter.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream('deflate'))).json();
 }
@@ -31,10 +31,10 @@ class ProcessGroups {
   }
 
   // Calls back at once if the process is not packed.
-  open(index, use) {
+  open(index, use, fail) {
     const { group, position } = this.choices[index];
     const pick = figures => use(processesOf(figures)[position]);
-    if (group.packed) unpack(group.packed).then(pick);
+    if (group.packed) unpack(group.packed).then(pick, fail);
     else pick(group.figures);
   }
 }

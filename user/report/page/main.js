@@ -33,6 +33,11 @@ function showProcess(process) {
   ]);
 }
 
+function showFailure({ message }) {
+  show('Error', [html('section', {}, `This process cannot be unpacked: ${message}. `,
+    'Use a newer browser, or make a page for it with --process.')]);
+}
+
 function showProfile() {
   const groups = new ProcessGroups(data.groups);
   for (const { name, pid, peak_bytes: peak, is_traced: isTraced } of groups.choices) {
@@ -42,7 +47,7 @@ function showProfile() {
   const showChosen = () => {
     const index = choice.selectedIndex;
     // The user may have chosen again while this one was unpacked.
-    groups.open(index, process => index === choice.selectedIndex && showProcess(process));
+    groups.open(index, process => index === choice.selectedIndex && showProcess(process), showFailure);
   };
   choice.hidden = groups.choices.length < 2;
   choice.addEventListener('change', showChosen);
