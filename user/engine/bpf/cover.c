@@ -257,15 +257,15 @@ static void add_carrier(struct cover *cover, pid_t tid, struct carrier *ancestor
 	carrier->ancestor = carrier->ancestor ?: g_rc_box_acquire(ancestor);
 }
 
-/* It may never get events of its own, so only copies that we can keep alive will do. */
+/* It may never get events of its own, so it holds the newest that its creator passed on. */
 static void add_heir(struct cover *cover, pid_t tid, pid_t creator, uint64_t time_ns)
 {
 	struct carrier *own = carrier_of(cover, creator);
 	struct carrier *source = source_of_heir(cover, creator);
 
-	if (own && own->opened_ns < time_ns - (source ? CLONE_NS : 0))
+	if (!source || (own && own->opened_ns < time_ns - CLONE_NS))
 		source = own;
-	if (source && !perf_events_may_swap())
+	if (!perf_events_may_swap())
 		g_hash_table_insert(cover->heirs, GINT_TO_POINTER(tid), g_rc_box_acquire(source));
 }
 
