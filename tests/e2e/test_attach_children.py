@@ -16,6 +16,8 @@ from tracing import (LIBRARIES, MARKED_BYTES, Server, all_marked, children, fini
                      takes_traps)
 
 pytestmark = needs_root
+needs_grandchildren = pytest.mark.skipif(
+    [int(part) for part in os.uname().release.split(".")[:2]] < [6, 12], reason="needs Linux 6.12")
 
 
 class Shell(Server):
@@ -36,11 +38,7 @@ def report_of(spawn, script, is_stopped=True):
     return finish(tracer)
 
 
-def can_follow_grandchildren():
-    return [int(part) for part in os.uname().release.split(".")[:2]] >= [6, 12]
-
-
-@pytest.mark.skipif(not can_follow_grandchildren(), reason="needs Linux 6.12")
+@needs_grandchildren
 @pytest.mark.parametrize("is_stopped", [False, True])
 def test_short_lives_are_counted_exactly(spawn, is_stopped):
     lives = program("lives.c")
@@ -54,7 +52,7 @@ def test_short_lives_are_counted_exactly(spawn, is_stopped):
         assert_sites_add_up(process)
 
 
-@pytest.mark.skipif(not can_follow_grandchildren(), reason="needs Linux 6.12")
+@needs_grandchildren
 def test_any_new_thread_may_fork(spawn):
     server = spawn(program("lives.c"), "fork-in-crowd", 40)
     server.stdout.readline()
@@ -66,6 +64,7 @@ def test_any_new_thread_may_fork(spawn):
     assert all_marked(report) == [100, 0, 200]
 
 
+@needs_grandchildren
 def test_the_pid_of_one_that_died_in_exec_may_come_again(spawn):
     lives = program("lives.c")
     # The kernel finds this out only when the old program is gone.
