@@ -39,6 +39,8 @@ enum request_kind {
 	REQUEST_HINDERED, /* an obstacle has turned up since */
 	REQUEST_FAILED,
 	REQUEST_SPAWNED,
+	/* This follows one of the first two that has had no reply in time. */
+	REQUEST_GAVE_UP,
 };
 
 struct request {

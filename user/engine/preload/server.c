@@ -140,7 +140,8 @@ static void welcome(struct server *server, const struct connection *connection,
 	char byte;
 
 	g_hash_table_foreach(server->connections, forget_exec, GINT_TO_POINTER(connection->pid));
-	if (!recv(connection->fd, &byte, 1, MSG_PEEK))
+	/* One that was killed while it waited says no more, and has allocated nothing. */
+	if (recv(connection->fd, &byte, 1, MSG_PEEK) > 0)
 		hello->obstacle = OBSTACLE_NO_CONTACT;
 
 	AUTO_CLOSE int channel_fd = family_welcome(server->family, connection->pid, hello);

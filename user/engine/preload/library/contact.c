@@ -167,6 +167,8 @@ bool contact_ask(const struct request *request, size_t descriptor_count, struct 
 		if (await_reply(answer->socket, &patience) &&
 		    receive_reply(answer, descriptor_count))
 			return true;
+		if (request->kind == REQUEST_EXECED || request->kind == REQUEST_FORKED)
+			contact_tell(answer->socket, &(struct request){ .kind = REQUEST_GAVE_UP });
 		SYSCALL(close, answer->socket);
 	}
 	return false;
