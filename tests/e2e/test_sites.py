@@ -96,7 +96,7 @@ def test_overload_costs_only_stacks(spawn):
     document = report("trace.heap")
     [process] = document["processes"]
     [without_stack] = [site for site in process["sites"] if not site["frames"]]
-    assert document["complete"] and document["losses"]
+    assert document["complete"] and document["losses"], document["losses"]
     assert process["totals"]["allocations"] in range(churns + 5000, churns + 10000)
     assert without_stack["allocations"] > churns / 2
     assert total(shop(process, "churns"), "live_blocks") == 0
