@@ -68,6 +68,7 @@ struct control {
 	__s64 hold_budget_ns; /* how much longer threads may wait for the reader, in all */
 	__u64 holds_asked;
 	__u64 holds_answered;
+	__u64 slotless_ns; /* when a call last found no slot to count in */
 	__u64 execs;
 	__u64 forks;
 	__u64 ended_threads_cost_ns;

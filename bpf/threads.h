@@ -127,6 +127,10 @@ VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 	const struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
 
 	if (!image) {
+		struct control *state = the_control();
+
+		if (state)
+			state->slotless_ns = bpf_ktime_get_ns();
 		count_loss(PROBE_LOSS_UNBOUND_CALL);
 		return false;
 	}

@@ -108,7 +108,10 @@ def test_a_deleted_allocator_in_a_program_that_is_gone_is_owned_up_to(spawn):
 
 def test_more_children_than_spare_slots_are_owned_up_to(spawn):
     script = f"for i in $(seq 260); do {program('lives.c')} keep 1; done"
-    assert "joined_late" in report_of(spawn, script)["losses"]
+    report = report_of(spawn, script)
+    assert "joined_late" in report["losses"]
+    assert {process["totals"]["allocations"] for process in report["processes"]
+            if process["command"] == "lives"} == {1, None}
 
 
 def test_a_burst_of_children_is_counted(spawn):

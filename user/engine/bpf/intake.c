@@ -110,13 +110,23 @@ void intake_before_exit(struct image *image, void *context)
 	self->settings.before_exit(image, self->settings.context);
 }
 
+/* Then its zeros would be a guess. */
+static bool may_have_been_missed(const struct bpf_engine *self, const struct image *image)
+{
+	const struct image_state *state = state_of(image);
+	const uint64_t start_ns = self->reader.start_ns + image->process->start_ns;
+
+	return !image_turnover(state) &&
+	       (state->is_late || self->programs->control->slotless_ns > start_ns);
+}
+
 static void close_image(struct bpf_engine *self, struct image *image)
 {
 	struct image_state *state = image->engine_state;
 	struct process *process = image->process;
 
 	intake_reconcile(self, image);
-	if (state->is_late && !image_turnover(state))
+	if (may_have_been_missed(self, image))
 		recording_mark_untraced(self->settings.recording, process, ENDED_TOO_SOON);
 	intake_judge_allocator(self, image);
 	g_array_set_size(image->living_threads, 0);

@@ -109,6 +109,7 @@ static void begin_counting(struct watcher *watcher)
 	slots_set_counting(tracees->slots, true);
 	slots_offer_spares(tracees->slots);
 	tracees->programs->control->losses[PROBE_LOSS_UNBOUND_CALL] = 0;
+	tracees->programs->control->slotless_ns = 0;
 }
 
 struct error *watcher_attach(struct watcher *watcher, pid_t root)
@@ -295,7 +296,7 @@ static void on_thread_exit(struct tracees *tracees, struct tracee *tracee, pid_t
 		tracee->bare_ns = time_ns;
 }
 
-static void on_loss(struct watcher *watcher, uint64_t time_ns)
+static void on_loss(struct watcher *watcher)
 {
 	struct tracees *tracees = watcher->tracees;
 	g_autoptr(GList) all = g_hash_table_get_values(tracees->by_pid);
@@ -305,7 +306,8 @@ static void on_loss(struct watcher *watcher, uint64_t time_ns)
 		g_autoptr(GArray) dead = cover_dead_carriers(&tracee->cover);
 
 		for (guint i = 0; i < dead->len; i++)
-			on_thread_exit(tracees, tracee, g_array_index(dead, pid_t, i), time_ns);
+			on_thread_exit(tracees, tracee, g_array_index(dead, pid_t, i),
+				       clock_now_ns());
 		cover_forget_heirs(&tracee->cover);
 		image_rescan(tracees, tracee);
 		if (!tracee->is_held)
@@ -330,7 +332,7 @@ static void take_notice(const struct notice *notice, void *context)
 		state_of(tracee->image)->has_gap = true;
 
 	if (notice->kind == NOTICE_LOST)
-		on_loss(watcher, notice->time_ns);
+		on_loss(watcher);
 	else if (notice->kind == NOTICE_FORK)
 		on_fork(watcher, notice);
 	else if (notice->kind == NOTICE_CLAIM)

@@ -9,6 +9,8 @@
 #include "engine/preload/memory_file.h"
 
 #define HEARTBEAT_NS (200 * NS_PER_MS)
+/* A reader that takes longer for a turn is blocked, by a full pipe or a lost file server. */
+#define LONGEST_TURN_NS (30 * NS_PER_S)
 
 struct doorbell {
 	struct session *session;
@@ -17,6 +19,7 @@ struct doorbell {
 	uint32_t notes_taken;
 	_Atomic uint32_t is_listening;
 	_Atomic bool is_closing;
+	_Atomic uint64_t read_ns; /* when the reader last looked for notes */
 	GThread *thread;
 	struct robust_list_head owned;
 	struct robust_list entry;
@@ -45,7 +48,8 @@ static void *listen_to_bell(void *context)
 	futex_wake(&doorbell->is_listening);
 	while (!doorbell->is_closing) {
 		futex_wait(&session->bell, heard, HEARTBEAT_NS);
-		session->heartbeat++;
+		if (clock_now_ns() < doorbell->read_ns + LONGEST_TURN_NS)
+			session->heartbeat++;
 		if (session->bell == heard)
 			continue;
 		heard = session->bell;
@@ -65,6 +69,7 @@ struct error *doorbell_new(struct doorbell **out)
 			      &doorbell->session_fd, (void **)&doorbell->session));
 	doorbell->event_fd = g_steal_fd(&event_fd);
 	doorbell->session->heartbeat = 1;
+	doorbell->read_ns = clock_now_ns();
 	doorbell->thread = g_thread_try_new("doorbell", listen_to_bell, doorbell, NULL);
 	if (!doorbell->thread) {
 		doorbell_free(g_steal_pointer(&doorbell));
@@ -131,5 +136,6 @@ bool doorbell_take_note(struct doorbell *doorbell, union note *note)
 		}
 	}
 	doorbell->notes_taken = 0;
+	doorbell->read_ns = clock_now_ns();
 	return false;
 }

@@ -1,6 +1,6 @@
 /*
  * heaptap's side of the session. A thread turns the targets' futex into a descriptor that can be
- * polled, and shows them that heaptap is alive however busy its reader is.
+ * polled, and shows them that heaptap is alive while its reader is busy.
  */
 #pragma once
 

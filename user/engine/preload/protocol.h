@@ -89,7 +89,7 @@ union note {
 struct session {
 	/* A robust futex: the kernel marks it FUTEX_OWNER_DIED when the trace is over. */
 	_Atomic uint32_t owner;
-	_Atomic uint32_t heartbeat;	    /* counts up for as long as heaptap is not stopped */
+	_Atomic uint32_t heartbeat; /* counts up for as long as heaptap is not stopped or blocked */
 	_Atomic uint32_t stalled_heartbeat; /* the one at which a process gave up waiting */
 	_Atomic uint32_t bell;
 	_Atomic uint32_t is_rung;	       /* and heaptap has not gone idle since */
