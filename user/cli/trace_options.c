@@ -50,6 +50,8 @@ struct error *trace_options_check(const struct trace_settings *settings)
 	if (settings->sample_bytes && settings->stacks == STACKS_NONE)
 		return error_usage(
 			"--sample takes some stacks and --stacks none takes none: give one");
+	if (settings->max_memory_bytes && settings->max_memory_bytes < MIB)
+		return error_usage("--max-memory must be 1M or more");
 	if (settings->interval_ns < NS_PER_MS)
 		return error_usage("--interval must be 1ms or more");
 	return NULL;
