@@ -266,6 +266,8 @@ static __always_inline void leave_allocator(const struct context *context,
 		thread->call.shape.allocator = thread->new_call.allocator;
 		save_caller(&thread->caller, cpu, &thread->new_call.frame);
 	}
+	if (ends_new && !result) /* scudo's returns NULL where others throw */
+		abandon_new(context);
 	if (ends_new)
 		thread->new_call.frame.sp = 0;
 	if (address)
