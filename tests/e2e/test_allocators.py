@@ -116,6 +116,26 @@ def test_a_strdup_that_bypasses_malloc(engine):
                      engine=engine)
 
 
+def test_the_extensions_of_googles_tcmalloc(engine):
+    library = program("google_tcmalloc.c", "-shared", "-fPIC", "-fno-ipa-icf",
+                      str(PROGRAMS / "bump_allocator.c"))
+    names = ["_Znam12__hot_cold_t", "__size_returning_new", "aligned_alloc_at_least",
+             "tcmalloc_size_returning_operator_new_aligned_hot_cold_nothrow",
+             "__alloc_token_1_malloc",
+             "__alloc_token_1__ZnwmSt11align_val_tRKSt9nothrow_t12__hot_cold_t"]
+    check_extensions(program("extensions.c", "-Wl,--no-as-needed", str(library)), names,
+                     engine=engine)
+
+
+def test_a_new_that_returns_null_has_failed(engine):
+    scudo = execute("clang", "-print-file-name=libclang_rt.scudo_standalone-x86_64.so").stdout
+    report, result = trace(program("operators.cc"), "throw", engine=engine,
+                           env={**os.environ, "LD_PRELOAD": scudo.strip()})
+    process = only_process(report)
+    assert result.stdout == "caught 0\n"
+    assert (process["totals"]["failed"], marked(process)) == (50, 50)
+
+
 @needs_root
 def test_the_strdup_of_a_sanitizer():
     check_extensions(program("extensions.c", "-fsanitize=address"), ["strdup", "strndup"])

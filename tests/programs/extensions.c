@@ -1,6 +1,6 @@
 /*
  * extensions NAME...: takes a marked block from each function named, and gives it to free; or takes
- * one from malloc, and gives it to the function.
+ * one from malloc, and gives it to the function. Aborts if a returned size is wrong.
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -8,7 +8,22 @@
 
 #include "marked.h"
 
-typedef void *(*any_function)(uintptr_t first, uintptr_t second, uintptr_t third);
+struct result {
+	void *block;
+	size_t size; /* from only a few */
+};
+
+typedef struct result (*any_function)(uintptr_t first, uintptr_t second, uintptr_t third);
+
+static void *take(any_function function, const char *name)
+{
+	const struct result result = strstr(name, "aligned_alloc") ? function(16, MARKED_BYTES, 0)
+								   : function(MARKED_BYTES, 16, 0);
+
+	if ((strstr(name, "returning") || strstr(name, "at_least")) && result.size != 16)
+		abort();
+	return result.block;
+}
 
 static void use(const char *name)
 {
@@ -16,11 +31,11 @@ static void use(const char *name)
 	const any_function function = (any_function)dlsym(RTLD_DEFAULT, name);
 
 	if (strstr(name, "dup"))
-		free(function((uintptr_t)text, 100, 0));
+		free(function((uintptr_t)text, 100, 0).block);
 	else if (strstr(name, "free"))
 		function((uintptr_t)malloc(MARKED_BYTES), 0, 0);
 	else
-		free(function(MARKED_BYTES, 0, 0));
+		free(take(function, name));
 }
 
 int main(int argc, char **argv)

@@ -8,7 +8,7 @@
 #include "target/allocator_names.h"
 
 /* Longer than any name that we look for. */
-#define MAX_NAME_BYTES 64
+#define MAX_NAME_BYTES 96
 /* Far more than a real file has. It bounds the time that a crafted one can take. */
 #define MAX_ENTRY_POINTS 1000
 /* All of glibc's allocator lies this close to its free. */
@@ -191,6 +191,21 @@ static bool is_idle(const struct search *search, enum allocator allocator)
 	       !find(search, "", "_Py_DecRefShared");
 }
 
+/* Code built with clang's -fsanitize=alloc-token calls a copy of each function for each token. */
+static void add_google_tcmalloc(struct search *search)
+{
+	add_table(search, "", google_tcmalloc_functions, ALLOCATOR_TCMALLOC);
+	for (guint i = 0; i < search->prefixes->len; i++) {
+		const char *prefix = search->prefixes->pdata[i];
+
+		if (!g_str_has_prefix(prefix, "__alloc_token_"))
+			continue;
+		add_table(search, prefix, standard_functions, ALLOCATOR_TCMALLOC);
+		add_table(search, prefix, operator_functions, ALLOCATOR_TCMALLOC);
+		add_table(search, prefix, google_tcmalloc_functions, ALLOCATOR_TCMALLOC);
+	}
+}
+
 static void add_allocator(struct search *search, const char *prefix, enum allocator allocator)
 {
 	search->traits->allocators |= 1U << allocator;
@@ -199,6 +214,8 @@ static void add_allocator(struct search *search, const char *prefix, enum alloca
 		add_table(search, prefix, jemalloc_functions, allocator);
 	if (allocator == ALLOCATOR_SANITIZER)
 		add_table(search, prefix, sanitizer_functions, allocator);
+	if (!*prefix && allocator == ALLOCATOR_TCMALLOC)
+		add_google_tcmalloc(search);
 	if (*prefix && allocator == ALLOCATOR_TCMALLOC)
 		add_table(search, prefix, tcmalloc_functions, allocator);
 	if (*prefix && allocator == ALLOCATOR_MIMALLOC)

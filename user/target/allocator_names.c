@@ -157,6 +157,28 @@ const struct known_function operator_functions[] = {
 	{ 0 },
 };
 
+#define HINTED "12__hot_cold_t"
+#define WITH_OPTIONS(name, suffix, action)                                             \
+	{ name suffix, action, 0, 1, 0 }, { name "_aligned" suffix, action, 0, 1, 0 }, \
+		{ name "_hot_cold" suffix, action, 0, 1, 0 },                          \
+	{                                                                              \
+		name "_aligned_hot_cold" suffix, action, 0, 1, 0                       \
+	}
+
+/* All but the operators return the block's real size too, as a second word. */
+const struct known_function google_tcmalloc_functions[] = {
+	NEW(HINTED, CALL_NEW),
+	NEW(ALIGNED HINTED, CALL_NEW),
+	NEW(NOTHROW HINTED, CALL_ALLOCATE),
+	NEW(ALIGNED NOTHROW HINTED, CALL_ALLOCATE),
+	WITH_OPTIONS("__size_returning_new", "", CALL_NEW),
+	WITH_OPTIONS("tcmalloc_size_returning_operator_new", "", CALL_NEW),
+	WITH_OPTIONS("tcmalloc_size_returning_operator_new", "_nothrow", CALL_ALLOCATE),
+	{ "alloc_at_least", CALL_ALLOCATE, 0, 1, 0 },
+	{ "aligned_alloc_at_least", CALL_ALLOCATE, 0, 2, 0 },
+	{ 0 },
+};
+
 const struct known_function system_functions[] = {
 	{ "mmap", CALL_MMAP, 1, 2, 0 },	      { "mmap64", CALL_MMAP, 1, 2, 0 },
 	{ "munmap", CALL_MUNMAP, 1, 2, 0 },   { "mremap", CALL_MREMAP, 1, 2, 0 },

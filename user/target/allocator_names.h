@@ -22,6 +22,8 @@ extern const struct known_function tcmalloc_functions[];
 extern const struct known_function mimalloc_functions[];
 /* C++'s operator new and operator delete. */
 extern const struct known_function operator_functions[];
+/* What Google's tcmalloc defines besides, with no prefix. */
+extern const struct known_function google_tcmalloc_functions[];
 /* The ways to get memory from the kernel, and to give it back. */
 extern const struct known_function system_functions[];
 

@@ -18,6 +18,7 @@ struct call {
 	struct call_shape shape;
 	void *const *function; /* read late, since the call may be what starts the library */
 	const uint64_t *arguments;
+	uint64_t *second_result; /* or NULL, if there is none */
 	const struct caller *caller;
 	const struct redirect *throwing;
 	uint64_t own_bytes; /* of the size, that are asked for only because we are here */
@@ -73,9 +74,12 @@ HOT_INLINE uint64_t requested_bytes(const struct call *call)
 HOT_INLINE uint64_t forward(const struct call *call)
 {
 	const uint64_t *words = call->arguments;
+	const struct result_words result = ((entry_function)*call->function)(
+		words[0], words[1], words[2], words[3], words[4], words[5]);
 
-	return ((entry_function)*call->function)(words[0], words[1], words[2], words[3], words[4],
-						 words[5]);
+	if (call->second_result)
+		*call->second_result = result.second;
+	return result.first;
 }
 
 HOT_INLINE bool is_sampling(void)
@@ -126,14 +130,17 @@ HOT_INLINE uint64_t reallocate(const struct call *call)
 			write_record(RECORD_RELEASED, NULL);
 		return result;
 	}
-	if (follows_old && (!size || action == CALL_REALLOCATE_OR_FREE)) {
+
+	const bool only_frees = old && !size && action != CALL_EXPAND;
+
+	if (follows_old && (only_frees || action == CALL_REALLOCATE_OR_FREE)) {
 		write_record(RECORD_RELEASED, NULL);
 	} else if (follows_old) {
 		if (is_sampling())
 			sampler_remember(old);
 		write_record(RECORD_KEPT, NULL);
 	}
-	if (size || !old)
+	if (!only_frees)
 		note_result(0, size, call->caller);
 	return result;
 }
@@ -215,19 +222,22 @@ HOT_INLINE uint64_t intercept(const struct call *call)
 	return result;
 }
 
-uint64_t call_redirected(const struct redirect *entry, const uint64_t *arguments,
-			 const struct caller *caller)
+struct result_words call_redirected(const struct redirect *entry, const uint64_t *arguments,
+				    const struct caller *caller)
 {
 	void *function = (void *)entry->address;
+	struct result_words result;
 
-	return intercept(&(struct call){
+	result.first = intercept(&(struct call){
 		.shape = entry->shape,
 		.function = &function,
 		.arguments = arguments,
+		.second_result = &result.second,
 		.caller = caller,
 		.throwing = entry->shape.action == CALL_NEW ? entry : NULL,
 		.is_from_allocator = is_within(caller->pc, entry->code_start, entry->code_end),
 	});
+	return result;
 }
 
 #define SHAPE(kind, pointer, size, count)               \

@@ -3,9 +3,16 @@
 
 #include "engine/preload/library/library.h"
 
+/* The registers that a function can return. Few use the second, for the size of the block. */
+struct result_words {
+	uint64_t first;
+	uint64_t second;
+};
+
 /* Every entry point takes only integers and pointers, and ignores those that it does not expect. */
 #define MAX_ARGUMENTS 6
-typedef uint64_t (*entry_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+typedef struct result_words (*entry_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
+					      uint64_t);
 
 /* The functions that every allocator has. */
 struct real_functions {
@@ -23,8 +30,8 @@ struct real_functions {
 extern HIDDEN struct real_functions real;
 
 void calls_start(void);
-uint64_t call_redirected(const struct redirect *entry, const uint64_t *arguments,
-			 const struct caller *caller);
+struct result_words call_redirected(const struct redirect *entry, const uint64_t *arguments,
+				    const struct caller *caller);
 
 /* Whether a call is the allocator's own doing. */
 bool is_inner_call(const struct caller *caller);

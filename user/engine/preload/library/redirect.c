@@ -32,12 +32,12 @@ static uint64_t lowest_function = UINT64_MAX, highest_function;
 	SIXTEEN(each, 0xc) SIXTEEN(each, 0xd) SIXTEEN(each, 0xe) SIXTEEN(each, 0xf)
 /* clang-format on */
 
-#define DEFINE_HOOK(index)                                                                       \
-	static uint64_t hook_##index(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, \
-				     uint64_t f)                                                 \
-	{                                                                                        \
-		return call_redirected(&redirects[index], (uint64_t[]){ a, b, c, d, e, f },      \
-				       &CALLER);                                                 \
+#define DEFINE_HOOK(index)                                                                      \
+	static struct result_words hook_##index(uint64_t a, uint64_t b, uint64_t c, uint64_t d, \
+						uint64_t e, uint64_t f)                         \
+	{                                                                                       \
+		return call_redirected(&redirects[index], (uint64_t[]){ a, b, c, d, e, f },     \
+				       &CALLER);                                                \
 	}
 #define NAME_HOOK(index) hook_##index,
 
