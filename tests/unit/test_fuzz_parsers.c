@@ -211,6 +211,7 @@ static void mangled_names(G_GNUC_UNUSED void **state)
 		"_ZNSt6vectorIiSaIiEE12emplace_backIJRKiEEERiDpOT_@@V1",
 		"_RINvCsaFGhash_1a1bFG_RL0_hEuNtB2_u8gdel_5qaE",
 		"_ZN4core3fmt5write17h0123456789abcdefE",
+		"_RNvC021has_an_unnamed_crate_",
 	};
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
 	unsigned demangled = 0;

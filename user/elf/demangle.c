@@ -43,6 +43,9 @@ static void append(const char *piece, size_t length, void *context)
 {
 	struct text *text = context;
 
+	/* An empty Rust identifier comes as NULL. */
+	if (!piece)
+		return;
 	if (length > sizeof(text->bytes) - text->length)
 		longjmp(*escape, 1);
 	memcpy(text->bytes + text->length, piece, length);
