@@ -67,16 +67,20 @@ static struct error *open_lane(const struct programs *programs, struct lane *lan
 	return NULL;
 }
 
+static struct error *load_error(int cause)
+{
+	return error_hint(error_errno(cause, "cannot load the BPF programs"),
+			  cause == ENOMEM
+				  ? "try a lower --max-memory"
+				  : "see 'heaptap doctor'; HEAPTAP_DEBUG=1 shows the kernel's log");
+}
+
 static struct error *load_lane(struct lane *lane)
 {
 	const int result = bpf_object__load(lane->object);
 
 	if (result)
-		return error_hint(
-			error_errno(-result, "cannot load the BPF programs"),
-			result == -ENOMEM
-				? "try a lower --max-memory"
-				: "see 'heaptap doctor'; HEAPTAP_DEBUG=1 shows the kernel's log");
+		return load_error(-result);
 	lane->program = program_named(lane, "on_site");
 	lane->sites = bpf_map__fd(map_named(lane, "sites"));
 	return NULL;
@@ -90,6 +94,8 @@ static struct error *load_first_lane(struct programs *programs)
 	AUTO_CLOSE int chunk = programs_create_chunk(programs);
 	AUTO_CLOSE int tier = programs_create_tier(programs, 1);
 
+	if (chunk < 0 || tier < 0)
+		return load_error(chunk < 0 ? -chunk : -tier);
 	TRY(open_lane(programs, lane));
 	bpf_map__set_max_entries(map_named(lane, "ring"), sizes->ring_bytes);
 	bpf_map__set_max_entries(map_named(lane, "buckets"), sizes->buckets);
