@@ -60,7 +60,6 @@ static void close_channel(struct event_channel *ends)
 
 static struct error *load_program(struct ring_channel *channel)
 {
-	libbpf_log_to_debug();
 	TRY(feature_check_bpf());
 	channel->object = bpf_object__open_mem(stamp_object, stamp_object_end - stamp_object, NULL);
 	if (!channel->object || bpf_object__load(channel->object) < 0)

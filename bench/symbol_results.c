@@ -81,8 +81,8 @@ void symbol_results_write_json(const struct symbol_results *results, FILE *out)
 		json_text(&json, "kernel_counters_omitted", results->why_uncounted);
 	json_end_object(&json);
 	json_begin_array(&json, "benchmarks");
-	for (guint i = 0; i < results->rows->len; i++)
-		write_json_row(&json, results, &g_array_index(results->rows, struct symbol_row, i));
+	FOR_EACH(const struct symbol_row, row, results->rows)
+		write_json_row(&json, results, row);
 	json_end_array(&json);
 	json_end_object(&json);
 }

@@ -20,11 +20,6 @@ static int print_libbpf_message(enum libbpf_print_level level, const char *forma
 							       : 0;
 }
 
-void libbpf_log_to_debug(void)
-{
-	libbpf_set_print(print_libbpf_message);
-}
-
 /* Loads a program that adds to a word on its stack. Returns 0 or an errno. */
 static int try_atomic(int32_t operation)
 {
@@ -53,7 +48,7 @@ static int try_atomic(int32_t operation)
 
 struct error *feature_check_bpf(void)
 {
-	libbpf_log_to_debug();
+	libbpf_set_print(print_libbpf_message);
 
 	const int cause = try_atomic(BPF_ADD);
 

@@ -3,7 +3,10 @@
 
 #include "base/error.h"
 
-/* Whether we may load BPF programs and they have what they need. errnum is EPERM if we may not. */
+/*
+ * Whether we may load BPF programs and they have what they need. errnum is EPERM if we may not.
+ * From then on libbpf's messages go to the debug log.
+ */
 struct error *feature_check_bpf(void);
 /* Needed for the array in front of the live table, and for an exact peak under threads. */
 bool feature_fetching_atomics(void);
@@ -13,6 +16,3 @@ bool feature_lazy_hash_maps(void);
 bool feature_return_probes_pass_seccomp(void);
 /* False where a return probe crashes a thread that has a shadow stack. */
 bool feature_return_probes_keep_shadow_stacks(void);
-
-/* Sends libbpf's messages to the debug log. */
-void libbpf_log_to_debug(void);
