@@ -143,6 +143,7 @@ static struct error *answer(struct symbolizer *symbolizer, const GArray *address
 {
 	GString *output = symbolizer->output;
 
+	elf_expect_lookups(symbolizer->file, addresses->len);
 	for (guint i = 0; i < addresses->len; i++) {
 		append_answer(symbolizer, g_array_index(addresses, uint64_t, i));
 		if (output->len < OUTPUT_BYTES && i + 1 < addresses->len)

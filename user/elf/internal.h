@@ -25,6 +25,7 @@ struct elf_file {
 	bool sought_build_id;
 	bool sought_mini;
 	bool has_unpacked_mini;
+	uint32_t expected_lookups;
 	struct symbol_lookup *symbols;
 	struct elf_file *debug;
 	struct source_lookup *source;

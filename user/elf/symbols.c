@@ -1,4 +1,4 @@
-/* A lookup takes the cheapest way so far: a table is indexed once scans have cost as much. */
+/* A table is scanned, until many lookups call for an index, which costs about a hundred scans. */
 #include "elf/symbols.h"
 
 #include "elf/index.h"
@@ -146,6 +146,8 @@ static void find(struct elf_file *file, struct symbol_lookup *lookup)
 
 		if (!searched->table.file)
 			searched->table = locate(file, source);
+		if (file->expected_lookups > SCANS_BEFORE_INDEX)
+			searched->searches = SCANS_BEFORE_INDEX;
 		if (searched->table.count)
 			consult(searched, lookup);
 	}
@@ -184,6 +186,11 @@ bool elf_innermost_function_at(struct elf_file *file, uint64_t address,
 {
 	return look_up(file, address,
 		       file->has_unpacked_mini ? SOURCE_COUNT : SOURCE_MINI_DEBUG_INFO, function);
+}
+
+void elf_expect_lookups(struct elf_file *file, uint32_t count)
+{
+	file->expected_lookups += count;
 }
 
 static void visit_table(struct elf_file *file, enum source source,

@@ -23,6 +23,8 @@ bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_functio
  */
 bool elf_innermost_function_at(struct elf_file *file, uint64_t address,
 			       struct elf_function *function);
+/* Tells of lookups to come. If they are many, the first goes straight to an index. */
+void elf_expect_lookups(struct elf_file *file, uint32_t count);
 
 struct elf_symbol {
 	const char *name; /* valid during the visit */

@@ -1,6 +1,7 @@
 #include "heap/naming.h"
 
 #include "base/job.h"
+#include "elf/symbols.h"
 #include "heap/frames.h"
 
 /* Our own handle on a module's file, since the table's is in use on another thread. */
@@ -98,20 +99,35 @@ static void add_modules(const struct naming_job *job)
 	}
 }
 
+/* NULL if the place lies in no file that can be read. */
+static struct source *source_of(const struct namer *namer, const struct code_place *place)
+{
+	if (place->module == NO_MODULE)
+		return NULL;
+
+	struct source *source = &g_array_index(namer->sources, struct source, place->module);
+
+	return source->file ? source : NULL;
+}
+
 static void name_new_places(struct namer *namer, const GArray *places)
 {
 	GArray *locations = namer->known->stacks.locations;
 
+	for (guint i = locations->len; i < places->len; i++) {
+		const struct source *source =
+			source_of(namer, &g_array_index(places, struct code_place, i));
+
+		if (source)
+			elf_expect_lookups(source->file, 1);
+	}
 	while (locations->len < places->len) {
 		const struct code_place *place =
 			&g_array_index(places, struct code_place, locations->len);
 		struct location location = { .module = place->module, .address = place->address };
-		struct source *source =
-			place->module == NO_MODULE
-				? NULL
-				: &g_array_index(namer->sources, struct source, place->module);
+		struct source *source = source_of(namer, place);
 
-		if (!source || !source->file)
+		if (!source)
 			frames_from_name(namer->known, &location, NULL);
 		else if (!frames_from_file(namer->known, &location, source->file))
 			source->outcome.damaged_locations++;
