@@ -16,8 +16,7 @@ struct caller_registers {
 
 /* Fixed before loading, so that the verifier drops what is not needed. */
 struct probe_settings {
-	__u64 stack_room_bytes; /* records keep their stacks while the ring holds less; 0 for none
-				 */
+	__u64 stack_room_bytes; /* records keep their stacks below this fill; 0 for none */
 	__u64 wake_bytes;	/* the reader is woken once the ring holds this much */
 	__u64 crowded_bytes;
 	__u32 bucket_mask;
@@ -186,8 +185,7 @@ struct thread_state {
 		__u64 old_block; /* a realloc's, out of the table until the call returns */
 		__u64 old_chunk_bytes;
 		__u64 doubtful_calls; /* passed over as inner ones, and lost unless it returns */
-	} call; /* the outermost into the allocator. A free stays here, since its end is not seen.
-		 */
+	} call; /* the outermost into the allocator. A free stays, as its end is not seen. */
 	struct {
 		struct call_frame frame;
 		__u64 size;

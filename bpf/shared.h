@@ -52,8 +52,7 @@ enum allocator {
 enum call_action {
 	CALL_NONE,
 	CALL_ALLOCATE,	    /* returns the block, or NULL */
-	CALL_ALLOCATE_INTO, /* posix_memalign: returns 0, and stores the block through pointer_arg
-			     */
+	CALL_ALLOCATE_INTO, /* posix_memalign: returns 0, and stores the block at pointer_arg */
 	CALL_NEW,	    /* returns the block or throws, so it never gets a return probe */
 	CALL_REALLOCATE,
 	CALL_REALLOCATE_OR_FREE, /* reallocf: frees the block when it fails */

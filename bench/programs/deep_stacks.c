@@ -1,5 +1,4 @@
-/* deep_stacks COUNT: descends COUNT times, by different ways, and allocates on every tenth level.
- */
+/* deep_stacks COUNT: descends by COUNT different ways, and allocates on every tenth level. */
 #include <stdint.h>
 #include <stdlib.h>
 

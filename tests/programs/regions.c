@@ -1,5 +1,4 @@
-/* Marked regions with known counts. Valid C89 and C++. With an argument it first waits for a line.
- */
+/* Marked regions with known counts, in C89 and C++. With an argument it first awaits a line. */
 #include <heaptap.h>
 #include <pthread.h>
 #include <stdlib.h>

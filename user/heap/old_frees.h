@@ -21,8 +21,7 @@ static inline uint64_t class_ceiling(uint32_t class)
 	return class < SIZE_BINS - 1 ? bin_floor(class + 1) : INT64_MAX;
 }
 
-/* jemalloc has four classes for each power of two, half as many as we. The others are much alike.
- */
+/* jemalloc has four classes for each power of two, half as many as we. Others are much alike. */
 static inline uint32_t slab_class(uint32_t class)
 {
 	return class | 1;

@@ -121,8 +121,7 @@ void print_regions(const struct printer *printer, const struct process *process)
 			count_of(regions->len - rows, "other region").text);
 }
 
-/* Leaves the sites that get a row, and returns their calls. *unlisted is how many more there were.
- */
+/* Leaves the sites that get a row, and returns their calls. *unlisted counts the others. */
 static GArray *keep_listed(const struct printer *printer, GArray *sites, guint *unlisted)
 {
 	const size_t size = g_array_get_element_size(sites);

@@ -16,8 +16,7 @@
 struct sparkline {
 	const struct process *process;
 	size_t columns;
-	uint64_t levels[MAX_SPARK_COLUMNS]; /* the highest in each; UNMEASURED where no sample fell
-					     */
+	uint64_t levels[MAX_SPARK_COLUMNS]; /* the highest in each, or UNMEASURED */
 };
 
 static void plot(struct sparkline *line, uint64_t time_ns, uint64_t level)

@@ -7,8 +7,7 @@
 struct target_root;
 
 struct error *target_root_open(pid_t pid, struct target_root **out);
-/* An ancestor's, for a process that is gone: it opens what was mapped, and else what all can read.
- */
+/* An ancestor's, for a process that is gone: opens what was mapped, or else what all can read. */
 struct target_root *target_root_borrow(struct target_root *lender);
 struct target_root *target_root_ref(struct target_root *root);
 void target_root_unref(struct target_root *root);

@@ -1,5 +1,4 @@
-/* The ELF files that targets have mapped. Each is opened once, and kept open to name frames later.
- */
+/* The ELF files that targets have mapped. Each is opened once, and kept open to name frames. */
 #pragma once
 
 #include "elf/file.h"

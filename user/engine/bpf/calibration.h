@@ -1,5 +1,4 @@
-/* A probe cannot time its own trap, so we time some on ourselves. This also proves that they work.
- */
+/* A probe cannot time its own trap, so we time some on ourselves. That also proves they work. */
 #pragma once
 
 #include "base/job.h"

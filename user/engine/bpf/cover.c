@@ -105,8 +105,7 @@ static int open_missing(const struct cover *cover, struct carrier *carrier)
 	}
 	while (carrier->fds->len < cover->events->len) {
 		struct probe_event *event = cover->events->pdata[carrier->fds->len];
-		/* A debugger has its own breakpoint in the loader of the processes that it starts.
-		 */
+		/* A debugger has its own breakpoint in the loader of what it starts. */
 		const int fd = probe_event_open(event, carrier->tid,
 						cover->is_heritable && !event->is_loader_hook);
 

@@ -14,8 +14,7 @@ struct cover {
 	GPtrArray *events;     /* struct probe_event * */
 	GPtrArray *carriers;   /* the threads that they are open on */
 	struct carrier *front; /* one of them once more, or NULL */
-	/* Threads that pass on the events of a carrier that is not theirs, or no longer; to that.
-	 */
+	/* From the tid of a thread that passes on copies to the carrier that they stem from. */
 	GHashTable *heirs;
 	GHashTable *leaving; /* tids that are known to be on their way out */
 };

@@ -51,8 +51,7 @@ void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum endin
 		      uint64_t time_ns);
 void tracee_remove(struct tracees *tracees, struct tracee *tracee);
 
-/* An array of the pid_t of those that have ended and are not held. Notices of them may be unread.
- */
+/* The pid_t of each that has ended and is not held. Notices of them may be unread. */
 GArray *tracees_deaths(const struct tracees *tracees);
 void tracees_bury(struct tracees *tracees, const GArray *pids);
 

@@ -1,5 +1,4 @@
-/* Uprobe events of our own in tracefs. One event holds many sites, so it opens and closes at once.
- */
+/* Uprobe events of our own in tracefs. One holds many sites, which open and close at once. */
 #pragma once
 
 #include <stdint.h>
@@ -23,8 +22,7 @@ struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_
 enum event_flag {
 	/* A task that the thread creates gets a copy, which lasts until this is closed. */
 	EVENT_HERITABLE = 1,
-	/* Its breakpoints wait until the event is next opened, without this flag, on a new process.
-	 */
+	/* Its breakpoints wait until the event is opened on a new process without this flag. */
 	EVENT_DEFERRED = 2,
 };
 
