@@ -216,8 +216,9 @@ def test_a_damaged_heap_gives_the_truth_or_nothing(spawn, seed):
     start, end = (int(bound, 16) for bound in re.search(
         r"^(\w+)-(\w+) .*\[heap\]", (target.proc / "maps").read_text(), re.M).groups())
     chance = random.Random(seed)
+    damaged_places = 4 ** (seed % 6)
     with open(target.proc / "mem", "r+b", buffering=0) as target_memory:
-        for _ in range(4 ** (seed % 6)):
+        for _ in range(damaged_places):
             length = chance.choice([8, 64, 4096])
             address = chance.randrange(start, end - length, 8)
             likely = chance.randrange(*chance.choice([(start, end), (1, 4096)]), 16)
@@ -225,6 +226,7 @@ def test_a_damaged_heap_gives_the_truth_or_nothing(spawn, seed):
             target_memory.write(chance.choice([chance.randbytes(length), bytes(length),
                                                likely.to_bytes(8, "little") * (length // 8)]))
     found = target.explain()["mallinfo"]["uordblks"]
+    assert found is not None or damaged_places > 16
     assert found is None or abs(found - target.mallinfo["uordblks"]) <= 0.03 * (end - start)
 
 

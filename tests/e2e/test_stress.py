@@ -72,8 +72,9 @@ def test_a_longjmp_out_of_malloc_is_told_from_a_hook_that_allocates():
     library = program("escape.c", "-DLIBRARY", "-shared", "-fPIC")
     escaper = program("escape.c", str(library), "-Wl,-z,now")
     assert marked(only_process(trace(escaper)[0])) == 1
-    report, _ = trace(escaper, "escape")
-    assert all_marked(report) == [1] or report["losses"] == {"result_unread": 1}
+    assert marked(only_process(trace(escaper, "same depth")[0])) == 1
+    # From further down, with the old frame intact, the next call looks like one by the hook.
+    assert trace(escaper, "deeper")[0]["losses"] == {"result_unread": 1}
 
 
 def test_very_many_mappings():
@@ -132,7 +133,14 @@ def test_the_oldest_threads_leave_while_heaptap_is_stopped(spawn, ends):
         if ends:
             scene.process.communicate(timeout=60)
     report = finish(tracer, stop=None if ends else signal.SIGINT)
-    assert all_marked(report) == [100] or not report["complete"]
+    assert report["losses"] == {"not_followed": 1}
+
+
+def test_the_oldest_threads_leave_while_heaptap_runs(spawn):
+    scene = Scene(spawn, "elders-leave", 100)
+    tracer = attach(spawn, scene.pid)
+    scene.step()
+    assert marked(only_process(finish(tracer))) == 100
 
 
 def test_the_overhead_limit_sees_threads_that_serve_one_request_each(spawn):

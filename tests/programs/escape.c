@@ -63,11 +63,10 @@ static __attribute__((noinline)) void allocate_below(size_t gap_bytes, size_t si
 
 int main(int argc, char **argv)
 {
-	(void)argv;
 	large_block_hook = argc > 1 ? escape : allocate;
 	if (!setjmp(outside))
 		allocate_below(256, 200000);
-	allocate_below(2048, MARKED_BYTES);
+	allocate_below(argc > 1 && argv[1][0] == 's' ? 256 : 2048, MARKED_BYTES);
 	return 0;
 }
 

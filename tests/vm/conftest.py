@@ -17,6 +17,11 @@ ARM64_PACKAGES = ["--package", "jq", "--package", "libjemalloc2"]
 LAST_WORDS = '"$0" "$@"; echo "it\'s done"; echo "on stderr" >&2; exit 3'
 
 
+def pytest_itemcollected(item):
+    """The first test on a kernel also waits for its download and boot."""
+    item.add_marker(pytest.mark.timeout(1200))
+
+
 def words(command):
     return shlex.join(map(str, command))
 
