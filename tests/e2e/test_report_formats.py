@@ -8,6 +8,7 @@ import pytest
 
 from harness import execute, heaptap, program, report, trace
 from profiles import GROWING, Frame, process, save, site
+from scrapers import Pprof
 
 METRICS = ["allocations", "allocated_bytes", "live_bytes", "bytes_at_peak", "temporary"]
 PPROF_TYPES = ["allocations", "allocated_bytes", "live_blocks", "live_bytes"]
@@ -40,6 +41,7 @@ def folded(profile, *flags):
 
 def pprof(profile, *flags, view=("-raw",)):
     heaptap("report", profile, "--format", "pprof", "-o", "out.pb.gz", *flags)
+    Pprof(pathlib.Path("out.pb.gz").read_bytes())
     result = execute("go", "tool", "pprof", *view, "out.pb.gz")
     assert result.stderr == ""
     return result.stdout

@@ -15,6 +15,9 @@
 #define DEFAULT_MEMORY_LEVEL 8
 #define PIECE_BYTES 65536
 #define STANDARD_TYPES 4
+#define CUMULATIVE_COMMENT                                                                      \
+	"Allocations are estimates: each trace also stands for the pause before it. In use is " \
+	"what the last trace saw allocated and not freed."
 
 struct pprof {
 	const struct view *view;
@@ -24,7 +27,11 @@ struct pprof {
 	GHashTable *strings;   /* by text, to the index */
 	GHashTable *functions; /* by the indices of name and file, to the id */
 	GHashTable *mappings;  /* by struct module *, to the id */
-	bool *has_location;    /* by frame index; a location's id is that plus 1 */
+	/* By frame index; 0 until it is written. Parca demands ids of 1, 2, 3 in the file's order.
+	 */
+	uint32_t *location_ids;
+	uint32_t location_count;
+	bool is_cumulative;
 	size_t value_count;
 };
 
@@ -117,12 +124,17 @@ static uint64_t function_id(struct pprof *pprof, const struct view_frame *frame)
 	return function.id;
 }
 
-static void emit_location(struct pprof *pprof, const struct view_stack *at)
+static uint64_t location_id(struct pprof *pprof, const struct view_stack *at)
 {
+	uint32_t *id = &pprof->location_ids[at->frame->index];
+
+	if (*id)
+		return *id;
+
 	g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
 	Pprof__Location location = PPROF__LOCATION__INIT;
 
-	location.id = at->frame->index + 1;
+	location.id = *id = ++pprof->location_count;
 	location.mapping_id = mapping_id(pprof, at->frame->module);
 	location.address = at->frame->address;
 	for (; at; at = at->frame->is_inlined ? at->caller : NULL) {
@@ -135,6 +147,7 @@ static void emit_location(struct pprof *pprof, const struct view_stack *at)
 	location.n_line = lines->len;
 	location.line = (Pprof__Line **)lines->pdata;
 	EMIT_ITEM(pprof, location, &location);
+	return *id;
 }
 
 static void list_locations(struct pprof *pprof, const struct view_stack *stack, GArray *ids)
@@ -151,14 +164,11 @@ static void list_locations(struct pprof *pprof, const struct view_stack *stack, 
 
 	g_array_set_size(ids, 0);
 	for (const struct view_stack *at = stack ?: &no_stack; at; at = at->caller) {
-		const uint64_t id = at->frame->index + 1;
+		if (starts_location) {
+			const uint64_t id = location_id(pprof, at);
 
-		if (starts_location && !pprof->has_location[at->frame->index]) {
-			pprof->has_location[at->frame->index] = true;
-			emit_location(pprof, at);
-		}
-		if (starts_location)
 			g_array_append_val(ids, id);
+		}
 		starts_location = !at->frame->is_inlined;
 	}
 }
@@ -254,7 +264,15 @@ static void emit_header(struct pprof *pprof)
 			EMIT_ITEM(pprof, comment, comment);
 	}
 	header.time_nanos = view->profile->start_unix_ns;
-	header.duration_nanos = view->profile->duration_ns;
+	if (pprof->is_cumulative) {
+		int64_t comment = string_index(pprof, CUMULATIVE_COMMENT);
+
+		EMIT_ITEM(pprof, comment, comment);
+		/* Parca takes a profile that has a duration for the events of that time alone. */
+		header.time_nanos += view->profile->duration_ns;
+	} else {
+		header.duration_nanos = view->profile->duration_ns;
+	}
 	header.period_type = &period_type;
 	header.period = view->profile->sample_bytes ?: 1;
 	header.default_sample_type = string_index(pprof, default_type(view));
@@ -275,14 +293,14 @@ static void emit_main_mapping(struct pprof *pprof)
 				return;
 }
 
-void pprof_write(const struct view *view, FILE *out)
+static void write_profile(const struct view *view, bool is_cumulative, FILE *out)
 {
 	g_autoptr(GByteArray) pending = g_byte_array_new();
 	g_autoptr(GHashTable) strings =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GHashTable) functions = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) mappings = g_hash_table_new(NULL, NULL);
-	g_autofree bool *has_location = g_new0(bool, view->frames->len + 1);
+	g_autofree uint32_t *location_ids = g_new0(uint32_t, view->frames->len + 1);
 	struct pprof pprof = {
 		.view = view,
 		.out = out,
@@ -290,7 +308,8 @@ void pprof_write(const struct view *view, FILE *out)
 		.strings = strings,
 		.functions = functions,
 		.mappings = mappings,
-		.has_location = has_location,
+		.location_ids = location_ids,
+		.is_cumulative = is_cumulative,
 		.value_count = STANDARD_TYPES + (view->metric > METRIC_LIVE_BYTES),
 	};
 
@@ -304,4 +323,14 @@ void pprof_write(const struct view *view, FILE *out)
 		emit_samples(&pprof, process);
 	compress_pending(&pprof, Z_FINISH);
 	deflateEnd(&pprof.gzip);
+}
+
+void pprof_write(const struct view *view, FILE *out)
+{
+	write_profile(view, false, out);
+}
+
+void pprof_write_cumulative(const struct view *view, FILE *out)
+{
+	write_profile(view, true, out);
 }
