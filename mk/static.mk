@@ -34,4 +34,10 @@ arm64-toolchain:
 ifdef STATIC
 # Android's pages may be of 16 KiB.
 LIBS += -static -Wl,-z,max-page-size=16384
+
+# As the last archive, it is used only where elfutils' own leave its functions undefined.
+LIBS += $(BUILD)/libelf_search_trees.a
+$(BUILD)/heaptap: | $(BUILD)/libelf_search_trees.a
+$(BUILD)/libelf_search_trees.a: $(OBJ)/packaging/libelf_search_trees.o
+	$(call say,AR)rm -f $@ && $(CROSS_COMPILE)ar rcs $@ $<
 endif
