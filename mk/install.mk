@@ -4,7 +4,7 @@
 PREFIX ?= /usr/local
 # Not every shell expands a ~ after an equals sign.
 override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
-DOCUMENTS := $(wildcard README.md CHANGELOG.md LICENSE docs packaging/prometheus.yml)
+DOCUMENTS := $(wildcard README.md CHANGELOG.md LICENSE docs packaging/*.y*ml packaging/*.alloy)
 UNITS := $(wildcard packaging/*.service)
 
 # SOURCE:MODE:DESTINATION

@@ -2,11 +2,11 @@
 
 import contextlib
 import gzip
-import http.client
 import json
 import os
 import pathlib
 import re
+import select
 import socket
 import struct
 import subprocess
@@ -17,6 +17,8 @@ import uuid
 import pytest
 
 from harness import HEAPTAP, ROOT, execute, heaptap, needs_root, program, wait_until
+from scrapers import ALLOY_TIMEOUT_SECONDS, Pprof, alloy_forwards
+from serving import Server, get, start_service
 from tracing import takes_traps
 
 pytestmark = needs_root
@@ -24,45 +26,6 @@ pytestmark = needs_root
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 IDLE_SECONDS = 10
 LONG_TRACE = b"GET /debug/pprof/heap?seconds=300 HTTP/1.1\r\nHost: localhost\r\n\r\n"
-
-
-def get(port, path, method="GET", **headers):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as client:
-        client.request(method, path, headers=headers)
-        reply = client.getresponse()
-        reply.body = reply.read()
-        return reply
-
-
-class Server:
-    def __init__(self, spawn, *arguments, launcher=()):
-        self.process = spawn(*launcher, HEAPTAP, "serve", "--listen", "0", *arguments,
-                             stderr=subprocess.PIPE)
-        line = self.process.stderr.readline()
-        self.port = int(re.fullmatch(r"heaptap: serving http://127.0.0.1:(\d+)/metrics\n", line)[1])
-
-    def get(self, path, method="GET", **headers):
-        return get(self.port, path, method, **headers)
-
-    def connect(self, request=b""):
-        connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
-        connection.sendall(request)
-        return connection
-
-    def descriptors(self):
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
-
-    def values(self, name, **labels):
-        lines = self.get("/metrics").body.decode().splitlines()
-        return [float(line.split()[-1]) for line in lines
-                if line.startswith(f"heaptap_{name}{{")
-                and all(f'{key}="{value}"' in line for key, value in labels.items())]
-
-
-def start_service(spawn, *name):
-    service = spawn(program("service.c"), *name)
-    assert service.stdout.readline() == "ready\n"
-    return service
 
 
 @pytest.fixture
@@ -113,6 +76,59 @@ def test_pprof_reads_a_trace_that_the_metrics_then_count(server, service, tmp_pa
     assert server.values("traces_total") == [2]
     assert server.values("allocations_total")[0] > allocations
     execute("promtool", "check", "metrics", input=server.get("/metrics").body.decode())
+
+
+def test_a_scraper_as_it_comes_gets_sums_in_time(server):
+    window = Pprof(server.get("/debug/pprof/allocs?seconds=0.1").body)
+    assert window.duration_ns and not window.comments
+    before = server.values("allocations_total")[0], server.values("traced_seconds_total")[0]
+    first = Pprof(server.get("/debug/pprof/allocs").body)
+    assert server.values("traced_seconds_total")[0] - before[1] < ALLOY_TIMEOUT_SECONDS - 3
+    assert sum(first.by_key(("alloc_objects", "count")).values()) == (
+        server.values("allocations_total")[0] - before[0])
+    assert not first.duration_ns, "Parca would take the sums for one interval's allocations"
+
+
+def test_alloy_gets_the_rate_that_was_traced_however_long_it_pauses(server):
+    def scrape(path):
+        reply = server.get(f"/debug/pprof/{path}?seconds=0.3", **{"User-Agent": "Alloy/v1.8.0"})
+        return (Pprof(reply.body), *server.values("allocated_bytes_total"),
+                *server.values("traced_seconds_total"))
+
+    previous = scrape("allocs")
+    for pause, path in (0, "allocs"), (1, "heap"):
+        time.sleep(pause)
+        current = scrape(path)
+        seconds, forwarded = alloy_forwards(previous[0], current[0])
+        rate = (current[1] - previous[1]) / (current[2] - previous[2])
+        assert sum(values["alloc_space"] for values in forwarded.values()) == pytest.approx(
+            rate * seconds, rel=0.001)
+        leak = forwarded["remember_forever"]
+        assert leak["inuse_space"] == 2000 * leak["inuse_objects"] > 0
+        assert len(current[0].samples) == len({sample.key for sample in current[0].samples})
+        previous = current
+
+
+def test_sums_keep_the_stacks_that_have_gone_quiet(spawn):
+    target = spawn("/usr/bin/python3", "-uc", "import sys; print()\n"
+                   "for line in sys.stdin: eval(line); print()")
+    target.stdout.readline()
+    server = Server(spawn, target.pid)
+    sums = []
+    for work in "bytes(50_000_000)", "[0] * 1_000_000", "0":
+        with server.connect(b"GET /debug/pprof/allocs?seconds=1 HTTP/1.0\r\n"
+                            b"User-Agent: Alloy/v1.8.0\r\n\r\n") as client:
+            wait_until(lambda: takes_traps(target.pid))
+            while not select.select([client], [], [], 0.1)[0]:
+                print(work, file=target.stdin, flush=True)
+                target.stdout.readline()
+            sums.append(Pprof(client.makefile("rb").read().split(b"\r\n\r\n", 1)[1]))
+    [(key, total)] = sums[0].by_key(("alloc_space", "bytes")).most_common(1)
+    assert total > 50_000_000
+    [first], [last] = ([sample for sample in each.samples if sample.key == key]
+                       for each in (sums[0], sums[2]))
+    assert last.functions == first.functions and last.values["alloc_space", "bytes"] == total
+    assert not sums[1].by_key(("alloc_space", "bytes")) - sums[2].by_key(("alloc_space", "bytes"))
 
 
 def test_prometheus_scrapes_it_as_the_example_says(spawn, server, service):

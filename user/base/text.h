@@ -3,6 +3,9 @@
 
 #include <glib.h>
 
+/* Windows puts this before the text of a UTF-8 file. */
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 /*
  * A copy that is valid UTF-8, with control characters spelt out, as in \x1b. The caller frees it.
  */

@@ -1,10 +1,12 @@
 #include "cli/trace_options.h"
+#include "serve/access.h"
 #include "serve/server.h"
 
 #define DEFAULT_PORT "9779"
 
 static struct settings {
 	struct listen_address address;
+	const char *token_file;
 	struct trace_settings trace;
 } settings = { .trace = TRACE_SETTINGS_DEFAULT };
 
@@ -12,15 +14,21 @@ static const struct option_spec options[] = {
 	{ "listen", 'l', OPTION_CUSTOM, offsetof(struct settings, address), "[ADDR:]PORT",
 	  .help = "Where to listen (default: 127.0.0.1:" DEFAULT_PORT ")",
 	  .parse = listen_address_parse },
+	{ "token-file", 0, OPTION_TEXT, offsetof(struct settings, token_file), "FILE",
+	  .help = "Trace only for requests that bear the token in FILE" },
 	{ 0 },
 };
 
 static struct error *serve(char **operands, int *status G_GNUC_UNUSED)
 {
+	g_autofree char *token = NULL;
+
 	TRY(trace_options_check(&settings.trace));
 	if (!settings.address.length)
 		TRY(listen_address_parse(DEFAULT_PORT, &settings.address));
-	return server_run(operands, &settings.address, &settings.trace);
+	if (settings.token_file)
+		TRY(access_load_token(settings.token_file, &token));
+	return server_run(operands, &settings.address, token, &settings.trace);
 }
 
 COMMAND(.name = "serve", .rank = 50, .operands = "TARGET...",
@@ -29,10 +37,11 @@ COMMAND(.name = "serve", .rank = 50, .operands = "TARGET...",
 		"/metrics gives each TARGET's RSS, mallinfo and ledger, with no probes attached. "
 		"/debug/pprof/heap?seconds=N traces for that request alone, within the overhead "
 		"limit; with several targets, add &target=TARGET. A name is followed through "
-		"restarts. Anyone who can connect can ask for a trace.",
+		"restarts. Root, heaptap's own user and the target's may ask for a trace, from "
+		"this machine. With --token-file, only those who send the token may.",
 	.examples = "heaptap serve redis-server\n"
 		    "heaptap serve redis-server nginx --listen 0.0.0.0:" DEFAULT_PORT
-		    " --max-overhead 5\n"
+		    " --token-file token\n"
 		    "go tool pprof 'http://127.0.0.1:" DEFAULT_PORT
 		    "/debug/pprof/heap?seconds=10'\n",
 	.min_operands = 1, .max_operands = ANY_NUMBER,

@@ -3,10 +3,10 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
+#include "base/text.h"
 #include "base/units.h"
 
 #define MAX_FILE_BYTES MIB
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 /* A rule matches anywhere in a name, unless ^ or $ ties it to an end. Only * is a wildcard. */

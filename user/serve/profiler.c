@@ -10,15 +10,24 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "report/formats.h"
+#include "serve/access.h"
 #include "serve/reply.h"
+#include "serve/running_sums.h"
 #include "serve/watched.h"
 #include "serve/worker.h"
+#include "target/process.h"
 
+#define WINDOW_PATH "/debug/pprof/heap"
+/* Where Parca and Alloy look, unless they are told otherwise. */
+#define SCRAPE_PATH "/debug/pprof/allocs"
 #define DEFAULT_DURATION_NS (10 * NS_PER_S)
 #define MAX_DURATION_NS (300 * NS_PER_S)
 #define TURN_NS (50 * NS_PER_MS)
 /* A request waits out a rest this short, which any client's timeout allows for. */
 #define MAX_WAIT_NS (5 * NS_PER_S)
+/* Alloy gives up after 10 s, which must also cover attaching and naming. */
+#define SCRAPE_DURATION_NS (5 * NS_PER_S)
+#define SCRAPE_MAX_WAIT_NS NS_PER_S
 /* For this long, a trace may go over the overhead limit before that ends it. */
 #define UNGUARDED_NS (2 * NS_PER_S)
 
@@ -29,8 +38,11 @@ struct order {
 	struct watched *target;
 	uint64_t start_ns; /* on the monotonic clock */
 	uint64_t duration_ns;
+	uid_t owner; /* whose processes the client may trace */
+	bool is_cumulative;
 
 	struct error *error;
+	bool is_forbidden;
 	struct profile *profile;
 	char *pprof;
 	size_t pprof_size;
@@ -63,10 +75,47 @@ static bool is_wanted(struct profiler *profiler)
 	return !profiler->is_cancelled;
 }
 
+static struct error *check_tree(const struct profiler *profiler, pid_t root, uid_t owner)
+{
+	if (owner == ANY_OWNER || profiler->settings->no_children)
+		return access_check_process(root, owner);
+	TRY(access_check_process(root, owner));
+
+	g_autoptr(GArray) tree = process_tree(root);
+
+	FOR_EACH(const pid_t, pid, tree)
+		TRY(access_check_process(*pid, owner));
+	return NULL;
+}
+
+/* While it is traced, a user's process may start one of another user, as sudo does. */
+static struct error *check_newcomers(struct trace *trace, uid_t owner)
+{
+	if (owner == ANY_OWNER)
+		return NULL;
+
+	const GPtrArray *processes = trace_peek(trace)->processes;
+
+	for (guint i = 0; i < processes->len; i++) {
+		const struct process *process = processes->pdata[i];
+
+		if (process->ending == ENDING_RUNNING)
+			TRY(access_check_process(process->pid, owner));
+	}
+	return NULL;
+}
+
+static struct error *forbid(struct order *order, struct error *refusal)
+{
+	order->is_forbidden = refusal;
+	return refusal;
+}
+
 static struct error *make_profile(struct profiler *profiler, struct order *order)
 {
 	struct trace_settings settings = *profiler->settings;
 	AUTO(view) *view = NULL;
+	struct error *refusal = NULL;
 	struct trace *trace;
 	pid_t pid;
 
@@ -76,16 +125,24 @@ static struct error *make_profile(struct profiler *profiler, struct order *order
 		return error_new("the request was given up before its trace began");
 	settings.duration_ns = order->duration_ns;
 	TRY(watched_find(order->target, &pid));
+	TRY(forbid(order, check_tree(profiler, pid, order->owner)));
 	TRY(trace_attach(&settings, pid, &trace));
-	while (is_wanted(profiler) && trace_advance(trace, TURN_NS, -1))
-		;
+	for (bool goes_on = true; goes_on && !refusal && is_wanted(profiler);) {
+		goes_on = trace_advance(trace, TURN_NS, -1);
+		refusal = check_newcomers(trace, order->owner);
+	}
 	order->profile = trace_finish(trace);
+	TRY(forbid(order, refusal));
 	TRY(check_traced(order->profile));
+	/* A moment's trace must not stand for a whole pause. */
+	order->is_cumulative &= !profiler->is_cancelled;
+	if (order->is_cumulative)
+		running_sums_extend(order->profile, order->target->sums);
 	TRY(view_new(order->profile, NULL, &view));
 
 	AUTO_FCLOSE FILE *stream = open_memstream(&order->pprof, &order->pprof_size);
 
-	pprof_write(view, stream);
+	(order->is_cumulative ? pprof_write_cumulative : pprof_write)(view, stream);
 	return NULL;
 }
 
@@ -124,13 +181,19 @@ static void on_done(void *context)
 	struct profiler *profiler = context;
 	struct order *order = &profiler->order;
 
-	if (order->error) {
+	if (order->is_forbidden) {
+		reply_error(order->request, HTTP_FORBIDDEN, order->error);
+	} else if (order->error) {
 		order->target->counts.failed += !profiler->is_cancelled;
 		reply_error(order->request, HTTP_SERVUNAVAIL, order->error);
 	} else {
 		count_trace(profiler, order);
 		reply_with(order->request, "application/octet-stream", order->pprof,
 			   order->pprof_size);
+		if (order->is_cumulative) {
+			profile_free(order->target->sums);
+			order->target->sums = g_steal_pointer(&order->profile);
+		}
 	}
 	profile_free(order->profile);
 	free(order->pprof);
@@ -140,7 +203,6 @@ static void on_done(void *context)
 
 static struct error *read_duration(const char *text, uint64_t *duration_ns)
 {
-	*duration_ns = DEFAULT_DURATION_NS;
 	if (text)
 		TRY(error_prefix(parse_duration(text, duration_ns), "seconds"));
 	if (!*duration_ns || *duration_ns > MAX_DURATION_NS)
@@ -164,6 +226,17 @@ static struct error *choose_target(const GPtrArray *targets, const char *name, s
 	return error_new("target must be one of: %s", names->str);
 }
 
+/* As for Go, `seconds` asks for a window. But Alloy and its forerunner subtract every answer. */
+static bool wants_sums(struct evhttp_request *request, bool has_seconds)
+{
+	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+	const char *client =
+		evhttp_find_header(evhttp_request_get_input_headers(request), "User-Agent") ?: "";
+
+	return (g_str_equal(path, SCRAPE_PATH) && !has_seconds) ||
+	       g_str_has_prefix(client, "Alloy") || g_str_has_prefix(client, "GrafanaAgent");
+}
+
 static struct error *read_order(const struct profiler *profiler, struct order *order)
 {
 	const char *text = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(order->request));
@@ -172,8 +245,13 @@ static struct error *read_order(const struct profiler *profiler, struct order *o
 	if (evhttp_parse_query_str(text, &query))
 		return error_new("the query is not of the form seconds=N&target=NAME");
 
+	const char *seconds = evhttp_find_header(&query, "seconds");
+
+	order->is_cumulative = wants_sums(order->request, seconds);
+	order->duration_ns = order->is_cumulative ? SCRAPE_DURATION_NS : DEFAULT_DURATION_NS;
+
 	struct error *error =
-		read_duration(evhttp_find_header(&query, "seconds"), &order->duration_ns)
+		read_duration(seconds, &order->duration_ns)
 			?: choose_target(profiler->targets, evhttp_find_header(&query, "target"),
 					 &order->target);
 
@@ -203,17 +281,39 @@ static void start(struct profiler *profiler, struct order order)
 	worker_start(&profiler->worker);
 }
 
-void profiler_handle(struct profiler *profiler, struct evhttp_request *request)
+/* A stranger must not hold the worker, and so keep others from their traces. */
+static struct error *check_target(const struct order *order)
 {
-	struct order order = { .request = request, .target = profiler->targets->pdata[0] };
+	pid_t pid;
+
+	if (order->owner == ANY_OWNER)
+		return NULL;
+	TRY(watched_find(order->target, &pid));
+	return access_check_process(pid, order->owner);
+}
+
+bool profiler_serves(const char *path)
+{
+	return g_str_equal(path, WINDOW_PATH) || g_str_equal(path, SCRAPE_PATH);
+}
+
+void profiler_handle(struct profiler *profiler, struct evhttp_request *request, uid_t owner)
+{
+	struct order order = { .request = request,
+			       .target = profiler->targets->pdata[0],
+			       .owner = owner };
 	struct error *error = read_order(profiler, &order);
+	struct error *refusal = error ? NULL : check_target(&order);
+	const uint64_t max_wait_ns = order.is_cumulative ? SCRAPE_MAX_WAIT_NS : MAX_WAIT_NS;
 
 	if (error)
 		reply_error(request, HTTP_BADREQUEST, error);
+	else if (refusal)
+		reply_error(request, HTTP_FORBIDDEN, refusal);
 	else if (profiler->worker.is_busy)
 		refuse_until(request, profiler->order.start_ns + profiler->order.duration_ns,
 			     "another trace is under way");
-	else if (order.target->rests_until_ns > clock_now_ns() + MAX_WAIT_NS)
+	else if (order.target->rests_until_ns > clock_now_ns() + max_wait_ns)
 		refuse_until(request, order.target->rests_until_ns,
 			     "the last trace took the target over the overhead limit");
 	else

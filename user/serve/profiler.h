@@ -1,4 +1,4 @@
-/* Answers /debug/pprof/heap with a trace made for that request. One trace runs at a time. */
+/* Answers a request for a profile with a trace made for it. One trace runs at a time. */
 #pragma once
 
 #include <event2/http.h>
@@ -13,4 +13,6 @@ struct error *profiler_new(struct event_base *loop, const GPtrArray *targets,
 /* Ends a trace that is under way. */
 void profiler_free(struct profiler *profiler);
 
-void profiler_handle(struct profiler *profiler, struct evhttp_request *request);
+bool profiler_serves(const char *path);
+/* The client may trace only the processes of that owner, unless it is ANY_OWNER. */
+void profiler_handle(struct profiler *profiler, struct evhttp_request *request, uid_t owner);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 
+#define HTTP_UNAUTHORIZED 401
 #define HTTP_FORBIDDEN 403
 #define HTTP_TOO_MANY_REQUESTS 429
 

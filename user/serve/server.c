@@ -6,6 +6,7 @@
 #include <signal.h>
 
 #include "base/log.h"
+#include "serve/access.h"
 #include "serve/browsers.h"
 #include "serve/profiler.h"
 #include "serve/reply.h"
@@ -25,6 +26,7 @@ struct server {
 	struct event *signals[G_N_ELEMENTS(ending_signals)];
 	struct evhttp *http;
 	bool is_on_loopback;
+	const char *token; /* or NULL */
 	struct scraper *scraper;
 	struct profiler *profiler;
 };
@@ -42,14 +44,30 @@ static struct error *watch(struct server *server, char *const *names)
 	return NULL;
 }
 
+/* With a token set, the client's user counts for nothing: it may be a proxy's. */
+static void admit_to_trace(const struct server *server, struct evhttp_request *request)
+{
+	uid_t owner = ANY_OWNER;
+	struct error *refusal = server->token ? access_check_token(request, server->token)
+					      : access_identify(request, &owner);
+
+	if (!refusal) {
+		profiler_handle(server->profiler, request, owner);
+	} else if (server->token) {
+		evhttp_add_header(evhttp_request_get_output_headers(request), "WWW-Authenticate",
+				  "Bearer realm=\"heaptap\"");
+		reply_error(request, HTTP_UNAUTHORIZED, refusal);
+	} else {
+		reply_error(request, HTTP_FORBIDDEN, refusal);
+	}
+}
+
 static void route(struct evhttp_request *request, void *context)
 {
 	static const char paths[] = "heaptap serves /metrics and /debug/pprof/heap?seconds=N";
 	const struct server *server = context;
 	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
-	/* Parca and Pyroscope look for the second, unless they are told otherwise. */
-	const bool wants_trace =
-		g_str_equal(path, "/debug/pprof/heap") || g_str_equal(path, "/debug/pprof/allocs");
+	const bool wants_trace = profiler_serves(path);
 	struct error *refusal = server->is_on_loopback ? browsers_check_host(request) : NULL;
 
 	if (!refusal && wants_trace)
@@ -57,7 +75,7 @@ static void route(struct evhttp_request *request, void *context)
 	if (refusal)
 		reply_error(request, HTTP_FORBIDDEN, refusal);
 	else if (wants_trace)
-		profiler_handle(server->profiler, request);
+		admit_to_trace(server, request);
 	else if (g_str_equal(path, "/metrics"))
 		scraper_handle(server->scraper, request);
 	else if (g_str_equal(path, "/"))
@@ -125,16 +143,18 @@ static struct error *serve(struct server *server, char *const *targets,
 	g_autofree char *place = listener_describe(listener);
 
 	log_notice("serving http://%s/metrics", place);
+	if (!server->is_on_loopback && !server->token)
+		log_notice("other machines get only /metrics; for profiles, give --token-file");
 	return event_base_dispatch(server->loop) < 0
 		       ? error_errno(errno, "cannot wait for requests")
 		       : NULL;
 }
 
 struct error *server_run(char *const *targets, const struct listen_address *address,
-			 const struct trace_settings *settings)
+			 const char *token, const struct trace_settings *settings)
 {
 	g_autoptr(GPtrArray) watched = g_ptr_array_new_with_free_func(watched_free);
-	struct server server = { .targets = watched };
+	struct server server = { .targets = watched, .token = token };
 	struct error *error = serve(&server, targets, address, settings);
 
 	profiler_free(server.profiler);

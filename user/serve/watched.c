@@ -41,6 +41,7 @@ void watched_free(void *object)
 	struct watched *watched = object;
 
 	close_fd(&watched->folder);
+	profile_free(watched->sums);
 	g_mutex_clear(&watched->lock);
 	histogram_clear(&watched->counts.allocation_sizes);
 	histogram_clear(&watched->counts.free_sizes);

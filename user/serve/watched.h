@@ -26,7 +26,8 @@ struct watched {
 	struct trace_counts counts;
 	uint64_t rests_until_ns; /* on the monotonic clock */
 
-	bool is_down; /* for the thread that reads its memory */
+	struct profile *sums; /* the last cumulative answer, or NULL; for whoever has the trace */
+	bool is_down;	      /* for the thread that reads its memory */
 
 	GMutex lock; /* over the next two */
 	pid_t pid;
