@@ -216,10 +216,10 @@ static bool add_to_usage(struct address_range range, uint64_t categories, void *
 	const uint64_t bytes = range.end - range.start;
 
 	*(categories & SCAN_PRESENT ? &usage->rss_bytes : &usage->swap_bytes) += bytes;
-	if (is_anonymous(categories)) {
+	if (is_anonymous(categories))
 		usage->anonymous_bytes += bytes;
-		usage->huge_page_bytes += categories & SCAN_HUGE ? bytes : 0;
-	}
+	if (categories & SCAN_PRESENT && categories & SCAN_HUGE)
+		usage->huge_page_bytes += bytes;
 	return true;
 }
 

@@ -22,6 +22,8 @@ static const struct {
 	{ "Rss:", offsetof(struct usage, rss_bytes) },
 	{ "Anonymous:", offsetof(struct usage, anonymous_bytes) },
 	{ "AnonHugePages:", offsetof(struct usage, huge_page_bytes) },
+	{ "ShmemPmdMapped:", offsetof(struct usage, huge_page_bytes) },
+	{ "FilePmdMapped:", offsetof(struct usage, huge_page_bytes) },
 	{ "LazyFree:", offsetof(struct usage, lazy_free_bytes) },
 	{ "Swap:", offsetof(struct usage, swap_bytes) },
 	{ "Shared_Hugetlb:", offsetof(struct usage, hugetlb_bytes) },
@@ -47,7 +49,6 @@ static void add_usage(struct usage *total, const struct usage *usage)
 	total->anonymous_bytes += usage->anonymous_bytes;
 	total->huge_page_bytes += usage->huge_page_bytes;
 	total->lazy_free_bytes += usage->lazy_free_bytes;
-	total->swap_bytes += usage->swap_bytes;
 	total->hugetlb_bytes += usage->hugetlb_bytes;
 }
 
@@ -97,7 +98,6 @@ static bool count_pages(const struct process_status *before, int pagemap_fd, str
 	}
 	total->huge_page_bytes = sees_huge_pages ? total->huge_page_bytes : UNMEASURED;
 	total->lazy_free_bytes = UNMEASURED;
-	total->swap_bytes = before->swap_bytes; /* guard regions look swapped too */
 
 	const uint64_t slack = before->rss_bytes / 100 * MAX_MISCOUNT_PERCENT;
 
@@ -114,10 +114,13 @@ struct error *smaps_read(const struct process_status *status, int pagemap_fd, st
 		status->rss_bytes > MAX_SMAPS_RSS_BYTES || smaps->count > MAX_SMAPS_MAPPINGS;
 
 	/* Only smaps tells hugetlb pages, which are not in RSS, from others. */
-	if (is_large && !status->hugetlb_bytes && count_pages(status, pagemap_fd, smaps))
-		return NULL;
-	smaps_clear(smaps);
-	return read_areas(status->pid, "smaps", smaps);
+	if (!is_large || status->hugetlb_bytes || !count_pages(status, pagemap_fd, smaps)) {
+		smaps_clear(smaps);
+		TRY(read_areas(status->pid, "smaps", smaps));
+	}
+	/* smaps adds shared memory that anyone has swapped out, and pagemap adds guard regions. */
+	smaps->total.swap_bytes = status->swap_bytes;
+	return NULL;
 }
 
 void smaps_clear(struct smaps *smaps)
