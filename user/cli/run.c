@@ -1,6 +1,7 @@
 #include <sys/wait.h>
 
 #include "base/log.h"
+#include "cli/relay.h"
 #include "cli/session.h"
 
 enum {
@@ -15,14 +16,18 @@ static const struct option_spec run_options[] = {
 	{ 0 },
 };
 
-/* The trace was interrupted, and the command did not end for that. */
-static int status_after_interruption(struct started_command *command, struct caught_signal signal)
+/* Whoever started us takes our end for the command's, and in a container it would kill it. */
+static int await_status(struct started_command *command)
 {
-	/* It may be using the terminal, so the shell must not get that back yet. */
-	command_reap(command, signal.from_terminal);
+	signal(SIGTSTP, SIG_DFL);
+	command_reap(command, false);
 	if (!command->has_ended)
-		log_notice("%s (pid %d) runs on, untraced", command->argv[0], command->pid);
-	return STATUS_SIGNAL_BASE + signal.number;
+		log_notice("%s (pid %d) runs on, untraced; waiting for it to end", command->argv[0],
+			   command->pid);
+	command_reap(command, true);
+	return WIFSIGNALED(command->wait_status)
+		       ? STATUS_SIGNAL_BASE + WTERMSIG(command->wait_status)
+		       : WEXITSTATUS(command->wait_status);
 }
 
 static struct error *trace_command(struct session *session, int *status)
@@ -34,12 +39,7 @@ static struct error *trace_command(struct session *session, int *status)
 
 	struct error *error = session_complete(session, stderr);
 
-	if (!command->has_ended)
-		*status = status_after_interruption(command, session->interruption);
-	if (command->has_ended)
-		*status = WIFSIGNALED(command->wait_status)
-				  ? STATUS_SIGNAL_BASE + WTERMSIG(command->wait_status)
-				  : WEXITSTATUS(command->wait_status);
+	*status = await_status(command);
 	if (error && !failed(command_exec_error(command)))
 		*status = STATUS_HEAPTAP_FAILED;
 	return error;
@@ -51,21 +51,25 @@ static struct error *run(char **operands, int *status)
 	struct session session = { .command = &command };
 
 	TRY(command_start(operands, &command));
+	relay_start(command.pid);
 
 	struct error *error = trace_command(&session, status);
 
 	session_close(&session);
+	relay_stop();
 	command_close(&command);
 	return error;
 }
 
 COMMAND(.name = "run", .rank = 10, .operands = "-- CMD...",
 	.summary = "Trace a command from its first allocation",
-	.description = "Traces CMD and its descendants until the last has ended or you press "
-		       "Ctrl-C, saves\n"
-		       "the profile, and reports on stderr. SIGUSR1 saves a snapshot meanwhile.\n"
-		       "Exits as CMD did; with 125 if heaptap fails, 126 or 127 if CMD cannot be "
-		       "run or found.\n",
+	.description =
+		"Traces CMD and its descendants until the last has ended, saves the profile, "
+		"and\n"
+		"reports on stderr. SIGUSR1 saves a snapshot meanwhile; other signals go to "
+		"CMD.\n"
+		"Exits as CMD did; with 125 if heaptap fails, 126 or 127 if CMD cannot be "
+		"run or found.\n",
 	.examples = "heaptap run -- jq . big.json\n"
 		    "heaptap run -o build.heap -- make -j8\n"
 		    "heaptap run --engine preload --sample 512K -- ./server\n",

@@ -9,7 +9,10 @@
 
 #define TURN_NS (100 * NS_PER_MS)
 #define CHECKPOINT_PERIOD_NS (45 * NS_PER_S)
-#define SHUTDOWN_PATIENCE_NS (3 * NS_PER_S)
+/* Whoever asks a command to end may soon kill us both. */
+#define SHUTDOWN_CHECKPOINT_NS NS_PER_S
+/* timeout and others send one request twice: to us, and to our process group. */
+#define SAME_REQUEST_NS (200 * NS_PER_MS)
 #define DAEMON_NOTICE_NS (300 * NS_PER_MS)
 #define FIELD(name) offsetof(struct session_settings, name)
 
@@ -36,6 +39,8 @@ struct schedule {
 	uint64_t checkpoint_ns;
 	uint64_t give_up_ns;
 	uint64_t daemon_notice_ns;
+	uint64_t stop_request_ns; /* of the first SIGINT or SIGTERM */
+	bool is_asked_to_end;
 	bool wants_snapshot;
 	bool knows_of_daemons;
 };
@@ -52,7 +57,7 @@ struct error *session_open(struct session *session, const struct session_setting
 	if (settings->event_log)
 		TRY(logd_open(*settings->event_log ? settings->event_log : LOGD_SOCKET,
 			      settings->dalvik_tags, &session->logd));
-	session->signals = signals_catch();
+	session->signals = signals_catch(session->command);
 	return NULL;
 }
 
@@ -67,17 +72,23 @@ static bool command_is_running(const struct session *session)
 	return session->command && !session->command->has_ended;
 }
 
-/* A command gets the signal too, and a moment to shut down while we watch. */
-static void interrupt(struct session *session, struct schedule *schedule,
-		      const struct caught_signal *caught)
+/* What a signal means is up to the command, which is traced for as long as it goes on. */
+static void interrupt(const struct session *session, struct schedule *schedule, int number)
 {
-	const bool is_first = !session->interruption.number;
+	const uint64_t now_ns = clock_now_ns();
+	const bool asks_to_stop = number == SIGINT || number == SIGTERM;
 
-	session->interruption = *caught;
-	if (command_is_running(session) && !caught->from_terminal)
-		kill(session->command->pid, caught->number);
-	schedule->give_up_ns =
-		is_first && command_is_running(session) ? clock_now_ns() + SHUTDOWN_PATIENCE_NS : 0;
+	if (session->command && !asks_to_stop && number != SIGHUP && number != SIGQUIT)
+		return;
+	schedule->is_asked_to_end = true;
+	if (asks_to_stop)
+		schedule->stop_request_ns = MIN(schedule->stop_request_ns, now_ns);
+	if (!command_is_running(session) ||
+	    (asks_to_stop && now_ns - schedule->stop_request_ns > SAME_REQUEST_NS))
+		schedule->give_up_ns = 0;
+	else if (schedule->checkpoint_ns != NEVER)
+		schedule->checkpoint_ns =
+			MIN(schedule->checkpoint_ns, now_ns + SHUTDOWN_CHECKPOINT_NS);
 }
 
 static void leave_display(const struct session *session)
@@ -97,13 +108,13 @@ static void suspend(const struct session *session)
 
 static void take_signals(struct session *session, struct schedule *schedule)
 {
-	for (struct caught_signal caught; signals_next(&caught);) {
-		if (caught.number == SIGUSR1)
+	for (int number; (number = signals_next());) {
+		if (number == SIGUSR1)
 			schedule->wants_snapshot = true;
-		else if (caught.number == SIGTSTP)
+		else if (number == SIGTSTP)
 			suspend(session);
 		else
-			interrupt(session, schedule, &caught);
+			interrupt(session, schedule, number);
 	}
 }
 
@@ -129,10 +140,11 @@ static void mind_daemons(const struct session *session, struct schedule *schedul
 	if (!schedule->knows_of_daemons && trace_awaits_daemons(session->trace)) {
 		schedule->knows_of_daemons = true;
 		schedule->daemon_notice_ns = clock_now_ns() + DAEMON_NOTICE_NS;
-		schedule->give_up_ns =
-			session->interruption.number ? schedule->daemon_notice_ns : NEVER;
+		if (schedule->is_asked_to_end)
+			schedule->give_up_ns =
+				MIN(schedule->give_up_ns, schedule->daemon_notice_ns);
 	}
-	if (clock_now_ns() >= schedule->daemon_notice_ns && !session->interruption.number) {
+	if (clock_now_ns() >= schedule->daemon_notice_ns && !schedule->is_asked_to_end) {
 		schedule->daemon_notice_ns = NEVER;
 		log_notice("%s has ended; waiting for the processes that it left running "
 			   "(Ctrl-C reports now)",
@@ -148,6 +160,7 @@ static struct profile *follow(struct session *session)
 		.checkpoint_ns = next_checkpoint_ns(session),
 		.give_up_ns = NEVER,
 		.daemon_notice_ns = NEVER,
+		.stop_request_ns = NEVER,
 	};
 
 	while (clock_now_ns() < schedule.give_up_ns &&

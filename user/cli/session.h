@@ -32,7 +32,6 @@ struct session {
 	struct logd *logd;
 	struct trace *trace;
 	int signals;
-	struct caught_signal interruption; /* number is 0 until there is one */
 };
 
 /* Checks all that can fail before the trace starts. name and pid are for the default path. */

@@ -3,19 +3,29 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <signal.h>
 #include <unistd.h>
+
+#include "cli/relay.h"
 
 static int queue[2] = { -1, -1 };
 
-static void enqueue(int number, siginfo_t *info, void *context)
+static bool is_only_for_us(const siginfo_t *info)
 {
-	const struct caught_signal caught = { number, info->si_code == SI_KERNEL };
+	return info->si_signo == SIGUSR1 || info->si_signo == SIGTSTP ||
+	       (info->si_signo == SIGXCPU && info->si_code == SI_KERNEL) ||
+	       info->si_pid == getpid();
+}
+
+static void enqueue(int number, siginfo_t *info, G_GNUC_UNUSED void *context)
+{
 	const int saved = errno;
 
-	(void)context;
-	if (write(queue[1], &caught, sizeof(caught)) < 0)
-		errno = saved;
+	if (!is_only_for_us(info))
+		relay_pass_on(info);
+
+	G_GNUC_UNUSED const ssize_t written = write(queue[1], &number, sizeof(number));
+
+	errno = saved;
 }
 
 static bool is_ignored(int number)
@@ -25,24 +35,56 @@ static bool is_ignored(int number)
 	return !sigaction(number, NULL, &current) && current.sa_handler == SIG_IGN;
 }
 
-int signals_catch(void)
+static bool is_wanted(int number, bool has_command)
 {
-	static const int wanted[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1 };
-	const struct sigaction action = { .sa_sigaction = enqueue,
-					  .sa_flags = SA_SIGINFO | SA_RESTART };
+	switch (number) {
+	case SIGHUP: /* nohup means it, but a command may have a handler all the same */
+		return has_command || !is_ignored(number);
+	case SIGWINCH:
+	case SIGURG:
+		return has_command;
+	case SIGINT:
+	case SIGTERM:
+	case SIGQUIT:
+	case SIGTSTP:
+	case SIGUSR1:
+	case SIGUSR2:
+	case SIGALRM:
+	case SIGVTALRM:
+	case SIGPROF:
+	case SIGABRT:
+	case SIGIO:
+	case SIGPWR:
+	case SIGSTKFLT:
+	case SIGXCPU:
+		return true;
+	default:
+		return number >= SIGRTMIN;
+	}
+}
+
+int signals_catch(bool has_command)
+{
+	struct sigaction action = { .sa_sigaction = enqueue, .sa_flags = SA_SIGINFO | SA_RESTART };
+	sigset_t caught;
 
 	if (pipe2(queue, O_CLOEXEC | O_NONBLOCK))
 		return -1;
-	for (size_t i = 0; i < G_N_ELEMENTS(wanted); i++)
-		if (wanted[i] != SIGHUP || !is_ignored(SIGHUP)) /* nohup means it */
-			sigaction(wanted[i], &action, NULL);
+	sigfillset(&action.sa_mask); /* so that they are passed on in their order */
+	sigemptyset(&caught);
+	for (int number = 1; number <= SIGRTMAX; number++)
+		if (is_wanted(number, has_command) && !sigaction(number, &action, NULL))
+			sigaddset(&caught, number);
+	pthread_sigmask(SIG_UNBLOCK, &caught, NULL);
 	/* These come as errors from write instead, and must not cost us the profile. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	return queue[0];
 }
 
-bool signals_next(struct caught_signal *caught)
+int signals_next(void)
 {
-	return read(queue[0], caught, sizeof(*caught)) == sizeof(*caught);
+	int number;
+
+	return read(queue[0], &number, sizeof(number)) == sizeof(number) ? number : 0;
 }

@@ -3,11 +3,10 @@
 
 #include <stdbool.h>
 
-struct caught_signal {
-	int number;
-	bool from_terminal; /* then the whole job has got it, and not just we */
-};
-
-/* Catches those that ask us to end or to pause, and SIGUSR1. Returns a descriptor to wait on. */
-int signals_catch(void);
-bool signals_next(struct caught_signal *caught);
+/*
+ * Catches SIGTSTP and those that would end us, faults aside. With a command, they go to the relay
+ * too, but for SIGTSTP and SIGUSR1. Returns a descriptor to wait on.
+ */
+int signals_catch(bool has_command);
+/* The number of the next one that was caught, or 0. */
+int signals_next(void);
