@@ -2,17 +2,21 @@
 #
 # It is linked against nothing, so that one build loads beside any version of glibc, and it ignores
 # the flags that the binary is built with: they may ask for sanitizers or a static link.
+#
+# With general registers alone, the library cannot touch the target's vector registers or
+# floating-point state. Frame pointers let a sanitizer's stacks pass through the hooks.
 
 PRELOAD_SOURCES := $(wildcard user/engine/preload/library/*.c) user/engine/preload/program.c
 PRELOAD_OBJECTS := $(PRELOAD_SOURCES:user/engine/preload/%.c=$(OBJ)/preload/%.o)
 PRELOAD_CFLAGS := -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -DINSIDE_TARGET -DHEAPTAP_DISABLE -iquote user \
 	-iquote . -Iuser/include $(WARNINGS) -O2 -g -fPIC -fvisibility=hidden -fno-stack-protector \
 	-fno-semantic-interposition -fasynchronous-unwind-tables -fno-delete-null-pointer-checks \
-	-Wno-nonnull-compare -MMD -MP
+	-mgeneral-regs-only -fno-omit-frame-pointer -Wno-nonnull-compare -MMD -MP
 PRELOAD_EXPORTS := user/engine/preload/library/exports.map
 
 $(OBJ)/preload/library/strings.o: PRELOAD_CFLAGS += -ffreestanding
-$(OBJ)/preload/%.o: user/engine/preload/%.c
+$(OBJ)/preload/library/walk.o: PRELOAD_CFLAGS += -fomit-frame-pointer
+$(OBJ)/preload/%.o: user/engine/preload/%.c mk/preload.mk
 	@mkdir -p $(@D)
 	$(call say,CC)$(CC) $(PRELOAD_CFLAGS) -c -o $@ $<
 

@@ -89,7 +89,7 @@ static inline uint64_t ticks_now(void)
 
 static inline uint64_t ticks_after_loads(void)
 {
-	__builtin_ia32_lfence();
+	__asm__ volatile("lfence" : : : "memory");
 	return ticks_now();
 }
 

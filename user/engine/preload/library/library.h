@@ -13,6 +13,15 @@
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+/*
+ * Leak checkers and garbage collectors search our variables for pointers too, and would take a
+ * block for reachable. A second call restores the address.
+ */
+HOT_INLINE uint64_t disguised(uint64_t address)
+{
+	return ~address;
+}
+
 /* Who called a hook. */
 struct caller {
 	uint64_t pc;

@@ -1,7 +1,9 @@
 #include "engine/preload/library/sampler.h"
 
-#include <math.h>
 #include <string.h>
+
+#define LOG_FRACTION_BITS 24
+#define LN2_TIMES_2_TO_32 UINT64_C(2977044472)
 
 void sampler_start(void)
 {
@@ -21,24 +23,31 @@ static uint64_t next_random(void)
 	return bits ^ bits >> 31;
 }
 
-/* -ln(bits / 2^64), to six places: the target may have no libm. */
-static double negative_log(uint64_t bits)
+/* -log2(bits / 2^64), in fixed point. Each squaring of the mantissa yields one more bit. */
+static uint64_t negative_log2(uint64_t bits)
 {
 	const int zeros = __builtin_clzll(bits);
-	const double fraction = (double)(bits << zeros) * 0x1p-64;
-	const double ratio = (1 - fraction) / (1 + fraction);
-	double series = 0;
+	uint64_t mantissa = bits << zeros >> 32; /* from 1 to 2, with 31 bits of fraction */
+	uint64_t fraction = 0;
 
-	for (int term = 11; term > 0; term -= 2)
-		series = series * ratio * ratio + 1.0 / term;
-	return zeros * M_LN2 + 2 * ratio * series;
+	for (int i = 0; i < LOG_FRACTION_BITS; i++) {
+		const uint64_t square = mantissa * mantissa;
+		const unsigned reaches_two = square >> 63;
+
+		fraction = fraction << 1 | reaches_two;
+		mantissa = square >> (31 + reaches_two);
+	}
+	return ((uint64_t)(zeros + 1) << LOG_FRACTION_BITS) - fraction;
 }
 
 static uint64_t draw_gap(void)
 {
-	const double gap = negative_log(next_random() | 1) * (double)library.settings.sample_bytes;
+	const uint64_t negative_log = negative_log2(next_random() | 1) * LN2_TIMES_2_TO_32;
+	const unsigned __int128 gap = (unsigned __int128)negative_log *
+					      library.settings.sample_bytes >>
+				      (LOG_FRACTION_BITS + 32);
 
-	return gap < 0x1p63 ? (uint64_t)gap + 1 : UINT64_MAX;
+	return gap < UINT64_MAX ? (uint64_t)gap + 1 : UINT64_MAX;
 }
 
 bool sampler_picks(uint64_t size)
@@ -64,7 +73,7 @@ void sampler_remember(uint64_t address)
 
 	for (unsigned way = 0; way < SAMPLE_WAYS; way++) {
 		if (!(atomic_fetch_or(&image.sampled_ways[bucket], 1U << way) & 1U << way)) {
-			image.sampled[way][bucket] = address;
+			image.sampled[way][bucket] = disguised(address);
 			return;
 		}
 	}
@@ -79,7 +88,7 @@ bool sampler_forget(uint64_t address)
 	for (unsigned rest = ways % BUCKET_OVERFLOWED; rest; rest &= rest - 1) {
 		const unsigned way = __builtin_ctz(rest);
 
-		if (image.sampled[way][bucket] == address) {
+		if (image.sampled[way][bucket] == disguised(address)) {
 			image.sampled[way][bucket] = 0;
 			image.sampled_ways[bucket] &= ~(1U << way);
 			return true;
