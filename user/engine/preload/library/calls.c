@@ -6,24 +6,12 @@
 #include <string.h>
 #include <unwind.h>
 
-#include "engine/preload/library/sampler.h"
-#include "engine/preload/library/symbols.h"
-#include "engine/preload/library/writer.h"
+#include "engine/preload/library/call_steps.h"
+#include "engine/preload/library/sanitizer.h"
 
 extern HIDDEN const char __ehdr_start[], _end[];
 
 struct real_functions real;
-
-struct call {
-	struct call_shape shape;
-	void *const *function; /* read late, since the call may be what starts the library */
-	const uint64_t *arguments;
-	uint64_t *second_result; /* or NULL, if there is none */
-	const struct caller *caller;
-	const struct redirect *throwing;
-	uint64_t own_bytes; /* of the size, that are asked for only because we are here */
-	bool is_from_allocator;
-};
 
 void calls_start(void)
 {
@@ -31,6 +19,7 @@ void calls_start(void)
 		.malloc = symbol_next("malloc"),
 		.calloc = symbol_next("calloc"),
 		.realloc = symbol_next("realloc"),
+		.reallocarray = symbol_next("reallocarray"),
 		.free = symbol_next("free"),
 		.posix_memalign = symbol_next("posix_memalign"),
 		.aligned_alloc = symbol_next("aligned_alloc"),
@@ -38,11 +27,6 @@ void calls_start(void)
 		.valloc = symbol_next("valloc"),
 		.pvalloc = symbol_next("pvalloc"),
 	};
-}
-
-HOT_INLINE bool is_within(uint64_t address, uint64_t start, uint64_t end)
-{
-	return address >= start && address < end;
 }
 
 /* An sp, unlike a flag, is set right again after a signal handler has jumped out of a call. */
@@ -56,21 +40,6 @@ bool is_inner_call(const struct caller *caller)
 	       is_within(caller->pc, (uint64_t)__ehdr_start, (uint64_t)_end);
 }
 
-HOT_INLINE uint64_t argument(const struct call *call, unsigned position)
-{
-	return position ? call->arguments[position - 1] : 0;
-}
-
-HOT_INLINE uint64_t requested_bytes(const struct call *call)
-{
-	uint64_t size = argument(call, call->shape.size_arg);
-
-	if (call->shape.count_arg &&
-	    __builtin_mul_overflow(size, argument(call, call->shape.count_arg), &size))
-		return UINT64_MAX;
-	return size - call->own_bytes;
-}
-
 HOT_INLINE uint64_t forward(const struct call *call)
 {
 	const uint64_t *words = call->arguments;
@@ -82,46 +51,12 @@ HOT_INLINE uint64_t forward(const struct call *call)
 	return result.first;
 }
 
-HOT_INLINE bool is_sampling(void)
-{
-	return library.settings.sample_bytes;
-}
-
-/* Returns whether it wrote a record. */
-HOT_INLINE bool note_result(uint64_t address, uint64_t size, const struct caller *caller)
-{
-	const struct block_body block = { address, size };
-
-	if (is_sampling()) {
-		if (!sampler_picks(size))
-			return false;
-		if (address)
-			sampler_remember(address);
-	}
-	if (!is_counting())
-		return false;
-	if (LIKELY(address))
-		write_with_stack(RECORD_ALLOCATED, &block, caller);
-	else
-		write_record(RECORD_FAILED, &block);
-	return true;
-}
-
-HOT_INLINE bool is_followed(uint64_t address)
-{
-	return address && (!is_sampling() || sampler_forget(address));
-}
-
 HOT_INLINE uint64_t reallocate(const struct call *call)
 {
 	const enum call_action action = call->shape.action;
 	const uint64_t old = argument(call, call->shape.pointer_arg);
 	const uint64_t size = requested_bytes(call);
-	const bool follows_old = is_followed(old);
-
-	if (follows_old)
-		write_record(RECORD_RELEASING, &old);
-
+	const bool follows_old = note_releasing(old);
 	const uint64_t result = forward(call);
 	const uint64_t block = action != CALL_RESIZE ? result : result >= size ? old : 0;
 
@@ -133,13 +68,10 @@ HOT_INLINE uint64_t reallocate(const struct call *call)
 
 	const bool only_frees = old && !size && action != CALL_EXPAND;
 
-	if (follows_old && (only_frees || action == CALL_REALLOCATE_OR_FREE)) {
+	if (follows_old && (only_frees || action == CALL_REALLOCATE_OR_FREE))
 		write_record(RECORD_RELEASED, NULL);
-	} else if (follows_old) {
-		if (is_sampling())
-			sampler_remember(old);
-		write_record(RECORD_KEPT, NULL);
-	}
+	else if (follows_old)
+		note_kept(old);
 	if (!only_frees)
 		note_result(0, size, call->caller);
 	return result;
@@ -173,9 +105,7 @@ HOT_INLINE uint64_t count_call(const struct call *call)
 
 	switch (call->shape.action) {
 	case CALL_FREE:
-		if (is_followed(pointer))
-			write_record(call->is_from_allocator ? RECORD_TIDIED : RECORD_FREED,
-				     &pointer);
+		note_free(call);
 		return forward(call);
 	case CALL_ALLOCATE:
 	case CALL_NEW:
@@ -208,9 +138,7 @@ HOT_INLINE uint64_t intercept(const struct call *call)
 			sampler_picks(requested_bytes(call));
 		return forward(call);
 	}
-	/* The loader allocates and frees whenever it adds or removes a library. */
-	if (UNLIKELY(_r_debug.r_state != RT_CONSISTENT))
-		image.code_changes++;
+	note_loader_state();
 
 	const struct outer_call outer = thread.outer;
 
@@ -253,10 +181,22 @@ struct result_words call_redirected(const struct redirect *entry, const uint64_t
 	}
 
 /*
+ * Counts a call and returns its result. Nothing of ours may stay on the stack during the jump to a
+ * sanitizer, so the call's description ends with an inner block.
+ */
+#define RETURN_COUNTED(count, name, call, ...)                                       \
+	do {                                                                         \
+		if (UNLIKELY(sanitizer_reports) && ({ sanitizer_announce(&call); })) \
+			return ((__typeof__(&name))real.name)(__VA_ARGS__);          \
+		return (__typeof__(name(__VA_ARGS__)))count(&call);                  \
+	} while (0)
+
+/*
  * The four busiest hooks let a call that is not sampled pass with a jump. The rest of each is a
  * function of its own, with the caller in registers, so that the jump needs no frame.
  */
 #define COUNTED static __attribute__((noinline))
+#define GATHERED (&(const struct caller){ pc, sp, fp })
 #define SPREAD(caller) (caller).pc, (caller).sp, (caller).fp
 
 HOT_INLINE bool passes_unsampled(uint64_t size)
@@ -269,9 +209,8 @@ HOT_INLINE bool passes_unsampled(uint64_t size)
 
 COUNTED void *counted_malloc(size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
 {
-	const struct caller caller = { pc, sp, fp };
-
-	return (void *)intercept(&CALL(malloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &caller, size));
+	RETURN_COUNTED(intercept, malloc,
+		       CALL(malloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), GATHERED, size), size);
 }
 
 EXPORTED void *malloc(size_t size)
@@ -281,17 +220,23 @@ EXPORTED void *malloc(size_t size)
 	return counted_malloc(size, SPREAD(CALLER));
 }
 
+/* For each thread the loader keeps two words per library with thread-local data, as we are. */
+HOT_INLINE struct call *deduct_own_bytes(struct call *call)
+{
+	const uint64_t size = argument(call, call->shape.size_arg);
+
+	if (size == 2 * sizeof(void *) &&
+	    is_within(call->caller->pc, _r_debug.r_ldbase, (uint64_t)&_r_debug))
+		call->own_bytes = size;
+	return call;
+}
+
 COUNTED void *counted_calloc(size_t count, size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
 {
-	const struct caller caller = { pc, sp, fp };
-	struct call call = CALL(calloc, SHAPE(CALL_ALLOCATE, 0, 2, 1), &caller, count, size);
-
-	/*
-	 * For each thread the loader keeps two words per library with thread-local data, as we are.
-	 */
-	if (size == 2 * sizeof(void *) && is_within(pc, _r_debug.r_ldbase, (uint64_t)&_r_debug))
-		call.own_bytes = size;
-	return (void *)intercept(&call);
+	RETURN_COUNTED(intercept, calloc,
+		       *deduct_own_bytes(
+			       &CALL(calloc, SHAPE(CALL_ALLOCATE, 0, 2, 1), GATHERED, count, size)),
+		       count, size);
 }
 
 EXPORTED void *calloc(size_t count, size_t size)
@@ -304,10 +249,10 @@ EXPORTED void *calloc(size_t count, size_t size)
 
 COUNTED void *counted_realloc(void *block, size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
 {
-	const struct caller caller = { pc, sp, fp };
-
-	return (void *)intercept(
-		&CALL(realloc, SHAPE(CALL_REALLOCATE, 1, 2, 0), &caller, (uint64_t)block, size));
+	RETURN_COUNTED(
+		intercept, realloc,
+		CALL(realloc, SHAPE(CALL_REALLOCATE, 1, 2, 0), GATHERED, (uint64_t)block, size),
+		block, size);
 }
 
 EXPORTED void *realloc(void *block, size_t size)
@@ -319,9 +264,10 @@ EXPORTED void *realloc(void *block, size_t size)
 
 COUNTED void counted_free(void *block, uint64_t pc, uint64_t sp)
 {
-	const struct caller caller = { pc, sp, 0 };
+	const uint64_t fp = 0;
 
-	intercept(&CALL(free, SHAPE(CALL_FREE, 1, 0, 0), &caller, (uint64_t)block));
+	RETURN_COUNTED(intercept, free,
+		       CALL(free, SHAPE(CALL_FREE, 1, 0, 0), GATHERED, (uint64_t)block), block);
 }
 
 EXPORTED void free(void *block)
@@ -345,6 +291,10 @@ EXPORTED void *reallocarray(void *block, size_t count, size_t size)
 
 	if (!__builtin_mul_overflow(count, size, &product))
 		return counted_realloc(block, product, SPREAD(CALLER));
+	/* A sanitizer may end the program for the overflow. */
+	if (real.reallocarray)
+		return (void *)intercept_rare(&CALL(reallocarray, SHAPE(CALL_REALLOCATE, 1, 3, 2),
+						    &CALLER, (uint64_t)block, count, size));
 	if (is_counting() && !is_inner_call(&CALLER))
 		note_result(0, UINT64_MAX, NULL);
 	errno = ENOMEM;
@@ -353,28 +303,34 @@ EXPORTED void *reallocarray(void *block, size_t count, size_t size)
 
 EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
 {
-	return intercept_rare(&CALL(posix_memalign, SHAPE(CALL_ALLOCATE_INTO, 1, 3, 0), &CALLER,
-				    (uint64_t)block, alignment, size));
+	RETURN_COUNTED(intercept_rare, posix_memalign,
+		       CALL(posix_memalign, SHAPE(CALL_ALLOCATE_INTO, 1, 3, 0), &CALLER,
+			    (uint64_t)block, alignment, size),
+		       block, alignment, size);
 }
 
 EXPORTED void *aligned_alloc(size_t alignment, size_t size)
 {
-	return (void *)intercept_rare(
-		&CALL(aligned_alloc, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size));
+	RETURN_COUNTED(intercept_rare, aligned_alloc,
+		       CALL(aligned_alloc, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size),
+		       alignment, size);
 }
 
 EXPORTED void *memalign(size_t alignment, size_t size)
 {
-	return (void *)intercept_rare(
-		&CALL(memalign, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size));
+	RETURN_COUNTED(intercept_rare, memalign,
+		       CALL(memalign, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size),
+		       alignment, size);
 }
 
 EXPORTED void *valloc(size_t size)
 {
-	return (void *)intercept_rare(&CALL(valloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size));
+	RETURN_COUNTED(intercept_rare, valloc,
+		       CALL(valloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size), size);
 }
 
 EXPORTED void *pvalloc(size_t size)
 {
-	return (void *)intercept_rare(&CALL(pvalloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size));
+	RETURN_COUNTED(intercept_rare, pvalloc,
+		       CALL(pvalloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size), size);
 }

@@ -19,6 +19,7 @@ struct real_functions {
 	void *malloc;
 	void *calloc;
 	void *realloc;
+	void *reallocarray; /* NULL before glibc 2.26 */
 	void *free;
 	void *posix_memalign;
 	void *aligned_alloc;

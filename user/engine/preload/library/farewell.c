@@ -6,6 +6,7 @@
 
 #include "engine/preload/library/contact.h"
 #include "engine/preload/library/reaping.h"
+#include "engine/preload/library/sanitizer.h"
 #include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
 
@@ -21,6 +22,7 @@ __attribute__((destructor)) static void say_farewell(void)
 	if (!image.channel || (pid > 0 && pid != image.pid))
 		return;
 	reaping_check();
+	sanitizer_note_failure();
 	image.channel->conduct.has_said_farewell = true;
 	if (image.state == IMAGE_COUNTED && pid > 0 && !is_mid_record)
 		write_and_wait(RECORD_EXITING, NULL);

@@ -4,6 +4,7 @@
 #include <sys/auxv.h>
 
 #include "engine/preload/library/calls.h"
+#include "engine/preload/library/sanitizer.h"
 #include "engine/preload/library/symbols.h"
 
 #define MAX_OTHER_DETOURS 2
@@ -32,12 +33,17 @@ static uint64_t lowest_function = UINT64_MAX, highest_function;
 	SIXTEEN(each, 0xc) SIXTEEN(each, 0xd) SIXTEEN(each, 0xe) SIXTEEN(each, 0xf)
 /* clang-format on */
 
-#define DEFINE_HOOK(index)                                                                      \
-	static struct result_words hook_##index(uint64_t a, uint64_t b, uint64_t c, uint64_t d, \
-						uint64_t e, uint64_t f)                         \
-	{                                                                                       \
-		return call_redirected(&redirects[index], (uint64_t[]){ a, b, c, d, e, f },     \
-				       &CALLER);                                                \
+#define DEFINE_HOOK(index)                                                                         \
+	static struct result_words hook_##index(uint64_t a, uint64_t b, uint64_t c, uint64_t d,    \
+						uint64_t e, uint64_t f)                            \
+	{                                                                                          \
+		if (UNLIKELY(redirects[index].shape.allocator == ALLOCATOR_SANITIZER) && ({        \
+			    sanitizer_announce_redirected(                                         \
+				    &redirects[index], (uint64_t[]){ a, b, c, d, e, f }, &CALLER); \
+		    }))                                                                            \
+			return ((entry_function)redirects[index].address)(a, b, c, d, e, f);       \
+		return call_redirected(&redirects[index], (uint64_t[]){ a, b, c, d, e, f },        \
+				       &CALLER);                                                   \
 	}
 #define NAME_HOOK(index) hook_##index,
 

@@ -43,9 +43,9 @@ static uint64_t negative_log2(uint64_t bits)
 static uint64_t draw_gap(void)
 {
 	const uint64_t negative_log = negative_log2(next_random() | 1) * LN2_TIMES_2_TO_32;
-	const unsigned __int128 gap = (unsigned __int128)negative_log *
-					      library.settings.sample_bytes >>
-				      (LOG_FRACTION_BITS + 32);
+	const unsigned __int128 gap =
+		(unsigned __int128)negative_log * library.settings.sample_bytes >>
+		(LOG_FRACTION_BITS + 32);
 
 	return gap < UINT64_MAX ? (uint64_t)gap + 1 : UINT64_MAX;
 }

@@ -8,6 +8,7 @@
 #include "engine/preload/library/launch.h"
 #include "engine/preload/library/redirect.h"
 #include "engine/preload/library/sampler.h"
+#include "engine/preload/library/sanitizer.h"
 #include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
 
@@ -126,6 +127,7 @@ static bool join_after_exec(void)
 	writers_start();
 	farewell_start();
 	spawn_start();
+	sanitizer_start();
 	redirect_entry_points(image.channel->redirects, image.channel->redirect_count);
 	return library.settings.is_counted;
 }
