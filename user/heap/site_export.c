@@ -39,6 +39,7 @@ static struct site export_site(const struct site_table *table, const struct site
 	struct site site = {
 		.stack = state->stack.id,
 		.stack_complete = state->stack.complete,
+		.function = state->stack.id == NO_STACK ? FUNCTION_UNKNOWN : state->function,
 		.allocations = state->allocations,
 		.allocated_bytes = state->allocated_bytes,
 		.live_blocks = state->live_blocks,

@@ -34,6 +34,7 @@ struct site_state {
 	/* The latest run of sizes in one bin, not yet in the table's bins. */
 	uint64_t run_length;
 	uint16_t run_bin;
+	uint8_t function; /* enum allocation_function */
 	struct stack_ref stack;
 	float weight_carry;
 	uint64_t samples;

@@ -268,6 +268,13 @@ void site_table_prefetch(const struct site_table *table, uint64_t address, uint1
 	flat_prefetch(&table->blocks, sizeof(struct block), block_key(address, serial));
 }
 
+/* One call instruction may lead to several, through a pointer or a wrapper that ends in a jump. */
+static inline void note_function(struct site_state *site, enum allocation_function called)
+{
+	if (G_UNLIKELY(site->function != called))
+		site->function = site->samples ? FUNCTION_UNKNOWN : called;
+}
+
 uint64_t site_table_allocated(struct site_table *table, const struct block_event *event,
 			      struct stack_ref stack)
 {
@@ -297,6 +304,7 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 		table->latest_key = block.key;
 	}
 	*slot = block;
+	note_function(site_at(table, block.site), event->function);
 	count_allocation(table, &block);
 	return displaced;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "bpf/allocation_function.h"
 #include "heap/stack_table.h"
 #include "memory/request.h"
 
@@ -17,6 +18,7 @@ struct block_event {
 	 * has been given the old address, and a free may be lost. 0 if the engine needs none.
 	 */
 	uint16_t serial;
+	enum allocation_function function;
 };
 
 struct site_table;

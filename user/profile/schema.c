@@ -138,6 +138,7 @@ static const struct field region_fields[] = {
 const struct field site_fields[] = {
 	FIELD(STACK, stack),
 	FIELD(FLAG, stack_complete),
+	NAMED("allocation_function", ENUM, function, .word = allocation_function_name),
 	FIELD(FIGURE, allocations),
 	FIELD(FIGURE, allocated_bytes),
 	FIELD(FIGURE, live_blocks),

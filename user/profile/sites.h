@@ -1,6 +1,7 @@
 /* What each call stack did. Times count from the start of the trace. */
 #pragma once
 
+#include "bpf/allocation_function.h"
 #include "profile/stacks.h"
 
 /* Saved in profiles: add only at the end. */
@@ -14,6 +15,7 @@ enum trend {
 struct site {
 	stack_id stack;
 	bool stack_complete;
+	enum allocation_function function; /* that the innermost frame called */
 	uint64_t allocations;
 	uint64_t allocated_bytes;
 	uint64_t live_blocks;

@@ -7,6 +7,7 @@
 #include "report/wrappers.h"
 
 /* Beside enum filter_match. */
+#define IS_NEW (1 << 6) /* the C++ library's operator new */
 #define IS_WRAPPER (1 << 7)
 #define NO_LINK 0
 
@@ -15,6 +16,7 @@ struct branch {
 	uint32_t whole;	      /* the index of a link, or NO_LINK */
 	uint32_t beyond_skip; /* NO_LINK unless a frame is to be skipped */
 	uint8_t traits;	      /* of all its frames together */
+	bool ends_in_new;
 };
 
 struct call_tree {
@@ -22,6 +24,7 @@ struct call_tree {
 	struct view_stack *links;
 	GStringChunk *texts;
 	bool has_focus;
+	bool suppresses[FUNCTION_COUNT];
 };
 
 /* A function or path. Each is looked at once, however many frames it is in. */
@@ -53,7 +56,8 @@ static struct known_text study_function(struct builder *builder, const char *fun
 		.shown = keep_text(builder, text_printable(name)),
 		.traits = filters_match_function(builder->filters, function) |
 			  filters_match_function(builder->filters, name) |
-			  (function_is_wrapper(name) ? IS_WRAPPER : 0),
+			  (function_is_wrapper(name) ? IS_WRAPPER : 0) |
+			  (g_str_has_prefix(name, "operator new") ? IS_NEW : 0),
 	};
 }
 
@@ -102,7 +106,14 @@ static uint8_t name_frame(struct builder *builder, struct view_frame *frame)
 			? keep_text(builder, g_strdup_printf("%s:%u", file.shown, source->line))
 			: file.shown;
 	frame->is_wrapper = (function.traits | file.traits | module.traits) & IS_WRAPPER;
-	return function.traits | file.traits | module.traits;
+
+	const uint8_t of_place = file.traits | module.traits;
+
+	if (!(function.traits & IS_NEW) || !(module.traits & IS_WRAPPER))
+		return (function.traits & ~IS_NEW) | of_place;
+	/* LeakSanitizer has an operator new of its own, so leak:libstdc++ does not hide every new.
+	 */
+	return function.traits | (of_place & ~MATCHES_SUPPRESSION);
 }
 
 static void add_frames(struct builder *builder, const struct stacks *stacks, uint32_t index,
@@ -144,6 +155,7 @@ static struct branch extend(struct call_tree *tree, struct branch branch, uint32
 		branch.beyond_skip = branch.whole;
 	branch.whole = link;
 	branch.traits |= traits;
+	branch.ends_in_new = traits & IS_NEW;
 	return branch;
 }
 
@@ -171,6 +183,20 @@ static void link_stacks(struct call_tree *tree, const GArray *nodes, const uint3
 	}
 }
 
+/* LeakSanitizer's stacks begin in the allocator, whose functions have a prefix in GCC's build. */
+static void study_allocation_functions(struct call_tree *tree, const struct filters *filters)
+{
+	for (enum allocation_function at = FUNCTION_UNKNOWN + 1; at < FUNCTION_COUNT; at++) {
+		const char *name = allocation_function_name(at);
+		g_autofree char *whole = at == FUNCTION_NEW || at == FUNCTION_NEW_ARRAY
+						 ? g_strconcat(name, "(unsigned long)", NULL)
+						 : g_strconcat("__interceptor_", name, NULL);
+
+		tree->suppresses[at] =
+			filters_suppress(filters, name) || filters_suppress(filters, whole);
+	}
+}
+
 struct call_tree *call_tree_new(const struct stacks *stacks, const struct filters *filters,
 				GArray *frames)
 {
@@ -183,6 +209,7 @@ struct call_tree *call_tree_new(const struct stacks *stacks, const struct filter
 
 	tree->texts = g_string_chunk_new(16384);
 	tree->has_focus = filters_have_focus(filters);
+	study_allocation_functions(tree, filters);
 	for (uint32_t i = 0; i < stacks->locations->len; i++) {
 		add_frames(&builder, stacks, i, frames, traits);
 		starts[i + 1] = frames->len;
@@ -215,13 +242,16 @@ static struct view_call find_culprit(const struct view_stack *stack)
 }
 
 enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack,
-				    struct view_call *out)
+				    enum allocation_function called, struct view_call *out)
 {
 	const struct branch *branch = &tree->branches[stack];
 
 	*out = find_culprit(link_at(tree, branch->beyond_skip ?: branch->whole));
 	if (tree->has_focus && !(branch->traits & MATCHES_FOCUS))
 		return CALL_UNFOCUSED;
+	/* LeakSanitizer's operator new calls no malloc. */
+	if (tree->suppresses[called] && !branch->ends_in_new)
+		return CALL_SUPPRESSED;
 	return branch->traits & MATCHES_SUPPRESSION ? CALL_SUPPRESSED : CALL_SHOWN;
 }
 

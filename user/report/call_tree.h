@@ -1,6 +1,7 @@
 /* A profile's stacks as reports show them: a frame for each function, named and filtered. */
 #pragma once
 
+#include "bpf/allocation_function.h"
 #include "profile/stacks.h"
 #include "report/filters.h"
 
@@ -44,8 +45,9 @@ struct call_tree *call_tree_new(const struct stacks *stacks, const struct filter
 				GArray *frames);
 void call_tree_free(struct call_tree *tree);
 
+/* called is what the stack's innermost frame called. */
 enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack,
-				    struct view_call *out);
+				    enum allocation_function called, struct view_call *out);
 
 /* The stack if its frame has a name, or else its first caller that has and is no wrapper. */
 const struct view_stack *view_first_named(const struct view_stack *stack);

@@ -96,10 +96,15 @@ bool filters_have_focus(const struct filters *filters)
 	return filters->focus->len;
 }
 
+bool filters_suppress(const struct filters *filters, const char *name)
+{
+	return suppressions_match(filters->suppressions, name);
+}
+
 unsigned filters_match_path(const struct filters *filters, const char *path)
 {
 	return (any_matches(filters->focus, path) ? MATCHES_FOCUS : 0) |
-	       (suppressions_match(filters->suppressions, path) ? MATCHES_SUPPRESSION : 0);
+	       (filters_suppress(filters, path) ? MATCHES_SUPPRESSION : 0);
 }
 
 unsigned filters_match_function(const struct filters *filters, const char *function)

@@ -23,3 +23,6 @@ bool filters_have_focus(const struct filters *filters);
 /* These return a set of enum filter_match. */
 unsigned filters_match_function(const struct filters *filters, const char *function);
 unsigned filters_match_path(const struct filters *filters, const char *path);
+
+/* For the names that LeakSanitizer has in a stack and we do not show. */
+bool filters_suppress(const struct filters *filters, const char *name);

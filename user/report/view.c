@@ -162,8 +162,8 @@ static void add_process(struct view *view, const struct process *process,
 	FOR_EACH(const struct site, figures, process->sites) {
 		const struct standing standing = *standings++;
 		struct view_site site = { .figures = figures, .number = standing.number };
-		const enum call_verdict verdict =
-			call_tree_resolve(view->tree, figures->stack, &site.call);
+		const enum call_verdict verdict = call_tree_resolve(view->tree, figures->stack,
+								    figures->function, &site.call);
 		const bool is_shown = verdict == CALL_SHOWN &&
 				      (!view->options.site || view->options.site == site.number);
 
@@ -243,7 +243,8 @@ void view_free(struct view *view)
 
 bool view_resolve(const struct view *view, stack_id stack, struct view_call *out)
 {
-	return call_tree_resolve(view->tree, stack, out) == CALL_SHOWN && !view->options.site;
+	return call_tree_resolve(view->tree, stack, FUNCTION_UNKNOWN, out) == CALL_SHOWN &&
+	       !view->options.site;
 }
 
 static int by_number(const void *a, const void *b)

@@ -59,7 +59,10 @@ static inline void shrink(struct books *books, struct weight weight)
 
 void books_freed(struct books *books, struct thread_books *thread, uint64_t address)
 {
-	const struct block_event event = { books->time_ns, address, UNMEASURED, thread->tid, 0 };
+	const struct block_event event = { .time_ns = books->time_ns,
+					   .address = address,
+					   .size = UNMEASURED,
+					   .tid = thread->tid };
 	const uint64_t size = site_table_freed(books->image->sites, &event);
 
 	if (G_UNLIKELY(size == UNMEASURED)) {
@@ -139,7 +142,9 @@ static inline void hold(struct books *books, const struct block_event *event,
 void books_allocated(struct books *books, struct thread_books *thread, uint64_t address,
 		     uint64_t size, struct stack_ref stack)
 {
-	const struct block_event event = { books->time_ns, address, size, thread->tid, 0 };
+	const struct block_event event = {
+		.time_ns = books->time_ns, .address = address, .size = size, .tid = thread->tid
+	};
 	const struct weight weight = weigh(books, size);
 	struct totals *totals = &books->totals;
 	struct thread_counts *counts = &thread->counts;
