@@ -144,3 +144,16 @@ def test_an_android_app_on_a_bare_system(guest):
         cp trace.heap "$OLDPWD"
     """)
     android.assert_app_was_traced(report("trace.heap")["processes"][0])
+
+
+@pytest.mark.parametrize("engine, flag", [("bpf", "-fomit-frame-pointer"),
+                                          ("preload", "-fno-omit-frame-pointer")])
+def test_frames_that_hold_sve_vectors(guest, engine, flag):
+    if not guest.is_arm64:
+        pytest.skip("SVE is arm64's")
+    path = guest.program("vector_frames.c", "-march=armv8.2-a+sve", flag)
+    process = only_process(guest.trace(path, engine=engine)[0])
+    assert_stacks_are_whole(process)
+    assert {tuple(functions(site)[:4]) for site in under(process, "with_saved_vectors")} == {
+        ("allocate", "with_saved_vectors", "with_local_vector", "main")}
+    assert total(under(process, "main"), "allocations") == 4

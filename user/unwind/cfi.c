@@ -6,6 +6,8 @@
 #include "unwind/frame_table.h"
 #include "unwind/paths.h"
 
+#define MAX_PROLOGUE_ROWS 64
+
 struct cfi {
 	struct elf_file *file;
 	struct frame_table *table; /* NULL if the file is for another machine */
@@ -64,6 +66,29 @@ static struct unwind_rule rule_without_cfi(struct elf_file *file, uint64_t pc)
 	return rule.kind != RULE_NONE ? rule : FRAME_POINTER_RULE;
 }
 
+/*
+ * In a frame with SVE vectors, GCC places the frame record by the stack pointer, and does not say
+ * so again when it moves that pointer further. Only the first row with the record can be trusted.
+ */
+static struct unwind_rule rule_with_vectors(struct cfi *cfi, struct unwind_rule rule,
+					    uint64_t address)
+{
+	Dwarf_Addr row = frame_table_start_of(cfi->table, address);
+	Dwarf_Frame *frame;
+
+	for (int i = 0; i < MAX_PROLOGUE_ROWS && (frame = frame_table_find(cfi->table, row)); i++) {
+		if (row_counts_from_sp(frame, row)) {
+			const struct unwind_rule first = rule_compile(frame, row);
+
+			rule.return_slot = first.return_slot;
+			rule.slots[BASE_FP] = first.slots[BASE_FP];
+			return first.kind == RULE_PLAIN ? rule : NO_RULE;
+		}
+		dwarf_frame_info(frame, NULL, &row, NULL);
+	}
+	return NO_RULE;
+}
+
 struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
 {
 	const uint64_t pc = address + 1;
@@ -77,5 +102,12 @@ struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
 
 	Dwarf_Frame *frame = frame_table_find(cfi->table, address);
 
-	return frame ? rule_compile(frame, address) : rule_without_cfi(cfi->file, pc);
+	if (!frame)
+		return rule_without_cfi(cfi->file, pc);
+
+	const struct unwind_rule rule = rule_compile(frame, address);
+
+	if (OWN_MACHINE == EM_AARCH64 && row_counts_from_sp(frame, address))
+		return rule_with_vectors(cfi, rule, address);
+	return rule;
 }

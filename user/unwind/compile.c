@@ -3,11 +3,13 @@
 
 #include <dwarf.h>
 #include <glib.h>
+#include <sys/prctl.h>
 
 enum {
 	BASE_CONSTANT = -1,
 	BASE_CFA = -2,
 	MAX_OPERANDS = 8,
+	DWARF_ARM64_VG = 46, /* the length of an SVE vector, in words */
 };
 
 /* base + offset, or if it is loaded, *(base + offset) + addend. */
@@ -46,12 +48,23 @@ static bool push(struct operands *operands, struct value value)
 	return true;
 }
 
+/* Every program starts with the machine's default length, as heaptap did. */
+static bool push_vector_words(struct operands *operands, uint64_t offset)
+{
+	const int setting = prctl(PR_SVE_GET_VL);
+
+	return setting >= 0 &&
+	       push(operands, constant((setting & PR_SVE_VL_LEN_MASK) / 8 + offset));
+}
+
 static bool push_register(struct operands *operands, uint64_t number, uint64_t offset,
 			  uint64_t address)
 {
 	/* A PLT's one expression tells its instructions apart by the low bits of the pc. */
 	if (number == DWARF_PC)
 		return push(operands, constant(address + offset));
+	if (OWN_MACHINE == EM_AARCH64 && number == DWARF_ARM64_VG)
+		return push_vector_words(operands, offset);
 	return push(operands, (struct value){ .base = base_of(number), .offset = (int64_t)offset });
 }
 
@@ -80,6 +93,8 @@ static bool combine(struct operands *operands, uint8_t operation)
 		return !__builtin_sub_overflow(*term, right.offset, term);
 	if (left->base != BASE_CONSTANT || left->is_loaded)
 		return false;
+	if (operation == DW_OP_mul)
+		return !__builtin_mul_overflow(*term, right.offset, term);
 	if (operation == DW_OP_and)
 		*term &= right.offset;
 	else if (operation == DW_OP_ge)
@@ -108,6 +123,7 @@ static bool apply(struct operands *operands, const Dwarf_Op *op, uint64_t addres
 		return push(operands, constant(op->number)) && combine(operands, DW_OP_plus);
 	case DW_OP_plus:
 	case DW_OP_minus:
+	case DW_OP_mul:
 	case DW_OP_and:
 	case DW_OP_ge:
 	case DW_OP_shl:
@@ -176,10 +192,22 @@ static struct place locate(Dwarf_Frame *frame, int number, uint64_t address)
 	return (struct place){ PLACE_SLOT, value.base, (int16_t)(value.offset / 8) };
 }
 
+/* In a frame with SVE vectors, GCC counts slots from the register that the CFA counts from. */
+static struct place count_from_cfa(struct place place, const struct unwind_rule *rule)
+{
+	const int32_t slot = place.slot - rule->cfa_offset / 8;
+
+	if (place.kind != PLACE_SLOT || place.base != rule->base || rule->flags & CFA_IS_STORED ||
+	    rule->cfa_offset % 8 || !slot || slot != (int16_t)slot)
+		return place;
+	return (struct place){ PLACE_SLOT, BASE_CFA, (int16_t)slot };
+}
+
 static void compile_preserved(struct unwind_rule *rule, Dwarf_Frame *frame, uint64_t address)
 {
 	for (unsigned i = 0; i < PRESERVED_REGISTERS; i++) {
-		const struct place place = locate(frame, preserved_numbers[i], address);
+		const struct place place =
+			count_from_cfa(locate(frame, preserved_numbers[i], address), rule);
 
 		if (place.kind != PLACE_SLOT ||
 		    (place.base != BASE_CFA && place.base != rule->base))
@@ -189,16 +217,29 @@ static void compile_preserved(struct unwind_rule *rule, Dwarf_Frame *frame, uint
 	}
 }
 
+static struct place locate_caller(Dwarf_Frame *frame, uint64_t address)
+{
+	return locate(frame, dwarf_frame_info(frame, NULL, NULL, NULL), address);
+}
+
+bool row_counts_from_sp(Dwarf_Frame *frame, uint64_t address)
+{
+	const struct place caller = locate_caller(frame, address);
+
+	return caller.kind == PLACE_SLOT && caller.base == BASE_SP;
+}
+
 struct unwind_rule rule_compile(Dwarf_Frame *frame, uint64_t address)
 {
-	const struct place caller =
-		locate(frame, dwarf_frame_info(frame, NULL, NULL, NULL), address);
-	struct unwind_rule rule = { .return_slot = caller.slot };
+	struct place caller = locate_caller(frame, address);
+	struct unwind_rule rule = { 0 };
 
 	if (caller.kind == PLACE_UNDEFINED)
 		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
 	if (!compile_cfa(&rule, frame, address))
 		return NO_RULE;
+	caller = count_from_cfa(caller, &rule);
+	rule.return_slot = caller.slot;
 	if (caller.kind == PLACE_REGISTER) {
 		rule.flags |= RETURN_IN_REGISTER;
 		rule.return_slot = caller.base;

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "elf/dwarf.h"
 #include "elf/frame_index.h"
+#include "elf/symbols.h"
 #include "unwind/frame_check.h"
 
 #define MAX_SECTION_BYTES (256 * MIB)
@@ -196,4 +197,14 @@ bool frame_table_starts_at(struct frame_table *table, uint64_t address)
 		return function.start == address;
 	/* libdw does not tell where an FDE begins, so this finds only those after a gap. */
 	return !frame_table_find(table, address - 1) && frame_table_find(table, address);
+}
+
+uint64_t frame_table_start_of(struct frame_table *table, uint64_t address)
+{
+	struct indexed_function indexed;
+	struct elf_function named;
+
+	if (frame_index_find(table->index, address, &indexed))
+		return indexed.start;
+	return elf_function_at(table->file, address, &named) ? named.address : 0;
 }

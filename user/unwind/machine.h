@@ -22,10 +22,16 @@ static inline uint64_t signal_frame_offset(unsigned dwarf_number)
 	return 128 + 184 + 8 * dwarf_number;
 }
 
-/* Takes off a pointer authentication code. Code is never mapped above 48 bits unasked. */
+/*
+ * Takes off a pointer authentication code, whose bits depend on the kernel's address size. The
+ * processor knows that size, and one that cannot sign pointers does nothing here.
+ */
 static inline uint64_t plain_code_address(uint64_t pointer)
 {
-	return pointer & ((UINT64_C(1) << 48) - 1);
+	register uint64_t link __asm__("x30") = pointer;
+
+	__asm__("hint #7" : "+r"(link)); /* xpaclri */
+	return link;
 }
 
 #else

@@ -155,6 +155,8 @@ STEP_INLINE enum step_result step_signal(struct cursor *cursor, const struct sta
 
 	if (!stack_read(stack, frame + signal_frame_offset(DWARF_PC), &cursor->address))
 		return step_failed_at(stack, frame);
+	/* A return that fails authentication faults with the code still in the pc. */
+	cursor->address = plain_code_address(cursor->address);
 	stack_read(stack, frame + signal_frame_offset(DWARF_SP), &cursor->sp);
 	for (unsigned i = 0; i < tracking; i++)
 		stack_read(stack, frame + signal_frame_offset(preserved[i]), &cursor->preserved[i]);
