@@ -146,3 +146,13 @@ def test_a_deleted_program_in_a_container(spawn, tmp_path):
     [site] = under(process, "shop::churns")
     assert site["allocations"] == 10 and site["stack_complete"]
     assert site["frames"][1]["file"].endswith("call_sites.cc")
+
+
+def test_the_names_of_androids_linker_are_demangled_and_passed_over(engine):
+    execute("objcopy", "--redefine-sym=allocate=__dl_xmalloc",
+            "--redefine-sym=compare=__dl__ZN6soinfo4linkEv",
+            program("frames.c", "-g0", "-fno-ipa-cp", "-fno-ipa-sra"), "linker")
+    process = trace("./linker", engine=engine)[0]["processes"][0]
+    assert functions(of_size(process, 1004))[:2] == ["__dl_xmalloc", "soinfo::link()"]
+    text = heaptap("report", "trace.heap", "--top", "100").stdout
+    assert "soinfo::link (via __dl_xmalloc)" in text

@@ -130,6 +130,11 @@ static bool demangle_cxx(const char *name, struct text *text)
 	return is_done;
 }
 
+const char *elf_skip_linker_prefix(const char *name)
+{
+	return g_str_has_prefix(name, "__dl_") ? name + strlen("__dl_") : name;
+}
+
 char *elf_demangle(const char *name)
 {
 	const char *version = strchrnul(name, '@');
@@ -137,7 +142,8 @@ char *elf_demangle(const char *name)
 	if (name[0] != '_' || (size_t)(version - name) > MAX_MANGLED_BYTES)
 		return g_strdup(name);
 
-	g_autofree char *mangled = g_strndup(name, version - name);
+	const char *start = elf_skip_linker_prefix(name);
+	g_autofree char *mangled = g_strndup(start, version - start);
 	struct text text;
 
 	/* Rust goes first, since its older names are valid C++ names too. */

@@ -43,6 +43,8 @@ void elf_each_stripped_symbol(struct elf_file *file,
 			      void (*visit)(const struct elf_symbol *symbol, void *context),
 			      void *context);
 
+/* Android's linker puts a prefix before all of its symbols, mangled or not. */
+const char *elf_skip_linker_prefix(const char *name);
 /* A C++ or Rust name as it was written; any other as it is. The caller frees it. */
 char *elf_demangle(const char *name);
 /* The same, remembered with the file, since inlined functions recur. Valid until the next call. */

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <glib.h>
 
+#include "elf/symbols.h"
+
 /* These must be the whole name. A program's own leaky_malloc() is not among them. */
 static const char *const prefixes[] = {
 	"",	     "__",	   "__libc_",	"__GI___",     "__GI___libc_",
@@ -26,23 +28,49 @@ static const char *const suffixes[] = {
 };
 
 static const char *const scopes[] = {
-	"operator new", "std::",       "__gnu_cxx::", "alloc::",
-	"core::",	"hashbrown::", "__rustc::",   "llvm::SmallVectorBase::",
+	"operator new",
+	"std::",
+	"__gnu_cxx::",
+	"alloc::",
+	"core::",
+	"hashbrown::",
+	"__rustc::",
+	"llvm::SmallVectorBase::",
+	"<snmalloc_rs::",
+	"tbb::detail::d1::scalable_allocator::",
+	"tbb::detail::d1::tbb_allocator::",
+	"tbb::detail::d1::cache_aligned_allocator::",
 };
 
-/* HotSpot's and V8's. */
+/* HotSpot's, V8's and TBB's. */
 static const char *const names[] = {
 	"AllocateHeap",
 	"ReallocateHeap",
 	"v8::internal::AllocAtLeastWithRetry",
+	"tbb::detail::r1::allocate_memory",
+	"tbb::detail::r1::cache_aligned_allocate",
 	NULL,
 };
 
 static const char *const path_patterns[] = {
-	"*/libc.so*",	     "*/libc-2.*.so",	   "*/libc.musl-*",	 "*/ld-linux*",
-	"*/ld-musl-*",	     "*/libstdc++.so*",	   "*/libc++.so*",	 "*/libc++_shared.so",
-	"*/libc++abi.so*",   "*/libgcc_s.so*",	   "*/include/c++/*",	 "/rustc/*",
-	"*/libjemalloc.so*", "*/libmimalloc*.so*", "*/libtcmalloc*.so*",
+	"*/libc.so*",
+	"*/libc-2.*.so",
+	"*/libc.musl-*",
+	"*/ld-linux*",
+	"*/ld-musl-*",
+	"*/libstdc++.so*",
+	"*/libc++.so*",
+	"*/libc++_shared.so",
+	"*/libc++abi.so*",
+	"*/libgcc_s.so*",
+	"*/include/c++/*",
+	"/rustc/*",
+	"*/libjemalloc.so*",
+	"*/libmimalloc*.so*",
+	"*/libtcmalloc*.so*",
+	"*/bin/linker64",
+	"*/bin/bootstrap/linker64",
+	"*/libtbbmalloc*.so*",
 };
 
 static bool is_verb_and_suffix(const char *text)
@@ -61,6 +89,7 @@ static bool is_verb_and_suffix(const char *text)
 
 bool function_is_wrapper(const char *name)
 {
+	name = elf_skip_linker_prefix(name);
 	for (size_t i = 0; i < G_N_ELEMENTS(scopes); i++)
 		if (g_str_has_prefix(name, scopes[i]))
 			return true;
