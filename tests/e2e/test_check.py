@@ -146,3 +146,11 @@ def test_a_real_run(engine):
     assert "by_xmalloc" in check("--max", "live_bytes=1M", profile="trace.heap", status=1)
     trace("sh", "-c", "kill -SEGV $$", engine=engine, status=139)
     check("--max", "live_bytes=1G", profile="trace.heap", status=2)
+
+
+@pytest.mark.parametrize("how, is_said", [("mmap", True), ("munmap", True), ("malloc", False)])
+def test_a_heap_budget_that_misses_most_of_the_memory_says_so(engine, how, is_said):
+    trace(program("past_malloc.c"), how, engine=engine)
+    output = check("--max", "live_bytes=100M", profile="trace.heap", status=0)
+    assert bool(re.search(r"about 6\d MiB, went past .* peak_rss_bytes", output)) == is_said
+    assert "went past" not in check("--max", "peak_rss_bytes=1G", profile="trace.heap", status=0)

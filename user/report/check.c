@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "profile/names.h"
 #include "report/blame.h"
+#include "report/bypass.h"
 #include "report/findings.h"
 #include "report/label.h"
 #include "report/phrases.h"
@@ -134,6 +135,29 @@ static void print_blame(const struct checker *checker, const struct budget *budg
 	}
 }
 
+/* Compilers and runtimes map their own memory by design, so the budget is still kept. */
+static void print_bypass(const struct checker *checker)
+{
+	const struct process *worst = NULL;
+	uint64_t most = 0;
+
+	FOR_EACH(const struct view_process, shown, checker->view->processes) {
+		const uint64_t bytes = bypass_bytes(shown->process);
+
+		worst = bytes > most ? shown->process : worst;
+		most = MAX(most, bytes);
+	}
+	if (!worst)
+		return;
+
+	g_autofree char *name = text_printable(worst->name);
+
+	fprintf(checker->out,
+		"      But most of the memory of %s (pid %d), about %s, went past the allocators "
+		"that heaptap knows. A budget on peak_rss_bytes covers that too.\n",
+		name, worst->pid, format_size(most).text);
+}
+
 struct outcome {
 	uint64_t figure;
 	uint64_t baseline;
@@ -155,6 +179,9 @@ static bool print_outcome(const struct checker *checker, const struct budget *bu
 			100.0 * figure_change(outcome.baseline, outcome.figure) / outcome.baseline,
 			amount_text(budget, outcome.baseline).text);
 	fputc('\n', checker->out);
+	if (is_kept && budget->figure->metric != METRIC_NOT_CHOSEN &&
+	    !g_str_equal(budget->figure->name, "peak_rss_bytes"))
+		print_bypass(checker);
 	if (!is_kept && budget_is_on_peak(budget))
 		print_peak_process(checker, budget);
 	if (!is_kept && budget->figure->metric != METRIC_NOT_CHOSEN)

@@ -1,0 +1,7 @@
+/* Memory that a process got without calling an allocator that we know. */
+#pragma once
+
+#include "profile/profile.h"
+
+/* About how much of the peak RSS that is; 0 if it is little, less than the heap, or unknown. */
+uint64_t bypass_bytes(const struct process *process);
