@@ -89,10 +89,14 @@ __attribute__((used)) static _Unwind_Reason_Code on_throw(__attribute__((unused)
 	return _URC_CONTINUE_UNWIND;
 }
 
-/* A cleanup attribute would do the same, but only by loading libgcc_s into every target. */
-static __attribute__((noinline)) uint64_t forward_throwing(const struct call *call)
+/*
+ * A cleanup attribute would do the same, but only by loading libgcc_s into every target. The call
+ * comes as a copy, so that the compiler need not build it in memory for the hooks that cannot
+ * throw.
+ */
+static __attribute__((noinline)) uint64_t forward_throwing(struct call call)
 {
-	const uint64_t result = forward(call);
+	const uint64_t result = forward(&call);
 
 	__asm__ volatile(".cfi_personality 0x1b, on_throw"); /* DW_EH_PE_pcrel | DW_EH_PE_sdata4 */
 	return result;
@@ -109,7 +113,7 @@ HOT_INLINE uint64_t count_call(const struct call *call)
 		return forward(call);
 	case CALL_ALLOCATE:
 	case CALL_NEW:
-		result = call->throwing ? forward_throwing(call) : forward(call);
+		result = call->throwing ? forward_throwing(*call) : forward(call);
 		note_result(result,
 			    result && copies_string(&call->shape) ? strlen((char *)result) + 1
 								  : requested_bytes(call),
