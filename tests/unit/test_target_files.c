@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <glib/gstdio.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
@@ -99,6 +101,37 @@ static void only_what_the_target_can_read_is_opened(void **state)
 	put("root/secret", 0600);
 }
 
+static void set_capability(unsigned capability, bool is_effective)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+	assert_int_equal(syscall(SYS_capget, &header, sets), 0);
+	sets[0].effective &= ~(1U << capability);
+	sets[0].effective |= (unsigned)is_effective << capability;
+	assert_int_equal(syscall(SYS_capset, &header, sets), 0);
+}
+
+static void nothing_is_opened_if_our_rights_cannot_be_dropped(void **state)
+{
+	static const unsigned needed[] = { CAP_SETUID, CAP_SETGID };
+	const struct jail *jail = *state;
+
+	if (!jail) {
+		print_message("chroot needs root\n");
+		skip();
+		return;
+	}
+	for (size_t i = 0; i < G_N_ELEMENTS(needed); i++) {
+		set_capability(needed[i], false);
+
+		const int cause = failure_of(jail, "/secret");
+
+		set_capability(needed[i], true);
+		assert_int_equal(cause, EACCES);
+	}
+}
+
 static void a_line_of_maps_is_parsed(void **state)
 {
 	char line[] = "7f00-8000 r-xs 00026000 fe:01 1234      /lib/a b.so (deleted)\n";
@@ -120,6 +153,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(only_what_the_target_can_read_is_opened, build_jail,
 						clear_jail),
+		cmocka_unit_test_setup_teardown(nothing_is_opened_if_our_rights_cannot_be_dropped,
+						build_jail, clear_jail),
 		cmocka_unit_test(a_line_of_maps_is_parsed),
 	};
 

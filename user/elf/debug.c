@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <libdeflate.h>
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "base/units.h"
 #include "elf/dwarf.h"
@@ -257,4 +258,19 @@ enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_
 	g_clear_pointer(&file->symbols, symbol_lookup_free);
 	g_clear_pointer(&file->debug, elf_file_close);
 	return DEBUG_CORRUPT;
+}
+
+void elf_resume_debug_file(struct elf_file *file, const struct debug_search *search)
+{
+	struct elf_file *debug = file->debug;
+	struct stat status;
+
+	if (!debug)
+		return;
+	elf_file_resume(debug, (search->open ?: open_as_it_is)(debug->name, search->context));
+	if (!fstat(debug->fd, &status) && (uint64_t)status.st_size == debug->size &&
+	    !memcmp(&status.st_mtim, &debug->modified, sizeof(status.st_mtim)))
+		return;
+	elf_file_unload(file);
+	elf_find_debug_file(file, search);
 }

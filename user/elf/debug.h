@@ -29,6 +29,8 @@ enum debug_status {
 enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debug_search *search);
 /* The same, and then loads and checks all that elf_source_at() needs. */
 enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_search *search);
+/* After elf_file_resume(): opens the debug file again, or starts afresh if that has changed. */
+void elf_resume_debug_file(struct elf_file *file, const struct debug_search *search);
 
 /*
  * For a file that is gone: any copy or debug file of that build. Sets *out on DEBUG_FOUND; give it

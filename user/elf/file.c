@@ -99,6 +99,7 @@ struct error *elf_file_adopt(int fd, uint64_t start, const char *name, struct el
 		return error_new("%s is %s, not an ELF file", name,
 				 S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
 	file->start = start;
+	file->modified = status.st_mtim;
 	file->size = (uint64_t)status.st_size > start ? status.st_size - start : 0;
 	TRY(read_headers(file));
 	*out = g_steal_pointer(&file);
@@ -114,24 +115,37 @@ struct error *elf_file_open(const char *path, struct elf_file **out)
 	return elf_file_adopt(fd, 0, path, out);
 }
 
-struct error *elf_file_reopen(const struct elf_file *file, struct elf_file **out)
+void elf_file_resume(struct elf_file *file, int fd)
 {
-	const int fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+	close_fd(&file->fd);
+	file->fd = fd;
+	if (file->mini)
+		xz_reader_set_fd(file->mini->xz, fd);
+}
 
-	if (fd < 0)
-		return error_errno(errno, "cannot open %s again", file->name);
-	return elf_file_adopt(fd, file->start, file->name, out);
+void elf_file_suspend(struct elf_file *file)
+{
+	elf_file_resume(file, -1);
+	if (file->debug)
+		elf_file_suspend(file->debug);
+}
+
+void elf_file_unload(struct elf_file *file)
+{
+	g_clear_pointer(&file->symbols, symbol_lookup_free);
+	g_clear_pointer(&file->source, source_lookup_free);
+	g_clear_pointer(&file->demangled, g_hash_table_unref);
+	g_clear_pointer(&file->debug, elf_file_close);
+	g_clear_pointer(&file->mini, elf_file_close);
+	file->sought_mini = file->has_unpacked_mini = false;
+	file->demangled_bytes = 0;
 }
 
 void elf_file_close(struct elf_file *file)
 {
 	if (!file)
 		return;
-	symbol_lookup_free(file->symbols);
-	source_lookup_free(file->source);
-	g_clear_pointer(&file->demangled, g_hash_table_unref);
-	elf_file_close(file->debug);
-	elf_file_close(file->mini);
+	elf_file_unload(file);
 	xz_reader_free(file->xz);
 	close_fd(&file->fd);
 	g_free(file->build_id);

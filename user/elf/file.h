@@ -16,10 +16,15 @@ struct elf_file;
 struct error *elf_file_open(const char *path, struct elf_file **out);
 /* Takes fd, also on failure. The ELF file starts at `start`, which is not 0 inside an APK. */
 struct error *elf_file_adopt(int fd, uint64_t start, const char *name, struct elf_file **out);
-/* A second handle on the same bytes, for another thread. Safe while the first is in use. */
-struct error *elf_file_reopen(const struct elf_file *file, struct elf_file **out);
 void elf_file_close(struct elf_file *file);
 DEFINE_AUTO(elf_file, elf_file_close)
+
+/* Closes its descriptor and its debug file's, and keeps what was read. Reads fail meanwhile. */
+void elf_file_suspend(struct elf_file *file);
+/* Takes a new descriptor of the same bytes. */
+void elf_file_resume(struct elf_file *file, int fd);
+/* Frees its symbols and debug data. */
+void elf_file_unload(struct elf_file *file);
 
 int elf_file_fd(const struct elf_file *file);
 uint64_t elf_file_start(const struct elf_file *file);

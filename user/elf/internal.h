@@ -10,6 +10,7 @@ struct elf_file {
 	bool is_stand_in;     /* for a file that is gone */
 	uint64_t start;
 	uint64_t size;
+	struct timespec modified;
 	Elf64_Ehdr header;
 	Elf64_Phdr *segments;
 	size_t segment_count;

@@ -120,6 +120,11 @@ static bool list_blocks(struct xz_reader *reader, const lzma_index *index)
 	return true;
 }
 
+void xz_reader_set_fd(struct xz_reader *reader, int fd)
+{
+	reader->fd = fd;
+}
+
 struct xz_reader *xz_reader_new(int fd, uint64_t offset, uint64_t size)
 {
 	struct xz_reader *reader = g_new(struct xz_reader, 1);

@@ -9,6 +9,8 @@ struct xz_reader;
 
 /* NULL if the data is not xz, or would unpack to an absurd size. fd must outlive the reader. */
 struct xz_reader *xz_reader_new(int fd, uint64_t offset, uint64_t size);
+/* Another descriptor of the same file, or -1. */
+void xz_reader_set_fd(struct xz_reader *reader, int fd);
 void xz_reader_free(struct xz_reader *reader);
 
 /* Sizes and offsets below are those of the unpacked data. */

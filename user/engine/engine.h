@@ -45,6 +45,16 @@ struct engine_operations {
 	void (*free)(struct engine *engine);
 };
 
+/* What an engine does before a target's file is closed. */
+struct file_operations {
+	/* Takes in every event up to now. */
+	void (*catch_up)(struct engine *engine);
+	/* For a file that has probes, and that no target maps. NULL if the engine sets none. */
+	void (*remove_probes)(struct engine *engine, struct object *object);
+};
+
+extern const struct file_operations bpf_file_operations, preload_file_operations;
+
 /* If they fail, the command has not been released. errnum is EPERM for a lack of privileges. */
 struct error *bpf_engine_start(const struct engine_settings *settings, struct engine **out);
 struct error *preload_engine_start(const struct engine_settings *settings, struct engine **out);

@@ -28,6 +28,7 @@ struct address_space {
 	struct stack_table *table;
 	struct target_root *root;
 	struct code_map *code;
+	struct file_uses *files;
 	struct flat_table points; /* struct mapped_point */
 	struct flat_table jit_points;
 	struct perf_map *perf_map;
@@ -37,13 +38,15 @@ struct address_space {
 };
 
 static struct address_space *space_new(struct stack_table *table, struct target_root *root,
-				       pid_t own_pid, struct code_map *code)
+				       pid_t own_pid, struct code_map *code,
+				       struct file_uses *files)
 {
 	struct address_space *space = g_new(struct address_space, 1);
 
 	*space = (struct address_space){ .table = table,
 					 .root = root ? target_root_ref(root) : NULL,
 					 .code = code,
+					 .files = files,
 					 .perf_map_due_ns = UINT64_MAX };
 	space->perf_map = perf_map_new(space->root, own_pid);
 	return space;
@@ -52,12 +55,13 @@ static struct address_space *space_new(struct stack_table *table, struct target_
 struct address_space *address_space_new(struct stack_table *table, struct target_root *root,
 					pid_t own_pid)
 {
-	return space_new(table, root, own_pid, code_map_new());
+	return space_new(table, root, own_pid, code_map_new(), file_uses_new());
 }
 
 struct address_space *address_space_fork(const struct address_space *parent, pid_t own_pid)
 {
-	return space_new(parent->table, parent->root, own_pid, code_map_copy(parent->code));
+	return space_new(parent->table, parent->root, own_pid, code_map_copy(parent->code),
+			 file_uses_copy(parent->files));
 }
 
 void address_space_free(struct address_space *space)
@@ -69,6 +73,7 @@ void address_space_free(struct address_space *space)
 	flat_clear(&space->jit_points);
 	flat_clear(&space->points);
 	code_map_free(space->code);
+	file_uses_free(space->files);
 	target_root_unref(space->root);
 	g_free(space);
 }
@@ -77,7 +82,13 @@ void address_space_map(struct address_space *space, uint64_t time_ns,
 		       const struct code_mapping *mapping)
 {
 	code_map_announce(space->code, time_ns, mapping);
+	file_uses_add(space->files, mapping);
 	space->steady_until_ns = 0;
+}
+
+struct file_uses *address_space_files(const struct address_space *space)
+{
+	return space->files;
 }
 
 /* Gives a point the perf map's name for it. Other code at the same address is another point. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "heap/stack_table.h"
-#include "target/object.h"
+#include "target/file_uses.h"
 #include "unwind/rule.h"
 
 struct address_space;
@@ -20,6 +20,9 @@ void address_space_free(struct address_space *space);
  */
 void address_space_map(struct address_space *space, uint64_t time_ns,
 		       const struct code_mapping *mapping);
+
+/* The files of all that has been announced. */
+struct file_uses *address_space_files(const struct address_space *space);
 
 /* Before an export: names JIT code whose line in the perf map came after its stacks. */
 void address_space_name_jit_code(struct address_space *space);

@@ -4,10 +4,14 @@
 #include "unwind/cfi.h"
 #include "unwind/step.h"
 
+/* So that one large file does not keep the others open. */
+#define MAX_SETTLING_THREADS 4
+
 /* An object that stacks pass through. */
 struct code_file {
 	uint32_t module;
-	struct cfi *cfi;	  /* NULL if the file could not be read */
+	struct module_names *names;
+	struct cfi *cfi;	  /* NULL until a rule is needed */
 	struct flat_table points; /* struct known_point */
 };
 
@@ -29,7 +33,7 @@ struct stack_table {
 	GStringChunk *names;
 	GArray *nodes; /* struct stack_node */
 	struct flat_table edges;
-	struct namer *namer;
+	GThreadPool *settlers; /* take a struct module_names */
 
 	/* The previous stack, outermost first: the next one mostly begins like it. */
 	size_t recent_depth;
@@ -42,8 +46,14 @@ static void code_file_free(void *element)
 	struct code_file *file = element;
 
 	cfi_close(file->cfi);
+	module_names_free(file->names);
 	flat_clear(&file->points);
 	g_free(file);
+}
+
+static void settle(void *names, G_GNUC_UNUSED void *context)
+{
+	module_names_settle(names);
 }
 
 struct stack_table *stack_table_new(struct stack_budget *budget)
@@ -57,7 +67,7 @@ struct stack_table *stack_table_new(struct stack_budget *budget)
 	table->names = g_string_chunk_new(4096);
 	table->nodes = g_array_new(FALSE, TRUE, sizeof(struct stack_node));
 	g_array_set_size(table->nodes, NO_STACK + 1);
-	table->namer = namer_new();
+	table->settlers = g_thread_pool_new(settle, NULL, MAX_SETTLING_THREADS, FALSE, NULL);
 	return table;
 }
 
@@ -65,7 +75,7 @@ void stack_table_free(struct stack_table *table)
 {
 	if (!table)
 		return;
-	namer_free(table->namer);
+	g_thread_pool_free(table->settlers, TRUE, TRUE);
 	flat_clear(&table->edges);
 	g_array_unref(table->nodes);
 	g_string_chunk_free(table->names);
@@ -82,22 +92,19 @@ static struct code_file *code_file_of(struct stack_table *table, struct object *
 	if (file)
 		return file;
 
-	struct code_module module = { .object = object };
+	struct code_module module = { .object = object, .names = module_names_new(object) };
 
 	file = g_new0(struct code_file, 1);
-	if (object->elf && object_is_intact(object)) {
-		file->cfi = cfi_open(object->elf);
+	file->names = module.names;
+	if (object->elf && object_is_intact(object))
 		module.build_id = elf_file_build_id(object->elf);
-	}
 	file->module = g_array_append_val(table->modules, module)->len - 1;
 	g_hash_table_insert(table->files, object, file);
 	return file;
 }
 
-static uint32_t add_location(struct stack_table *table, uint32_t module, uint64_t address)
+static uint32_t add_location(struct stack_table *table, struct code_place place)
 {
-	const struct code_place place = { .module = module, .address = address };
-
 	table->budget->bytes_left -= COST_OF_LOCATION;
 	return g_array_append_val(table->places, place)->len - 1;
 }
@@ -116,23 +123,53 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 	/* Code that we cannot read may well have no frame pointers, so it gets no rule. */
 	struct code_point point = { .rule.kind = RULE_NONE };
 
-	if (file->cfi && object_is_intact(object))
+	if (object->elf && object_is_intact(object)) {
+		file->cfi = file->cfi ?: cfi_open(object->elf);
 		point.rule = cfi_rule(file->cfi, address);
+	}
 
 	const bool follows_call = point.rule.kind != RULE_SIGNAL && point.rule.kind != RULE_PLANTED;
+	struct code_place place = { .module = file->module,
+				    .address = follows_call ? address : address + 1 };
 
-	point.location = add_location(table, file->module, follows_call ? address : address + 1);
 	/* Its symbol, if it has one, has no size. */
 	if (point.rule.kind == RULE_SIGNAL)
-		g_array_index(table->places, struct code_place, point.location).name = "[signal]";
+		place.name = "[signal]";
+	else
+		place.index = module_names_add(file->names, place.address);
+	point.location = add_location(table, place);
 	return FLAT_ENSURE(&file->points, struct known_point, address + 1)->point = point;
+}
+
+void stack_table_let_go(struct stack_table *table, struct object *object)
+{
+	const struct code_file *file = g_hash_table_lookup(table->files, object);
+
+	if (!file)
+		return;
+	module_names_let_go(file->names);
+	g_thread_pool_push(table->settlers, file->names, NULL);
+}
+
+void stack_table_unload(struct stack_table *table, struct object *object)
+{
+	struct code_file *file = g_hash_table_lookup(table->files, object);
+
+	if (!file)
+		return;
+	g_clear_pointer(&file->cfi, cfi_close);
+	module_names_unload(file->names);
+	g_thread_pool_push(table->settlers, file->names, NULL);
 }
 
 struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address)
 {
 	if (stack_budget_is_spent(table->budget))
 		return (struct code_point){ .location = NO_ROOM };
-	return (struct code_point){ FRAME_POINTER_RULE, add_location(table, NO_MODULE, address) };
+
+	const struct code_place place = { .module = NO_MODULE, .address = address };
+
+	return (struct code_point){ FRAME_POINTER_RULE, add_location(table, place) };
 }
 
 const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
@@ -182,5 +219,5 @@ struct naming_job *stack_table_export(struct stack_table *table, struct profile 
 {
 	g_array_set_size(profile->stacks.nodes, 0);
 	g_array_append_vals(profile->stacks.nodes, table->nodes->data, table->nodes->len);
-	return naming_job_new(table->namer, profile, table->modules, table->places);
+	return naming_job_new(profile, table->modules, table->places);
 }

@@ -37,6 +37,10 @@ struct code_point {
 /* By the file's own address. Its rule is compiled once, for all images. */
 struct code_point stack_table_file_point(struct stack_table *table, struct object *object,
 					 uint64_t address);
+/* Before the object is closed: names its points on another thread, and then closes the file too. */
+void stack_table_let_go(struct stack_table *table, struct object *object);
+/* Frees what was parsed of a closed object. Its points keep their rules and names. */
+void stack_table_unload(struct stack_table *table, struct object *object);
 /* A new point in code that has no file. It may be given a name at any time. */
 struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address);
 /* Returns the table's copy of the name. */

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/each.h"
 #include "bpf/shared.h"
 
 /* A figure that could not be measured: null in JSON, and never added up. */
@@ -28,13 +29,6 @@ static inline int figure_compare(uint64_t a, uint64_t b)
 {
 	return (a > b) - (a < b);
 }
-
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration
-/* Runs the next statement with `item` pointing at each element of a GArray in turn. */
-#define FOR_EACH(type, item, array)                      \
-	for (type *item = (type *)(void *)(array)->data; \
-	     item && item < (type *)(void *)(array)->data + (array)->len; item++)
-// NOLINTEND(bugprone-macro-parentheses)
 
 struct bin_count {
 	uint32_t bin; /* size_bin() of a size, or of a time in ns */

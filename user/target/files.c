@@ -7,6 +7,7 @@
 #include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
 #include "target/process.h"
@@ -94,12 +95,25 @@ char *target_own_path(const struct target_root *root, char *path)
 	return *tail == '/' ? tail : path;
 }
 
-/* For this thread alone: libc's setgroups would change them all. */
-static void assume(const struct rights *rights)
+static bool has_groups(const struct rights *rights)
 {
-	syscall(SYS_setgroups, rights->group_count, rights->groups);
+	gid_t groups[PROCESS_MAX_GROUPS];
+
+	return getgroups(PROCESS_MAX_GROUPS, groups) == rights->group_count &&
+	       !memcmp(groups, rights->groups, rights->group_count * sizeof(gid_t));
+}
+
+/* For this thread alone: libc's setgroups would change them all. False unless all took effect. */
+static bool assume(const struct rights *rights)
+{
+	const bool is_in_groups =
+		!syscall(SYS_setgroups, rights->group_count, rights->groups) || has_groups(rights);
+
 	setfsgid(rights->gid);
 	setfsuid(rights->uid);
+	/* These two report no failure, but an invalid id makes them tell the current one. */
+	return is_in_groups && (gid_t)setfsgid(-1) == rights->gid &&
+	       (uid_t)setfsuid(-1) == rights->uid;
 }
 
 /* Takes an O_PATH descriptor, since even opening a device or a FIFO can do harm. */
@@ -144,22 +158,21 @@ int target_open(const struct target_root *root, const char *path)
 	struct rights own = { .uid = geteuid(), .gid = getegid() };
 
 	own.group_count = MAX(getgroups(PROCESS_MAX_GROUPS, own.groups), 0);
-	assume(&root->rights);
 
-	const int fd = open_in_root(root, path);
-	const int cause = errno;
+	const bool has_dropped = assume(&root->rights);
+	const int fd = has_dropped ? open_in_root(root, path) : -1;
+	const int cause = has_dropped ? errno : EACCES;
 
 	assume(&own);
 	errno = cause;
 	return fd;
 }
 
-/* Overlay and btrfs mounts report other devices, and other high bits, than the mapping does. */
 static int keep_if_mapped(int fd, const struct mapping *mapping)
 {
 	struct stat file;
 
-	if (fd >= 0 && (fstat(fd, &file) || (uint32_t)file.st_ino != (uint32_t)mapping->inode)) {
+	if (fd >= 0 && (fstat(fd, &file) || !mapping_has_inode(mapping, file.st_ino))) {
 		close_fd(&fd);
 		errno = ESTALE;
 	}
@@ -203,4 +216,29 @@ int target_open_mapped(const struct target_root *root, pid_t pid, const struct m
 	if (fd < 0)
 		fd = keep_if_mapped(reopen_if_regular(process_open(pid, "exe", O_PATH)), mapping);
 	return fd < 0 ? open_other_range(pid, mapping) : fd;
+}
+
+bool file_identify(int folder, const char *path, struct file_identity *identity)
+{
+	struct statx file;
+
+	if (statx(folder, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+		  STATX_INO | STATX_NLINK | STATX_CTIME | STATX_MNT_ID, &file))
+		return false;
+	*identity = (struct file_identity){
+		.device = makedev(file.stx_dev_major, file.stx_dev_minor),
+		.inode = file.stx_ino,
+		.mount = file.stx_mnt_id,
+		.is_deleted = !file.stx_nlink,
+		.changed = { file.stx_ctime.tv_sec, file.stx_ctime.tv_nsec },
+	};
+	return true;
+}
+
+bool target_identify_mapped(pid_t pid, uint64_t start, uint64_t end, struct file_identity *identity)
+{
+	char path[80];
+
+	snprintf(path, sizeof(path), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, start, end);
+	return file_identify(AT_FDCWD, path, identity);
 }

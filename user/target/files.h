@@ -22,3 +22,22 @@ char *target_own_path(const struct target_root *root, char *path);
 int target_open(const struct target_root *root, const char *path);
 /* The same for the file behind a mapping, even a deleted one. */
 int target_open_mapped(const struct target_root *root, pid_t pid, const struct mapping *mapping);
+
+struct file_identity {
+	dev_t device;
+	uint64_t inode;
+	uint64_t mount; /* through which it was opened */
+	bool is_deleted;
+	struct timespec changed;
+};
+
+/* As statx() takes its arguments; an empty path means the descriptor itself. */
+bool file_identify(int folder, const char *path, struct file_identity *identity);
+/* The file behind exactly this range of a process. It takes privileges. */
+bool target_identify_mapped(pid_t pid, uint64_t start, uint64_t end,
+			    struct file_identity *identity);
+/* Overlay and btrfs mounts report other devices, and other high bits, than the mapping does. */
+static inline bool mapping_has_inode(const struct mapping *mapping, uint64_t inode)
+{
+	return (uint32_t)mapping->inode == (uint32_t)inode;
+}

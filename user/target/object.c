@@ -14,6 +14,7 @@
 
 struct object_cache {
 	GPtrArray *objects;
+	GPtrArray *held;
 	GHashTable *by_key; /* several keys may lead to one object */
 	int lent_fd;
 };
@@ -35,6 +36,7 @@ struct object_cache *object_cache_new(void)
 
 	cache->objects = g_ptr_array_new_with_free_func(object_free);
 	cache->by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	cache->held = g_ptr_array_new();
 	cache->lent_fd = -1;
 	return cache;
 }
@@ -49,17 +51,81 @@ void object_cache_free(struct object_cache *cache)
 	if (!cache)
 		return;
 	g_hash_table_unref(cache->by_key);
+	g_ptr_array_unref(cache->held);
 	g_ptr_array_unref(cache->objects);
 	g_free(cache);
 }
 
-bool object_is_intact(const struct object *object)
+const GPtrArray *object_cache_held(const struct object_cache *cache)
+{
+	return cache->held;
+}
+
+bool object_is_intact_at(const struct object *object, int fd)
 {
 	struct stat file;
 
-	return !object->elf ||
-	       (!fstat(elf_file_fd(object->elf), &file) && (uint64_t)file.st_size == object->size &&
-		!memcmp(&file.st_mtim, &object->modified, sizeof(file.st_mtim)));
+	return !fstat(fd, &file) && (uint64_t)file.st_size == object->size &&
+	       !memcmp(&file.st_mtim, &object->modified, sizeof(file.st_mtim));
+}
+
+bool object_is_intact(const struct object *object)
+{
+	return !object->elf || object_is_intact_at(object, elf_file_fd(object->elf));
+}
+
+bool object_is_deleted(const struct object *object)
+{
+	struct file_identity now;
+
+	return !file_identify(elf_file_fd(object->elf), "", &now) || now.is_deleted;
+}
+
+bool object_is_on_root_mount(const struct object *object)
+{
+	struct file_identity root;
+
+	return file_identify(AT_FDCWD, "/", &root) && root.mount == object->identity.mount;
+}
+
+static void hold(struct object *object, struct target_root *root)
+{
+	if (!object->is_held)
+		g_ptr_array_add(object->cache->held, object);
+	object->is_held = true;
+	target_root_unref(object->root);
+	object->root = target_root_ref(root);
+	file_identify(elf_file_fd(object->elf), "", &object->identity);
+}
+
+void object_close(struct object *object)
+{
+	file_identify(elf_file_fd(object->elf), "", &object->identity);
+	elf_file_suspend(object->elf);
+	g_clear_pointer(&object->root, target_root_unref);
+	g_ptr_array_remove(object->cache->held, object);
+	object->is_held = false;
+}
+
+/* Another file may take the inode number of one that is closed, but not its time of change. */
+static bool is_same_file(const struct object *object, int fd)
+{
+	const struct file_identity *old = &object->identity;
+	struct file_identity now;
+
+	return file_identify(fd, "", &now) && now.device == old->device &&
+	       now.inode == old->inode && object_is_intact_at(object, fd) &&
+	       (object->is_held || !memcmp(&now.changed, &old->changed, sizeof(now.changed)));
+}
+
+void object_reopen(struct object *object, struct target_root *root, int fd)
+{
+	if (fd < 0 || !is_same_file(object, fd)) {
+		close_fd(&fd);
+		return;
+	}
+	elf_file_resume(object->elf, fd);
+	hold(object, root);
 }
 
 static struct object *find(const struct object_cache *cache, const char *key)
@@ -76,15 +142,14 @@ static struct object *remember(struct object_cache *cache, const char *key, stru
 }
 
 /* Takes fd, which may be -1. */
-static struct object *add(struct object_cache *cache, const char *path, struct target_root *root,
-			  int fd, uint64_t start)
+static struct object *add(struct object_cache *cache, const char *path, int fd, uint64_t start)
 {
 	struct object *object = g_new0(struct object, 1);
 	struct stat file;
 
 	object->index = cache->objects->len;
 	object->path = g_strdup(path);
-	object->root = target_root_ref(root);
+	object->cache = cache;
 	if (fd >= 0 && !fstat(fd, &file)) {
 		object->size = file.st_size;
 		object->modified = file.st_mtim;
@@ -106,15 +171,14 @@ static int copy_own_vdso(void)
 }
 
 /* The vdso, or a file that we could not open. */
-static struct object *resolve_by_name(struct object_cache *cache, struct target_root *root,
-				      const char *name)
+static struct object *resolve_by_name(struct object_cache *cache, const char *name)
 {
 	g_autofree char *key = g_strconcat("name ", name, NULL);
 
 	return find(cache, key)
 		       ?: remember(cache, key,
-				   add(cache, name, root,
-				       g_str_equal(name, VDSO) ? copy_own_vdso() : -1, 0));
+				   add(cache, name, g_str_equal(name, VDSO) ? copy_own_vdso() : -1,
+				       0));
 }
 
 static char *identity(const char *kind, dev_t device, uint64_t inode, uint64_t offset)
@@ -151,7 +215,7 @@ static struct object *resolve_file(struct object_cache *cache, pid_t pid, struct
 		const bool is_refused = errno == EMFILE || errno == ENFILE || errno == EACCES;
 
 		close_fd(&fd);
-		object = resolve_by_name(cache, root, mapping->name);
+		object = resolve_by_name(cache, mapping->name);
 		object->is_unreadable |= is_refused;
 		return object;
 	}
@@ -161,14 +225,19 @@ static struct object *resolve_file(struct object_cache *cache, pid_t pid, struct
 	g_autofree char *path = g_strjoin("!", mapping->name, member, NULL);
 	g_autofree char *file_key = identity("file", file.st_dev, file.st_ino, start);
 
-	object = find(cache, file_key);
-	if (object)
+	object = g_hash_table_lookup(cache->by_key, file_key);
+	if (object && object_is_intact(object)) {
 		close(fd);
-	else
-		object = add(cache, path, root, fd, start);
-	/* Only a file that we hold open keeps its inode number from being used again. */
-	if (!object->elf)
-		return object;
+	} else if (object && is_same_file(object, fd)) {
+		object_reopen(object, root, fd);
+	} else {
+		object = add(cache, path, fd, start);
+		/* Only a file that we hold open keeps its inode number from being used again. */
+		if (!object->elf)
+			return object;
+		if (!is_lent)
+			hold(object, root);
+	}
 	return remember(cache, mapping_key, remember(cache, file_key, object));
 }
 
@@ -202,11 +271,13 @@ struct code_mapping object_cache_resolve(struct object_cache *cache, pid_t pid,
 	struct code_mapping code = { .start = mapping->start, .end = mapping->end };
 
 	if (g_str_equal(mapping->name, VDSO))
-		code.object = resolve_by_name(cache, root, VDSO);
+		code.object = resolve_by_name(cache, VDSO);
 	else if (!is_anonymous(mapping))
 		code.object = resolve_file(cache, pid, root, mapping);
-	if (code.object)
+	if (code.object) {
 		code.bias = load_bias(code.object->elf, mapping);
+		code.object->use = USE_MAPPED;
+	}
 	return code;
 }
 

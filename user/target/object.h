@@ -1,22 +1,45 @@
-/* The ELF files that targets have mapped. Each is opened once, and kept open to name frames. */
+/* The ELF files that targets have mapped. Each is one object, however often it is opened. */
 #pragma once
 
 #include "elf/file.h"
 #include "target/files.h"
 
+enum object_use {
+	USE_NONE,
+	USE_BY_OTHER_MOUNT, /* it is mapped, but not through the mount that we keep busy */
+	USE_MAPPED,
+};
+
 struct object {
 	uint32_t index;		  /* from 0, in the order of discovery */
 	char *path;		  /* as the target sees it; "[vdso]"; "base.apk!lib/x/libfoo.so" */
 	struct elf_file *elf;	  /* NULL if the file could not be read */
-	struct target_root *root; /* where its debug files are */
+	struct target_root *root; /* where its debug files are; NULL once it is closed */
 	struct object_traits *traits; /* see target/allocator.h */
 	bool is_unreadable; /* it was there, but we were refused or had no descriptor left */
 	uint64_t size;	    /* of the file when we opened it */
 	struct timespec modified;
+
+	struct object_cache *cache;
+	struct file_identity identity;
+	bool is_held; /* a target's file that we have open */
+	bool has_probes;
+	enum object_use use; /* as found since the last look at all files */
+	bool was_used;	     /* before that look */
 };
 
-/* False once the file has been written over in place: its bytes are no longer those that ran. */
+/* False while the file is closed, and once its bytes are no longer those that ran. */
 bool object_is_intact(const struct object *object);
+/* The same through another descriptor of the file, on any thread. */
+bool object_is_intact_at(const struct object *object, int fd);
+bool object_is_deleted(const struct object *object);
+/* That of our own root folder, which nobody can unmount. */
+bool object_is_on_root_mount(const struct object *object);
+
+/* Lets go of a held file. Its headers, its traits and all else that was read stay. */
+void object_close(struct object *object);
+/* Takes fd, and reads through it from now on if it is of the same, unchanged file. */
+void object_reopen(struct object *object, struct target_root *root, int fd);
 
 /* An executable mapping. */
 struct code_mapping {
@@ -34,6 +57,9 @@ DEFINE_AUTO(object_cache, object_cache_free)
 
 /* A file of our own that targets map. It has no name, so only root could open it through them. */
 void object_cache_lend(struct object_cache *cache, int fd);
+
+/* struct object *: those that are held, the oldest first. */
+const GPtrArray *object_cache_held(const struct object_cache *cache);
 
 /* Finds the object behind an executable mapping of the process. The cache owns it. */
 struct code_mapping object_cache_resolve(struct object_cache *cache, pid_t pid,

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/job.h"
 #include "base/log.h"
+#include "trace/file_release.h"
 #include "trace/machine.h"
 #include "trace/observer.h"
 
@@ -30,6 +31,7 @@ struct trace {
 	struct recording *recording;
 	struct engine *engine;
 	struct observer observer;
+	struct file_release release;
 	uint64_t start_cpu_ns;
 	uint64_t next_sample_ns;
 	uint64_t next_guard_ns;
@@ -73,17 +75,25 @@ static void trace_free(struct trace *trace)
 	observer_clear(&trace->observer);
 	if (trace->engine)
 		trace->engine->operations->free(trace->engine);
+	file_release_clear(&trace->release);
 	recording_free(trace->recording);
 	g_free(trace);
 }
 DEFINE_AUTO(trace, trace_free)
+
+static struct error *start_preload(struct trace *trace, const struct engine_settings *settings)
+{
+	trace->release.operations = &preload_file_operations;
+	return preload_engine_start(settings, &trace->engine);
+}
 
 static struct error *start_engine(struct trace *trace, const struct engine_settings *settings)
 {
 	const enum engine_choice choice = settings->command ? trace->settings.engine : CHOOSE_BPF;
 
 	if (choice == CHOOSE_PRELOAD)
-		return preload_engine_start(settings, &trace->engine);
+		return start_preload(trace, settings);
+	trace->release.operations = &bpf_file_operations;
 
 	struct error *error = bpf_engine_start(settings, &trace->engine);
 
@@ -91,7 +101,7 @@ static struct error *start_engine(struct trace *trace, const struct engine_setti
 		return error;
 	error_free(error);
 	log_notice("no permission to use BPF, so tracing with --engine preload");
-	return preload_engine_start(settings, &trace->engine);
+	return start_preload(trace, settings);
 }
 
 static struct error *start(const struct trace_settings *settings, struct started_command *command,
@@ -208,13 +218,16 @@ static uint64_t do_what_is_due(struct trace *trace)
 		sample(trace, now_ns);
 	if (trace->command && now_ns >= trace->next_naming_ns)
 		name_ahead(trace, now_ns);
+	if (now_ns >= trace->release.due_ns)
+		file_release_run(&trace->release, trace->recording, trace->engine);
 	if (now_ns >= trace->next_guard_ns)
 		guard_overhead(trace, now_ns);
 	if (now_ns >= end_ns)
 		trace->stop_reason = STOP_DURATION;
 	if (trace->engine->operations->is_done(trace->engine))
 		trace->stop_reason = STOP_TARGET_ENDED;
-	return MIN(MIN(trace->next_sample_ns, end_ns), now_ns + IDLE_TURN_NS);
+	return MIN(MIN(trace->next_sample_ns, end_ns),
+		   MIN(trace->release.due_ns, now_ns + IDLE_TURN_NS));
 }
 
 /* Returns true if the caller has something to attend to. */

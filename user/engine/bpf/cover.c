@@ -18,7 +18,7 @@ struct carrier {
 	bool is_gone;
 	bool is_latecomer; /* it may have been amid a fork when its events were opened */
 	int swap_guard;
-	GArray *fds;		  /* one for each of the cover's events */
+	GPtrArray *openings;	  /* one for each of the cover's events */
 	uint64_t opened_ns;	  /* or NEVER */
 	struct carrier *ancestor; /* if it had copies of that one's events until then */
 };
@@ -29,7 +29,8 @@ static struct carrier *carrier_new(pid_t tid)
 
 	*carrier = (struct carrier){ .tid = tid,
 				     .swap_guard = -1,
-				     .fds = g_array_new(FALSE, FALSE, sizeof(int)),
+				     .openings = g_ptr_array_new_with_free_func(
+					     (GDestroyNotify)probe_opening_close),
 				     .opened_ns = NEVER };
 	return carrier;
 }
@@ -40,9 +41,7 @@ static void carrier_clear(void *data)
 {
 	struct carrier *carrier = data;
 
-	for (guint i = 0; i < carrier->fds->len; i++)
-		close(g_array_index(carrier->fds, int, i));
-	g_array_unref(carrier->fds);
+	g_ptr_array_unref(carrier->openings);
 	close_fd(&carrier->swap_guard);
 	g_clear_pointer(&carrier->ancestor, carrier_unref);
 }
@@ -103,15 +102,15 @@ static int open_missing(const struct cover *cover, struct carrier *carrier)
 		if (carrier->swap_guard < 0)
 			return errno;
 	}
-	while (carrier->fds->len < cover->events->len) {
-		struct probe_event *event = cover->events->pdata[carrier->fds->len];
+	while (carrier->openings->len < cover->events->len) {
+		struct probe_event *event = cover->events->pdata[carrier->openings->len];
 		/* A debugger has its own breakpoint in the loader of what it starts. */
-		const int fd = probe_event_open(event, carrier->tid,
-						cover->is_heritable && !event->is_loader_hook);
+		struct probe_opening *opening = probe_event_open(
+			event, carrier->tid, cover->is_heritable && !event->is_loader_hook);
 
-		if (fd < 0)
+		if (!opening)
 			return errno;
-		g_array_append_val(carrier->fds, fd);
+		g_ptr_array_add(carrier->openings, opening);
 	}
 	if (carrier->opened_ns == NEVER)
 		carrier->opened_ns = clock_now_ns();

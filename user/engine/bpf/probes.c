@@ -20,6 +20,12 @@ struct probes {
 	struct site_slot lanes[MAX_LANES][SITE_SLOTS];
 };
 
+struct probe_opening {
+	struct probe_event *event;
+	int fd;	    /* -1 once the event is removed */
+	GList link; /* in the event's openings */
+};
+
 /* The sites of a file are sorted into these. No call may be seen to begin and not to end. */
 enum {
 	GROUP_RETURNS,
@@ -52,9 +58,47 @@ struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
 	return probes;
 }
 
-static void close_anchor(void *event)
+static void finish_removal(void *context)
 {
-	close_fd(&((struct probe_event *)event)->anchor);
+	struct probe_event *event = context;
+
+	close_fd(&event->anchor);
+	tracefs_remove(event->probes->tracefs, event->id);
+}
+
+/* Each waits a tenth of a second for the kernel, and some of that can overlap. */
+static void start_removal(struct probe_event *event)
+{
+	if (event->is_removed)
+		return;
+	event->is_removed = true;
+	event->is_behind = false;
+	for (GList *link = event->openings.head; link; link = link->next)
+		close_fd(&((struct probe_opening *)link->data)->fd);
+	job_start(&event->removal, finish_removal, event);
+}
+
+static void await_removals(const GPtrArray *events)
+{
+	for (guint i = 0; i < events->len; i++)
+		job_wait(&((struct probe_event *)events->pdata[i])->removal);
+}
+
+void probes_remove(struct probes *probes, struct object *object)
+{
+	const struct probe_set *set = g_hash_table_lookup(probes->set_of_object, object);
+
+	/* A thread that has ended keeps its stack until it is waited for. */
+	for (guint i = 0; i < probes->events->len; i++) {
+		struct probe_event *event = probes->events->pdata[i];
+
+		if (!job_is_running(&event->removal))
+			job_wait(&event->removal);
+	}
+	/* No call may be seen to begin and not to end. */
+	for (guint i = set->events->len; i--;)
+		start_removal(set->events->pdata[i]);
+	object->has_probes = false;
 }
 
 void probes_free(struct probes *probes)
@@ -62,16 +106,17 @@ void probes_free(struct probes *probes)
 	if (!probes)
 		return;
 
-	g_autofree struct job *closings = g_new0(struct job, probes->events->len);
+	unsigned remaining = 0;
 
-	if (probes->events->len >= SLOW_TO_CLOSE)
-		log_notice("removing the probes of %u files; the kernel needs a while for that",
-			   probes->sets->len);
-	/* Each waits a tenth of a second for the kernel, and some of that can overlap. */
-	for (guint i = 0; i < probes->events->len; i++)
-		job_start(&closings[i], close_anchor, probes->events->pdata[i]);
-	for (guint i = 0; i < probes->events->len; i++)
-		job_wait(&closings[i]);
+	for (guint i = 0; i < probes->events->len; i++) {
+		struct probe_event *event = probes->events->pdata[i];
+
+		remaining += !event->is_removed;
+		start_removal(event);
+	}
+	if (remaining >= SLOW_TO_CLOSE)
+		log_notice("removing the probes of many files; the kernel needs a while for that");
+	await_removals(probes->events);
 	g_hash_table_unref(probes->set_of_object);
 	g_ptr_array_unref(probes->events);
 	g_ptr_array_unref(probes->sets);
@@ -185,12 +230,16 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 {
 	struct probe_set *set = g_hash_table_lookup(probes->set_of_object, object);
 
-	if (!set) {
+	if (!object->has_probes) {
 		unsigned unplaced = 0;
 		GArray *sites = placement_plan(object, probes->return_probes_are_safe, &unplaced);
 
+		/* With the old events still there, a call would count twice. */
+		if (set)
+			await_removals(set->events);
 		TRY(define_set(probes, elf_file_fd(object->elf), sites, &set));
 		set->unplaced = unplaced;
+		object->has_probes = true;
 		g_hash_table_insert(probes->set_of_object, object, set);
 	}
 	*out = set;
@@ -222,7 +271,7 @@ struct error *probes_catch_up(struct probes *probes)
 	return cause ? error_errno(cause, "cannot put probes on the descendants") : NULL;
 }
 
-int probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable)
+static int open_descriptor(struct probe_event *event, pid_t tid, bool is_heritable)
 {
 	if (event->anchor < 0) {
 		/* A program on a heritable event can crash Linux 6.12. */
@@ -241,4 +290,25 @@ int probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable)
 	return tracefs_event_open(event->id, tid,
 				  (is_heritable ? EVENT_HERITABLE : 0) |
 					  (event->probes->defers ? EVENT_DEFERRED : 0));
+}
+
+struct probe_opening *probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable)
+{
+	const int fd = event->is_removed ? -1 : open_descriptor(event, tid, is_heritable);
+
+	if (fd < 0 && !event->is_removed)
+		return NULL;
+
+	struct probe_opening *opening = g_new(struct probe_opening, 1);
+
+	*opening = (struct probe_opening){ .event = event, .fd = fd, .link.data = opening };
+	g_queue_push_tail_link(&event->openings, &opening->link);
+	return opening;
+}
+
+void probe_opening_close(struct probe_opening *opening)
+{
+	g_queue_unlink(&opening->event->openings, &opening->link);
+	close_fd(&opening->fd);
+	g_free(opening);
 }

@@ -1,6 +1,7 @@
 /* The probes of each file: defined once, then opened on every process that maps it. */
 #pragma once
 
+#include "base/job.h"
 #include "engine/bpf/calibration.h"
 #include "engine/bpf/placement.h"
 #include "engine/bpf/programs.h"
@@ -11,7 +12,10 @@ struct probe_event {
 	const struct probes *probes;
 	uint32_t id;
 	int program;
-	int anchor; /* the program runs for as long as this stays open */
+	int anchor;	 /* the program runs for as long as this stays open */
+	GQueue openings; /* struct probe_opening */
+	struct job removal;
+	bool is_removed;
 	bool is_loader_hook;
 	bool is_behind; /* it was opened with EVENT_DEFERRED */
 };
@@ -24,12 +28,18 @@ struct probe_set {
 
 struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
 			  const struct probe_costs *costs, bool return_probes_are_safe);
-/* Every descriptor from probe_event_open() must be closed. */
+/* Every opening must be closed. */
 void probes_free(struct probes *probes);
 
 /* Plans and defines on first use. The set belongs to `probes`. */
 struct error *probes_of_object(struct probes *probes, struct object *object,
 			       const struct probe_set **out);
+
+/*
+ * Takes the probes off a file, which they would keep from being freed or unmounted. Its events stay
+ * valid, and do nothing. The next probes_of_object() defines new ones.
+ */
+void probes_remove(struct probes *probes, struct object *object);
 
 /*
  * To probe one more process, the kernel visits all that map the file, once for each site. Between
@@ -38,5 +48,9 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 void probes_defer(struct probes *probes);
 struct error *probes_catch_up(struct probes *probes);
 
-/* As tracefs_event_open(). */
-int probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable);
+/* An event that is open on one thread. */
+struct probe_opening;
+
+/* As tracefs_event_open(). Returns NULL with errno set on failure. */
+struct probe_opening *probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable);
+void probe_opening_close(struct probe_opening *opening);

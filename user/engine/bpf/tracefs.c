@@ -18,7 +18,8 @@ struct tracefs {
 	int folder;
 	int definitions;
 	char *group;
-	GPtrArray *events; /* "GROUP/NAME" */
+	GMutex lock;	    /* for events, which any thread may remove */
+	GHashTable *events; /* from the id to "GROUP/NAME" */
 };
 
 /* Pids repeat over time and across namespaces, so a group's name holds all three. */
@@ -131,7 +132,8 @@ struct error *tracefs_open(struct tracefs **out)
 {
 	AUTO(tracefs) *tracefs = g_new0(struct tracefs, 1);
 
-	tracefs->events = g_ptr_array_new_with_free_func(g_free);
+	tracefs->events = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_mutex_init(&tracefs->lock);
 	tracefs->group = group_of(process_pid_namespace(getpid()).inode, getpid());
 	tracefs->definitions = -1;
 	tracefs->folder = open_folder();
@@ -150,22 +152,23 @@ void tracefs_close(struct tracefs *tracefs)
 {
 	if (!tracefs)
 		return;
-	for (guint i = 0; i < tracefs->events->len; i++)
-		remove_event(tracefs, tracefs->events->pdata[i]);
-	g_ptr_array_unref(tracefs->events);
+
+	g_autoptr(GList) events = g_hash_table_get_values(tracefs->events);
+
+	for (const GList *event = events; event; event = event->next)
+		remove_event(tracefs, event->data);
+	g_hash_table_unref(tracefs->events);
+	g_mutex_clear(&tracefs->lock);
 	close_fd(&tracefs->definitions);
 	close_fd(&tracefs->folder);
 	g_free(tracefs->group);
 	g_free(tracefs);
 }
 
-struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_t *offsets,
-			     size_t count, bool on_return, uint32_t *event_id)
+static struct error *define(struct tracefs *tracefs, const char *event, int file_fd,
+			    const uint64_t *offsets, size_t count, bool on_return,
+			    uint32_t *event_id)
 {
-	static atomic_uint defined;
-	char *event = g_strdup_printf("%s/e%u", tracefs->group, defined++);
-
-	g_ptr_array_add(tracefs->events, event);
 	for (size_t i = 0; i < count; i++) {
 		g_autofree char *text =
 			g_strdup_printf("%c:%s /proc/self/fd/%d:0x%" PRIx64 "\n",
@@ -183,6 +186,33 @@ struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_
 		return error_new("cannot read %s in tracefs", name);
 	*event_id = strtoul(id, NULL, 10);
 	return NULL;
+}
+
+struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_t *offsets,
+			     size_t count, bool on_return, uint32_t *event_id)
+{
+	static atomic_uint defined;
+	g_autofree char *event = g_strdup_printf("%s/e%u", tracefs->group, defined++);
+	struct error *error = define(tracefs, event, file_fd, offsets, count, on_return, event_id);
+
+	if (error) {
+		remove_event(tracefs, event);
+		return error;
+	}
+	g_mutex_lock(&tracefs->lock);
+	g_hash_table_insert(tracefs->events, GUINT_TO_POINTER(*event_id), g_steal_pointer(&event));
+	g_mutex_unlock(&tracefs->lock);
+	return NULL;
+}
+
+void tracefs_remove(struct tracefs *tracefs, uint32_t event_id)
+{
+	g_autofree void *event = NULL;
+
+	g_mutex_lock(&tracefs->lock);
+	g_hash_table_steal_extended(tracefs->events, GUINT_TO_POINTER(event_id), NULL, &event);
+	g_mutex_unlock(&tracefs->lock);
+	remove_event(tracefs, event);
 }
 
 int tracefs_event_open(uint32_t event_id, pid_t tid, unsigned flags)

@@ -19,6 +19,9 @@ DEFINE_AUTO(tracefs, tracefs_close)
 struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_t *offsets,
 			     size_t count, bool on_return, uint32_t *event_id);
 
+/* Removes an event, which holds its file until then. Every descriptor on it must be closed. */
+void tracefs_remove(struct tracefs *tracefs, uint32_t event_id);
+
 enum event_flag {
 	/* A task that the thread creates gets a copy, which lasts until this is closed. */
 	EVENT_HERITABLE = 1,

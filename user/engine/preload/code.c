@@ -90,8 +90,11 @@ void code_scan(struct code *code, uint64_t time_ns)
 	FOR_EACH(const struct code_mapping, mapping, mappings) {
 		const struct code_mapping *old = code_mapping_at(code, mapping->start);
 
-		if (old && memcmp(old, mapping, sizeof(*old)) == 0)
+		if (old && memcmp(old, mapping, sizeof(*old)) == 0) {
+			/* It may have been unloaded and loaded again since the last scan. */
+			file_uses_add(address_space_files(image->space), mapping);
 			continue;
+		}
 		if (is_preload_library(mapping))
 			code->library = *mapping;
 		if (code->mappings->len && !(old && old->object == mapping->object))

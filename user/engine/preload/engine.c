@@ -107,13 +107,20 @@ static void synchronize(struct engine *engine)
 	}
 }
 
-static void stop(struct engine *engine)
+static void catch_up(struct engine *engine)
 {
 	struct preload *preload = preload_of(engine);
 
 	follow_processes(preload);
 	FOR_EACH_READER(reader, preload)
 		reader_drain(reader);
+}
+
+static void stop(struct engine *engine)
+{
+	struct preload *preload = preload_of(engine);
+
+	catch_up(engine);
 	doorbell_close(preload->doorbell);
 	g_clear_pointer(&preload->server, server_free);
 	family_close(preload->family);
@@ -145,6 +152,8 @@ static const struct engine_operations operations = {
 	.stop = stop,
 	.free = free_engine,
 };
+
+const struct file_operations preload_file_operations = { .catch_up = catch_up };
 
 static struct error *check_command(const char *name)
 {
