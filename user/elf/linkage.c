@@ -1,5 +1,7 @@
 #include "elf/linkage.h"
 
+#include <limits.h>
+
 #include "base/units.h"
 #include "elf/frame_index.h"
 #include "elf/records.h"
@@ -26,6 +28,17 @@ bool elf_dynamic_entry(const struct elf_file *file, int64_t tag, uint64_t *value
 		}
 	}
 	return false;
+}
+
+char *elf_soname(const struct elf_file *file)
+{
+	char name[NAME_MAX + 1] = "";
+	uint64_t names, offset;
+
+	if (elf_dynamic_entry(file, DT_SONAME, &offset) &&
+	    elf_dynamic_entry(file, DT_STRTAB, &names))
+		elf_file_read(file, names + offset, name, sizeof(name) - 1);
+	return *name ? g_strdup(name) : NULL;
 }
 
 /* The index of the symbol that a table of relocations binds to the slot, or 0. */

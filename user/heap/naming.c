@@ -21,7 +21,8 @@ static void add_modules(const struct naming_job *job)
 {
 	FOR_EACH(const struct code_module, code, job->modules) {
 		const struct module module = { profile_string(job->profile, code->object->path),
-					       profile_string(job->profile, code->build_id) };
+					       profile_string(job->profile, code->build_id),
+					       profile_string(job->profile, code->soname) };
 
 		g_array_append_val(job->profile->stacks.modules, module);
 	}

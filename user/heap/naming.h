@@ -9,6 +9,7 @@
 struct code_module {
 	const struct object *object;
 	const char *build_id; /* or NULL */
+	const char *soname;   /* or NULL */
 	struct module_names *names;
 };
 

@@ -1,5 +1,6 @@
 #include "heap/stack_table.h"
 
+#include "elf/linkage.h"
 #include "heap/flat_table.h"
 #include "unwind/cfi.h"
 #include "unwind/step.h"
@@ -96,8 +97,12 @@ static struct code_file *code_file_of(struct stack_table *table, struct object *
 
 	file = g_new0(struct code_file, 1);
 	file->names = module.names;
-	if (object->elf && object_is_intact(object))
+	if (object->elf && object_is_intact(object)) {
+		g_autofree char *soname = elf_soname(object->elf);
+
 		module.build_id = elf_file_build_id(object->elf);
+		module.soname = soname ? g_string_chunk_insert(table->names, soname) : NULL;
+	}
 	file->module = g_array_append_val(table->modules, module)->len - 1;
 	g_hash_table_insert(table->files, object, file);
 	return file;

@@ -257,6 +257,7 @@ const struct field process_fields[] = {
 static const struct field module_fields[] = {
 	FIELD(TEXT, path),
 	FIELD(OPTIONAL_TEXT, build_id),
+	FIELD(OPTIONAL_TEXT, soname),
 	{ 0 },
 };
 #undef RECORD

@@ -8,6 +8,7 @@
 struct module {
 	const char *path;
 	const char *build_id; /* hexadecimal, or NULL */
+	const char *soname;   /* or NULL */
 };
 
 struct frame {

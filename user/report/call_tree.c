@@ -38,6 +38,7 @@ struct builder {
 	const struct filters *filters;
 	GHashTable *functions; /* by pointer, to struct known_text */
 	GHashTable *paths;
+	const uint8_t *module_traits; /* by index, beyond those of the path */
 };
 
 static const char *keep_text(struct builder *builder, char *text)
@@ -86,7 +87,7 @@ static struct known_text know(struct builder *builder, GHashTable *table, const 
 }
 
 /* Returns the frame's traits. */
-static uint8_t name_frame(struct builder *builder, struct view_frame *frame)
+static uint8_t name_frame(struct builder *builder, struct view_frame *frame, uint32_t module_index)
 {
 	const struct frame *source = frame->source;
 	const struct known_text module =
@@ -107,7 +108,8 @@ static uint8_t name_frame(struct builder *builder, struct view_frame *frame)
 			: file.shown;
 	frame->is_wrapper = (function.traits | file.traits | module.traits) & IS_WRAPPER;
 
-	const uint8_t of_place = file.traits | module.traits;
+	const uint8_t of_place = file.traits | module.traits |
+				 (frame->module ? builder->module_traits[module_index] : 0);
 
 	if (!(function.traits & IS_NEW) || !(module.traits & IS_WRAPPER))
 		return (function.traits & ~IS_NEW) | of_place;
@@ -134,7 +136,7 @@ static void add_frames(struct builder *builder, const struct stacks *stacks, uin
 			.index = frames->len,
 			.is_inlined = i + 1 < location->frame_count,
 		};
-		const uint8_t frame_traits = name_frame(builder, &frame);
+		const uint8_t frame_traits = name_frame(builder, &frame, location->module);
 
 		g_array_append_val(frames, frame);
 		g_byte_array_append(traits, &frame_traits, 1);
@@ -183,6 +185,25 @@ static void link_stacks(struct call_tree *tree, const GArray *nodes, const uint3
 	}
 }
 
+/* LeakSanitizer knows a library by the link that the loader opened, which has the soname. */
+static uint8_t *study_sonames(const GArray *modules, const struct filters *filters)
+{
+	uint8_t *traits = g_new0(uint8_t, modules->len);
+
+	for (guint i = 0; i < modules->len; i++) {
+		const struct module *module = &g_array_index(modules, struct module, i);
+
+		if (!module->soname)
+			continue;
+
+		g_autofree char *folder = g_path_get_dirname(module->path);
+		g_autofree char *link = g_build_filename(folder, module->soname, NULL);
+
+		traits[i] = filters_match_path(filters, link);
+	}
+	return traits;
+}
+
 /* LeakSanitizer's stacks begin in the allocator, whose functions have a prefix in GCC's build. */
 static void study_allocation_functions(struct call_tree *tree, const struct filters *filters)
 {
@@ -205,7 +226,8 @@ struct call_tree *call_tree_new(const struct stacks *stacks, const struct filter
 	g_autoptr(GHashTable) paths = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GByteArray) traits = g_byte_array_new();
 	g_autofree uint32_t *starts = g_new0(uint32_t, stacks->locations->len + 1);
-	struct builder builder = { tree, filters, functions, paths };
+	g_autofree uint8_t *module_traits = study_sonames(stacks->modules, filters);
+	struct builder builder = { tree, filters, functions, paths, module_traits };
 
 	tree->texts = g_string_chunk_new(16384);
 	tree->has_focus = filters_have_focus(filters);

@@ -80,6 +80,7 @@ static uint32_t import_module(struct importer *importer, uint32_t old)
 	if (enter(importer->modules, module_key(&module), &index)) {
 		module.path = profile_string(importer->to, module.path);
 		module.build_id = profile_string(importer->to, module.build_id);
+		module.soname = profile_string(importer->to, module.soname);
 		g_array_append_val(importer->to->stacks.modules, module);
 	}
 	return index;
