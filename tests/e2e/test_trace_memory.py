@@ -143,3 +143,14 @@ def test_lock_waits_have_threads_sites_and_lengths(library):
     assert sum(row["count"] for row in waits["lengths_ns"]) == waits["waits"]
     assert sum(site["waits"] for site in waits["sites"]) == waits["waits"]
     assert len({site["tid"] for site in waits["sites"] if functions(site)[0] == "contend"}) > 1
+
+
+@pytest.mark.parametrize("flags", [
+    (), ("-static",), ("-Wl,--no-as-needed", "-ljemalloc"), ("-l:libjemalloc_pic.a", "-lm"),
+    ("-l:libtcmalloc_minimal.a", "-lstdc++", "-lm"),
+], ids=["glibc", "static glibc", "jemalloc", "built-in jemalloc", "built-in tcmalloc"])
+@needs_root
+def test_what_a_first_free_maps_is_not_the_programs(flags):
+    process, _ = last_process(program("first_free.c", *flags))
+    assert len(process["map_sites"]) == 1
+    assert any("pthread_create" in name for name in functions(process["map_sites"][0]))

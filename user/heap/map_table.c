@@ -15,6 +15,7 @@ struct map_table {
 	GTree *ranges;	   /* struct mapped_range, as keys; they never overlap */
 	GHashTable *sites; /* by stack: struct map_site, owned by site_list */
 	GPtrArray *site_list;
+	GArray *allocator_callers; /* uint64_t; a handful */
 	uint64_t page_bytes;
 	uint64_t program_break; /* 0 until a call has shown it */
 	bool misses_allocator_calls;
@@ -36,6 +37,7 @@ struct map_table *map_table_new(void)
 	table->ranges = g_tree_new_full(compare_starts, NULL, g_free, NULL);
 	table->sites = g_hash_table_new(NULL, NULL);
 	table->site_list = g_ptr_array_new_with_free_func(g_free);
+	table->allocator_callers = g_array_new(false, false, sizeof(uint64_t));
 	table->page_bytes = getpagesize();
 	return table;
 }
@@ -47,6 +49,7 @@ void map_table_free(struct map_table *table)
 	g_tree_destroy(table->ranges);
 	g_hash_table_destroy(table->sites);
 	g_ptr_array_unref(table->site_list);
+	g_array_unref(table->allocator_callers);
 	g_free(table);
 }
 
@@ -70,6 +73,8 @@ struct map_table *map_table_fork(const struct map_table *parent)
 		if (!range->site)
 			insert_range(table, *range);
 	}
+	g_array_append_vals(table->allocator_callers, parent->allocator_callers->data,
+			    parent->allocator_callers->len);
 	table->program_break = parent->program_break;
 	table->misses_allocator_calls = parent->misses_allocator_calls;
 	return table;
@@ -232,7 +237,7 @@ static void move_break(struct map_table *table, const struct map_call *call, uin
 	}
 }
 
-void map_table_record(struct map_table *table, const struct map_call *call)
+static void record(struct map_table *table, const struct map_call *call)
 {
 	const bool gave_address = call->result != (uintptr_t)MAP_FAILED;
 	const bool gave_zero = (int)call->result == 0;
@@ -249,6 +254,25 @@ void map_table_record(struct map_table *table, const struct map_call *call)
 		move_break(table, call, call->result, call->result + call->arguments[0]);
 	else if (call->action == CALL_BRK && gave_zero && call->arguments[0]) /* brk(0) only asks */
 		move_break(table, call, table->program_break, call->arguments[0]);
+}
+
+static bool is_allocator_caller(const struct map_table *table, uint64_t address)
+{
+	for (guint i = 0; i < table->allocator_callers->len; i++)
+		if (g_array_index(table->allocator_callers, uint64_t, i) == address)
+			return true;
+	return false;
+}
+
+void map_table_record(struct map_table *table, const struct map_call *call)
+{
+	struct map_call judged = *call;
+
+	if (is_allocator_caller(table, call->caller))
+		judged.by_allocator = true;
+	else if (call->by_allocator && call->caller && call->action == CALL_MMAP)
+		g_array_append_val(table->allocator_callers, call->caller);
+	record(table, &judged);
 }
 
 void map_table_miss_allocator_calls(struct map_table *table)

@@ -19,6 +19,11 @@ struct map_call {
 	 * that changes one of the allocator's ranges counts as the allocator's even without this.
 	 */
 	bool by_allocator;
+	/*
+	 * The return address, if that is in a file with a well-known allocator built in; or 0. Once
+	 * the allocator has been seen to map from there, all that is mapped from there is its own.
+	 */
+	uint64_t caller;
 	struct stack_ref stack;
 };
 

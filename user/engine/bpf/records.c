@@ -1,5 +1,6 @@
 #include "engine/bpf/records.h"
 
+#include "engine/bpf/allocator_code.h"
 #include "engine/bpf/images.h"
 #include "engine/bpf/reach.h"
 
@@ -67,12 +68,11 @@ static void deliver_map_call(const struct record_reader *reader, const struct sl
 				 .result = record->head.address,
 				 .entry_ns = record->head.size,
 				 .return_ns = record->head.time_ns,
-				 .by_allocator =
-					 record->head.flags & RECORD_BY_ALLOCATOR ||
-					 is_allocator_code(slot->image, record->registers.pc),
+				 .by_allocator = record->head.flags & RECORD_BY_ALLOCATOR,
 				 .stack = unwind(reader, slot, &record->head) };
 
 	memcpy(call.arguments, record->arguments, sizeof(call.arguments));
+	allocator_code_judge(slot->image, record->registers.pc, &call);
 	map_table_record(slot->image->maps, &call);
 }
 
