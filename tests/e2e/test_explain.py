@@ -46,6 +46,14 @@ def test_mallinfo_under_tuning(spawn, tunables):
     assert target.explain()["mallinfo"] == target.mallinfo
 
 
+def huge_bytes(target):
+    return sum(map(target.kernel_bytes, ["AnonHugePages", "ShmemPmdMapped", "FilePmdMapped"]))
+
+
+def kernel_version():
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
 def test_a_program_that_never_allocated_has_an_empty_heap(spawn):
     memory = Target(spawn, "").explain()
     assert set(memory["mallinfo"].values()) == {0}
@@ -103,7 +111,7 @@ def test_a_large_process_is_counted_without_smaps(spawn):
         assert memory["rss_bytes"] == target.kernel_bytes("Rss")
         assert memory["mallinfo"] == target.mallinfo
         huge = target.kernel_bytes("AnonHugePages")
-        assert memory["huge_page_bytes"] in (huge, None)
+        assert memory["huge_page_bytes"] in (huge_bytes(target), None)
         assert_ledger(memory, heap_in_use=1024, anonymous=64 + huge / MIB, shared=64)
 
 
@@ -143,12 +151,23 @@ def test_the_cures_work(spawn, shapes, cure):
     assert Target(spawn, shapes, **cure).explain()["rss_bytes"] < ill["rss_bytes"] / 4
 
 
+@pytest.mark.parametrize("ballast", ["", "1024 one_block"], ids=["small", "large"])
+def test_huge_pages_of_shared_memory_count(spawn, ballast):
+    target = Target(spawn, f"{ballast} 16 huge_shared")
+    if not target.kernel_bytes("ShmemPmdMapped"):
+        pytest.skip("the kernel gave shared memory no huge pages")
+    counted = target.explain()["huge_page_bytes"]
+    if counted is None and ballast and kernel_version() < (6, 7):
+        pytest.skip("this kernel shows huge pages only in smaps")
+    assert counted == huge_bytes(target)
+
+
 def test_huge_pages_are_shown_apart(spawn):
     target = Target(spawn, "64 huge")
     if target.kernel_bytes("AnonHugePages") < 32 * MIB:
         pytest.skip("the kernel gave no transparent huge pages")
     memory = target.explain()
-    assert memory["huge_page_bytes"] == target.kernel_bytes("AnonHugePages")
+    assert memory["huge_page_bytes"] == huge_bytes(target)
     assert memory["ledger"]["heap_free"] < MIB
     assert "transparent huge pages" in target.text()
 

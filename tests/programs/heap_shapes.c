@@ -163,6 +163,23 @@ static void huge(void)
 		start[at] = 'x';
 }
 
+/* MADV_COLLAPSE, from Linux 6.1, gives huge pages even where shared memory gets none by itself. */
+static void huge_shared(void)
+{
+	const int collapse = 25;
+	const int fd = memfd_create("huge", 0);
+	char *room = map(mib * MIB + 2 * MIB, PROT_NONE, MAP_PRIVATE);
+	char *start = room + -(size_t)room % (2 * MIB);
+
+	prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
+	if (ftruncate(fd, mib * MIB) ||
+	    mmap(start, mib * MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) != start)
+		abort();
+	memset(start, 'x', mib * MIB);
+	madvise(start, mib * MIB, collapse);
+	memset(start, 'x', mib * MIB);
+}
+
 static void foreign_break(void)
 {
 	touched(100);
@@ -291,6 +308,13 @@ static void swapped(void)
 	madvise((void *)(end - size), size, MADV_PAGEOUT);
 }
 
+static void swapped_shared(void)
+{
+	void *start = map(mib * MIB, PROT_READ | PROT_WRITE, MAP_SHARED);
+
+	madvise(memset(start, 'x', mib * MIB), mib * MIB, MADV_PAGEOUT);
+}
+
 /* The child carries on, with every page shared. */
 static void forked(void)
 {
@@ -307,12 +331,13 @@ static const struct {
 	{                   \
 #name, name \
 	}
-	SHAPE(live),	      SHAPE(keep_last),	 SHAPE(keep_one_in_16), SHAPE(mixed),
-	SHAPE(fastbins),      SHAPE(bins),	 SHAPE(direct),		SHAPE(shared),
-	SHAPE(untouched),     SHAPE(large),	 SHAPE(huge),		SHAPE(foreign_break),
-	SHAPE(blocked_break), SHAPE(arenas),	 SHAPE(mixed_arenas),	SHAPE(tops),
-	SHAPE(stacks),	      SHAPE(busy),	 SHAPE(forked),		SHAPE(swapped),
-	SHAPE(one_block),     SHAPE(busy_large), SHAPE(regrown),
+	SHAPE(live),	       SHAPE(keep_last),     SHAPE(keep_one_in_16), SHAPE(mixed),
+	SHAPE(fastbins),       SHAPE(bins),	     SHAPE(direct),	    SHAPE(shared),
+	SHAPE(untouched),      SHAPE(large),	     SHAPE(huge),	    SHAPE(huge_shared),
+	SHAPE(swapped_shared), SHAPE(foreign_break), SHAPE(blocked_break),  SHAPE(arenas),
+	SHAPE(mixed_arenas),   SHAPE(tops),	     SHAPE(stacks),	    SHAPE(busy),
+	SHAPE(forked),	       SHAPE(swapped),	     SHAPE(one_block),	    SHAPE(busy_large),
+	SHAPE(regrown),
 };
 
 static void answer(void)

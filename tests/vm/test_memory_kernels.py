@@ -37,8 +37,10 @@ def test_explain_swaps_nothing_in(guest):
     guest.shell("/run/vm/busybox mkswap /dev/ram0 && /run/vm/busybox swapon /dev/ram0")
     try:
         _, first, second = explain_twice(guest, "8 mixed swapped")
+        _, shared, _ = explain_twice(guest, "4 swapped_shared")
     finally:
         guest.shell("/run/vm/busybox swapoff /dev/ram0")
     assert first["swap_bytes"] > 2 * MIB
+    assert shared["swap_bytes"] < MIB  # as VmSwap, whatever the size of the process
     assert (first["heap_obstacle"], first["mallinfo"]["uordblks"]) == ("swapped", None)
     assert (second["swap_bytes"], second["rss_bytes"]) == (first["swap_bytes"], first["rss_bytes"])
