@@ -28,7 +28,8 @@ static void bench_open(struct bench *bench)
 			       recording_start_image(recording, getpid(), ORIGIN_EXEC, NULL),
 			       &bench->scale, &fd, &bench->reader));
 	for (uint32_t i = 0; i < RINGS; i++)
-		bench->rings[i] = channel_map_ring(bench->reader->channel, i);
+		bench->rings[i] =
+			channel_map_ring(bench->reader->channel, bench->reader->channel_bytes, i);
 	bench->reader->channel->ring_count = RINGS;
 }
 

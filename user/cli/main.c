@@ -1,5 +1,6 @@
 #include <errno.h>
 
+#include "base/address_limit.h"
 #include "cli/command.h"
 
 enum {
@@ -63,6 +64,7 @@ int main(int argc, char **argv)
 	const char *word = argc > 1 ? argv[1] : "";
 	const struct command *command = find_command(word);
 
+	address_limit_start();
 	if (command)
 		return run_command(command, argc - 1, argv + 1);
 	if (g_str_equal(word, "--version") || g_str_equal(word, "-V")) {

@@ -1,5 +1,6 @@
 #include <sys/wait.h>
 
+#include "base/address_limit.h"
 #include "base/log.h"
 #include "cli/relay.h"
 #include "cli/session.h"
@@ -8,6 +9,10 @@ enum {
 	STATUS_SIGNAL_BASE = 128
 };
 
+/* The pid of a command that is running already; see start_afresh(). */
+#define AWAIT_VARIABLE "HEAPTAP_AWAITED_PID"
+
+static char await_setting[64];
 static struct session_settings settings = { .trace = TRACE_SETTINGS_DEFAULT };
 
 static const struct option_spec run_options[] = {
@@ -30,6 +35,27 @@ static int await_status(struct started_command *command)
 		       : WEXITSTATUS(command->wait_status);
 }
 
+/* With no memory left, only an exec lets go of the targets while we stay the command's parent. */
+static void start_afresh(void)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, NULL);
+	execle("/proc/self/exe", "heaptap", "run", "--", "the command", NULL,
+	       (char *[]){ await_setting, NULL });
+	_exit(STATUS_HEAPTAP_FAILED);
+}
+
+static int await_after_failure(char **argv, pid_t pid)
+{
+	relay_start(pid);
+	signals_catch(true);
+	await_status(&(struct started_command){ .argv = argv, .pid = pid });
+	relay_stop();
+	return STATUS_HEAPTAP_FAILED;
+}
+
 static struct error *trace_command(struct session *session, int *status)
 {
 	struct started_command *command = session->command;
@@ -50,7 +76,13 @@ static struct error *run(char **operands, int *status)
 	struct started_command command;
 	struct session session = { .command = &command };
 
+	if (getenv(AWAIT_VARIABLE)) {
+		*status = await_after_failure(operands, strtol(getenv(AWAIT_VARIABLE), NULL, 10));
+		return NULL;
+	}
 	TRY(command_start(operands, &command));
+	g_snprintf(await_setting, sizeof(await_setting), AWAIT_VARIABLE "=%d", command.pid);
+	address_limit_on_failure(start_afresh);
 	relay_start(command.pid);
 
 	struct error *error = trace_command(&session, status);

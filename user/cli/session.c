@@ -2,9 +2,11 @@
 
 #include <signal.h>
 
+#include "base/address_limit.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "eventlog/logd.h"
+#include "profile/notices.h"
 #include "report/text.h"
 
 #define TURN_NS (100 * NS_PER_MS)
@@ -14,6 +16,8 @@
 /* timeout and others send one request twice: to us, and to our process group. */
 #define SAME_REQUEST_NS (200 * NS_PER_MS)
 #define DAEMON_NOTICE_NS (300 * NS_PER_MS)
+#define NO_ROOM_NOTICE \
+	"The trace ended early, as heaptap ran short of memory: " ADDRESS_LIMIT_HINT "."
 #define FIELD(name) offsetof(struct session_settings, name)
 
 const struct option_spec session_options[] = {
@@ -162,8 +166,9 @@ static struct profile *follow(struct session *session)
 		.daemon_notice_ns = NEVER,
 		.stop_request_ns = NEVER,
 	};
+	bool has_room = true;
 
-	while (clock_now_ns() < schedule.give_up_ns &&
+	while (has_room && clock_now_ns() < schedule.give_up_ns &&
 	       trace_advance(session->trace, turn_ns,
 			     display ? display->input_fd : session->signals)) {
 		take_signals(session, &schedule);
@@ -173,11 +178,16 @@ static struct profile *follow(struct session *session)
 			logd_send_news(session->logd, trace_peek(session->trace));
 		if (display && !display->turn(display->context, session->trace))
 			break;
+		has_room = !address_limit_is_near(0);
 	}
 	leave_display(session);
 
 	struct profile *profile = trace_finish(g_steal_pointer(&session->trace));
 
+	if (!has_room) {
+		profile->losses[LOSS_NOT_FOLLOWED]++;
+		profile_notice(profile, NO_ROOM_NOTICE);
+	}
 	if (session->logd)
 		profile->losses[LOSS_EVENT_LOG] = logd_send_news(session->logd, profile);
 	return profile;

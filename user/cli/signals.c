@@ -5,6 +5,7 @@
 #include <glib.h>
 #include <unistd.h>
 
+#include "base/address_limit.h"
 #include "cli/relay.h"
 
 static int queue[2] = { -1, -1 };
@@ -20,6 +21,7 @@ static void enqueue(int number, siginfo_t *info, G_GNUC_UNUSED void *context)
 {
 	const int saved = errno;
 
+	address_limit_check_abort(info);
 	if (!is_only_for_us(info))
 		relay_pass_on(info);
 

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/address_limit.h"
 #include "heap/symbol_folders.h"
 #include "profile/file.h"
 
@@ -85,7 +86,8 @@ struct error *view_load(const char *path, const struct view_options *options, st
 	const GPtrArray *folders = options->symbol_folders;
 	AUTO(profile) *profile = NULL;
 
-	prefer_huge_pages();
+	if (address_limit_room() == NO_ADDRESS_LIMIT)
+		prefer_huge_pages();
 	TRY(profile_load(path, &profile));
 	if (folders) {
 		g_autofree const char **list = g_new0(const char *, folders->len + 1);

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include "base/address_limit.h"
 #include "base/units.h"
 
 struct cgroup_files {
@@ -67,7 +68,10 @@ uint64_t machine_free_bytes(void)
 			room = MIN(room, left);
 		}
 	}
-	return room;
+
+	const uint64_t address_room = address_limit_room();
+
+	return MIN(room, address_room);
 }
 
 uint64_t machine_oom_kills(void)

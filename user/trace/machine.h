@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-/* What is free, on the machine or under our cgroups' limits, whichever is less. */
+/* What is free, on the machine, under our cgroups' limits or under ulimit, whichever is least. */
 uint64_t machine_free_bytes(void);
 /* How many processes the kernel has killed for lack of memory. */
 uint64_t machine_oom_kills(void);

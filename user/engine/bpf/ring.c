@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/address_limit.h"
+
 /* A page for the producer's position, then the data twice over, so that no record wraps. */
 static size_t producer_bytes(const struct ring *ring)
 {
@@ -17,7 +19,8 @@ struct error *ring_map(struct ring *ring, int fd, size_t size)
 	ring->consumer = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	ring->producer = mmap(NULL, producer_bytes(ring), PROT_READ, MAP_SHARED, fd, getpagesize());
 	if (ring->consumer == MAP_FAILED || ring->producer == MAP_FAILED)
-		return error_errno(errno, "cannot map the BPF ring buffer");
+		return error_hint(error_errno(errno, "cannot map the BPF ring buffer"),
+				  "give a smaller --max-memory, or raise ulimit -v");
 	ring->data = (const uint8_t *)ring->producer + getpagesize();
 	return NULL;
 }

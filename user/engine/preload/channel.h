@@ -165,6 +165,7 @@ static inline void conduct_check_children(struct conduct *conduct, uint64_t chil
 
 struct channel {
 	_Alignas(LARGEST_PAGE) struct channel_settings settings;
+	uint32_t bytes;		   /* where the rules end and the rings begin */
 	_Atomic bool is_too_large; /* for the target to map more than this start of it */
 	uint32_t redirect_count;
 	/* The table of N slots starts at rules[N], so a smaller one stays whole for its readers. */
@@ -177,8 +178,16 @@ struct channel {
 
 	struct redirect redirects[MAX_REDIRECTS];
 	struct ring_ends rings[MAX_RINGS];
-	_Alignas(CACHE_LINE) struct rule_slot rules[2 * MAX_RULE_SLOTS];
+	_Alignas(CACHE_LINE) struct rule_slot rules[];
 };
+
+static inline uint32_t channel_bytes(uint32_t most_rule_slots)
+{
+	const size_t end =
+		offsetof(struct channel, rules) + sizeof(struct rule_slot) * 2 * most_rule_slots;
+
+	return (end + LARGEST_PAGE - 1) / LARGEST_PAGE * LARGEST_PAGE;
+}
 
 /* Tables are probed linearly from here. */
 static inline uint32_t rule_hash(uint64_t address)
@@ -187,10 +196,10 @@ static inline uint32_t rule_hash(uint64_t address)
 }
 
 /* Maps a ring with no descriptor at hand, by a second and longer view of the channel's end. */
-static inline uint8_t *channel_map_ring(struct channel *channel, uint32_t index)
+static inline uint8_t *channel_map_ring(struct channel *channel, uint32_t bytes, uint32_t index)
 {
 	const size_t skipped = LARGEST_PAGE + (size_t)index * RING_BYTES;
-	const long view = SYSCALL(mremap, (char *)(channel + 1) - LARGEST_PAGE, 0,
+	const long view = SYSCALL(mremap, (char *)channel + bytes - LARGEST_PAGE, 0,
 				  skipped + RING_BYTES, MREMAP_MAYMOVE);
 
 	if (view < 0)

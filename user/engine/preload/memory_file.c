@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "base/address_limit.h"
 #include "base/cleanup.h"
 #include "base/embed.h"
 
@@ -37,6 +38,9 @@ struct error *shared_memory_new(const char *name, size_t file_bytes, size_t mapp
 	AUTO_CLOSE int file = memfd_create(name, SEALABLE);
 	void *start = MAP_FAILED;
 
+	if (address_limit_is_near(2 * mapped_bytes))
+		return error_hint(error_new("heaptap's own ulimit -v or -d leaves too little room"),
+				  ADDRESS_LIMIT_HINT);
 	if (file >= 0 && !ftruncate(file, file_bytes) && !fcntl(file, F_ADD_SEALS, FIXED_SIZE))
 		start = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 	if (start == MAP_FAILED)

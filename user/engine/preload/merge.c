@@ -42,7 +42,8 @@ static void read_heads(struct reader *reader)
 		struct strand *strand = g_new0(struct strand, 1);
 
 		strand->ends = &reader->channel->rings[reader->strands->len];
-		strand->bytes = channel_map_ring(reader->channel, reader->strands->len);
+		strand->bytes = channel_map_ring(reader->channel, reader->channel_bytes,
+						 reader->strands->len);
 		g_ptr_array_add(reader->strands, strand);
 	}
 	for (guint i = 0; i < reader->strands->len; i++) {

@@ -2,38 +2,54 @@
 
 #include <sys/resource.h>
 
+#include "base/address_limit.h"
 #include "base/clock.h"
 #include "engine/preload/memory_file.h"
 #include "profile/notices.h"
 #include "target/process.h"
 
 #define LONG_WAIT_SHARE 0.25
+/* Rules may take one part in this many of an address space that is limited. */
+#define RULES_SHARE 64
+
+static uint32_t allowed_rule_slots(pid_t pid)
+{
+	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
+	const uint64_t own_room = address_limit_room();
+	uint32_t slots = MAX_RULE_SLOTS;
+
+	prlimit(pid, RLIMIT_AS, NULL, &limit);
+	while (slots > MIN_RULE_SLOTS &&
+	       sizeof(struct rule_slot) * 2 * slots > MIN(limit.rlim_cur, own_room) / RULES_SHARE)
+		slots /= 2;
+	return slots;
+}
 
 /* ulimit -f holds for a file in memory too, even where it is only holes. */
-static uint32_t allowed_rings(void)
+static uint32_t allowed_rings(uint32_t taken_bytes)
 {
 	struct rlimit size = { 0 };
 
 	getrlimit(RLIMIT_FSIZE, &size);
-	return CLAMP((size.rlim_cur - MIN(size.rlim_cur, sizeof(struct channel))) / RING_BYTES, 1,
-		     MAX_RINGS);
+	return CLAMP((size.rlim_cur - MIN(size.rlim_cur, taken_bytes)) / RING_BYTES, 1, MAX_RINGS);
 }
 
 struct error *reader_new(const struct engine_settings *settings, struct image *image,
 			 struct tick_scale *scale, int *channel_fd, struct reader **out)
 {
-	const uint32_t ring_limit = allowed_rings();
+	const uint32_t bytes = channel_bytes(allowed_rule_slots(image->process->pid));
+	const uint32_t ring_limit = allowed_rings(bytes);
 	void *channel;
 
-	TRY(shared_memory_new("heaptap-channel",
-			      sizeof(struct channel) + (size_t)ring_limit * RING_BYTES,
-			      sizeof(struct channel), channel_fd, &channel));
+	TRY(shared_memory_new("heaptap-channel", bytes + (size_t)ring_limit * RING_BYTES, bytes,
+			      channel_fd, &channel));
 
 	struct reader *reader = g_new0(struct reader, 1);
 
 	reader->settings = settings;
 	reader->image = image;
 	reader->channel = channel;
+	reader->channel->bytes = reader->channel_bytes = bytes;
 	reader->code = code_new(settings->recording, image, channel);
 	reader->scale = scale;
 	reader->ring_limit = ring_limit;
@@ -51,7 +67,7 @@ void reader_free(struct reader *reader)
 	g_ptr_array_unref(reader->strands);
 	books_clear(&reader->books);
 	code_free(reader->code);
-	munmap(reader->channel, sizeof(struct channel));
+	munmap(reader->channel, reader->channel_bytes);
 	g_free(reader);
 }
 

@@ -24,6 +24,7 @@ struct reader {
 	const struct engine_settings *settings;
 	struct image *image;
 	struct channel *channel;
+	uint32_t channel_bytes;
 	struct code *code;
 	struct tick_scale *scale;
 	GPtrArray *strands;

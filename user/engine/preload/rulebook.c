@@ -6,6 +6,7 @@ void rulebook_init(struct rulebook *book, struct channel *channel)
 {
 	*book = (struct rulebook){ .channel = channel,
 				   .addresses = g_new0(uint64_t, MIN_RULE_SLOTS),
+				   .channel_bytes = channel->bytes,
 				   .slot_count = MIN_RULE_SLOTS };
 	channel->rule_slots = MIN_RULE_SLOTS;
 }
@@ -69,7 +70,8 @@ static void grow(struct rulebook *book)
 
 void rulebook_publish(struct rulebook *book, uint64_t address, const struct unwind_rule *rule)
 {
-	if (book->used_slots >= book->slot_count / 2 && book->slot_count < MAX_RULE_SLOTS)
+	if (book->used_slots >= book->slot_count / 2 &&
+	    channel_bytes(2 * book->slot_count) <= book->channel_bytes)
 		grow(book);
 	if (address > RETIRED_ADDRESS && book->used_slots < book->slot_count / 8 * 7)
 		put(book, address, rule);

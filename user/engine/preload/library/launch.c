@@ -27,7 +27,7 @@ static bool has_room(void)
 	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
 
 	SYSCALL(prlimit64, 0, RLIMIT_AS, NULL, &limit);
-	return limit.rlim_cur >= 2 * (sizeof(struct channel) + sizeof(struct image));
+	return limit.rlim_cur >= 2 * (channel_bytes(MIN_RULE_SLOTS) + sizeof(struct image));
 }
 
 static enum obstacle find_obstacle(const struct program *program)

@@ -30,14 +30,18 @@ static void *map_shared(int fd, size_t size)
 
 static struct channel *map_channel(int fd)
 {
-	struct channel *whole = map_shared(fd, sizeof(struct channel));
-	struct channel *start = whole ? NULL : map_shared(fd, LARGEST_PAGE);
+	struct channel *start = map_shared(fd, LARGEST_PAGE);
 
-	if (start) {
-		start->is_too_large = true;
-		SYSCALL(munmap, start, LARGEST_PAGE);
-	}
-	return whole;
+	if (!start)
+		return NULL;
+
+	const long whole = SYSCALL(mremap, start, LARGEST_PAGE, start->bytes, MREMAP_MAYMOVE);
+
+	if (whole >= 0)
+		return (struct channel *)whole;
+	start->is_too_large = true;
+	SYSCALL(munmap, start, LARGEST_PAGE);
+	return NULL;
 }
 
 static bool open_channel(enum request_kind kind)
@@ -61,7 +65,7 @@ static bool open_channel(enum request_kind kind)
 	SYSCALL(close, answer.descriptors[1]);
 	if (!library.session || !image.channel)
 		return false;
-	SYSCALL(madvise, image.channel, sizeof(struct channel), MADV_DONTFORK);
+	SYSCALL(madvise, image.channel, image.channel->bytes, MADV_DONTFORK);
 	library.settings = image.channel->settings;
 	sampler_start();
 	return true;

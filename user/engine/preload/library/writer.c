@@ -59,8 +59,9 @@ static struct writer *reuse_writer(pid_t tid)
 static struct writer *new_writer(pid_t tid)
 {
 	const uint32_t index = image.channel->ring_count++;
-	uint8_t *ring =
-		index < library.settings.ring_limit ? channel_map_ring(image.channel, index) : NULL;
+	uint8_t *ring = index < library.settings.ring_limit
+				? channel_map_ring(image.channel, image.channel->bytes, index)
+				: NULL;
 
 	if (!ring)
 		return NULL;

@@ -1,0 +1,118 @@
+#include "base/address_limit.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/resource.h>
+
+#include "base/cleanup.h"
+#include "base/units.h"
+
+/* Shares of the room that there is at the start. */
+#define RESERVE_SHARE 4
+#define THREAD_STACK_SHARE 64
+#define MIN_THREAD_STACK_BYTES MIB
+#define MAX_THREAD_STACK_BYTES (8 * MIB)
+
+static struct rlimit all_limit, data_limit;
+static uint64_t reserve_bytes;
+static void (*leave_after_failure)(void);
+
+static uint64_t room_under(const struct rlimit *limit, uint64_t used_pages)
+{
+	return limit->rlim_cur == RLIM_INFINITY
+		       ? NO_ADDRESS_LIMIT
+		       : limit->rlim_cur - MIN(limit->rlim_cur, used_pages * getpagesize());
+}
+
+static uint64_t measure_room(void)
+{
+	enum {
+		ALL,
+		DATA = 5,
+		FIELDS
+	};
+	AUTO_CLOSE int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+	uint64_t pages[FIELDS] = { 0 };
+	char text[256] = "";
+	char *rest = read(fd, text, sizeof(text) - 1) > 0 ? text : NULL;
+
+	for (int i = 0; rest && i < FIELDS; i++)
+		pages[i] = g_ascii_strtoull(rest, &rest, 10);
+	return MIN(room_under(&all_limit, pages[ALL]), room_under(&data_limit, pages[DATA]));
+}
+
+uint64_t address_limit_room(void)
+{
+	return reserve_bytes ? measure_room() : NO_ADDRESS_LIMIT;
+}
+
+bool address_limit_is_near(uint64_t more_bytes)
+{
+	return address_limit_room() < reserve_bytes + more_bytes;
+}
+
+static _Noreturn void fail(void)
+{
+	static const char text[] = "heaptap: out of memory\nheaptap: " ADDRESS_LIMIT_HINT "\n";
+	G_GNUC_UNUSED const ssize_t written = write(STDERR_FILENO, text, sizeof(text) - 1);
+
+	if (leave_after_failure)
+		leave_after_failure();
+	_exit(1);
+}
+
+void address_limit_on_failure(void (*leave)(void))
+{
+	leave_after_failure = leave;
+}
+
+void address_limit_check_abort(const siginfo_t *signal)
+{
+	if (signal->si_signo == SIGABRT && signal->si_pid == getpid() && errno == ENOMEM)
+		fail();
+}
+
+static void on_abort(G_GNUC_UNUSED int number, siginfo_t *signal, G_GNUC_UNUSED void *context)
+{
+	address_limit_check_abort(signal);
+}
+
+static void on_glib_error(const char *domain, GLogLevelFlags level, const char *message,
+			  void *context)
+{
+	if (strstr(message, "failed to allocate"))
+		fail();
+	g_log_default_handler(domain, level, message, context);
+}
+
+static void limit_thread_stacks(uint64_t room)
+{
+	pthread_attr_t attributes;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(
+		&attributes,
+		CLAMP(room / THREAD_STACK_SHARE, MIN_THREAD_STACK_BYTES, MAX_THREAD_STACK_BYTES));
+	pthread_setattr_default_np(&attributes);
+	pthread_attr_destroy(&attributes);
+}
+
+void address_limit_start(void)
+{
+	getrlimit(RLIMIT_AS, &all_limit);
+	getrlimit(RLIMIT_DATA, &data_limit);
+	if (all_limit.rlim_cur == RLIM_INFINITY && data_limit.rlim_cur == RLIM_INFINITY)
+		return;
+
+	const uint64_t room = measure_room();
+
+	reserve_bytes = MAX(room / RESERVE_SHARE, 1);
+	mallopt(M_ARENA_MAX, 1); /* each further one would reserve 64 MiB */
+	limit_thread_stacks(room);
+	g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, on_glib_error, NULL);
+	sigaction(SIGABRT,
+		  &(struct sigaction){ .sa_sigaction = on_abort,
+				       .sa_flags = SA_SIGINFO | SA_RESETHAND },
+		  NULL);
+}
