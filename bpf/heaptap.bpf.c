@@ -1,6 +1,7 @@
 /* The programs: one for every probed instruction, one for return probes, and three for tasks. */
 #include <linux/sched.h>
 
+#include "bpf/catching.h"
 #include "bpf/heap_calls.h"
 #include "bpf/side_calls.h"
 
@@ -51,6 +52,11 @@ int on_site(struct cpu_state *cpu)
 	const struct site_slot *site = array_at(&sites, cpu->pc % SITE_SLOTS);
 	struct context context;
 
+	if (site && site->shape.action == CALL_EXIT) {
+		if (may_catch())
+			ask_catcher(cpu, PROBE_CATCH_EXIT);
+		return HANDLED;
+	}
 	if (!site || !find_or_make_context(cpu, &context) || !context.image->is_counting)
 		return HANDLED;
 	context.thread->cost_ns += site->cost_ns + context.image->search_cost_ns;
@@ -142,12 +148,20 @@ int on_exit(void *arguments __attribute__((unused)))
 
 /* What the process calls from now on must not be charged to the image that it has left. */
 SEC("raw_tp/sched_process_exec")
-int on_exec(void *arguments __attribute__((unused)))
+int on_exec(void *arguments)
 {
 	struct control *state = the_control();
+	const bool is_wanted = may_catch();
 
 	end_thread();
-	if (forget_process() && state)
+
+	const bool was_bound = forget_process();
+
+	if (is_wanted && ask_catcher(arguments, PROBE_CATCH_EXEC))
+		return 0;
+	if (is_wanted)
+		note_uncaught(bpf_get_current_task());
+	if (was_bound && state)
 		atomic_add(&state->execs, 1);
 	return 0;
 }
@@ -163,6 +177,8 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 	bpf_map_delete_elem(&threads, &task);
 	if (!state)
 		return 0;
+	if (state->catching != CATCH_NOTHING)
+		bpf_map_delete_elem(&uncaught, &task);
 
 	struct thread_state *parent = known_thread();
 
@@ -178,9 +194,18 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 		    (struct probe_notice){ .kind = flags & CLONE_VM ? PROBE_NOTICE_VFORK
 								    : PROBE_NOTICE_FORK },
 		    slot != NO_SLOT);
+
+	const bool is_wanted = state->catching == CATCH_TREE && may_catch();
+
+	/* A vfork child needs no probes of its own before its exec. */
+	if (is_wanted && !(flags & CLONE_VM) && ask_catcher(arguments, PROBE_CATCH_CHILD))
+		return 0;
+	if (is_wanted)
+		note_uncaught(task);
 	if (slot == NO_SLOT)
 		return 0;
-	atomic_add(&state->forks, 1);
+	if (!is_wanted || !(flags & CLONE_VM))
+		atomic_add(&state->forks, 1);
 	if (flags & CLONE_VM) /* a vfork child runs on its parent's heap under a pid of its own */
 		bind_task(task, slot);
 	return 0;

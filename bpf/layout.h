@@ -58,6 +58,21 @@ enum probe_loss {
 	PROBE_LOSS_COUNT,
 };
 
+#define CATCH_CELLS 1024
+#define CATCH_PATIENCE_NS 100000000
+
+enum catching {
+	CATCH_NOTHING,
+	CATCH_COMMAND,
+	CATCH_TREE
+};
+
+enum catch_answer {
+	CATCH_MISSED,
+	CATCH_HELD,
+	CATCH_ASKED = 0x8000 /* the other bits tell one request from the next */
+};
+
 /* Mapped into the loader. */
 struct control {
 	__u32 tier_count;
@@ -77,6 +92,10 @@ struct control {
 	struct pid_namespace_id namespaces[MAX_NAMESPACES];
 	__u64 tier_blocks;
 	__u64 sample_gaps[SAMPLE_GAPS]; /* quantiles of the distance between samples, in bytes */
+	__u32 catching;	/* enum catching */
+	__u32 catcher_cpu; /* if it runs there alone, and before all else */
+	__u32 catcher_is_away; /* it has left a request unanswered, so nobody waits for it */
+	__u16 catches[CATCH_CELLS]; /* enum catch_answer */
 };
 
 struct process_key {
@@ -100,6 +119,10 @@ enum probe_notice_kind {
 	PROBE_NOTICE_FORK,
 	PROBE_NOTICE_VFORK,
 	PROBE_NOTICE_CLAIM,
+	/* To the catcher. The slot is an index into `catches`, and the tag is what that holds. */
+	PROBE_CATCH_CHILD,
+	PROBE_CATCH_EXEC,
+	PROBE_CATCH_EXIT,
 };
 
 /* Goes among the kernel's own notices, which puts it in order with them. */
@@ -122,7 +145,8 @@ struct image_counts {
 	__u8 use;		/* enum slot_use */
 	__u8 loader_holds;	/* enum loader_holds */
 	__u8 has_outrun_reader; /* its loader's last hold went unanswered */
-	__u8 unused[6];
+	__u8 needs_ptrace; /* so the catcher keeps away from it and its new children */
+	__u8 unused[5];
 	__u32 allocators; /* a bit for each that has handed out a block */
 	struct process_key process;
 	__u64 main_stack_top;

@@ -55,6 +55,15 @@ TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, 1);
 TABLE_OF(tiers, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_TIERS);
 TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);
 TABLE_OF(notices, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
+TABLE_OF(catch_requests, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0);
+
+/* The tasks that the catcher has not held yet. Having no slot, they would be strangers. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 4096);
+	__uint(key_size, sizeof(__u64));
+	__uint(value_size, sizeof(__u8));
+} uncaught SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_QUEUE);

@@ -327,6 +327,14 @@ static void add_loader_hook(struct search *search)
 	}
 }
 
+static void add_exit(struct search *search)
+{
+	static const struct known_function function = { "_exit", CALL_EXIT, 0, 0, 0 };
+
+	if (search->traits->allocators)
+		add_entry(search, find(search, "", function.name), &function, ALLOCATOR_NONE);
+}
+
 static void add_mark_site(struct search *search)
 {
 	static const struct known_function function = { "heaptap_mark_site", CALL_MARK, 2, 0, 0 };
@@ -379,6 +387,7 @@ static void examine(struct elf_file *elf, struct object_traits *traits)
 	add_loader_hook(&search);
 	add_allocators(&search);
 	add_lock_waits(&search);
+	add_exit(&search);
 	add_mark_site(&search);
 }
 

@@ -31,7 +31,7 @@ static bool advance(struct engine *engine)
 
 	epoll_wait(engine->fd, ready, G_N_ELEMENTS(ready), 0);
 
-	bool has_more = self->holder.tasks && holder_serve(&self->holder);
+	bool has_more = self->holder.catcher && holder_serve(&self->holder);
 	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
 
 	has_more |= intake_take_turn(self);

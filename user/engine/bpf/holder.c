@@ -1,241 +1,185 @@
 #include "engine/bpf/holder.h"
 
-#include <errno.h>
-#include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "target/process.h"
 
-#define OPTIONS                                                                                \
-	(PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | \
-	 PTRACE_O_TRACEEXIT | PTRACE_O_TRACESYSGOOD)
-#define THREAD_START_FRAME_BYTES 16
 #define STOPS_PER_TURN 64
-#define RELEASE_PATIENCE_NS NS_PER_S
-/* musl's loader is also its libc, so its system calls never end: stop once no library comes. */
-#define STEPS_AFTER_LIBRARY 256
 
-static struct tracee *task_owner(const struct holder *holder, pid_t tid)
-{
-	return g_hash_table_lookup(holder->tasks, GINT_TO_POINTER(tid));
-}
-
-static void add_task(struct holder *holder, struct tracee *tracee, pid_t tid)
-{
-	g_hash_table_insert(holder->tasks, GINT_TO_POINTER(tid), tracee);
-	tracee->running_threads++;
-}
-
-static gboolean belongs_to(gpointer tid, gpointer owner, gpointer tracee)
-{
-	(void)tid;
-	return owner == tracee;
-}
-
-static void forget_tasks(struct holder *holder, struct tracee *tracee)
-{
-	g_hash_table_foreach_remove(holder->tasks, belongs_to, tracee);
-	tracee->running_threads = 0;
-}
-
-void holder_seize(struct holder *holder, struct started_command *command)
-{
-	const bool is_held = !ptrace(PTRACE_SEIZE, command->pid, 0, OPTIONS);
-
-	if (!is_held)
-		log_notice(
-			"cannot hold %s at its start (%s), so its first allocations may be missed",
-			command->argv[0], strerror(errno));
-
-	struct tracee *tracee = tracee_new(holder->tracees, command->pid, is_held);
-
-	holder->tasks = g_hash_table_new(NULL, NULL);
-	if (is_held)
-		add_task(holder, tracee, command->pid);
-	else
-		slots_offer_spares(holder->tracees->slots);
-}
-
-/*
- * A new task and its creator both stop, in either order; the first stop leads here, so the creator
- * has not run on. Returns NULL for a task that we do not follow.
- */
-static struct tracee *adopt(struct holder *holder, pid_t tid, bool by_vfork)
+struct error *holder_start(struct holder *holder, struct started_command *command)
 {
 	struct tracees *tracees = holder->tracees;
-	struct process_status status;
 
-	if (failed(process_read_status(tid, &status)) || !status.tracer || !status.has_memory)
-		return NULL;
+	TRY(catcher_start(tracees->programs, tracees->settings->follow_children, &holder->catcher));
 
-	struct tracee *tracee = status.pid == tid ? NULL : tracees_find(tracees, status.pid);
+	const int cause = catcher_seize(holder->catcher, command->pid);
 
-	if (status.pid == tid && tracees->settings->follow_children) {
-		const struct tracee *parent = tracees_find(tracees, status.parent);
-
-		holder->read_notices(holder->context);
-		tracee = tracee_new(tracees, tid, true);
-		if (!shares_memory(process_live_thread(status.parent), tid, by_vfork))
-			failed(image_start_as_found(tracees, tracee, ORIGIN_FORK,
-						    parent ? parent->image : NULL, true));
-	}
-	if (!tracee || !tracee->is_held)
-		return NULL;
-	add_task(holder, tracee, tid);
-	return tracee;
+	if (cause)
+		log_notice(
+			"cannot hold %s at its start (%s), so its first allocations may be missed",
+			command->argv[0], strerror(cause));
+	tracee_new(tracees, command->pid);
+	slots_offer_spares(tracees->slots);
+	return NULL;
 }
 
-static unsigned long event_message(pid_t tid)
+static bool is_loading(const struct tracee *tracee)
 {
-	unsigned long message = 0;
-
-	ptrace(PTRACE_GETEVENTMSG, tid, 0, &message);
-	return message;
-}
-
-static void on_clone(struct holder *holder, pid_t tid, bool is_vfork)
-{
-	const pid_t child = (pid_t)event_message(tid);
-
-	if (child && !tracees_find(holder->tracees, child) && !task_owner(holder, child))
-		adopt(holder, child, is_vfork);
+	return tracee && tracee->image && state_of(tracee->image)->is_loading;
 }
 
 /* Its libraries are all there, and no code of its own has made a system call yet. */
-static void finish_loading(struct holder *holder, struct tracee *tracee)
+static void finish_loading(struct tracee *tracee)
 {
 	struct image_state *state = tracee->image->engine_state;
 
-	tracee->loader_steps = 0;
 	state->is_loading = false;
-	if (state->needs_ptrace && tracee->running_threads == 1) {
-		forget_tasks(holder, tracee);
-		tracee_let_go(holder->tracees, tracee);
-		slots_offer_spares(holder->tracees->slots);
-	} else if (state->slot) {
-		/* glibc's loader has yet to announce the libraries that we have just seen. */
+	/* glibc's loader has yet to announce the libraries that we have just seen. */
+	if (state->slot && !state->needs_ptrace)
 		state->slot->counts->loader_holds =
 			state->allocators & 1U << ALLOCATOR_GLIBC && state->loader.object
 				? HOLD_AFTER_NEXT
 				: HOLD_ALWAYS;
-	}
-}
-
-/* Zeros if the task is gone. */
-static struct __ptrace_syscall_info position_of(pid_t tid)
-{
-	struct __ptrace_syscall_info info = { 0 };
-
-	ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof(info), &info);
-	return info;
 }
 
 /* One that has been killed meanwhile has not. */
-static bool has_left_loader(const struct tracee *tracee)
+static bool has_left_loader(const struct image_state *state, uint64_t address)
 {
-	const struct code_mapping *loader = &state_of(tracee->image)->loader;
-	const uint64_t address = position_of(tracee->pid).instruction_pointer;
-
-	return address && (address < loader->start || address >= loader->end);
+	return address && (address < state->loader.start || address >= state->loader.end);
 }
 
-static void on_exec(struct holder *holder, struct tracee *tracee)
+/* musl's loader is also its libc, so only the kind of a call tells that the program has begun. */
+static bool is_musl_loading(struct image_state *state, const struct __ptrace_syscall_info *call)
 {
-	/* The other threads are gone, and the one that is left has taken the process's id. */
-	forget_tasks(holder, tracee);
-	add_task(holder, tracee, tracee->pid);
-	holder->read_notices(holder->context);
-	failed(image_start_as_found(holder->tracees, tracee, ORIGIN_EXEC, NULL, true));
-	state_of(tracee->image)->is_loading = true;
-	tracee->loader_steps = STEPS_AFTER_LIBRARY;
-	if (has_left_loader(tracee))
-		finish_loading(holder, tracee);
+	switch (call->entry.nr) {
+#ifdef SYS_open
+	case SYS_open:
+#endif
+	case SYS_openat:
+		state->loader_has_file = true;
+		return true;
+	case SYS_close:
+		state->loader_has_file = false;
+		return true;
+	case SYS_read:
+		return state->loader_has_file;
+#ifdef SYS_arch_prctl
+	case SYS_arch_prctl:
+	case SYS_readlink:
+#endif
+	case SYS_readlinkat:
+	case SYS_set_tid_address:
+	case SYS_brk:
+	case SYS_mmap:
+	case SYS_mprotect:
+	case SYS_munmap:
+	case SYS_madvise:
+	case SYS_fcntl:
+	case SYS_fstat:
+	case SYS_statx:
+	case SYS_pread64:
+		return true;
+	default:
+		return false;
+	}
 }
 
 static void on_loader_step(struct holder *holder, struct tracee *tracee)
 {
-	const struct image_state *state = tracee->image->engine_state;
-	const uint64_t mappings = state->code_mappings;
+	struct image_state *state = state_of(tracee->image);
 
-	holder->read_notices(holder->context);
-	if (state->code_mappings != mappings)
-		tracee->loader_steps = STEPS_AFTER_LIBRARY;
-	else if (state->allocators & 1U << ALLOCATOR_MUSL)
-		tracee->loader_steps--;
-	if (!tracee->loader_steps || has_left_loader(tracee))
-		finish_loading(holder, tracee);
+	state->loader_is_in_call = !state->loader_is_in_call;
+	if (!state->loader_is_in_call)
+		return;
+
+	const struct __ptrace_syscall_info call = catcher_position(holder->catcher, tracee->pid);
+
+	state->loader_is_in_call = call.op == PTRACE_SYSCALL_INFO_ENTRY;
+	if (state->loader_is_in_call &&
+	    (has_left_loader(state, call.instruction_pointer) ||
+	     (state->allocators & 1U << ALLOCATOR_MUSL && !is_musl_loading(state, &call))))
+		finish_loading(tracee);
 }
 
-static void on_exit_stop(struct holder *holder, struct tracee *tracee, pid_t tid)
+/* The watcher has usually started its image already, unless notices were lost. */
+static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_stop)
 {
-	g_hash_table_add(tracee->cover.leaving, GINT_TO_POINTER(tid));
-	if (--tracee->running_threads) {
-		image_lose_thread(holder->tracees, tracee, tid);
-	} else if (tracee->image) {
-		process_set_ending(tracee->image->process, (int)event_message(tid));
-		holder->before_exit(tracee->image, holder->context);
+	struct tracees *tracees = holder->tracees;
+	struct tracee *tracee = tracees_find(tracees, pid);
+	const struct __ptrace_syscall_info position = catcher_position(holder->catcher, pid);
+	/* The catcher may have come just too late for the stop that the exec itself makes. */
+	const bool has_execed =
+		is_exec_stop || position.stack_pointer == process_stat_field(pid, STAT_STACK_START);
+	const enum origin origin = has_execed ? ORIGIN_EXEC : ORIGIN_FORK;
+
+	if (!position.stack_pointer || (!tracee && !tracees->settings->follow_children))
+		return NULL;
+	tracee = tracee ?: tracee_new(tracees, pid);
+	if (!tracee->image || (has_execed && tracee->is_held)) {
+		tracee->is_held = true;
+		failed(image_start_as_found(tracees, tracee, origin, NULL, true));
+	} else if (tracee->image->process->origin != origin ||
+		   !image_count_from_start(tracees, tracee)) {
+		return NULL;
 	}
+	state_of(tracee->image)->is_loading = has_execed;
+	if (has_execed && has_left_loader(state_of(tracee->image), position.instruction_pointer))
+		finish_loading(tracee);
+	return tracee;
 }
 
-static void on_death(struct holder *holder, pid_t tid, int status)
+static void on_exit_stop(struct holder *holder, pid_t tid)
 {
-	struct tracee *tracee = task_owner(holder, tid) ?: tracees_find(holder->tracees, tid);
+	struct process_status status;
+	const struct tracee *tracee = failed(process_read_status(tid, &status))
+					      ? NULL
+					      : tracees_find(holder->tracees, status.pid);
 
-	command_note_status(holder->tracees->settings->command, tid, status);
-	if (!tracee)
+	if (!tracee || !tracee->image)
 		return;
-	if (tid != tracee->pid) {
-		g_hash_table_remove(holder->tasks, GINT_TO_POINTER(tid));
-		if (!g_hash_table_remove(tracee->cover.leaving, GINT_TO_POINTER(tid)))
-			tracee->running_threads--;
+	process_set_ending(tracee->image->process,
+			   (int)catcher_event_message(holder->catcher, tid));
+	holder->before_exit(tracee->image, holder->context);
+}
+
+static void on_death(struct holder *holder, pid_t pid, int status)
+{
+	struct tracee *tracee = tracees_find(holder->tracees, pid);
+
+	command_note_status(holder->tracees->settings->command, pid, status);
+	if (!tracee || !tracee_is_dead(tracee))
 		return;
-	}
-	/* The leader is reported last. */
-	holder->read_notices(holder->context);
 	if (tracee->image && tracee->image->process->ending != ENDING_OUT_OF_MEMORY)
 		process_set_ending(tracee->image->process, status);
-	forget_tasks(holder, tracee);
 	tracee_remove(holder->tracees, tracee);
-}
-
-static bool is_clone_stop(int status)
-{
-	const int event = status >> 16;
-
-	return event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK ||
-	       event == PTRACE_EVENT_CLONE;
 }
 
 static void on_stop(struct holder *holder, pid_t tid, int status)
 {
 	const int event = status >> 16;
-	struct tracee *tracee = task_owner(holder, tid) ?: adopt(holder, tid, false);
+	struct tracee *tracee = tracees_find(holder->tracees, tid);
+	const bool awaits_exec =
+		tid == holder->tracees->settings->command->pid && tracee && !tracee->image;
 	enum __ptrace_request next = PTRACE_CONT;
 
-	if (!tracee)
-		;
-	else if (is_clone_stop(status))
-		on_clone(holder, tid, event == PTRACE_EVENT_VFORK);
-	else if (event == PTRACE_EVENT_EXEC)
-		on_exec(holder, tracee);
-	else if (event == PTRACE_EVENT_EXIT)
-		on_exit_stop(holder, tracee, tid);
-	else if (WSTOPSIG(status) == SYSCALL_STOP && tracee->loader_steps)
+	if (event == PTRACE_EVENT_EXIT)
+		on_exit_stop(holder, tid);
+	else if (event == PTRACE_EVENT_EXEC ||
+		 (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
+		tracee = on_arrival(holder, tid, event == PTRACE_EVENT_EXEC);
+	else if (WSTOPSIG(status) == SYSCALL_STOP && is_loading(tracee))
 		on_loader_step(holder, tracee);
-	else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) == SIGTRAP && tid != tracee->pid &&
-		 !thread_descriptor(tid)) /* a thread that has yet to run */
-		image_expect_stack(holder->tracees, tracee->image,
-				   position_of(tid).stack_pointer + THREAD_START_FRAME_BYTES);
 
-	if (!tracee || !tracee->is_held)
+	if (event == PTRACE_EVENT_EXIT ||
+	    !(is_loading(tracee) || (awaits_exec && event != PTRACE_EVENT_EXEC)))
 		next = PTRACE_DETACH;
 	else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP)
 		next = PTRACE_LISTEN; /* job control has stopped it, and it must stay so */
-	else if (tracee->loader_steps && tid == tracee->pid)
+	else if (is_loading(tracee))
 		next = PTRACE_SYSCALL;
-	ptrace(next, tid, 0, stop_pending_signal(status));
+	catcher_resume(holder->catcher, next, tid, stop_pending_signal(status));
 }
 
 bool holder_serve(struct holder *holder)
@@ -246,6 +190,7 @@ bool holder_serve(struct holder *holder)
 
 		if (tid <= 0)
 			return false;
+		holder->read_notices(holder->context);
 		if (WIFSTOPPED(status))
 			on_stop(holder, tid, status);
 		else
@@ -254,37 +199,7 @@ bool holder_serve(struct holder *holder)
 	return true;
 }
 
-static gboolean cannot_interrupt(gpointer tid, gpointer tracee, gpointer unused)
-{
-	(void)unused;
-	/* A leader that has exited will not stop again. */
-	return ptrace(PTRACE_INTERRUPT, GPOINTER_TO_INT(tid), 0, 0) ||
-	       g_hash_table_contains(((struct tracee *)tracee)->cover.leaving, tid);
-}
-
 void holder_release(struct holder *holder)
 {
-	const uint64_t deadline_ns = clock_now_ns() + RELEASE_PATIENCE_NS;
-
-	if (!holder->tasks)
-		return;
-	/* Only a stopped task can be let go. One that cannot stop just now goes later. */
-	g_hash_table_foreach_remove(holder->tasks, cannot_interrupt, NULL);
-	while (g_hash_table_size(holder->tasks) && clock_now_ns() < deadline_ns) {
-		int status;
-		const pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
-
-		if (tid <= 0) {
-			g_usleep(100);
-			continue;
-		}
-
-		const pid_t child = is_clone_stop(status) ? (pid_t)event_message(tid) : 0;
-
-		if (child && !ptrace(PTRACE_INTERRUPT, child, 0, 0))
-			g_hash_table_add(holder->tasks, GINT_TO_POINTER(child));
-		command_dismiss(holder->tracees->settings->command, tid, status);
-		g_hash_table_remove(holder->tasks, GINT_TO_POINTER(tid));
-	}
-	g_clear_pointer(&holder->tasks, g_hash_table_unref);
+	g_clear_pointer(&holder->catcher, catcher_stop);
 }

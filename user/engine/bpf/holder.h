@@ -1,14 +1,16 @@
 /*
- * Follows a command with ptrace, to meet each new process and each allocator before its first call.
- * If we are killed, the kernel lets them all run on.
+ * Holds each of a command's processes at its birth, through its loader's work and at its exit, to
+ * meet each allocator before its first call. In between it has no tracer, since the kernel would
+ * then interrupt its calls even for the signals that it ignores. If we are killed, all run on.
  */
 #pragma once
 
+#include "engine/bpf/catcher.h"
 #include "engine/bpf/images.h"
 
 struct holder {
 	struct tracees *tracees;
-	GHashTable *tasks; /* tid to struct tracee * */
+	struct catcher *catcher;
 
 	/* What the holder needs from the engine, while a task waits. */
 	void (*read_notices)(void *context);
@@ -17,7 +19,7 @@ struct holder {
 };
 
 /* If the command has another tracer already, it is left to the watcher. */
-void holder_seize(struct holder *holder, struct started_command *command);
+struct error *holder_start(struct holder *holder, struct started_command *command);
 /* Serves the tasks that are waiting. Returns true if there may be more. */
 bool holder_serve(struct holder *holder);
 /* Lets every task go. */

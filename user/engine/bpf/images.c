@@ -21,6 +21,8 @@ static void note_traits(struct image *image, const struct code_mapping *code)
 
 	state->allocators |= traits->allocators;
 	state->needs_ptrace |= traits->needs_ptrace;
+	if (state->slot)
+		state->slot->counts->needs_ptrace = state->needs_ptrace;
 	/* The C libraries come first in the list, and any other allocator overrides them. */
 	state->exported_malloc = MAX(state->exported_malloc, traits->exported_malloc);
 	if (traits->is_loader && !state->loader.object)
@@ -56,6 +58,20 @@ static bool is_out_of_reach(const struct tracee *tracee, const struct object *ob
 	return object->is_unreadable || (!object->size && !thread_has_memory(tracee->pid));
 }
 
+/* Returns whether any is new. */
+static bool add_events(struct tracee *tracee, const struct probe_set *set)
+{
+	bool is_new = false;
+
+	for (guint i = 0; i < set->events->len; i++) {
+		struct probe_event *event = set->events->pdata[i];
+
+		if (tracee->is_held || !event->is_loader_hook)
+			is_new |= cover_add(&tracee->cover, event);
+	}
+	return is_new;
+}
+
 /* Adds the object's events to the cover. *is_new is set if the process did not have them all. */
 static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
 			     const struct code_mapping *code, bool *is_new)
@@ -78,12 +94,7 @@ static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uin
 	g_array_append_val(state->probed, *code);
 	note_sites(tracee->image, set);
 	tracees->settings->recording->profile->losses[LOSS_ENTRY_UNPROBED] += set->unplaced;
-	for (guint i = 0; i < set->events->len; i++) {
-		struct probe_event *event = set->events->pdata[i];
-
-		if (tracee->is_held || !event->is_loader_hook)
-			*is_new |= cover_add(&tracee->cover, event);
-	}
+	*is_new |= add_events(tracee, set);
 	return NULL;
 }
 
@@ -131,7 +142,6 @@ static struct error *start(struct tracees *tracees, struct tracee *tracee, enum 
 	state->probed = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));
 	state->bytes_at_gap = UNMEASURED;
 	tracee->image = image;
-	tracee->is_execing = false;
 	cover_after_exec(&tracee->cover);
 	TRY(slots_take(tracees->slots, &state->slot));
 	state->slot->image = image;
@@ -246,6 +256,51 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
 	return give_up(tracees, tracee->image, error);
 }
 
+/* The image of the tracee's parent, if that is still the one that forked it. */
+static const struct image *forker_of(const struct tracees *tracees, const struct tracee *tracee)
+{
+	const struct tracee *parent = tracees_find(tracees, tracee->parent_pid);
+	const struct image *image = parent ? parent->image : NULL;
+
+	return image && image->process->start_ns <= tracee->image->process->start_ns ? image : NULL;
+}
+
+static struct error *probe_from_start(struct tracees *tracees, struct tracee *tracee)
+{
+	struct image_state *state = state_of(tracee->image);
+
+	TRY(introduce(tracees, tracee));
+	TRY(slots_bind(tracees->slots, state->slot));
+	for (guint i = 0; i < state->probed->len; i++) {
+		const struct probe_set *set;
+
+		TRY(probes_of_object(tracees->probes,
+				     g_array_index(state->probed, struct code_mapping, i).object, &set));
+		add_events(tracee, set);
+	}
+	TRY(cover_refresh(&tracee->cover));
+	if (tracee->image->process->origin == ORIGIN_FORK) {
+		find_size_map(tracees, tracee, forker_of(tracees, tracee));
+		state->slot->counts->loader_holds = HOLD_ALWAYS;
+	}
+	state->slot->counts->is_counting = true;
+	state->is_late = false;
+	state->bytes_at_gap = UNMEASURED;
+	return NULL;
+}
+
+bool image_count_from_start(struct tracees *tracees, struct tracee *tracee)
+{
+	const struct image_state *state = state_of(tracee->image);
+
+	if (!state->slot || image_turnover(state))
+		return false;
+	tracee->is_held = true;
+	tracee->bare_ns = 0;
+	failed(give_up(tracees, tracee->image, unless_gone(probe_from_start(tracees, tracee))));
+	return true;
+}
+
 void image_discard(struct tracees *tracees, struct tracee *tracee)
 {
 	struct recording *recording = tracees->settings->recording;
@@ -270,6 +325,7 @@ void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot 
 	}
 	state->slot = slot;
 	slot->image = image;
+	slot->counts->needs_ptrace = state->needs_ptrace;
 	publish_size_map(image);
 }
 
@@ -287,7 +343,7 @@ static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, st
 void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
 		    const struct mapping *mapping)
 {
-	if (!tracee->image || tracee->is_execing || tracee->image->process->untraced_reason)
+	if (!tracee->image || tracee->image->process->untraced_reason)
 		return;
 
 	const struct code_mapping code = object_cache_resolve(
@@ -304,7 +360,7 @@ void image_rescan(struct tracees *tracees, struct tracee *tracee)
 {
 	bool has_new_probes = false;
 
-	if (!tracee->image || tracee->is_execing || tracee->image->process->untraced_reason)
+	if (!tracee->image || tracee->image->process->untraced_reason)
 		return;
 
 	struct error *error = scan(tracees, tracee, recording_now_ns(tracees->settings->recording),

@@ -18,6 +18,8 @@ struct image_state {
 	bool needs_ptrace;
 	bool has_loader_hook;
 	bool is_loading;	  /* it is held, and only its loader has run */
+	bool loader_is_in_call;
+	bool loader_has_file;
 	bool has_gap;		  /* an allocator may have gone without probes */
 	bool is_late;		  /* it may have allocated before its probes were in place */
 	uint64_t bytes_at_gap;	  /* allocated and freed when its probes lapsed, or UNMEASURED */
@@ -46,6 +48,9 @@ struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee
 /* Notices will tell its code. */
 struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee, const char *name,
 				  uint64_t time_ns);
+
+/* For one that the watcher started, and that is held before it has run. False if it has run. */
+bool image_count_from_start(struct tracees *tracees, struct tracee *tracee);
 
 /* Takes back an image_start_as_found() that has just failed with ESRCH. */
 void image_discard(struct tracees *tracees, struct tracee *tracee);

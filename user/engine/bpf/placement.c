@@ -197,7 +197,7 @@ static bool place_returns(struct plan *plan)
 
 static bool result_matters(enum call_action action)
 {
-	return action != CALL_FREE && action != CALL_MARK && action != CALL_LOADER_CHANGE;
+	return action != CALL_FREE && action != CALL_MARK && action != CALL_LOADER_CHANGE && action != CALL_EXIT;
 }
 
 static bool place_entry(struct plan *plan)

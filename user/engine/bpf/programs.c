@@ -153,6 +153,7 @@ static struct error *find_maps(struct programs *programs)
 	programs->tiers = bpf_map__fd(map_named(lane, "tiers"));
 	programs->spare_slots = bpf_map__fd(map_named(lane, "spare_slots"));
 	programs->notices = bpf_map__fd(map_named(lane, "notices"));
+	programs->catch_requests = bpf_map__fd(map_named(lane, "catch_requests"));
 	programs->control =
 		map_array(bpf_map__fd(map_named(lane, "control")), sizeof(struct control));
 	programs->buckets = map_array(bpf_map__fd(map_named(lane, "buckets")),

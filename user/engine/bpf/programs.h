@@ -31,6 +31,7 @@ struct programs {
 	int tiers;
 	int spare_slots;
 	int notices;
+	int catch_requests;
 	volatile struct control *control;
 	volatile struct bucket *buckets;
 	volatile struct stack_reach *reaches;

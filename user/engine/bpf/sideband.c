@@ -11,6 +11,7 @@
 #include "base/units.h"
 
 #define BUFFER_BYTES_PER_CPU (256 * KIB)
+#define CATCH_BYTES_PER_CPU (64 * KIB)
 #define LARGEST_RECORD_BYTES (PATH_MAX + 256)
 
 struct cpu_reading {
@@ -106,7 +107,7 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 	} else if (header->type == PERF_RECORD_SAMPLE) {
 		const struct sample_record *sample = (const struct sample_record *)header;
 
-		notice.kind =
+		notice.kind = sample->probe.kind >= PROBE_CATCH_CHILD ? NOTICE_CATCH :
 			sample->probe.kind == PROBE_NOTICE_CLAIM ? NOTICE_CLAIM : NOTICE_BIRTH;
 		notice.tid = (pid_t)sample->tid;
 		notice.time_ns = sample->time_ns;
@@ -137,8 +138,9 @@ static void clear_notice(void *notice)
  * One event for each CPU, which hears of every process. Events on the targets would take one for
  * each thread and CPU, and a setuid program would shake them off.
  */
-struct error *sideband_open(const struct programs *programs, struct sideband **out)
+struct error *sideband_open(const struct programs *programs, enum sideband_kind kind, struct sideband **out)
 {
+	const bool hears_all = kind == SIDEBAND_NOTICES;
 	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
 					 .size = sizeof(event),
 					 .config = PERF_COUNT_SW_BPF_OUTPUT,
@@ -149,12 +151,12 @@ struct error *sideband_open(const struct programs *programs, struct sideband **o
 					 .use_clockid = true,
 					 .clockid = CLOCK_MONOTONIC,
 					 .task = true,
-					 .comm = true,
-					 .comm_exec = true,
-					 .mmap = true,
-					 .mmap2 = true,
-					 .watermark = true,
-					 .wakeup_watermark = 1 };
+					 .comm = hears_all,
+					 .comm_exec = hears_all,
+					 .mmap = hears_all,
+					 .mmap2 = hears_all,
+					 .watermark = hears_all,
+					 .wakeup_events = 1 /* bytes, or else samples */ };
 	struct sideband *sideband = *out = g_new0(struct sideband, 1);
 
 	sideband->notices = g_array_new(FALSE, FALSE, sizeof(struct notice));
@@ -164,7 +166,7 @@ struct error *sideband_open(const struct programs *programs, struct sideband **o
 	sideband->readings = g_new0(struct cpu_reading, sideband->cpus);
 	sideband->control = programs->control;
 	sideband->buffers =
-		perf_buffer__new_raw(programs->notices, BUFFER_BYTES_PER_CPU / getpagesize(),
+		perf_buffer__new_raw(hears_all ? programs->notices : programs->catch_requests, (hears_all ? BUFFER_BYTES_PER_CPU : CATCH_BYTES_PER_CPU) / getpagesize(),
 				     &event, keep_notice, sideband, NULL);
 	if (!sideband->buffers)
 		return error_hint(
@@ -214,7 +216,7 @@ static bool may_have_lost_any(struct sideband *sideband)
 	return has_lost;
 }
 
-void sideband_read(struct sideband *sideband,
+bool sideband_read(struct sideband *sideband,
 		   void (*visit)(const struct notice *notice, void *context), void *context)
 {
 	/* A later notice may be the effect of one on a CPU that we have passed already. */
@@ -235,4 +237,5 @@ void sideband_read(struct sideband *sideband,
 		visit(notice, context);
 	}
 	g_array_remove_range(notices, 0, visited);
+	return notices->len;
 }

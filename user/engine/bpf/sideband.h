@@ -11,6 +11,7 @@ enum notice_kind {
 	NOTICE_EXEC,  /* it has begun, and cannot fail any more */
 	NOTICE_EXIT,  /* of a thread; or its exec of a setuid program, which ends its perf events */
 	NOTICE_CODE,
+	NOTICE_CATCH, /* a probe waits for the catcher */
 	NOTICE_LOST,
 };
 
@@ -21,20 +22,25 @@ struct notice {
 	pid_t tid;
 	pid_t parent_pid;
 	pid_t parent_tid;
-	struct probe_notice probe; /* for a birth or a claim */
+	struct probe_notice probe; /* for a birth, a claim or a catch */
 	char name[16];		   /* of the program, for an exec */
 	struct mapping mapping;
 };
 
 struct sideband;
 
-struct error *sideband_open(const struct programs *programs, struct sideband **out);
+enum sideband_kind {
+	SIDEBAND_NOTICES,
+	SIDEBAND_CATCHES, /* with forks and exits, which do not make it readable */
+};
+
+struct error *sideband_open(const struct programs *programs, enum sideband_kind kind, struct sideband **out);
 void sideband_close(struct sideband *sideband);
 
 /* Readable when there are notices. */
 int sideband_fd(const struct sideband *sideband);
-/* Visits all that had happened when it was called. */
-void sideband_read(struct sideband *sideband,
+/* Visits all that had happened when it was called. Returns whether later ones are waiting. */
+bool sideband_read(struct sideband *sideband,
 		   void (*visit)(const struct notice *notice, void *context), void *context);
 
 /* What must be taken off our clock to get the kernel's, inside a time namespace. */

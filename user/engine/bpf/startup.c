@@ -92,7 +92,7 @@ static struct error *start(struct bpf_engine *self)
 					.read_notices = intake_read_notices,
 					.before_exit = intake_before_exit,
 					.context = self };
-	holder_seize(&self->holder, self->settings.command);
+	TRY(holder_start(&self->holder, self->settings.command));
 	command_release(self->settings.command, NULL);
 	return NULL;
 }

@@ -1,6 +1,7 @@
 #include "engine/bpf/tracee.h"
 
 #include <linux/kcmp.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -11,11 +12,8 @@
 
 #define SLOW_TO_RELEASE 200
 
-/* Unless a thread waits for us at its exit, others must carry the probes until we have heard. */
-enum {
-	CARRIERS_IF_HELD = 1,
-	CARRIERS_IF_FREE = 4
-};
+/* When a thread exits, others must carry the probes until we have heard. */
+#define CARRIERS 4
 
 static void tracee_free(void *data)
 {
@@ -68,36 +66,30 @@ struct tracee *tracees_find(const struct tracees *tracees, pid_t pid)
 	return g_hash_table_lookup(tracees->by_pid, GINT_TO_POINTER(pid));
 }
 
-struct tracee *tracee_new(struct tracees *tracees, pid_t pid, bool is_held)
+struct tracee *tracee_new(struct tracees *tracees, pid_t pid)
 {
+	struct epoll_event death = { .events = EPOLLIN, .data.u32 = pid };
 	struct tracee *tracee = tracees_find(tracees, pid);
 
 	if (tracee) /* its pid has been given out again */
 		tracee_remove(tracees, tracee);
 	tracee = g_new0(struct tracee, 1);
 	tracee->pid = pid;
-	tracee->pidfd = -1;
-	tracee->is_held = true;
-	cover_init(&tracee->cover, pid, CARRIERS_IF_HELD, tracees->settings->follow_children);
+	cover_init(&tracee->cover, pid, CARRIERS, tracees->settings->follow_children);
 	g_hash_table_insert(tracees->by_pid, GINT_TO_POINTER(pid), tracee);
 	tracee->link.data = tracee;
 	g_queue_push_head_link(&tracees->newest_first, &tracee->link);
-	if (!is_held)
-		tracee_let_go(tracees, tracee);
-	return tracee;
-}
-
-void tracee_let_go(struct tracees *tracees, struct tracee *tracee)
-{
-	struct epoll_event death = { .events = EPOLLIN, .data.u32 = tracee->pid };
-
-	tracee->is_held = false;
-	tracee->cover.wanted_threads = CARRIERS_IF_FREE;
 	tracee->pidfd = (int)syscall(SYS_pidfd_open, tracee->pid, 0);
 	/* If it is gone already, something that is always readable stands in. */
 	if (tracee->pidfd < 0)
 		tracee->pidfd = eventfd(1, EFD_CLOEXEC);
 	epoll_ctl(tracees->deaths, EPOLL_CTL_ADD, tracee->pidfd, &death);
+	return tracee;
+}
+
+bool tracee_is_dead(const struct tracee *tracee)
+{
+	return poll(&(struct pollfd){ tracee->pidfd, POLLIN, 0 }, 1, 0) > 0;
 }
 
 void tracee_take_root(struct tracee *tracee, const struct tracee *from)
@@ -168,7 +160,8 @@ static void bury(struct tracees *tracees, pid_t pid)
 	struct tracee *tracee = tracees_find(tracees, pid);
 	int wait_status;
 
-	if (!tracee)
+	/* Its pid may have gone to another since the list was made. */
+	if (!tracee || !tracee_is_dead(tracee))
 		return;
 	if (tracee->image && tracee->image->process->ending == ENDING_RUNNING &&
 	    read_wait_status(tracee, &wait_status))

@@ -12,11 +12,8 @@ struct tracee {
 	/* That of its last image, or else of its parent: it may be gone before we can ask. */
 	struct target_root *last_root;
 	struct cover cover;
-	bool is_held; /* we are its tracer, so it waits for us at every step of its life */
-	bool is_execing;
-	int pidfd;		  /* unless it is held */
-	unsigned running_threads; /* if it is held */
-	unsigned loader_steps;	  /* system calls to watch yet, while its loader maps libraries */
+	bool is_held; /* its image waited for us at its start, and its loader waits at each library */
+	int pidfd;
 	uint64_t bound_ns;	  /* when we gave it a slot, unless it is to claim one */
 	uint64_t bare_ns;	  /* when its last carrier exited, if we heard of that late */
 	uint64_t recent_turnover;
@@ -42,16 +39,15 @@ void tracees_release(struct tracees *tracees);
 void tracees_clear(struct tracees *tracees);
 struct tracee *tracees_find(const struct tracees *tracees, pid_t pid);
 
-struct tracee *tracee_new(struct tracees *tracees, pid_t pid, bool is_held);
-/* We are no longer its tracer: from now on we only hear of what it has done. */
-void tracee_let_go(struct tracees *tracees, struct tracee *tracee);
+struct tracee *tracee_new(struct tracees *tracees, pid_t pid);
+bool tracee_is_dead(const struct tracee *tracee);
 void tracee_take_root(struct tracee *tracee, const struct tracee *from);
 /* At that time of the trace. */
 void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum ending ending,
 		      uint64_t time_ns);
 void tracee_remove(struct tracees *tracees, struct tracee *tracee);
 
-/* The pid_t of each that has ended and is not held. Notices of them may be unread. */
+/* The pid_t of each that has ended. Notices of them may be unread. */
 GArray *tracees_deaths(const struct tracees *tracees);
 void tracees_bury(struct tracees *tracees, const GArray *pids);
 

@@ -20,7 +20,7 @@ struct error *watcher_init(struct watcher *watcher, struct tracees *tracees,
 			   const struct programs *programs)
 {
 	*watcher = (struct watcher){ .tracees = tracees, .unborn = g_hash_table_new(NULL, NULL) };
-	return sideband_open(programs, &watcher->sideband);
+	return sideband_open(programs, SIDEBAND_NOTICES, &watcher->sideband);
 }
 
 void watcher_clear(struct watcher *watcher)
@@ -44,7 +44,7 @@ static struct error *join_running(struct tracees *tracees, struct tracee *tracee
 static void join_descendant(struct tracees *tracees, pid_t pid, pid_t parent_pid, bool binds)
 {
 	const struct tracee *parent = tracees_find(tracees, parent_pid);
-	struct tracee *tracee = tracee_new(tracees, pid, false);
+	struct tracee *tracee = tracee_new(tracees, pid);
 
 	if (!shares_memory(parent_pid, pid, false)) {
 		struct error *error = join_running(tracees, tracee, binds);
@@ -115,7 +115,7 @@ static void begin_counting(struct watcher *watcher)
 struct error *watcher_attach(struct watcher *watcher, pid_t root)
 {
 	struct tracees *tracees = watcher->tracees;
-	struct tracee *tracee = tracee_new(tracees, root, false);
+	struct tracee *tracee = tracee_new(tracees, root);
 	unsigned listings = 0;
 
 	if (tracees->settings->follow_children) {
@@ -190,8 +190,6 @@ static void on_fork(struct watcher *watcher, const struct notice *notice)
 	if (!parent)
 		return;
 	watcher->tracees->new_tasks++;
-	if (parent->is_held)
-		return;
 
 	const bool is_thread = notice->pid == notice->parent_pid;
 
@@ -224,7 +222,7 @@ static void on_birth(struct watcher *watcher, const struct tracee *parent,
 
 	if (child && (!child->image || child->image->process->origin == ORIGIN_ATTACH))
 		return; /* a listing has found it */
-	child = tracee_new(tracees, GPOINTER_TO_INT(pid), false);
+	child = tracee_new(tracees, GPOINTER_TO_INT(pid));
 	child->parent_pid = parent->pid;
 	tracee_take_root(child, parent);
 
@@ -248,7 +246,7 @@ static void on_claim(struct tracees *tracees, struct tracee *tracee, const struc
 		return;
 	/* We have missed its birth, or its exec. */
 	if (!tracee || !tracee->image || image_turnover(state_of(tracee->image))) {
-		tracee = tracee ?: tracee_new(tracees, notice->pid, false);
+		tracee = tracee ?: tracee_new(tracees, notice->pid);
 		failed(join_running(tracees, tracee, false));
 		state_of(tracee->image)->is_late = true;
 	}
@@ -267,10 +265,6 @@ static void await_exec(pid_t pid)
 
 static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct notice *notice)
 {
-	if (tracee->is_held) {
-		tracee->is_execing = true;
-		return;
-	}
 	if (notice->time_ns < tracee->bound_ns)
 		return; /* we found it with the new program already */
 
@@ -278,6 +272,7 @@ static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct
 
 	await_exec(tracee->pid);
 	tracee->bare_ns = 0;
+	tracee->is_held = false;
 	failed(image_start_as_exec(tracees, tracee, notice->name, trace_time(tracees, notice)));
 	state_of(tracee->image)->is_late = !had_probes;
 }
@@ -285,9 +280,6 @@ static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct
 static void on_thread_exit(struct tracees *tracees, struct tracee *tracee, pid_t tid,
 			   uint64_t time_ns)
 {
-	if (g_hash_table_contains(tracee->cover.leaving, GINT_TO_POINTER(tid)))
-		return;
-
 	const bool had_carriers = tracee->cover.carriers->len;
 
 	image_lose_thread(tracees, tracee, tid);
@@ -310,8 +302,7 @@ static void on_loss(struct watcher *watcher)
 				       clock_now_ns());
 		cover_forget_heirs(&tracee->cover);
 		image_rescan(tracees, tracee);
-		if (!tracee->is_held)
-			watcher->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
+		watcher->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
 	}
 	g_hash_table_remove_all(watcher->unborn);
 	tracees->settings->recording->profile->losses[LOSS_JOINED_LATE] +=
