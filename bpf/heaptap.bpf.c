@@ -143,14 +143,22 @@ int on_exit(void *arguments __attribute__((unused)))
 		bpf_get_current_comm(thread->name, sizeof(thread->name));
 		end_thread();
 	}
+	if (is_leader())
+		set_leader_lost(true);
 	return 0;
 }
 
 /* What the process calls from now on must not be charged to the image that it has left. */
 SEC("raw_tp/sched_process_exec")
-int on_exec(void *arguments)
+int on_exec(struct bpf_raw_tracepoint_args *arguments)
 {
 	struct control *state = the_control();
+	const __u32 former_tid = arguments->args[1];
+
+	/* A thread that execs takes the place of its leader. */
+	if (former_tid != (__u32)bpf_get_current_pid_tgid())
+		set_leader_lost(false);
+
 	const bool is_wanted = may_catch();
 
 	end_thread();
@@ -184,10 +192,12 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 
 	if (parent)
 		parent->cost_ns += state->new_task_cost_ns;
+
+	/* For a new thread too: only its leader can tell that an entry is a dead process's. */
+	const __u64 slot = parent ? parent->slot : slot_of_process(false);
+
 	if (flags & CLONE_THREAD)
 		return 0;
-
-	const __u64 slot = parent ? parent->slot : slot_of_process(false);
 
 	/* The kernel's own notice does not tell a vfork from a fork. */
 	send_notice(arguments,

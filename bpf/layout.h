@@ -92,9 +92,9 @@ struct control {
 	struct pid_namespace_id namespaces[MAX_NAMESPACES];
 	__u64 tier_blocks;
 	__u64 sample_gaps[SAMPLE_GAPS]; /* quantiles of the distance between samples, in bytes */
-	__u32 catching;	/* enum catching */
-	__u32 catcher_cpu; /* if it runs there alone, and before all else */
-	__u32 catcher_is_away; /* it has left a request unanswered, so nobody waits for it */
+	__u32 catching;			/* enum catching */
+	__u32 catcher_cpu;		/* if it runs there alone, and before all else */
+	__u32 catcher_is_away;	    /* it has left a request unanswered, so nobody waits for it */
 	__u16 catches[CATCH_CELLS]; /* enum catch_answer */
 };
 
@@ -145,8 +145,9 @@ struct image_counts {
 	__u8 use;		/* enum slot_use */
 	__u8 loader_holds;	/* enum loader_holds */
 	__u8 has_outrun_reader; /* its loader's last hold went unanswered */
-	__u8 needs_ptrace; /* so the catcher keeps away from it and its new children */
-	__u8 unused[5];
+	__u8 needs_ptrace;	/* so the catcher keeps away from it and its new children */
+	__u8 has_lost_leader;	/* so the next leader with its pid is of another process */
+	__u8 unused[4];
 	__u32 allocators; /* a bit for each that has handed out a block */
 	struct process_key process;
 	__u64 main_stack_top;

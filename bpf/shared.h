@@ -69,7 +69,7 @@ enum call_action {
 	CALL_LOCK_WAIT,	    /* the slow path of a lock that the allocator uses */
 	CALL_MARK,	    /* the site of heaptap.h's marks */
 	CALL_LOADER_CHANGE, /* the dynamic loader has mapped a library, or is about to unmap one */
-	CALL_EXIT, /* the process is about to end itself */
+	CALL_EXIT,	    /* the process is about to end itself */
 	CALL_RET,	    /* not a function, but a return instruction of one of the above */
 };
 

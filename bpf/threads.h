@@ -48,7 +48,14 @@ static __always_inline bool find_process_key(struct process_key *key)
 	return false;
 }
 
-/* A process that dies in an exec leaves its entry behind, for the next with its pid to find. */
+static __always_inline bool is_leader(void)
+{
+	const __u64 ids = bpf_get_current_pid_tgid();
+
+	return ids >> 32 == (__u32)ids;
+}
+
+/* A dead process's entry stays a while, for the next with its pid to find. */
 static __always_inline __u64 bound_slot(const struct process_key *key)
 {
 	const struct slot_ref *bound = bpf_map_lookup_elem(&processes, key);
@@ -59,7 +66,7 @@ static __always_inline __u64 bound_slot(const struct process_key *key)
 	const struct slot_ref ref = *bound;
 	const struct image_counts *image = image_at(ref.slot);
 
-	if (image && image->tag == ref.tag)
+	if (image && image->tag == ref.tag && !(image->has_lost_leader && is_leader()))
 		return ref.slot;
 	bpf_map_delete_elem(&processes, key);
 	return NO_SLOT;
@@ -94,6 +101,21 @@ VERIFIED_ONCE __u64 slot_of_process(int may_claim)
 	/* Another of its threads came first. */
 	bpf_map_push_elem(&spare_slots, &spare, 0);
 	return bound_slot(&key);
+}
+
+VERIFIED_ONCE int set_leader_lost(int is_lost)
+{
+	struct process_key key;
+
+	if (!find_process_key(&key))
+		return 0;
+
+	const struct slot_ref *bound = bpf_map_lookup_elem(&processes, &key);
+	struct image_counts *image = bound ? image_at(bound->slot) : NULL;
+
+	if (image && image->tag == bound->tag)
+		image->has_lost_leader = is_lost;
+	return 0;
 }
 
 /* Returns whether it was in the table. */

@@ -327,9 +327,10 @@ static void add_loader_hook(struct search *search)
 	}
 }
 
+/* In every C library, exit() and _exit() come to this. */
 static void add_exit(struct search *search)
 {
-	static const struct known_function function = { "_exit", CALL_EXIT, 0, 0, 0 };
+	static const struct known_function function = { "_Exit", CALL_EXIT, 0, 0, 0 };
 
 	if (search->traits->allocators)
 		add_entry(search, find(search, "", function.name), &function, ALLOCATOR_NONE);

@@ -72,7 +72,8 @@ static bool obey(const struct catcher *catcher)
 	if (recv(catcher->orders[CATCHER_END], &order, sizeof(order), 0) != sizeof(order))
 		return false;
 
-	const int cause = ptrace(order.request, order.tid, order.address, order.data) < 0 ? errno : 0;
+	const int cause =
+		ptrace(order.request, order.tid, order.address, order.data) < 0 ? errno : 0;
 
 	if (order.wants_reply)
 		send(catcher->orders[CATCHER_END], &cause, sizeof(cause), MSG_NOSIGNAL);

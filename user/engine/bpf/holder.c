@@ -160,8 +160,9 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 {
 	const int event = status >> 16;
 	struct tracee *tracee = tracees_find(holder->tracees, tid);
+	const struct started_command *command = holder->tracees->settings->command;
 	const bool awaits_exec =
-		tid == holder->tracees->settings->command->pid && tracee && !tracee->image;
+		tid == command->pid && !command->has_ended && tracee && !tracee->image;
 	enum __ptrace_request next = PTRACE_CONT;
 
 	if (event == PTRACE_EVENT_EXIT)

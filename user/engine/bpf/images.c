@@ -275,7 +275,8 @@ static struct error *probe_from_start(struct tracees *tracees, struct tracee *tr
 		const struct probe_set *set;
 
 		TRY(probes_of_object(tracees->probes,
-				     g_array_index(state->probed, struct code_mapping, i).object, &set));
+				     g_array_index(state->probed, struct code_mapping, i).object,
+				     &set));
 		add_events(tracee, set);
 	}
 	TRY(cover_refresh(&tracee->cover));

@@ -17,7 +17,7 @@ struct image_state {
 	enum allocator exported_malloc;
 	bool needs_ptrace;
 	bool has_loader_hook;
-	bool is_loading;	  /* it is held, and only its loader has run */
+	bool is_loading; /* it is held, and only its loader has run */
 	bool loader_is_in_call;
 	bool loader_has_file;
 	bool has_gap;		  /* an allocator may have gone without probes */

@@ -197,7 +197,8 @@ static bool place_returns(struct plan *plan)
 
 static bool result_matters(enum call_action action)
 {
-	return action != CALL_FREE && action != CALL_MARK && action != CALL_LOADER_CHANGE && action != CALL_EXIT;
+	return action != CALL_FREE && action != CALL_MARK && action != CALL_LOADER_CHANGE &&
+	       action != CALL_EXIT;
 }
 
 static bool place_entry(struct plan *plan)

@@ -107,8 +107,9 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 	} else if (header->type == PERF_RECORD_SAMPLE) {
 		const struct sample_record *sample = (const struct sample_record *)header;
 
-		notice.kind = sample->probe.kind >= PROBE_CATCH_CHILD ? NOTICE_CATCH :
-			sample->probe.kind == PROBE_NOTICE_CLAIM ? NOTICE_CLAIM : NOTICE_BIRTH;
+		notice.kind = sample->probe.kind >= PROBE_CATCH_CHILD	 ? NOTICE_CATCH
+			      : sample->probe.kind == PROBE_NOTICE_CLAIM ? NOTICE_CLAIM
+									 : NOTICE_BIRTH;
 		notice.tid = (pid_t)sample->tid;
 		notice.time_ns = sample->time_ns;
 		notice.probe = sample->probe;
@@ -138,7 +139,8 @@ static void clear_notice(void *notice)
  * One event for each CPU, which hears of every process. Events on the targets would take one for
  * each thread and CPU, and a setuid program would shake them off.
  */
-struct error *sideband_open(const struct programs *programs, enum sideband_kind kind, struct sideband **out)
+struct error *sideband_open(const struct programs *programs, enum sideband_kind kind,
+			    struct sideband **out)
 {
 	const bool hears_all = kind == SIDEBAND_NOTICES;
 	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
@@ -165,9 +167,10 @@ struct error *sideband_open(const struct programs *programs, enum sideband_kind 
 	sideband->cpus = MAX(libbpf_num_possible_cpus(), 0);
 	sideband->readings = g_new0(struct cpu_reading, sideband->cpus);
 	sideband->control = programs->control;
-	sideband->buffers =
-		perf_buffer__new_raw(hears_all ? programs->notices : programs->catch_requests, (hears_all ? BUFFER_BYTES_PER_CPU : CATCH_BYTES_PER_CPU) / getpagesize(),
-				     &event, keep_notice, sideband, NULL);
+	sideband->buffers = perf_buffer__new_raw(
+		hears_all ? programs->notices : programs->catch_requests,
+		(hears_all ? BUFFER_BYTES_PER_CPU : CATCH_BYTES_PER_CPU) / getpagesize(), &event,
+		keep_notice, sideband, NULL);
 	if (!sideband->buffers)
 		return error_hint(
 			error_errno(errno, "cannot listen for new processes and libraries"),

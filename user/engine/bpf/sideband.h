@@ -34,7 +34,8 @@ enum sideband_kind {
 	SIDEBAND_CATCHES, /* with forks and exits, which do not make it readable */
 };
 
-struct error *sideband_open(const struct programs *programs, enum sideband_kind kind, struct sideband **out);
+struct error *sideband_open(const struct programs *programs, enum sideband_kind kind,
+			    struct sideband **out);
 void sideband_close(struct sideband *sideband);
 
 /* Readable when there are notices. */

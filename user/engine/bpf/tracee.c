@@ -7,7 +7,9 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "target/pidfd.h"
 #include "target/process.h"
 
 #define SLOW_TO_RELEASE 200
@@ -80,6 +82,7 @@ struct tracee *tracee_new(struct tracees *tracees, pid_t pid)
 	tracee->link.data = tracee;
 	g_queue_push_head_link(&tracees->newest_first, &tracee->link);
 	tracee->pidfd = (int)syscall(SYS_pidfd_open, tracee->pid, 0);
+	tracee->found_ns = clock_now_ns();
 	/* If it is gone already, something that is always readable stands in. */
 	if (tracee->pidfd < 0)
 		tracee->pidfd = eventfd(1, EFD_CLOEXEC);
@@ -147,7 +150,8 @@ static bool read_wait_status(const struct tracee *tracee, int *wait_status)
 	struct process_status status;
 
 	*wait_status = (int)process_stat_field(tracee->pid, STAT_EXIT_STATUS);
-	if (!failed(process_read_status(tracee->pid, &status)) && status.state == 'Z')
+	if (!failed(process_read_status(tracee->pid, &status)) && status.state == 'Z' &&
+	    !pidfd_is_reaped(tracee->pidfd))
 		return true;
 	if (ioctl(tracee->pidfd, _IOWR(0xff, 11, info), &info) || !(info.wanted & WANT_EXIT_STATUS))
 		return false;
@@ -173,6 +177,16 @@ void tracees_bury(struct tracees *tracees, const GArray *pids)
 {
 	for (guint i = 0; i < pids->len; i++)
 		bury(tracees, g_array_index(pids, pid_t, i));
+}
+
+void tracees_note_birth(struct tracees *tracees, pid_t pid, uint64_t time_ns)
+{
+	struct tracee *tracee = tracees_find(tracees, pid);
+
+	if (tracee && tracee->found_ns < time_ns)
+		bury(tracees, pid);
+	else if (tracee && !tracee->is_listed) /* its pidfd is the new process's */
+		tracee_remove(tracees, tracee);
 }
 
 bool shares_memory(pid_t one, pid_t other, bool guess)

@@ -46,6 +46,7 @@ static void join_descendant(struct tracees *tracees, pid_t pid, pid_t parent_pid
 	const struct tracee *parent = tracees_find(tracees, parent_pid);
 	struct tracee *tracee = tracee_new(tracees, pid);
 
+	tracee->is_listed = true;
 	if (!shares_memory(parent_pid, pid, false)) {
 		struct error *error = join_running(tracees, tracee, binds);
 		const int cause = error ? error->errnum : 0;
@@ -118,6 +119,7 @@ struct error *watcher_attach(struct watcher *watcher, pid_t root)
 	struct tracee *tracee = tracee_new(tracees, root);
 	unsigned listings = 0;
 
+	tracee->is_listed = true;
 	if (tracees->settings->follow_children) {
 		TRY(check_tree_size(root));
 		tracee->cover.wanted_threads = CARRIERS_OF_ROOT;
@@ -185,6 +187,9 @@ static uint64_t trace_time(const struct tracees *tracees, const struct notice *n
 
 static void on_fork(struct watcher *watcher, const struct notice *notice)
 {
+	if (notice->pid == notice->tid)
+		tracees_note_birth(watcher->tracees, notice->pid, notice->time_ns);
+
 	struct tracee *parent = tracees_find(watcher->tracees, notice->parent_pid);
 
 	if (!parent)
@@ -220,7 +225,7 @@ static void on_birth(struct watcher *watcher, const struct tracee *parent,
 
 	struct tracee *child = tracees_find(tracees, GPOINTER_TO_INT(pid));
 
-	if (child && (!child->image || child->image->process->origin == ORIGIN_ATTACH))
+	if (child)
 		return; /* a listing has found it */
 	child = tracee_new(tracees, GPOINTER_TO_INT(pid));
 	child->parent_pid = parent->pid;

@@ -1,12 +1,14 @@
 #include "engine/preload/family.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
 #include "engine/preload/descendants.h"
 #include "engine/preload/member.h"
+#include "target/pidfd.h"
 
 #define DEAD_AT_ONCE 64
 #define INSPECTION_NS_PER_MEMBER (25 * NS_PER_MS)
@@ -16,6 +18,7 @@ struct family {
 	struct started_command *command;
 	int epoll_fd;
 	GHashTable *members;		 /* by pid */
+	GHashTable *displaced;		 /* likewise: dead ones whose pids have gone to others */
 	struct descendants *descendants; /* NULL unless they are followed */
 	uint64_t next_inspection_ns;
 };
@@ -39,6 +42,7 @@ struct error *family_new(const struct engine_settings *settings, struct family *
 		.command = settings->command,
 		.epoll_fd = epoll_fd,
 		.members = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)member_free),
+		.displaced = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)member_free),
 	};
 	if (settings->follow_children)
 		family->descendants = descendants_new(settings->command->pid);
@@ -52,6 +56,7 @@ void family_free(struct family *family)
 	if (!family)
 		return;
 	g_hash_table_unref(family->members);
+	g_hash_table_unref(family->displaced);
 	roll_free(family->household.roll);
 	descendants_free(family->descendants);
 	close(family->epoll_fd);
@@ -94,6 +99,21 @@ static struct member *add(struct family *family, pid_t pid, bool may_be_alive)
 	return member;
 }
 
+/* For news of a process that has just begun. The last with its pid may not be buried yet. */
+static struct member *find_current(struct family *family, pid_t pid)
+{
+	struct member *member = find(family, pid);
+	struct member *earlier = g_hash_table_lookup(family->displaced, GINT_TO_POINTER(pid));
+
+	if (!member || !pidfd_is_reaped(member->pid_fd) || (kill(pid, 0) && errno == ESRCH))
+		return member;
+	if (earlier)
+		member_bury(earlier);
+	g_hash_table_steal(family->members, GINT_TO_POINTER(pid));
+	g_hash_table_insert(family->displaced, GINT_TO_POINTER(pid), member);
+	return NULL;
+}
+
 static void bury(struct family *family, struct member *member)
 {
 	member_bury(member);
@@ -118,7 +138,7 @@ static const struct image *find_parent(const struct family *family, const struct
 
 int family_welcome(struct family *family, pid_t pid, const struct request *hello)
 {
-	struct member *member = find(family, pid) ?: add(family, pid, true);
+	struct member *member = find_current(family, pid) ?: add(family, pid, true);
 	const struct image *parent = find_parent(family, hello);
 	const int channel_fd =
 		member_welcome(member, hello, parent == member->image ? NULL : parent);
@@ -150,14 +170,15 @@ void family_expect(struct family *family, pid_t pid, const char *command, unsign
 void family_list_untraced(struct family *family, pid_t pid, const char *command, unsigned obstacle)
 {
 	/* The pid is a target's word, and may be of another namespace. */
-	if (family->descendants && !find(family, pid))
+	if (family->descendants && !find_current(family, pid))
 		expect(family, add(family, pid, family_includes(family, pid)), command, obstacle);
 }
 
 void family_take_note(struct family *family, union note note)
 {
 	struct roll *roll = family->household.roll;
-	struct member *member = find(family, note.pid);
+	struct member *member = g_hash_table_lookup(family->displaced, GINT_TO_POINTER(note.pid))
+					?: find(family, note.pid);
 
 	if (member)
 		member->wait_status = note.wait_status;
@@ -201,21 +222,24 @@ GArray *family_find_dead(struct family *family)
 	return dead;
 }
 
-void family_bury(struct family *family, const GArray *dead)
-{
-	FOR_EACH(const pid_t, pid, dead)
-		if (find(family, *pid))
-			bury(family, find(family, *pid));
-}
-
-static void for_each_member(struct family *family, void (*action)(struct member *member))
+static void for_each_member(GHashTable *table, void (*action)(struct member *member))
 {
 	GHashTableIter members;
 	void *member;
 
-	g_hash_table_iter_init(&members, family->members);
+	g_hash_table_iter_init(&members, table);
 	while (g_hash_table_iter_next(&members, NULL, &member))
 		action(member);
+}
+
+void family_bury(struct family *family, const GArray *dead)
+{
+	for_each_member(family->displaced, member_bury);
+	FOR_EACH(const pid_t, pid, dead)
+		if (find(family, *pid) &&
+		    !g_hash_table_contains(family->displaced, GINT_TO_POINTER(*pid)))
+			bury(family, find(family, *pid));
+	g_hash_table_remove_all(family->displaced);
 }
 
 static void list_strangers(struct family *family, enum urgency urgency)
@@ -235,7 +259,7 @@ void family_survey(struct family *family)
 	const uint64_t now_ns = clock_now_ns();
 
 	if (now_ns >= family->next_inspection_ns) {
-		for_each_member(family, member_inspect);
+		for_each_member(family->members, member_inspect);
 		family->next_inspection_ns =
 			now_ns + g_hash_table_size(family->members) * INSPECTION_NS_PER_MEMBER;
 	}
@@ -255,6 +279,6 @@ bool family_is_gone(const struct family *family)
 
 void family_close(struct family *family)
 {
-	for_each_member(family, member_leave);
+	for_each_member(family->members, member_leave);
 	list_strangers(family, SURVEY_LAST);
 }
