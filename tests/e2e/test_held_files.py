@@ -147,17 +147,21 @@ def test_a_root_folder_is_let_go(spawn, mounted):
 
 
 @needs_root
-def test_a_file_in_use_elsewhere_does_not_keep_a_bind_mount(spawn, engine, mounted, tmp_path):
+@pytest.mark.parametrize("engine, linking", [("bpf", "-pie"), ("bpf", "-static"),
+                                             ("preload", "-pie")])
+def test_a_file_in_use_elsewhere_frees_a_bind_mount(spawn, mounted, tmp_path, engine, linking):
     folder, unmount = mounted
     (tmp_path / "real").mkdir()
-    shutil.copy(shutil.which("sleep"), "real/sleep")
+    shutil.copy(program("exec_later.c", linking), "real/tool")
+    os.mkfifo("silence")
     execute("umount", folder)
     execute("mount", "--bind", "real", folder)
     parent = shell(spawn, engine)
-    parent.do(f"{folder}/sleep 60 & first=$!")
-    wait_until(lambda: parent.holds(f"{folder}/sleep"))
-    parent.do("real/sleep 60 & second=$!",
-              "until grep -q real/sleep /proc/$second/maps; do :; done; kill $first")
+    for name, path in ("first", folder), ("second", "real"):
+        parent.do(f"{path}/tool x <>silence >{name} & {name}=$!")
+        wait_until(lambda: os.path.exists(name) and os.path.getsize(name))
+    assert parent.holds(f"{folder}/tool")
+    parent.do("kill $first")
     try:
         unmount()
     finally:

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/openat2.h>
+#include <sched.h>
 #include <sys/fsuid.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -22,6 +24,7 @@ struct rights {
 };
 
 struct target_root {
+	pid_t pid;
 	int fd;
 	char *path; /* as we see it, or NULL */
 	struct rights rights;
@@ -44,6 +47,7 @@ struct error *target_root_open(pid_t pid, struct target_root **out)
 
 	*out = g_atomic_rc_box_new0(struct target_root);
 	(*out)->path = g_file_read_link(link, NULL);
+	(*out)->pid = pid;
 	(*out)->fd = fd;
 	(*out)->rights = (struct rights){ status.uid, status.gid, (int)status.group_count, { 0 } };
 	memcpy((*out)->rights.groups, status.groups, sizeof(status.groups));
@@ -216,6 +220,43 @@ int target_open_mapped(const struct target_root *root, pid_t pid, const struct m
 	if (fd < 0)
 		fd = keep_if_mapped(reopen_if_regular(process_open(pid, "exe", O_PATH)), mapping);
 	return fd < 0 ? open_other_range(pid, mapping) : fd;
+}
+
+struct mount_cloning {
+	int namespace;
+	int file;
+	int clone;
+};
+
+static int clone_mount(int fd)
+{
+	return open_tree(fd, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+}
+
+/* A mount can be cloned only from within its namespace, so a thread goes there and ends. */
+static void *clone_mount_inside(void *context)
+{
+	struct mount_cloning *cloning = context;
+
+	if (!unshare(CLONE_FS) && !setns(cloning->namespace, CLONE_NEWNS))
+		cloning->clone = clone_mount(cloning->file);
+	return NULL;
+}
+
+int target_open_off_mount(const struct target_root *root, int fd)
+{
+	const int clone = clone_mount(fd);
+
+	if (clone >= 0 || !root)
+		return clone;
+
+	AUTO_CLOSE int namespace = process_open(root->pid, "ns/mnt", O_RDONLY);
+	struct mount_cloning cloning = { namespace, fd, -1 };
+	GThread *thread = g_thread_try_new("heaptap-mount", clone_mount_inside, &cloning, NULL);
+
+	if (thread)
+		g_thread_join(thread);
+	return cloning.clone;
 }
 
 bool file_identify(int folder, const char *path, struct file_identity *identity)

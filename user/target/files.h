@@ -22,6 +22,11 @@ char *target_own_path(const struct target_root *root, char *path);
 int target_open(const struct target_root *root, const char *path);
 /* The same for the file behind a mapping, even a deleted one. */
 int target_open_mapped(const struct target_root *root, pid_t pid, const struct mapping *mapping);
+/*
+ * An O_PATH descriptor of the same file on a mount of its own, which nobody sees. What is derived
+ * from it does not keep the target's mount busy. Returns -1 if the kernel refuses.
+ */
+int target_open_off_mount(const struct target_root *root, int fd);
 
 struct file_identity {
 	dev_t device;

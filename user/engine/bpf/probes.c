@@ -233,11 +233,16 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 	if (!object->has_probes) {
 		unsigned unplaced = 0;
 		GArray *sites = placement_plan(object, probes->return_probes_are_safe, &unplaced);
+		const int fd = elf_file_fd(object->elf);
+		/* A probe holds its file's mount, and the kernel is slow to remove it. */
+		AUTO_CLOSE int off_mount = object_is_on_root_mount(object)
+						   ? -1
+						   : target_open_off_mount(object->root, fd);
 
 		/* With the old events still there, a call would count twice. */
 		if (set)
 			await_removals(set->events);
-		TRY(define_set(probes, elf_file_fd(object->elf), sites, &set));
+		TRY(define_set(probes, off_mount < 0 ? fd : off_mount, sites, &set));
 		set->unplaced = unplaced;
 		object->has_probes = true;
 		g_hash_table_insert(probes->set_of_object, object, set);
