@@ -60,7 +60,7 @@ static void take_sample(int signal_number)
 static int profile_self(int waits)
 {
 	outermost = outermost_frame();
-	signal(SIGPROF, take_sample);
+	sigaction(SIGPROF, &(struct sigaction){ .sa_handler = take_sample }, NULL);
 	if (waits) {
 		puts("ready");
 		fflush(stdout);

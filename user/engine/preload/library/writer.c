@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "engine/preload/library/contact.h"
+#include "engine/preload/library/sanitizer.h"
 #include "engine/preload/library/symbols.h"
 
 /* How much a thread writes between looks at the reader's progress. */
@@ -28,6 +29,7 @@ static void on_thread_exit(__attribute__((unused)) void *value)
 {
 	const struct thread_body body = describe_thread();
 
+	sanitizer_note_failure();
 	if (is_counting())
 		write_record(RECORD_THREAD_NAMED, &body);
 }
