@@ -1,4 +1,4 @@
-/* The programs: one for every probed instruction, one for return probes, and three for tasks. */
+/* The programs: one for every probed instruction, one for return probes, and four for tasks. */
 #include <linux/sched.h>
 
 #include "bpf/catching.h"
@@ -69,12 +69,12 @@ int on_site(struct cpu_state *cpu)
 	case CALL_MARK:
 		/* A lost mark spoils a whole region, so it is worth waiting for room. */
 		if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.crowded_bytes)
-			hold_for_reader();
+			hold_for_reader(0);
 		send_mark(context.thread, argument(cpu, 1), argument(cpu, 2));
 		break;
 	case CALL_LOADER_CHANGE:
 		if (context.image->loader_holds == HOLD_ALWAYS)
-			context.image->has_outrun_reader = !hold_for_reader();
+			context.image->has_outrun_reader = !hold_for_reader(0);
 		else if (context.image->loader_holds == HOLD_AFTER_NEXT)
 			context.image->loader_holds = HOLD_ALWAYS;
 		break;
@@ -132,6 +132,29 @@ static __always_inline void end_thread(void)
 	}
 	if (context.thread)
 		bpf_map_delete_elem(&threads, &task);
+}
+
+/*
+ * A process that is killed, or has no C library, ends without asking for the catcher. From Linux
+ * 6.16 this tracepoint comes while the memory is still there, and tells the last thread.
+ */
+SEC("raw_tp/sched_process_exit")
+int on_last_exit(struct bpf_raw_tracepoint_args *arguments)
+{
+	const struct control *state = the_control();
+
+	if (!(__u8)arguments->args[1] || !state || state->catching == CATCH_NOTHING)
+		return 0;
+
+	const __u64 slot = slot_of_process(false);
+	const struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
+
+	if (!image || image->was_held_at_exit)
+		return 0;
+	send_notice(arguments, (struct probe_notice){ .kind = PROBE_NOTICE_DYING }, false);
+	/* A loader's holds matter more, since counts depend on them. */
+	hold_for_reader(HOLD_BUDGET_NS / 2);
+	return 0;
 }
 
 SEC("raw_tp/sched_process_exit")

@@ -58,6 +58,7 @@ enum probe_loss {
 	PROBE_LOSS_COUNT,
 };
 
+#define HOLD_BUDGET_NS ((__s64)500000000)
 #define CATCH_CELLS 1024
 #define CATCH_PATIENCE_NS 100000000
 
@@ -119,6 +120,7 @@ enum probe_notice_kind {
 	PROBE_NOTICE_FORK,
 	PROBE_NOTICE_VFORK,
 	PROBE_NOTICE_CLAIM,
+	PROBE_NOTICE_DYING,
 	/* To the catcher. The slot is an index into `catches`, and the tag is what that holds. */
 	PROBE_CATCH_CHILD,
 	PROBE_CATCH_EXEC,
@@ -147,7 +149,8 @@ struct image_counts {
 	__u8 has_outrun_reader; /* its loader's last hold went unanswered */
 	__u8 needs_ptrace;	/* so the catcher keeps away from it and its new children */
 	__u8 has_lost_leader;	/* so the next leader with its pid is of another process */
-	__u8 unused[4];
+	__u8 was_held_at_exit;
+	__u8 unused[3];
 	__u32 allocators; /* a bit for each that has handed out a block */
 	struct process_key process;
 	__u64 main_stack_top;

@@ -117,11 +117,11 @@ WAIT_LOOP(wait_longest, wait_long)
  * now, say, since a deleted one is out of reach once it is unloaded. A signal or a breakpoint could
  * stop the thread too, but would outlive a killed heaptap. Returns whether the turn came.
  */
-static __always_inline bool hold_for_reader(void)
+static __always_inline bool hold_for_reader(__s64 reserve_ns)
 {
 	struct control *state = the_control();
 
-	if (!state || state->hold_budget_ns <= 0)
+	if (!state || state->hold_budget_ns <= reserve_ns)
 		return false;
 	atomic_add(&state->holds_asked, 1);
 
@@ -129,7 +129,7 @@ static __always_inline bool hold_for_reader(void)
 	const __u64 start_ns = bpf_ktime_get_ns();
 
 	wake_reader();
-	wait_longest(ticket, start_ns + state->hold_budget_ns);
+	wait_longest(ticket, start_ns + state->hold_budget_ns - reserve_ns);
 	atomic_add(&state->hold_budget_ns, start_ns - bpf_ktime_get_ns());
 	return *(volatile __u64 *)&state->holds_answered >= ticket;
 }

@@ -1,5 +1,8 @@
 """`run` meets every child before its first call, and the children cannot tell."""
 
+import os
+import re
+
 import pytest
 
 import harness
@@ -70,3 +73,12 @@ def test_a_pid_is_reused_while_attach_is_stopped():
         cat <&4 >&2; wait $tracer"""
     execute(*IN_PID_NAMESPACE, "sh", "-ec", script)
     assert_told_apart(harness.report("trace.heap"), 5)
+
+
+@needs_root
+def test_a_killed_child_has_its_last_reading():
+    if [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] < [6, 16]:
+        pytest.skip("older kernels take a process's memory away before they tell of its end")
+    report, _ = trace("sh", "-c", f"{program('undisturbed.c')} die; true")
+    child = report["processes"][-1]
+    assert child["ending"] == "killed" and child["memory"]["peak_rss_bytes"] > 32 << 20

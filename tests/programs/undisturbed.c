@@ -1,7 +1,7 @@
 /*
  * Makes blocking calls while a child sends signals that the program ignores, and prints what each
  * call did. Given "reuse", it starts children that all get one pid. Given "exit", it only
- * allocates.
+ * allocates, and given "die", it is killed at its peak.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -17,6 +17,7 @@
 
 #include "marked.h"
 
+#define PEAK_BYTES (32 << 20)
 #define TIMEOUT_MS 50
 
 static const struct timespec timeout = { 0, TIMEOUT_MS * 1000000L };
@@ -116,6 +117,12 @@ int main(int argc, char **argv)
 		return be_pestered();
 	if (!strcmp(argv[1], "exit"))
 		return 0;
+	if (!strcmp(argv[1], "die")) {
+		char *volatile block = malloc(PEAK_BYTES);
+
+		memset(block, 1, PEAK_BYTES);
+		raise(SIGKILL);
+	}
 	if (argc > 3)
 		puts("ready"), fflush(stdout), getchar();
 	return reuse_pid(atoi(argv[2]));

@@ -58,8 +58,7 @@ void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads, bool is
 				 .is_heritable = is_heritable,
 				 .events = g_ptr_array_new(),
 				 .carriers = g_ptr_array_new_with_free_func(carrier_unref),
-				 .heirs = g_hash_table_new_full(NULL, NULL, NULL, carrier_unref),
-				 .leaving = g_hash_table_new(NULL, NULL) };
+				 .heirs = g_hash_table_new_full(NULL, NULL, NULL, carrier_unref) };
 }
 
 void cover_clear(struct cover *cover)
@@ -68,7 +67,6 @@ void cover_clear(struct cover *cover)
 	g_ptr_array_unref(cover->carriers);
 	g_ptr_array_unref(cover->events);
 	g_hash_table_unref(cover->heirs);
-	g_hash_table_unref(cover->leaving);
 }
 
 bool cover_add(struct cover *cover, struct probe_event *event)
@@ -141,8 +139,7 @@ static int recruit(struct cover *cover, unsigned count)
 	for (guint i = 0; i < threads->len && count < cover->wanted_threads; i++) {
 		const pid_t tid = g_array_index(threads, pid_t, i);
 
-		if (carrier_of(cover, tid) ||
-		    g_hash_table_contains(cover->leaving, GINT_TO_POINTER(tid)))
+		if (carrier_of(cover, tid))
 			continue;
 
 		const int cause = open_on(cover, tid, are_latecomers);
@@ -214,7 +211,6 @@ struct error *cover_relieve(struct cover *cover, pid_t tid, bool *has_lapsed)
 
 void cover_after_exec(struct cover *cover)
 {
-	g_hash_table_remove_all(cover->leaving);
 	cover_forget_heirs(cover);
 	for (guint i = cover->carriers->len; i--;) {
 		const pid_t tid = ((const struct carrier *)cover->carriers->pdata[i])->tid;

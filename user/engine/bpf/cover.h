@@ -16,7 +16,6 @@ struct cover {
 	struct carrier *front; /* one of them once more, or NULL */
 	/* From the tid of a thread that passes on copies to the carrier that they stem from. */
 	GHashTable *heirs;
-	GHashTable *leaving; /* tids that are known to be on their way out */
 };
 
 void cover_init(struct cover *cover, pid_t pid, unsigned wanted_threads, bool is_heritable);

@@ -35,6 +35,7 @@ static bool advance(struct engine *engine)
 	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
 
 	has_more |= intake_take_turn(self);
+	has_more |= self->tracees.dying.length > 0;
 	tracees_bury(&self->tracees, dead);
 	intake_reconcile_if_bloated(self);
 	intake_close_ended_images(self);

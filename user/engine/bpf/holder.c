@@ -130,17 +130,18 @@ static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_
 	return tracee;
 }
 
-static void on_exit_stop(struct holder *holder, pid_t tid)
+static void on_ending(struct holder *holder, pid_t tid, int wait_status)
 {
 	struct process_status status;
 	const struct tracee *tracee = failed(process_read_status(tid, &status))
 					      ? NULL
 					      : tracees_find(holder->tracees, status.pid);
 
-	if (!tracee || !tracee->image)
+	if (!tracee || !tracee->image || !status.has_memory)
 		return;
-	process_set_ending(tracee->image->process,
-			   (int)catcher_event_message(holder->catcher, tid));
+	if (state_of(tracee->image)->slot)
+		state_of(tracee->image)->slot->counts->was_held_at_exit = true;
+	process_set_ending(tracee->image->process, wait_status);
 	holder->before_exit(tracee->image, holder->context);
 }
 
@@ -166,7 +167,7 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 	enum __ptrace_request next = PTRACE_CONT;
 
 	if (event == PTRACE_EVENT_EXIT)
-		on_exit_stop(holder, tid);
+		on_ending(holder, tid, (int)catcher_event_message(holder->catcher, tid));
 	else if (event == PTRACE_EVENT_EXEC ||
 		 (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
 		tracee = on_arrival(holder, tid, event == PTRACE_EVENT_EXEC);
@@ -183,8 +184,22 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 	catcher_resume(holder->catcher, next, tid, stop_pending_signal(status));
 }
 
+static void serve_dying(struct holder *holder)
+{
+	GQueue *dying = &holder->tracees->dying;
+
+	/* Each stays in the queue meanwhile, which keeps its wait from being answered. */
+	for (guint left = dying->length; left; left--) {
+		const pid_t tid = GPOINTER_TO_INT(g_queue_peek_head(dying));
+
+		on_ending(holder, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
+		g_queue_pop_head(dying);
+	}
+}
+
 bool holder_serve(struct holder *holder)
 {
+	serve_dying(holder);
 	for (int turn = 0; turn < STOPS_PER_TURN; turn++) {
 		int status;
 		const pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);

@@ -15,7 +15,8 @@ void intake_read_notices(void *context)
 
 	atomic_thread_fence(memory_order_acquire);
 	watcher_read(&self->watcher);
-	control->holds_answered = holds;
+	if (!self->tracees.dying.length)
+		control->holds_answered = holds;
 }
 
 /* Notices come first, so that each stack finds the code that it ran. */

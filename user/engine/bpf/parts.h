@@ -9,8 +9,6 @@
 #include "engine/bpf/tally.h"
 #include "engine/bpf/watcher.h"
 
-#define HOLD_BUDGET_NS ((__s64)(500 * NS_PER_MS))
-
 struct bpf_engine {
 	struct engine engine;
 	struct engine_settings settings;

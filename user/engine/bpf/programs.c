@@ -167,6 +167,9 @@ static struct error *find_maps(struct programs *programs)
 
 static struct error *attach_task_programs(struct programs *programs)
 {
+	/* First, since on_exit forgets the thread. */
+	programs->last_exit_link = bpf_program__attach(
+		bpf_object__find_program_by_name(programs->lanes[0].object, "on_last_exit"));
 	for (size_t i = 0; i < G_N_ELEMENTS(task_programs); i++) {
 		const struct bpf_program *program = bpf_object__find_program_by_name(
 			programs->lanes[0].object, task_programs[i]);
@@ -231,6 +234,7 @@ void programs_free(struct programs *programs)
 		return;
 	for (size_t i = 0; i < G_N_ELEMENTS(programs->task_links); i++)
 		bpf_link__destroy(programs->task_links[i]);
+	bpf_link__destroy(programs->last_exit_link);
 	unmap(programs->control, sizeof(struct control));
 	unmap(programs->buckets, programs->sizes.buckets * sizeof(struct bucket));
 	unmap(programs->reaches, programs->sizes.reaches * sizeof(struct stack_reach));

@@ -23,6 +23,7 @@ struct programs {
 	struct probe_settings settings;
 	struct lane lanes[MAX_LANES];
 	struct bpf_link *task_links[3];
+	struct bpf_link *last_exit_link; /* NULL where the kernel refuses it */
 	int return_program;
 	int ring;
 	int processes;

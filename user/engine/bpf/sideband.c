@@ -88,6 +88,21 @@ static struct mapping mapping_from(const struct mmap_record *record)
 	return mapping;
 }
 
+static enum notice_kind kind_of_probe_notice(enum probe_notice_kind kind)
+{
+	switch (kind) {
+	case PROBE_NOTICE_FORK:
+	case PROBE_NOTICE_VFORK:
+		return NOTICE_BIRTH;
+	case PROBE_NOTICE_CLAIM:
+		return NOTICE_CLAIM;
+	case PROBE_NOTICE_DYING:
+		return NOTICE_DYING;
+	default:
+		return NOTICE_CATCH;
+	}
+}
+
 static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_event_header *header)
 {
 	struct sideband *sideband = context;
@@ -107,9 +122,7 @@ static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_e
 	} else if (header->type == PERF_RECORD_SAMPLE) {
 		const struct sample_record *sample = (const struct sample_record *)header;
 
-		notice.kind = sample->probe.kind >= PROBE_CATCH_CHILD	 ? NOTICE_CATCH
-			      : sample->probe.kind == PROBE_NOTICE_CLAIM ? NOTICE_CLAIM
-									 : NOTICE_BIRTH;
+		notice.kind = kind_of_probe_notice(sample->probe.kind);
 		notice.tid = (pid_t)sample->tid;
 		notice.time_ns = sample->time_ns;
 		notice.probe = sample->probe;

@@ -11,6 +11,7 @@ enum notice_kind {
 	NOTICE_EXEC,  /* it has begun, and cannot fail any more */
 	NOTICE_EXIT,  /* of a thread; or its exec of a setuid program, which ends its perf events */
 	NOTICE_CODE,
+	NOTICE_DYING, /* the last thread of a process waits for the reader */
 	NOTICE_CATCH, /* a probe waits for the catcher */
 	NOTICE_LOST,
 };

@@ -60,6 +60,7 @@ void tracees_clear(struct tracees *tracees)
 		return;
 	g_clear_pointer(&tracees->by_pid, g_hash_table_unref);
 	g_ptr_array_unref(tracees->ended);
+	g_queue_clear(&tracees->dying);
 	close_fd(&tracees->deaths);
 }
 

@@ -31,6 +31,7 @@ struct tracees {
 	GHashTable *by_pid;
 	GQueue newest_first; /* by when their events were last opened */
 	GPtrArray *ended;    /* struct image * whose last records may still be in the ring */
+	GQueue dying;	     /* the tids of last threads that wait for their memory to be read */
 	int deaths;	     /* an epoll of the pidfds */
 	unsigned new_tasks;  /* since the events were last renewed */
 };

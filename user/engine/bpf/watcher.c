@@ -339,6 +339,8 @@ static void take_notice(const struct notice *notice, void *context)
 		on_birth(watcher, tracee, notice);
 	else if (notice->kind == NOTICE_EXEC)
 		on_exec(tracees, tracee, notice);
+	else if (notice->kind == NOTICE_DYING)
+		g_queue_push_tail(&tracees->dying, GINT_TO_POINTER(notice->tid));
 	else if (notice->kind == NOTICE_CODE)
 		image_add_code(tracees, tracee, trace_time(tracees, notice), &notice->mapping);
 	else
