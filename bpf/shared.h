@@ -44,7 +44,10 @@ enum allocator {
 	ALLOCATOR_MIMALLOC,
 	ALLOCATOR_SCUDO,
 	ALLOCATOR_SANITIZER,
-	ALLOCATOR_OTHER, /* defines malloc and free, but is none of the above */
+	ALLOCATOR_OTHER, /* defines malloc and free, but is none that we know */
+	ALLOCATOR_SNMALLOC,
+	ALLOCATOR_RPMALLOC,
+	ALLOCATOR_TBB,
 	ALLOCATOR_COUNT,
 };
 

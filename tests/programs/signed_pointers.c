@@ -4,6 +4,7 @@
  */
 #include "unwind/machine.h"
 
+#ifdef __aarch64__
 #define ENABLE_KEY_A (UINT64_C(1) << 31)    /* in SCTLR_EL1 */
 #define IGNORE_TOP_BYTE (UINT64_C(1) << 37) /* in TCR_EL1, as are the next two */
 #define BUT_NOT_IN_CODE (UINT64_C(1) << 51)
@@ -55,3 +56,4 @@ void start(void)
 			leave(sizes[i]);
 	leave(0);
 }
+#endif

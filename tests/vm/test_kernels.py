@@ -157,3 +157,10 @@ def test_frames_that_hold_sve_vectors(guest, engine, flag):
     assert {tuple(functions(site)[:4]) for site in under(process, "with_saved_vectors")} == {
         ("allocate", "with_saved_vectors", "with_local_vector", "main")}
     assert total(under(process, "main"), "allocations") == 4
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_allocator_whose_entry_points_are_ifuncs(guest, engine):
+    library = guest.program("ifunc_allocator.c", "-shared", "-fPIC", "-s")
+    lives = guest.program("lives.c", "-Wl,--no-as-needed", str(library))
+    assert marked(only_process(guest.trace(lives, "keep", 100, engine=engine)[0])) == 100

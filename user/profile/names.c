@@ -10,6 +10,8 @@ const char *allocator_name(enum allocator allocator)
 		[ALLOCATOR_JEMALLOC] = "jemalloc",   [ALLOCATOR_TCMALLOC] = "tcmalloc",
 		[ALLOCATOR_MIMALLOC] = "mimalloc",   [ALLOCATOR_SCUDO] = "scudo",
 		[ALLOCATOR_SANITIZER] = "sanitizer", [ALLOCATOR_OTHER] = "other",
+		[ALLOCATOR_SNMALLOC] = "snmalloc",   [ALLOCATOR_RPMALLOC] = "rpmalloc",
+		[ALLOCATOR_TBB] = "tbbmalloc",
 	};
 
 	return LOOK_UP(names, allocator);

@@ -6,6 +6,7 @@
 #include "elf/symbols.h"
 #include "heaptap.h"
 #include "target/allocator_names.h"
+#include "target/resolver.h"
 
 /* Longer than any name that we look for. */
 #define MAX_NAME_BYTES 96
@@ -18,6 +19,7 @@ struct definition {
 	uint64_t address;
 	uint64_t size;
 	bool is_exported;
+	bool is_ifunc;
 	char name[];
 };
 
@@ -52,12 +54,25 @@ static const struct clue fingerprints[] = {
 	{ "__scudo_print_stats", ALLOCATOR_SCUDO },
 	{ "__dls3", ALLOCATOR_MUSL },
 	{ "__init_libc", ALLOCATOR_MUSL },
+	{ "rpmalloc", ALLOCATOR_RPMALLOC },
+	{ "__TBB_malloc_proxy", ALLOCATOR_TBB },
 };
 
 static const struct clue usual_prefixes[] = {
 	{ "je_", ALLOCATOR_JEMALLOC }, { "_rjem_", ALLOCATOR_JEMALLOC },
 	{ "tc_", ALLOCATOR_TCMALLOC }, { "mi_", ALLOCATOR_MIMALLOC },
 	{ "scudo_", ALLOCATOR_SCUDO },
+};
+
+/* Nobody else uses these names, so one of them is enough, even where the linker dropped free. */
+static const struct family {
+	const char *prefix;
+	const struct known_function *functions;
+	enum allocator allocator;
+} families[] = {
+	{ "sn_", snmalloc_functions, ALLOCATOR_SNMALLOC },
+	{ "rp", rpmalloc_functions, ALLOCATOR_RPMALLOC },
+	{ "scalable_", tbb_functions, ALLOCATOR_TBB },
 };
 
 static const struct clue lock_slow_paths[] = {
@@ -76,6 +91,9 @@ static const char *const loader_hooks[] = { "_dl_debug_state", "rtld_db_dlactivi
 
 static void note_prefix(struct search *search, const char *name, const char *suffix)
 {
+	/* Android's linker keeps a small heap for itself. */
+	if (elf_skip_linker_prefix(name) != name)
+		return;
 	/* A dot marks a Go function, which must never get a return probe. */
 	if (g_str_has_suffix(name, suffix) && strcmp(name, suffix) != 0 && !strchr(name, '.'))
 		g_ptr_array_add(search->prefixes, g_strndup(name, strlen(name) - strlen(suffix)));
@@ -100,7 +118,8 @@ static void note_symbol(const struct elf_symbol *symbol, void *context)
 
 	if (!symbol->is_defined)
 		search->imports_ptrace |= strcmp(symbol->name, "ptrace") == 0;
-	if (!symbol->is_defined || symbol->type != STT_FUNC || !may_be_wanted(symbol->name))
+	if (!symbol->is_defined || (symbol->type != STT_FUNC && symbol->type != STT_GNU_IFUNC) ||
+	    !may_be_wanted(symbol->name))
 		return;
 
 	const struct definition *earlier = g_hash_table_lookup(search->definitions, symbol->name);
@@ -111,7 +130,8 @@ static void note_symbol(const struct elf_symbol *symbol, void *context)
 	const size_t name_bytes = strlen(symbol->name) + 1;
 	struct definition *definition = g_malloc(sizeof(*definition) + name_bytes);
 
-	*definition = (struct definition){ symbol->address, symbol->size, symbol->is_dynamic };
+	*definition = (struct definition){ symbol->address, symbol->size, symbol->is_dynamic,
+					   symbol->type == STT_GNU_IFUNC };
 	memcpy(definition->name, symbol->name, name_bytes);
 	g_hash_table_replace(search->definitions, definition->name, definition);
 	note_prefix(search, symbol->name, "malloc");
@@ -159,6 +179,31 @@ static void set_own_code(const struct search *search, struct entry_point *entry)
 	}
 }
 
+static void append_entry(struct search *search, struct entry_point entry)
+{
+	if (search->traits->entry_points->len == MAX_ENTRY_POINTS ||
+	    entry_point_at(search->traits, entry.address))
+		return;
+	set_own_code(search, &entry);
+	g_array_append_val(search->traits->entry_points, entry);
+}
+
+static void append_ifunc(struct search *search, struct entry_point entry)
+{
+	g_autoptr(GArray) choices = g_array_new(false, false, sizeof(uint64_t));
+	struct entry_point resolver = entry;
+
+	resolver.is_resolver = true;
+	resolver.has_unknown_choice = !resolver_choices(search->elf, entry.address, choices);
+	append_entry(search, resolver);
+	for (guint i = 0; i < choices->len; i++) {
+		entry.address = g_array_index(choices, uint64_t, i);
+		entry.size = MAX(elf_function_end(search->elf, entry.address), entry.address) -
+			     entry.address;
+		append_entry(search, entry);
+	}
+}
+
 static void add_entry(struct search *search, const struct definition *definition,
 		      const struct known_function *function, enum allocator allocator)
 {
@@ -166,15 +211,14 @@ static void add_entry(struct search *search, const struct definition *definition
 	    entry_point_at(search->traits, definition->address))
 		return;
 
-	struct entry_point entry = {
+	const struct entry_point entry = {
 		.name = function->name,
 		.address = definition->address,
 		.size = definition->size,
 		.shape = known_shape(function, allocator),
 	};
 
-	set_own_code(search, &entry);
-	g_array_append_val(search->traits->entry_points, entry);
+	(definition->is_ifunc ? append_ifunc : append_entry)(search, entry);
 }
 
 static void add_table(struct search *search, const char *prefix, const struct known_function *table,
@@ -270,8 +314,22 @@ static bool allocates_and_frees(const struct search *search, const char *prefix)
 		find(search, prefix, "dallocx"));
 }
 
+static void add_family(struct search *search, const struct family *family)
+{
+	const struct known_function *function = family->functions;
+
+	while (function->name && !find(search, family->prefix, function->name))
+		function++;
+	if (!function->name && !allocates_and_frees(search, family->prefix))
+		return;
+	add_table(search, family->prefix, family->functions, family->allocator);
+	add_allocator(search, family->prefix, family->allocator);
+}
+
 static void add_prefixed_allocators(struct search *search)
 {
+	for (size_t i = 0; i < G_N_ELEMENTS(families); i++)
+		add_family(search, &families[i]);
 	for (size_t i = 0; i < G_N_ELEMENTS(usual_prefixes); i++)
 		if (allocates_and_frees(search, usual_prefixes[i].text))
 			add_allocator(search, usual_prefixes[i].text, usual_prefixes[i].allocator);

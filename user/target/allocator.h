@@ -9,6 +9,9 @@ struct entry_point {
 	uint64_t address;
 	uint64_t size;
 	struct call_shape shape;
+	/* An ifunc's resolver, which takes no probe. What it can pick has entries of its own... */
+	bool is_resolver;
+	bool has_unknown_choice; /* ...unless its code does not show that */
 };
 
 struct object_traits {

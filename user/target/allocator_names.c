@@ -132,6 +132,40 @@ const struct known_function mimalloc_functions[] = {
 	{ 0 },
 };
 
+const struct known_function snmalloc_functions[] = {
+	{ "rust_alloc", CALL_ALLOCATE, 0, 2, 0 },
+	{ "rust_alloc_zeroed", CALL_ALLOCATE, 0, 2, 0 },
+	{ "rust_realloc", CALL_REALLOCATE, 1, 4, 0 },
+	{ "rust_dealloc", CALL_FREE, 1, 3, 0 },
+	{ 0 },
+};
+
+const struct known_function rpmalloc_functions[] = {
+	{ "malloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "zalloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "aligned_alloc", CALL_ALLOCATE, 0, 2, 0 },
+	{ "aligned_zalloc", CALL_ALLOCATE, 0, 2, 0 },
+	{ "aligned_calloc", CALL_ALLOCATE, 0, 3, 2 },
+	{ "aligned_realloc", CALL_REALLOCATE, 1, 3, 0 },
+	{ "malloc_heap_alloc", CALL_ALLOCATE, 0, 2, 0 },
+	{ "malloc_heap_aligned_alloc", CALL_ALLOCATE, 0, 3, 0 },
+	{ "malloc_heap_aligned_zalloc", CALL_ALLOCATE, 0, 3, 0 },
+	{ "malloc_heap_calloc", CALL_ALLOCATE, 0, 3, 2 },
+	{ "malloc_heap_aligned_calloc", CALL_ALLOCATE, 0, 4, 3 },
+	{ "malloc_heap_realloc", CALL_REALLOCATE, 2, 3, 0 },
+	{ "malloc_heap_aligned_realloc", CALL_REALLOCATE, 2, 4, 0 },
+	{ "malloc_heap_free", CALL_FREE, 2, 0, 0 },
+	{ 0 },
+};
+
+const struct known_function tbb_functions[] = {
+	{ "malloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "aligned_malloc", CALL_ALLOCATE, 0, 1, 0 },
+	{ "aligned_realloc", CALL_REALLOCATE, 1, 2, 0 },
+	{ "aligned_free", CALL_FREE, 1, 0, 0 },
+	{ 0 },
+};
+
 #define WITH_ARRAY_FORM(single, array, arguments, ...) \
 	{ single arguments, __VA_ARGS__ },             \
 	{                                              \

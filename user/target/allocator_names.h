@@ -20,6 +20,9 @@ extern const struct known_function jemalloc_functions[];
 extern const struct known_function sanitizer_functions[];
 extern const struct known_function tcmalloc_functions[];
 extern const struct known_function mimalloc_functions[];
+extern const struct known_function snmalloc_functions[];
+extern const struct known_function rpmalloc_functions[];
+extern const struct known_function tbb_functions[];
 /* C++'s operator new and operator delete. */
 extern const struct known_function operator_functions[];
 /* What Google's tcmalloc defines besides, with no prefix. */

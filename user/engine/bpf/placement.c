@@ -280,7 +280,9 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 	for (guint i = 0; i < entries->len; i++) {
 		plan.entry = &g_array_index(entries, struct entry_point, i);
 
-		const bool is_placed = decoder && !is_overdue(&plan) && place_entry(&plan);
+		const bool is_placed = plan.entry->is_resolver ? !plan.entry->has_unknown_choice
+							       : decoder && !is_overdue(&plan) &&
+									 place_entry(&plan);
 
 		if (!is_placed && call_is_counted(plan.entry->shape.action))
 			++*unplaced;

@@ -54,7 +54,8 @@ static bool publish_entry_points(struct channel *channel, const struct code_mapp
 		if (traits->is_program || channel->redirect_count >= MAX_REDIRECTS)
 			return false;
 		channel->redirects[channel->redirect_count++] =
-			(struct redirect){ address, mapping->start, mapping->end, entry->shape };
+			(struct redirect){ address, mapping->start, mapping->end, entry->shape,
+					   entry->is_resolver };
 	}
 	return true;
 }

@@ -125,6 +125,7 @@ struct redirect {
 	uint64_t code_start; /* of the mapping that holds it */
 	uint64_t code_end;
 	struct call_shape shape;
+	bool is_resolver; /* the address is that of an ifunc's resolver */
 };
 
 struct channel_settings {

@@ -16,7 +16,8 @@ struct detour {
 	uint64_t hook;
 };
 
-static struct detour detours[MAX_REDIRECTS + MAX_OTHER_DETOURS];
+/* An ifunc takes two: for its resolver, and for the function that this picks. */
+static struct detour detours[2 * MAX_REDIRECTS + MAX_OTHER_DETOURS];
 static uint32_t detour_count;
 /* A large program has a million references, and nearly all fall outside of these bounds. */
 static uint64_t lowest_function = UINT64_MAX, highest_function;
@@ -97,16 +98,18 @@ static int protection_at(const struct dl_phdr_info *object, uint64_t address, ui
 	return protection;
 }
 
-static void overwrite(const struct dl_phdr_info *object, void *word, uint64_t value)
+static void overwrite(const struct dl_phdr_info *object, void *place, const void *value,
+		      size_t size)
 {
 	const uint64_t page_bytes = LIBC(getauxval)(AT_PAGESZ);
-	const uint64_t page = (uint64_t)word & -page_bytes;
-	const int protection = protection_at(object, (uint64_t)word, page_bytes);
+	const uint64_t page = (uint64_t)place & -page_bytes;
+	const uint64_t length = (uint64_t)place + size - page;
+	const int protection = protection_at(object, (uint64_t)place, page_bytes);
 
-	if (SYSCALL(mprotect, page, page_bytes, protection | PROT_WRITE))
+	if (SYSCALL(mprotect, page, length, protection | PROT_WRITE))
 		return;
-	memcpy(word, &value, sizeof(value));
-	SYSCALL(mprotect, page, page_bytes, protection);
+	memcpy(place, value, size);
+	SYSCALL(mprotect, page, length, protection);
 }
 
 static bool has_detours(const struct dl_phdr_info *object)
@@ -124,9 +127,16 @@ static void redirect_symbols(const struct dl_phdr_info *object, const struct dyn
 	for (size_t i = symbol_count(tables); i--;) {
 		Elf64_Sym *symbol = &tables->symbols[i];
 		const uint64_t hook = hook_for(object->dlpi_addr + symbol->st_value);
+		const unsigned type = ELF64_ST_TYPE(symbol->st_info);
 
-		if (hook && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC)
-			overwrite(object, &symbol->st_value, hook - object->dlpi_addr);
+		if (!hook || (type != STT_FUNC && type != STT_GNU_IFUNC))
+			continue;
+
+		Elf64_Sym hooked = *symbol;
+
+		hooked.st_info = ELF64_ST_INFO(ELF64_ST_BIND(symbol->st_info), STT_FUNC);
+		hooked.st_value = hook - object->dlpi_addr;
+		overwrite(object, symbol, &hooked, sizeof(hooked));
 	}
 }
 
@@ -142,8 +152,11 @@ static void redirect_references(const struct dl_phdr_info *object, const Elf64_R
 		if (!index || (uint64_t)word % sizeof(bound))
 			continue;
 		__builtin_memcpy(&bound, word, sizeof(bound));
-		if (hook_for(bound))
-			overwrite(object, word, hook_for(bound));
+
+		const uint64_t hook = hook_for(bound);
+
+		if (hook)
+			overwrite(object, word, &hook, sizeof(hook));
 	}
 }
 
@@ -173,6 +186,9 @@ void redirect_entry_points(const struct redirect *entries, uint32_t count)
 	for (uint32_t i = 0; i < count; i++) {
 		redirects[i] = entries[i];
 		redirect_function((void *)entries[i].address, hooks[i]);
+		if (entries[i].is_resolver)
+			redirects[i].address = (uint64_t)redirect_function(
+				resolve_ifunc((void *)entries[i].address), hooks[i]);
 	}
 	LIBC(dl_iterate_phdr)(redirect_object, NULL);
 }

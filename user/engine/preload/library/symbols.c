@@ -2,6 +2,10 @@
 
 #include <stdbool.h>
 #include <string.h>
+#include <sys/auxv.h>
+#ifdef __aarch64__
+#include <sys/ifunc.h>
+#endif
 
 #define HIDDEN_VERSION 0x8000
 
@@ -99,6 +103,20 @@ static const Elf64_Sym *find_definition(const struct dynamic_tables *tables, con
 	return NULL;
 }
 
+void *resolve_ifunc(void *resolver)
+{
+#ifdef __aarch64__
+	const __ifunc_arg_t features = { ._size = sizeof(features),
+					 ._hwcap = LIBC(getauxval)(AT_HWCAP),
+					 ._hwcap2 = LIBC(getauxval)(AT_HWCAP2) };
+
+	return ((void *(*)(uint64_t, const __ifunc_arg_t *))resolver)(
+		features._hwcap | _IFUNC_ARG_HWCAP, &features);
+#else
+	return ((void *(*)(void))resolver)();
+#endif
+}
+
 static void *function_in(const struct link_map *object, const char *name)
 {
 	const struct dynamic_tables tables = dynamic_tables(object->l_addr, object->l_ld);
@@ -109,8 +127,7 @@ static void *function_in(const struct link_map *object, const char *name)
 
 	void *address = (void *)(object->l_addr + symbol->st_value);
 
-	return ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC ? ((void *(*)(long))address)(0)
-							       : address;
+	return ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC ? resolve_ifunc(address) : address;
 }
 
 static void *first_function(const struct link_map *object, const struct link_map *end,

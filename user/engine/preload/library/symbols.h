@@ -20,6 +20,9 @@ struct dynamic_tables {
 struct dynamic_tables dynamic_tables(uintptr_t bias, const Elf64_Dyn *dynamic);
 size_t symbol_count(const struct dynamic_tables *tables);
 
+/* What an ifunc's resolver picks, when it is asked as the loader asks it. */
+void *resolve_ifunc(void *resolver);
+
 /* Each returns a function or NULL: the one that the program would call without us... */
 void *symbol_next(const char *name);
 /* ...the one that it calls in spite of us... */
