@@ -95,7 +95,8 @@ static void malloc_and_free_are_emulated_on_x86_64(G_GNUC_UNUSED void **state)
 		if (!libraries[i].allocator || g_str_has_prefix(libraries[i].path, ARM64_LIBRARIES))
 			continue;
 		assert_true(find(planned, "malloc", false)->is_emulated);
-		assert_true(find(planned, "malloc", false)->wants_return_probe);
+		assert_int_equal(find(planned, "malloc", false)->wants_return_probe,
+				 libraries[i].allocator != ALLOCATOR_SANITIZER);
 		assert_true(find(planned, "free", false)->is_emulated);
 		assert_false(find(planned, "free", false)->wants_return_probe);
 	}
@@ -125,7 +126,8 @@ static void a_throwing_new_has_its_returns_probed(G_GNUC_UNUSED void **state)
 			continue;
 		assert_false(find(planned, "_Znwm", false)->wants_return_probe);
 		assert_non_null(find(planned, "_Znwm", true));
-		assert_null(find(planned, "malloc", true));
+		if (libraries[i].allocator != ALLOCATOR_SANITIZER)
+			assert_null(find(planned, "malloc", true));
 	}
 }
 

@@ -271,7 +271,9 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 		.elf = object->elf,
 		.traits = traits,
 		.decoder = decoder,
-		.return_probes_are_safe = return_probes_are_safe,
+		/* A sanitizer records each call's return address, which a return probe replaces. */
+		.return_probes_are_safe =
+			return_probes_are_safe && !(traits->allocators & 1U << ALLOCATOR_SANITIZER),
 		.deadline_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + MAX_CPU_NS,
 		.sites = g_array_new(false, false, sizeof(struct probe_site)),
 	};

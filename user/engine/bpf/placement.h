@@ -15,7 +15,7 @@ struct probe_site {
 /*
  * An array of struct probe_site, one for each offset. Functions that only forward to another probed
  * one are left out. Throwing functions have their return instructions probed; so have all the
- * others whose result matters, if return probes are unsafe. *unplaced counts the allocator's entry
- * points that cannot be probed, which makes a trace incomplete.
+ * others whose result matters, if return probes are unsafe or the file is a sanitizer. *unplaced
+ * counts the allocator's entry points that cannot be probed, which makes a trace incomplete.
  */
 GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsigned *unplaced);
