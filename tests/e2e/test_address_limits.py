@@ -33,6 +33,13 @@ def test_a_pipeline_is_traced_whole_and_keeps_its_limits(engine, kind):
     assert result.stdout == execute(*command, **limited(kind, 100)).stdout
 
 
+@KINDS
+def test_debug_files_too_large_to_read_do_not_end_the_trace(engine, kind):
+    document, _ = trace("perl", "-e", "$x{$_} = 1 for 1..1000; select undef, undef, undef, 0.5",
+                        engine=engine, **limited(kind, 64))
+    assert document["complete"] and document["stop_reason"] == "target_ended"
+
+
 def test_the_command_keeps_its_room(engine):
     """The preload library and its buffers have to be somewhere."""
     command = [program("largest_mapping.c")]

@@ -49,7 +49,7 @@ def test_a_constructor_that_runs_before_ours_has_its_own_environment():
     assert preload(target, env={"A": "1"})[1].stdout == "A=1\nEARLY=1\n"
 
 
-@pytest.mark.parametrize("ballast_mib, limit_mib", [(0, 5), (50, 64)])
+@pytest.mark.parametrize("ballast_mib, limit_mib", [(0, 5), (50, 57)])
 def test_a_program_with_little_address_space_runs_and_is_listed(ballast_mib, limit_mib):
     target = launcher(f"-DBALLAST_MIB={ballast_mib}")
     profile, result = preload("prlimit", f"--as={limit_mib << 20}", target, "churn")

@@ -52,7 +52,7 @@ bool address_limit_is_near(uint64_t more_bytes)
 	return address_limit_room() < reserve_bytes + more_bytes;
 }
 
-static _Noreturn void fail(void)
+void address_limit_fail(void)
 {
 	static const char text[] = "heaptap: out of memory\nheaptap: " ADDRESS_LIMIT_HINT "\n";
 	G_GNUC_UNUSED const ssize_t written = write(STDERR_FILENO, text, sizeof(text) - 1);
@@ -70,7 +70,7 @@ void address_limit_on_failure(void (*leave)(void))
 void address_limit_check_abort(const siginfo_t *signal)
 {
 	if (signal->si_signo == SIGABRT && signal->si_pid == getpid() && errno == ENOMEM)
-		fail();
+		address_limit_fail();
 }
 
 static void on_abort(G_GNUC_UNUSED int number, siginfo_t *signal, G_GNUC_UNUSED void *context)
@@ -82,7 +82,7 @@ static void on_glib_error(const char *domain, GLogLevelFlags level, const char *
 			  void *context)
 {
 	if (strstr(message, "failed to allocate"))
-		fail();
+		address_limit_fail();
 	g_log_default_handler(domain, level, message, context);
 }
 

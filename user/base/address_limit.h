@@ -15,6 +15,8 @@ uint64_t address_limit_room(void);
 /* Whether mapping so much more would cut into what is kept for saving and reporting. */
 bool address_limit_is_near(uint64_t more_bytes);
 
+/* Prints that memory has run out, and ends. */
+__attribute__((noreturn)) void address_limit_fail(void);
 /* What to do after that error, instead of exiting with 1. It may not allocate, nor return. */
 void address_limit_on_failure(void (*leave)(void));
 /* For a handler of SIGABRT: does not return if a library is aborting for lack of memory. */

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <zstd.h>
 
+#include "base/address_limit.h"
 #include "base/units.h"
 #include "elf/internal.h"
 #include "elf/records.h"
@@ -18,6 +19,8 @@
 /* DWARF packs three to ten times. */
 #define MAX_RATIO 64
 #define ALWAYS_ALLOWED_BYTES (16 * MIB)
+/* What libdw may make of the sections, as a multiple of their size. */
+#define MAX_PARSED_RATIO 6
 /* Zeros after each section end its last string, which libdw does not check. */
 #define GAP_BYTES 8
 
@@ -221,6 +224,8 @@ struct dwarf_copy *dwarf_copy_sections(struct elf_file *file, const char *const 
 			return NULL;
 		size += stored[count++].size + GAP_BYTES;
 	}
+	if (address_limit_is_near(MAX_PARSED_RATIO * size))
+		return NULL;
 
 	struct dwarf_copy *copy = g_new0(struct dwarf_copy, 1);
 
@@ -231,7 +236,9 @@ struct dwarf_copy *dwarf_copy_sections(struct elf_file *file, const char *const 
 		copy->elf = elf_memory(copy->image, size);
 	if (copy->elf)
 		copy->dwarf = dwarf_begin_elf(copy->elf, DWARF_C_READ, NULL);
-	if (!copy->dwarf)
+	if (copy->dwarf)
+		dwarf_new_oom_handler(copy->dwarf, address_limit_fail);
+	else
 		g_clear_pointer(&copy, dwarf_copy_free);
 	return copy;
 }
