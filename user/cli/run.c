@@ -2,8 +2,8 @@
 
 #include "base/address_limit.h"
 #include "base/log.h"
-#include "cli/relay.h"
 #include "cli/session.h"
+#include "target/relay.h"
 
 enum {
 	STATUS_SIGNAL_BASE = 128

@@ -1,7 +1,6 @@
-#include "cli/relay.h"
+#include "target/relay.h"
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -115,6 +114,11 @@ void relay_pass_on(const siginfo_t *signal)
 	/* With no relay, only a terminal's signals are known to be for the whole group. */
 	if (signal->si_code != SI_KERNEL || !command_is_in_our_group())
 		send_to_command(signal);
+}
+
+bool is_relay(pid_t pid)
+{
+	return pid == relay_pid;
 }
 
 void relay_stop(void)

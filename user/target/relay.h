@@ -6,8 +6,11 @@
 #pragma once
 
 #include <signal.h>
+#include <stdbool.h>
 
 void relay_start(pid_t command);
 /* For a signal handler. It does nothing unless the relay was started. */
 void relay_pass_on(const siginfo_t *signal);
+/* Whether this child of ours is the relay, and so none of the command's descendants. */
+bool is_relay(pid_t pid);
 void relay_stop(void);

@@ -1,11 +1,11 @@
 #include "engine/preload/descendants.h"
 
 #include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "profile/profile.h"
 #include "target/process.h"
+#include "target/relay.h"
 
 #define SURVEY_PERIOD_NS NS_PER_S
 /* A survey reads all of /proc, and must not take more than a hundredth of a core. */
@@ -20,26 +20,39 @@ struct descendants {
 	bool found_none;
 };
 
+/* Ours, but for the relay. NULL on a kernel that does not list them. */
+static GArray *list_children(void)
+{
+	g_autofree char *name = g_strdup_printf("task/%d/children", getpid());
+	g_autofree char *text = NULL;
+
+	if (failed(process_read(getpid(), name, &text, NULL)))
+		return NULL;
+
+	GArray *children = g_array_new(FALSE, FALSE, sizeof(pid_t));
+	pid_t child;
+
+	for (char *rest = text; (child = strtol(rest, &rest, 10));)
+		if (!is_relay(child))
+			g_array_append_val(children, child);
+	return children;
+}
+
 struct descendants *descendants_new(pid_t command)
 {
 	struct descendants *descendants = g_new0(struct descendants, 1);
-	g_autofree char *name = g_strdup_printf("task/%d/children", getpid());
-	g_autofree char *children = NULL;
+	g_autoptr(GArray) children = list_children();
 
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	descendants->inherited = g_array_new(FALSE, FALSE, sizeof(pid_t));
 	descendants->strangers = g_hash_table_new(NULL, NULL);
 	descendants->next_survey_ns = clock_now_ns() + SURVEY_PERIOD_NS;
-	if (failed(process_read(getpid(), name, &children, NULL)))
+	if (!children)
 		return descendants;
-	for (char *rest = children;;) {
-		const pid_t child = strtol(rest, &rest, 10);
-
-		if (!child)
-			return descendants;
-		if (child != command)
-			g_array_append_val(descendants->inherited, child);
-	}
+	FOR_EACH(const pid_t, child, children)
+		if (*child != command)
+			g_array_append_val(descendants->inherited, *child);
+	return descendants;
 }
 
 void descendants_free(struct descendants *descendants)
@@ -83,7 +96,7 @@ static GHashTable *living_descendants(const struct descendants *descendants)
 	GHashTable *pids = g_hash_table_new(NULL, NULL);
 
 	FOR_EACH(const pid_t, pid, tree)
-		if (*pid != getpid())
+		if (*pid != getpid() && !is_relay(*pid))
 			g_hash_table_add(pids, GINT_TO_POINTER(*pid));
 	FOR_EACH(const pid_t, child, descendants->inherited) {
 		g_autoptr(GArray) theirs = process_tree(*child);
@@ -94,11 +107,11 @@ static GHashTable *living_descendants(const struct descendants *descendants)
 	return pids;
 }
 
-static bool has_children(void)
+static bool may_have_children(void)
 {
-	siginfo_t child;
+	g_autoptr(GArray) children = list_children();
 
-	return !waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL);
+	return !children || children->len;
 }
 
 static bool is_running(pid_t pid)
@@ -114,9 +127,9 @@ GArray *descendants_survey(struct descendants *descendants, enum urgency urgency
 	GArray *lasting = g_array_new(FALSE, FALSE, sizeof(pid_t));
 	const uint64_t start_ns = clock_now_ns();
 	const bool is_urgent = urgency == SURVEY_URGENT;
-	const bool is_last = urgency == SURVEY_LAST && has_children();
+	const bool is_last = urgency == SURVEY_LAST && may_have_children();
 	const bool is_due = start_ns >= descendants->next_survey_ns;
-	const bool is_news = is_urgent && !descendants->was_urgent && descendants->inherited->len;
+	const bool is_news = is_urgent && !descendants->was_urgent && may_have_children();
 
 	descendants->was_urgent = is_urgent;
 	if (!is_due && !is_news && !is_last)
@@ -148,5 +161,5 @@ GArray *descendants_survey(struct descendants *descendants, enum urgency urgency
 
 bool descendants_are_gone(const struct descendants *descendants)
 {
-	return descendants->found_none || !has_children();
+	return descendants->found_none || !may_have_children();
 }
