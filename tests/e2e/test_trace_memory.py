@@ -154,3 +154,13 @@ def test_what_a_first_free_maps_is_not_the_programs(flags):
     process, _ = last_process(program("first_free.c", *flags))
     assert len(process["map_sites"]) == 1
     assert any("pthread_create" in name for name in functions(process["map_sites"][0]))
+
+
+@pytest.mark.parametrize("engine, ending", [
+    pytest.param("bpf", "exit", marks=needs_root), ("preload", "exit"), ("preload", "exec")])
+def test_a_long_last_reading_holds_up_no_other_process(engine, ending):
+    document, result = trace(program("slow_to_read.c"), ending, engine=engine,
+                             flags=["--stacks", "none"])
+    assert int(result.stdout) >= 3
+    memory = checked(document["processes"][1]["memory"])
+    assert memory["exact"] and memory["mallinfo"]["fordblks"] == pytest.approx(287 * MIB, rel=0.02)

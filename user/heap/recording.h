@@ -21,6 +21,8 @@ struct image {
 	struct mallinfo_figures reported_mallinfo; /* through heaptap.h, or UNMEASURED */
 	/* struct thread_totals, replaced at each synchronize(); ended ones are in the process. */
 	GArray *living_threads;
+	/* Another thread is making its last reading, so the engine must go on holding it. */
+	_Atomic bool is_being_read;
 	void *engine_state;
 	void *trace_state;
 };

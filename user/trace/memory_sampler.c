@@ -1,5 +1,7 @@
 #include "trace/memory_sampler.h"
 
+#include <semaphore.h>
+
 #include "base/clock.h"
 #include "base/job.h"
 #include "base/units.h"
@@ -16,6 +18,12 @@
 /* The process is held at its exit for as long as its last reading takes. */
 #define LAST_READING_BUDGET_NS (20 * NS_PER_S)
 #define MIN_LIGHT_BUDGET_NS (20 * NS_PER_MS)
+/* Other processes wait for the trace's own thread, so a longer last reading is made beside it. */
+#define MAX_PROMPT_READING_NS (20 * NS_PER_MS)
+#define MAX_PROMPT_RSS_BYTES (64 * MIB)
+/* Each takes memory of its own. */
+#define MAX_SLOW_READINGS 4
+#define QUEUE_POLL_US 2000
 /* Blocks are copied on the trace's own thread, which must not fall behind. */
 #define MAX_BLOCKS_IN_PASSING 200000
 /* Threads that are still running add and remove blocks while we compare. */
@@ -31,7 +39,15 @@ struct task {
 	atomic_bool cancelled;
 	bool succeeded;
 	struct memory_reading reading;
+	GHashTable *pins; /* of a last reading */
 	uint64_t cost_ns;
+};
+
+/* The last reading of an image that is being held for it. */
+struct slow_reading {
+	struct job job;
+	struct task *task;
+	sem_t *vacancies;
 };
 
 struct memory_sampler {
@@ -43,6 +59,8 @@ struct memory_sampler {
 	GHashTable *costs_ns; /* struct image * -> what its next reading is expected to cost */
 	/* struct process * that had a last reading -> its pinned bytes by site's index, or NULL */
 	GHashTable *last_readings;
+	GHashTable *slow_readings; /* struct image * -> struct slow_reading */
+	sem_t vacancies;
 };
 
 static void free_pins(void *pins)
@@ -51,22 +69,35 @@ static void free_pins(void *pins)
 		g_hash_table_unref(pins);
 }
 
-struct memory_sampler *memory_sampler_new(void)
-{
-	struct memory_sampler *sampler = g_new0(struct memory_sampler, 1);
-
-	sampler->costs_ns = g_hash_table_new(NULL, NULL);
-	sampler->last_readings = g_hash_table_new_full(NULL, NULL, NULL, free_pins);
-	return sampler;
-}
-
 static void task_free(struct task *task)
 {
 	if (!task)
 		return;
 	g_clear_pointer(&task->ranges, g_array_unref);
 	g_clear_pointer(&task->blocks, g_array_unref);
+	free_pins(task->pins);
 	g_free(task);
+}
+
+static void slow_reading_free(void *pointer)
+{
+	struct slow_reading *slow = pointer;
+
+	slow->task->cancelled = true;
+	job_wait(&slow->job);
+	task_free(slow->task);
+	g_free(slow);
+}
+
+struct memory_sampler *memory_sampler_new(void)
+{
+	struct memory_sampler *sampler = g_new0(struct memory_sampler, 1);
+
+	sampler->costs_ns = g_hash_table_new(NULL, NULL);
+	sampler->last_readings = g_hash_table_new_full(NULL, NULL, NULL, free_pins);
+	sampler->slow_readings = g_hash_table_new_full(NULL, NULL, NULL, slow_reading_free);
+	sem_init(&sampler->vacancies, 0, MAX_SLOW_READINGS);
+	return sampler;
 }
 
 void memory_sampler_free(struct memory_sampler *sampler)
@@ -77,6 +108,7 @@ void memory_sampler_free(struct memory_sampler *sampler)
 		sampler->task->cancelled = true;
 	job_wait(&sampler->job);
 	task_free(sampler->task);
+	g_hash_table_unref(sampler->slow_readings);
 	g_hash_table_unref(sampler->costs_ns);
 	g_hash_table_unref(sampler->last_readings);
 	g_free(sampler);
@@ -206,6 +238,7 @@ static void start_if_paid_for(struct memory_sampler *sampler, struct recording *
 		return;
 	sampler->turn++;
 	if (process->ending != ENDING_RUNNING ||
+	    g_hash_table_contains(sampler->slow_readings, image) ||
 	    g_hash_table_contains(sampler->last_readings, process))
 		return;
 
@@ -257,25 +290,107 @@ static uint64_t last_budget_ns(const struct profile *profile, const struct task 
 	return CLAMP(age_ns / LIGHT_NS_PER_EARNED_NS, MIN_LIGHT_BUDGET_NS, LAST_READING_BUDGET_NS);
 }
 
+static void perform_last(struct task *task)
+{
+	g_clear_pointer(&task->pins, free_pins);
+	task->succeeded = !failed(memory_read(&task->request, &task->reading, &task->pins));
+}
+
+static void collect_last(struct memory_sampler *sampler, struct task *task)
+{
+	if (task->succeeded) {
+		store_reading(task->image, &task->reading);
+		g_hash_table_insert(sampler->last_readings, task->image->process,
+				    g_steal_pointer(&task->pins));
+	}
+	take_reported_mallinfo(task->image);
+}
+
+static void perform_slow(void *context)
+{
+	const struct slow_reading *slow = context;
+	bool has_turn = false;
+
+	while (!slow->task->cancelled && !(has_turn = !sem_trywait(slow->vacancies)))
+		g_usleep(QUEUE_POLL_US);
+	if (has_turn) {
+		perform_last(slow->task);
+		sem_post(slow->vacancies);
+	}
+	slow->task->image->is_being_read = false;
+}
+
+/* One that is still under way is given up. */
+static void end_slow_reading(struct memory_sampler *sampler, const struct image *image)
+{
+	struct slow_reading *slow = g_hash_table_lookup(sampler->slow_readings, image);
+
+	if (!slow)
+		return;
+	slow->task->cancelled = true;
+	job_wait(&slow->job);
+	collect_last(sampler, slow->task);
+	g_hash_table_remove(sampler->slow_readings, image);
+}
+
+static struct task *last_task_new(struct memory_sampler *sampler, const struct recording *recording,
+				  struct image *image)
+{
+	struct task *task = task_new(recording, image, true);
+
+	cancel_task_of(sampler, image);
+	end_slow_reading(sampler, image);
+	task->request.budget_ns = last_budget_ns(recording->profile, task);
+	return task;
+}
+
 void memory_sampler_read_now(struct memory_sampler *sampler, const struct recording *recording,
 			     struct image *image)
 {
-	struct task *task = task_new(recording, image, true);
-	GHashTable *pins = NULL;
+	struct task *task = last_task_new(sampler, recording, image);
 
-	cancel_task_of(sampler, image);
-	task->request.budget_ns = last_budget_ns(recording->profile, task);
-	if (!failed(memory_read(&task->request, &task->reading, &pins))) {
-		store_reading(image, &task->reading);
-		g_hash_table_insert(sampler->last_readings, image->process, pins);
-	}
-	take_reported_mallinfo(image);
+	perform_last(task);
+	collect_last(sampler, task);
 	task_free(task);
+}
+
+/* Returns false if it takes more time, and may have it. */
+static bool perform_promptly(struct task *task, uint64_t rss_bytes)
+{
+	const uint64_t budget_ns = task->request.budget_ns;
+
+	if (rss_bytes != UNMEASURED && rss_bytes > MAX_PROMPT_RSS_BYTES)
+		return false;
+	task->request.budget_ns = MIN(budget_ns, MAX_PROMPT_READING_NS);
+	perform_last(task);
+	task->request.budget_ns = budget_ns;
+	return !task->succeeded || task->reading.heap_obstacle != HEAP_OBSTACLE_TIME ||
+	       budget_ns <= MAX_PROMPT_READING_NS;
+}
+
+void memory_sampler_read_held(struct memory_sampler *sampler, const struct recording *recording,
+			      struct image *image, uint64_t rss_bytes)
+{
+	struct task *task = last_task_new(sampler, recording, image);
+
+	if (perform_promptly(task, rss_bytes)) {
+		collect_last(sampler, task);
+		task_free(task);
+		return;
+	}
+
+	struct slow_reading *slow = g_new(struct slow_reading, 1);
+
+	*slow = (struct slow_reading){ .task = task, .vacancies = &sampler->vacancies };
+	g_hash_table_insert(sampler->slow_readings, image, slow);
+	image->is_being_read = true;
+	job_start(&slow->job, perform_slow, slow);
 }
 
 void memory_sampler_forget(struct memory_sampler *sampler, struct image *image)
 {
 	cancel_task_of(sampler, image);
+	end_slow_reading(sampler, image);
 	take_reported_mallinfo(image);
 	g_hash_table_remove(sampler->costs_ns, image);
 }

@@ -138,7 +138,7 @@ void observer_before_exit(struct image *image, void *context)
 	if (image->process->ending == ENDING_OUT_OF_MEMORY)
 		return;
 	observed(image)->last_rss_bytes = rss_bytes;
-	memory_sampler_read_now(observer->sampler, observer->recording, image);
+	memory_sampler_read_held(observer->sampler, observer->recording, image, rss_bytes);
 }
 
 void observer_after_exit(struct image *image, void *context)
@@ -146,8 +146,8 @@ void observer_after_exit(struct image *image, void *context)
 	struct observer *observer = context;
 
 	explain_kill(observer, image->process);
-	add_sample(image, image->process->end_ns, observed(image)->last_rss_bytes);
 	memory_sampler_forget(observer->sampler, image);
+	add_sample(image, image->process->end_ns, observed(image)->last_rss_bytes);
 	g_clear_pointer(&image->trace_state, g_free);
 }
 

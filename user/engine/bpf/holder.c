@@ -7,6 +7,7 @@
 #include "target/process.h"
 
 #define STOPS_PER_TURN 64
+#define READING_POLL_US 1000
 
 struct error *holder_start(struct holder *holder, struct started_command *command)
 {
@@ -130,19 +131,58 @@ static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_
 	return tracee;
 }
 
-static void on_ending(struct holder *holder, pid_t tid, int wait_status)
+/* That of the task's process, or NULL if its memory is gone. */
+static struct image *image_of_task(const struct holder *holder, pid_t tid)
 {
 	struct process_status status;
-	const struct tracee *tracee = failed(process_read_status(tid, &status))
-					      ? NULL
-					      : tracees_find(holder->tracees, status.pid);
 
-	if (!tracee || !tracee->image || !status.has_memory)
-		return;
-	if (state_of(tracee->image)->slot)
-		state_of(tracee->image)->slot->counts->was_held_at_exit = true;
-	process_set_ending(tracee->image->process, wait_status);
-	holder->before_exit(tracee->image, holder->context);
+	if (failed(process_read_status(tid, &status)) || !status.has_memory)
+		return NULL;
+
+	const struct tracee *tracee = tracees_find(holder->tracees, status.pid);
+
+	return tracee ? tracee->image : NULL;
+}
+
+static bool is_being_read(const struct holder *holder, pid_t tid)
+{
+	const struct image *image = image_of_task(holder, tid);
+
+	return image && image->is_being_read;
+}
+
+/* Returns whether the task must still be held. */
+static bool on_ending(struct holder *holder, pid_t tid, int wait_status)
+{
+	struct image *image = image_of_task(holder, tid);
+
+	if (!image)
+		return false;
+	if (state_of(image)->slot)
+		state_of(image)->slot->counts->was_held_at_exit = true;
+	process_set_ending(image->process, wait_status);
+	holder->before_exit(image, holder->context);
+	return is_being_read(holder, tid);
+}
+
+static void on_exit_stop(struct holder *holder, pid_t tid)
+{
+	if (on_ending(holder, tid, (int)catcher_event_message(holder->catcher, tid)))
+		g_queue_push_tail(&holder->exiting, GINT_TO_POINTER(tid));
+	else
+		catcher_resume(holder->catcher, PTRACE_DETACH, tid, 0);
+}
+
+static void serve_exiting(struct holder *holder)
+{
+	for (guint left = holder->exiting.length; left; left--) {
+		void *tid = g_queue_pop_head(&holder->exiting);
+
+		if (is_being_read(holder, GPOINTER_TO_INT(tid)))
+			g_queue_push_tail(&holder->exiting, tid);
+		else
+			catcher_resume(holder->catcher, PTRACE_DETACH, GPOINTER_TO_INT(tid), 0);
+	}
 }
 
 static void on_death(struct holder *holder, pid_t pid, int status)
@@ -166,16 +206,13 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 		tid == command->pid && !command->has_ended && tracee && !tracee->image;
 	enum __ptrace_request next = PTRACE_CONT;
 
-	if (event == PTRACE_EVENT_EXIT)
-		on_ending(holder, tid, (int)catcher_event_message(holder->catcher, tid));
-	else if (event == PTRACE_EVENT_EXEC ||
+	if (event == PTRACE_EVENT_EXEC ||
 		 (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
 		tracee = on_arrival(holder, tid, event == PTRACE_EVENT_EXEC);
 	else if (WSTOPSIG(status) == SYSCALL_STOP && is_loading(tracee))
 		on_loader_step(holder, tracee);
 
-	if (event == PTRACE_EVENT_EXIT ||
-	    !(is_loading(tracee) || (awaits_exec && event != PTRACE_EVENT_EXEC)))
+	if (!(is_loading(tracee) || (awaits_exec && event != PTRACE_EVENT_EXEC)))
 		next = PTRACE_DETACH;
 	else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP)
 		next = PTRACE_LISTEN; /* job control has stopped it, and it must stay so */
@@ -193,6 +230,9 @@ static void serve_dying(struct holder *holder)
 		const pid_t tid = GPOINTER_TO_INT(g_queue_peek_head(dying));
 
 		on_ending(holder, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
+		/* Not for long: the probe soon lets it die, which ends the reading. */
+		while (is_being_read(holder, tid))
+			g_usleep(READING_POLL_US);
 		g_queue_pop_head(dying);
 	}
 }
@@ -200,6 +240,7 @@ static void serve_dying(struct holder *holder)
 bool holder_serve(struct holder *holder)
 {
 	serve_dying(holder);
+	serve_exiting(holder);
 	for (int turn = 0; turn < STOPS_PER_TURN; turn++) {
 		int status;
 		const pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
@@ -207,7 +248,9 @@ bool holder_serve(struct holder *holder)
 		if (tid <= 0)
 			return false;
 		holder->read_notices(holder->context);
-		if (WIFSTOPPED(status))
+		if (status >> 16 == PTRACE_EVENT_EXIT)
+			on_exit_stop(holder, tid);
+		else if (WIFSTOPPED(status))
 			on_stop(holder, tid, status);
 		else
 			on_death(holder, tid, status);
@@ -218,4 +261,5 @@ bool holder_serve(struct holder *holder)
 void holder_release(struct holder *holder)
 {
 	g_clear_pointer(&holder->catcher, catcher_stop);
+	g_queue_clear(&holder->exiting);
 }

@@ -11,6 +11,7 @@
 struct holder {
 	struct tracees *tracees;
 	struct catcher *catcher;
+	GQueue exiting; /* tids that stay in their exit stop for a long last reading */
 
 	/* What the holder needs from the engine, while a task waits. */
 	void (*read_notices)(void *context);

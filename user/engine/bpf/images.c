@@ -370,20 +370,6 @@ void image_rescan(struct tracees *tracees, struct tracee *tracee)
 	settle_new_probes(tracees, tracee, error, has_new_probes);
 }
 
-bool is_allocator_code(const struct image *image, uint64_t address)
-{
-	const GArray *probed = state_of(image)->probed;
-
-	for (guint i = 0; i < probed->len; i++) {
-		const struct code_mapping *code = &g_array_index(probed, struct code_mapping, i);
-		const struct object_traits *traits = object_traits(code->object);
-
-		if (address >= code->start && address < code->end)
-			return is_allocator_library(traits);
-	}
-	return false;
-}
-
 uint64_t image_turnover(const struct image_state *state)
 {
 	return state->slot ? state->slot->counts->allocated_bytes + state->slot->counts->freed_bytes

@@ -64,8 +64,6 @@ void image_rescan(struct tracees *tracees, struct tracee *tracee);
 void image_expect_stack(const struct tracees *tracees, const struct image *image, uint64_t top);
 void image_lose_thread(struct tracees *tracees, struct tracee *tracee, pid_t tid);
 
-/* Whether an address is in a library that holds nothing but an allocator. */
-bool is_allocator_code(const struct image *image, uint64_t address);
 /* Bytes allocated and freed so far. */
 uint64_t image_turnover(const struct image_state *state);
 void image_state_free(struct image_state *state);

@@ -154,6 +154,13 @@ void family_before_exec(struct family *family, pid_t pid)
 		member_before_exec(find(family, pid));
 }
 
+bool family_is_being_read(const struct family *family, pid_t pid)
+{
+	const struct member *member = find(family, pid);
+
+	return member && member->image && member->image->is_being_read;
+}
+
 static void expect(struct family *family, struct member *member, const char *command,
 		   unsigned obstacle)
 {

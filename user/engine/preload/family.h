@@ -19,6 +19,7 @@ bool family_includes(const struct family *family, pid_t pid);
 int family_welcome(struct family *family, pid_t pid, const struct request *hello);
 /* The process is being held just before an exec. */
 void family_before_exec(struct family *family, pid_t pid);
+bool family_is_being_read(const struct family *family, pid_t pid);
 /* The process has become another program, which is to say hello unless there is an obstacle. */
 void family_expect(struct family *family, pid_t pid, const char *command, unsigned obstacle);
 /* The same for a child that may have come and gone. */

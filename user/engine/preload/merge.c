@@ -176,7 +176,8 @@ static bool publish_tails(struct reader *reader)
 		if (reader->is_damaged)
 			strand->tail = strand->settled_head = strand->head;
 		has_more |= is_settled(strand);
-		if (LOAD(strand->ends->tail, relaxed) == strand->tail)
+		if (LOAD(strand->ends->tail, relaxed) == strand->tail ||
+		    (strand == reader->exiting && reader->image->is_being_read))
 			continue;
 		strand->ends->tail = strand->tail;
 		if (strand->ends->is_waiting)

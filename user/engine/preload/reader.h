@@ -28,6 +28,7 @@ struct reader {
 	struct code *code;
 	struct tick_scale *scale;
 	GPtrArray *strands;
+	const struct strand *exiting; /* its thread waits for its tail */
 	uint32_t ring_limit;
 	uint64_t dropped_records;
 	uint64_t work_ns; /* what its records cost the target, as estimated */

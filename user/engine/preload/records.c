@@ -129,6 +129,7 @@ static void apply_rare(struct reader *reader, struct strand *strand, union recor
 		code_scan(reader->code, books->time_ns);
 		break;
 	case RECORD_EXITING:
+		reader->exiting = strand;
 		reader_before_exit(reader);
 		break;
 	default:

@@ -10,6 +10,7 @@ struct connection {
 	int fd;
 	pid_t pid;
 	bool awaits_exec;
+	bool awaits_reply; /* until its last reading has been made */
 	struct request exec;
 };
 
@@ -150,6 +151,18 @@ static void welcome(struct server *server, const struct connection *connection,
 		send_reply(server, connection->fd, (int[]){ server->session_fd, channel_fd }, 2);
 }
 
+static void let_exec_once_read(void *key, G_GNUC_UNUSED void *value, void *context)
+{
+	struct connection *connection = key;
+	struct server *server = context;
+
+	if (!connection->awaits_reply || family_is_being_read(server->family, connection->pid))
+		return;
+	connection->awaits_reply = false;
+	if (!send_reply(server, connection->fd, &server->library_fd, 1))
+		connection->exec.obstacle = OBSTACLE_NO_CONTACT;
+}
+
 /* Returns whether more is to come. */
 static bool serve(struct server *server, struct connection *connection, struct request *request)
 {
@@ -162,8 +175,7 @@ static bool serve(struct server *server, struct connection *connection, struct r
 		family_before_exec(server->family, connection->pid);
 		connection->awaits_exec = true;
 		connection->exec = *request;
-		if (!send_reply(server, connection->fd, &server->library_fd, 1))
-			connection->exec.obstacle = OBSTACLE_NO_CONTACT;
+		connection->awaits_reply = true;
 		return true;
 	case REQUEST_WILL_SPAWN:
 		return family_follows_children(server->family) &&
@@ -235,4 +247,5 @@ void server_advance(struct server *server)
 	}
 	for (int i = 0; i < EVENTS_AT_ONCE && has_callers; i++)
 		has_callers = accept_one(server);
+	g_hash_table_foreach(server->connections, let_exec_once_read, server);
 }
