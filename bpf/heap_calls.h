@@ -237,6 +237,7 @@ static __always_inline void enter_new(const struct context *context, const struc
 	thread->new_call.frame = *frame;
 	thread->new_call.size = requested_size(cpu, shape);
 	thread->new_call.allocator = shape->allocator;
+	thread->new_call.function = shape->function;
 	thread->new_call.inner_block = 0;
 	thread->new_call.inner_failed = false;
 	thread->call.frame.sp = 0;
@@ -264,6 +265,7 @@ static __always_inline void leave_allocator(const struct context *context,
 		address = result & POINTER_MASK;
 		thread->call.size = thread->new_call.size;
 		thread->call.shape.allocator = thread->new_call.allocator;
+		thread->call.shape.function = thread->new_call.function;
 		save_caller(&thread->caller, cpu, &thread->new_call.frame);
 	}
 	if (ends_new && !result) /* scudo's returns NULL where others throw */

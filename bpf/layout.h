@@ -218,7 +218,8 @@ struct thread_state {
 		struct call_frame frame;
 		__u64 size;
 		__u64 inner_block;
-		__u32 allocator;
+		__u16 allocator;
+		__u16 function;
 		__u32 inner_failed;
 	} new_call;
 	struct {
@@ -276,7 +277,8 @@ struct record {
 	__u8 kind;
 	__u8 flags;
 	__u8 action;
-	__u8 unused[5];
+	__u8 function; /* of an allocation that has a stack */
+	__u8 unused[4];
 };
 
 /* An allocation with RECORD_HAS_STACK, and every map call and lock wait. */

@@ -115,6 +115,7 @@ static __always_inline enum copy_outcome send_copy(const struct stack_job *job,
 				 sizeof(record->arguments));
 	} else {
 		record->head.action = job->thread->call.shape.action;
+		record->head.function = job->thread->call.shape.function;
 	}
 	record->registers = job->thread->caller;
 	record->copy_address = job->start;

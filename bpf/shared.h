@@ -86,7 +86,7 @@ struct call_shape {
 	/* How far around the entry point there is only the allocator's own code; 0 if unknown. */
 	__u8 own_code_below; /* in OWN_CODE_UNITs */
 	__u8 own_code_above;
-	__u8 unused;
+	__u8 function; /* enum allocation_function */
 };
 
 #define OWN_CODE_UNIT 4096

@@ -1,6 +1,9 @@
 #include "target/allocator_names.h"
 
+#include <glib.h>
 #include <string.h>
+
+#include "bpf/allocation_function.h"
 
 /* The columns after the action are the positions of the pointer, the size and the count. */
 
@@ -220,6 +223,16 @@ const struct known_function system_functions[] = {
 	{ "sbrk", CALL_SBRK, 0, 1, 0 },	      { 0 },
 };
 
+static enum allocation_function function_named(const char *name)
+{
+	if (g_str_has_prefix(name, "_Zn"))
+		return name[3] == 'a' ? FUNCTION_NEW_ARRAY : FUNCTION_NEW;
+	for (enum allocation_function at = FUNCTION_UNKNOWN + 1; at < FUNCTION_COUNT; at++)
+		if (g_str_equal(name, allocation_function_name(at)))
+			return at;
+	return FUNCTION_UNKNOWN;
+}
+
 struct call_shape known_shape(const struct known_function *function, enum allocator allocator)
 {
 	return (struct call_shape){
@@ -228,6 +241,7 @@ struct call_shape known_shape(const struct known_function *function, enum alloca
 		.pointer_arg = function->pointer_arg,
 		.size_arg = function->size_arg,
 		.count_arg = function->count_arg,
+		.function = function_named(function->name ?: ""),
 	};
 }
 

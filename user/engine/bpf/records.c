@@ -49,6 +49,8 @@ static void deliver_block(const struct record_reader *reader, const struct slot 
 	if (record->kind == RECORD_ALLOCATION) {
 		const struct stack_ref stack = unwind(reader, slot, record);
 
+		if (record->flags & RECORD_HAS_STACK)
+			event.function = record->function;
 		site_table_allocated(sites, &event, stack);
 		if (record->flags & RECORD_IN_REGION)
 			region_table_attribute(slot->image->regions, record->tid, record->size,
