@@ -140,11 +140,13 @@ static inline void hold(struct books *books, const struct block_event *event,
 }
 
 void books_allocated(struct books *books, struct thread_books *thread, uint64_t address,
-		     uint64_t size, struct stack_ref stack)
+		     uint64_t size, enum allocation_function function, struct stack_ref stack)
 {
-	const struct block_event event = {
-		.time_ns = books->time_ns, .address = address, .size = size, .tid = thread->tid
-	};
+	const struct block_event event = { .time_ns = books->time_ns,
+					   .address = address,
+					   .size = size,
+					   .function = function,
+					   .tid = thread->tid };
 	const struct weight weight = weigh(books, size);
 	struct totals *totals = &books->totals;
 	struct thread_counts *counts = &thread->counts;

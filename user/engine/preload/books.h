@@ -31,7 +31,7 @@ void books_clear(struct books *books);
 void books_limit(struct books *books, bool is_short);
 
 void books_allocated(struct books *books, struct thread_books *thread, uint64_t address,
-		     uint64_t size, struct stack_ref stack);
+		     uint64_t size, enum allocation_function function, struct stack_ref stack);
 void books_freed(struct books *books, struct thread_books *thread, uint64_t address);
 /* The same, but a block that we never saw counts nowhere. */
 void books_tidied(struct books *books, struct thread_books *thread, uint64_t address);

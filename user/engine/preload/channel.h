@@ -68,6 +68,13 @@ struct block_body {
 	uint64_t size;
 };
 
+/* No block is as large as the address space, so its size leaves a byte free. */
+struct allocation_body {
+	uint64_t address;
+	uint64_t size : 56;
+	uint64_t function : 8; /* enum allocation_function */
+};
+
 struct map_body {
 	uint64_t arguments[4];
 	uint64_t result;
@@ -84,6 +91,7 @@ struct thread_body {
 union record_body {
 	uint64_t address;
 	struct block_body block;
+	struct allocation_body allocation;
 	struct map_body map;
 	struct thread_body thread;
 	char region[REGION_NAME_BYTES];
@@ -94,7 +102,7 @@ static inline uint32_t record_body_bytes(enum record_kind kind)
 {
 	static const uint8_t bytes[RECORD_KINDS] = {
 		[RECORD_FREED] = sizeof(uint64_t),
-		[RECORD_ALLOCATED] = sizeof(struct block_body),
+		[RECORD_ALLOCATED] = sizeof(struct allocation_body),
 		[RECORD_FAILED] = sizeof(struct block_body),
 		[RECORD_RELEASING] = sizeof(uint64_t),
 		[RECORD_TIDIED] = sizeof(uint64_t),

@@ -164,8 +164,11 @@ bool record_apply(struct reader *reader, struct strand *strand, const uint8_t *b
 				   bytes - sizeof(*record) - body_bytes, &stack)))
 		return false;
 	if (G_LIKELY(record->kind == RECORD_ALLOCATED)) {
-		memcpy(&copy.block, body, sizeof(copy.block));
-		books_allocated(books, &strand->thread, copy.block.address, copy.block.size, stack);
+		memcpy(&copy.allocation, body, sizeof(copy.allocation));
+		if (G_UNLIKELY(copy.allocation.function >= FUNCTION_COUNT))
+			return false;
+		books_allocated(books, &strand->thread, copy.allocation.address,
+				copy.allocation.size, copy.allocation.function, stack);
 	} else {
 		memcpy(&copy, body, body_bytes);
 		apply_rare(reader, strand, &copy, stack);

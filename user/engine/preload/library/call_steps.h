@@ -1,6 +1,7 @@
 /* The steps of counting a call, whether we wait for its result or a sanitizer reports it. */
 #pragma once
 
+#include "bpf/allocation_function.h"
 #include "engine/preload/library/sampler.h"
 #include "engine/preload/library/symbols.h"
 #include "engine/preload/library/writer.h"
@@ -42,10 +43,9 @@ HOT_INLINE bool is_sampling(void)
 }
 
 /* Returns whether it wrote a record. */
-HOT_INLINE bool note_result(uint64_t address, uint64_t size, const struct caller *caller)
+HOT_INLINE bool note_result(uint64_t address, uint64_t size, enum allocation_function function,
+			    const struct caller *caller)
 {
-	const struct block_body block = { address, size };
-
 	if (is_sampling()) {
 		if (!sampler_picks(size))
 			return false;
@@ -55,9 +55,10 @@ HOT_INLINE bool note_result(uint64_t address, uint64_t size, const struct caller
 	if (!is_counting())
 		return false;
 	if (LIKELY(address))
-		write_with_stack(RECORD_ALLOCATED, &block, caller);
+		write_with_stack(RECORD_ALLOCATED,
+				 &(struct allocation_body){ address, size, function }, caller);
 	else
-		write_record(RECORD_FAILED, &block);
+		write_record(RECORD_FAILED, &(struct block_body){ .size = size });
 	return true;
 }
 

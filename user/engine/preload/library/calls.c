@@ -61,7 +61,7 @@ HOT_INLINE uint64_t reallocate(const struct call *call)
 	const uint64_t block = action != CALL_RESIZE ? result : result >= size ? old : 0;
 
 	if (LIKELY(block)) {
-		if (!note_result(block, size, call->caller) && follows_old)
+		if (!note_result(block, size, call->shape.function, call->caller) && follows_old)
 			write_record(RECORD_RELEASED, NULL);
 		return result;
 	}
@@ -73,7 +73,7 @@ HOT_INLINE uint64_t reallocate(const struct call *call)
 	else if (follows_old)
 		note_kept(old);
 	if (!only_frees)
-		note_result(0, size, call->caller);
+		note_result(0, size, call->shape.function, call->caller);
 	return result;
 }
 
@@ -117,13 +117,13 @@ HOT_INLINE uint64_t count_call(const struct call *call)
 		note_result(result,
 			    result && copies_string(&call->shape) ? strlen((char *)result) + 1
 								  : requested_bytes(call),
-			    call->caller);
+			    call->shape.function, call->caller);
 		return result;
 	case CALL_ALLOCATE_INTO:
 		result = forward(call);
 		if ((int)result || *(uint64_t *)pointer)
 			note_result((int)result ? 0 : *(uint64_t *)pointer, requested_bytes(call),
-				    call->caller);
+				    call->shape.function, call->caller);
 		return result;
 	case CALL_TRIM:
 		return forward(call);
@@ -172,8 +172,9 @@ struct result_words call_redirected(const struct redirect *entry, const uint64_t
 	return result;
 }
 
-#define SHAPE(kind, pointer, size, count)               \
-	((struct call_shape){ .action = (kind),         \
+#define SHAPE(which, kind, pointer, size, count)        \
+	((struct call_shape){ .function = (which),      \
+			      .action = (kind),         \
 			      .pointer_arg = (pointer), \
 			      .size_arg = (size),       \
 			      .count_arg = (count) })
@@ -214,7 +215,8 @@ HOT_INLINE bool passes_unsampled(uint64_t size)
 COUNTED void *counted_malloc(size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
 {
 	RETURN_COUNTED(intercept, malloc,
-		       CALL(malloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), GATHERED, size), size);
+		       CALL(malloc, SHAPE(FUNCTION_MALLOC, CALL_ALLOCATE, 0, 1, 0), GATHERED, size),
+		       size);
 }
 
 EXPORTED void *malloc(size_t size)
@@ -237,10 +239,11 @@ HOT_INLINE struct call *deduct_own_bytes(struct call *call)
 
 COUNTED void *counted_calloc(size_t count, size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
 {
-	RETURN_COUNTED(intercept, calloc,
-		       *deduct_own_bytes(
-			       &CALL(calloc, SHAPE(CALL_ALLOCATE, 0, 2, 1), GATHERED, count, size)),
-		       count, size);
+	RETURN_COUNTED(
+		intercept, calloc,
+		*deduct_own_bytes(&CALL(calloc, SHAPE(FUNCTION_CALLOC, CALL_ALLOCATE, 0, 2, 1),
+					GATHERED, count, size)),
+		count, size);
 }
 
 EXPORTED void *calloc(size_t count, size_t size)
@@ -253,10 +256,10 @@ EXPORTED void *calloc(size_t count, size_t size)
 
 COUNTED void *counted_realloc(void *block, size_t size, uint64_t pc, uint64_t sp, uint64_t fp)
 {
-	RETURN_COUNTED(
-		intercept, realloc,
-		CALL(realloc, SHAPE(CALL_REALLOCATE, 1, 2, 0), GATHERED, (uint64_t)block, size),
-		block, size);
+	RETURN_COUNTED(intercept, realloc,
+		       CALL(realloc, SHAPE(FUNCTION_REALLOC, CALL_REALLOCATE, 1, 2, 0), GATHERED,
+			    (uint64_t)block, size),
+		       block, size);
 }
 
 EXPORTED void *realloc(void *block, size_t size)
@@ -270,8 +273,10 @@ COUNTED void counted_free(void *block, uint64_t pc, uint64_t sp)
 {
 	const uint64_t fp = 0;
 
-	RETURN_COUNTED(intercept, free,
-		       CALL(free, SHAPE(CALL_FREE, 1, 0, 0), GATHERED, (uint64_t)block), block);
+	RETURN_COUNTED(
+		intercept, free,
+		CALL(free, SHAPE(FUNCTION_UNKNOWN, CALL_FREE, 1, 0, 0), GATHERED, (uint64_t)block),
+		block);
 }
 
 EXPORTED void free(void *block)
@@ -297,10 +302,11 @@ EXPORTED void *reallocarray(void *block, size_t count, size_t size)
 		return counted_realloc(block, product, SPREAD(CALLER));
 	/* A sanitizer may end the program for the overflow. */
 	if (real.reallocarray)
-		return (void *)intercept_rare(&CALL(reallocarray, SHAPE(CALL_REALLOCATE, 1, 3, 2),
-						    &CALLER, (uint64_t)block, count, size));
+		return (void *)intercept_rare(
+			&CALL(reallocarray, SHAPE(FUNCTION_REALLOCARRAY, CALL_REALLOCATE, 1, 3, 2),
+			      &CALLER, (uint64_t)block, count, size));
 	if (is_counting() && !is_inner_call(&CALLER))
-		note_result(0, UINT64_MAX, NULL);
+		note_result(0, UINT64_MAX, FUNCTION_REALLOCARRAY, NULL);
 	errno = ENOMEM;
 	return NULL;
 }
@@ -308,7 +314,8 @@ EXPORTED void *reallocarray(void *block, size_t count, size_t size)
 EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
 {
 	RETURN_COUNTED(intercept_rare, posix_memalign,
-		       CALL(posix_memalign, SHAPE(CALL_ALLOCATE_INTO, 1, 3, 0), &CALLER,
+		       CALL(posix_memalign,
+			    SHAPE(FUNCTION_POSIX_MEMALIGN, CALL_ALLOCATE_INTO, 1, 3, 0), &CALLER,
 			    (uint64_t)block, alignment, size),
 		       block, alignment, size);
 }
@@ -316,25 +323,30 @@ EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
 EXPORTED void *aligned_alloc(size_t alignment, size_t size)
 {
 	RETURN_COUNTED(intercept_rare, aligned_alloc,
-		       CALL(aligned_alloc, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size),
+		       CALL(aligned_alloc, SHAPE(FUNCTION_ALIGNED_ALLOC, CALL_ALLOCATE, 0, 2, 0),
+			    &CALLER, alignment, size),
 		       alignment, size);
 }
 
 EXPORTED void *memalign(size_t alignment, size_t size)
 {
 	RETURN_COUNTED(intercept_rare, memalign,
-		       CALL(memalign, SHAPE(CALL_ALLOCATE, 0, 2, 0), &CALLER, alignment, size),
+		       CALL(memalign, SHAPE(FUNCTION_MEMALIGN, CALL_ALLOCATE, 0, 2, 0), &CALLER,
+			    alignment, size),
 		       alignment, size);
 }
 
 EXPORTED void *valloc(size_t size)
 {
 	RETURN_COUNTED(intercept_rare, valloc,
-		       CALL(valloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size), size);
+		       CALL(valloc, SHAPE(FUNCTION_VALLOC, CALL_ALLOCATE, 0, 1, 0), &CALLER, size),
+		       size);
 }
 
 EXPORTED void *pvalloc(size_t size)
 {
-	RETURN_COUNTED(intercept_rare, pvalloc,
-		       CALL(pvalloc, SHAPE(CALL_ALLOCATE, 0, 1, 0), &CALLER, size), size);
+	RETURN_COUNTED(
+		intercept_rare, pvalloc,
+		CALL(pvalloc, SHAPE(FUNCTION_PVALLOC, CALL_ALLOCATE, 0, 1, 0), &CALLER, size),
+		size);
 }

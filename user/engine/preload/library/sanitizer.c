@@ -13,6 +13,7 @@ struct announced_call {
 	uint64_t size;
 	uint64_t old; /* disguised: the followed block that it replaces, or 0 */
 	bool copies_string;
+	enum allocation_function function;
 };
 
 static __thread struct announced_call announced __attribute__((tls_model("initial-exec")));
@@ -36,7 +37,8 @@ static __attribute__((noinline)) void note_report(uint64_t address, uint64_t rep
 
 	announced.caller.sp = 0;
 	call.caller.fp = disguised(call.caller.fp);
-	if (!note_result(address, call.copies_string ? reported_size : call.size, &call.caller) &&
+	if (!note_result(address, call.copies_string ? reported_size : call.size, call.function,
+			 &call.caller) &&
 	    disguised(call.old))
 		write_record(RECORD_RELEASED, NULL);
 }
@@ -79,7 +81,7 @@ void sanitizer_note_failure(void)
 		return;
 	if (disguised(announced.old))
 		note_kept(disguised(announced.old));
-	note_result(0, announced.size, NULL);
+	note_result(0, announced.size, announced.function, NULL);
 }
 
 bool sanitizer_announce(const struct call *call)
@@ -107,6 +109,7 @@ bool sanitizer_announce(const struct call *call)
 		.caller = { caller->pc, caller->sp, disguised(caller->fp) },
 		.size = size,
 		.old = disguised(old),
+		.function = call->shape.function,
 		.copies_string = copies_string(&call->shape),
 	};
 	return true;
