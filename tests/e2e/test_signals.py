@@ -100,6 +100,14 @@ def test_a_slow_shutdown_is_saved_early_and_awaited(spawn, engine):
 
 
 @needs_root
+def test_a_signal_while_heaptap_gets_ready_is_the_commands(spawn):
+    tracer = spawn(*command_line("bpf")[:-1], "sleep", "60")
+    wait_until(lambda: len(children(tracer.pid)) == 2)
+    os.kill(children(tracer.pid)[0], signal.SIGTERM)
+    assert tracer.wait(60) == 128 + signal.SIGTERM
+
+
+@needs_root
 def test_a_stray_signal_does_not_cost_an_attach_its_profile(spawn):
     tracer = attach(spawn, Server(spawn).pid)
     assert finish(tracer, stop=signal.SIGUSR2)["stop_reason"] == "interrupted"

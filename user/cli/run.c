@@ -73,11 +73,12 @@ static struct error *trace_command(struct session *session, int *status)
 
 static struct error *run(char **operands, int *status)
 {
+	const char *awaited = getenv(AWAIT_VARIABLE);
 	struct started_command command;
 	struct session session = { .command = &command };
 
-	if (getenv(AWAIT_VARIABLE)) {
-		*status = await_after_failure(operands, strtol(getenv(AWAIT_VARIABLE), NULL, 10));
+	if (awaited) {
+		*status = await_after_failure(operands, strtol(awaited, NULL, 10));
 		return NULL;
 	}
 	TRY(command_start(operands, &command));

@@ -1,6 +1,7 @@
 #include "cli/session.h"
 
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "base/address_limit.h"
 #include "base/clock.h"
@@ -215,10 +216,22 @@ static struct error *check_any_traced(const struct session *session, const struc
 			  "free, or takes them from a library");
 }
 
+/* A signal that comes while we get ready is no failure of ours. */
+static bool was_killed_before_start(const struct session *session, const struct profile *profile)
+{
+	return !profile->processes->len && session->command && session->command->has_ended &&
+	       WIFSIGNALED(session->command->wait_status);
+}
+
 struct error *session_complete(struct session *session, FILE *report)
 {
 	AUTO(profile) *profile = follow(session);
 
+	if (was_killed_before_start(session, profile)) {
+		log_notice("%s was killed before it started, so there is no profile",
+			   session->command->argv[0]);
+		return NULL;
+	}
 	TRY(check_any_traced(session, profile));
 
 	struct error *error = profile_target_save(&session->target, profile);
