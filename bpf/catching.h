@@ -53,7 +53,7 @@ static __always_inline bool ask_catcher(void *program_context, enum probe_notice
 {
 	volatile struct control *state = the_control();
 
-	if (!state || state->catcher_is_away)
+	if (!state)
 		return false;
 
 	const __u64 start_ns = bpf_ktime_get_ns();
@@ -61,19 +61,22 @@ static __always_inline bool ask_catcher(void *program_context, enum probe_notice
 	struct probe_notice request = { kind, cell, start_ns >> 10 | CATCH_ASKED };
 	const bool is_in_the_way = bpf_get_smp_processor_id() == state->catcher_cpu;
 	volatile __u16 *answer = &state->catches[cell];
+	const bool is_away = state->catcher_is_away;
 
-	*answer = request.tag;
+	/* A request that is not in its cell only wakes the catcher, which then says it is back. */
+	*answer = is_away ? CATCH_MISSED : request.tag;
 	if ((int)bpf_perf_event_output(program_context, &catch_requests, BPF_F_CURRENT_CPU,
-				       &request, sizeof(request)))
+				       &request, sizeof(request)) ||
+	    is_away)
 		return false;
 	await_catch(cell << 16 | request.tag,
 		    start_ns + (is_in_the_way ? SAME_CPU_PATIENCE_NS : CATCH_PATIENCE_NS));
 	if (*answer != request.tag)
 		return *answer == CATCH_HELD;
-	if (!is_in_the_way)
+	/* If this thread is in the way, the catcher preempts it before it leaves the kernel. */
+	if (!is_in_the_way) {
 		state->catcher_is_away = true;
-	/* The catcher preempts this thread before it leaves the kernel, but not its new child. */
-	if (!is_in_the_way || kind == PROBE_CATCH_CHILD)
 		*answer = CATCH_MISSED;
+	}
 	return false;
 }

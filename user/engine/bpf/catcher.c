@@ -9,6 +9,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "engine/bpf/sideband.h"
+#include "target/process.h"
 
 #define OPTIONS (PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT | PTRACE_O_TRACESYSGOOD)
 
@@ -34,6 +35,14 @@ struct order {
 	bool wants_reply;
 };
 
+/* A child starts on another CPU if its parent could not wait for us. */
+static bool may_be_blocked(pid_t child)
+{
+	struct process_status status;
+
+	return failed(process_read_status(child, &status)) || status.state == 'S';
+}
+
 /* Returns whether the task will stop for us. */
 static bool take_hold(const struct catcher *catcher, const struct notice *notice)
 {
@@ -44,6 +53,8 @@ static bool take_hold(const struct catcher *catcher, const struct notice *notice
 		if (catcher->last_forks[index].creator != tid)
 			return false;
 		tid = catcher->last_forks[index].child;
+		if (may_be_blocked(tid))
+			return false;
 	}
 	return !ptrace(PTRACE_SEIZE, tid, 0, OPTIONS) &&
 	       (notice->probe.kind == PROBE_CATCH_EXIT || !ptrace(PTRACE_INTERRUPT, tid, 0, 0));

@@ -104,6 +104,23 @@ static void on_loader_step(struct holder *holder, struct tracee *tracee)
 		finish_loading(tracee);
 }
 
+/* Whether it has stopped on its way out of the call that created it. */
+static bool is_newborn(pid_t pid)
+{
+	g_autofree char *call = NULL;
+
+	if (failed(process_read(pid, "syscall", &call, NULL)))
+		return false;
+
+	const long number = strtol(call, NULL, 10);
+
+#ifdef SYS_fork
+	if (number == SYS_fork)
+		return true;
+#endif
+	return number == SYS_clone || number == SYS_clone3;
+}
+
 /* The watcher has usually started its image already, unless notices were lost. */
 static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_stop)
 {
@@ -121,7 +138,7 @@ static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_
 	if (!tracee->image || (has_execed && tracee->is_held)) {
 		tracee->is_held = true;
 		failed(image_start_as_found(tracees, tracee, origin, NULL, true));
-	} else if (tracee->image->process->origin != origin ||
+	} else if (tracee->image->process->origin != origin || !(has_execed || is_newborn(pid)) ||
 		   !image_count_from_start(tracees, tracee)) {
 		return NULL;
 	}
@@ -207,7 +224,7 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 	enum __ptrace_request next = PTRACE_CONT;
 
 	if (event == PTRACE_EVENT_EXEC ||
-		 (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
+	    (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
 		tracee = on_arrival(holder, tid, event == PTRACE_EVENT_EXEC);
 	else if (WSTOPSIG(status) == SYSCALL_STOP && is_loading(tracee))
 		on_loader_step(holder, tracee);

@@ -121,12 +121,27 @@ static bool may_have_been_missed(const struct bpf_engine *self, const struct ima
 	       (state->is_late || self->programs->control->slotless_ns > start_ns);
 }
 
+/* Such a process never stops for the holder, and its loader has brought no library yet. */
+static bool was_killed_in_exec(const struct bpf_engine *self, const struct image *image)
+{
+	const struct image_state *state = state_of(image);
+	const enum ending ending = image->process->ending;
+
+	return self->settings.command && state->slot && !state->slot->counts->is_counting &&
+	       ending != ENDING_EXITED && ending != ENDING_EXEC && !state->allocators &&
+	       (state->loader.object || state->code_mappings < 2);
+}
+
 static void close_image(struct bpf_engine *self, struct image *image)
 {
 	struct image_state *state = image->engine_state;
 	struct process *process = image->process;
 
 	intake_reconcile(self, image);
+	if (was_killed_in_exec(self, image)) {
+		state->is_loading = true;
+		state->is_late = state->has_gap = false;
+	}
 	if (may_have_been_missed(self, image))
 		recording_mark_untraced(self->settings.recording, process, ENDED_TOO_SOON);
 	intake_judge_allocator(self, image);

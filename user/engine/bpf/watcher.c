@@ -201,7 +201,8 @@ static void on_fork(struct watcher *watcher, const struct notice *notice)
 	/* Any one thread's events probe them all. */
 	if (parent->image &&
 	    cover_was_at_risk(&parent->cover, notice->parent_tid, notice->time_ns) &&
-	    !(is_thread && cover_has_held_since(&parent->cover, notice->time_ns)))
+	    !((is_thread || parent->is_held) &&
+	      cover_has_held_since(&parent->cover, notice->time_ns)))
 		state_of(parent->image)->is_late = true;
 	cover_enlist(&parent->cover, notice->parent_tid);
 	if (is_thread) {
@@ -239,7 +240,9 @@ static void on_birth(struct watcher *watcher, const struct tracee *parent,
 	else if (!failed(image_start_as_fork(tracees, child, parent->image,
 					     trace_time(tracees, notice))))
 		state_of(child->image)->is_late =
-			!has_copies && !kept_breakpoints(tracees, child, parent->pid);
+			(!has_copies && !kept_breakpoints(tracees, child, parent->pid)) ||
+			(parent->is_held &&
+			 cover_was_at_risk(&parent->cover, notice->tid, notice->time_ns));
 }
 
 static void on_claim(struct tracees *tracees, struct tracee *tracee, const struct notice *notice)
