@@ -166,7 +166,8 @@ struct image_counts {
 	__u64 ended_threads_cost_ns;
 	__u64 search_cost_ns; /* what each trap spends on the events of other processes */
 	struct size_map size_map;
-	__u64 padding[6];
+	__u64 hidden_caller_signals; /* that came while a return probe hid the rest of the stack */
+	__u64 padding[5];
 	__u64 allocation_bins[SIZE_BINS];
 	__u64 free_bins[SIZE_BINS];
 };

@@ -3,6 +3,7 @@
 
 #include "bpf/frames.h"
 #include "bpf/records.h"
+#include "bpf/signals.h"
 
 #define HEAPTAP_DISABLE
 #include "user/include/heaptap.h"

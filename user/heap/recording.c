@@ -78,6 +78,7 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 	process->origin = origin;
 	process->start_ns = process->end_ns = recording_now_ns(recording);
 
+	image->profile = profile;
 	image->process = process;
 	if (failed(target_root_open(pid, &image->root)) && parent)
 		image->root = target_root_ref(parent->root);

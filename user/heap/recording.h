@@ -9,6 +9,7 @@
 
 /* A program image that has not ended. */
 struct image {
+	struct profile *profile; /* the recording's */
 	struct process *process; /* in the recording's profile; the engine keeps its counts */
 	struct target_root *root;
 	struct address_space *space;

@@ -6,6 +6,10 @@
 /* After the name of a process. */
 #define NOTICE_WAITED \
 	" spent much of its time waiting for heaptap to keep up; --sample 512K avoids that."
+#define NOTICE_OWN_STACKS_CUT                                                                      \
+	" got signals inside the allocator, where return probes cut short any stack that its own " \
+	"handler takes, as a profiler's does. --engine preload keeps those stacks whole, and so "  \
+	"does attaching to a process that already handles SIGPROF."
 
 /* Around a list of modules. */
 #define NOTICE_NO_SYMBOLS_OPENING "No symbols for some frames of "

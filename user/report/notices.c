@@ -32,8 +32,13 @@ static char *list_unnamed_modules(const struct view *view)
 /* NULL if nothing is left of it. */
 static char *narrow(const struct view *view, const char *notice)
 {
-	if (g_str_has_suffix(notice, NOTICE_WAITED)) {
-		g_autofree char *name = g_strndup(notice, strlen(notice) - strlen(NOTICE_WAITED));
+	static const char *const after_name[] = { NOTICE_WAITED, NOTICE_OWN_STACKS_CUT };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(after_name); i++) {
+		if (!g_str_has_suffix(notice, after_name[i]))
+			continue;
+
+		g_autofree char *name = g_strndup(notice, strlen(notice) - strlen(after_name[i]));
 
 		return shows_process(view, name) ? g_strdup(notice) : NULL;
 	}

@@ -28,7 +28,13 @@ struct process_status {
 	uint64_t swap_bytes;
 	uint64_t hugetlb_bytes;
 	bool has_shadow_stack;
+	uint64_t handled_signals; /* bit 0 is for signal 1 */
 };
+
+static inline bool process_handles(const struct process_status *status, int signal_number)
+{
+	return status->handled_signals >> (signal_number - 1) & 1;
+}
 
 struct error *process_read_status(pid_t pid, struct process_status *status);
 

@@ -165,21 +165,29 @@ static struct error *find_maps(struct programs *programs)
 	return NULL;
 }
 
+static struct error *attach_program(const struct programs *programs, const char *name,
+				    struct bpf_link **link)
+{
+	const struct bpf_program *program =
+		bpf_object__find_program_by_name(programs->lanes[0].object, name);
+
+	*link = bpf_program__attach(program);
+	if (!*link)
+		return error_errno(errno, "cannot attach to %s",
+				   bpf_program__section_name(program));
+	return NULL;
+}
+
 static struct error *attach_task_programs(struct programs *programs)
 {
-	/* First, since on_exit forgets the thread. */
-	programs->last_exit_link = bpf_program__attach(
-		bpf_object__find_program_by_name(programs->lanes[0].object, "on_last_exit"));
-	for (size_t i = 0; i < G_N_ELEMENTS(task_programs); i++) {
-		const struct bpf_program *program = bpf_object__find_program_by_name(
-			programs->lanes[0].object, task_programs[i]);
-
-		programs->task_links[i] = bpf_program__attach(program);
-		if (!programs->task_links[i])
-			return error_errno(errno, "cannot attach to %s",
-					   bpf_program__section_name(program));
-	}
+	for (size_t i = 0; i < G_N_ELEMENTS(task_programs); i++)
+		TRY(attach_program(programs, task_programs[i], &programs->task_links[i]));
 	return NULL;
+}
+
+struct error *programs_watch_signals(struct programs *programs)
+{
+	return attach_program(programs, "on_signal", &programs->signal_link);
 }
 
 /*
@@ -235,6 +243,7 @@ void programs_free(struct programs *programs)
 	for (size_t i = 0; i < G_N_ELEMENTS(programs->task_links); i++)
 		bpf_link__destroy(programs->task_links[i]);
 	bpf_link__destroy(programs->last_exit_link);
+	bpf_link__destroy(programs->signal_link);
 	unmap(programs->control, sizeof(struct control));
 	unmap(programs->buckets, programs->sizes.buckets * sizeof(struct bucket));
 	unmap(programs->reaches, programs->sizes.reaches * sizeof(struct stack_reach));

@@ -1,5 +1,6 @@
 /* Loads the BPF engine, and sets it on its target. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/epoll.h>
 
 #include "base/units.h"
@@ -10,16 +11,25 @@
 #define USUAL_EVENTS 2 /* the C library's entries, and its returns */
 #define REHEARSAL_MEMORY_BYTES (16 * MIB)
 
+/* Its stacks would end at a return probe. Go, for one, handles every signal, profiling or not. */
+static bool profiles_itself(const struct process_status *status)
+{
+	return process_handles(status, SIGPROF) && !process_handles(status, SIGSTKFLT);
+}
+
 /* A seccomp filter can be added at any time, so what counts is the kernel, not the target. */
 static bool return_probes_are_safe(const struct engine_settings *settings)
 {
 	const char *tunables = getenv("GLIBC_TUNABLES") ?: "";
 	struct process_status status;
+	const bool has_status =
+		!settings->command && !failed(process_read_status(settings->pid, &status));
 	const bool has_shadow_stack =
 		settings->command ? strstr(tunables, "SHSTK") || strstr(tunables, "_gcs")
-				  : !failed(process_read_status(settings->pid, &status)) &&
-					    status.has_shadow_stack;
+				  : has_status && status.has_shadow_stack;
 
+	if (has_status && profiles_itself(&status))
+		return false;
 	return feature_return_probes_pass_seccomp() &&
 	       (!has_shadow_stack || feature_return_probes_keep_shadow_stacks());
 }
@@ -37,6 +47,8 @@ static struct error *load(struct bpf_engine *self)
 	TRY(calibrate(self->tracefs, &self->costs, &self->calibration_closing));
 	TRY(programs_load(self->settings.max_memory_bytes, recording->profile->has_stacks,
 			  recording->profile->sample_bytes, &self->programs));
+	if (may_probe_returns)
+		TRY(programs_watch_signals(self->programs));
 	self->probes = probes_new(self->programs, self->tracefs, &self->costs, may_probe_returns);
 	TRY(block_table_new(self->programs, &self->blocks));
 	TRY(slots_new(self->programs, self->blocks, &self->slots));

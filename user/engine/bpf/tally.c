@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "engine/bpf/records.h"
+#include "profile/notices.h"
 #include "target/process.h"
 
 static const enum loss loss_of[PROBE_LOSS_COUNT] = {
@@ -40,6 +41,9 @@ void tally_counts(struct image *image)
 		last_of(counts->allocators) ?: state->exported_malloc ?: last_of(state->allocators);
 	process->overhead_ns = counts->ended_threads_cost_ns + state->slot->living_cost_ns;
 	image->sees_waits = state->lockers & 1U << process->allocator;
+	/* A single one may be what ended the process, with no handler. */
+	if (counts->hidden_caller_signals > 1)
+		profile_notice(image->profile, "%s" NOTICE_OWN_STACKS_CUT, process->name);
 }
 
 /* Probes also lapse while a process exits, but then nothing follows. */
