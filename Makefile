@@ -37,7 +37,7 @@ endif
 .PHONY: all clean
 
 # The files in mk/ may add to SOURCES and GENERATED_OBJECTS.
-SOURCES := $(wildcard user/*/*.c user/engine/*/*.c bench/*.c)
+SOURCES := $(filter-out user/agent/preload/%,$(sort $(shell find user -name "*.c"))) $(wildcard bench/*.c)
 GENERATED_OBJECTS :=
 OBJECTS = $(SOURCES:%.c=$(OBJ)/%.o) $(GENERATED_OBJECTS)
 include $(filter-out mk/test.mk,$(wildcard mk/*.mk)) mk/test.mk

@@ -1,7 +1,7 @@
 /* The parts of Google Benchmark's JSON that every benchmark of ours writes. */
 #pragma once
 
-#include "report/json_writer.h"
+#include "report/export/json_writer.h"
 
 /* Begins "context" and leaves it open. */
 void benchmark_begin_context(struct json_writer *json);

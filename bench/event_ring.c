@@ -7,9 +7,9 @@
 
 #include "base/embed.h"
 #include "bench/event_channel.h"
-#include "engine/bpf/features.h"
-#include "engine/bpf/ring.h"
-#include "engine/bpf/tracefs.h"
+#include "engine/bpf/maps/features.h"
+#include "engine/bpf/maps/ring.h"
+#include "engine/bpf/probes/tracefs.h"
 #include "profile/figures.h"
 #include "target/maps.h"
 

@@ -1,6 +1,6 @@
 #include "bench/symbol_iteration.h"
 
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 
 struct error *iteration_open(struct iteration *iteration, const struct symbol_case *symbol_case)
 {

@@ -1,6 +1,6 @@
 #include "bench/symbol_picks.h"
 
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 
 #define SEED 1
 

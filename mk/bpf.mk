@@ -14,7 +14,7 @@ $(OBJ)/bpf/heaptap-fetching.o $(OBJ)/bpf/heaptap-plain.o: bpf/heaptap.bpf.c
 	$(call say,BPF)$(BPF_COMPILE) -DFETCHING_ATOMICS=$(FETCHING_ATOMICS) -c -o $@ $< && \
 		$(LLVM_STRIP) -g $@
 
-$(OBJ)/user/engine/bpf/programs.o: $(OBJ)/bpf/heaptap-fetching.o $(OBJ)/bpf/heaptap-plain.o
+$(OBJ)/user/engine/bpf/maps/programs.o: $(OBJ)/bpf/heaptap-fetching.o $(OBJ)/bpf/heaptap-plain.o
 
 # The probe of `heaptap bench --events`.
 $(OBJ)/bpf/stamp.o: bpf/stamp.bpf.c

@@ -1,13 +1,13 @@
 # The HTML report's script. Its files share one scope, and main.js starts it once the rest is defined.
 
-PAGE := user/report/page
+PAGE := user/report/html/page
 PAGE_SCRIPTS := $(filter-out %/main.js,$(sort $(wildcard $(PAGE)/*.js))) $(PAGE)/main.js
 
 $(OBJ)/page.js: $(PAGE_SCRIPTS)
 	@mkdir -p $(@D)
 	$(call say,JOIN)cat $^ >$@
 
-$(OBJ)/user/report/page.o: $(OBJ)/page.js $(PAGE)/page.html $(PAGE)/page.css
+$(OBJ)/user/report/html/page.o: $(OBJ)/page.js $(PAGE)/page.html $(PAGE)/page.css
 
 .PHONY: lint-page
 lint: lint-page

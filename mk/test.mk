@@ -35,7 +35,7 @@ $(BUILD)/unit/%: tests/unit/%.c $(BUILD)/sanitized/all.a
 	@mkdir -p $(@D)
 	$(call say,UNIT)$(COMPILE) $(SANITIZE) -o $@ $< $(BUILD)/sanitized/all.a -lcmocka $(LIBS)
 
-# The driver of tests/e2e/test_elf_fuzz.py.
+# The driver of tests/e2e/elf/test_elf_fuzz.py.
 $(BUILD)/fuzz-elf: tests/fuzz/elf.c $(BUILD)/sanitized/all.a
 	$(call say,UNIT)$(COMPILE) $(SANITIZE) -o $@ $^ $(LIBS)
 

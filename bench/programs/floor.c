@@ -12,7 +12,7 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include "engine/bpf/placement.h"
+#include "engine/bpf/probes/placement.h"
 
 static int load_empty_program(void)
 {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "elf/debug.h"
-#include "elf/dwarf.h"
-#include "elf/symbols.h"
+#include "elf/dwarf/debug_files.h"
+#include "elf/dwarf/sections.h"
+#include "elf/symbols/symbols.h"
 
 /* Enough for a table to be indexed. */
 #define LOOKUPS 48

@@ -17,7 +17,7 @@
 #include <unistd.h>
 #include <wordexp.h>
 
-#include "../../user/engine/preload/system.h"
+#include "../../user/agent/shared/system.h"
 
 #define MARKED 7777
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition))

@@ -1,7 +1,7 @@
 /* A process whose allocations a test makes up, with the totals that an engine would keep. */
 #pragma once
 
-#include "heap/site_table.h"
+#include "heap/sites/site_table.h"
 
 struct simulated_block {
 	uint64_t address; /* 0 for one from before the trace */

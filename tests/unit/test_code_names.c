@@ -3,8 +3,8 @@
 
 #include <fcntl.h>
 
-#include "heap/code_map.h"
-#include "heap/perf_map.h"
+#include "naming/perf_map.h"
+#include "stacks/code_map.h"
 
 enum {
 	PAGES = 40,

@@ -8,9 +8,9 @@
 
 #include "base/cleanup.h"
 #include "cli/addresses.h"
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 #include "memory/smaps.h"
-#include "report/suppressions.h"
+#include "report/view/suppressions.h"
 #include "target/apk.h"
 #include "target/process.h"
 

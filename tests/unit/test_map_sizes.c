@@ -2,7 +2,7 @@
 
 #include "base/units.h"
 #include "bpf/layout.h"
-#include "engine/bpf/sizes.h"
+#include "engine/bpf/maps/sizes.h"
 
 /* Adds tiers as a heap grows to that many blocks; returns their capacity. */
 static uint64_t grow(const struct map_sizes *sizes, uint64_t blocks)

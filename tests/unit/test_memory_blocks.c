@@ -1,5 +1,5 @@
 #include "base/units.h"
-#include "memory/blocks.h"
+#include "memory/known_blocks.h"
 #include "unit.h"
 
 #define PAGE (16 * KIB)

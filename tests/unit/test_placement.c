@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "engine/bpf/placement.h"
+#include "engine/bpf/probes/placement.h"
 
 #define LIBRARIES "/usr/lib/x86_64-linux-gnu/"
 #define ARM64_LIBRARIES "/usr/aarch64-linux-gnu/lib/"

@@ -1,5 +1,5 @@
 /* The reader of the preload engine's rings, fed by hand. */
-#include "engine/preload/reader.h"
+#include "engine/preload/channel/reader.h"
 #include "unit.h"
 
 #define RINGS 3

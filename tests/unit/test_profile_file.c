@@ -5,9 +5,9 @@
 #include "profile/decode.h"
 #include "profile/encoding.h"
 #include "profile/file.h"
-#include "report/formats.h"
-#include "report/html.h"
-#include "report/text.h"
+#include "report/export/formats.h"
+#include "report/html/html.h"
+#include "report/text/text.h"
 
 #define STACK_NODES 12
 #define MUTATIONS 4000

@@ -1,7 +1,7 @@
 /* Where a function's probe goes, for both architectures. */
 #include "unit.h"
 
-#include "engine/bpf/placement_prologue.h"
+#include "engine/bpf/probes/placement_prologue.h"
 
 #define ENTRY 0x10000
 #define STEPPED (-1) /* at the entry, for want of anything better */

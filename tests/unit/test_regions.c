@@ -1,7 +1,7 @@
 /* What a traced program cannot be made to do on demand: lose marks and records. */
 #include "unit.h"
 
-#include "heap/regions.h"
+#include "heap/region_table.h"
 
 #define TID 7
 

@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "report/short_name.h"
-#include "report/wrappers.h"
+#include "report/view/short_name.h"
+#include "report/view/wrappers.h"
 
 static void names_lose_their_noise(void **state G_GNUC_UNUSED)
 {

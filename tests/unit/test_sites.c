@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/clock.h"
-#include "heap/flat_table.h"
+#include "base/flat_table.h"
 #include "simulation.h"
 
 enum {

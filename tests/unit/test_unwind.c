@@ -9,8 +9,8 @@
 #include <sys/time.h>
 #include <unwind.h>
 
-#include "elf/symbols.h"
-#include "heap/address_space.h"
+#include "elf/symbols/symbols.h"
+#include "stacks/address_space.h"
 #include "unwind/cfi.h"
 #include "unwind/instruction.h"
 #include "unwind/paths.h"

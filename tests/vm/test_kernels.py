@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import android
-from e2e import test_regions
-from e2e.sites import assert_sites_add_up, functions, of_size, total, under
+from e2e.heap import test_regions
+from sites import assert_sites_add_up, functions, of_size, total, under
 from harness import ENGINES, report
 from tracing import all_marked, books, figures, marked, only_process
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "base/cleanup.h"
-#include "base/place.h"
+#include "base/safe_path.h"
 
 struct output;
 

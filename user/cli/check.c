@@ -1,4 +1,4 @@
-#include "report/check.h"
+#include "report/check/check.h"
 #include "cli/view_options.h"
 
 enum {

@@ -1,5 +1,5 @@
 #include "cli/view_options.h"
-#include "report/comparison.h"
+#include "report/diff/comparison.h"
 
 #define FORMAT_NAMES "text|json|html"
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "cli/command.h"
-#include "report/style.h"
+#include "report/text/style.h"
 #include "target/process.h"
 
 static void print_line(const char *colour, const char *verdict, const char *topic, const char *text)

@@ -4,8 +4,8 @@
 
 #include "base/units.h"
 #include "cli/doctor.h"
-#include "engine/bpf/calibration.h"
-#include "engine/bpf/features.h"
+#include "engine/bpf/maps/features.h"
+#include "engine/bpf/probes/calibration.h"
 
 /* What a kernel may lack without preventing a trace. */
 struct feature {

@@ -3,9 +3,9 @@
 #include "cli/command.h"
 #include "memory/allocator_in_use.h"
 #include "memory/reading.h"
-#include "report/formats.h"
-#include "report/memory_text.h"
-#include "report/phrases.h"
+#include "report/export/formats.h"
+#include "report/text/memory.h"
+#include "report/view/phrases.h"
 #include "target/process.h"
 
 #define MAX_DESCENDANTS 5

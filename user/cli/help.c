@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "report/style.h"
+#include "report/text/style.h"
 
 enum {
 	HELP_COLUMN = 30,

@@ -2,10 +2,10 @@
 
 #include "base/log.h"
 #include "cli/view_options.h"
-#include "report/eventlog.h"
-#include "report/formats.h"
-#include "report/html.h"
-#include "report/text.h"
+#include "report/export/eventlog.h"
+#include "report/export/formats.h"
+#include "report/html/html.h"
+#include "report/text/text.h"
 
 #define FORMAT_NAMES "text|json|html|pprof|folded|art|eventlog"
 

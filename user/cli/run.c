@@ -3,7 +3,7 @@
 #include "base/address_limit.h"
 #include "base/log.h"
 #include "cli/session.h"
-#include "target/relay.h"
+#include "target/signal_relay.h"
 
 enum {
 	STATUS_SIGNAL_BASE = 128

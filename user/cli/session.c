@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "eventlog/logd.h"
 #include "profile/notices.h"
-#include "report/text.h"
+#include "report/text/text.h"
 
 #define TURN_NS (100 * NS_PER_MS)
 #define CHECKPOINT_PERIOD_NS (45 * NS_PER_S)

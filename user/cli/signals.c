@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/address_limit.h"
-#include "target/relay.h"
+#include "target/signal_relay.h"
 
 static int queue[2] = { -1, -1 };
 

@@ -6,8 +6,8 @@
 #include "base/units.h"
 #include "cli/addresses.h"
 #include "cli/command.h"
-#include "elf/debug.h"
-#include "elf/symbols.h"
+#include "elf/dwarf/debug_files.h"
+#include "elf/symbols/symbols.h"
 
 #define INPUT_BYTES (64 * KIB)
 #define OUTPUT_BYTES (64 * KIB)

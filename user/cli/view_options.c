@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/address_limit.h"
-#include "heap/symbol_folders.h"
+#include "naming/symbol_folders.h"
 #include "profile/file.h"
 
 #define HUGE_HEAP_BYTES (256 * MIB)

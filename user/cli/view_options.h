@@ -3,7 +3,7 @@
 
 #include "base/output.h"
 #include "cli/command.h"
-#include "report/view.h"
+#include "report/view/view.h"
 
 /* Those of report and diff. */
 struct report_settings {

@@ -5,7 +5,7 @@
 #include "base/units.h"
 #include "elf/frame_index.h"
 #include "elf/records.h"
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 
 #define MAX_DYNAMIC_ENTRIES 4096
 #define MAX_RELOCATION_BYTES (64 * MIB)

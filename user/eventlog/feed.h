@@ -1,7 +1,7 @@
 /* Turns a profile, which may still be growing, into events. */
 #pragma once
 
-#include "eventlog/news.h"
+#include "eventlog/events.h"
 
 struct event_feed;
 

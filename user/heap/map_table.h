@@ -1,7 +1,7 @@
 /* One image's calls of mmap and its kin: the program's own by site, and the allocator's apart. */
 #pragma once
 
-#include "heap/stack_table.h"
+#include "stacks/stack_table.h"
 
 /* An outermost call of libc's wrapper that has returned, with or without success. */
 struct map_call {

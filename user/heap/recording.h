@@ -1,11 +1,11 @@
 /* A trace in progress: what engines write into, and profiles are made from. */
 #pragma once
 
-#include "heap/address_space.h"
 #include "heap/map_table.h"
-#include "heap/regions.h"
-#include "heap/site_table.h"
+#include "heap/region_table.h"
+#include "heap/sites/site_table.h"
 #include "heap/wait_table.h"
+#include "stacks/address_space.h"
 
 /* A program image that has not ended. */
 struct image {

@@ -1,7 +1,7 @@
 /* One image's waits for the allocator's locks. */
 #pragma once
 
-#include "heap/stack_table.h"
+#include "stacks/stack_table.h"
 
 struct wait_event {
 	uint64_t time_ns;

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "memory/blocks.h"
-#include "memory/glibc.h"
+#include "memory/allocators/glibc/glibc.h"
+#include "memory/known_blocks.h"
 #include "memory/thread_stacks.h"
 #include "target/process.h"
 

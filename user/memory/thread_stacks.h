@@ -1,6 +1,6 @@
 #pragma once
 
-#include "memory/survey.h"
+#include "memory/process_memory.h"
 
 /* Claims the pages of every thread's stack, and of stacks that libc keeps for later threads. */
 void claim_thread_stacks(struct survey *survey);

@@ -1,7 +1,7 @@
 /* Makes millions of small reads of a process cheap, whether they come in order or not. */
 #pragma once
 
-#include "memory/survey.h"
+#include "memory/process_memory.h"
 
 /* No page is smaller, so a line is resident or absent as a whole. */
 #define CACHE_LINE_BYTES UINT64_C(4096)

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "report/formats.h"
+#include "report/export/formats.h"
 #include "serve/access.h"
 #include "serve/reply.h"
 #include "serve/running_sums.h"

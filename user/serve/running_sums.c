@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/clock.h"
-#include "heap/frames.h"
+#include "naming/frames.h"
 
 /* After a longer pause nobody is scraping steadily, and a window stands only for itself. */
 #define MAX_PAUSE_NS (300 * NS_PER_S)

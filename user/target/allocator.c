@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "elf/linkage.h"
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 #include "heaptap.h"
 #include "target/allocator_names.h"
-#include "target/resolver.h"
+#include "target/ifunc_resolver.h"
 
 /* Longer than any name that we look for. */
 #define MAX_NAME_BYTES 96

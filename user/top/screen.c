@@ -2,8 +2,8 @@
 
 #include <curses.h>
 
-#include "report/label.h"
-#include "report/phrases.h"
+#include "report/view/label.h"
+#include "report/view/phrases.h"
 #include "top/terminal.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* The sites that top lists: those of the latest snapshot, in order, with one of them selected. */
 #pragma once
 
-#include "report/view.h"
+#include "report/view/view.h"
 
 struct listed_site {
 	const struct view_site *site;

@@ -12,7 +12,7 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
-#include "report/style.h"
+#include "report/text/style.h"
 
 #define ESCAPE_DELAY_MS 25
 

@@ -1,6 +1,6 @@
 #include "unwind/cfi.h"
 
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 #include "unwind/code.h"
 #include "unwind/compile.h"
 #include "unwind/frame_table.h"

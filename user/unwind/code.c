@@ -1,6 +1,6 @@
 #include "unwind/code.h"
 
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 #include "unwind/instruction.h"
 
 #ifdef __aarch64__

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "elf/dwarf.h"
+#include "elf/dwarf/sections.h"
 #include "elf/frame_index.h"
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 #include "unwind/frame_check.h"
 
 #define MAX_SECTION_BYTES (256 * MIB)

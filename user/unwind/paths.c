@@ -1,6 +1,6 @@
 #include "unwind/paths.h"
 
-#include "elf/symbols.h"
+#include "elf/symbols/symbols.h"
 #include "unwind/instruction.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* What the trace loop asks of the BPF engine. */
 #include <sys/epoll.h>
 
-#include "engine/bpf/intake.h"
+#include "engine/bpf/drain.h"
 
 #define HOLD_SHARE_DIVISOR 10
 #define LOADING_NS NS_PER_S

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/clock.h"
-#include "engine/bpf/holder.h"
+#include "engine/bpf/follow/follow_perf.h"
+#include "engine/bpf/follow/follow_ptrace.h"
+#include "engine/bpf/follow/search_order.h"
+#include "engine/bpf/maps/ring.h"
+#include "engine/bpf/read_maps.h"
 #include "engine/bpf/records.h"
-#include "engine/bpf/ring.h"
-#include "engine/bpf/search_order.h"
-#include "engine/bpf/tally.h"
-#include "engine/bpf/watcher.h"
 
 struct bpf_engine {
 	struct engine engine;

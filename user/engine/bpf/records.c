@@ -1,8 +1,8 @@
 #include "engine/bpf/records.h"
 
-#include "engine/bpf/allocator_code.h"
-#include "engine/bpf/images.h"
-#include "engine/bpf/reach.h"
+#include "engine/bpf/follow/allocator_code.h"
+#include "engine/bpf/follow/images.h"
+#include "engine/bpf/maps/stack_extent.h"
 
 #define HEAPTAP_DISABLE
 #include "heaptap.h"

@@ -1,7 +1,7 @@
 /* Passes the probes' records on to the tables of their image. */
 #pragma once
 
-#include "engine/bpf/slots.h"
+#include "engine/bpf/maps/slots.h"
 
 struct record_reader {
 	const struct programs *programs;

@@ -4,8 +4,8 @@
 #include <sys/epoll.h>
 
 #include "base/units.h"
-#include "engine/bpf/features.h"
-#include "engine/bpf/intake.h"
+#include "engine/bpf/drain.h"
+#include "engine/bpf/maps/features.h"
 #include "target/process.h"
 
 #define USUAL_EVENTS 2 /* the C library's entries, and its returns */

@@ -4,11 +4,11 @@
 #include <limits.h>
 #include <sys/epoll.h>
 
-#include "engine/preload/doorbell.h"
-#include "engine/preload/memory_file.h"
-#include "engine/preload/obstacles.h"
-#include "engine/preload/reader.h"
-#include "engine/preload/server.h"
+#include "engine/preload/channel/memory_file.h"
+#include "engine/preload/channel/reader.h"
+#include "engine/preload/follow/doorbell.h"
+#include "engine/preload/follow/obstacles.h"
+#include "engine/preload/follow/server.h"
 
 struct preload {
 	struct engine engine;

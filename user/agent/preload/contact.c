@@ -1,0 +1,175 @@
+#include "agent/preload/contact.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+
+#define NS_PER_S UINT64_C(1000000000)
+#define MAX_SILENCE_NS (2 * NS_PER_S)
+/* A new program has no heartbeat to listen to yet, so it cannot tell stopped from busy. */
+#define MAX_FIRST_SILENCE_NS (10 * NS_PER_S)
+#define NOTE_PAUSE_NS 200000
+
+bool contact_is_alive(void)
+{
+	return library.session && !(LOAD(library.session->owner, relaxed) & FUTEX_OWNER_DIED);
+}
+
+void contact_ring_bell(void)
+{
+	struct session *session = library.session;
+
+	if (atomic_exchange(&session->is_rung, true))
+		return;
+	session->bell++;
+	futex_wake(&session->bell);
+}
+
+/* A slice counts for no more than its length, since we may have been stopped as well. */
+static void count_silence(struct patience *patience)
+{
+	struct timespec now = { 0 };
+	const bool has_clock = !SYSCALL(clock_gettime, CLOCK_MONOTONIC, &now);
+	/* In a sandbox, ticks are near enough to nanoseconds. */
+	const uint64_t now_ns = has_clock ? now.tv_sec * NS_PER_S + now.tv_nsec : ticks_now();
+	const uint64_t elapsed_ns = now_ns - patience->checked_ns;
+
+	patience->silent_ns += elapsed_ns < WAIT_SLICE_NS ? elapsed_ns : WAIT_SLICE_NS;
+	patience->checked_ns = now_ns;
+}
+
+bool patience_lasts(struct patience *patience)
+{
+	struct session *session = library.session;
+
+	if (!session) {
+		count_silence(patience);
+		return patience->silent_ns < MAX_FIRST_SILENCE_NS;
+	}
+
+	const uint32_t heartbeat = session->heartbeat;
+
+	if (!contact_is_alive() || heartbeat == session->stalled_heartbeat)
+		return false;
+	if (heartbeat != patience->heartbeat) {
+		*patience = (struct patience){ .heartbeat = heartbeat };
+		return true;
+	}
+	count_silence(patience);
+	if (patience->silent_ns < MAX_SILENCE_NS)
+		return true;
+	session->stalled_heartbeat = heartbeat;
+	return false;
+}
+
+void contact_note_failure(void)
+{
+	if (library.session)
+		library.session->missed_calls++;
+}
+
+static bool place_note(union note note)
+{
+	for (size_t i = 0; i < SESSION_NOTES; i++) {
+		_Atomic uint64_t *slot = &library.session->notes[i];
+
+		if (!LOAD(*slot, relaxed) &&
+		    atomic_compare_exchange_strong(slot, &(uint64_t){ 0 }, note.word))
+			return true;
+	}
+	return false;
+}
+
+void contact_note(enum note_kind kind, pid_t pid, int wait_status)
+{
+	const union note note = { .kind = kind, .pid = pid, .wait_status = wait_status };
+	struct patience patience = { 0 };
+
+	while (contact_is_alive() && !place_note(note)) {
+		if (!patience_lasts(&patience)) {
+			contact_note_failure();
+			return;
+		}
+		contact_ring_bell();
+		SYSCALL(nanosleep, &(struct timespec){ .tv_nsec = NOTE_PAUSE_NS });
+	}
+}
+
+static int connect_to_heaptap(struct patience *patience)
+{
+	const struct timespec pause = { .tv_nsec = WAIT_SLICE_NS };
+	struct sockaddr_un address;
+	const socklen_t size = ticket_address(&library.ticket, &address);
+	const int fd = SYSCALL(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	while (fd >= 0 && patience_lasts(patience)) {
+		const long result = SYSCALL(connect, fd, &address, size);
+
+		if (!result)
+			return fd;
+		if (result != -EAGAIN)
+			break;
+		SYSCALL(nanosleep, &pause);
+	}
+	SYSCALL(close, fd);
+	return -1;
+}
+
+static bool await_reply(int fd, struct patience *patience)
+{
+	struct pollfd watched = { .fd = fd, .events = POLLIN };
+
+	do {
+		struct timespec slice = { .tv_nsec = WAIT_SLICE_NS };
+
+		if (SYSCALL(ppoll, &watched, 1, &slice) > 0)
+			return true;
+	} while (patience_lasts(patience));
+	return false;
+}
+
+static bool receive_reply(struct answer *answer, size_t descriptor_count)
+{
+	union descriptors control = { .bytes = "" };
+	struct iovec data = { &answer->reply, sizeof(answer->reply) };
+	struct msghdr message = { .msg_iov = &data,
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+
+	if (SYSCALL(recvmsg, answer->socket, &message, MSG_CMSG_CLOEXEC) <= 0 ||
+	    !message.msg_controllen)
+		return false;
+
+	const size_t count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+
+	memcpy(answer->descriptors, CMSG_DATA(&control.header), sizeof(answer->descriptors));
+	if (count == descriptor_count && strncmp(answer->reply.ticket.secret, library.ticket.secret,
+						 sizeof(library.ticket.secret)) == 0)
+		return true;
+	for (size_t i = 0; i < count && i < 2; i++)
+		SYSCALL(close, answer->descriptors[i]);
+	return false;
+}
+
+void contact_tell(int socket, const struct request *request)
+{
+	SYSCALL(sendto, socket, request, sizeof(*request), MSG_NOSIGNAL);
+}
+
+bool contact_ask(const struct request *request, size_t descriptor_count, struct answer *answer)
+{
+	struct patience patience = { 0 };
+
+	*answer = (struct answer){ .socket = connect_to_heaptap(&patience) };
+	if (answer->socket >= 0) {
+		contact_tell(answer->socket, request);
+		if (await_reply(answer->socket, &patience) &&
+		    receive_reply(answer, descriptor_count))
+			return true;
+		if (request->kind == REQUEST_EXECED || request->kind == REQUEST_FORKED)
+			contact_tell(answer->socket, &(struct request){ .kind = REQUEST_GAVE_UP });
+		SYSCALL(close, answer->socket);
+	}
+	return false;
+}

@@ -1,0 +1,54 @@
+#include "agent/preload/exit.h"
+
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/preload/contact.h"
+#include "agent/preload/sanitizer.h"
+#include "agent/preload/symbols.h"
+#include "agent/preload/wait.h"
+#include "agent/preload/writer.h"
+
+int __cxa_at_quick_exit(void (*handler)(void), void *dso);
+
+/* Holds the process until heaptap has read its memory for the last time. */
+__attribute__((destructor)) static void say_farewell(void)
+{
+	const pid_t pid = SYSCALL(getpid);
+	const bool is_mid_record = thread.writer && thread.writer->busy_sp; /* in a handler */
+
+	/* A vfork's child runs in its parent's memory. */
+	if (!image.channel || (pid > 0 && pid != image.pid))
+		return;
+	reaping_check();
+	sanitizer_note_failure();
+	image.channel->conduct.has_said_farewell = true;
+	if (image.state == IMAGE_COUNTED && pid > 0 && !is_mid_record)
+		write_and_wait(RECORD_EXITING, NULL);
+}
+
+void farewell_start(void)
+{
+	LIBC(__cxa_at_quick_exit)(say_farewell, NULL);
+}
+
+EXPORTED void _exit(int status)
+{
+	contact_note(NOTE_EXITING, SYSCALL(getpid), W_EXITCODE(status & 0xff, 0));
+	say_farewell();
+	NEXT(_exit)(status);
+	__builtin_unreachable();
+}
+
+EXPORTED void _Exit(int status)
+{
+	_exit(status);
+}
+
+/* Its parent's half ends inside libc. */
+EXPORTED int daemon(int keeps_folder, int keeps_descriptors)
+{
+	say_farewell();
+	return NEXT(daemon)(keeps_folder, keeps_descriptors);
+}

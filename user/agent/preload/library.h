@@ -1,0 +1,105 @@
+/*
+ * The library that runs inside a target. It calls no allocator, takes no lock, holds no descriptor
+ * and keeps its working memory off the target's stacks.
+ */
+#pragma once
+
+#include "agent/shared/channel.h"
+#include "agent/shared/protocol.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define HIDDEN __attribute__((visibility("hidden")))
+#define HOT_INLINE static inline __attribute__((always_inline))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/*
+ * Leak checkers and garbage collectors search our variables for pointers too, and would take a
+ * block for reachable. A second call restores the address.
+ */
+HOT_INLINE uint64_t disguised(uint64_t address)
+{
+	return ~address;
+}
+
+/* Who called a hook. */
+struct caller {
+	uint64_t pc;
+	uint64_t sp;
+	uint64_t fp;
+};
+
+#define CALLER                                                                                    \
+	((struct caller){ (uint64_t)__builtin_return_address(0), (uint64_t)__builtin_dwarf_cfa(), \
+			  *(uint64_t *)__builtin_frame_address(0) })
+
+/* What a fork's child inherits. */
+struct library {
+	bool is_started;
+	bool has_no_clock;
+	struct ticket ticket;
+	struct session *session; /* NULL unless heaptap follows this process */
+	struct channel_settings settings;
+	void *main_thread; /* its thread pointer */
+};
+
+enum image_state {
+	IMAGE_NEW,
+	IMAGE_JOINING,
+	IMAGE_COUNTED,
+	IMAGE_UNCOUNTED,
+};
+
+#define SAMPLE_BUCKETS (1U << 16)
+#define SAMPLE_WAYS 6
+
+/* What the kernel wipes in a fork's child, however that was made. */
+struct image {
+	_Alignas(LARGEST_PAGE) _Atomic enum image_state state;
+	pid_t pid;
+	struct channel *channel;
+	_Atomic bool has_threads;
+	_Atomic uint32_t code_changes;
+	_Atomic uint32_t announced_code_changes;
+
+	_Alignas(CACHE_LINE) _Atomic uint64_t last_stamp;
+	_Atomic uint32_t next_reused;
+
+	/* The sampled blocks that are live: a bit for each way of a bucket, and their addresses. */
+	_Alignas(CACHE_LINE) _Atomic uint8_t sampled_ways[SAMPLE_BUCKETS];
+	_Atomic uint64_t sampled[SAMPLE_WAYS][SAMPLE_BUCKETS];
+
+	struct writer *_Atomic writers[MAX_RINGS];
+};
+
+/* The call of the allocator that a thread is in. */
+struct outer_call {
+	uint64_t sp;			 /* or 0 */
+	const struct redirect *throwing; /* if it is operator new, which runs the program's code */
+};
+
+struct thread {
+	/* Bytes to go until the next sample. Hooks check the first before anything else. */
+	uint64_t quick_gap;
+	uint64_t guarded_gap;
+	uint64_t random;
+	struct outer_call outer;
+	struct writer *writer;
+	bool has_no_writer;
+};
+
+/* Just above the main thread's frames. __libc_stack_end is stale after `ld.so PROGRAM`,
+ * before 2.36. */
+extern char **_dl_argv;
+
+extern HIDDEN struct library library;
+extern HIDDEN struct image image;
+extern HIDDEN __thread struct thread thread __attribute__((tls_model("initial-exec")));
+
+/* Starts the library, or a fork's image, unless that has been done. True if calls are counted. */
+bool image_join(void);
+
+HOT_INLINE bool is_counting(void)
+{
+	return LIKELY(LOAD(image.state, acquire) == IMAGE_COUNTED) || image_join();
+}

@@ -1,0 +1,98 @@
+#include "agent/preload/sampler.h"
+
+#include <string.h>
+
+#define LOG_FRACTION_BITS 24
+#define LN2_TIMES_2_TO_32 UINT64_C(2977044472)
+
+void sampler_start(void)
+{
+	/* If two images drew the same numbers, their errors would add up. */
+	thread.random = thread.quick_gap = thread.guarded_gap = 0;
+	if (library.settings.sample_bytes && library.settings.is_self_contained)
+		memset((void *)image.sampled_ways, BUCKET_QUICK, sizeof(image.sampled_ways));
+}
+
+/* SplitMix64 */
+static uint64_t next_random(void)
+{
+	uint64_t bits = thread.random += UINT64_C(0x9e3779b97f4a7c15);
+
+	bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+	return bits ^ bits >> 31;
+}
+
+/* -log2(bits / 2^64), in fixed point. Each squaring of the mantissa yields one more bit. */
+static uint64_t negative_log2(uint64_t bits)
+{
+	const int zeros = __builtin_clzll(bits);
+	uint64_t mantissa = bits << zeros >> 32; /* from 1 to 2, with 31 bits of fraction */
+	uint64_t fraction = 0;
+
+	for (int i = 0; i < LOG_FRACTION_BITS; i++) {
+		const uint64_t square = mantissa * mantissa;
+		const unsigned reaches_two = square >> 63;
+
+		fraction = fraction << 1 | reaches_two;
+		mantissa = square >> (31 + reaches_two);
+	}
+	return ((uint64_t)(zeros + 1) << LOG_FRACTION_BITS) - fraction;
+}
+
+static uint64_t draw_gap(void)
+{
+	const uint64_t negative_log = negative_log2(next_random() | 1) * LN2_TIMES_2_TO_32;
+	const unsigned __int128 gap =
+		(unsigned __int128)negative_log * library.settings.sample_bytes >>
+		(LOG_FRACTION_BITS + 32);
+
+	return gap < UINT64_MAX ? (uint64_t)gap + 1 : UINT64_MAX;
+}
+
+bool sampler_picks(uint64_t size)
+{
+	uint64_t *gap =
+		library.settings.is_self_contained ? &thread.quick_gap : &thread.guarded_gap;
+
+	if (UNLIKELY(!*gap)) {
+		thread.random = ticks_now() ^ (uint64_t)&thread << 20;
+		*gap = draw_gap();
+	}
+	if (size < *gap) {
+		*gap -= size;
+		return false;
+	}
+	*gap = draw_gap();
+	return true;
+}
+
+void sampler_remember(uint64_t address)
+{
+	const uint32_t bucket = sample_bucket(address);
+
+	for (unsigned way = 0; way < SAMPLE_WAYS; way++) {
+		if (!(atomic_fetch_or(&image.sampled_ways[bucket], 1U << way) & 1U << way)) {
+			image.sampled[way][bucket] = disguised(address);
+			return;
+		}
+	}
+	image.sampled_ways[bucket] |= BUCKET_OVERFLOWED;
+}
+
+bool sampler_forget(uint64_t address)
+{
+	const uint32_t bucket = sample_bucket(address);
+	const unsigned ways = image.sampled_ways[bucket];
+
+	for (unsigned rest = ways % BUCKET_OVERFLOWED; rest; rest &= rest - 1) {
+		const unsigned way = __builtin_ctz(rest);
+
+		if (image.sampled[way][bucket] == disguised(address)) {
+			image.sampled[way][bucket] = 0;
+			image.sampled_ways[bucket] &= ~(1U << way);
+			return true;
+		}
+	}
+	return ways & BUCKET_OVERFLOWED;
+}

@@ -1,0 +1,23 @@
+/*
+ * ASan and LSan judge a block by the stack of its allocation: rules match its few frames, and a
+ * block that the loader asked for is no leak. So our hooks must add no frame. They announce the
+ * call and jump to the sanitizer, which reports the result to a function of ours.
+ */
+#pragma once
+
+#include "agent/preload/library.h"
+
+struct call;
+
+/* Set by the first report, since a sanitizer makes none while it starts. */
+extern HIDDEN bool sanitizer_reports;
+
+void sanitizer_start(void);
+
+/* True if the call is taken care of, and the hook is to jump. False if the hook must count it. */
+bool sanitizer_announce(const struct call *call);
+bool sanitizer_announce_redirected(const struct redirect *entry, const uint64_t *arguments,
+				   const struct caller *caller);
+
+/* Counts the thread's last call as failed, if no report has followed it. */
+void sanitizer_note_failure(void);

@@ -1,0 +1,276 @@
+#include "elf/dwarf/debug_files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libdeflate.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/units.h"
+#include "elf/dwarf/debug_folders.h"
+#include "elf/dwarf/sections.h"
+#include "elf/dwarf/source.h"
+#include "elf/records.h"
+#include "elf/symbols/table.h"
+#include "elf/xz.h"
+
+#define SYSTEM_FOLDER "/usr/lib/debug"
+#define MAX_SUMMED_BYTES (8 * GIB)
+
+/* One search: what is wanted, and the best outcome so far. */
+struct hunt {
+	const struct debug_search *search;
+	struct elf_file *improves_on; /* NULL if any file of the build will do */
+	const char *build_id;
+	const char *link; /* the name in .gnu_debuglink, or NULL */
+	uint32_t link_sum;
+	enum debug_status status;
+	struct elf_file *found;
+};
+
+struct error *debug_folders_check(const char *const *folders)
+{
+	for (const char *const *folder = folders; folder && *folder; folder++)
+		if (access(*folder, R_OK))
+			return error_errno(errno, "cannot read symbols from %s", *folder);
+	return NULL;
+}
+
+static bool has_checksum(const struct elf_file *file, uint32_t expected)
+{
+	uint8_t piece[32 * KIB];
+	uint32_t sum = 0;
+
+	for (uint64_t at = 0; at < file->size; at += sizeof(piece)) {
+		const size_t size = MIN(sizeof(piece), file->size - at);
+
+		if (file->size > MAX_SUMMED_BYTES || !elf_read_at(file, at, piece, size))
+			return false;
+		sum = libdeflate_crc32(sum, piece, size);
+	}
+	return sum == expected;
+}
+
+static bool has_symtab(struct elf_file *file)
+{
+	return symbol_table_locate(file, SHT_SYMTAB).count;
+}
+
+/* What lies under .build-id may have been packed again since the link's checksum was taken. */
+static bool is_named_by_link(const struct hunt *hunt, const char *path)
+{
+	g_autofree char *name = g_path_get_basename(path);
+
+	return g_strcmp0(name, hunt->link) == 0 && !strstr(path, "/.build-id/");
+}
+
+static enum debug_status judge(const struct hunt *hunt, struct elf_file *candidate)
+{
+	const char *build_id = elf_file_build_id(candidate);
+	const bool have_ids = hunt->build_id && build_id;
+	size_t section_count;
+
+	if (have_ids && strcmp(hunt->build_id, build_id) != 0)
+		return DEBUG_MISMATCHED;
+	if (hunt->improves_on) {
+		if (candidate->header.e_shoff && !elf_sections(candidate, &section_count))
+			return DEBUG_CORRUPT;
+		if (!elf_has_debug_section(candidate, "info") &&
+		    (!has_symtab(candidate) || has_symtab(hunt->improves_on)))
+			return DEBUG_ABSENT;
+	}
+	if (have_ids && !is_named_by_link(hunt, candidate->name))
+		return DEBUG_FOUND;
+	if (hunt->link && has_checksum(candidate, hunt->link_sum))
+		return DEBUG_FOUND;
+	return have_ids ? DEBUG_CORRUPT : DEBUG_MISMATCHED;
+}
+
+static int open_as_it_is(const char *path, void *context G_GNUC_UNUSED)
+{
+	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+}
+
+/* Takes the path. */
+static void consider(struct hunt *hunt, bool is_users, char *path)
+{
+	g_autofree char *owned = path;
+	const struct debug_search *search = hunt->search;
+	AUTO(elf_file) *candidate = NULL;
+
+	if (hunt->found)
+		return;
+
+	const int fd =
+		(is_users || !search->open ? open_as_it_is : search->open)(owned, search->context);
+
+	if (fd < 0)
+		return;
+
+	const enum debug_status status = failed(elf_file_adopt(fd, 0, owned, &candidate))
+						 ? DEBUG_CORRUPT
+						 : judge(hunt, candidate);
+
+	hunt->status = status == DEBUG_FOUND ? status : MAX(hunt->status, status);
+	if (status == DEBUG_FOUND)
+		hunt->found = g_steal_pointer(&candidate);
+}
+
+static void look_by_build_id(struct hunt *hunt, const char *folder, bool is_users)
+{
+	const char *id = hunt->build_id;
+
+	if (id && strlen(id) > 2)
+		consider(hunt, is_users,
+			 g_strdup_printf("%s/.build-id/%.2s/%s.debug", folder, id, id + 2));
+}
+
+static void look_in_folder(struct hunt *hunt, const char *folder)
+{
+	g_autofree char *name = g_path_get_basename(hunt->search->path);
+	g_autofree char *debug_name = g_strconcat(name, ".debug", NULL);
+	const char *const keys[] = { hunt->build_id, hunt->link, debug_name, name };
+
+	look_by_build_id(hunt, folder, true);
+	for (size_t i = 0; i < G_N_ELEMENTS(keys) && !hunt->found; i++) {
+		const GPtrArray *paths = keys[i] ? folder_files_with(folder, keys[i]) : NULL;
+
+		for (guint j = 0; paths && j < paths->len; j++)
+			consider(hunt, true, g_strdup(paths->pdata[j]));
+	}
+}
+
+/* A stand-in is found without the target's rights, so none of the target's folders is searched. */
+static const char *home_of(const struct elf_file *file, const struct debug_search *search)
+{
+	return file->is_stand_in ? file->name : search->path;
+}
+
+static void look_by_link(struct hunt *hunt)
+{
+	g_autofree char *folder = g_path_get_dirname(home_of(hunt->improves_on, hunt->search));
+
+	consider(hunt, false, g_build_filename(folder, hunt->link, NULL));
+	consider(hunt, false, g_build_filename(folder, ".debug", hunt->link, NULL));
+	consider(hunt, false, g_build_filename(SYSTEM_FOLDER, folder, hunt->link, NULL));
+}
+
+static void look_everywhere(struct hunt *hunt)
+{
+	for (const char *const *folder = hunt->search->folders; folder && *folder; folder++)
+		look_in_folder(hunt, *folder);
+	look_by_build_id(hunt, SYSTEM_FOLDER, false);
+	if (hunt->link)
+		look_by_link(hunt);
+}
+
+enum debug_status elf_open_build(const char *build_id, const struct debug_search *search,
+				 struct elf_file **out)
+{
+	struct hunt hunt = { .search = search, .build_id = build_id };
+
+	look_everywhere(&hunt);
+	if (hunt.found) {
+		hunt.found->is_stand_in = true;
+		*out = hunt.found;
+	}
+	return hunt.status;
+}
+
+/* Both kinds of link are a name, and then what identifies the file. */
+static char *load_link(struct elf_file *file, const char *section_name, Elf64_Shdr *section)
+{
+	if (!elf_file_section(file, section_name, section) || section->sh_type == SHT_NOBITS ||
+	    section->sh_size > PATH_MAX)
+		return NULL;
+	return elf_load_at(file, section->sh_offset, section->sh_size);
+}
+
+enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debug_search *search)
+{
+	if (file->debug || elf_has_debug_section(file, "info"))
+		return DEBUG_FOUND;
+
+	Elf64_Shdr section;
+	g_autofree char *link = load_link(file, ".gnu_debuglink", &section);
+	struct hunt hunt = {
+		.search = search,
+		.improves_on = file,
+		.build_id = elf_file_build_id(file),
+	};
+
+	if (link && *link && !strchr(link, '/') &&
+	    elf_read_records(file, ELF_T_WORD, section.sh_offset + (strlen(link) + 4) / 4 * 4, 1,
+			     &hunt.link_sum))
+		hunt.link = link;
+	look_everywhere(&hunt);
+	file->debug = hunt.found;
+	g_clear_pointer(&file->symbols, symbol_lookup_free);
+	return hunt.status;
+}
+
+/* dwz moves what several files have in common into one more. */
+static struct elf_file *open_shared_dwarf(struct elf_file *holder, const char *holder_path,
+					  const struct debug_search *search)
+{
+	Elf64_Shdr section;
+	g_autofree char *link = load_link(holder, ".gnu_debugaltlink", &section);
+	const size_t id_at = link ? strlen(link) + 1 : 0;
+
+	if (!link || id_at >= section.sh_size)
+		return NULL;
+
+	g_autofree char *id = elf_format_build_id((uint8_t *)link + id_at, section.sh_size - id_at);
+	g_autofree char *folder = g_path_get_dirname(holder_path);
+	struct hunt hunt = { .search = search, .build_id = id };
+
+	look_everywhere(&hunt);
+	consider(&hunt, false,
+		 link[0] == '/' ? g_strdup(link) : g_build_filename(folder, link, NULL));
+	return hunt.found;
+}
+
+static bool verify_mini_debug_info(struct elf_file *file)
+{
+	Elf64_Shdr section;
+
+	if (!elf_file_section(file, ".gnu_debugdata", &section))
+		return true;
+	file->has_unpacked_mini = elf_mini_debug_info(file) && xz_verify(file->mini->xz);
+	if (file->has_unpacked_mini)
+		return true;
+	g_clear_pointer(&file->symbols, symbol_lookup_free);
+	g_clear_pointer(&file->mini, elf_file_close);
+	return false;
+}
+
+enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_search *search)
+{
+	const enum debug_status status = elf_attach_debug_file(file, search);
+	AUTO(elf_file) *shared = file->debug
+					 ? open_shared_dwarf(file->debug, file->debug->name, search)
+					 : open_shared_dwarf(file, home_of(file, search), search);
+	const bool has_sound_symbols = verify_mini_debug_info(file);
+
+	if (source_lookup_load(file, shared))
+		return has_sound_symbols ? status : DEBUG_CORRUPT;
+	/* The damage may reach its symbols too. */
+	g_clear_pointer(&file->symbols, symbol_lookup_free);
+	g_clear_pointer(&file->debug, elf_file_close);
+	return DEBUG_CORRUPT;
+}
+
+void elf_resume_debug_file(struct elf_file *file, const struct debug_search *search)
+{
+	struct elf_file *debug = file->debug;
+	struct stat status;
+
+	if (!debug)
+		return;
+	elf_file_resume(debug, (search->open ?: open_as_it_is)(debug->name, search->context));
+	if (!fstat(debug->fd, &status) && (uint64_t)status.st_size == debug->size &&
+	    !memcmp(&status.st_mtim, &debug->modified, sizeof(status.st_mtim)))
+		return;
+	elf_file_unload(file);
+	elf_find_debug_file(file, search);
+}

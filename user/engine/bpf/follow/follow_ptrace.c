@@ -1,0 +1,282 @@
+#include "engine/bpf/follow/follow_ptrace.h"
+
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/log.h"
+#include "target/process.h"
+
+#define STOPS_PER_TURN 64
+#define READING_POLL_US 1000
+
+struct error *holder_start(struct holder *holder, struct started_command *command)
+{
+	struct tracees *tracees = holder->tracees;
+
+	TRY(catcher_start(tracees->programs, tracees->settings->follow_children, &holder->catcher));
+
+	const int cause = catcher_seize(holder->catcher, command->pid);
+
+	if (cause)
+		log_notice(
+			"cannot hold %s at its start (%s), so its first allocations may be missed",
+			command->argv[0], strerror(cause));
+	tracee_new(tracees, command->pid);
+	slots_offer_spares(tracees->slots);
+	return NULL;
+}
+
+static bool is_loading(const struct tracee *tracee)
+{
+	return tracee && tracee->image && state_of(tracee->image)->is_loading;
+}
+
+/* Its libraries are all there, and no code of its own has made a system call yet. */
+static void finish_loading(struct tracee *tracee)
+{
+	struct image_state *state = tracee->image->engine_state;
+
+	state->is_loading = false;
+	/* glibc's loader has yet to announce the libraries that we have just seen. */
+	if (state->slot && !state->needs_ptrace)
+		state->slot->counts->loader_holds =
+			state->allocators & 1U << ALLOCATOR_GLIBC && state->loader.object
+				? HOLD_AFTER_NEXT
+				: HOLD_ALWAYS;
+}
+
+/* One that has been killed meanwhile has not. */
+static bool has_left_loader(const struct image_state *state, uint64_t address)
+{
+	return address && (address < state->loader.start || address >= state->loader.end);
+}
+
+/* musl's loader is also its libc, so only the kind of a call tells that the program has begun. */
+static bool is_musl_loading(struct image_state *state, const struct __ptrace_syscall_info *call)
+{
+	switch (call->entry.nr) {
+#ifdef SYS_open
+	case SYS_open:
+#endif
+	case SYS_openat:
+		state->loader_has_file = true;
+		return true;
+	case SYS_close:
+		state->loader_has_file = false;
+		return true;
+	case SYS_read:
+		return state->loader_has_file;
+#ifdef SYS_arch_prctl
+	case SYS_arch_prctl:
+	case SYS_readlink:
+#endif
+	case SYS_readlinkat:
+	case SYS_set_tid_address:
+	case SYS_brk:
+	case SYS_mmap:
+	case SYS_mprotect:
+	case SYS_munmap:
+	case SYS_madvise:
+	case SYS_fcntl:
+	case SYS_fstat:
+	case SYS_statx:
+	case SYS_pread64:
+		return true;
+	default:
+		return false;
+	}
+}
+
+static void on_loader_step(struct holder *holder, struct tracee *tracee)
+{
+	struct image_state *state = state_of(tracee->image);
+
+	state->loader_is_in_call = !state->loader_is_in_call;
+	if (!state->loader_is_in_call)
+		return;
+
+	const struct __ptrace_syscall_info call = catcher_position(holder->catcher, tracee->pid);
+
+	state->loader_is_in_call = call.op == PTRACE_SYSCALL_INFO_ENTRY;
+	if (state->loader_is_in_call &&
+	    (has_left_loader(state, call.instruction_pointer) ||
+	     (state->allocators & 1U << ALLOCATOR_MUSL && !is_musl_loading(state, &call))))
+		finish_loading(tracee);
+}
+
+/* Whether it has stopped on its way out of the call that created it. */
+static bool is_newborn(pid_t pid)
+{
+	g_autofree char *call = NULL;
+
+	if (failed(process_read(pid, "syscall", &call, NULL)))
+		return false;
+
+	const long number = strtol(call, NULL, 10);
+
+#ifdef SYS_fork
+	if (number == SYS_fork)
+		return true;
+#endif
+	return number == SYS_clone || number == SYS_clone3;
+}
+
+/* The watcher has usually started its image already, unless notices were lost. */
+static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_stop)
+{
+	struct tracees *tracees = holder->tracees;
+	struct tracee *tracee = tracees_find(tracees, pid);
+	const struct __ptrace_syscall_info position = catcher_position(holder->catcher, pid);
+	/* The catcher may have come just too late for the stop that the exec itself makes. */
+	const bool has_execed =
+		is_exec_stop || position.stack_pointer == process_stat_field(pid, STAT_STACK_START);
+	const enum origin origin = has_execed ? ORIGIN_EXEC : ORIGIN_FORK;
+
+	if (!position.stack_pointer || (!tracee && !tracees->settings->follow_children))
+		return NULL;
+	tracee = tracee ?: tracee_new(tracees, pid);
+	if (!tracee->image || (has_execed && tracee->is_held)) {
+		tracee->is_held = true;
+		failed(image_start_as_found(tracees, tracee, origin, NULL, true));
+	} else if (tracee->image->process->origin != origin || !(has_execed || is_newborn(pid)) ||
+		   !image_count_from_start(tracees, tracee)) {
+		return NULL;
+	}
+	state_of(tracee->image)->is_loading = has_execed;
+	if (has_execed && has_left_loader(state_of(tracee->image), position.instruction_pointer))
+		finish_loading(tracee);
+	return tracee;
+}
+
+/* That of the task's process, or NULL if its memory is gone. */
+static struct image *image_of_task(const struct holder *holder, pid_t tid)
+{
+	struct process_status status;
+
+	if (failed(process_read_status(tid, &status)) || !status.has_memory)
+		return NULL;
+
+	const struct tracee *tracee = tracees_find(holder->tracees, status.pid);
+
+	return tracee ? tracee->image : NULL;
+}
+
+static bool is_being_read(const struct holder *holder, pid_t tid)
+{
+	const struct image *image = image_of_task(holder, tid);
+
+	return image && image->is_being_read;
+}
+
+/* Returns whether the task must still be held. */
+static bool on_ending(struct holder *holder, pid_t tid, int wait_status)
+{
+	struct image *image = image_of_task(holder, tid);
+
+	if (!image)
+		return false;
+	if (state_of(image)->slot)
+		state_of(image)->slot->counts->was_held_at_exit = true;
+	process_set_ending(image->process, wait_status);
+	holder->before_exit(image, holder->context);
+	return is_being_read(holder, tid);
+}
+
+static void on_exit_stop(struct holder *holder, pid_t tid)
+{
+	if (on_ending(holder, tid, (int)catcher_event_message(holder->catcher, tid)))
+		g_queue_push_tail(&holder->exiting, GINT_TO_POINTER(tid));
+	else
+		catcher_resume(holder->catcher, PTRACE_DETACH, tid, 0);
+}
+
+static void serve_exiting(struct holder *holder)
+{
+	for (guint left = holder->exiting.length; left; left--) {
+		void *tid = g_queue_pop_head(&holder->exiting);
+
+		if (is_being_read(holder, GPOINTER_TO_INT(tid)))
+			g_queue_push_tail(&holder->exiting, tid);
+		else
+			catcher_resume(holder->catcher, PTRACE_DETACH, GPOINTER_TO_INT(tid), 0);
+	}
+}
+
+static void on_death(struct holder *holder, pid_t pid, int status)
+{
+	struct tracee *tracee = tracees_find(holder->tracees, pid);
+
+	command_note_status(holder->tracees->settings->command, pid, status);
+	if (!tracee || !tracee_is_dead(tracee))
+		return;
+	if (tracee->image && tracee->image->process->ending != ENDING_OUT_OF_MEMORY)
+		process_set_ending(tracee->image->process, status);
+	tracee_remove(holder->tracees, tracee);
+}
+
+static void on_stop(struct holder *holder, pid_t tid, int status)
+{
+	const int event = status >> 16;
+	struct tracee *tracee = tracees_find(holder->tracees, tid);
+	const struct started_command *command = holder->tracees->settings->command;
+	const bool awaits_exec =
+		tid == command->pid && !command->has_ended && tracee && !tracee->image;
+	enum __ptrace_request next = PTRACE_CONT;
+
+	if (event == PTRACE_EVENT_EXEC ||
+	    (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
+		tracee = on_arrival(holder, tid, event == PTRACE_EVENT_EXEC);
+	else if (WSTOPSIG(status) == SYSCALL_STOP && is_loading(tracee))
+		on_loader_step(holder, tracee);
+
+	if (!(is_loading(tracee) || (awaits_exec && event != PTRACE_EVENT_EXEC)))
+		next = PTRACE_DETACH;
+	else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP)
+		next = PTRACE_LISTEN; /* job control has stopped it, and it must stay so */
+	else if (is_loading(tracee))
+		next = PTRACE_SYSCALL;
+	catcher_resume(holder->catcher, next, tid, stop_pending_signal(status));
+}
+
+static void serve_dying(struct holder *holder)
+{
+	GQueue *dying = &holder->tracees->dying;
+
+	/* Each stays in the queue meanwhile, which keeps its wait from being answered. */
+	for (guint left = dying->length; left; left--) {
+		const pid_t tid = GPOINTER_TO_INT(g_queue_peek_head(dying));
+
+		on_ending(holder, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
+		/* Not for long: the probe soon lets it die, which ends the reading. */
+		while (is_being_read(holder, tid))
+			g_usleep(READING_POLL_US);
+		g_queue_pop_head(dying);
+	}
+}
+
+bool holder_serve(struct holder *holder)
+{
+	serve_dying(holder);
+	serve_exiting(holder);
+	for (int turn = 0; turn < STOPS_PER_TURN; turn++) {
+		int status;
+		const pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
+
+		if (tid <= 0)
+			return false;
+		holder->read_notices(holder->context);
+		if (status >> 16 == PTRACE_EVENT_EXIT)
+			on_exit_stop(holder, tid);
+		else if (WIFSTOPPED(status))
+			on_stop(holder, tid, status);
+		else
+			on_death(holder, tid, status);
+	}
+	return true;
+}
+
+void holder_release(struct holder *holder)
+{
+	g_clear_pointer(&holder->catcher, catcher_stop);
+	g_queue_clear(&holder->exiting);
+}

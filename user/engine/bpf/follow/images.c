@@ -1,0 +1,394 @@
+#include "engine/bpf/follow/images.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "engine/bpf/maps/stack_extent.h"
+#include "memory/allocator_in_use.h"
+#include "memory/allocators/jemalloc.h"
+#include "target/process.h"
+
+void image_state_free(struct image_state *state)
+{
+	g_array_unref(state->probed);
+	g_free(state);
+}
+
+static void note_traits(struct image *image, const struct code_mapping *code)
+{
+	const struct object_traits *traits = object_traits(code->object);
+	struct image_state *state = image->engine_state;
+
+	state->allocators |= traits->allocators;
+	state->needs_ptrace |= traits->needs_ptrace;
+	if (state->slot)
+		state->slot->counts->needs_ptrace = state->needs_ptrace;
+	/* The C libraries come first in the list, and any other allocator overrides them. */
+	state->exported_malloc = MAX(state->exported_malloc, traits->exported_malloc);
+	if (traits->is_loader && !state->loader.object)
+		state->loader = *code;
+}
+
+static void note_sites(struct image *image, const struct probe_set *set)
+{
+	struct image_state *state = image->engine_state;
+
+	for (guint i = 0; i < set->sites->len; i++) {
+		const struct call_shape *shape =
+			&g_array_index(set->sites, struct probe_site, i).shape;
+
+		image->sees_maps |= shape->action == CALL_MMAP;
+		state->has_loader_hook |= shape->action == CALL_LOADER_CHANGE;
+		if (shape->action == CALL_LOCK_WAIT)
+			state->lockers |= 1U << shape->allocator;
+	}
+}
+
+static bool is_probed(const struct image_state *state, const struct object *object)
+{
+	for (guint i = 0; i < state->probed->len; i++)
+		if (g_array_index(state->probed, struct code_mapping, i).object == object)
+			return true;
+	return false;
+}
+
+/* A file that we could not open may hold an allocator. */
+static bool is_out_of_reach(const struct tracee *tracee, const struct object *object)
+{
+	return object->is_unreadable || (!object->size && !thread_has_memory(tracee->pid));
+}
+
+/* Returns whether any is new. */
+static bool add_events(struct tracee *tracee, const struct probe_set *set)
+{
+	bool is_new = false;
+
+	for (guint i = 0; i < set->events->len; i++) {
+		struct probe_event *event = set->events->pdata[i];
+
+		if (tracee->is_held || !event->is_loader_hook)
+			is_new |= cover_add(&tracee->cover, event);
+	}
+	return is_new;
+}
+
+/* Adds the object's events to the cover. *is_new is set if the process did not have them all. */
+static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
+			     const struct code_mapping *code, bool *is_new)
+{
+	struct image_state *state = tracee->image->engine_state;
+	const struct probe_set *set;
+
+	address_space_map(tracee->image->space, time_ns, code);
+	state->code_mappings++;
+	state->has_gap |= code->object && is_out_of_reach(tracee, code->object);
+	if (!code->object || !code->object->elf || is_probed(state, code->object))
+		return NULL;
+	if (elf_file_header(code->object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
+		return error_hint(error_new("it is a 32-bit program, which heaptap cannot trace"),
+				  "trace a 64-bit build of it");
+	note_traits(tracee->image, code);
+	if (!object_traits(code->object)->entry_points->len)
+		return NULL;
+	TRY(probes_of_object(tracees->probes, code->object, &set));
+	g_array_append_val(state->probed, *code);
+	note_sites(tracee->image, set);
+	tracees->settings->recording->profile->losses[LOSS_ENTRY_UNPROBED] += set->unplaced;
+	*is_new |= add_events(tracee, set);
+	return NULL;
+}
+
+static struct error *scan(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
+			  bool *has_new_probes)
+{
+	g_autoptr(GArray) mappings = NULL;
+
+	TRY(object_cache_scan(tracees->settings->recording->objects, tracee->pid,
+			      tracee->image->root, &mappings));
+	if (!mappings->len)
+		return error_errno(ESRCH, "pid %d has no memory", tracee->pid);
+	for (guint i = 0; i < mappings->len; i++)
+		TRY(take_in(tracees, tracee, time_ns,
+			    &g_array_index(mappings, struct code_mapping, i), has_new_probes));
+	if (tracee->image->process->origin == ORIGIN_ATTACH)
+		state_of(tracee->image)->exported_malloc = allocator_in_use(tracee->pid, mappings);
+	return cover_refresh(&tracee->cover);
+}
+
+static struct error *give_up(struct tracees *tracees, struct image *image, struct error *error)
+{
+	if (error)
+		recording_mark_untraced(tracees->settings->recording, image->process,
+					error->errnum == ESRCH ? ENDED_TOO_SOON : error->message);
+	return error;
+}
+
+static struct error *start(struct tracees *tracees, struct tracee *tracee, enum origin origin,
+			   const struct image *parent, uint64_t time_ns)
+{
+	struct image_state *state = g_new0(struct image_state, 1);
+
+	if (tracee->image)
+		tracee_take_root(tracee, tracee);
+	tracee_end_image(tracees, tracee, ENDING_EXEC, time_ns);
+
+	struct image *image =
+		recording_start_image(tracees->settings->recording, tracee->pid, origin, parent);
+
+	image->root = image->root ?: target_root_ref(tracee->last_root);
+	image->process->parent_pid = image->process->parent_pid ?: tracee->parent_pid;
+	image->process->start_ns = image->process->end_ns = time_ns;
+	image->engine_state = state;
+	state->probed = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));
+	state->bytes_at_gap = UNMEASURED;
+	tracee->image = image;
+	cover_after_exec(&tracee->cover);
+	TRY(slots_take(tracees->slots, &state->slot));
+	state->slot->image = image;
+	return NULL;
+}
+
+static struct error *introduce(struct tracees *tracees, struct tracee *tracee)
+{
+	return slots_introduce(tracees->slots, state_of(tracee->image)->slot, tracee->pid);
+}
+
+static void publish_size_map(struct image *image)
+{
+	const struct image_state *state = state_of(image);
+
+	state->slot->counts->size_map = state->size_map;
+	if (state->size_map.root)
+		site_table_expect_size_map(image->sites);
+}
+
+/* For a process that has blocks which we did not see allocated. A parent's forks are all alike. */
+static void find_size_map(const struct tracees *tracees, struct tracee *tracee,
+			  const struct image *parent)
+{
+	struct image_state *state = state_of(tracee->image);
+	struct size_map *known = parent ? &state_of(parent)->size_map : &state->size_map;
+
+	/* Without live blocks to compare, the rounding of its classes could not be taken off. */
+	if (!known->root && tracees->settings->recording->profile->has_stacks)
+		*known = jemalloc_find_size_map(tracee->pid, state->probed);
+	state->size_map = *known;
+	publish_size_map(tracee->image);
+}
+
+static struct error *probe_as_found(struct tracees *tracees, struct tracee *tracee,
+				    const struct image *parent, bool binds)
+{
+	struct slot *slot = state_of(tracee->image)->slot;
+
+	TRY(introduce(tracees, tracee));
+	if (binds) {
+		TRY(slots_bind(tracees->slots, slot));
+		tracee->bound_ns = clock_now_ns();
+	}
+	TRY(scan(tracees, tracee, 0, &(bool){ false }));
+	if (tracee->image->process->origin != ORIGIN_EXEC)
+		find_size_map(tracees, tracee, parent);
+	if (tracee->is_held && tracee->image->process->origin == ORIGIN_FORK)
+		slot->counts->loader_holds = HOLD_ALWAYS;
+	slot->counts->is_counting = tracee->is_held;
+	return NULL;
+}
+
+struct error *image_start_as_found(struct tracees *tracees, struct tracee *tracee,
+				   enum origin origin, const struct image *parent, bool binds)
+{
+	const uint64_t now_ns = recording_now_ns(tracees->settings->recording);
+	struct error *error = start(tracees, tracee, origin, parent, now_ns)
+				      ?: probe_as_found(tracees, tracee, parent, binds);
+
+	return give_up(tracees, tracee->image, error);
+}
+
+/* A process that has ended needs no probes, and may have counted already. */
+static struct error *unless_gone(struct error *error)
+{
+	if (error && error->errnum == ESRCH)
+		g_clear_pointer(&error, error_free);
+	return error;
+}
+
+static struct error *probe_as_parent(struct tracees *tracees, struct tracee *tracee,
+				     const struct image *parent)
+{
+	struct image_state *state = state_of(tracee->image);
+	const struct image_state own = *state;
+
+	*state = *state_of(parent);
+	state->slot = own.slot;
+	state->probed = g_array_append_vals(own.probed, state->probed->data, state->probed->len);
+	state->is_late = false;
+	state->sorted_turnover = 0;
+	state->bytes_at_gap = UNMEASURED;
+	tracee->image->sees_maps = parent->sees_maps;
+	publish_size_map(tracee->image);
+	TRY(unless_gone(introduce(tracees, tracee)));
+	return unless_gone(cover_refresh(&tracee->cover));
+}
+
+struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee,
+				  const struct image *parent, uint64_t time_ns)
+{
+	struct error *error = start(tracees, tracee, ORIGIN_FORK, parent, time_ns)
+				      ?: probe_as_parent(tracees, tracee, parent);
+
+	if (!error && parent->process->untraced_reason)
+		error = error_new("%s", parent->process->untraced_reason);
+	return give_up(tracees, tracee->image, error);
+}
+
+struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee, const char *name,
+				  uint64_t time_ns)
+{
+	struct error *error = start(tracees, tracee, ORIGIN_EXEC, NULL, time_ns)
+				      ?: unless_gone(introduce(tracees, tracee));
+	struct process *process = tracee->image->process;
+
+	/* It has gone on to another program, or ended. */
+	if (!g_str_equal(process->name, name))
+		process->name = process->command =
+			profile_string(tracees->settings->recording->profile, name);
+	return give_up(tracees, tracee->image, error);
+}
+
+/* The image of the tracee's parent, if that is still the one that forked it. */
+static const struct image *forker_of(const struct tracees *tracees, const struct tracee *tracee)
+{
+	const struct tracee *parent = tracees_find(tracees, tracee->parent_pid);
+	const struct image *image = parent ? parent->image : NULL;
+
+	return image && image->process->start_ns <= tracee->image->process->start_ns ? image : NULL;
+}
+
+static struct error *probe_from_start(struct tracees *tracees, struct tracee *tracee)
+{
+	struct image_state *state = state_of(tracee->image);
+
+	TRY(introduce(tracees, tracee));
+	TRY(slots_bind(tracees->slots, state->slot));
+	for (guint i = 0; i < state->probed->len; i++) {
+		const struct probe_set *set;
+
+		TRY(probes_of_object(tracees->probes,
+				     g_array_index(state->probed, struct code_mapping, i).object,
+				     &set));
+		add_events(tracee, set);
+	}
+	TRY(cover_refresh(&tracee->cover));
+	if (tracee->image->process->origin == ORIGIN_FORK) {
+		find_size_map(tracees, tracee, forker_of(tracees, tracee));
+		state->slot->counts->loader_holds = HOLD_ALWAYS;
+	}
+	state->slot->counts->is_counting = true;
+	state->is_late = false;
+	state->bytes_at_gap = UNMEASURED;
+	return NULL;
+}
+
+bool image_count_from_start(struct tracees *tracees, struct tracee *tracee)
+{
+	const struct image_state *state = state_of(tracee->image);
+
+	if (!state->slot || image_turnover(state))
+		return false;
+	tracee->is_held = true;
+	tracee->bare_ns = 0;
+	failed(give_up(tracees, tracee->image, unless_gone(probe_from_start(tracees, tracee))));
+	return true;
+}
+
+void image_discard(struct tracees *tracees, struct tracee *tracee)
+{
+	struct recording *recording = tracees->settings->recording;
+	struct image *image = g_steal_pointer(&tracee->image);
+	struct process *process = image->process;
+
+	slots_release(tracees->slots, state_of(image)->slot, false);
+	image_state_free(state_of(image));
+	recording_end_image(recording, image);
+	profile_remove_process(recording->profile, process);
+	recording->profile->losses[LOSS_UNTRACED]--;
+	tracee->bound_ns = 0;
+}
+
+void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot *slot)
+{
+	struct image_state *state = state_of(image);
+
+	if (state->slot) {
+		slot->counts->main_stack_top = state->slot->counts->main_stack_top;
+		slots_release(tracees->slots, state->slot, true);
+	}
+	state->slot = slot;
+	slot->image = image;
+	slot->counts->needs_ptrace = state->needs_ptrace;
+	publish_size_map(image);
+}
+
+static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, struct error *error,
+			      bool has_new_probes)
+{
+	struct image_state *state = tracee->image->engine_state;
+	const bool has_waited = state->is_loading || (tracee->is_held && state->has_loader_hook &&
+						      !state->slot->counts->has_outrun_reader);
+
+	state->is_late |= has_new_probes && !has_waited;
+	failed(give_up(tracees, tracee->image, unless_gone(error)));
+}
+
+void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
+		    const struct mapping *mapping)
+{
+	if (!tracee->image || tracee->image->process->untraced_reason)
+		return;
+
+	const struct code_mapping code = object_cache_resolve(
+		tracees->settings->recording->objects, tracee->pid, tracee->image->root, mapping);
+	bool has_new_probes = false;
+	struct error *error = take_in(tracees, tracee, time_ns, &code, &has_new_probes);
+
+	if (!error && has_new_probes)
+		error = cover_refresh(&tracee->cover);
+	settle_new_probes(tracees, tracee, error, has_new_probes);
+}
+
+void image_rescan(struct tracees *tracees, struct tracee *tracee)
+{
+	bool has_new_probes = false;
+
+	if (!tracee->image || tracee->image->process->untraced_reason)
+		return;
+
+	struct error *error = scan(tracees, tracee, recording_now_ns(tracees->settings->recording),
+				   &has_new_probes);
+
+	settle_new_probes(tracees, tracee, error, has_new_probes);
+}
+
+uint64_t image_turnover(const struct image_state *state)
+{
+	return state->slot ? state->slot->counts->allocated_bytes + state->slot->counts->freed_bytes
+			   : 0;
+}
+
+void image_expect_stack(const struct tracees *tracees, const struct image *image, uint64_t top)
+{
+	if (image && state_of(image)->slot)
+		reach_expect(tracees->programs, state_of(image)->slot, top);
+}
+
+void image_lose_thread(struct tracees *tracees, struct tracee *tracee, pid_t tid)
+{
+	bool has_lapsed = false;
+	struct error *error = unless_gone(cover_relieve(&tracee->cover, tid, &has_lapsed));
+	struct image *image = tracee->image;
+
+	failed(image ? give_up(tracees, image, error) : error);
+	if (image && has_lapsed && state_of(image)->bytes_at_gap == UNMEASURED)
+		state_of(image)->bytes_at_gap = image_turnover(state_of(image));
+}

@@ -1,0 +1,61 @@
+/* The processes that the engine follows. */
+#pragma once
+
+#include "engine/bpf/maps/slots.h"
+#include "engine/bpf/probes/attachment.h"
+#include "engine/engine.h"
+
+struct tracee {
+	pid_t pid;
+	pid_t parent_pid;    /* at its birth, if we heard of that */
+	struct image *image; /* NULL while it runs on another's memory, or on ours */
+	/* That of its last image, or else of its parent: it may be gone before we can ask. */
+	struct target_root *last_root;
+	struct cover cover;
+	bool is_held; /* its image waited for us at its start, and its loader waits at each library
+		       */
+	bool is_listed; /* we found it running, and did not hear of its birth */
+	int pidfd;
+	uint64_t found_ns; /* when the pidfd was opened */
+	uint64_t bound_ns; /* when we gave it a slot, unless it is to claim one */
+	uint64_t bare_ns;  /* when its last carrier exited, if we heard of that late */
+	uint64_t recent_turnover;
+	GList link; /* in newest_first */
+};
+
+struct tracees {
+	const struct engine_settings *settings;
+	struct probes *probes;
+	struct slots *slots;
+	const struct programs *programs;
+	GHashTable *by_pid;
+	GQueue newest_first; /* by when their events were last opened */
+	GPtrArray *ended;    /* struct image * whose last records may still be in the ring */
+	GQueue dying;	     /* the tids of last threads that wait for their memory to be read */
+	int deaths;	     /* an epoll of the pidfds */
+	unsigned new_tasks;  /* since the events were last renewed */
+};
+
+void tracees_init(struct tracees *tracees, const struct engine_settings *settings,
+		  struct probes *probes, struct slots *slots, const struct programs *programs);
+/* Takes the probes off every process, the busiest first. */
+void tracees_release(struct tracees *tracees);
+void tracees_clear(struct tracees *tracees);
+struct tracee *tracees_find(const struct tracees *tracees, pid_t pid);
+
+struct tracee *tracee_new(struct tracees *tracees, pid_t pid);
+bool tracee_is_dead(const struct tracee *tracee);
+void tracee_take_root(struct tracee *tracee, const struct tracee *from);
+/* At that time of the trace. */
+void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum ending ending,
+		      uint64_t time_ns);
+void tracee_remove(struct tracees *tracees, struct tracee *tracee);
+
+/* The pid_t of each that has ended. Notices of them may be unread. */
+GArray *tracees_deaths(const struct tracees *tracees);
+void tracees_bury(struct tracees *tracees, const GArray *pids);
+/* A new process got this pid at that time, so any that had the pid before has ended. */
+void tracees_note_birth(struct tracees *tracees, pid_t pid, uint64_t time_ns);
+
+/* Whether two processes have one address space. `guess` answers if the kernel will not. */
+bool shares_memory(pid_t one, pid_t other, bool guess);

@@ -1,0 +1,22 @@
+/* The loader's side of the kernel's table of live blocks: it adds room, and sweeps out the dead. */
+#pragma once
+
+#include "engine/bpf/maps/programs.h"
+
+struct block_table;
+
+struct error *block_table_new(struct programs *programs, struct block_table **out);
+void block_table_free(struct block_table *table);
+
+/* A tag that no block in the table has, or 0. */
+uint16_t block_table_take_tag(struct block_table *table);
+/* For an image that has ended, leaving this many blocks. */
+void block_table_retire_tag(struct block_table *table, uint16_t tag, uint64_t live_blocks);
+
+/* Starts whatever growing or sweeping is due, on other threads. */
+void block_table_maintain(struct block_table *table);
+uint64_t block_table_peak_bytes(const struct block_table *table);
+
+/* A new set of the image's blocks that user space was told of, for block_set_has(). */
+GHashTable *block_table_reported_blocks(const struct block_table *table, uint16_t tag);
+bool block_set_has(uint64_t address, uint16_t serial, void *set);

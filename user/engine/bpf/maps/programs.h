@@ -1,0 +1,53 @@
+/* The BPF programs and their maps, loaded. */
+#pragma once
+
+#include "bpf/layout.h"
+#include "engine/bpf/maps/access.h"
+#include "engine/bpf/maps/sizes.h"
+
+/*
+ * Two sites whose addresses end alike cannot share a table of sites. The second goes into another
+ * lane: a further copy of the program, with a table of its own.
+ */
+#define MAX_LANES 64
+
+struct lane {
+	struct bpf_object *object;
+	int program;
+	int sites;
+};
+
+/* The lanes own the descriptors. */
+struct programs {
+	struct map_sizes sizes;
+	struct probe_settings settings;
+	struct lane lanes[MAX_LANES];
+	struct bpf_link *task_links[3];
+	struct bpf_link *signal_link;
+	struct bpf_link *last_exit_link; /* NULL where the kernel refuses it */
+	int return_program;
+	int ring;
+	int processes;
+	int threads;
+	int image_chunks;
+	int tiers;
+	int spare_slots;
+	int notices;
+	int catch_requests;
+	volatile struct control *control;
+	volatile struct bucket *buckets;
+	volatile struct stack_reach *reaches;
+};
+
+struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t sample_bytes,
+			    struct programs **out);
+/* Starts to count the signals that come while a return probe is pending. */
+struct error *programs_watch_signals(struct programs *programs);
+void programs_free(struct programs *programs);
+
+/* Loads it on first use. */
+struct error *programs_lane(struct programs *programs, unsigned index, const struct lane **lane);
+
+/* New maps to put into image_chunks and tiers. Each returns a descriptor, or -1. */
+int programs_create_chunk(const struct programs *programs);
+int programs_create_tier(const struct programs *programs, uint32_t capacity);

@@ -1,0 +1,162 @@
+/* What the kernel emulates and refuses is in its arch/arm64/kernel/probes/decode-insn.c. */
+#include <string.h>
+
+#include "engine/bpf/probes/placement_decoder.h"
+
+#define INSTRUCTION_BYTES sizeof(uint32_t)
+
+static uint32_t word_at(const uint8_t *bytes, size_t index)
+{
+	uint32_t word;
+
+	memcpy(&word, bytes + index * sizeof(word), sizeof(word));
+	return word;
+}
+
+/* Capstone 4 knows neither branch target identification nor pointer authentication. */
+static bool is_bti(uint32_t word)
+{
+	return (word & 0xffffff3f) == 0xd503241f;
+}
+
+static bool is_authenticated_branch(uint32_t word)
+{
+	return (word & 0xfe1ff800) == 0xd61f0800;
+}
+
+static bool is_authenticated_return(uint32_t word)
+{
+	return (word & 0xfffffbff) == 0xd65f0bff;
+}
+
+static bool is_refused(uint32_t word)
+{
+	const bool is_literal_load = (word & 0x3b000000) == 0x18000000;
+	const bool is_exclusive = (word & 0x3f800000) == 0x08000000;
+	const bool raises_exception = (word & 0xff000000) == 0xd4000000;
+
+	return is_literal_load || is_exclusive || raises_exception || is_authenticated_branch(word);
+}
+
+static uint8_t scratch_number(const cs_arm64_op *operand)
+{
+	if (operand->type != ARM64_OP_REG)
+		return 0;
+	if (operand->reg >= ARM64_REG_X0 && operand->reg <= ARM64_REG_X17)
+		return operand->reg - ARM64_REG_X0 + 1;
+	if (operand->reg >= ARM64_REG_W0 && operand->reg <= ARM64_REG_W17)
+		return operand->reg - ARM64_REG_W0 + 1;
+	return 0;
+}
+
+static enum instruction_kind kind_of(const cs_insn *decoded, struct instruction *instruction)
+{
+	const cs_arm64 *detail = &decoded->detail->arm64;
+	const cs_arm64_op *operands = detail->operands;
+
+	switch (decoded->id) {
+	case ARM64_INS_NOP:
+	case ARM64_INS_CMP:
+	case ARM64_INS_CMN:
+	case ARM64_INS_CCMP:
+	case ARM64_INS_TST:
+		return INSTRUCTION_PLAIN;
+	case ARM64_INS_MOV:
+		if (operands[0].reg >= ARM64_REG_X0)
+			instruction->copied_from = scratch_number(&operands[1]);
+		/* fall through */
+	case ARM64_INS_MOVZ:
+	case ARM64_INS_MOVN:
+	case ARM64_INS_MOVK:
+	case ARM64_INS_MRS:
+	case ARM64_INS_LDR:
+	case ARM64_INS_ADD:
+	case ARM64_INS_SUB:
+	case ARM64_INS_AND:
+	case ARM64_INS_ORR:
+	case ARM64_INS_LSL:
+	case ARM64_INS_LSR:
+	case ARM64_INS_MUL:
+	case ARM64_INS_UMULH:
+		instruction->written = scratch_number(&operands[0]);
+		return instruction->written && !detail->writeback ? INSTRUCTION_PLAIN
+								  : INSTRUCTION_OTHER;
+	case ARM64_INS_B:
+		return detail->cc == ARM64_CC_INVALID ? INSTRUCTION_JUMP : INSTRUCTION_BRANCH;
+	case ARM64_INS_BR:
+		return INSTRUCTION_JUMP;
+	case ARM64_INS_CBZ:
+		instruction->branches_on_zero = operands[0].reg >= ARM64_REG_X0;
+		instruction->zero_tested = scratch_number(&operands[0]);
+		/* fall through */
+	case ARM64_INS_CBNZ:
+	case ARM64_INS_TBZ:
+	case ARM64_INS_TBNZ:
+		return INSTRUCTION_BRANCH;
+	case ARM64_INS_BL:
+	case ARM64_INS_BLR:
+		return INSTRUCTION_CALL;
+	case ARM64_INS_RET:
+		return INSTRUCTION_RETURN;
+	default:
+		return is_bti(word_at(decoded->bytes, 0)) ? INSTRUCTION_PLAIN : INSTRUCTION_OTHER;
+	}
+}
+
+static void classify(const cs_insn *decoded, struct instruction *instruction)
+{
+	const cs_arm64 *detail = &decoded->detail->arm64;
+
+	instruction->kind = kind_of(decoded, instruction);
+
+	const bool transfers =
+		instruction->kind != INSTRUCTION_PLAIN && instruction->kind != INSTRUCTION_OTHER;
+
+	if (transfers || decoded->id == ARM64_INS_ADR || decoded->id == ARM64_INS_ADRP)
+		instruction->treatment = TREATMENT_EMULATED;
+	else if (is_refused(word_at(decoded->bytes, 0)))
+		instruction->treatment = TREATMENT_REFUSED;
+	if (transfers && detail->op_count &&
+	    detail->operands[detail->op_count - 1].type == ARM64_OP_IMM)
+		instruction->target = detail->operands[detail->op_count - 1].imm;
+}
+
+static bool classify_unknown(struct code code, struct instruction *instruction)
+{
+	if (code.size < INSTRUCTION_BYTES)
+		return false;
+
+	const uint32_t word = word_at(code.bytes, 0);
+
+	instruction->size = INSTRUCTION_BYTES;
+	instruction->kind = is_authenticated_return(word) ? INSTRUCTION_RETURN : INSTRUCTION_OTHER;
+	instruction->treatment = is_refused(word) ? TREATMENT_REFUSED : TREATMENT_STEPPED;
+	return true;
+}
+
+/* [bti c] adrp x16, page; ldr x17, [x16, offset]; ... br x17 */
+static uint64_t jump_slot(struct code code)
+{
+	if (code.size < 3 * INSTRUCTION_BYTES)
+		return 0;
+
+	const size_t first = is_bti(word_at(code.bytes, 0));
+	const uint32_t adrp = word_at(code.bytes, first);
+	const uint32_t load = word_at(code.bytes, first + 1);
+
+	if ((adrp & 0x9f00001f) != 0x90000010 || (load & 0xffc003ff) != 0xf9400211)
+		return 0;
+
+	const int64_t pages = (int64_t)((int32_t)(adrp << 8) >> 13) * 4 + (adrp >> 29 & 3);
+	const uint64_t page = (code.address + first * INSTRUCTION_BYTES) >> 12;
+
+	return ((page + pages) << 12) + (load >> 10 & 0xfff) * sizeof(uint64_t);
+}
+
+const struct instruction_set arm64_instructions = {
+	.arch = CS_ARCH_ARM64,
+	.mode = CS_MODE_LITTLE_ENDIAN,
+	.classify = classify,
+	.classify_unknown = classify_unknown,
+	.jump_slot = jump_slot,
+};

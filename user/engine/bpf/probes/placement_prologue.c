@@ -1,0 +1,102 @@
+#include "engine/bpf/probes/placement_prologue.h"
+
+/* As many as the probes read. */
+#define ARGUMENT_REGISTERS 5
+
+/* For each scratch register: the one whose value at entry it now holds, or 0. */
+struct origins {
+	uint8_t of[SCRATCH_REGISTERS + 1];
+};
+
+/* Finds the register that an argument has moved to. */
+static bool relocate(const struct origins *origins, __u8 *argument)
+{
+	if (!*argument || origins->of[*argument] == *argument)
+		return true;
+	for (uint8_t number = 1; number <= ARGUMENT_REGISTERS; number++) {
+		if (origins->of[number] == *argument) {
+			*argument = number;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool relocate_shape(const struct origins *origins, struct call_shape *shape)
+{
+	if (call_is_counted(shape->action))
+		return relocate(origins, &shape->pointer_arg) &&
+		       relocate(origins, &shape->size_arg) && relocate(origins, &shape->count_arg);
+	/* The probes read the other calls' arguments at fixed places. */
+	for (uint8_t number = 1; number <= ARGUMENT_REGISTERS; number++)
+		if (origins->of[number] != number)
+			return false;
+	return true;
+}
+
+/* Reads up to and including the next emulated instruction. */
+static bool find_emulated(struct decoder *decoder, struct code *code, struct origins *origins,
+			  struct prologue_site *site)
+{
+	struct instruction *next = &site->instruction;
+	uint8_t tested_before = 0;
+
+	while (decoder_next(decoder, code, next)) {
+		if (next->treatment == TREATMENT_EMULATED) {
+			next->zero_tested = next->zero_tested ?: tested_before;
+			return relocate_shape(origins, &site->shape);
+		}
+		if (next->kind != INSTRUCTION_PLAIN)
+			break;
+		if (next->written)
+			origins->of[next->written] = origins->of[next->copied_from];
+		tested_before = next->zero_tested;
+	}
+	return false;
+}
+
+/* free(NULL) counts nowhere, and can be half of a program's frees. */
+static bool turns_null_away(const struct prologue_site *site)
+{
+	return site->shape.action == CALL_FREE && site->instruction.branches_on_zero &&
+	       site->instruction.zero_tested == site->shape.pointer_arg;
+}
+
+/* Whether the function is certain never to jump back to between its entry and the site. */
+static bool is_passed_once(struct decoder *decoder, struct code code, uint64_t site)
+{
+	const uint64_t entry = code.address;
+	struct instruction next;
+
+	if (site == entry)
+		return true;
+	while (decoder_next(decoder, &code, &next))
+		if (next.target > entry && next.target <= site)
+			return false;
+	return code.size == 0;
+}
+
+bool prologue_choose_site(struct decoder *decoder, struct code function, struct call_shape shape,
+			  struct prologue_site *site)
+{
+	struct code rest = function;
+	struct prologue_site next = { .shape = shape };
+	struct origins origins;
+	bool is_found = false;
+
+	for (uint8_t number = 0; number <= SCRATCH_REGISTERS; number++)
+		origins.of[number] = number;
+	while (find_emulated(decoder, &rest, &origins, &next) &&
+	       is_passed_once(decoder, function, next.instruction.address)) {
+		*site = next;
+		if (!turns_null_away(site))
+			return true;
+		is_found = true;
+		next.shape = shape;
+	}
+	if (is_found)
+		return true;
+	site->shape = shape;
+	return decoder_next(decoder, &function, &site->instruction) &&
+	       site->instruction.treatment != TREATMENT_REFUSED;
+}

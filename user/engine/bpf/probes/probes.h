@@ -1,0 +1,56 @@
+/* The probes of each file: defined once, then opened on every process that maps it. */
+#pragma once
+
+#include "base/job.h"
+#include "engine/bpf/maps/programs.h"
+#include "engine/bpf/probes/calibration.h"
+#include "engine/bpf/probes/placement.h"
+
+struct probes;
+
+struct probe_event {
+	const struct probes *probes;
+	uint32_t id;
+	int program;
+	int anchor;	 /* the program runs for as long as this stays open */
+	GQueue openings; /* struct probe_opening */
+	struct job removal;
+	bool is_removed;
+	bool is_loader_hook;
+	bool is_behind; /* it was opened with EVENT_DEFERRED */
+};
+
+struct probe_set {
+	GArray *sites;	   /* struct probe_site */
+	GPtrArray *events; /* struct probe_event *: that for returns comes first */
+	unsigned unplaced;
+};
+
+struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
+			  const struct probe_costs *costs, bool return_probes_are_safe);
+/* Every opening must be closed. */
+void probes_free(struct probes *probes);
+
+/* Plans and defines on first use. The set belongs to `probes`. */
+struct error *probes_of_object(struct probes *probes, struct object *object,
+			       const struct probe_set **out);
+
+/*
+ * Takes the probes off a file, which they would keep from being freed or unmounted. Its events stay
+ * valid, and do nothing. The next probes_of_object() defines new ones.
+ */
+void probes_remove(struct probes *probes, struct object *object);
+
+/*
+ * To probe one more process, the kernel visits all that map the file, once for each site. Between
+ * these two calls that is put off, and then done once for all.
+ */
+void probes_defer(struct probes *probes);
+struct error *probes_catch_up(struct probes *probes);
+
+/* An event that is open on one thread. */
+struct probe_opening;
+
+/* As tracefs_event_open(). Returns NULL with errno set on failure. */
+struct probe_opening *probe_event_open(struct probe_event *event, pid_t tid, bool is_heritable);
+void probe_opening_close(struct probe_opening *opening);

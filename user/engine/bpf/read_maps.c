@@ -1,0 +1,162 @@
+#include "engine/bpf/read_maps.h"
+
+#include "base/clock.h"
+#include "engine/bpf/records.h"
+#include "profile/notices.h"
+#include "target/process.h"
+
+static const enum loss loss_of[PROBE_LOSS_COUNT] = {
+	[PROBE_LOSS_TABLE_FULL] = LOSS_TABLE_FULL,
+	[PROBE_LOSS_THREAD_UNTRACKED] = LOSS_THREAD_UNTRACKED,
+	[PROBE_LOSS_FREE_UNSEEN] = LOSS_FREE_UNSEEN,
+	[PROBE_LOSS_RESULT_UNREAD] = LOSS_RESULT_UNREAD,
+	[PROBE_LOSS_UNBOUND_CALL] = LOSS_JOINED_LATE,
+	[PROBE_LOSS_STACK] = LOSS_STACK_DROPPED,
+	[PROBE_LOSS_RECORD] = LOSS_RECORD_DROPPED,
+	[PROBE_LOSS_MARK] = LOSS_MARK_DROPPED,
+	[PROBE_LOSS_CALL] = LOSS_CALL_DROPPED,
+	[PROBE_LOSS_THREAD_RECORD] = LOSS_THREAD_DROPPED,
+};
+
+/* The C library's is mapped, and may be used a little, beside any other; those come later. */
+static enum allocator last_of(uint32_t allocators)
+{
+	return allocators ? g_bit_storage(allocators) - 1 : ALLOCATOR_NONE;
+}
+
+void tally_counts(struct image *image)
+{
+	const struct image_state *state = image->engine_state;
+	struct process *process = image->process;
+
+	if (process->untraced_reason)
+		return;
+
+	const volatile struct image_counts *counts = state->slot->counts;
+
+	if (counts->lost_records != state->slot->lost_records)
+		site_table_lost_records(image->sites);
+	slot_read_counts(state->slot, process);
+	process->allocator =
+		last_of(counts->allocators) ?: state->exported_malloc ?: last_of(state->allocators);
+	process->overhead_ns = counts->ended_threads_cost_ns + state->slot->living_cost_ns;
+	image->sees_waits = state->lockers & 1U << process->allocator;
+	/* A single one may be what ended the process, with no handler. */
+	if (counts->hidden_caller_signals > 1)
+		profile_notice(image->profile, "%s" NOTICE_OWN_STACKS_CUT, process->name);
+}
+
+/* Probes also lapse while a process exits, but then nothing follows. */
+static bool ran_without_probes(const struct image *image)
+{
+	const struct image_state *state = state_of(image);
+	const struct process *process = image->process;
+
+	return state->bytes_at_gap != UNMEASURED &&
+	       (state->bytes_at_gap != image_turnover(state) ||
+		(process->ending == ENDING_RUNNING &&
+		 thread_has_memory(process_live_thread(process->pid))));
+}
+
+void tally_doubts(const struct image *image, uint64_t *losses)
+{
+	const struct image_state *state = image->engine_state;
+
+	if (image->process->untraced_reason)
+		return;
+	losses[LOSS_JOINED_LATE] += state->is_late;
+	losses[LOSS_NOT_FOLLOWED] += state->has_gap || ran_without_probes(image);
+}
+
+void tally_probe_losses(const struct programs *programs, uint64_t *losses)
+{
+	for (size_t i = 0; i < PROBE_LOSS_COUNT; i++) {
+		const uint64_t count = programs->control->losses[i];
+
+		/* The probes count calls here, and do not know by how many processes. */
+		if (i == PROBE_LOSS_UNBOUND_CALL)
+			losses[loss_of[i]] = MAX(losses[loss_of[i]], count > 0);
+		else
+			losses[loss_of[i]] += count;
+	}
+}
+
+static void add_living_thread(__u64 task, const void *value, void *slots)
+{
+	const struct thread_state *thread = value;
+	struct slot *slot = slots_at(slots, thread->slot);
+
+	(void)task;
+	if (!slot || slot->counts->tag != thread->tag)
+		return;
+
+	const struct thread_totals totals =
+		thread_totals_from(thread->tid, thread->name, &thread->counts);
+
+	slot->living_cost_ns += thread->cost_ns;
+	if (totals.allocations || totals.frees)
+		g_array_append_val(slot->image->living_threads, totals);
+}
+
+void tally_threads(const struct programs *programs, const struct slots *slots,
+		   const struct recording *recording)
+{
+	for (guint i = 0; i < recording->images->len; i++) {
+		const struct image *image = recording->images->pdata[i];
+		struct slot *slot = state_of(image)->slot;
+
+		g_array_set_size(image->living_threads, 0);
+		if (slot)
+			slot->living_cost_ns = 0;
+	}
+	map_each(programs->threads, sizeof(struct thread_state), add_living_thread, (void *)slots);
+}
+
+struct cost_reading {
+	GHashTable *before;
+	GHashTable *now;
+	uint64_t largest_ns;
+	uint64_t total_ns;
+};
+
+static void read_cost(__u64 task, const void *value, void *context)
+{
+	struct cost_reading *reading = context;
+	const uint64_t cost_ns = ((const struct thread_state *)value)->cost_ns;
+	const uint64_t before_ns =
+		reading->before ? GPOINTER_TO_SIZE(g_hash_table_lookup(reading->before,
+								       GSIZE_TO_POINTER(task)))
+				: 0;
+	/* It is less if a new thread has the old one's place. */
+	const uint64_t added_ns = cost_ns - (cost_ns < before_ns ? 0 : before_ns);
+
+	g_hash_table_insert(reading->now, GSIZE_TO_POINTER(task), GSIZE_TO_POINTER(cost_ns));
+	reading->largest_ns = MAX(reading->largest_ns, added_ns);
+	reading->total_ns += added_ns;
+}
+
+double tally_overhead(const struct programs *programs, struct overhead_meter *meter)
+{
+	struct cost_reading reading = { .before = meter->cost_by_task,
+					.now = g_hash_table_new(NULL, NULL) };
+	const struct overhead_meter last = *meter;
+
+	map_each(programs->threads, sizeof(struct thread_state), read_cost, &reading);
+	g_clear_pointer(&meter->cost_by_task, g_hash_table_unref);
+	*meter = (struct overhead_meter){ reading.now, clock_now_ns(),
+					  programs->control->ended_threads_cost_ns,
+					  programs->control->ended_threads_life_ns };
+
+	const double period_ns = (double)(meter->time_ns - last.time_ns);
+	const double ended_ns = (double)(meter->ended_cost_ns - last.ended_cost_ns);
+	/*
+	 * Threads that serve one request each come and go between readings, so they count as one.
+	 */
+	const double of_ended =
+		ended_ns / MAX((double)(meter->ended_life_ns - last.ended_life_ns), period_ns);
+	/* Threads that outnumber the CPUs also wait for each other's probes. */
+	const double of_cpus =
+		((double)reading.total_ns + ended_ns) / (period_ns * g_get_num_processors());
+
+	return MAX((double)reading.largest_ns / period_ns, MAX(of_ended, of_cpus));
+}

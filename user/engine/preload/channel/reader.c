@@ -1,0 +1,139 @@
+#include "engine/preload/channel/reader.h"
+
+#include <sys/resource.h>
+
+#include "base/address_limit.h"
+#include "base/clock.h"
+#include "engine/preload/channel/memory_file.h"
+#include "profile/notices.h"
+#include "target/process.h"
+
+#define LONG_WAIT_SHARE 0.25
+/* Rules may take one part in this many of an address space that is limited. */
+#define RULES_SHARE 64
+
+static uint32_t allowed_rule_slots(pid_t pid)
+{
+	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
+	const uint64_t own_room = address_limit_room();
+	uint32_t slots = MAX_RULE_SLOTS;
+
+	prlimit(pid, RLIMIT_AS, NULL, &limit);
+	while (slots > MIN_RULE_SLOTS &&
+	       sizeof(struct rule_slot) * 2 * slots > MIN(limit.rlim_cur, own_room) / RULES_SHARE)
+		slots /= 2;
+	return slots;
+}
+
+/* ulimit -f holds for a file in memory too, even where it is only holes. */
+static uint32_t allowed_rings(uint32_t taken_bytes)
+{
+	struct rlimit size = { 0 };
+
+	getrlimit(RLIMIT_FSIZE, &size);
+	return CLAMP((size.rlim_cur - MIN(size.rlim_cur, taken_bytes)) / RING_BYTES, 1, MAX_RINGS);
+}
+
+struct error *reader_new(const struct engine_settings *settings, struct image *image,
+			 struct tick_scale *scale, int *channel_fd, struct reader **out)
+{
+	const uint32_t bytes = channel_bytes(allowed_rule_slots(image->process->pid));
+	const uint32_t ring_limit = allowed_rings(bytes);
+	void *channel;
+
+	TRY(shared_memory_new("heaptap-channel", bytes + (size_t)ring_limit * RING_BYTES, bytes,
+			      channel_fd, &channel));
+
+	struct reader *reader = g_new0(struct reader, 1);
+
+	reader->settings = settings;
+	reader->image = image;
+	reader->channel = channel;
+	reader->channel->bytes = reader->channel_bytes = bytes;
+	reader->code = code_new(settings->recording, image, channel);
+	reader->scale = scale;
+	reader->ring_limit = ring_limit;
+	reader->strands = g_ptr_array_new_with_free_func(g_free);
+	books_init(&reader->books, settings->recording, image);
+	*out = reader;
+	return NULL;
+}
+
+void reader_free(struct reader *reader)
+{
+	for (guint i = 0; i < reader->strands->len; i++)
+		if (strand_at(reader, i)->bytes)
+			munmap((void *)strand_at(reader, i)->bytes, RING_BYTES);
+	g_ptr_array_unref(reader->strands);
+	books_clear(&reader->books);
+	code_free(reader->code);
+	munmap(reader->channel, reader->channel_bytes);
+	g_free(reader);
+}
+
+void reader_export_counts(const struct reader *reader)
+{
+	books_export(&reader->books);
+	reader->image->process->overhead_ns = reader->work_ns;
+}
+
+/* Waiting is no part of the overhead, which is CPU time. */
+static void tell_of_waiting(const struct reader *reader)
+{
+	const struct process *process = reader->image->process;
+	const double waited_ns = (double)reader->channel->waited_ticks * reader->scale->ns_per_tick;
+
+	if (waited_ns > NS_PER_S &&
+	    waited_ns > LONG_WAIT_SHARE * (double)(reader->books.time_ns - process->start_ns))
+		profile_notice(reader->settings->recording->profile, "%s" NOTICE_WAITED,
+			       process->name);
+}
+
+void reader_rename_threads(struct reader *reader)
+{
+	g_autoptr(GArray) tids = process_threads(reader->image->process->pid);
+	g_autoptr(GHashTable) threads = g_hash_table_new(NULL, NULL);
+
+	for (guint i = 0; i < reader->strands->len; i++) {
+		struct thread_books *thread = &strand_at(reader, i)->thread;
+
+		g_hash_table_insert(threads, GUINT_TO_POINTER(thread->tid), thread);
+	}
+	FOR_EACH(const pid_t, tid, tids) {
+		struct process_status status;
+		struct thread_books *thread =
+			failed(process_read_status(*tid, &status))
+				? NULL
+				: g_hash_table_lookup(threads, GINT_TO_POINTER(status.own_tid));
+
+		if (thread)
+			g_strlcpy(thread->name, status.name, sizeof(thread->name));
+	}
+}
+
+void reader_export_threads(const struct reader *reader)
+{
+	GArray *threads = g_array_set_size(reader->image->living_threads, 0);
+	struct thread_totals totals;
+
+	for (guint i = 0; i < reader->strands->len; i++)
+		if (books_thread_totals(&reader->books, &strand_at(reader, i)->thread, &totals))
+			g_array_append_val(threads, totals);
+}
+
+void reader_before_exit(struct reader *reader)
+{
+	code_scan(reader->code, reader->books.time_ns);
+	reader_rename_threads(reader);
+	reader_export_counts(reader);
+	reader->settings->before_exit(reader->image, reader->settings->context);
+}
+
+void reader_finish(struct reader *reader)
+{
+	reader_drain(reader);
+	tell_of_waiting(reader);
+	reader_export_counts(reader);
+	reader_export_threads(reader);
+	reader_free(reader);
+}

@@ -1,0 +1,64 @@
+/* heaptap's end of one image's channel. The target can write anything there, at any time. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/preload/channel/code.h"
+#include "engine/preload/channel/counters.h"
+#include "engine/preload/channel/ticks.h"
+
+/* One ring. */
+struct strand {
+	const uint8_t *bytes;
+	struct ring_ends *ends;
+	uint32_t tail;
+	uint32_t head;
+	uint32_t settled_head; /* all that led to the records before this is within some head */
+	uint32_t prefetched;
+	struct record next; /* a checked copy of the header at the tail */
+	struct thread_books thread;
+	uint32_t depth;
+	stack_id stack[MAX_STACK_DEPTH + 1]; /* the remembered one, at each depth */
+};
+
+struct reader {
+	const struct engine_settings *settings;
+	struct image *image;
+	struct channel *channel;
+	uint32_t channel_bytes;
+	struct code *code;
+	struct tick_scale *scale;
+	GPtrArray *strands;
+	const struct strand *exiting; /* its thread waits for its tail */
+	uint32_t ring_limit;
+	uint64_t dropped_records;
+	uint64_t work_ns; /* what its records cost the target, as estimated */
+	bool is_damaged;
+	struct books books;
+};
+
+static inline struct strand *strand_at(const struct reader *reader, guint index)
+{
+	return reader->strands->pdata[index];
+}
+
+/* The caller sets the channel's settings, and then passes on and closes the descriptor. */
+struct error *reader_new(const struct engine_settings *settings, struct image *image,
+			 struct tick_scale *scale, int *channel_fd, struct reader **out);
+void reader_free(struct reader *reader);
+
+/* In merge.c: takes some records, in the order of their calls. Returns true if more are waiting. */
+bool reader_advance(struct reader *reader);
+/* Takes all that have been written so far. */
+void reader_drain(struct reader *reader);
+
+void reader_export_counts(const struct reader *reader);
+/* Asks the kernel what the threads are called now. */
+void reader_rename_threads(struct reader *reader);
+void reader_export_threads(const struct reader *reader);
+/* While the process is being held: takes all that will go with it. */
+void reader_before_exit(struct reader *reader);
+/* Once the image has ended: takes the rest, exports it all, and frees the reader. */
+void reader_finish(struct reader *reader);
+
+/* In records.c: acts on the strand's next record. Returns false if it makes no sense. */
+bool record_apply(struct reader *reader, struct strand *strand, const uint8_t *body);

@@ -1,0 +1,177 @@
+/* What each record means. */
+#include "engine/preload/channel/allocators.h"
+#include "engine/preload/channel/reader.h"
+
+/* What the library takes for a record, and for each word of it, on a recent server. */
+#define RECORD_COST_NS 15
+#define WORD_COST_NS 2
+
+static bool read_copied_part(struct reader *reader, const uint8_t *start, size_t size,
+			     struct stack_ref *stack)
+{
+	struct cursor written;
+
+	if (size < sizeof(written))
+		return false;
+	memcpy(&written, start, sizeof(written));
+
+	const struct stack_copy copy = { written.sp, size - sizeof(written),
+					 start + sizeof(written) };
+	struct cursor cursor = { .address = written.address,
+				 .sp = written.sp,
+				 .assumed = start[offsetof(struct cursor, assumed)] != 0 };
+
+	memcpy(cursor.preserved, written.preserved, sizeof(cursor.preserved));
+	*stack = code_finish_walk(reader->code, reader->books.time_ns, cursor, &copy);
+	return true;
+}
+
+static G_GNUC_NO_INLINE bool read_lone_stack(struct reader *reader, const struct record *record,
+					     const uint8_t *start, size_t size,
+					     struct stack_ref *stack)
+{
+	const size_t count = record->addresses;
+	stack_id ids[MAX_STACK_DEPTH + 1];
+
+	*stack = stack_ref_of(NO_STACK, record->flags & STACK_COMPLETE);
+	if (record->flags & STACK_COPIED &&
+	    !read_copied_part(reader, start + 8 * count, size - 8 * count, stack))
+		return false;
+	ids[0] = stack->had_no_room ? NO_ROOM : stack->id;
+	code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start, count, ids);
+	*stack = stack_ref_of(ids[count], stack->complete);
+	return true;
+}
+
+static inline bool read_stack(struct reader *reader, struct strand *strand, const uint8_t *start,
+			      size_t size, struct stack_ref *stack)
+{
+	const struct record *record = &strand->next;
+	const size_t depth = (size_t)record->kept + record->addresses;
+
+	if (G_UNLIKELY(8U * record->addresses > size || depth > MAX_STACK_DEPTH))
+		return false;
+	if (!(record->flags & STACK_REMEMBERED))
+		return read_lone_stack(reader, record, start, size, stack);
+	if (G_UNLIKELY(record->kept > strand->depth))
+		return false;
+	if (record->addresses)
+		code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start,
+				  record->addresses, &strand->stack[record->kept]);
+	strand->depth = depth;
+	*stack = stack_ref_of(strand->stack[depth], record->flags & STACK_COMPLETE);
+	return true;
+}
+
+static void record_map_call(struct reader *reader, const struct map_body *body,
+			    struct stack_ref stack)
+{
+	struct map_call call = {
+		.action = body->action,
+		.result = body->result,
+		.by_allocator = body->is_nested ||
+				holds_allocator(code_mapping_at(reader->code, body->caller)),
+		.stack = stack,
+	};
+
+	memcpy(call.arguments, body->arguments, sizeof(call.arguments));
+	map_table_record(reader->image->maps, &call);
+}
+
+static void apply_rare(struct reader *reader, struct strand *strand, union record_body *body,
+		       struct stack_ref stack)
+{
+	struct books *books = &reader->books;
+	struct thread_books *thread = &strand->thread;
+
+	switch ((enum record_kind)strand->next.kind) {
+	case RECORD_FAILED:
+		books_failed(books, body->block.size);
+		break;
+	case RECORD_RELEASING:
+		books_releasing(books, thread, body->address);
+		break;
+	case RECORD_RELEASED:
+		books_released(books, thread);
+		break;
+	case RECORD_KEPT:
+		books_releasing(books, thread, 0);
+		break;
+	case RECORD_TIDIED:
+		books_tidied(books, thread, body->address);
+		break;
+	case RECORD_MAP_CALL:
+		record_map_call(reader, &body->map, stack);
+		break;
+	case RECORD_THREAD_BEGAN:
+		books_thread_ended(books, thread);
+		thread->tid = body->thread.tid;
+		G_GNUC_FALLTHROUGH;
+	case RECORD_THREAD_NAMED:
+		memcpy(thread->name, body->thread.name, sizeof(thread->name));
+		break;
+	case RECORD_REGION_BEGAN:
+		body->region[sizeof(body->region) - 1] = '\0';
+		books_region_began(books, thread, body->region);
+		break;
+	case RECORD_REGION_ENDED:
+		books_region_ended(books, thread);
+		break;
+	case RECORD_MALLINFO:
+		reader->image->reported_mallinfo =
+			(struct mallinfo_figures){ body->mallinfo.arena, body->mallinfo.uordblks,
+						   body->mallinfo.fordblks, body->mallinfo.hblkhd };
+		break;
+	case RECORD_RULE_WANTED:
+		code_teach(reader->code, books->time_ns, body->address);
+		break;
+	case RECORD_CODE_CHANGED:
+		code_scan(reader->code, books->time_ns);
+		break;
+	case RECORD_EXITING:
+		reader->exiting = strand;
+		reader_before_exit(reader);
+		break;
+	default:
+		break;
+	}
+}
+
+bool record_apply(struct reader *reader, struct strand *strand, const uint8_t *body)
+{
+	const struct record *record = &strand->next;
+	const size_t bytes = 8 * record->words;
+	struct books *books = &reader->books;
+	struct stack_ref stack;
+	union record_body copy;
+
+	if (G_UNLIKELY(record->kind == RECORD_WRAP || record->kind >= RECORD_KINDS))
+		return false;
+
+	const size_t body_bytes = record_body_bytes(record->kind);
+	const uint64_t time_ns = ticks_to_time_ns(reader->scale, record->stamp);
+
+	if (G_UNLIKELY(bytes < sizeof(*record) + body_bytes))
+		return false;
+	books->time_ns = MAX(books->time_ns, time_ns);
+	reader->work_ns += RECORD_COST_NS + WORD_COST_NS * MIN(record->words, 64);
+	if (record->kind == RECORD_FREED) {
+		memcpy(&copy.address, body, sizeof(copy.address));
+		books_freed(books, &strand->thread, copy.address);
+		return true;
+	}
+	if (G_UNLIKELY(!read_stack(reader, strand, body + body_bytes,
+				   bytes - sizeof(*record) - body_bytes, &stack)))
+		return false;
+	if (G_LIKELY(record->kind == RECORD_ALLOCATED)) {
+		memcpy(&copy.allocation, body, sizeof(copy.allocation));
+		if (G_UNLIKELY(copy.allocation.function >= FUNCTION_COUNT))
+			return false;
+		books_allocated(books, &strand->thread, copy.allocation.address,
+				copy.allocation.size, copy.allocation.function, stack);
+	} else {
+		memcpy(&copy, body, body_bytes);
+		apply_rare(reader, strand, &copy, stack);
+	}
+	return true;
+}

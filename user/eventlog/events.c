@@ -1,0 +1,157 @@
+#include "eventlog/events.h"
+
+#include "base/clock.h"
+#include "eventlog/dalvik.h"
+
+static void add_figure(struct payload *payload, uint64_t figure)
+{
+	_Static_assert((int64_t)UNMEASURED == -1, "as the events spell it");
+	payload_add_long(payload, (int64_t)figure);
+}
+
+static bool encode_heap(const struct news *news, struct payload *payload)
+{
+	const struct timeline_sample *interval = &news->interval;
+
+	payload_start(payload, TAG_HEAP);
+	payload_add_list(payload, 11);
+	payload_add_int(payload, news->process->pid);
+	payload_add_string(payload, news->process->name);
+	payload_add_int(payload, MIN((news->interval_ns + NS_PER_MS / 2) / NS_PER_MS, INT32_MAX));
+	add_figure(payload, interval->allocations);
+	add_figure(payload, interval->allocated_bytes);
+	add_figure(payload, interval->frees);
+	add_figure(payload, interval->freed_bytes);
+	add_figure(payload, interval->live_blocks);
+	add_figure(payload, interval->live_bytes);
+	add_figure(payload, figure_add(interval->ledger.heap_in_use, interval->ledger.heap_free));
+	add_figure(payload, news->lost_calls);
+	return true;
+}
+
+static bool encode_madvise(const struct news *news, struct payload *payload)
+{
+	payload_start(payload, TAG_MADVISE);
+	payload_add_list(payload, 3);
+	payload_add_int(payload, news->process->pid);
+	add_figure(payload, news->interval.given_back_calls);
+	add_figure(payload, news->interval.given_back_bytes);
+	return news->interval.given_back_calls > 0;
+}
+
+static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
+{
+	const struct timeline_sample *interval = &news->interval;
+	const uint64_t footprint = figure_or_zero(interval->mallinfo.arena) +
+				   figure_or_zero(interval->mallinfo.hblkhd);
+	struct gc_info info = { .figures = {
+					[GC_FREED_BYTES] = interval->freed_bytes,
+					[GC_FREED_OBJECTS] = interval->frees,
+					[GC_FOOTPRINT] = footprint,
+					[GC_LIVE_OBJECTS] = interval->live_blocks,
+					[GC_LIVE_BYTES] = interval->live_bytes,
+					[GC_MALLOC_FOOTPRINT] = footprint,
+					[GC_MALLOC_UORDBLKS] =
+						figure_or_zero(interval->mallinfo.uordblks),
+				} };
+
+	gc_info_set_name(&info, news->process->command);
+	gc_info_encode(&info, payload);
+	return true;
+}
+
+static bool encode_dalvik_madvise(const struct news *news, struct payload *payload)
+{
+	const uint64_t bytes = news->interval.given_back_bytes;
+
+	payload_start(payload, TAG_DALVIK_MADVISE);
+	payload_add_list(payload, 2);
+	payload_add_int(payload, MIN(bytes, INT32_MAX));
+	payload_add_int(payload, 0);
+	return bytes > 0;
+}
+
+/* The events of an interval. An encoder returns false if its event has nothing to say. */
+static const struct {
+	bool (*encode)(const struct news *news, struct payload *payload);
+	bool is_dalviks;
+} interval_events[] = {
+	{ encode_heap, false },
+	{ encode_madvise, false },
+	{ encode_dalvik_gc, true },
+	{ encode_dalvik_madvise, true },
+};
+
+static const char *thread_name(const struct process *process, uint32_t tid)
+{
+	FOR_EACH(const struct thread_totals, thread, process->threads)
+		if (thread->tid == tid)
+			return thread->name;
+	return "";
+}
+
+static const char *call_name(enum call_action action)
+{
+	switch (action) {
+	case CALL_ALLOCATE:
+	case CALL_ALLOCATE_INTO:
+		return "malloc";
+	case CALL_NEW:
+		return "new";
+	case CALL_REALLOCATE:
+	case CALL_REALLOCATE_OR_FREE:
+	case CALL_RESIZE:
+	case CALL_EXPAND:
+		return "realloc";
+	case CALL_FREE:
+		return "free";
+	case CALL_TRIM:
+		return "trim";
+	default:
+		return "";
+	}
+}
+
+static void tell_wait(const struct event_sink *sink, struct record_origin origin,
+		      const struct news *news)
+{
+	const struct wait_sample *wait = news->wait;
+	const char *caller = sink->name_caller ? sink->name_caller(wait->stack, sink->context) : "";
+	struct payload payload;
+
+	payload_start(&payload, TAG_LOCK_WAIT);
+	payload_add_list(&payload, 8);
+	payload_add_int(&payload, news->process->pid);
+	payload_add_int(&payload, (int32_t)wait->tid);
+	payload_add_string(&payload, thread_name(news->process, wait->tid));
+	payload_add_string(&payload, call_name(wait->action));
+	add_figure(&payload, wait->wait_ns / NS_PER_US);
+	add_figure(&payload, wait->size);
+	payload_add_string(&payload, caller ?: "");
+	payload_add_int(&payload, wait->percent);
+	origin.tid = wait->tid;
+	sink->take(origin, &payload, sink->context);
+}
+
+static void tell_interval(const struct event_sink *sink, struct record_origin origin,
+			  const struct news *news)
+{
+	struct payload payload;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(interval_events); i++)
+		if ((sink->wants_dalvik_tags || !interval_events[i].is_dalviks) &&
+		    interval_events[i].encode(news, &payload))
+			sink->take(origin, &payload, sink->context);
+}
+
+void news_tell(const struct news *news, uint64_t start_unix_ns, const struct event_sink *sink)
+{
+	const struct record_origin origin = { .unix_ns = start_unix_ns + news->time_ns,
+					      .pid = news->process->pid,
+					      .tid = news->process->pid };
+
+	if (news->wait)
+		tell_wait(sink, origin, news);
+	else
+		tell_interval(sink, origin, news);
+}

@@ -1,0 +1,384 @@
+#include <math.h>
+
+#include "base/clock.h"
+#include "heap/sites/site_state.h"
+
+#define FIRST_WINDOW_NS (50 * NS_PER_MS)
+#define LARGE_BLOCK_BYTES 1024
+#define COST_OF_FLOORS ((int64_t)sizeof(uint64_t) * HISTORY_WINDOWS)
+
+struct site_index {
+	uint64_t key;
+	uint32_t index;
+};
+
+struct thread_latest {
+	uint64_t key; /* the tid, plus 1 */
+	uint64_t block_key;
+};
+
+struct site_table *site_table_new(uint64_t sample_bytes, struct stack_budget *budget)
+{
+	struct site_table *table = g_new0(struct site_table, 1);
+
+	table->budget = budget;
+	table->sites = g_array_new(FALSE, FALSE, sizeof(struct site_state));
+	table->sample_bytes = sample_bytes;
+	return table;
+}
+
+void site_table_free(struct site_table *table)
+{
+	if (!table)
+		return;
+	for (guint i = 0; i < table->sites->len; i++) {
+		uint64_t *floors = site_at(table, i)->floors;
+
+		table->budget->bytes_left +=
+			COST_OF_SITE - COST_OF_ENDED_SITE + (floors ? COST_OF_FLOORS : 0);
+		g_free(floors);
+	}
+	g_array_unref(table->sites);
+	flat_clear(&table->blocks);
+	flat_clear(&table->site_indexes);
+	flat_clear(&table->bins);
+	flat_clear(&table->other_threads);
+	old_frees_free(table->old_frees);
+	g_free(table);
+}
+
+double sample_weight(uint64_t size, uint64_t sample_bytes)
+{
+	return sample_bytes ? -1 / expm1(-(double)MAX(size, 1) / sample_bytes) : 1;
+}
+
+static uint64_t block_key(uint64_t address, uint16_t serial)
+{
+	return address ^ (uint64_t)serial << SERIAL_SHIFT;
+}
+
+static uint64_t block_address(const struct block *block)
+{
+	return block_key(block->key, block->serial);
+}
+
+static void close_window(const struct site_table *table, struct site_state *site, unsigned count)
+{
+	uint64_t floor = MIN(site->floor_bytes, site->live_bytes);
+
+	/* Most sites hold nothing, or one small block. */
+	if (!site->floors && (site->live_blocks > 1 || site->live_bytes >= LARGE_BLOCK_BYTES)) {
+		site->floors = g_new0(uint64_t, HISTORY_WINDOWS);
+		table->budget->bytes_left -= COST_OF_FLOORS;
+	}
+	for (unsigned i = 0; site->floors && i < count; i++, floor = site->live_bytes)
+		site->floors[table->closed_windows + i] = floor;
+	site->floor_bytes = site->live_bytes;
+}
+
+static void merge_windows(struct site_table *table)
+{
+	for (guint i = 0; i < table->sites->len; i++) {
+		uint64_t *floors = site_at(table, i)->floors;
+
+		for (unsigned window = 0; floors && window < HISTORY_WINDOWS / 2; window++)
+			floors[window] = MIN(floors[2 * window], floors[2 * window + 1]);
+	}
+	table->closed_windows /= 2;
+	table->window_ns *= 2;
+}
+
+void site_table_close_windows(struct site_table *table, uint64_t time_ns)
+{
+	if (!table->window_ns) {
+		table->start_ns = time_ns;
+		table->window_ns = FIRST_WINDOW_NS;
+		table->window_end_ns = time_ns + FIRST_WINDOW_NS;
+	}
+	while (time_ns >= table->window_end_ns && table->window_end_ns < INT64_MAX) {
+		const unsigned count = MIN((time_ns - table->window_end_ns) / table->window_ns + 1,
+					   HISTORY_WINDOWS - table->closed_windows);
+
+		for (guint i = 0; i < table->sites->len; i++)
+			close_window(table, site_at(table, i), count);
+		table->closed_windows += count;
+		if (table->closed_windows == HISTORY_WINDOWS)
+			merge_windows(table);
+		table->window_end_ns =
+			table->start_ns + (table->closed_windows + 1) * table->window_ns;
+	}
+}
+
+static inline void pass_time(struct site_table *table, uint64_t time_ns)
+{
+	if (G_UNLIKELY(time_ns >= table->window_end_ns))
+		site_table_close_windows(table, time_ns);
+}
+
+static inline uint64_t site_key(struct stack_ref stack)
+{
+	return ((uint64_t)stack.id << 1 | (stack.complete && stack.id != NO_STACK)) + 1;
+}
+
+static G_GNUC_NO_INLINE uint32_t add_site(struct site_table *table, struct stack_ref stack)
+{
+	/* Spread over [0, 1), so that rounding a lone sample's weight has no bias. */
+	const double carry = fmod((table->sites->len + 1) * M_SQRT2, 1);
+	const struct site_state site = {
+		.stack = stack_ref_of(stack.id, stack.complete && stack.id != NO_STACK),
+		.weight_carry = carry,
+	};
+
+	table->budget->bytes_left -= COST_OF_SITE;
+	return FLAT_ENSURE(&table->site_indexes, struct site_index, site_key(stack))->index =
+		       g_array_append_val(table->sites, site)->len - 1;
+}
+
+static inline uint32_t site_index_of(struct site_table *table, struct stack_ref stack)
+{
+	const struct site_index *known =
+		FLAT_FIND(&table->site_indexes, struct site_index, site_key(stack));
+
+	if (G_UNLIKELY(!known && stack.id != NO_STACK && stack_budget_is_spent(table->budget))) {
+		stack = stack_ref_of(NO_ROOM, false);
+		known = FLAT_FIND(&table->site_indexes, struct site_index, site_key(stack));
+	}
+	if (G_UNLIKELY(stack.had_no_room))
+		stack_budget_count_loss(table->budget);
+	return G_LIKELY(known) ? known->index : add_site(table, stack);
+}
+
+static inline struct site_state *site_to_change(struct site_table *table, uint32_t index)
+{
+	struct site_state *site = site_at(table, index);
+
+	if (site->peak_number != table->peak_number) {
+		site->peak_number = table->peak_number;
+		site->bytes_at_peak = site->live_bytes;
+	}
+	return site;
+}
+
+static inline void add_to_bin(struct site_table *table, uint64_t key, uint64_t count)
+{
+	struct site_bin *bin = FLAT_ENSURE(&table->bins, struct site_bin, key);
+
+	if (G_UNLIKELY(!bin->count))
+		table->budget->bytes_left -= COST_OF_BIN;
+	bin->count += count;
+}
+
+/* A whole number, so that counts and bytes agree; the site carries the fraction on. */
+static uint32_t next_weight(const struct site_table *table, struct site_state *site, uint64_t size)
+{
+	const double weight = sample_weight(size, table->sample_bytes) + site->weight_carry;
+
+	site->weight_carry = weight - floor(weight);
+	return MIN(weight, UINT32_MAX);
+}
+
+static void switch_thread(struct site_table *table, uint32_t tid)
+{
+	struct flat_table *threads = &table->other_threads;
+	struct thread_latest *outdated = FLAT_FIND(threads, struct thread_latest, tid + 1ULL);
+
+	if (outdated)
+		FLAT_REMOVE(threads, outdated);
+	if (table->latest_key)
+		FLAT_ENSURE(threads, struct thread_latest, table->latest_tid + 1ULL)->block_key =
+			table->latest_key;
+	table->latest_tid = tid;
+}
+
+/* Whether its thread has not allocated since. Threads are kept only while such a block lives. */
+static inline bool forget_if_latest(struct site_table *table, const struct block *block)
+{
+	if (block->key == table->latest_key) {
+		table->latest_key = 0;
+		return true;
+	}
+
+	struct thread_latest *thread =
+		FLAT_FIND(&table->other_threads, struct thread_latest, block->tid + 1ULL);
+
+	if (!thread || thread->block_key != block->key)
+		return false;
+	FLAT_REMOVE(&table->other_threads, thread);
+	return true;
+}
+
+static inline struct site_state *release(struct site_table *table, const struct block *block)
+{
+	struct site_state *site = site_to_change(table, block->site);
+	const uint64_t weight = block_weight(table, block);
+
+	site->live_blocks -= weight;
+	site->live_bytes -= weight * block->size;
+	table->live_bytes -= weight * block->size;
+	return site;
+}
+
+/* For a block whose free we missed: it must leave no mark of having stayed. */
+static uint64_t drop(struct site_table *table, const struct block *block)
+{
+	struct site_state *site = release(table, block);
+	const uint64_t bytes = block_weight(table, block) * block->size;
+	const uint64_t born =
+		(MAX(block->time_ns, table->start_ns) - table->start_ns) / table->window_ns;
+
+	forget_if_latest(table, block);
+	for (uint64_t i = born + 1; site->floors && i < table->closed_windows; i++)
+		site->floors[i] -= MIN(site->floors[i], bytes);
+	return block->size;
+}
+
+static inline void count_allocation(struct site_table *table, const struct block *block)
+{
+	struct site_state *site = site_to_change(table, block->site);
+	const uint64_t weight = block_weight(table, block), bytes = weight * block->size;
+	const uint32_t bin = size_bin(block->size);
+
+	site->samples++;
+	site->allocations += weight;
+	site->allocated_bytes += bytes;
+	site->live_blocks += weight;
+	site->live_bytes += bytes;
+	/* Not lowered by frees, so that the instant inside a realloc does not count. */
+	site->floor_bytes = MIN(site->floor_bytes, site->live_bytes);
+	if (bin != site->run_bin) {
+		if (site->run_length)
+			add_to_bin(table, site_bin_key(block->site, SITE_SIZES, site->run_bin),
+				   site->run_length);
+		site->run_bin = bin;
+		site->run_length = 0;
+	}
+	site->run_length += weight;
+
+	table->live_bytes += bytes;
+	if (table->live_bytes > table->peak_bytes) {
+		table->peak_bytes = table->live_bytes;
+		table->peak_ns = block->time_ns;
+		table->peak_site = block->site;
+		table->peak_number++;
+	}
+}
+
+void site_table_prefetch(const struct site_table *table, uint64_t address, uint16_t serial)
+{
+	flat_prefetch(&table->blocks, sizeof(struct block), block_key(address, serial));
+}
+
+/* One call instruction may lead to several, through a pointer or a wrapper that ends in a jump. */
+static inline void note_function(struct site_state *site, enum allocation_function called)
+{
+	if (G_UNLIKELY(site->function != called))
+		site->function = site->samples ? FUNCTION_UNKNOWN : called;
+}
+
+uint64_t site_table_allocated(struct site_table *table, const struct block_event *event,
+			      struct stack_ref stack)
+{
+	struct block block = { .key = block_key(event->address, event->serial),
+			       .time_ns = event->time_ns,
+			       .size = event->size,
+			       .serial = event->serial,
+			       .tid = event->tid };
+
+	if (G_UNLIKELY(!block.key))
+		return UNMEASURED;
+	pass_time(table, event->time_ns);
+	if (G_UNLIKELY(table->old_frees))
+		old_frees_see_allocation(table->old_frees, event->time_ns, event->address,
+					 event->size);
+	block.site = site_index_of(table, stack);
+
+	const size_t known = table->blocks.count;
+	struct block *slot = FLAT_ENSURE(&table->blocks, struct block, block.key);
+	const uint64_t displaced = table->blocks.count == known ? drop(table, slot) : UNMEASURED;
+
+	if (table->sample_bytes) {
+		block.weight = next_weight(table, site_at(table, block.site), block.size);
+	} else {
+		if (event->tid != table->latest_tid)
+			switch_thread(table, event->tid);
+		table->latest_key = block.key;
+	}
+	*slot = block;
+	note_function(site_at(table, block.site), event->function);
+	count_allocation(table, &block);
+	return displaced;
+}
+
+uint64_t site_table_freed(struct site_table *table, const struct block_event *event)
+{
+	struct block *block =
+		FLAT_FIND(&table->blocks, struct block, block_key(event->address, event->serial));
+
+	if (!block)
+		return UNMEASURED;
+	pass_time(table, event->time_ns);
+
+	const uint64_t size = block->size;
+	const uint64_t lifetime_ns = event->time_ns - MIN(block->time_ns, event->time_ns);
+
+	release(table, block)->temporary += forget_if_latest(table, block);
+	add_to_bin(table, site_bin_key(block->site, SITE_LIFETIMES, size_bin(lifetime_ns)),
+		   block_weight(table, block));
+	FLAT_REMOVE(&table->blocks, block);
+	return size;
+}
+
+void site_table_freed_unmatched(struct site_table *table, const struct block_event *event)
+{
+	if (!table->old_frees)
+		table->old_frees = old_frees_new(event->time_ns);
+	old_frees_add(table->old_frees, event->time_ns, event->address, event->size);
+}
+
+void site_table_expect_size_map(struct site_table *table)
+{
+	table->has_size_map = true;
+}
+
+void site_table_lost_records(struct site_table *table)
+{
+	table->has_lost_records = table->may_hold_freed_blocks = true;
+}
+
+void site_table_reconcile(struct site_table *table, uint64_t before_ns,
+			  bool (*is_live)(uint64_t address, uint16_t serial, void *context),
+			  void *context)
+{
+	g_autoptr(GArray) gone = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+
+	FLAT_EACH(&table->blocks, struct block, block)
+		if (block->time_ns < before_ns &&
+		    !is_live(block_address(block), block->serial, context))
+			g_array_append_val(gone, block->key);
+	for (guint i = 0; i < gone->len; i++) {
+		struct block *block =
+			FLAT_FIND(&table->blocks, struct block, g_array_index(gone, uint64_t, i));
+
+		drop(table, block);
+		FLAT_REMOVE(&table->blocks, block);
+	}
+	table->may_hold_freed_blocks = false;
+}
+
+GArray *site_table_live_blocks(const struct site_table *table)
+{
+	GArray *blocks = g_array_new(FALSE, FALSE, sizeof(struct known_block));
+	struct known_block *next = (void *)g_array_set_size(blocks, table->blocks.count)->data;
+
+	FLAT_EACH(&table->blocks, const struct block, block)
+		*next++ = (struct known_block){ block_address(block), block->size, block->site };
+	return blocks;
+}
+
+uint64_t site_table_memory_bytes(const struct site_table *table)
+{
+	return table->blocks.capacity * sizeof(struct block) +
+	       table->site_indexes.capacity * sizeof(struct site_index) +
+	       table->bins.capacity * sizeof(struct site_bin) +
+	       table->sites->len * sizeof(struct site_state);
+}

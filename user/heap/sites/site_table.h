@@ -1,0 +1,60 @@
+/*
+ * One image's blocks, by the stack that allocated them. Times count from the start of the trace,
+ * and events of different threads may be slightly out of order.
+ */
+#pragma once
+
+#include "bpf/allocation_function.h"
+#include "memory/request.h"
+#include "stacks/stack_table.h"
+
+struct block_event {
+	uint64_t time_ns;
+	uint64_t address;
+	uint64_t size; /* of a free: UNMEASURED if the engine leaves it to the table */
+	uint32_t tid;
+	/*
+	 * Tells apart two blocks at one address: a realloc's free may come after another thread
+	 * has been given the old address, and a free may be lost. 0 if the engine needs none.
+	 */
+	uint16_t serial;
+	enum allocation_function function;
+};
+
+struct site_table;
+
+/* With sample_bytes, a block of s bytes is reported with probability 1 - e^(-s/sample_bytes). */
+struct site_table *site_table_new(uint64_t sample_bytes, struct stack_budget *budget);
+void site_table_free(struct site_table *table);
+
+/* How many allocations of this size each reported one stands for. */
+double sample_weight(uint64_t size, uint64_t sample_bytes);
+
+/* For a reader that can look some events ahead: hides the cache miss in a large table. */
+void site_table_prefetch(const struct site_table *table, uint64_t address, uint16_t serial);
+/* Returns the size of a block that it displaced, whose free we missed, and else UNMEASURED. */
+uint64_t site_table_allocated(struct site_table *table, const struct block_event *event,
+			      struct stack_ref stack);
+/* Returns the block's size, or UNMEASURED if there is no such block. */
+uint64_t site_table_freed(struct site_table *table, const struct block_event *event);
+/* A block from before the trace. Its size is as glibc rounds it, as requested, or UNMEASURED. */
+void site_table_freed_unmatched(struct site_table *table, const struct block_event *event);
+/* Those sizes will instead be jemalloc's classes, rounded up to a multiple of 16. */
+void site_table_expect_size_map(struct site_table *table);
+
+/* Records were lost: what depends on seeing every one of them is UNMEASURED from now on. */
+void site_table_lost_records(struct site_table *table);
+/* Drops, as freed, the blocks allocated before before_ns that the engine no longer holds. */
+void site_table_reconcile(struct site_table *table, uint64_t before_ns,
+			  bool (*is_live)(uint64_t address, uint16_t serial, void *context),
+			  void *context);
+
+/* A new array of struct known_block, in no order. Sites have their indexes in an export. */
+GArray *site_table_live_blocks(const struct site_table *table);
+uint64_t site_table_memory_bytes(const struct site_table *table);
+
+/*
+ * Fills the sites, peak_ns and net growth of a process whose counts, timeline and end_ns are set.
+ * Whatever the totals have beyond the events goes to the site with no stack.
+ */
+void site_table_export(struct site_table *table, struct process *process);

@@ -1,0 +1,100 @@
+#include "memory/allocators/glibc/glibc.h"
+
+#include "memory/allocators/glibc/free_chunks.h"
+
+#define MAX_ATTEMPTS 8
+/* A sweep takes long, and one that failed twice will fail again. */
+#define MAX_SWEEPS 2
+
+/* Marks the arena's free chunks, in the quickest way that it allows. */
+static bool find_free_chunks(struct arena *arena, enum link_style *style)
+{
+	enum list_result fastbins = LIST_BROKEN;
+	int sweeps = 0;
+
+	if (arena_load(arena) && arena_follow_bins(arena) == LIST_FOLLOWED) {
+		fastbins = arena_follow_fastbins(arena, style);
+		if (fastbins == LIST_FOLLOWED && arena_is_unchanged(arena))
+			return true;
+	}
+	for (int attempt = 1; attempt <= MAX_ATTEMPTS && sweeps < MAX_SWEEPS; attempt++) {
+		if (!arena_load(arena))
+			continue;
+		if (fastbins != LIST_TOO_LONG)
+			fastbins = arena_follow_fastbins(arena, style);
+		if (fastbins != LIST_FOLLOWED && *style != LINKS_SCRAMBLED)
+			continue;
+		if (!arena->heaps->len) {
+			arena->is_exact = arena_is_unchanged(arena);
+			if (fastbins == LIST_FOLLOWED && arena_follow_bins(arena) == LIST_FOLLOWED)
+				return true;
+			continue;
+		}
+		sweeps++;
+		if (arena_sweep(arena, fastbins != LIST_FOLLOWED)) {
+			arena->is_exact &= attempt == 1 && fastbins == LIST_FOLLOWED &&
+					   arena_is_unchanged(arena);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void add_figure(uint64_t *sum, uint64_t figure)
+{
+	*sum = *sum == UNMEASURED || figure == UNMEASURED ? UNMEASURED : *sum + figure;
+}
+
+static enum heap_obstacle add_arena(struct arena *arena, enum link_style *style,
+				    struct memory_reading *reading)
+{
+	struct mallinfo_figures *mallinfo = &reading->mallinfo;
+	const struct arena_body *body = &arena->state.body;
+
+	arena->survey->met_swap = false;
+	if (mallinfo->fordblks == UNMEASURED || !find_free_chunks(arena, style)) {
+		add_figure(&mallinfo->arena, arena_load(arena) ? body->system_bytes : UNMEASURED);
+		mallinfo->fordblks = UNMEASURED;
+		return arena->survey->met_swap ? HEAP_OBSTACLE_SWAPPED : HEAP_OBSTACLE_UNSTEADY;
+	}
+
+	const uint64_t resident_free_bytes = arena_claim_pages(arena);
+
+	reading->exact &= arena->is_exact;
+	mallinfo->arena += body->system_bytes;
+	mallinfo->fordblks += arena->free_bytes;
+	if (!arena_is_main(arena)) {
+		reading->extra_arena_free_bytes += resident_free_bytes;
+		reading->most_arena_free_bytes =
+			MAX(reading->most_arena_free_bytes, resident_free_bytes);
+	}
+	return body->system_bytes && !arena->heaps->len ? HEAP_OBSTACLE_SCATTERED
+							: HEAP_OBSTACLE_NONE;
+}
+
+enum heap_obstacle glibc_read_arenas(struct survey *survey, const struct glibc_state *glibc,
+				     struct memory_reading *reading)
+{
+	struct word_cache cache = { .survey = survey };
+	struct arena arena = { .survey = survey, .glibc = glibc, .cache = &cache };
+	struct mallinfo_figures *mallinfo = &reading->mallinfo;
+	enum heap_obstacle first_obstacle = HEAP_OBSTACLE_NONE;
+	enum link_style style = LINKS_UNKNOWN;
+
+	reading->arenas = glibc->arenas->len;
+	reading->extra_arena_free_bytes = reading->most_arena_free_bytes = 0;
+	mallinfo->arena = mallinfo->fordblks = 0;
+	mallinfo->hblkhd = glibc->has_parameters ? glibc->mmapped_bytes : UNMEASURED;
+	for (guint i = 0; i < glibc->arenas->len; i++) {
+		arena.address = g_array_index(glibc->arenas, uint64_t, i);
+
+		const enum heap_obstacle obstacle = add_arena(&arena, &style, reading);
+
+		first_obstacle = first_obstacle ?: obstacle;
+	}
+	if (mallinfo->fordblks != UNMEASURED)
+		mallinfo->uordblks = mallinfo->arena - mallinfo->fordblks;
+	arena_clear(&arena);
+	word_cache_clear(&cache);
+	return first_obstacle;
+}

@@ -1,0 +1,178 @@
+/* glibc keeps no list of its mmapped chunks, so they are found by their headers. */
+#include "memory/allocators/glibc/glibc.h"
+
+#include "memory/word_cache.h"
+
+struct search {
+	struct survey *survey;
+	const struct glibc_state *glibc;
+	uint64_t chunks;
+	uint64_t bytes;
+	uint64_t wanted_bytes;
+};
+
+static bool is_complete(const struct search *search)
+{
+	return search->chunks >= search->glibc->mmapped_chunks &&
+	       search->bytes >= search->wanted_bytes;
+}
+
+/* The size of the mapping, if a chunk's header lies at this offset in it; else 0. */
+static uint64_t mapping_size(const struct search *search, struct word_pair header, uint64_t offset)
+{
+	const uint64_t page_bytes = search->survey->pages.page_bytes;
+	const uint64_t stated = offset + (header.second & ~CHUNK_FLAGS);
+	const uint64_t size = round_up(stated, page_bytes);
+
+	/* From 2.43 the size leaves out a header, and the offset's low bit marks huge pages. */
+	if ((header.second & CHUNK_FLAGS) != IS_MMAPPED ||
+	    (header.first & ~UINT64_C(1)) != offset ||
+	    (size != stated && size != stated + CHUNK_HEADER_BYTES))
+		return 0;
+	return size <= search->glibc->mmapped_bytes ? size : 0;
+}
+
+/* An aligned block has a second header just before it, and realloc() updates only that one. */
+static uint64_t size_at(const struct search *search, uint64_t address)
+{
+	struct word_pair line[CACHE_LINE_BYTES / sizeof(struct word_pair)];
+
+	if (!survey_read(search->survey, address, line, sizeof(line[0])) ||
+	    (line[0].second & CHUNK_FLAGS) != IS_MMAPPED || line[0].first > 1 ||
+	    !survey_read(search->survey, address, line, sizeof(line)))
+		return 0;
+	for (size_t alignment = MIN_CHUNK_BYTES; alignment <= sizeof(line); alignment *= 2) {
+		const size_t offset = alignment - CHUNK_HEADER_BYTES;
+		const uint64_t size = mapping_size(search, line[offset / sizeof(line[0])], offset);
+
+		if (size)
+			return size;
+	}
+	return mapping_size(search, line[0], 0);
+}
+
+static void claim_page(struct page *page)
+{
+	if (page->use == USE_UNKNOWN)
+		*page = (struct page){ .use = USE_HEAP, .is_in_mmapped_chunk = true };
+}
+
+/* Claims the chunk at an address, if there is one, and those that follow it without a gap. */
+static void claim_from(struct search *search, uint64_t address)
+{
+	struct page_table *pages = &search->survey->pages;
+
+	while (!is_complete(search)) {
+		const struct page *page = page_table_find(pages, address);
+		const uint64_t size =
+			page && page->use == USE_UNKNOWN ? size_at(search, address) : 0;
+
+		if (!size || !smaps_find(&search->survey->smaps, address + size - 1))
+			return;
+		FOR_EACH_PAGE(walk, pages, ((struct address_range){ address, address + size }))
+			claim_page(walk.page);
+		search->chunks++;
+		search->bytes += size;
+		address += size;
+	}
+}
+
+/* Returns by how many bytes they differ from glibc's count, or UINT64_MAX if that is not known. */
+static uint64_t claim_chunks(struct survey *survey, const struct glibc_state *glibc)
+{
+	const struct page_table *pages = &survey->pages;
+	/* In 2.43, each realloc() of such a block adds a header too many to glibc's bytes. */
+	const bool trusts_bytes = glibc->head_bytes == sizeof(struct arena_head);
+	struct search search = { .survey = survey,
+				 .glibc = glibc,
+				 .wanted_bytes = trusts_bytes ? glibc->mmapped_bytes : 0 };
+
+	/* Most start a mapping or follow an untouched page, which spares a look at every page. */
+	for (size_t i = 0; i < pages->run_count && !is_complete(&search); i++)
+		claim_from(&search, pages->runs[i].range.start);
+	FOR_EACH_PAGE(walk, pages, ALL_ADDRESSES) {
+		if (is_complete(&search) || survey->has_stopped)
+			break;
+		if (walk.page->use == USE_UNKNOWN)
+			claim_from(&search, walk.address);
+	}
+	if (!glibc->has_parameters)
+		return UINT64_MAX;
+	if (!trusts_bytes && is_complete(&search))
+		return 0;
+	return MAX(search.bytes, glibc->mmapped_bytes) - MIN(search.bytes, glibc->mmapped_bytes);
+}
+
+/* What was unclaimed at first, and later is gone or in a chunk, was in one that has been freed. */
+static void claim_freed_chunks(struct survey *first, const struct survey *later)
+{
+	FOR_EACH_PAGE(walk, &first->pages, ALL_ADDRESSES) {
+		if (walk.page->use != USE_UNKNOWN)
+			continue;
+
+		const struct page *page = page_table_find(&later->pages, walk.address);
+
+		if (!page || page->is_in_mmapped_chunk)
+			claim_page(walk.page);
+	}
+}
+
+/*
+ * Chunks that come and go leave pages with no header, as a direct mapping has; but that is still
+ * there at a second look. Returns whether they do come and go.
+ */
+static bool look_again(struct survey *first, const struct glibc_state *glibc,
+		       uint64_t missing_bytes)
+{
+	AUTO(survey) *later = NULL;
+	struct glibc_state now;
+
+	if (failed(survey_start(first->request, first->deadline_ns, &later)) ||
+	    !glibc_find_state(later, &now))
+		return false;
+	g_array_unref(now.arenas);
+	FOR_EACH_PAGE(walk, &later->pages, ALL_ADDRESSES) {
+		const struct page *known = page_table_find(&first->pages, walk.address);
+
+		if (known && !known->is_in_mmapped_chunk)
+			walk.page->use = known->use;
+	}
+
+	const bool has_changed = claim_chunks(later, &now) != missing_bytes ||
+				 now.mmapped_bytes != glibc->mmapped_bytes;
+
+	first->has_stopped |= later->has_stopped;
+	if (has_changed)
+		claim_freed_chunks(first, later);
+	return has_changed;
+}
+
+static bool has_rss_moved(const struct survey *survey)
+{
+	struct process_status now;
+
+	return !failed(process_read_status(survey->request->pid, &now)) &&
+	       now.rss_bytes != survey->status.rss_bytes;
+}
+
+enum heap_obstacle glibc_claim_mmapped_chunks(struct survey *survey,
+					      const struct glibc_state *glibc, bool *is_exact)
+{
+	const uint64_t missing_bytes = claim_chunks(survey, glibc);
+	const bool may_churn = glibc->has_parameters && glibc->has_mmapped &&
+			       (missing_bytes || has_rss_moved(survey));
+	const bool churns =
+		may_churn &&
+		survey_is_too_doubtful(survey, page_table_bytes(&survey->pages, USE_UNKNOWN)) &&
+		look_again(survey, glibc, missing_bytes);
+
+	*is_exact &= !missing_bytes && !churns;
+	/* A block whose header is in swap or damaged would pass for a direct mapping. */
+	if (!missing_bytes ||
+	    !survey_is_too_doubtful(
+		    survey, MIN(missing_bytes, page_table_bytes(&survey->pages, USE_UNKNOWN))))
+		return HEAP_OBSTACLE_NONE;
+	if (survey->smaps.total.swap_bytes)
+		return HEAP_OBSTACLE_SWAPPED;
+	return churns ? HEAP_OBSTACLE_NONE : HEAP_OBSTACLE_UNSTEADY;
+}

@@ -1,0 +1,148 @@
+/*
+ * Two static arrays are wanted: the root of a radix tree from pages to size classes, and the sizes
+ * of those classes. A leaf's entries also point to records that hold their page's address. So one
+ * entry proves that a word of the static data points to a leaf, and tells its index in the root.
+ */
+#include "memory/allocators/jemalloc.h"
+
+#include "base/units.h"
+#include "memory/peeker.h"
+#include "memory/range.h"
+#include "profile/figures.h"
+#include "target/allocator.h"
+
+/* No page is smaller. */
+#define PIECE_BYTES (4 * KIB)
+#define MAX_STATIC_BYTES (128 * MIB)
+/* Of leaves and records. An entry has flags in the bits below. */
+#define RECORD_ALIGNMENT 64
+#define RECORD_ADDRESS_OFFSET 8
+/* From this class on, every fourth is twice the size. */
+#define FIRST_REGULAR_CLASS 8
+#define CLASSES_CHECKED 64
+
+/* jemalloc may be built for larger pages than the machine's. */
+static const unsigned page_shifts[] = { 12, 14, 16 };
+
+/* Visits the words of a range's resident pages that are not 0. */
+struct scan {
+	struct address_range left;
+	uint64_t address; /* of `word` */
+	uint64_t word;
+	uint64_t piece_address;
+	uint64_t piece[PIECE_BYTES / sizeof(uint64_t)];
+};
+
+static bool scan_next(struct peeker *peeker, struct scan *scan)
+{
+	while (scan->left.start < scan->left.end) {
+		const uint64_t piece = round_down(scan->left.start, PIECE_BYTES);
+
+		if (piece != scan->piece_address &&
+		    !peek(peeker, piece, scan->piece, PIECE_BYTES)) {
+			scan->left.start = piece + PIECE_BYTES;
+			continue;
+		}
+		scan->piece_address = piece;
+		scan->address = scan->left.start;
+		scan->word = scan->piece[scan->address % PIECE_BYTES / sizeof(uint64_t)];
+		scan->left.start += sizeof(uint64_t);
+		if (scan->word)
+			return true;
+	}
+	return false;
+}
+
+static bool is_class_table(struct peeker *peeker, uint64_t address)
+{
+	uint64_t sizes[CLASSES_CHECKED];
+
+	for (size_t i = 0; i < CLASSES_CHECKED; i++) {
+		sizes[i] = peek_word(peeker, address + i * sizeof(*sizes));
+		if ((i == 1 && sizes[i] != 16) || (i && sizes[i] <= sizes[i - 1]) ||
+		    (i >= FIRST_REGULAR_CLASS + 4 && sizes[i] != 2 * sizes[i - 4]))
+			return false;
+	}
+	return true;
+}
+
+static uint64_t level_bytes(unsigned page_shift)
+{
+	return sizeof(uint64_t) << size_map_level_bits(page_shift);
+}
+
+/* Sets the root, if the word at this address of the static data points to a leaf. */
+static void try_leaf(struct peeker *peeker, struct address_range statics, uint64_t address,
+		     uint64_t leaf, struct size_map *map)
+{
+	struct scan entries = { .left = { leaf, leaf + level_bytes(page_shifts[0]) } };
+	uint64_t record = 0;
+
+	while (!record && scan_next(peeker, &entries))
+		record = round_down(entries.word & SIZE_MAP_RECORD_MASK, RECORD_ALIGNMENT);
+
+	const uint64_t block = record ? peek_word(peeker, record + RECORD_ADDRESS_OFFSET) : 0;
+
+	for (size_t i = 0; block && i < G_N_ELEMENTS(page_shifts); i++) {
+		const unsigned shift = page_shifts[i];
+		const uint64_t root = address - size_map_root_offset(shift, block);
+
+		if (entries.address == leaf + size_map_leaf_offset(shift, block) &&
+		    statics.start <= root && root <= address &&
+		    root + level_bytes(shift) <= statics.end) {
+			map->root = root;
+			map->page_shift = shift;
+		}
+	}
+}
+
+static struct size_map search_statics(struct peeker *peeker, struct address_range statics)
+{
+	struct scan scan = { .left = statics };
+	struct size_map map = { 0 };
+
+	while (scan_next(peeker, &scan)) {
+		if (!map.class_sizes && scan.word == 8 && is_class_table(peeker, scan.address))
+			map.class_sizes = scan.address;
+		if (!map.root && scan.word % RECORD_ALIGNMENT == 0 && scan.word > UINT32_MAX &&
+		    scan.word < SIZE_MAP_RECORD_MASK)
+			try_leaf(peeker, statics, scan.address, scan.word, &map);
+		if (map.class_sizes && map.root)
+			return map;
+	}
+	return (struct size_map){ 0 };
+}
+
+/* The largest part of a file's image that starts out as zeros. */
+static struct address_range zeroed_data(const struct code_mapping *code)
+{
+	size_t count;
+	const Elf64_Phdr *segments = elf_file_segments(code->object->elf, &count);
+	struct address_range largest = { 0 };
+
+	for (const Elf64_Phdr *segment = segments; segment < segments + count; segment++) {
+		const uint64_t start = code->bias + segment->p_vaddr + segment->p_filesz;
+		const uint64_t size = segment->p_memsz - segment->p_filesz;
+
+		if (segment->p_type == PT_LOAD && size > largest.end - largest.start &&
+		    size <= MAX_STATIC_BYTES && start < SIZE_MAP_RECORD_MASK)
+			largest = (struct address_range){ round_down(start, sizeof(uint64_t)),
+							  start + size };
+	}
+	return largest;
+}
+
+struct size_map jemalloc_find_size_map(pid_t pid, const GArray *code_mappings)
+{
+	AUTO(peeker) *peeker = NULL;
+	struct size_map map = { 0 };
+
+	FOR_EACH(const struct code_mapping, code, code_mappings) {
+		if (map.root || !code->object ||
+		    !(object_traits(code->object)->allocators & 1U << ALLOCATOR_JEMALLOC))
+			continue;
+		peeker = peeker ?: peeker_new(pid);
+		map = search_statics(peeker, zeroed_data(code));
+	}
+	return map;
+}

@@ -1,0 +1,158 @@
+#include "naming/frames.h"
+
+#include "base/text.h"
+#include "elf/symbols/symbols.h"
+#include "profile/notices.h"
+
+/* Modules are listed between the two halves. */
+static const struct {
+	const char *opening;
+	const char *closing;
+} wordings[FAULT_COUNT] = {
+	[FAULT_NO_SYMBOLS] = { NOTICE_NO_SYMBOLS_OPENING, NOTICE_NO_SYMBOLS_CLOSING },
+	[FAULT_MISMATCHED] = { "Ignored a debug file of another build for ",
+			       ". Give the right one with `report --symbols DIR`." },
+	[FAULT_CORRUPT] = { "Ignored corrupt debug data for ",
+			    ". Give a sound copy with `report --symbols DIR`." },
+	[FAULT_UNREADABLE] = { "Could not read the code that ran as ",
+			       ": the file was out of reach, or was written over." },
+};
+
+enum naming_fault naming_fault_of(enum debug_status status)
+{
+	if (status == DEBUG_MISMATCHED)
+		return FAULT_MISMATCHED;
+	return status == DEBUG_CORRUPT ? FAULT_CORRUPT : FAULT_NONE;
+}
+
+static void add_frame(struct profile *profile, struct location *location, const char *function,
+		      const char *file, uint32_t line)
+{
+	const struct frame frame = { profile_string(profile, function),
+				     profile_string(profile, file), line };
+
+	location->frame_count++;
+	g_array_append_val(profile->stacks.frames, frame);
+}
+
+static void start_frames(const struct profile *profile, struct location *location)
+{
+	location->first_frame = profile->stacks.frames->len;
+	location->frame_count = 0;
+}
+
+bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file)
+{
+	struct source_place place;
+
+	elf_source_at(file, location->address, &place);
+	start_frames(profile, location);
+	for (const struct source_frame *frame = place.frames; frame < place.frames + place.count;
+	     frame++) {
+		const char *name = frame->function ? elf_demangle_in(file, frame->function) : NULL;
+
+		add_frame(profile, location, name, frame->file, frame->line);
+	}
+	if (!place.count)
+		add_frame(profile, location, NULL, NULL, 0);
+	return !place.is_damaged;
+}
+
+void frames_from_name(struct profile *profile, struct location *location, const char *name)
+{
+	start_frames(profile, location);
+	add_frame(profile, location, name, NULL, 0);
+}
+
+void frames_from_profile(struct profile *profile, struct location *location,
+			 const struct profile *from, const struct location *original)
+{
+	start_frames(profile, location);
+	for (uint32_t i = 0; i < original->frame_count; i++) {
+		const struct frame *frame = &g_array_index(from->stacks.frames, struct frame,
+							   original->first_frame + i);
+
+		add_frame(profile, location, frame->function, frame->file, frame->line);
+	}
+}
+
+static const struct frame *innermost_frame(const struct stacks *stacks, const struct location *at)
+{
+	return &g_array_index(stacks->frames, struct frame, at->first_frame);
+}
+
+/* One with source lines has its debug data already, though that may not name all its assembly. */
+static void find_unnamed_modules(const struct stacks *stacks, struct naming_outcome *outcomes)
+{
+	const struct location *locations = (struct location *)stacks->locations->data;
+	g_autofree bool *has_lines = g_new0(bool, stacks->modules->len);
+
+	for (guint i = 0; i < stacks->locations->len; i++)
+		if (locations[i].module != NO_MODULE &&
+		    innermost_frame(stacks, &locations[i])->file)
+			has_lines[locations[i].module] = true;
+	for (guint i = 0; i < stacks->locations->len; i++) {
+		const uint32_t module = locations[i].module;
+
+		if (module != NO_MODULE && !has_lines[module] &&
+		    outcomes[module].fault == FAULT_NONE && !outcomes[module].damaged_locations &&
+		    !innermost_frame(stacks, &locations[i])->function)
+			outcomes[module].fault = FAULT_NO_SYMBOLS;
+	}
+}
+
+static void remove_notices(struct profile *profile, const char *opening)
+{
+	for (guint i = profile->notices->len; i-- > 0;)
+		if (g_str_has_prefix(profile->notices->pdata[i], opening))
+			g_ptr_array_remove_index(profile->notices, i);
+}
+
+static void replace_notice(struct profile *profile, const struct naming_outcome *outcomes,
+			   enum naming_fault fault)
+{
+	g_autofree bool *has_fault = g_new(bool, profile->stacks.modules->len);
+
+	for (guint i = 0; i < profile->stacks.modules->len; i++)
+		has_fault[i] = outcomes[i].fault == fault;
+
+	g_autofree char *list = notice_list_modules(&profile->stacks, has_fault);
+
+	remove_notices(profile, wordings[fault].opening);
+	if (list)
+		profile_notice(profile, "%s%s%s", wordings[fault].opening, list,
+			       wordings[fault].closing);
+}
+
+static char *damage_opening(const struct profile *profile, uint32_t module)
+{
+	return g_strdup_printf(
+		"The debug data for %s is corrupt or incomplete: ",
+		file_name(g_array_index(profile->stacks.modules, struct module, module).path));
+}
+
+void frames_add_notices(struct profile *profile, struct naming_outcome *outcomes)
+{
+	find_unnamed_modules(&profile->stacks, outcomes);
+	for (enum naming_fault fault = FAULT_NO_SYMBOLS; fault < FAULT_COUNT; fault++)
+		replace_notice(profile, outcomes, fault);
+	for (guint i = 0; i < profile->stacks.modules->len; i++) {
+		if (!outcomes[i].damaged_locations)
+			continue;
+
+		g_autofree char *opening = damage_opening(profile, i);
+
+		profile_notice(
+			profile,
+			"%s%u of its addresses may lack names, lines or inlined calls. Give a "
+			"sound copy with `report --symbols DIR`.",
+			opening, outcomes[i].damaged_locations);
+	}
+}
+
+void frames_forget_damage(struct profile *profile, uint32_t module)
+{
+	g_autofree char *opening = damage_opening(profile, module);
+
+	remove_notices(profile, opening);
+}

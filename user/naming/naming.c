@@ -1,0 +1,66 @@
+#include "naming/naming.h"
+
+#include "base/each.h"
+#include "base/job.h"
+
+struct naming_job {
+	struct profile *profile;
+	GArray *modules; /* struct code_module */
+	GArray *places;	 /* struct code_place */
+};
+
+struct naming_job *naming_job_new(struct profile *profile, GArray *modules, GArray *places)
+{
+	struct naming_job *job = g_new(struct naming_job, 1);
+
+	*job = (struct naming_job){ profile, g_array_copy(modules), g_array_copy(places) };
+	return job;
+}
+
+static void add_modules(const struct naming_job *job)
+{
+	FOR_EACH(const struct code_module, code, job->modules) {
+		const struct module module = { profile_string(job->profile, code->object->path),
+					       profile_string(job->profile, code->build_id),
+					       profile_string(job->profile, code->soname) };
+
+		g_array_append_val(job->profile->stacks.modules, module);
+	}
+}
+
+static struct module_names *names_of(const struct naming_job *job, uint32_t module)
+{
+	return g_array_index(job->modules, struct code_module, module).names;
+}
+
+static void add_locations(const struct naming_job *job)
+{
+	GArray *locations = job->profile->stacks.locations;
+
+	FOR_EACH(const struct code_place, place, job->places) {
+		struct location location = { .module = place->module, .address = place->address };
+
+		job_set_progress(locations->len, job->places->len);
+		if (place->name || place->module == NO_MODULE)
+			frames_from_name(job->profile, &location, place->name);
+		else
+			module_names_copy(names_of(job, place->module), place->index, job->profile,
+					  &location);
+		g_array_append_val(locations, location);
+	}
+}
+
+void naming_job_run(struct naming_job *job)
+{
+	g_autofree struct naming_outcome *outcomes =
+		g_new(struct naming_outcome, job->modules->len);
+
+	add_modules(job);
+	add_locations(job);
+	for (guint i = 0; i < job->modules->len; i++)
+		outcomes[i] = module_names_outcome(names_of(job, i));
+	frames_add_notices(job->profile, outcomes);
+	g_array_unref(job->modules);
+	g_array_unref(job->places);
+	g_free(job);
+}

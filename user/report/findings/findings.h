@@ -1,0 +1,45 @@
+/* What a profile says, in printable sentences that the text report and the page share. */
+#pragma once
+
+#include "report/view/phrases.h"
+#include "report/view/view.h"
+
+enum finding_kind {
+	FINDING_FACT,
+	FINDING_ADVICE,	 /* what to try next */
+	FINDING_WARNING, /* growth, a crash, or figures that cannot be trusted */
+};
+
+struct finding {
+	enum finding_kind kind;
+	char *text;
+	uint32_t site; /* the number of the site that it is about, or 0 */
+};
+
+/* These return a new array of struct finding, which frees their texts. */
+GArray *findings_new(void);
+/* Whether the counts are exact, what was lost, what tracing cost, and the profile's notices. */
+GArray *findings_about_trace(const struct view *view);
+/* The peak, growth and churn, most important first. */
+GArray *findings_about_process(const struct view *view, const struct view_process *shown);
+
+/* What several processes did together; nothing if one of them tells the whole story. */
+void findings_add_tree(GArray *findings, const struct view *view);
+/* Makes the text printable. */
+void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)
+	G_GNUC_PRINTF(4, 5);
+
+/* "jq -n … (pid 4242, glibc, 4 threads) exited 0 after 2m00s". The caller frees it. */
+char *process_headline(const struct process *process);
+/* "exited 0", "was killed by SIGSEGV". The caller frees it. */
+char *process_ending(const struct process *process);
+/* "4 threads" or "900 threads or more", beyond those that are named. */
+struct phrase count_of_threads(const struct process *process, guint named, const char *noun);
+bool process_crashed(const struct process *process);
+/*
+ * Whether the RSS moved on after the last reading of memory, as it does when a process dies fast.
+ */
+bool process_reading_is_stale(const struct process *process);
+/* How long the process had been traced at a time of the trace. */
+uint64_t process_age_ns(const struct process *process, uint64_t trace_time_ns);
+uint64_t process_duration_ns(const struct process *process);

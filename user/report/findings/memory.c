@@ -1,0 +1,181 @@
+#include "report/text/memory.h"
+
+#include "base/text.h"
+#include "report/findings/findings.h"
+#include "report/view/phrases.h"
+
+/* Less than either is not worth a reader's attention. */
+#define NOTABLE_BYTES (4 * MIB)
+#define NOTABLE_PERCENT 5
+
+struct advice {
+	uint64_t bytes;
+	char *text;
+};
+
+struct adviser {
+	const struct process *process;
+	const struct memory_reading *memory;
+	GArray *advice; /* struct advice */
+};
+
+/* Says the size, and then the text, if the size is measured and notable. */
+G_GNUC_PRINTF(3, 4)
+static void advise(struct adviser *adviser, uint64_t bytes, const char *format, ...)
+{
+	if (bytes == UNMEASURED ||
+	    bytes < MAX(NOTABLE_BYTES, adviser->memory->rss_bytes / 100 * NOTABLE_PERCENT))
+		return;
+
+	const struct advice advice = { bytes, FORMAT_ARGUMENTS(format) };
+
+	g_array_append_val(adviser->advice, advice);
+}
+
+static void advise_on_glibc(struct adviser *adviser)
+{
+	const struct memory_reading *memory = adviser->memory;
+	const uint64_t extra_arenas = memory->arenas - 1;
+
+	advise(adviser, memory->heap_free_parts.trimmable,
+	       "is free, and malloc_trim(0) would return it to the kernel. Call that after a burst "
+	       "of work, or on a timer.");
+	if (extra_arenas > 1)
+		advise(adviser, memory->extra_arena_free_bytes,
+		       "is free in %s that threads made, %s in each on average and %s at most. No "
+		       "arena can use another's%s. MALLOC_ARENA_MAX=2 makes threads share it.",
+		       count_of(extra_arenas, "extra arena").text,
+		       format_size(memory->extra_arena_free_bytes / extra_arenas).text,
+		       format_size(memory->most_arena_free_bytes).text,
+		       memory->heap_free_parts.arena_tops > memory->extra_arena_free_bytes / 2
+			       ? ", and a trim leaves most of it"
+			       : "");
+	advise(adviser, memory->heap_free_parts.arena_tops,
+	       "is free at the tops of arenas, where malloc_trim leaves it. With "
+	       "MALLOC_TRIM_THRESHOLD_=131072, free() returns it.");
+}
+
+static const char *purge_setting(enum allocator allocator)
+{
+	switch (allocator) {
+	case ALLOCATOR_JEMALLOC:
+		return " MALLOC_CONF=background_thread:true,dirty_decay_ms:1000 returns it sooner.";
+	case ALLOCATOR_TCMALLOC:
+		return " TCMALLOC_RELEASE_RATE=10 returns it sooner.";
+	case ALLOCATOR_MIMALLOC:
+		return " mi_collect(true) returns what it can.";
+	case ALLOCATOR_BIONIC:
+	case ALLOCATOR_SCUDO:
+		return " mallopt(M_PURGE, 0) returns what it can.";
+	default:
+		return "";
+	}
+}
+
+static void advise_on_heap(struct adviser *adviser)
+{
+	const struct process *process = adviser->process;
+	const struct memory_reading *memory = adviser->memory;
+	const struct ledger *ledger = &memory->ledger;
+	const bool is_traced = memory->time_ns != UNMEASURED;
+
+	if (memory->arenas != UNMEASURED)
+		advise_on_glibc(adviser);
+	else
+		advise(adviser, ledger->heap_free - memory->heap_free_parts.pinned,
+		       "is on pages with no live block: the allocator's caches and records.%s",
+		       purge_setting(process->allocator));
+	advise(adviser, memory->heap_free_parts.pinned,
+	       "is free, but pinned: scattered live blocks share its pages, so no trim can return "
+	       "it. Keep long-lived blocks apart from short-lived ones%s.",
+	       is_traced ? "" : "; `heaptap run` names their call sites");
+	if (!is_traced && ledger->heap_in_use > memory->rss_bytes / 2)
+		advise(adviser, ledger->heap_in_use,
+		       "is in blocks that the program holds. If that grows, `heaptap attach %d` "
+		       "shows who allocates them.",
+		       process->pid);
+	advise(adviser, ledger->anonymous,
+	       "is outside the heap: direct mmap calls, a runtime's own pools, or static data.%s",
+	       is_traced ? "" : " A trace lists mmap calls by site.");
+}
+
+static void advise_on_rest(struct adviser *adviser)
+{
+	const struct memory_reading *memory = adviser->memory;
+	const uint64_t ours = memory->tracer_bytes == UNMEASURED ? 0 : memory->tracer_bytes;
+
+	advise(adviser, memory->ledger.stacks,
+	       "is in stacks, which keep the depth that they once reached. Use fewer threads, or "
+	       "smaller frames.");
+	if (memory->ledger.files > memory->rss_bytes / 2)
+		advise(adviser, memory->ledger.files,
+		       "is code and mapped files, outside the heap. The kernel drops these pages "
+		       "when it needs them.");
+	advise(adviser, memory->ledger.shared - ours,
+	       "is in shared mappings, outside the heap. It counts in the RSS of every process "
+	       "that has touched it.");
+	advise(adviser, memory->huge_page_bytes,
+	       "is in transparent huge pages, each resident as a whole once one byte is touched. "
+	       "If the data is sparse, use MADV_NOHUGEPAGE or prctl(PR_SET_THP_DISABLE).");
+	advise(adviser, memory->lazy_free_bytes,
+	       "was given up with MADV_FREE. It stays in RSS only until the kernel needs it.");
+	advise(adviser, memory->swap_bytes, "more is in swap, so RSS understates what it uses.");
+}
+
+static int largest_first(const void *a, const void *b)
+{
+	const struct advice *left = a, *right = b;
+
+	return (left->bytes < right->bytes) - (left->bytes > right->bytes);
+}
+
+static const char *obstacle_text(enum heap_obstacle obstacle)
+{
+	switch (obstacle) {
+	case HEAP_OBSTACLE_ALLOCATOR:
+		return "only glibc's can be read from outside. Another is split by `heaptap run`, "
+		       "if that sees the program's exec, every stack, and the allocator's calls of "
+		       "mmap";
+	case HEAP_OBSTACLE_LAYOUT:
+		return "it is not laid out as in 64-bit glibc 2.31 to 2.43";
+	case HEAP_OBSTACLE_DENIED:
+		return "we may not read the process's memory. Run heaptap as root";
+	case HEAP_OBSTACLE_SWAPPED:
+		return "part of it is in swap, and reading would bring that back";
+	case HEAP_OBSTACLE_UNSTEADY:
+		return "it changed too fast to be read, or is damaged. Try again at a quieter "
+		       "moment";
+	case HEAP_OBSTACLE_SCATTERED:
+		return "brk failed, and glibc keeps no list of what it mapped instead";
+	case HEAP_OBSTACLE_TIME:
+		return "reading it took too long. `heaptap explain` has no time limit";
+	case HEAP_OBSTACLE_NONE:
+		break;
+	}
+	return NULL;
+}
+
+void memory_findings_add(GArray *findings, const struct process *process)
+{
+	const struct memory_reading *memory = &process->memory;
+	const char *obstacle = obstacle_text(memory->heap_obstacle);
+	g_autoptr(GArray) advice = g_array_new(false, false, sizeof(struct advice));
+	struct adviser adviser = { process, memory, advice };
+
+	if (memory->ledger.files == UNMEASURED)
+		return;
+	if (memory->ledger.heap_free != UNMEASURED)
+		advise_on_heap(&adviser);
+	advise_on_rest(&adviser);
+	g_array_sort(advice, largest_first);
+	for (guint i = 0; i < advice->len; i++) {
+		const struct advice *item = &g_array_index(advice, struct advice, i);
+
+		findings_add(findings, FINDING_ADVICE, 0, "%s %s", format_size(item->bytes).text,
+			     item->text);
+		g_free(item->text);
+	}
+	if (obstacle)
+		findings_add(findings, FINDING_FACT, 0,
+			     "The heap is counted as anonymous memory: %s.", obstacle);
+}

@@ -1,0 +1,128 @@
+#include "report/text/memory.h"
+
+#include "profile/names.h"
+#include "report/findings/findings.h"
+#include "report/text/parts.h"
+
+static bool is_shown(uint64_t bytes)
+{
+	return bytes && bytes != UNMEASURED;
+}
+
+/* A list such as "12 MiB trimmable, 3 MiB pinned", without what is 0 or unmeasured. */
+static void append_amount(GString *list, uint64_t bytes, const char *what)
+{
+	if (is_shown(bytes))
+		g_string_append_printf(list, "%s%s %s", list->len ? ", " : "",
+				       format_size(bytes).text, what);
+}
+
+/* Empties the note, which may be reused. */
+static void print_part(const struct printer *printer, const struct memory_reading *memory,
+		       uint64_t bytes, const char *name, GString *note)
+{
+	if (bytes != UNMEASURED && (bytes || note->len))
+		fprintf(printer->out, "  %9s %4s  %s%s%s\n", format_size(bytes).text,
+			format_share(bytes, memory->rss_bytes).text, name, note->len ? ": " : "",
+			note->str);
+	g_string_truncate(note, 0);
+}
+
+static void print_ledger(const struct printer *printer, const struct memory_reading *memory)
+{
+	const struct ledger *ledger = &memory->ledger;
+	g_autoptr(GString) note = g_string_new(NULL);
+
+	print_part(printer, memory, ledger->heap_in_use, "heap in use", note);
+	append_amount(note, memory->heap_free_parts.trimmable, "trimmable");
+	append_amount(note, memory->heap_free_parts.arena_tops, "at the tops of arenas");
+	append_amount(note, memory->heap_free_parts.pinned, "pinned");
+	print_part(printer, memory, ledger->heap_free, "heap free", note);
+	if (ledger->heap_free == UNMEASURED)
+		append_amount(note, memory->heap_resident_bytes, "of it is heap");
+	print_part(printer, memory, ledger->anonymous,
+		   ledger->heap_free == UNMEASURED ? "anonymous, with the heap" : "other anonymous",
+		   note);
+	print_part(printer, memory, ledger->stacks, "stacks", note);
+	print_part(printer, memory, ledger->files, "files", note);
+	append_amount(note, memory->tracer_bytes, "of it is heaptap's own");
+	print_part(printer, memory, ledger->shared, "shared", note);
+}
+
+static void print_mallinfo(const struct printer *printer, const struct memory_reading *memory)
+{
+	const struct mallinfo_figures *mallinfo = &memory->mallinfo;
+	const struct {
+		const char *name;
+		uint64_t bytes;
+	} figures[] = {
+		{ "arena", mallinfo->arena },
+		{ "uordblks", mallinfo->uordblks },
+		{ "fordblks", mallinfo->fordblks },
+		{ "hblkhd", mallinfo->hblkhd },
+	};
+
+	if (mallinfo->arena == UNMEASURED)
+		return;
+	fprintf(printer->out,
+		"  mallinfo%s:", memory->mallinfo_from_program ? ", from the program" : "");
+	for (size_t i = 0; i < G_N_ELEMENTS(figures); i++)
+		fprintf(printer->out, "%s %s %s", i ? "," : "", figures[i].name,
+			figures[i].bytes == UNMEASURED ? "unknown"
+						       : format_size(figures[i].bytes).text);
+	if (memory->arenas != UNMEASURED)
+		fprintf(printer->out, "; %s", count_of(memory->arenas, "arena").text);
+	fputc('\n', printer->out);
+}
+
+/* Returns the number of findings. */
+static guint print_reading(const struct printer *printer, const struct process *process,
+			   const char *title)
+{
+	const struct memory_reading *memory = &process->memory;
+	g_autoptr(GString) summary = g_string_new(format_size(memory->rss_bytes).text);
+	GArray *findings = findings_new();
+
+	append_amount(summary, memory->peak_rss_bytes, "at its peak");
+	append_amount(summary, memory->huge_page_bytes, "in huge pages");
+	append_amount(summary, memory->swap_bytes, "more in swap");
+	append_amount(summary, memory->hugetlb_bytes, "more in hugetlb pages");
+	if (memory->time_ns < process->end_ns)
+		g_string_append_printf(summary, "; last read %s before the end",
+				       format_duration(process->end_ns - memory->time_ns).text);
+	print_heading(printer, title, "%s%s", summary->str,
+		      memory->exact || memory->heap_obstacle ? "" : " (the split is approximate)");
+	print_ledger(printer, memory);
+	print_mallinfo(printer, memory);
+	memory_findings_add(findings, process);
+
+	const guint count = findings->len;
+
+	if (count)
+		fputc('\n', printer->out);
+	print_findings(printer, "  ", findings);
+	return count;
+}
+
+void print_rss(const struct printer *printer, const struct process *process)
+{
+	g_autofree char *title = g_strconcat(
+		"RSS ", process_reading_is_stale(process) ? "WHEN LAST SPLIT" : end_title(process),
+		NULL);
+
+	if (process->memory.ledger.files != UNMEASURED)
+		print_reading(printer, process, title);
+}
+
+void memory_text_explain(const struct process *process, FILE *out)
+{
+	const struct printer printer = { .out = out, .style = style_for(out) };
+	g_autofree char *name = text_printable(process->name);
+
+	fprintf(out, "%s%s (pid %d", printer.style.bold, name, process->pid);
+	if (process->allocator != ALLOCATOR_NONE)
+		fprintf(out, ", %s", allocator_name(process->allocator));
+	fprintf(out, ")%s\n", printer.style.reset);
+	if (!print_reading(&printer, process, "RSS"))
+		fputs("\n  Nothing stands out: there is little here to give back.\n", out);
+}

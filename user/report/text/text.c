@@ -1,0 +1,232 @@
+#include "report/text/text.h"
+
+#include <sys/stat.h>
+
+#include "report/findings/findings.h"
+#include "report/text/memory.h"
+#include "report/text/parts.h"
+
+#define DEFAULT_ROWS 5
+#define MAX_PROCESSES_IN_FULL 3
+#define MIN_LABEL_COLUMNS 40
+
+void print_heading(const struct printer *printer, const char *title, const char *format, ...)
+{
+	g_autofree char *summary = FORMAT_ARGUMENTS(format);
+
+	fprintf(printer->out, "\n%s%s%s  %s\n", printer->style.bold, title, printer->style.reset,
+		summary);
+}
+
+void print_call(const struct printer *printer, const GArray *calls, guint row, int column)
+{
+	const struct view_call *call = &g_array_index(calls, struct view_call, row);
+	g_autofree char *label = call_label_in_list(
+		calls, row, MAX((int)printer->style.columns - column, MIN_LABEL_COLUMNS));
+	const int name_length = call->culprit ? (int)strlen(call->culprit->frame->name) : 0;
+
+	fprintf(printer->out, "%s%.*s%s%s\n", printer->style.bold, name_length, label,
+		printer->style.reset, label + name_length);
+}
+
+const char *end_title(const struct process *process)
+{
+	return process->ending == ENDING_EXITED ? "AT EXIT" : "AT THE END";
+}
+
+void print_findings(const struct printer *printer, const char *indent, GArray *findings)
+{
+	const struct style *style = &printer->style;
+	/* In a file each sentence keeps to one line, for grep. */
+	const size_t columns = isatty(fileno(printer->out)) ? style->columns : SIZE_MAX;
+	g_autofree char *deeper = g_strconcat(indent, "  ", NULL);
+
+	FOR_EACH(const struct finding, finding, findings) {
+		fputs(finding->kind == FINDING_WARNING	? style->red
+		      : finding->kind == FINDING_ADVICE ? style->yellow
+							: "",
+		      printer->out);
+		g_autofree char *line = g_strconcat(indent, finding->text, NULL);
+
+		print_wrapped(printer->out, line, columns, deeper);
+		fprintf(printer->out, "%s\n", style->reset);
+	}
+	g_array_unref(findings);
+}
+
+static void print_headline(const struct printer *printer, const char *lead,
+			   const struct process *process)
+{
+	g_autofree char *headline = process_headline(process);
+
+	fprintf(printer->out, "%s%s%s%s\n", printer->style.bold, lead, headline,
+		printer->style.reset);
+}
+
+static void print_memory(const struct printer *printer, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+
+	print_rss(printer, process);
+	if (figure_or_zero(process->given_back_bytes))
+		print_heading(printer, "GIVEN BACK",
+			      "the allocator returned %s to the kernel, in %s",
+			      format_size(process->given_back_bytes).text,
+			      count_of(process->given_back_calls, "call").text);
+	print_pinning(printer, shown);
+}
+
+static void print_process(const struct printer *printer, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+
+	fputc('\n', printer->out);
+	print_findings(printer, "  ", findings_about_process(printer->view, shown));
+	if (process->untraced_reason)
+		return;
+	if (printer->view->options.metric != METRIC_NOT_CHOSEN) {
+		print_ranking(printer, shown, printer->view->metric);
+		return;
+	}
+	print_timeline(printer, process);
+	print_live(printer, shown);
+	print_peak(printer, shown);
+	print_churn(printer, shown);
+	print_threads(printer, process);
+	print_regions(printer, process);
+	print_lock_waits(printer, process);
+	print_mappings(printer, process);
+	print_memory(printer, shown);
+}
+
+/* Beside the first: one that was asked for, or that grows, or a large one that is not its twin. */
+static bool deserves_full_report(const struct view *view, const GPtrArray *ranked, guint position)
+{
+	const struct view_process *shown = ranked->pdata[position];
+	const struct process *process = shown->process;
+	const struct process *leader = ((const struct view_process *)ranked->pdata[0])->process;
+
+	if (view->options.processes && ranked->len <= MAX_PROCESSES_IN_FULL)
+		return true;
+	if (position >= MAX_PROCESSES_IN_FULL || process->untraced_reason || !shown->shown.sites)
+		return false;
+	for (guint i = 0; i < position; i++)
+		if (g_str_equal(((const struct view_process *)ranked->pdata[i])->process->name,
+				process->name))
+			return view_process_grows(shown) && !view_process_grows(ranked->pdata[i]);
+	return view_process_grows(shown) ||
+	       (process->totals.peak_bytes >= MIB &&
+		process_footprint(process) >= process_footprint(leader) / 2);
+}
+
+/* Returns whether there were any. */
+static bool print_tree_findings(const struct printer *printer)
+{
+	GArray *findings = findings_new();
+
+	findings_add_tree(findings, printer->view);
+
+	const bool has_any = findings->len;
+
+	if (has_any)
+		fputc('\n', printer->out);
+	print_findings(printer, "  ", findings);
+	return has_any;
+}
+
+static void print_report(const struct printer *printer)
+{
+	const struct view *view = printer->view;
+	g_autoptr(GPtrArray) ranked = view_rank_processes(view);
+	guint position = 0;
+
+	if (!ranked->len) {
+		fputs("heaptap: no process was traced\n", printer->out);
+		print_findings(printer, "", findings_about_trace(view));
+		return;
+	}
+
+	const struct view_process *leader = ranked->pdata[0];
+	const struct process *root =
+		view->options.processes || view->options.site ? leader->process : view_root(view);
+
+	print_headline(printer, "heaptap: ", root);
+	print_findings(printer, "", findings_about_trace(view));
+	if (view->options.site) {
+		print_site_in_full(printer, leader,
+				   &g_array_index(leader->sites, struct view_site, 0));
+		return;
+	}
+
+	const bool told_of_tree = print_tree_findings(printer);
+
+	do {
+		const struct view_process *shown = ranked->pdata[position];
+
+		if (position || told_of_tree || shown->process != root)
+			print_headline(printer, "\n== ", shown->process);
+		print_process(printer, shown);
+	} while (++position < ranked->len && deserves_full_report(view, ranked, position));
+	print_other_processes(printer, ranked, position);
+}
+
+static struct printer printer_for(const struct view *view, FILE *out)
+{
+	const unsigned rows =
+		view->options.metric == METRIC_NOT_CHOSEN ? DEFAULT_ROWS : 4 * DEFAULT_ROWS;
+
+	return (struct printer){ out, style_for(out), view,
+				 MIN(view->options.top, INT32_MAX / 4) ?: rows };
+}
+
+void text_write(const struct view *view, FILE *out)
+{
+	const struct printer printer = printer_for(view, out);
+
+	print_report(&printer);
+}
+
+static char *as_shell_word(const char *path)
+{
+	g_autofree char *plain =
+		g_strcanon(g_strdup(path), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._/+-", '?');
+	g_autofree char *word = strchr(plain, '?') ? g_shell_quote(path) : g_strdup(path);
+
+	return text_printable(word);
+}
+
+static void print_next_steps(const struct printer *printer, const char *path)
+{
+	const struct style *style = &printer->style;
+	g_autofree char *word = as_shell_word(path);
+	g_autoptr(GPtrArray) ranked = view_rank_processes(printer->view);
+	const struct view_process *leader = ranked->len ? ranked->pdata[0] : NULL;
+	struct stat file;
+
+	if (stat(path, &file) || !S_ISREG(file.st_mode))
+		return;
+	fprintf(printer->out, "\n%sSaved%s  %s (%s)\n", style->bold, style->reset, word,
+		format_size(file.st_size).text);
+	fprintf(printer->out, "%sNext%s   heaptap report %s --format html -o heap.html\n",
+		style->bold, style->reset, word);
+	if (leader && leader->sites->len && printer->view->profile->has_stacks)
+		fprintf(printer->out,
+			"       heaptap report %s --site %u   %s# whole stack, sizes, "
+			"lifetimes%s\n",
+			word, g_array_index(leader->sites, struct view_site, 0).number, style->dim,
+			style->reset);
+}
+
+void text_report_after_trace(const struct profile *profile, const char *saved_path, FILE *out)
+{
+	AUTO(view) *view = NULL;
+
+	if (failed(view_new(profile, NULL, &view)))
+		return;
+
+	const struct printer printer = printer_for(view, out);
+
+	print_report(&printer);
+	if (saved_path)
+		print_next_steps(&printer, saved_path);
+}

@@ -1,0 +1,35 @@
+#include "report/view/metric.h"
+
+#include <math.h>
+
+#define SPEC(field, title, is_bytes)                                  \
+	{                                                             \
+#field, title, is_bytes, offsetof(struct site, field) \
+	}
+
+const struct metric_spec metric_specs[METRIC_COUNT] = {
+	[METRIC_ALLOCATIONS] = SPEC(allocations, "allocations", false),
+	[METRIC_ALLOCATED_BYTES] = SPEC(allocated_bytes, "bytes allocated", true),
+	[METRIC_LIVE_BYTES] = SPEC(live_bytes, "bytes live at the end", true),
+	[METRIC_BYTES_AT_PEAK] = SPEC(bytes_at_peak, "bytes at the peak", true),
+	[METRIC_TEMPORARY] = SPEC(temporary, "temporary blocks", false),
+};
+
+struct short_text metric_format(enum metric metric, uint64_t value)
+{
+	if (value == UNMEASURED)
+		return (struct short_text){ "unknown" };
+	return metric_specs[metric].is_bytes ? format_size(value) : format_count(value);
+}
+
+/* Each sample is an independent draw, and a figure rests on its share of the site's samples. */
+unsigned metric_margin_percent(enum metric metric, const struct site *site)
+{
+	const uint64_t all =
+		metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
+	const double draws =
+		(double)site->samples * figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
+	const double unseen = 1 - (double)site->samples / MAX(site->allocations, 1);
+
+	return (unsigned)ceil(196 * sqrt(MAX(unseen, 0) / MAX(draws, 1)));
+}

@@ -1,0 +1,25 @@
+#include "report/view/phrases.h"
+
+#include <stdio.h>
+
+struct phrase count_of(uint64_t count, const char *noun)
+{
+	struct phrase phrase;
+
+	snprintf(phrase.text, sizeof(phrase.text), "%s %s%s", format_count(count).text, noun,
+		 count == 1		       ? ""
+		 : g_str_has_suffix(noun, "s") ? "es"
+					       : "s");
+	return phrase;
+}
+
+struct short_text format_share(uint64_t part, uint64_t whole)
+{
+	const double percent = 100.0 * part / MAX(whole, 1);
+	struct short_text share = { "<1%" };
+
+	if (!part || percent >= 1)
+		snprintf(share.text, sizeof(share.text), "%.0f%%",
+			 MIN(percent, part < whole ? 99 : 100));
+	return share;
+}

@@ -1,0 +1,262 @@
+#include "stacks/address_space.h"
+
+#include "base/clock.h"
+#include "base/flat_table.h"
+#include "naming/perf_map.h"
+#include "stacks/code_map.h"
+#include "unwind/step.h"
+
+#define PERF_MAP_INTERVAL_NS (10 * NS_PER_MS)
+/* Renaming visits every point, and must stay a small share of the time. */
+#define PERF_MAP_INTERVAL_NS_PER_POINT (2 * NS_PER_US)
+#define SMALLEST_PAGE_BYTES 4096
+
+/* Keys are addresses plus 1. */
+struct mapped_point {
+	uint64_t key;
+	struct code_point point;
+};
+
+/* These outlast the cache of points, since they are in no file's. */
+struct jit_point {
+	uint64_t key;
+	struct code_point point;
+	const char *name;
+};
+
+struct address_space {
+	struct stack_table *table;
+	struct target_root *root;
+	struct code_map *code;
+	struct file_uses *files;
+	struct flat_table points; /* struct mapped_point */
+	struct flat_table jit_points;
+	struct perf_map *perf_map;
+	bool has_new_names;
+	uint64_t perf_map_due_ns;
+	uint64_t steady_until_ns; /* before this, the points are known to be right */
+};
+
+static struct address_space *space_new(struct stack_table *table, struct target_root *root,
+				       pid_t own_pid, struct code_map *code,
+				       struct file_uses *files)
+{
+	struct address_space *space = g_new(struct address_space, 1);
+
+	*space = (struct address_space){ .table = table,
+					 .root = root ? target_root_ref(root) : NULL,
+					 .code = code,
+					 .files = files,
+					 .perf_map_due_ns = UINT64_MAX };
+	space->perf_map = perf_map_new(space->root, own_pid);
+	return space;
+}
+
+struct address_space *address_space_new(struct stack_table *table, struct target_root *root,
+					pid_t own_pid)
+{
+	return space_new(table, root, own_pid, code_map_new(), file_uses_new());
+}
+
+struct address_space *address_space_fork(const struct address_space *parent, pid_t own_pid)
+{
+	return space_new(parent->table, parent->root, own_pid, code_map_copy(parent->code),
+			 file_uses_copy(parent->files));
+}
+
+void address_space_free(struct address_space *space)
+{
+	if (!space)
+		return;
+	address_space_name_jit_code(space);
+	perf_map_free(space->perf_map);
+	flat_clear(&space->jit_points);
+	flat_clear(&space->points);
+	code_map_free(space->code);
+	file_uses_free(space->files);
+	target_root_unref(space->root);
+	g_free(space);
+}
+
+void address_space_map(struct address_space *space, uint64_t time_ns,
+		       const struct code_mapping *mapping)
+{
+	code_map_announce(space->code, time_ns, mapping);
+	file_uses_add(space->files, mapping);
+	space->steady_until_ns = 0;
+}
+
+struct file_uses *address_space_files(const struct address_space *space)
+{
+	return space->files;
+}
+
+/* Gives a point the perf map's name for it. Other code at the same address is another point. */
+static void update_jit_point(struct address_space *space, struct jit_point *jit)
+{
+	const char *name = perf_map_name(space->perf_map, jit->key - 1);
+
+	if (!name || g_strcmp0(name, jit->name) == 0)
+		return;
+	if (jit->name) {
+		struct mapped_point *stale =
+			FLAT_FIND(&space->points, struct mapped_point, jit->key);
+
+		if (stale)
+			FLAT_REMOVE(&space->points, stale);
+		jit->point = stack_table_anonymous_point(space->table, jit->key - 1);
+	}
+	if (jit->point.location != NO_ROOM)
+		jit->name = stack_table_name_anonymous(space->table, jit->point.location, name);
+}
+
+void address_space_name_jit_code(struct address_space *space)
+{
+	if (!space->jit_points.count || !(perf_map_update(space->perf_map) || space->has_new_names))
+		return;
+	space->has_new_names = false;
+	FLAT_EACH(&space->jit_points, struct jit_point, jit)
+		update_jit_point(space, jit);
+}
+
+static struct code_point jit_point_at(struct address_space *space, uint64_t address)
+{
+	struct jit_point *jit = FLAT_FIND(&space->jit_points, struct jit_point, address + 1);
+
+	if (jit)
+		return jit->point;
+
+	const struct code_point point = stack_table_anonymous_point(space->table, address);
+
+	if (point.location == NO_ROOM)
+		return point;
+	/* The map may still name code that has made way for this. */
+	space->has_new_names |= perf_map_update(space->perf_map);
+	if (!space->jit_points.count)
+		space->perf_map_due_ns = space->steady_until_ns = 0;
+	jit = FLAT_ENSURE(&space->jit_points, struct jit_point, address + 1);
+	jit->point = point;
+	update_jit_point(space, jit);
+	return jit->point;
+}
+
+static void catch_up(struct address_space *space, uint64_t time_ns)
+{
+	if (code_map_advance(space->code, time_ns))
+		flat_clear(&space->points);
+	if (time_ns >= space->perf_map_due_ns) {
+		address_space_name_jit_code(space);
+		space->perf_map_due_ns = time_ns + PERF_MAP_INTERVAL_NS +
+					 space->jit_points.count * PERF_MAP_INTERVAL_NS_PER_POINT;
+	}
+	space->steady_until_ns = MIN(code_map_next_change_ns(space->code), space->perf_map_due_ns);
+}
+
+static inline void advance(struct address_space *space, uint64_t time_ns)
+{
+	if (G_UNLIKELY(time_ns >= space->steady_until_ns))
+		catch_up(space, time_ns);
+}
+
+static G_GNUC_NO_INLINE const struct code_point *add_point(struct address_space *space,
+							   uint64_t address, bool must_be_mapped)
+{
+	static const struct code_point without_room = { .location = NO_ROOM };
+	const struct code_mapping *mapping = code_map_find(space->code, address);
+
+	if (!mapping && (must_be_mapped || address + 1 == 0))
+		return NULL;
+
+	const struct code_point point =
+		mapping && mapping->object ? stack_table_file_point(space->table, mapping->object,
+								    address - mapping->bias)
+					   : jit_point_at(space, address);
+
+	if (point.location == NO_ROOM)
+		return &without_room;
+
+	struct mapped_point *added = FLAT_ENSURE(&space->points, struct mapped_point, address + 1);
+
+	added->point = point;
+	return &added->point;
+}
+
+/* Valid until the next call. */
+static inline const struct code_point *point_at(struct address_space *space, uint64_t address,
+						bool must_be_mapped)
+{
+	const struct mapped_point *known =
+		FLAT_FIND(&space->points, struct mapped_point, address + 1);
+
+	return G_LIKELY(known) ? &known->point : add_point(space, address, must_be_mapped);
+}
+
+/* Such a page could not be read, so a null return address in it means nothing. */
+static bool is_in_blank_page(const struct stack_copy *copy, uint64_t address)
+{
+	const uint64_t page = address & -SMALLEST_PAGE_BYTES;
+	uint64_t word;
+
+	for (uint64_t at = page; at < page + SMALLEST_PAGE_BYTES; at += sizeof(word))
+		if (stack_read(copy, at, &word) && word)
+			return false;
+	return true;
+}
+
+struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,
+				    const struct registers *registers,
+				    const struct stack_copy *copy)
+{
+	uint32_t locations[MAX_STACK_DEPTH];
+	struct cursor cursor = cursor_start(registers, TRACK_ALL);
+	enum step_result result = STEP_MOVED;
+	uint64_t top = cursor.sp, wanted_top = 0;
+	bool is_on_copy = true;
+	size_t depth = 0;
+
+	advance(space, time_ns);
+	while (result == STEP_MOVED && depth < MAX_STACK_DEPTH) {
+		/* Only the first address is beyond doubt: a wrong rule may lead anywhere. */
+		const struct code_point *point = point_at(space, cursor.address, depth > 0);
+
+		if (!point)
+			break;
+		locations[depth++] = point->location;
+		result = cursor_step(&cursor, &point->rule, copy, TRACK_ALL);
+		is_on_copy = cursor.sp - copy->address <= copy->size;
+		top = is_on_copy ? cursor.sp : top;
+		if (G_UNLIKELY(result == STEP_PAST_COPY) && point->rule.kind == RULE_PLAIN)
+			wanted_top = plain_cfa(&cursor, &point->rule);
+	}
+	if (result == STEP_OUTERMOST && cursor.address + 1 == 0 &&
+	    is_in_blank_page(copy, cursor.sp - sizeof(uint64_t)))
+		result = STEP_STUCK;
+	return (struct unwound){
+		.stack = stack_ref_of(stack_table_intern(space->table, locations, depth),
+				      result == STEP_OUTERMOST),
+		.top = top,
+		/* A signal handler may have a stack of its own. */
+		.wanted_more = result == STEP_PAST_COPY && (is_on_copy || !cursor.signal_frame),
+		.wanted_top = MAX(top, wanted_top),
+	};
+}
+
+struct unwind_rule address_space_rule(struct address_space *space, uint64_t time_ns,
+				      uint64_t address)
+{
+	advance(space, time_ns);
+
+	const struct code_point *point = point_at(space, address, true);
+
+	return point ? point->rule : NO_RULE;
+}
+
+stack_id address_space_callee(struct address_space *space, uint64_t time_ns, stack_id caller,
+			      uint64_t address)
+{
+	advance(space, time_ns);
+
+	const struct code_point *point = point_at(space, address, true);
+
+	return point ? stack_table_callee(space->table, caller, point->location) : caller;
+}

@@ -1,0 +1,53 @@
+/* One image's code over time: turns registers and a stack copy into a stack. */
+#pragma once
+
+#include "stacks/stack_table.h"
+#include "target/file_uses.h"
+#include "unwind/rule.h"
+
+struct address_space;
+
+/* own_pid, the pid in the process's own namespace, and root locate its perf map file. */
+struct address_space *address_space_new(struct stack_table *table, struct target_root *root,
+					pid_t own_pid);
+/* A fork's child: it starts with all that was announced to its parent. */
+struct address_space *address_space_fork(const struct address_space *parent, pid_t own_pid);
+void address_space_free(struct address_space *space);
+
+/*
+ * From time_ns on, this replaces whatever it overlaps. It may be announced ahead of earlier stacks
+ * that are still to be unwound, and more than once.
+ */
+void address_space_map(struct address_space *space, uint64_t time_ns,
+		       const struct code_mapping *mapping);
+
+/* The files of all that has been announced. */
+struct file_uses *address_space_files(const struct address_space *space);
+
+/* Before an export: names JIT code whose line in the perf map came after its stacks. */
+void address_space_name_jit_code(struct address_space *space);
+
+struct unwound {
+	struct stack_ref stack;
+	uint64_t top;	     /* the end of the stack bytes that were needed */
+	bool wanted_more;    /* it ended because the copy did */
+	uint64_t wanted_top; /* it then needed at least this much */
+};
+
+struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,
+				    const struct registers *registers,
+				    const struct stack_copy *copy);
+
+/*
+ * For an engine that walks stacks inside the target. Addresses are those that a cursor holds
+ * (unwind/step.h). A rule stays right until other code is mapped at its address.
+ */
+struct unwind_rule address_space_rule(struct address_space *space, uint64_t time_ns,
+				      uint64_t address);
+/*
+ * The stack made by a call at this address from within `caller`, which may be NO_STACK. An address
+ * in no announced mapping is no frame: it has RULE_NONE, and gives `caller`. The result may be
+ * NO_ROOM.
+ */
+stack_id address_space_callee(struct address_space *space, uint64_t time_ns, stack_id caller,
+			      uint64_t address);
