@@ -21,18 +21,18 @@ static void a_named_heap_is_split_by_its_blocks(G_GNUC_UNUSED void **state)
 	g_autoptr(GArray) blocks = g_array_new(false, false, sizeof(*known));
 	const struct memory_request request = { .blocks = g_array_append_vals(blocks, known, 3) };
 	struct page_run run = { .range = { BASE, BASE + 4 * PAGE } };
-	struct page pages[4] = { 0 };
-	struct survey survey = { .request = &request,
-				 .smaps = { .areas = areas, .count = 2 },
-				 .pages = { PAGE, &run, 1, pages, 4 } };
+	struct resident_page pages[4] = { 0 };
+	struct process_memory memory = { .request = &request,
+					 .smaps = { .areas = areas, .count = 2 },
+					 .pages = { PAGE, &run, 1, pages, 4 } };
 
-	assert_true(claim_allocator_mappings(&survey));
-	assert_int_equal(claim_blocks(&survey), 0);
+	assert_true(claim_allocator_mappings(&memory));
+	assert_int_equal(claim_blocks(&memory), 0);
 	assert_int_equal(pages[1].free_bytes, PAGE - 40);
 	assert_int_equal(pages[2].use, USE_HEAP_SPARE);
 	assert_int_equal(pages[3].use, USE_UNKNOWN);
 
-	g_autoptr(GHashTable) pinned = pinned_bytes_by_site(&survey);
+	g_autoptr(GHashTable) pinned = pinned_bytes_by_site(&memory);
 
 	assert_int_equal(g_hash_table_size(pinned), 1);
 	assert_ptr_equal(g_hash_table_lookup(pinned, GUINT_TO_POINTER(7)),

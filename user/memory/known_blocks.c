@@ -12,20 +12,20 @@ static bool is_named_heap(const struct memory_request *request, const char *name
 	       g_str_has_prefix(name, "[anon:GWP-ASan");
 }
 
-bool claim_allocator_mappings(struct survey *survey)
+bool claim_allocator_mappings(struct process_memory *memory)
 {
-	const GArray *ranges = survey->request->allocator_ranges;
+	const GArray *ranges = memory->request->allocator_ranges;
 	bool is_known = ranges && ranges->len;
 
 	for (guint i = 0; ranges && i < ranges->len; i++)
-		page_table_claim(&survey->pages, g_array_index(ranges, struct address_range, i),
+		page_table_claim(&memory->pages, g_array_index(ranges, struct address_range, i),
 				 USE_HEAP);
-	for (size_t i = 0; i < survey->smaps.count; i++) {
-		const struct mapping *mapping = &survey->smaps.areas[i].mapping;
+	for (size_t i = 0; i < memory->smaps.count; i++) {
+		const struct mapping *mapping = &memory->smaps.areas[i].mapping;
 
-		if (!is_named_heap(survey->request, mapping->name))
+		if (!is_named_heap(memory->request, mapping->name))
 			continue;
-		page_table_claim(&survey->pages,
+		page_table_claim(&memory->pages,
 				 (struct address_range){ mapping->start, mapping->end }, USE_HEAP);
 		is_known = true;
 	}
@@ -37,7 +37,7 @@ static void note_block(struct page_table *pages, struct address_range range, uin
 		       uint32_t slack)
 {
 	FOR_EACH_PAGE(walk, pages, range) {
-		struct page *page = walk.page;
+		struct resident_page *page = walk.page;
 		const uint64_t overlap = MIN(range.end, walk.address + pages->page_bytes) -
 					 MAX(range.start, walk.address);
 
@@ -48,18 +48,19 @@ static void note_block(struct page_table *pages, struct address_range range, uin
 	}
 }
 
-uint64_t claim_blocks(struct survey *survey)
+uint64_t claim_blocks(struct process_memory *memory)
 {
-	struct page_table *pages = &survey->pages;
+	struct page_table *pages = &memory->pages;
 	uint64_t stray_bytes = 0;
 
-	FOR_EACH(const struct known_block, block, survey->request->blocks) {
+	FOR_EACH(const struct known_block, block, memory->request->blocks) {
 		const uint64_t start = block->address, size = block->size;
 
 		note_block(pages, (struct address_range){ start, start + MAX(size, 1) },
 			   block->site, 0);
 	}
-	for (struct page *page = pages->pages; page < pages->pages + pages->page_count; page++) {
+	for (struct resident_page *page = pages->pages; page < pages->pages + pages->page_count;
+	     page++) {
 		if (page->use != USE_HEAP && !page->block_bytes)
 			continue;
 		stray_bytes += page->use == USE_UNKNOWN ? pages->page_bytes : 0;
@@ -69,26 +70,26 @@ uint64_t claim_blocks(struct survey *survey)
 	return stray_bytes;
 }
 
-void note_glibc_blocks(struct survey *survey)
+void note_glibc_blocks(struct process_memory *memory)
 {
-	FOR_EACH(const struct known_block, block, survey->request->blocks) {
+	FOR_EACH(const struct known_block, block, memory->request->blocks) {
 		const uint64_t chunk = (uint64_t)block->address - CHUNK_HEADER_BYTES;
 		const uint64_t size = round_up(block->size + sizeof(uint64_t), CHUNK_ALIGNMENT);
 
 		/* A chunk keeps a remainder that is too small to split off. */
-		note_block(&survey->pages,
+		note_block(&memory->pages,
 			   (struct address_range){ chunk, chunk + MAX(size, MIN_CHUNK_BYTES) },
 			   block->site, MIN_CHUNK_BYTES - CHUNK_ALIGNMENT);
 	}
 }
 
-GHashTable *pinned_bytes_by_site(const struct survey *survey)
+GHashTable *pinned_bytes_by_site(const struct process_memory *memory)
 {
-	const struct page_table *pages = &survey->pages;
+	const struct page_table *pages = &memory->pages;
 	GHashTable *pinned = g_hash_table_new(NULL, NULL);
 
-	for (const struct page *page = pages->pages; page < pages->pages + pages->page_count;
-	     page++) {
+	for (const struct resident_page *page = pages->pages;
+	     page < pages->pages + pages->page_count; page++) {
 		void *site = GUINT_TO_POINTER(page->site);
 
 		/* Bytes that are neither free nor in a known block would hold the page too. */

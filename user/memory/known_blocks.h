@@ -4,15 +4,15 @@
 #include "memory/process_memory.h"
 
 /* Claims the mappings whose names show them to be heap, and the request's. False if none. */
-bool claim_allocator_mappings(struct survey *survey);
+bool claim_allocator_mappings(struct process_memory *memory);
 
 /*
  * For any allocator, given all the blocks: whatever else is on the heap's pages counts as free.
  * Returns the size of the pages that hold a block, but had not been claimed.
  */
-uint64_t claim_blocks(struct survey *survey);
+uint64_t claim_blocks(struct process_memory *memory);
 /* For glibc, whose pages are claimed already: only notes whose chunks lie on them. */
-void note_glibc_blocks(struct survey *survey);
+void note_glibc_blocks(struct process_memory *memory);
 
 /* After either: a new table from a site to the free bytes on pages that only its blocks hold. */
-GHashTable *pinned_bytes_by_site(const struct survey *survey);
+GHashTable *pinned_bytes_by_site(const struct process_memory *memory);

@@ -156,7 +156,7 @@ static bool is_anonymous(uint64_t categories)
 	return (categories & (SCAN_PRESENT | SCAN_FILE)) == SCAN_PRESENT;
 }
 
-struct search {
+struct anonymous_search {
 	GArray *ranges;
 	uint64_t wanted_bytes;
 	uint64_t doubtful_bytes; /* how much more it takes of what may be the zero page */
@@ -165,7 +165,7 @@ struct search {
 
 static bool append_anonymous(struct address_range range, uint64_t categories, void *context)
 {
-	struct search *search = context;
+	struct anonymous_search *search = context;
 	GArray *ranges = search->ranges;
 	struct address_range *last =
 		ranges->len ? &g_array_index(ranges, struct address_range, ranges->len - 1) : NULL;
@@ -186,7 +186,7 @@ uint64_t pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray 
 {
 	const struct mapping *mapping = &area->mapping;
 	const uint64_t anonymous = area->usage.anonymous_bytes;
-	struct search search = { .ranges = ranges, .wanted_bytes = UINT64_MAX };
+	struct anonymous_search search = { .ranges = ranges, .wanted_bytes = UINT64_MAX };
 
 	if (anonymous == mapping->end - mapping->start) {
 		append_anonymous((struct address_range){ mapping->start, mapping->end },
@@ -203,9 +203,9 @@ uint64_t pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray 
 	visit_by_entries(pagemap_fd, mapping, append_anonymous, &search);
 	if (search.found_bytes >= anonymous)
 		return anonymous;
-	search = (struct search){ .ranges = g_array_set_size(ranges, 0),
-				  .wanted_bytes = anonymous,
-				  .doubtful_bytes = anonymous - search.found_bytes };
+	search = (struct anonymous_search){ .ranges = g_array_set_size(ranges, 0),
+					    .wanted_bytes = anonymous,
+					    .doubtful_bytes = anonymous - search.found_bytes };
 	visit_by_entries(pagemap_fd, mapping, append_anonymous, &search);
 	return search.found_bytes;
 }

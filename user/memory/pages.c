@@ -28,7 +28,7 @@ void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *sma
 	}
 	table->run_count = runs->len;
 	table->runs = (struct page_run *)g_array_free(runs, false);
-	table->pages = g_new0(struct page, table->page_count);
+	table->pages = g_new0(struct resident_page, table->page_count);
 }
 
 void page_table_clear(struct page_table *table)
@@ -79,7 +79,7 @@ void page_walk_advance(struct page_walk *walk)
 		walk->page = NULL;
 }
 
-struct page *page_table_find(const struct page_table *table, uint64_t address)
+struct resident_page *page_table_find(const struct page_table *table, uint64_t address)
 {
 	return page_walk_start(table, (struct address_range){ address, address + 1 }).page;
 }

@@ -12,7 +12,7 @@ enum page_use {
 	USE_HEAP_TOP,	/* the same, but a trim leaves it */
 };
 
-struct page {
+struct resident_page {
 	uint8_t use; /* enum page_use */
 	bool is_in_mmapped_chunk;
 	bool has_several_sites;
@@ -31,7 +31,7 @@ struct page_table {
 	uint64_t page_bytes;
 	struct page_run *runs;
 	size_t run_count;
-	struct page *pages;
+	struct resident_page *pages;
 	size_t page_count;
 };
 
@@ -42,7 +42,7 @@ void page_table_clear(struct page_table *table);
 /* The run that holds the address, or else the next; NULL if there is none. */
 const struct page_run *page_table_run_from(const struct page_table *table, uint64_t address);
 /* NULL if the address is on no such page. */
-struct page *page_table_find(const struct page_table *table, uint64_t address);
+struct resident_page *page_table_find(const struct page_table *table, uint64_t address);
 
 uint64_t page_table_bytes(const struct page_table *table, enum page_use use);
 
@@ -50,7 +50,7 @@ uint64_t page_table_bytes(const struct page_table *table, enum page_use use);
 void page_table_claim(struct page_table *table, struct address_range range, enum page_use use);
 
 struct page_walk {
-	struct page *page; /* NULL at the end */
+	struct resident_page *page; /* NULL at the end */
 	uint64_t address;
 	uint64_t end;
 	const struct page_run *run;

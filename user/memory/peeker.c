@@ -8,7 +8,7 @@
 #define MAX_PEEKS 65536
 
 struct peeker {
-	int memory_fd;
+	int fd;
 	int pagemap_fd;
 	uint64_t peeks;
 };
@@ -17,7 +17,7 @@ struct peeker *peeker_new(pid_t pid)
 {
 	struct peeker *peeker = g_new0(struct peeker, 1);
 
-	peeker->memory_fd = process_open(pid, "mem", O_RDONLY);
+	peeker->fd = process_open(pid, "mem", O_RDONLY);
 	peeker->pagemap_fd = process_open(pid, "pagemap", O_RDONLY);
 	return peeker;
 }
@@ -26,7 +26,7 @@ void peeker_free(struct peeker *peeker)
 {
 	if (!peeker)
 		return;
-	close_fd(&peeker->memory_fd);
+	close_fd(&peeker->fd);
 	close_fd(&peeker->pagemap_fd);
 	g_free(peeker);
 }
@@ -35,7 +35,7 @@ bool peek(struct peeker *peeker, uint64_t address, void *buffer, size_t size)
 {
 	return ++peeker->peeks <= MAX_PEEKS &&
 	       pagemap_state(peeker->pagemap_fd, address) == PAGE_PRESENT &&
-	       pread(peeker->memory_fd, buffer, size, address) == (ssize_t)size;
+	       pread(peeker->fd, buffer, size, address) == (ssize_t)size;
 }
 
 uint64_t peek_word(struct peeker *peeker, uint64_t address)

@@ -1,4 +1,4 @@
-/* A few reads of a running process, for which a whole survey would be too slow. */
+/* A few reads of a running process, for which a whole memory would be too slow. */
 #pragma once
 
 #include <glib.h>

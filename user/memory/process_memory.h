@@ -12,12 +12,12 @@
 /* No reading is given up for less. */
 #define NEGLIGIBLE_BYTES (2 * MIB)
 
-struct survey {
+struct process_memory {
 	const struct memory_request *request;
 	struct process_status status; /* at the start */
 	struct smaps smaps;
 	struct page_table pages;
-	int memory_fd; /* -1 if we may count the process's pages, but not read them */
+	int fd; /* -1 if we may count the process's pages, but not read them */
 	int pagemap_fd;
 	uint64_t deadline_ns; /* on this thread's CPU clock, or 0 */
 	uint64_t reads;
@@ -26,16 +26,17 @@ struct survey {
 	bool met_swap;	     /* a read failed because its page was swapped out */
 };
 
-struct error *survey_start(const struct memory_request *request, uint64_t deadline_ns,
-			   struct survey **out);
-void survey_free(struct survey *survey);
-DEFINE_AUTO(survey, survey_free)
+struct error *process_memory_open(const struct memory_request *request, uint64_t deadline_ns,
+				  struct process_memory **out);
+void process_memory_close(struct process_memory *memory);
+DEFINE_AUTO(process_memory, process_memory_close)
 
 /* All of it or nothing. */
-bool survey_read(struct survey *survey, uint64_t address, void *buffer, size_t size);
+bool process_memory_read(struct process_memory *memory, uint64_t address, void *buffer,
+			 size_t size);
 
 /* Once the process has exited or called exec, nothing that was read can be trusted. */
-bool survey_outlived_process(const struct survey *survey);
+bool process_memory_is_stale(const struct process_memory *memory);
 
 /* Whether so much that may or may not be heap is too much for a ledger. */
-bool survey_is_too_doubtful(const struct survey *survey, uint64_t bytes);
+bool process_memory_is_too_doubtful(const struct process_memory *memory, uint64_t bytes);

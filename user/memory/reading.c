@@ -36,22 +36,22 @@ static void set_kernel_figures(const struct smaps *smaps, struct memory_reading 
 	ledger->files = total->rss_bytes - total->anonymous_bytes - ledger->shared;
 }
 
-struct tally {
+struct page_totals {
 	uint64_t bytes[USE_HEAP_TOP + 1]; /* by enum page_use */
 	uint64_t pinned;
 };
 
-static struct tally tally_pages(const struct page_table *pages)
+static struct page_totals sum_pages(const struct page_table *pages)
 {
-	struct tally tally = { 0 };
+	struct page_totals totals = { 0 };
 
 	for (size_t i = 0; i < pages->page_count; i++) {
-		const struct page *page = &pages->pages[i];
+		const struct resident_page *page = &pages->pages[i];
 
-		tally.bytes[page->use] += pages->page_bytes;
-		tally.pinned += page->use == USE_HEAP ? page->free_bytes : 0;
+		totals.bytes[page->use] += pages->page_bytes;
+		totals.pinned += page->use == USE_HEAP ? page->free_bytes : 0;
 	}
-	return tally;
+	return totals;
 }
 
 /* Pages that came after the kernel's count must not make the parts exceed it. */
@@ -62,22 +62,22 @@ static uint64_t take(uint64_t *left, uint64_t bytes)
 	return bytes;
 }
 
-static void set_ledger(const struct survey *survey, bool knows_heap_pages,
+static void set_ledger(const struct process_memory *memory, bool knows_heap_pages,
 		       struct memory_reading *reading)
 {
-	const struct tally tally = tally_pages(&survey->pages);
+	const struct page_totals totals = sum_pages(&memory->pages);
 	struct ledger *ledger = &reading->ledger;
-	uint64_t left = survey->smaps.total.anonymous_bytes;
+	uint64_t left = memory->smaps.total.anonymous_bytes;
 
-	ledger->stacks = take(&left, tally.bytes[USE_STACK]);
+	ledger->stacks = take(&left, totals.bytes[USE_STACK]);
 	ledger->anonymous = left;
 
 	const struct heap_free_parts parts = {
-		.trimmable = take(&left, tally.bytes[USE_HEAP_SPARE]),
-		.arena_tops = take(&left, tally.bytes[USE_HEAP_TOP]),
-		.pinned = take(&left, tally.pinned),
+		.trimmable = take(&left, totals.bytes[USE_HEAP_SPARE]),
+		.arena_tops = take(&left, totals.bytes[USE_HEAP_TOP]),
+		.pinned = take(&left, totals.pinned),
 	};
-	const uint64_t in_use = take(&left, tally.bytes[USE_HEAP] - tally.pinned);
+	const uint64_t in_use = take(&left, totals.bytes[USE_HEAP] - totals.pinned);
 
 	if (knows_heap_pages)
 		reading->heap_resident_bytes = ledger->anonymous - left;
@@ -96,56 +96,56 @@ static void set_ledger(const struct survey *survey, bool knows_heap_pages,
 }
 
 /* Returns whether the heap's pages are known. */
-static bool read_glibc_heap(struct survey *survey, const struct glibc_state *glibc,
+static bool read_glibc_heap(struct process_memory *memory, const struct glibc_state *glibc,
 			    struct memory_reading *reading)
 {
-	reading->heap_obstacle = glibc_read_arenas(survey, glibc, reading);
-	claim_thread_stacks(survey);
+	reading->heap_obstacle = glibc_read_arenas(memory, glibc, reading);
+	claim_thread_stacks(memory);
 	if (reading->heap_obstacle)
 		return false;
-	reading->heap_obstacle = glibc_claim_mmapped_chunks(survey, glibc, &reading->exact);
+	reading->heap_obstacle = glibc_claim_mmapped_chunks(memory, glibc, &reading->exact);
 	if (reading->heap_obstacle)
 		return false;
-	if (survey->request->blocks)
-		note_glibc_blocks(survey);
+	if (memory->request->blocks)
+		note_glibc_blocks(memory);
 	return true;
 }
 
-static bool read_other_heap(struct survey *survey, struct memory_reading *reading)
+static bool read_other_heap(struct process_memory *memory, struct memory_reading *reading)
 {
-	const bool knows_pages = claim_allocator_mappings(survey);
+	const bool knows_pages = claim_allocator_mappings(memory);
 
-	claim_thread_stacks(survey);
-	if (knows_pages && survey->request->has_all_blocks) {
+	claim_thread_stacks(memory);
+	if (knows_pages && memory->request->has_all_blocks) {
 		/* If blocks lie in mappings that we have not seen made, so may any free page. */
-		if (!survey_is_too_doubtful(survey, claim_blocks(survey)))
+		if (!process_memory_is_too_doubtful(memory, claim_blocks(memory)))
 			return true;
 		reading->heap_obstacle = HEAP_OBSTACLE_ALLOCATOR;
 		return false;
 	}
-	if (survey->request->allocator != ALLOCATOR_GLIBC)
+	if (memory->request->allocator != ALLOCATOR_GLIBC)
 		reading->heap_obstacle = HEAP_OBSTACLE_ALLOCATOR;
-	else if (survey->memory_fd < 0)
+	else if (memory->fd < 0)
 		reading->heap_obstacle = HEAP_OBSTACLE_DENIED;
 	else
 		reading->heap_obstacle =
-			survey->met_swap ? HEAP_OBSTACLE_SWAPPED : HEAP_OBSTACLE_LAYOUT;
+			memory->met_swap ? HEAP_OBSTACLE_SWAPPED : HEAP_OBSTACLE_LAYOUT;
 	return knows_pages;
 }
 
-static bool read_heap(struct survey *survey, struct memory_reading *reading)
+static bool read_heap(struct process_memory *memory, struct memory_reading *reading)
 {
-	const enum allocator allocator = survey->request->allocator;
+	const enum allocator allocator = memory->request->allocator;
 	struct glibc_state glibc;
 
 	/* glibc's idle arena is there under any allocator, and would read as an empty heap. */
 	if ((allocator != ALLOCATOR_GLIBC && allocator != ALLOCATOR_NONE) ||
-	    !glibc_find_state(survey, &glibc))
-		return read_other_heap(survey, reading);
+	    !glibc_find_state(memory, &glibc))
+		return read_other_heap(memory, reading);
 
 	const bool is_in_use = allocator == ALLOCATOR_GLIBC || glibc.has_been_used;
-	const bool knows_pages = is_in_use ? read_glibc_heap(survey, &glibc, reading)
-					   : read_other_heap(survey, reading);
+	const bool knows_pages = is_in_use ? read_glibc_heap(memory, &glibc, reading)
+					   : read_other_heap(memory, reading);
 
 	g_array_unref(glibc.arenas);
 	return knows_pages;
@@ -162,36 +162,36 @@ static bool has_drifted(const struct process_status *before, const struct proces
 static struct error *read_once(const struct memory_request *request, uint64_t deadline_ns,
 			       struct memory_reading *reading, GHashTable **pinned)
 {
-	AUTO(survey) *survey = NULL;
+	AUTO(process_memory) *memory = NULL;
 	struct process_status after;
 
-	TRY(survey_start(request, deadline_ns, &survey));
+	TRY(process_memory_open(request, deadline_ns, &memory));
 	*reading = memory_unmeasured;
 	reading->exact = true;
-	set_kernel_figures(&survey->smaps, reading);
+	set_kernel_figures(&memory->smaps, reading);
 
-	bool knows_heap_pages = read_heap(survey, reading);
+	bool knows_heap_pages = read_heap(memory, reading);
 
 	if (request->cancelled && *request->cancelled)
 		return error_errno(ECANCELED, "cannot read pid %d", request->pid);
-	if (failed(process_read_status(request->pid, &after)) || survey_outlived_process(survey))
+	if (failed(process_read_status(request->pid, &after)) || process_memory_is_stale(memory))
 		return error_new("pid %d exited or called exec while its memory was being read",
 				 request->pid);
-	if (survey->has_stopped ||
-	    (!reading->heap_obstacle && has_drifted(&survey->status, &after))) {
+	if (memory->has_stopped ||
+	    (!reading->heap_obstacle && has_drifted(&memory->status, &after))) {
 		reading->heap_obstacle =
-			survey->has_stopped ? HEAP_OBSTACLE_TIME : HEAP_OBSTACLE_UNSTEADY;
+			memory->has_stopped ? HEAP_OBSTACLE_TIME : HEAP_OBSTACLE_UNSTEADY;
 		reading->mallinfo.uordblks = reading->mallinfo.fordblks = UNMEASURED;
 		knows_heap_pages = false;
 	}
 	reading->exact &=
-		survey->status.rss_bytes == after.rss_bytes &&
+		memory->status.rss_bytes == after.rss_bytes &&
 		(!reading->heap_obstacle || reading->heap_obstacle == HEAP_OBSTACLE_ALLOCATOR ||
 		 reading->heap_obstacle == HEAP_OBSTACLE_SCATTERED);
 	reading->peak_rss_bytes = MAX(after.peak_rss_bytes, reading->rss_bytes);
-	set_ledger(survey, knows_heap_pages, reading);
+	set_ledger(memory, knows_heap_pages, reading);
 	if (pinned && request->blocks && !reading->heap_obstacle)
-		*pinned = pinned_bytes_by_site(survey);
+		*pinned = pinned_bytes_by_site(memory);
 	return NULL;
 }
 

@@ -21,12 +21,12 @@ struct descriptor {
 	uint64_t words[DESCRIPTOR_BYTES / sizeof(uint64_t)];
 };
 
-static bool read_descriptor(struct survey *survey, uint64_t address, size_t size,
+static bool read_descriptor(struct process_memory *memory, uint64_t address, size_t size,
 			    struct descriptor *descriptor)
 {
 	descriptor->address = address;
 	descriptor->count = size / sizeof(uint64_t);
-	return survey_read(survey, address, descriptor->words, size);
+	return process_memory_read(memory, address, descriptor->words, size);
 }
 
 /* The block that has the descriptor at its top, if the descriptor names one. */
@@ -55,19 +55,19 @@ static bool has_empty_robust_list(const struct descriptor *descriptor)
 }
 
 /* The kernel knows where each thread's robust list lies, and that is in its descriptor. */
-static void claim_stack_of(struct survey *survey, pid_t tid)
+static void claim_stack_of(struct process_memory *memory, pid_t tid)
 {
 	struct descriptor descriptor;
 	struct address_range block;
 	const uint64_t list = thread_descriptor(tid);
-	const struct page_run *run = page_table_run_from(&survey->pages, list);
-	const struct page *page = page_table_find(&survey->pages, list);
+	const struct page_run *run = page_table_run_from(&memory->pages, list);
+	const struct resident_page *page = page_table_find(&memory->pages, list);
 
 	if (page && page->use == USE_UNKNOWN &&
-	    read_descriptor(survey, list, MIN(DESCRIPTOR_BYTES, run->range.end - list),
+	    read_descriptor(memory, list, MIN(DESCRIPTOR_BYTES, run->range.end - list),
 			    &descriptor) &&
-	    find_block(&descriptor, survey->pages.page_bytes, &block))
-		page_table_claim(&survey->pages, block, USE_STACK);
+	    find_block(&descriptor, memory->pages.page_bytes, &block))
+		page_table_claim(&memory->pages, block, USE_STACK);
 }
 
 static bool is_guard(const struct area *area, uint64_t start)
@@ -77,23 +77,23 @@ static bool is_guard(const struct area *area, uint64_t start)
 }
 
 /* Stacks whose guards are no mappings of their own lie in one mapping, one below the other. */
-static void claim_stacks_below(struct survey *survey, const struct mapping *mapping)
+static void claim_stacks_below(struct process_memory *memory, const struct mapping *mapping)
 {
 	struct descriptor descriptor;
 	struct address_range block;
 
 	for (uint64_t end = mapping->end; end >= mapping->start + MIN_STACK_BYTES;
 	     end = block.start) {
-		const struct page *page = page_table_find(&survey->pages, end - 1);
+		const struct resident_page *page = page_table_find(&memory->pages, end - 1);
 
 		if (!page || page->use != USE_UNKNOWN ||
-		    !read_descriptor(survey, end - DESCRIPTOR_BYTES, DESCRIPTOR_BYTES,
+		    !read_descriptor(memory, end - DESCRIPTOR_BYTES, DESCRIPTOR_BYTES,
 				     &descriptor) ||
-		    !find_block(&descriptor, survey->pages.page_bytes, &block) || block.end > end ||
+		    !find_block(&descriptor, memory->pages.page_bytes, &block) || block.end > end ||
 		    !(has_empty_robust_list(&descriptor) ||
-		      is_guard(smaps_find(&survey->smaps, block.start), block.start)))
+		      is_guard(smaps_find(&memory->smaps, block.start), block.start)))
 			return;
-		page_table_claim(&survey->pages, block, USE_STACK);
+		page_table_claim(&memory->pages, block, USE_STACK);
 	}
 }
 
@@ -103,24 +103,24 @@ static bool is_named_stack(const char *name)
 	       g_str_equal(name, "[anon:thread signal stack]");
 }
 
-void claim_thread_stacks(struct survey *survey)
+void claim_thread_stacks(struct process_memory *memory)
 {
-	for (size_t i = 0; i < survey->smaps.count; i++) {
-		const struct mapping *mapping = &survey->smaps.areas[i].mapping;
+	for (size_t i = 0; i < memory->smaps.count; i++) {
+		const struct mapping *mapping = &memory->smaps.areas[i].mapping;
 
 		if (is_named_stack(mapping->name))
-			page_table_claim(&survey->pages,
+			page_table_claim(&memory->pages,
 					 (struct address_range){ mapping->start, mapping->end },
 					 USE_STACK);
 		else if (!mapping->inode)
-			claim_stacks_below(survey, mapping);
+			claim_stacks_below(memory, mapping);
 	}
-	if (survey->status.threads == 1)
+	if (memory->status.threads == 1)
 		return;
 
 	/* The kernel may have merged a stack with the mapping above it. */
-	g_autoptr(GArray) threads = process_threads(survey->request->pid);
+	g_autoptr(GArray) threads = process_threads(memory->request->pid);
 
 	for (guint i = 0; i < threads->len; i++)
-		claim_stack_of(survey, g_array_index(threads, pid_t, i));
+		claim_stack_of(memory, g_array_index(threads, pid_t, i));
 }

@@ -34,7 +34,7 @@ void word_cache_clear(struct word_cache *cache)
 /* The line, and its resident neighbours too if the reads are moving steadily up or down. */
 static struct address_range range_to_read(struct word_cache *cache, uint64_t line)
 {
-	const struct page_run *run = page_table_run_from(&cache->survey->pages, line);
+	const struct page_run *run = page_table_run_from(&cache->memory->pages, line);
 	const uint64_t group = round_down(line, READ_AHEAD_BYTES);
 	struct address_range range = { line, line + CACHE_LINE_BYTES };
 	const bool is_known = run && run->range.start <= line;
@@ -59,9 +59,9 @@ bool word_cache_load(struct word_cache *cache, uint64_t address)
 	const uint64_t first = range.start / CACHE_LINE_BYTES;
 	const size_t count = (range.end - range.start) / CACHE_LINE_BYTES;
 	const size_t slot = first & (cache->slots - 1);
-	const bool is_read =
-		survey_read(cache->survey, range.start, cache->lines + slot * CACHE_LINE_BYTES,
-			    count * CACHE_LINE_BYTES);
+	const bool is_read = process_memory_read(cache->memory, range.start,
+						 cache->lines + slot * CACHE_LINE_BYTES,
+						 count * CACHE_LINE_BYTES);
 
 	for (size_t i = 0; i < count; i++)
 		cache->line_numbers[slot + i] = is_read ? first + i : 0;

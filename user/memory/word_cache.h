@@ -12,7 +12,7 @@ struct word_pair {
 };
 
 struct word_cache {
-	struct survey *survey;
+	struct process_memory *memory;
 	uint8_t *lines;
 	uint64_t *line_numbers; /* of the line in each slot; 0 if there is none */
 	size_t slots;		/* a power of two */

@@ -25,7 +25,7 @@
 static const unsigned page_shifts[] = { 12, 14, 16 };
 
 /* Visits the words of a range's resident pages that are not 0. */
-struct scan {
+struct word_scan {
 	struct address_range left;
 	uint64_t address; /* of `word` */
 	uint64_t word;
@@ -33,7 +33,7 @@ struct scan {
 	uint64_t piece[PIECE_BYTES / sizeof(uint64_t)];
 };
 
-static bool scan_next(struct peeker *peeker, struct scan *scan)
+static bool scan_next(struct peeker *peeker, struct word_scan *scan)
 {
 	while (scan->left.start < scan->left.end) {
 		const uint64_t piece = round_down(scan->left.start, PIECE_BYTES);
@@ -75,7 +75,7 @@ static uint64_t level_bytes(unsigned page_shift)
 static void try_leaf(struct peeker *peeker, struct address_range statics, uint64_t address,
 		     uint64_t leaf, struct size_map *map)
 {
-	struct scan entries = { .left = { leaf, leaf + level_bytes(page_shifts[0]) } };
+	struct word_scan entries = { .left = { leaf, leaf + level_bytes(page_shifts[0]) } };
 	uint64_t record = 0;
 
 	while (!record && scan_next(peeker, &entries))
@@ -98,7 +98,7 @@ static void try_leaf(struct peeker *peeker, struct address_range statics, uint64
 
 static struct size_map search_statics(struct peeker *peeker, struct address_range statics)
 {
-	struct scan scan = { .left = statics };
+	struct word_scan scan = { .left = statics };
 	struct size_map map = { 0 };
 
 	while (scan_next(peeker, &scan)) {

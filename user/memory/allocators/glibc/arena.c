@@ -22,13 +22,13 @@ bool arena_is_main(const struct arena *arena)
 	return arena->address == g_array_index(arena->glibc->arenas, uint64_t, 0);
 }
 
-static void add_heap(struct arena *arena, struct heap heap)
+static void add_heap(struct arena *arena, struct arena_heap heap)
 {
 	const size_t bits = (heap.range.end - heap.range.start) / CHUNK_ALIGNMENT;
 	guint index = 0;
 
 	while (index < arena->heaps->len &&
-	       g_array_index(arena->heaps, struct heap, index).range.start < heap.range.start)
+	       g_array_index(arena->heaps, struct arena_heap, index).range.start < heap.range.start)
 		index++;
 	heap.free_bits = g_new0(uint64_t, bits / WORD_BITS);
 	g_array_insert_val(arena->heaps, index, heap);
@@ -39,7 +39,7 @@ static uint64_t stated_top_end(const struct arena *arena)
 {
 	struct word_pair header;
 
-	if (!survey_read(arena->survey, arena->state.body.top, &header, sizeof(header)) ||
+	if (!process_memory_read(arena->memory, arena->state.body.top, &header, sizeof(header)) ||
 	    !header.second)
 		return 0;
 	return arena->state.body.top + (header.second & ~CHUNK_FLAGS);
@@ -58,11 +58,11 @@ static uint64_t end_of_mappings(const struct smaps *smaps, uint64_t address)
 static bool locate_main_heap(struct arena *arena)
 {
 	const struct arena_body *body = &arena->state.body;
-	const uint64_t page_bytes = arena->survey->pages.page_bytes;
+	const uint64_t page_bytes = arena->memory->pages.page_bytes;
 	const uint64_t stated_end = stated_top_end(arena);
 	const uint64_t start = arena->glibc->sbrk_base ?: stated_end - body->system_bytes;
 	const uint64_t end = start + body->system_bytes;
-	const uint64_t mapped_end = end_of_mappings(&arena->survey->smaps, start);
+	const uint64_t mapped_end = end_of_mappings(&arena->memory->smaps, start);
 
 	if (arena->state.head.flags & ARENA_NOT_CONTIGUOUS) {
 		arena->top_end = stated_end;
@@ -74,9 +74,9 @@ static bool locate_main_heap(struct arena *arena)
 	if (end != mapped_end && ((stated_end && stated_end != end) || end > mapped_end + GIB))
 		return false;
 	arena->top_end = end;
-	add_heap(arena, (struct heap){ .range = { round_down(start, page_bytes), end },
-				       .first_chunk = round_up(start, CHUNK_ALIGNMENT),
-				       .accessible_end = end });
+	add_heap(arena, (struct arena_heap){ .range = { round_down(start, page_bytes), end },
+					     .first_chunk = round_up(start, CHUNK_ALIGNMENT),
+					     .accessible_end = end });
 	return true;
 }
 
@@ -84,17 +84,17 @@ static bool read_heap_header(const struct arena *arena, uint64_t start, uint64_t
 			     struct heap_header *header)
 {
 	return start % alignment == 0 &&
-	       survey_read(arena->survey, start, header, sizeof(*header)) &&
+	       process_memory_read(arena->memory, start, header, sizeof(*header)) &&
 	       header->arena == arena->address && header->size && header->size <= alignment &&
 	       header->accessible_size <= alignment &&
-	       header->size % arena->survey->pages.page_bytes == 0;
+	       header->size % arena->memory->pages.page_bytes == 0;
 }
 
 /* Each heap names the one before it. The arena itself lies in the first, after the header. */
 static bool follow_heaps(struct arena *arena, uint64_t alignment)
 {
 	const struct arena_body *body = &arena->state.body;
-	const uint64_t header_bytes = arena->address % arena->survey->pages.page_bytes;
+	const uint64_t header_bytes = arena->address % arena->memory->pages.page_bytes;
 	const uint64_t arena_end = arena->address + arena->glibc->head_bytes + sizeof(*body);
 	struct heap_header header;
 	uint64_t total = 0;
@@ -106,8 +106,8 @@ static bool follow_heaps(struct arena *arena, uint64_t alignment)
 		if (!total)
 			arena->top_end = start + header.size;
 		total += header.size;
-		add_heap(arena,
-			 (struct heap){ .range = { start, start + header.size },
+		add_heap(arena, (struct arena_heap){
+					.range = { start, start + header.size },
 					.first_chunk = header.previous ? start + header_bytes
 								       : round_up(arena_end,
 										  CHUNK_ALIGNMENT),
@@ -134,18 +134,18 @@ static bool locate_heaps(struct arena *arena)
 
 static void clear_heap(void *heap)
 {
-	g_free(((struct heap *)heap)->free_bits);
+	g_free(((struct arena_heap *)heap)->free_bits);
 }
 
 bool arena_load(struct arena *arena)
 {
 	arena_clear(arena);
-	arena->heaps = g_array_new(false, false, sizeof(struct heap));
+	arena->heaps = g_array_new(false, false, sizeof(struct arena_heap));
 	g_array_set_clear_func(arena->heaps, clear_heap);
 	arena->free_bytes = 0;
 	arena->is_exact = true;
 	word_cache_reset(arena->cache, true);
-	return glibc_read_arena(arena->survey, arena->glibc, arena->address, &arena->state) &&
+	return glibc_read_arena(arena->memory, arena->glibc, arena->address, &arena->state) &&
 	       arena->state.body.top % sizeof(uint64_t) == 0 && locate_heaps(arena);
 }
 
@@ -159,13 +159,13 @@ bool arena_is_unchanged(const struct arena *arena)
 	struct arena_state now;
 
 	return !arena->state.head.lock &&
-	       glibc_read_arena(arena->survey, arena->glibc, arena->address, &now) &&
+	       glibc_read_arena(arena->memory, arena->glibc, arena->address, &now) &&
 	       !memcmp(&now, &arena->state, sizeof(now));
 }
 
-struct heap *arena_find_heap(const struct arena *arena, uint64_t address)
+struct arena_heap *arena_find_heap(const struct arena *arena, uint64_t address)
 {
-	struct heap *low = (struct heap *)arena->heaps->data;
+	struct arena_heap *low = (struct arena_heap *)arena->heaps->data;
 
 	if (!arena->heaps->len)
 		return NULL;
@@ -175,14 +175,14 @@ struct heap *arena_find_heap(const struct arena *arena, uint64_t address)
 	return low->range.start <= address && address < low->range.end ? low : NULL;
 }
 
-static size_t bit_of(const struct heap *heap, uint64_t address)
+static size_t bit_of(const struct arena_heap *heap, uint64_t address)
 {
 	return (address - heap->range.start) / CHUNK_ALIGNMENT;
 }
 
 bool arena_mark_free(struct arena *arena, uint64_t chunk, uint64_t size)
 {
-	const struct heap *heap = arena_find_heap(arena, chunk);
+	const struct arena_heap *heap = arena_find_heap(arena, chunk);
 	uint64_t marked_before = 0;
 
 	if (!arena->heaps->len)
@@ -205,7 +205,7 @@ bool arena_mark_free(struct arena *arena, uint64_t chunk, uint64_t size)
 }
 
 /* Where the free bytes that end at an address begin, looking no lower than `floor`. */
-static uint64_t start_of_free(const struct heap *heap, uint64_t address, uint64_t floor)
+static uint64_t start_of_free(const struct arena_heap *heap, uint64_t address, uint64_t floor)
 {
 	const size_t lowest = bit_of(heap, MAX(floor, heap->range.start));
 	size_t bit = bit_of(heap, address);
@@ -217,7 +217,8 @@ static uint64_t start_of_free(const struct heap *heap, uint64_t address, uint64_
 	return heap->range.start + bit * CHUNK_ALIGNMENT;
 }
 
-static uint32_t free_bytes_on_page(const struct heap *heap, uint64_t address, uint64_t page_bytes)
+static uint32_t free_bytes_on_page(const struct arena_heap *heap, uint64_t address,
+				   uint64_t page_bytes)
 {
 	const uint64_t *words = &heap->free_bits[bit_of(heap, address) / WORD_BITS];
 	uint32_t bits = 0;
@@ -228,27 +229,27 @@ static uint32_t free_bytes_on_page(const struct heap *heap, uint64_t address, ui
 }
 
 /* malloc_trim() shortens only the main heap, and not if someone else has moved the break since. */
-static uint64_t start_of_untrimmable_top(const struct arena *arena, const struct heap *heap)
+static uint64_t start_of_untrimmable_top(const struct arena *arena, const struct arena_heap *heap)
 {
 	if (heap->range.end != arena->top_end)
 		return heap->range.end;
 	if (arena_is_main(arena) &&
 	    (!arena->is_exact ||
-	     end_of_mappings(&arena->survey->smaps, heap->range.start) == heap->range.end))
+	     end_of_mappings(&arena->memory->smaps, heap->range.start) == heap->range.end))
 		return heap->range.end;
 	return start_of_free(heap, heap->range.end, heap->range.start);
 }
 
-static uint64_t claim_heap_pages(const struct arena *arena, const struct heap *heap)
+static uint64_t claim_heap_pages(const struct arena *arena, const struct arena_heap *heap)
 {
-	struct page_table *pages = &arena->survey->pages;
+	struct page_table *pages = &arena->memory->pages;
 	const struct address_range accessible = { heap->range.start, heap->accessible_end };
 	const uint64_t top = start_of_untrimmable_top(arena, heap);
 	uint64_t free_bytes = 0;
 
 	FOR_EACH_PAGE(walk, pages, accessible) {
 		const uint64_t kept = walk.address - KEPT_BY_TRIM_BYTES;
-		struct page *page = walk.page;
+		struct resident_page *page = walk.page;
 
 		page->free_bytes = walk.address >= top ? pages->page_bytes
 						       : free_bytes_on_page(heap, walk.address,
@@ -270,6 +271,7 @@ uint64_t arena_claim_pages(const struct arena *arena)
 	uint64_t free_bytes = 0;
 
 	for (guint i = 0; i < arena->heaps->len; i++)
-		free_bytes += claim_heap_pages(arena, &g_array_index(arena->heaps, struct heap, i));
+		free_bytes +=
+			claim_heap_pages(arena, &g_array_index(arena->heaps, struct arena_heap, i));
 	return free_bytes;
 }

@@ -4,7 +4,7 @@
 #include "memory/allocators/glibc/state.h"
 #include "memory/word_cache.h"
 
-struct heap {
+struct arena_heap {
 	struct address_range range; /* starts on a page */
 	uint64_t first_chunk;
 	uint64_t accessible_end; /* beyond range.end if the heap has shrunk */
@@ -12,12 +12,13 @@ struct heap {
 };
 
 struct arena {
-	struct survey *survey;
+	struct process_memory *memory;
 	const struct glibc_state *glibc;
 	struct word_cache *cache;
 	uint64_t address;
 	struct arena_state state;
-	/* struct heap, by address. Empty for a main arena in pieces, which glibc does not list. */
+	/* struct arena_heap, by address. Empty for a main arena in pieces, which glibc does not
+	 * list. */
 	GArray *heaps;
 	uint64_t top_end;
 	uint64_t free_bytes;
@@ -32,7 +33,7 @@ bool arena_is_main(const struct arena *arena);
 /* Whether it is unlocked, and as it was when it was loaded. */
 bool arena_is_unchanged(const struct arena *arena);
 /* The heap that holds an address, or NULL. */
-struct heap *arena_find_heap(const struct arena *arena, uint64_t address);
+struct arena_heap *arena_find_heap(const struct arena *arena, uint64_t address);
 
 /* Fails if the chunk lies outside the arena, or if some of it was marked already. */
 bool arena_mark_free(struct arena *arena, uint64_t chunk, uint64_t size);

@@ -11,7 +11,7 @@
 /* About what a sweep of the arena would cost. */
 static uint64_t sweep_cost(const struct arena *arena)
 {
-	return MIN(arena->state.body.system_bytes, arena->survey->smaps.total.anonymous_bytes) /
+	return MIN(arena->state.body.system_bytes, arena->memory->smaps.total.anonymous_bytes) /
 	       CACHE_LINE_BYTES * 9 / 8;
 }
 

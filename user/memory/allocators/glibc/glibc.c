@@ -51,11 +51,11 @@ static enum heap_obstacle add_arena(struct arena *arena, enum link_style *style,
 	struct mallinfo_figures *mallinfo = &reading->mallinfo;
 	const struct arena_body *body = &arena->state.body;
 
-	arena->survey->met_swap = false;
+	arena->memory->met_swap = false;
 	if (mallinfo->fordblks == UNMEASURED || !find_free_chunks(arena, style)) {
 		add_figure(&mallinfo->arena, arena_load(arena) ? body->system_bytes : UNMEASURED);
 		mallinfo->fordblks = UNMEASURED;
-		return arena->survey->met_swap ? HEAP_OBSTACLE_SWAPPED : HEAP_OBSTACLE_UNSTEADY;
+		return arena->memory->met_swap ? HEAP_OBSTACLE_SWAPPED : HEAP_OBSTACLE_UNSTEADY;
 	}
 
 	const uint64_t resident_free_bytes = arena_claim_pages(arena);
@@ -72,11 +72,11 @@ static enum heap_obstacle add_arena(struct arena *arena, enum link_style *style,
 							: HEAP_OBSTACLE_NONE;
 }
 
-enum heap_obstacle glibc_read_arenas(struct survey *survey, const struct glibc_state *glibc,
+enum heap_obstacle glibc_read_arenas(struct process_memory *memory, const struct glibc_state *glibc,
 				     struct memory_reading *reading)
 {
-	struct word_cache cache = { .survey = survey };
-	struct arena arena = { .survey = survey, .glibc = glibc, .cache = &cache };
+	struct word_cache cache = { .memory = memory };
+	struct arena arena = { .memory = memory, .glibc = glibc, .cache = &cache };
 	struct mallinfo_figures *mallinfo = &reading->mallinfo;
 	enum heap_obstacle first_obstacle = HEAP_OBSTACLE_NONE;
 	enum link_style style = LINKS_UNKNOWN;

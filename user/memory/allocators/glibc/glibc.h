@@ -8,12 +8,12 @@
  * Fills mallinfo and the figures about arenas, and claims the heaps' pages. Those claims count only
  * if it meets no obstacle.
  */
-enum heap_obstacle glibc_read_arenas(struct survey *survey, const struct glibc_state *glibc,
+enum heap_obstacle glibc_read_arenas(struct process_memory *memory, const struct glibc_state *glibc,
 				     struct memory_reading *reading);
 
 /*
  * Once the arenas and stacks are claimed: claims the pages of blocks that have a mapping of their
  * own. Clears *is_exact unless they match glibc's count.
  */
-enum heap_obstacle glibc_claim_mmapped_chunks(struct survey *survey,
+enum heap_obstacle glibc_claim_mmapped_chunks(struct process_memory *memory,
 					      const struct glibc_state *glibc, bool *is_exact);

@@ -3,24 +3,25 @@
 
 #include "memory/word_cache.h"
 
-struct search {
-	struct survey *survey;
+struct chunk_search {
+	struct process_memory *memory;
 	const struct glibc_state *glibc;
 	uint64_t chunks;
 	uint64_t bytes;
 	uint64_t wanted_bytes;
 };
 
-static bool is_complete(const struct search *search)
+static bool is_complete(const struct chunk_search *search)
 {
 	return search->chunks >= search->glibc->mmapped_chunks &&
 	       search->bytes >= search->wanted_bytes;
 }
 
 /* The size of the mapping, if a chunk's header lies at this offset in it; else 0. */
-static uint64_t mapping_size(const struct search *search, struct word_pair header, uint64_t offset)
+static uint64_t mapping_size(const struct chunk_search *search, struct word_pair header,
+			     uint64_t offset)
 {
-	const uint64_t page_bytes = search->survey->pages.page_bytes;
+	const uint64_t page_bytes = search->memory->pages.page_bytes;
 	const uint64_t stated = offset + (header.second & ~CHUNK_FLAGS);
 	const uint64_t size = round_up(stated, page_bytes);
 
@@ -33,13 +34,13 @@ static uint64_t mapping_size(const struct search *search, struct word_pair heade
 }
 
 /* An aligned block has a second header just before it, and realloc() updates only that one. */
-static uint64_t size_at(const struct search *search, uint64_t address)
+static uint64_t size_at(const struct chunk_search *search, uint64_t address)
 {
 	struct word_pair line[CACHE_LINE_BYTES / sizeof(struct word_pair)];
 
-	if (!survey_read(search->survey, address, line, sizeof(line[0])) ||
+	if (!process_memory_read(search->memory, address, line, sizeof(line[0])) ||
 	    (line[0].second & CHUNK_FLAGS) != IS_MMAPPED || line[0].first > 1 ||
-	    !survey_read(search->survey, address, line, sizeof(line)))
+	    !process_memory_read(search->memory, address, line, sizeof(line)))
 		return 0;
 	for (size_t alignment = MIN_CHUNK_BYTES; alignment <= sizeof(line); alignment *= 2) {
 		const size_t offset = alignment - CHUNK_HEADER_BYTES;
@@ -51,23 +52,23 @@ static uint64_t size_at(const struct search *search, uint64_t address)
 	return mapping_size(search, line[0], 0);
 }
 
-static void claim_page(struct page *page)
+static void claim_page(struct resident_page *page)
 {
 	if (page->use == USE_UNKNOWN)
-		*page = (struct page){ .use = USE_HEAP, .is_in_mmapped_chunk = true };
+		*page = (struct resident_page){ .use = USE_HEAP, .is_in_mmapped_chunk = true };
 }
 
 /* Claims the chunk at an address, if there is one, and those that follow it without a gap. */
-static void claim_from(struct search *search, uint64_t address)
+static void claim_from(struct chunk_search *search, uint64_t address)
 {
-	struct page_table *pages = &search->survey->pages;
+	struct page_table *pages = &search->memory->pages;
 
 	while (!is_complete(search)) {
-		const struct page *page = page_table_find(pages, address);
+		const struct resident_page *page = page_table_find(pages, address);
 		const uint64_t size =
 			page && page->use == USE_UNKNOWN ? size_at(search, address) : 0;
 
-		if (!size || !smaps_find(&search->survey->smaps, address + size - 1))
+		if (!size || !smaps_find(&search->memory->smaps, address + size - 1))
 			return;
 		FOR_EACH_PAGE(walk, pages, ((struct address_range){ address, address + size }))
 			claim_page(walk.page);
@@ -78,20 +79,20 @@ static void claim_from(struct search *search, uint64_t address)
 }
 
 /* Returns by how many bytes they differ from glibc's count, or UINT64_MAX if that is not known. */
-static uint64_t claim_chunks(struct survey *survey, const struct glibc_state *glibc)
+static uint64_t claim_chunks(struct process_memory *memory, const struct glibc_state *glibc)
 {
-	const struct page_table *pages = &survey->pages;
+	const struct page_table *pages = &memory->pages;
 	/* In 2.43, each realloc() of such a block adds a header too many to glibc's bytes. */
 	const bool trusts_bytes = glibc->head_bytes == sizeof(struct arena_head);
-	struct search search = { .survey = survey,
-				 .glibc = glibc,
-				 .wanted_bytes = trusts_bytes ? glibc->mmapped_bytes : 0 };
+	struct chunk_search search = { .memory = memory,
+				       .glibc = glibc,
+				       .wanted_bytes = trusts_bytes ? glibc->mmapped_bytes : 0 };
 
 	/* Most start a mapping or follow an untouched page, which spares a look at every page. */
 	for (size_t i = 0; i < pages->run_count && !is_complete(&search); i++)
 		claim_from(&search, pages->runs[i].range.start);
 	FOR_EACH_PAGE(walk, pages, ALL_ADDRESSES) {
-		if (is_complete(&search) || survey->has_stopped)
+		if (is_complete(&search) || memory->has_stopped)
 			break;
 		if (walk.page->use == USE_UNKNOWN)
 			claim_from(&search, walk.address);
@@ -104,13 +105,13 @@ static uint64_t claim_chunks(struct survey *survey, const struct glibc_state *gl
 }
 
 /* What was unclaimed at first, and later is gone or in a chunk, was in one that has been freed. */
-static void claim_freed_chunks(struct survey *first, const struct survey *later)
+static void claim_freed_chunks(struct process_memory *first, const struct process_memory *later)
 {
 	FOR_EACH_PAGE(walk, &first->pages, ALL_ADDRESSES) {
 		if (walk.page->use != USE_UNKNOWN)
 			continue;
 
-		const struct page *page = page_table_find(&later->pages, walk.address);
+		const struct resident_page *page = page_table_find(&later->pages, walk.address);
 
 		if (!page || page->is_in_mmapped_chunk)
 			claim_page(walk.page);
@@ -121,18 +122,18 @@ static void claim_freed_chunks(struct survey *first, const struct survey *later)
  * Chunks that come and go leave pages with no header, as a direct mapping has; but that is still
  * there at a second look. Returns whether they do come and go.
  */
-static bool look_again(struct survey *first, const struct glibc_state *glibc,
+static bool look_again(struct process_memory *first, const struct glibc_state *glibc,
 		       uint64_t missing_bytes)
 {
-	AUTO(survey) *later = NULL;
+	AUTO(process_memory) *later = NULL;
 	struct glibc_state now;
 
-	if (failed(survey_start(first->request, first->deadline_ns, &later)) ||
+	if (failed(process_memory_open(first->request, first->deadline_ns, &later)) ||
 	    !glibc_find_state(later, &now))
 		return false;
 	g_array_unref(now.arenas);
 	FOR_EACH_PAGE(walk, &later->pages, ALL_ADDRESSES) {
-		const struct page *known = page_table_find(&first->pages, walk.address);
+		const struct resident_page *known = page_table_find(&first->pages, walk.address);
 
 		if (known && !known->is_in_mmapped_chunk)
 			walk.page->use = known->use;
@@ -147,32 +148,32 @@ static bool look_again(struct survey *first, const struct glibc_state *glibc,
 	return has_changed;
 }
 
-static bool has_rss_moved(const struct survey *survey)
+static bool has_rss_moved(const struct process_memory *memory)
 {
 	struct process_status now;
 
-	return !failed(process_read_status(survey->request->pid, &now)) &&
-	       now.rss_bytes != survey->status.rss_bytes;
+	return !failed(process_read_status(memory->request->pid, &now)) &&
+	       now.rss_bytes != memory->status.rss_bytes;
 }
 
-enum heap_obstacle glibc_claim_mmapped_chunks(struct survey *survey,
+enum heap_obstacle glibc_claim_mmapped_chunks(struct process_memory *memory,
 					      const struct glibc_state *glibc, bool *is_exact)
 {
-	const uint64_t missing_bytes = claim_chunks(survey, glibc);
+	const uint64_t missing_bytes = claim_chunks(memory, glibc);
 	const bool may_churn = glibc->has_parameters && glibc->has_mmapped &&
-			       (missing_bytes || has_rss_moved(survey));
-	const bool churns =
-		may_churn &&
-		survey_is_too_doubtful(survey, page_table_bytes(&survey->pages, USE_UNKNOWN)) &&
-		look_again(survey, glibc, missing_bytes);
+			       (missing_bytes || has_rss_moved(memory));
+	const bool churns = may_churn &&
+			    process_memory_is_too_doubtful(
+				    memory, page_table_bytes(&memory->pages, USE_UNKNOWN)) &&
+			    look_again(memory, glibc, missing_bytes);
 
 	*is_exact &= !missing_bytes && !churns;
 	/* A block whose header is in swap or damaged would pass for a direct mapping. */
 	if (!missing_bytes ||
-	    !survey_is_too_doubtful(
-		    survey, MIN(missing_bytes, page_table_bytes(&survey->pages, USE_UNKNOWN))))
+	    !process_memory_is_too_doubtful(
+		    memory, MIN(missing_bytes, page_table_bytes(&memory->pages, USE_UNKNOWN))))
 		return HEAP_OBSTACLE_NONE;
-	if (survey->smaps.total.swap_bytes)
+	if (memory->smaps.total.swap_bytes)
 		return HEAP_OBSTACLE_SWAPPED;
 	return churns ? HEAP_OBSTACLE_NONE : HEAP_OBSTACLE_UNSTEADY;
 }

@@ -34,18 +34,18 @@ static const struct parameter_layout {
 #define MIN_PARAMETER_SCORE 4
 
 /* A copy of an ELF file's writable data. Pages that were never written are left 0. */
-struct data {
+struct file_data {
 	uint64_t start;
 	size_t size;
 	uint8_t *bytes;
 };
 
-bool glibc_read_arena(struct survey *survey, const struct glibc_state *glibc, uint64_t address,
-		      struct arena_state *arena)
+bool glibc_read_arena(struct process_memory *memory, const struct glibc_state *glibc,
+		      uint64_t address, struct arena_state *arena)
 {
 	uint8_t bytes[sizeof(*arena)];
 
-	if (!survey_read(survey, address, bytes, glibc->head_bytes + sizeof(arena->body)))
+	if (!process_memory_read(memory, address, bytes, glibc->head_bytes + sizeof(arena->body)))
 		return false;
 	arena->head = (struct arena_head){ 0 };
 	memcpy(&arena->head, bytes, glibc->head_bytes);
@@ -72,7 +72,7 @@ static bool is_unused_arena(const struct arena_body *body, uint64_t arena)
 }
 
 /* Arenas form a ring, which closes only if we have the right place and layout. */
-static bool follow_ring(struct survey *survey, uint64_t main_arena, uint64_t next,
+static bool follow_ring(struct process_memory *memory, uint64_t main_arena, uint64_t next,
 			struct glibc_state *state)
 {
 	g_autoptr(GArray) arenas = g_array_new(false, false, sizeof(uint64_t));
@@ -81,7 +81,7 @@ static bool follow_ring(struct survey *survey, uint64_t main_arena, uint64_t nex
 	g_array_append_val(arenas, main_arena);
 	for (; next != main_arena; next = arena.body.next) {
 		if (arenas->len == MAX_ARENAS || next % CHUNK_ALIGNMENT ||
-		    !glibc_read_arena(survey, state, next, &arena) ||
+		    !glibc_read_arena(memory, state, next, &arena) ||
 		    !is_used_arena(&arena.body, next + state->head_bytes))
 			return false;
 		g_array_append_val(arenas, next);
@@ -91,8 +91,8 @@ static bool follow_ring(struct survey *survey, uint64_t main_arena, uint64_t nex
 }
 
 /* Returns the main arena's body within the data, or NULL. */
-static const struct arena_body *find_arenas(struct survey *survey, const struct data *data,
-					    struct glibc_state *state)
+static const struct arena_body *find_arenas(struct process_memory *memory,
+					    const struct file_data *data, struct glibc_state *state)
 {
 	for (size_t at = 0; at + sizeof(struct arena_body) <= data->size; at += sizeof(uint64_t)) {
 		const struct arena_body *body = (const void *)(data->bytes + at);
@@ -105,7 +105,7 @@ static const struct arena_body *find_arenas(struct survey *survey, const struct 
 			if (!is_used && (body->next != arena || !is_unused_arena(body, arena)))
 				continue;
 			state->head_bytes = head_sizes[i];
-			if (follow_ring(survey, arena, body->next, state))
+			if (follow_ring(memory, arena, body->next, state))
 				return body;
 		}
 	}
@@ -131,7 +131,7 @@ static int score_parameters(const struct tuning *tuning, const struct mmap_count
 	       (totals->most_bytes > 0);
 }
 
-static void find_parameters(const struct data *data, const struct arena_body *main_arena,
+static void find_parameters(const struct file_data *data, const struct arena_body *main_arena,
 			    uint64_t page_bytes, struct glibc_state *state)
 {
 	int best = MIN_PARAMETER_SCORE - 1;
@@ -158,27 +158,28 @@ static void find_parameters(const struct data *data, const struct arena_body *ma
 	}
 }
 
-static bool search_area(struct survey *survey, const struct area *area, struct glibc_state *state)
+static bool search_area(struct process_memory *memory, const struct area *area,
+			struct glibc_state *state)
 {
 	const struct address_range range = { area->mapping.start, area->mapping.end };
 	g_autofree uint8_t *bytes = g_malloc0(range.end - range.start);
-	const struct data data = { range.start, range.end - range.start, bytes };
+	const struct file_data data = { range.start, range.end - range.start, bytes };
 	const struct arena_body *main_arena;
 
-	FOR_EACH_PAGE(walk, &survey->pages, range)
-		if (!survey_read(survey, walk.address, bytes + (walk.address - range.start),
-				 survey->pages.page_bytes))
+	FOR_EACH_PAGE(walk, &memory->pages, range)
+		if (!process_memory_read(memory, walk.address, bytes + (walk.address - range.start),
+					 memory->pages.page_bytes))
 			return false;
 	*state = (struct glibc_state){ 0 };
-	main_arena = find_arenas(survey, &data, state);
+	main_arena = find_arenas(memory, &data, state);
 	if (!main_arena) {
-		survey->met_swap |= area->usage.swap_bytes > 0;
+		memory->met_swap |= area->usage.swap_bytes > 0;
 		return false;
 	}
 	state->main_system_bytes = main_arena->system_bytes;
 	state->has_been_used = main_arena->top;
 	if (state->has_been_used)
-		find_parameters(&data, main_arena, survey->pages.page_bytes, state);
+		find_parameters(&data, main_arena, memory->pages.page_bytes, state);
 	else
 		state->has_parameters = true;
 	return true;
@@ -203,14 +204,14 @@ static bool is_libc(const struct mapping *mapping)
  * Searches the data of either libc or the other files. A process may hold a second copy of glibc,
  * for dlmopen() or as a static program's plug-in; the copy that has moved the break is its own.
  */
-static bool search_files(struct survey *survey, bool in_libc, struct glibc_state *best)
+static bool search_files(struct process_memory *memory, bool in_libc, struct glibc_state *best)
 {
-	const struct smaps *smaps = &survey->smaps;
+	const struct smaps *smaps = &memory->smaps;
 	struct glibc_state found;
 
 	for (size_t i = 0; i < smaps->count; i++) {
 		if (!is_loaded_data(smaps, i) || is_libc(&smaps->areas[i].mapping) != in_libc ||
-		    !search_area(survey, &smaps->areas[i], &found))
+		    !search_area(memory, &smaps->areas[i], &found))
 			continue;
 
 		const struct area *heap = smaps_find(smaps, found.sbrk_base);
@@ -229,10 +230,10 @@ static bool search_files(struct survey *survey, bool in_libc, struct glibc_state
 	return false;
 }
 
-bool glibc_find_state(struct survey *survey, struct glibc_state *state)
+bool glibc_find_state(struct process_memory *memory, struct glibc_state *state)
 {
 	*state = (struct glibc_state){ 0 };
-	if (!search_files(survey, true, state))
-		search_files(survey, false, state);
+	if (!search_files(memory, true, state))
+		search_files(memory, false, state);
 	return state->arenas;
 }

@@ -58,11 +58,11 @@ struct glibc_state {
 };
 
 /* If it succeeds, the caller frees `arenas`. */
-bool glibc_find_state(struct survey *survey, struct glibc_state *state);
+bool glibc_find_state(struct process_memory *memory, struct glibc_state *state);
 
 /* What this version lacks is left 0. */
-bool glibc_read_arena(struct survey *survey, const struct glibc_state *glibc, uint64_t address,
-		      struct arena_state *arena);
+bool glibc_read_arena(struct process_memory *memory, const struct glibc_state *glibc,
+		      uint64_t address, struct arena_state *arena);
 
 /* A bin's links point at the chunk that they would be the links of. */
 static inline uint64_t bin_address(uint64_t body_address, size_t bin)

@@ -9,7 +9,7 @@
 
 struct sweep {
 	struct arena *arena;
-	const struct heap *heap;
+	const struct arena_heap *heap;
 	bool estimates_fastbins;
 	uint64_t limit;	     /* where the heap's ordinary chunks end */
 	uint64_t doubt_left; /* in bytes */
@@ -78,10 +78,10 @@ static bool starts_chain(const struct sweep *sweep, uint64_t address)
 /* Returns the first address from which headers chain again; or else `end`, or one beyond it. */
 static uint64_t find_chain(const struct sweep *sweep, uint64_t address, uint64_t end)
 {
-	const struct survey *survey = sweep->arena->survey;
+	const struct process_memory *memory = sweep->arena->memory;
 
-	while (address < end && !survey->has_stopped) {
-		const struct page_run *run = page_table_run_from(&survey->pages, address);
+	while (address < end && !memory->has_stopped) {
+		const struct page_run *run = page_table_run_from(&memory->pages, address);
 
 		if (!run)
 			break;
@@ -107,11 +107,11 @@ static bool is_fence(const struct sweep *sweep, uint64_t address)
 static void catch_up(struct sweep *sweep)
 {
 	const struct arena *arena = sweep->arena;
-	const struct heap *heap = sweep->heap;
+	const struct arena_heap *heap = sweep->heap;
 	struct arena_state now;
 
 	word_cache_reset(arena->cache, false);
-	if (!has_top(sweep) || !glibc_read_arena(arena->survey, arena->glibc, arena->address, &now))
+	if (!has_top(sweep) || !glibc_read_arena(arena->memory, arena->glibc, arena->address, &now))
 		return;
 	if (now.body.top >= heap->first_chunk && now.body.top % CHUNK_ALIGNMENT == 0)
 		sweep->limit = MIN(now.body.top, heap->range.end);
@@ -138,7 +138,7 @@ static bool recover(struct sweep *sweep, uint64_t *address, uint64_t trusted)
 
 static bool sweep_heap(struct sweep *sweep)
 {
-	const struct heap *heap = sweep->heap;
+	const struct arena_heap *heap = sweep->heap;
 	uint64_t address = heap->first_chunk;
 	uint64_t trusted = address;
 	struct chunk chunk;
@@ -148,7 +148,7 @@ static bool sweep_heap(struct sweep *sweep)
 				      : heap->range.end - CHUNK_HEADER_BYTES;
 	while (has_room(sweep, address)) {
 		if (!read_chunk(sweep, address, &chunk)) {
-			if (sweep->arena->survey->has_stopped || !recover(sweep, &address, trusted))
+			if (sweep->arena->memory->has_stopped || !recover(sweep, &address, trusted))
 				return false;
 			trusted = address;
 			continue;
@@ -175,9 +175,9 @@ bool arena_sweep(struct arena *arena, bool estimate_fastbins)
 
 	word_cache_reset(arena->cache, false);
 	for (guint i = 0; i < arena->heaps->len; i++) {
-		sweep.heap = &g_array_index(arena->heaps, struct heap, i);
+		sweep.heap = &g_array_index(arena->heaps, struct arena_heap, i);
 		if (!sweep_heap(&sweep))
 			return false;
 	}
-	return arena->heaps->len && !arena->survey->has_stopped;
+	return arena->heaps->len && !arena->memory->has_stopped;
 }
