@@ -69,11 +69,17 @@ void error_free(struct error *error)
 	g_free(error);
 }
 
+void error_log_debug(struct error *error)
+{
+	if (error)
+		log_debug("%s", error->message);
+	error_free(error);
+}
+
 bool failed(struct error *error)
 {
-	if (!error)
-		return false;
-	log_debug("%s", error->message);
-	error_free(error);
-	return true;
+	bool has_failed = error != NULL;
+
+	error_log_debug(error);
+	return has_failed;
 }

@@ -24,7 +24,9 @@ struct error *error_prefix(struct error *error, const char *format, ...) G_GNUC_
 
 void error_print(const struct error *error);
 void error_free(struct error *error);
-/* For a failure that the caller can do without: frees the error, and says if there was one. */
+/* For a failure that the caller can carry on from: logs the error and frees it. Takes NULL. */
+void error_log_debug(struct error *error);
+/* Like error_log_debug(), and says whether there was an error. */
 bool failed(struct error *error);
 
 /* Returns from the calling function if the call fails. */
