@@ -1,8 +1,8 @@
 /* The programs: one for every probed instruction, one for return probes, and four for tasks. */
 #include <linux/sched.h>
 
-#include "bpf/catching.h"
 #include "bpf/heap_calls.h"
+#include "bpf/seize_request.h"
 #include "bpf/side_calls.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
@@ -53,8 +53,8 @@ int on_site(struct cpu_state *cpu)
 	struct context context;
 
 	if (site && site->shape.action == CALL_EXIT) {
-		if (may_catch())
-			ask_catcher(cpu, PROBE_CATCH_EXIT);
+		if (may_seize())
+			ask_ptrace_thread(cpu, MESSAGE_SEIZE_EXIT);
 		return HANDLED;
 	}
 	if (!site || !find_or_make_context(cpu, &context) || !context.image->is_counting)
@@ -135,15 +135,15 @@ static __always_inline void end_thread(void)
 }
 
 /*
- * A process that is killed, or has no C library, ends without asking for the catcher. From Linux
- * 6.16 this tracepoint comes while the memory is still there, and tells the last thread.
+ * A process that is killed, or has no C library, ends without asking for the ptrace thread. From
+ * Linux 6.16 this tracepoint comes while the memory is still there, and tells the last thread.
  */
 SEC("raw_tp/sched_process_exit")
 int on_last_exit(struct bpf_raw_tracepoint_args *arguments)
 {
 	const struct control *state = the_control();
 
-	if (!(__u8)arguments->args[1] || !state || state->catching == CATCH_NOTHING)
+	if (!(__u8)arguments->args[1] || !state || state->seize_scope == SEIZE_NOTHING)
 		return 0;
 
 	const __u64 slot = slot_of_process(false);
@@ -151,7 +151,7 @@ int on_last_exit(struct bpf_raw_tracepoint_args *arguments)
 
 	if (!image || image->was_held_at_exit)
 		return 0;
-	send_notice(arguments, (struct probe_notice){ .kind = PROBE_NOTICE_DYING }, false);
+	send_message(arguments, (struct probe_message){ .kind = MESSAGE_DYING }, false);
 	/* A loader's holds matter more, since counts depend on them. */
 	hold_for_reader(HOLD_BUDGET_NS / 2);
 	return 0;
@@ -182,16 +182,16 @@ int on_exec(struct bpf_raw_tracepoint_args *arguments)
 	if (former_tid != (__u32)bpf_get_current_pid_tgid())
 		set_leader_lost(false);
 
-	const bool is_wanted = may_catch();
+	const bool is_wanted = may_seize();
 
 	end_thread();
 
 	const bool was_bound = forget_process();
 
-	if (is_wanted && ask_catcher(arguments, PROBE_CATCH_EXEC))
+	if (is_wanted && ask_ptrace_thread(arguments, MESSAGE_SEIZE_EXEC))
 		return 0;
 	if (is_wanted)
-		note_uncaught(bpf_get_current_task());
+		note_unseized(bpf_get_current_task());
 	if (was_bound && state)
 		atomic_add(&state->execs, 1);
 	return 0;
@@ -208,8 +208,8 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 	bpf_map_delete_elem(&threads, &task);
 	if (!state)
 		return 0;
-	if (state->catching != CATCH_NOTHING)
-		bpf_map_delete_elem(&uncaught, &task);
+	if (state->seize_scope != SEIZE_NOTHING)
+		bpf_map_delete_elem(&unseized, &task);
 
 	struct thread_state *parent = known_thread();
 
@@ -222,19 +222,19 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 	if (flags & CLONE_THREAD)
 		return 0;
 
-	/* The kernel's own notice does not tell a vfork from a fork. */
-	send_notice(arguments,
-		    (struct probe_notice){ .kind = flags & CLONE_VM ? PROBE_NOTICE_VFORK
-								    : PROBE_NOTICE_FORK },
-		    slot != NO_SLOT);
+	/* The kernel's own event does not tell a vfork from a fork. */
+	send_message(
+		arguments,
+		(struct probe_message){ .kind = flags & CLONE_VM ? MESSAGE_VFORK : MESSAGE_FORK },
+		slot != NO_SLOT);
 
-	const bool is_wanted = state->catching == CATCH_TREE && may_catch();
+	const bool is_wanted = state->seize_scope == SEIZE_TREE && may_seize();
 
 	/* A vfork child needs no probes of its own before its exec. */
-	if (is_wanted && !(flags & CLONE_VM) && ask_catcher(arguments, PROBE_CATCH_CHILD))
+	if (is_wanted && !(flags & CLONE_VM) && ask_ptrace_thread(arguments, MESSAGE_SEIZE_CHILD))
 		return 0;
 	if (is_wanted)
-		note_uncaught(task);
+		note_unseized(task);
 	if (slot == NO_SLOT)
 		return 0;
 	if (!is_wanted || !(flags & CLONE_VM))

@@ -20,7 +20,7 @@ struct probe_settings {
 	__u64 wake_bytes;	/* the reader is woken once the ring holds this much */
 	__u64 crowded_bytes;
 	__u32 bucket_mask;
-	__u32 reach_mask;
+	__u32 extent_mask;
 	__u8 samples;
 	__u8 may_tail_call;
 	__u8 chunk_bits; /* of a slot's index, for its place in a chunk */
@@ -59,19 +59,19 @@ enum probe_loss {
 };
 
 #define HOLD_BUDGET_NS ((__s64)500000000)
-#define CATCH_CELLS 1024
-#define CATCH_PATIENCE_NS 100000000
+#define SEIZE_CELLS 1024
+#define SEIZE_PATIENCE_NS 100000000
 
-enum catching {
-	CATCH_NOTHING,
-	CATCH_COMMAND,
-	CATCH_TREE
+enum seize_scope {
+	SEIZE_NOTHING,
+	SEIZE_COMMAND,
+	SEIZE_TREE
 };
 
-enum catch_answer {
-	CATCH_MISSED,
-	CATCH_HELD,
-	CATCH_ASKED = 0x8000 /* the other bits tell one request from the next */
+enum seize_answer {
+	SEIZE_MISSED,
+	SEIZE_HELD,
+	SEIZE_ASKED = 0x8000 /* the other bits tell one request from the next */
 };
 
 /* Mapped into the loader. */
@@ -79,7 +79,7 @@ struct control {
 	__u32 tier_count;
 	__u32 namespace_count;
 	__u32 reader_asleep;
-	__u32 unsent_notices;
+	__u32 unsent_messages;
 	__s64 hold_budget_ns; /* how much longer threads may wait for the reader, in all */
 	__u64 holds_asked;
 	__u64 holds_answered;
@@ -93,10 +93,10 @@ struct control {
 	struct pid_namespace_id namespaces[MAX_NAMESPACES];
 	__u64 tier_blocks;
 	__u64 sample_gaps[SAMPLE_GAPS]; /* quantiles of the distance between samples, in bytes */
-	__u32 catching;			/* enum catching */
-	__u32 catcher_cpu;		/* if it runs there alone, and before all else */
-	__u32 catcher_is_away;	    /* it has left a request unanswered, so nobody waits for it */
-	__u16 catches[CATCH_CELLS]; /* enum catch_answer */
+	__u32 seize_scope;		/* enum seize_scope */
+	__u32 ptrace_thread_cpu;	/* if it runs there alone, and before all else */
+	__u32 ptrace_thread_is_away; /* it has left a request unanswered, so nobody waits for it */
+	__u16 seize_answers[SEIZE_CELLS]; /* enum seize_answer */
 };
 
 struct process_key {
@@ -116,19 +116,20 @@ enum slot_use {
 	SLOT_CLAIMED, /* by a new image, of which the loader has yet to hear */
 };
 
-enum probe_notice_kind {
-	PROBE_NOTICE_FORK,
-	PROBE_NOTICE_VFORK,
-	PROBE_NOTICE_CLAIM,
-	PROBE_NOTICE_DYING,
-	/* To the catcher. The slot is an index into `catches`, and the tag is what that holds. */
-	PROBE_CATCH_CHILD,
-	PROBE_CATCH_EXEC,
-	PROBE_CATCH_EXIT,
+enum probe_message_kind {
+	MESSAGE_FORK,
+	MESSAGE_VFORK,
+	MESSAGE_CLAIM,
+	MESSAGE_DYING,
+	/* To the ptrace thread. The slot is an index into `seize_answers`, and the tag is what that
+	 * holds. */
+	MESSAGE_SEIZE_CHILD,
+	MESSAGE_SEIZE_EXEC,
+	MESSAGE_SEIZE_EXIT,
 };
 
-/* Goes among the kernel's own notices, which puts it in order with them. */
-struct probe_notice {
+/* Goes among the kernel's own task events, which puts it in order with them. */
+struct probe_message {
 	__u32 kind;
 	__u16 slot;
 	__u16 tag;
@@ -147,7 +148,7 @@ struct image_counts {
 	__u8 use;		/* enum slot_use */
 	__u8 loader_holds;	/* enum loader_holds */
 	__u8 has_outrun_reader; /* its loader's last hold went unanswered */
-	__u8 needs_ptrace;	/* so the catcher keeps away from it and its new children */
+	__u8 needs_ptrace;	/* so the ptrace thread keeps away from it and its new children */
 	__u8 has_lost_leader;	/* so the next leader with its pid is of another process */
 	__u8 was_held_at_exit;
 	__u8 unused[3];
@@ -237,19 +238,19 @@ struct thread_state {
 #define MAX_STACK_BYTES (256 * 1024)
 
 /* How far the stack reaches above one piece of it, once user space has found out. */
-struct stack_reach {
+struct stack_extent {
 	__u64 key; /* the image's tag over the piece's address */
 	__u32 bytes;
 	__u16 has_holes;
 	__u16 is_guess;
 };
 
-static inline __u32 reach_hash(__u64 key)
+static inline __u32 stack_extent_hash(__u64 key)
 {
 	return key / STACK_PIECE * 0x9e3779b97f4a7c15ULL >> 40;
 }
 
-enum record_kind {
+enum probe_record_kind {
 	RECORD_WAKE,
 	RECORD_ALLOCATION,
 	RECORD_REGION_SIZE, /* an allocation that matters only to a region's histogram */
@@ -264,11 +265,11 @@ enum record_kind {
 enum record_flag {
 	RECORD_IN_REGION = 1,
 	RECORD_HAS_STACK = 2,
-	RECORD_REACH_GUESSED = 4,
+	RECORD_EXTENT_GUESSED = 4,
 	RECORD_BY_ALLOCATOR = 8,
 };
 
-struct record {
+struct probe_record {
 	__u64 time_ns;
 	__u64 address;
 	__u64 size;
@@ -284,7 +285,7 @@ struct record {
 
 /* An allocation with RECORD_HAS_STACK, and every map call and lock wait. */
 struct stack_record {
-	struct record head;
+	struct probe_record head;
 	__u64 arguments[4];
 	struct caller_registers registers;
 	__u64 copy_address;
@@ -294,7 +295,7 @@ struct stack_record {
 
 /* A mark, or a thread's end. */
 struct thread_record {
-	struct record head;
+	struct probe_record head;
 	struct thread_counts counts;
 	char text[REGION_NAME_BYTES];
 };

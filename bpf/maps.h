@@ -48,22 +48,22 @@ const volatile struct {
 ARRAY(control, struct control, 1, BPF_F_MMAPABLE);
 ARRAY(sites, struct site_slot, SITE_SLOTS, 0);
 ARRAY(buckets, struct bucket, 1, BPF_F_MMAPABLE);
-ARRAY(reaches, struct stack_reach, 1, BPF_F_MMAPABLE);
+ARRAY(stack_extents, struct stack_extent, 1, BPF_F_MMAPABLE);
 HASH(processes, struct process_key, struct slot_ref);
 HASH(threads, __u64, struct thread_state); /* by the address of the kernel's task */
 TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, 1);
 TABLE_OF(tiers, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_TIERS);
 TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);
-TABLE_OF(notices, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
-TABLE_OF(catch_requests, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0);
+TABLE_OF(task_events, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
+TABLE_OF(seize_requests, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0);
 
-/* The tasks that the catcher has not held yet. Having no slot, they would be strangers. */
+/* The tasks that the ptrace thread has not held yet. Having no slot, they would be strangers. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 4096);
 	__uint(key_size, sizeof(__u64));
 	__uint(value_size, sizeof(__u8));
-} uncaught SEC(".maps");
+} unseized SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_QUEUE);

@@ -7,12 +7,12 @@
 #define MAIN_STACK_SPAN (8 << 20)
 
 /* The small fields of a record, as one argument. */
-static __always_inline __u64 label(enum record_kind kind, __u8 flags, __u16 serial)
+static __always_inline __u64 label(enum probe_record_kind kind, __u8 flags, __u16 serial)
 {
 	return kind | flags << 8 | (__u64)serial << 16;
 }
 
-static __always_inline void fill_head(struct record *head, const struct thread_state *thread,
+static __always_inline void fill_head(struct probe_record *head, const struct thread_state *thread,
 				      __u64 labels, __u64 address, __u64 size)
 {
 	head->time_ns = bpf_ktime_get_ns();
@@ -39,7 +39,7 @@ VERIFIED_ONCE __u64 wake_flag(void)
 
 static __always_inline void wake_reader(void)
 {
-	struct record record = { .kind = RECORD_WAKE };
+	struct probe_record record = { .kind = RECORD_WAKE };
 
 	bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_FORCE_WAKEUP);
 }
@@ -47,7 +47,7 @@ static __always_inline void wake_reader(void)
 static __always_inline bool send_record(const struct thread_state *thread, __u64 labels,
 					__u64 address, __u64 size)
 {
-	struct record *record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
+	struct probe_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
 
 	if (!record)
 		return false;
@@ -57,7 +57,7 @@ static __always_inline bool send_record(const struct thread_state *thread, __u64
 }
 
 static __always_inline struct thread_record *
-reserve_thread_record(const struct thread_state *thread, enum record_kind kind, __u64 mark)
+reserve_thread_record(const struct thread_state *thread, enum probe_record_kind kind, __u64 mark)
 {
 	struct thread_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
 
@@ -175,7 +175,7 @@ VERIFIED_ONCE int send_stack_part(__u64 labels, __u64 address, __u64 size, __u64
 }
 
 /* Above a thread's stack there is mostly a guard, and then the untouched end of the next one. */
-VERIFIED_ONCE __u64 guess_reach(__u64 piece)
+VERIFIED_ONCE __u64 guess_extent(__u64 piece)
 {
 	__u64 bytes = GUESSED_STACK_BYTES;
 	char byte;
@@ -196,27 +196,28 @@ static __always_inline bool send_with_stack(const struct context *context, __u64
 	const __u64 sp = context->thread->caller.sp;
 	const __u64 piece = sp - sp % STACK_PIECE;
 	const __u64 key = piece | (__u64)context->thread->tag << BLOCK_LOW_BITS;
-	struct stack_reach *reach = array_at(&reaches, reach_hash(key) & settings.reach_mask);
-	struct stack_reach known = { .key = key, .bytes = context->image->main_stack_top - piece };
+	struct stack_extent *extent =
+		array_at(&stack_extents, stack_extent_hash(key) & settings.extent_mask);
+	struct stack_extent known = { .key = key, .bytes = context->image->main_stack_top - piece };
 	int outcome = COPY_HAS_HOLES;
 
-	if (!reach || bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.stack_room_bytes) {
+	if (!extent || bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.stack_room_bytes) {
 		count_loss(PROBE_LOSS_STACK);
 		return false;
 	}
-	if (reach->key == key && piece + reach->bytes >= sp)
-		known = *reach;
+	if (extent->key == key && piece + extent->bytes >= sp)
+		known = *extent;
 	else if (context->image->main_stack_top - sp > MAIN_STACK_SPAN)
-		*reach = known = (struct stack_reach){ key, guess_reach(piece), false, true };
+		*extent = known = (struct stack_extent){ key, guess_extent(piece), false, true };
 
 	const __u64 bytes = piece + known.bytes - sp;
 
-	labels |= label(0, RECORD_HAS_STACK | (known.is_guess ? RECORD_REACH_GUESSED : 0), 0);
+	labels |= label(0, RECORD_HAS_STACK | (known.is_guess ? RECORD_EXTENT_GUESSED : 0), 0);
 	if (!known.has_holes) {
 		outcome = send_stack_part(labels, address, size, bytes, false);
 		known.has_holes = true;
 		if (outcome == COPY_HAS_HOLES)
-			*reach = known;
+			*extent = known;
 	}
 	if (outcome == COPY_HAS_HOLES)
 		outcome = send_stack_part(labels, address, size, bytes, true);

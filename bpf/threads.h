@@ -132,15 +132,15 @@ VERIFIED_ONCE int forget_process(void)
 }
 
 /* This fails if the buffer is full, or the CPU came online after it was made. */
-static __always_inline void send_notice(void *program_context, struct probe_notice notice,
-					bool matters)
+static __always_inline void send_message(void *program_context, struct probe_message event,
+					 bool matters)
 {
 	struct control *state = the_control();
 
-	if ((int)bpf_perf_event_output(program_context, &notices, BPF_F_CURRENT_CPU, &notice,
-				       sizeof(notice)) &&
+	if ((int)bpf_perf_event_output(program_context, &task_events, BPF_F_CURRENT_CPU, &event,
+				       sizeof(event)) &&
 	    matters && state)
-		atomic_add(&state->unsent_notices, 1);
+		atomic_add(&state->unsent_messages, 1);
 }
 
 /* The task counts under the id of the current thread, which is itself or has just vforked it. */
@@ -189,11 +189,11 @@ static __always_inline bool find_or_make_context(struct cpu_state *cpu, struct c
 		return true;
 	if (!bind_task(bpf_get_current_task(), slot_of_process(true)) || !find_context(context))
 		return false;
-	/* Each thread tells, or the records of one could come before the notice of another. */
+	/* Each thread tells, or the records of one could come before the event of another. */
 	if (context->image->use != SLOT_OF_IMAGE)
-		send_notice(cpu,
-			    (struct probe_notice){ PROBE_NOTICE_CLAIM, context->thread->slot,
-						   context->thread->tag },
-			    true);
+		send_message(cpu,
+			     (struct probe_message){ MESSAGE_CLAIM, context->thread->slot,
+						     context->thread->tag },
+			     true);
 	return true;
 }

@@ -7,21 +7,21 @@
 
 #include "base/clock.h"
 
-struct unit {
+struct unit_suffix {
 	const char *names; /* each between spaces */
 	uint64_t factor;
 };
 
-static const struct unit count_units[] = {
+static const struct unit_suffix count_units[] = {
 	{ "  ", 1 }, { " k ", 1000 }, { " m ", 1000000 }, { " g ", 1000000000 }, { 0 },
 };
 
-static const struct unit size_units[] = {
+static const struct unit_suffix size_units[] = {
 	{ "  b byte bytes ", 1 }, { " k kb ki kib ", KIB },	   { " m mb mi mib ", MIB },
 	{ " g gb gi gib ", GIB }, { " t tb ti tib ", 1024 * GIB }, { 0 },
 };
 
-static const struct unit time_units[] = {
+static const struct unit_suffix time_units[] = {
 	{ " ns ", 1 },
 	{ " us ", NS_PER_US },
 	{ " ms msec ", NS_PER_MS },
@@ -56,7 +56,7 @@ static bool take_number(const char **text, long double *number)
 	return digits->len && !*end;
 }
 
-static bool take_amount(const char **text, const struct unit *units, long double *amount)
+static bool take_amount(const char **text, const struct unit_suffix *units, long double *amount)
 {
 	g_autoptr(GString) name = g_string_new(" ");
 

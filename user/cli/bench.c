@@ -9,7 +9,7 @@
 
 #define MAX_REPETITIONS 10000
 
-enum format {
+enum bench_format {
 	FORMAT_TEXT,
 	FORMAT_JSON,
 };

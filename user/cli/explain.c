@@ -10,13 +10,13 @@
 
 #define MAX_DESCENDANTS 5
 
-enum format {
+enum explain_format {
 	FORMAT_TEXT,
 	FORMAT_JSON,
 };
 
 static struct settings {
-	enum format format;
+	enum explain_format format;
 } settings;
 
 static const struct option_spec options[] = {

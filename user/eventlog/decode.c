@@ -11,7 +11,7 @@
 #define MAX_LIST_DEPTH 8
 #define MAX_FIELDS 11
 
-struct cursor {
+struct payload_cursor {
 	const uint8_t *next;
 	size_t left;
 };
@@ -46,7 +46,7 @@ static const struct known_event known_events[] = {
 	    "owner_line", "owner_method", "sample_percent" } },
 };
 
-static const uint8_t *take(struct cursor *cursor, size_t size)
+static const uint8_t *take(struct payload_cursor *cursor, size_t size)
 {
 	if (size > cursor->left)
 		return NULL;
@@ -55,7 +55,7 @@ static const uint8_t *take(struct cursor *cursor, size_t size)
 	return cursor->next - size;
 }
 
-static bool take_number(struct cursor *cursor, size_t size, uint64_t *value)
+static bool take_number(struct payload_cursor *cursor, size_t size, uint64_t *value)
 {
 	const uint8_t *bytes = take(cursor, size);
 	uint64_t little = 0;
@@ -68,7 +68,7 @@ static bool take_number(struct cursor *cursor, size_t size, uint64_t *value)
 }
 
 /* Takes a type and the number that follows it: a value, a string's size or a list's count. */
-static bool take_head(struct cursor *cursor, enum value_type *type, uint64_t *number)
+static bool take_head(struct payload_cursor *cursor, enum value_type *type, uint64_t *number)
 {
 	static const size_t sizes[] = { [VALUE_INT] = 4,
 					[VALUE_LONG] = 8,
@@ -83,7 +83,7 @@ static bool take_head(struct cursor *cursor, enum value_type *type, uint64_t *nu
 	return take_number(cursor, sizes[*type], number);
 }
 
-static bool take_typed(struct cursor *cursor, enum value_type wanted, uint64_t *number)
+static bool take_typed(struct payload_cursor *cursor, enum value_type wanted, uint64_t *number)
 {
 	enum value_type type;
 
@@ -103,9 +103,9 @@ static void append_string(GString *text, const char *string, size_t size)
 	}
 }
 
-static bool append_value(struct cursor *cursor, int depth, GString *text);
+static bool append_value(struct payload_cursor *cursor, int depth, GString *text);
 
-static bool append_list(struct cursor *cursor, uint64_t count, int depth, GString *text)
+static bool append_list(struct payload_cursor *cursor, uint64_t count, int depth, GString *text)
 {
 	g_string_append_c(text, '[');
 	for (uint64_t i = 0; i < count; i++) {
@@ -118,7 +118,7 @@ static bool append_list(struct cursor *cursor, uint64_t count, int depth, GStrin
 	return true;
 }
 
-static bool append_value(struct cursor *cursor, int depth, GString *text)
+static bool append_value(struct payload_cursor *cursor, int depth, GString *text)
 {
 	enum value_type type;
 	uint64_t number;
@@ -151,7 +151,7 @@ static bool append_value(struct cursor *cursor, int depth, GString *text)
 	return true;
 }
 
-static bool append_gc_info(struct cursor *cursor, GString *text)
+static bool append_gc_info(struct payload_cursor *cursor, GString *text)
 {
 	uint64_t words[GC_WORDS];
 
@@ -168,7 +168,8 @@ static bool append_gc_info(struct cursor *cursor, GString *text)
 	return true;
 }
 
-static bool append_fields(struct cursor *cursor, const struct known_event *event, GString *text)
+static bool append_fields(struct payload_cursor *cursor, const struct known_event *event,
+			  GString *text)
 {
 	g_string_append(text, event->name);
 	for (const char *const *field = event->fields; *field; field++) {
@@ -179,7 +180,7 @@ static bool append_fields(struct cursor *cursor, const struct known_event *event
 	return true;
 }
 
-static bool append_known(struct cursor *cursor, uint64_t tag, GString *text)
+static bool append_known(struct payload_cursor *cursor, uint64_t tag, GString *text)
 {
 	uint64_t count;
 
@@ -197,21 +198,21 @@ static bool append_known(struct cursor *cursor, uint64_t tag, GString *text)
 }
 
 /* Some writers end a payload with a newline. */
-static bool is_used_up(struct cursor cursor)
+static bool is_used_up(struct payload_cursor cursor)
 {
 	return cursor.left == 0 || (cursor.left == 1 && *cursor.next == '\n');
 }
 
 bool payload_describe(const uint8_t *bytes, size_t size, bool raw, GString *text)
 {
-	struct cursor cursor = { bytes, size };
+	struct payload_cursor cursor = { bytes, size };
 	const size_t start = text->len;
 	uint64_t tag;
 
 	if (!take_number(&cursor, sizeof(uint32_t), &tag))
 		return false;
 
-	struct cursor attempt = cursor;
+	struct payload_cursor attempt = cursor;
 
 	if (!raw && append_known(&attempt, tag, text))
 		return is_used_up(attempt);

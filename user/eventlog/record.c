@@ -10,7 +10,7 @@
 #define LOG_ID_SECURITY 6
 
 /* Version 4 of liblog's logger_entry. As for liblog, a later one may be longer. */
-struct header {
+struct logger_entry_header {
 	uint16_t payload_size;
 	uint16_t header_size; /* padding in version 1, which ends before log_id */
 	int32_t pid;
@@ -21,12 +21,12 @@ struct header {
 	uint32_t uid;
 };
 
-#define FIRST_HEADER_SIZE offsetof(struct header, log_id)
+#define FIRST_HEADER_SIZE offsetof(struct logger_entry_header, log_id)
 #define MAX_HEADER_SIZE 128
 
 void record_write(struct record_origin origin, const struct payload *payload, FILE *out)
 {
-	const struct header header = {
+	const struct logger_entry_header header = {
 		.payload_size = htole16(payload->size),
 		.header_size = htole16(sizeof(header)),
 		.pid = htole32(origin.pid),
@@ -52,7 +52,7 @@ static struct error *read_part(FILE *in, uint64_t record_offset, void *part, siz
 }
 
 /* The kernel stamped version 1 itself, but logd passes on whatever time a writer claims. */
-static bool is_plausible(const struct header *header, size_t header_size)
+static bool is_plausible(const struct logger_entry_header *header, size_t header_size)
 {
 	return header_size >= FIRST_HEADER_SIZE && header_size <= MAX_HEADER_SIZE &&
 	       header_size % sizeof(uint32_t) == 0 &&
@@ -67,7 +67,7 @@ static bool is_binary_log(uint32_t log_id)
 
 struct error *record_read(FILE *in, uint64_t *offset, struct record *record, bool *at_end)
 {
-	struct header header = { 0 };
+	struct logger_entry_header header = { 0 };
 
 	*at_end = ungetc(getc(in), in) == EOF && !ferror(in);
 	if (*at_end)

@@ -5,7 +5,7 @@
 #define MAX_DEPTH 256
 #define OTHER_REGIONS "(other regions)"
 
-struct tally {
+struct region_counts {
 	struct region region;
 	bool lost_sizes;
 	GHashTable *sites;	   /* stack to struct region_site */
@@ -13,7 +13,8 @@ struct tally {
 };
 
 struct pass {
-	struct tally *tally; /* NULL if a mark was lost, so that the pass cannot be measured */
+	struct region_counts
+		*tally; /* NULL if a mark was lost, so that the pass cannot be measured */
 	struct thread_counts start;
 	int64_t high_water_bytes;
 	struct histogram sizes;
@@ -22,7 +23,7 @@ struct pass {
 
 struct region_table {
 	GPtrArray *tallies;  /* in the order of their first pass */
-	GHashTable *by_name; /* of struct tally */
+	GHashTable *by_name; /* of struct region_counts */
 	GHashTable *threads; /* tid to a GArray of its open passes, the outermost first */
 	uint64_t attributions;
 	bool has_estimates;
@@ -30,7 +31,7 @@ struct region_table {
 
 static void tally_free(void *pointer)
 {
-	struct tally *tally = pointer;
+	struct region_counts *tally = pointer;
 
 	histogram_clear(&tally->region.sizes);
 	g_hash_table_unref(tally->sites);
@@ -67,15 +68,15 @@ void region_table_expect_estimates(struct region_table *table)
 	table->has_estimates = true;
 }
 
-static struct tally *tally_named(struct region_table *table, const char *name)
+static struct region_counts *tally_named(struct region_table *table, const char *name)
 {
-	struct tally *tally = g_hash_table_lookup(table->by_name, name);
+	struct region_counts *tally = g_hash_table_lookup(table->by_name, name);
 
 	if (tally)
 		return tally;
 	if (table->tallies->len >= MAX_REGIONS && strcmp(name, OTHER_REGIONS) != 0)
 		return tally_named(table, OTHER_REGIONS);
-	tally = g_new0(struct tally, 1);
+	tally = g_new0(struct region_counts, 1);
 	tally->sites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_strlcpy(tally->region.name, name, sizeof(tally->region.name));
 	g_hash_table_insert(table->by_name, tally->region.name, tally);
@@ -193,7 +194,7 @@ void region_table_allocated(struct region_table *table, uint32_t tid, uint64_t s
 	pass->sizes_seen++;
 }
 
-static struct region_site *site_of(struct tally *tally, stack_id stack)
+static struct region_site *site_of(struct region_counts *tally, stack_id stack)
 {
 	struct region_site *site = g_hash_table_lookup(tally->sites, GUINT_TO_POINTER(stack));
 
@@ -247,7 +248,7 @@ static void keep_only_sums(struct region *region)
 void region_table_export(const struct region_table *table, struct process *process)
 {
 	for (guint i = 0; i < table->tallies->len; i++) {
-		const struct tally *tally = table->tallies->pdata[i];
+		const struct region_counts *tally = table->tallies->pdata[i];
 		struct region region = tally->region;
 
 		if (!region.passes)

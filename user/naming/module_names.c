@@ -6,7 +6,7 @@
 #include "elf/symbols/symbols.h"
 
 /* What the loop's thread hands over. */
-struct request {
+struct naming_request {
 	GArray *addresses; /* uint64_t, or NULL */
 	int fd;		   /* of the file, if it has been opened since the last request; or -1 */
 	struct target_root *root; /* comes with fd */
@@ -23,7 +23,7 @@ struct module_names {
 	bool has_lent_file;
 
 	GMutex request_lock;
-	struct request request;
+	struct naming_request request;
 
 	GMutex naming_lock; /* for the rest */
 	struct elf_file
@@ -45,7 +45,7 @@ struct module_names *module_names_new(const struct object *object)
 	return names;
 }
 
-static void request_clear(struct request *request)
+static void request_clear(struct naming_request *request)
 {
 	g_clear_pointer(&request->addresses, g_array_unref);
 	g_clear_pointer(&request->root, target_root_unref);
@@ -65,22 +65,22 @@ void module_names_free(struct module_names *names)
 static void lend_file(struct module_names *names)
 {
 	const struct object *object = names->object;
-	struct request *request = &names->request;
+	struct naming_request *request = &names->request;
 	const int fd = object->elf ? fcntl(elf_file_fd(object->elf), F_DUPFD_CLOEXEC, 0) : -1;
 
 	if (fd < 0)
 		return;
 	close_fd(&request->fd);
 	target_root_unref(request->root);
-	*request = (struct request){ .addresses = request->addresses,
-				     .fd = fd,
-				     .root = target_root_ref(object->root) };
+	*request = (struct naming_request){ .addresses = request->addresses,
+					    .fd = fd,
+					    .root = target_root_ref(object->root) };
 	names->has_lent_file = true;
 }
 
 uint32_t module_names_add(struct module_names *names, uint64_t address)
 {
-	struct request *request = &names->request;
+	struct naming_request *request = &names->request;
 
 	g_mutex_lock(&names->request_lock);
 	if (!names->has_lent_file)
@@ -111,7 +111,7 @@ static int open_as_target(const char *path, void *root)
 	return target_open(root, path);
 }
 
-static void open_file(struct module_names *names, struct request *request)
+static void open_file(struct module_names *names, struct naming_request *request)
 {
 	const struct debug_search search = { .path = names->object->path,
 					     .open = open_as_target,
@@ -153,9 +153,9 @@ static void serve_request(struct module_names *names)
 {
 	g_mutex_lock(&names->request_lock);
 
-	struct request request = names->request;
+	struct naming_request request = names->request;
 
-	names->request = (struct request){ .fd = -1 };
+	names->request = (struct naming_request){ .fd = -1 };
 	g_mutex_unlock(&names->request_lock);
 
 	if (request.fd >= 0)

@@ -16,21 +16,21 @@ struct span {
 };
 
 /* After the first fault every read gives 0, so that callers need to check only in loops. */
-struct decoder {
+struct profile_decoder {
 	struct profile *profile;
 	GPtrArray *strings; /* NULL is number 0 */
 	uint64_t bytes_allowed;
 	const char *fault;
 };
 
-static bool require(struct decoder *decoder, bool condition, const char *fault)
+static bool require(struct profile_decoder *decoder, bool condition, const char *fault)
 {
 	if (!condition && !decoder->fault)
 		decoder->fault = fault;
 	return !decoder->fault;
 }
 
-static bool charge(struct decoder *decoder, uint64_t count, uint64_t bytes_each)
+static bool charge(struct profile_decoder *decoder, uint64_t count, uint64_t bytes_each)
 {
 	if (!require(decoder, count <= decoder->bytes_allowed / bytes_each,
 		     "it claims more data than a file of its size can hold"))
@@ -44,12 +44,12 @@ static size_t bytes_left(const struct span *span)
 	return span->end - span->at;
 }
 
-static bool has_more(const struct decoder *decoder, const struct span *span)
+static bool has_more(const struct profile_decoder *decoder, const struct span *span)
 {
 	return !decoder->fault && span->at < span->end;
 }
 
-static uint64_t take_long_number(struct decoder *decoder, struct span *span)
+static uint64_t take_long_number(struct profile_decoder *decoder, struct span *span)
 {
 	uint64_t number = 0;
 
@@ -63,20 +63,20 @@ static uint64_t take_long_number(struct decoder *decoder, struct span *span)
 }
 
 /* Nearly all have one byte. */
-static inline uint64_t take_number(struct decoder *decoder, struct span *span)
+static inline uint64_t take_number(struct profile_decoder *decoder, struct span *span)
 {
 	return has_more(decoder, span) && *span->at < 0x80 ? *span->at++
 							   : take_long_number(decoder, span);
 }
 
-static uint64_t take_zigzag(struct decoder *decoder, struct span *span)
+static uint64_t take_zigzag(struct profile_decoder *decoder, struct span *span)
 {
 	const uint64_t number = take_number(decoder, span);
 
 	return (number >> 1) ^ -(number & 1);
 }
 
-static struct span take_payload(struct decoder *decoder, struct span *span)
+static struct span take_payload(struct profile_decoder *decoder, struct span *span)
 {
 	const uint64_t size = take_number(decoder, span);
 	const uint8_t *start = span->at;
@@ -86,7 +86,7 @@ static struct span take_payload(struct decoder *decoder, struct span *span)
 	return (struct span){ start, span->at };
 }
 
-static const char *take_optional_text(struct decoder *decoder, struct span *span)
+static const char *take_optional_text(struct profile_decoder *decoder, struct span *span)
 {
 	const uint64_t number = take_number(decoder, span);
 
@@ -94,12 +94,13 @@ static const char *take_optional_text(struct decoder *decoder, struct span *span
 	return decoder->strings->pdata[decoder->fault ? 0 : number];
 }
 
-static const char *take_text(struct decoder *decoder, struct span *span)
+static const char *take_text(struct profile_decoder *decoder, struct span *span)
 {
 	return take_optional_text(decoder, span) ?: "";
 }
 
-static void take_histogram(struct decoder *decoder, struct span *span, struct histogram *histogram)
+static void take_histogram(struct profile_decoder *decoder, struct span *span,
+			   struct histogram *histogram)
 {
 	const uint64_t length = take_number(decoder, span);
 	uint32_t next = 0;
@@ -117,18 +118,18 @@ static void take_histogram(struct decoder *decoder, struct span *span, struct hi
 	}
 }
 
-static uint64_t highest_value(const struct decoder *decoder, const struct field *field)
+static uint64_t highest_value(const struct profile_decoder *decoder, const struct field *field)
 {
 	if (field->type == FIELD_STACK)
 		return decoder->profile->stacks.nodes->len - 1;
 	return field->type == FIELD_FLAG ? 1 : UINT64_MAX >> (64 - 8 * field->size);
 }
 
-static void take_columns(struct decoder *decoder, struct span span, const struct field *fields,
-			 struct rows rows);
+static void take_columns(struct profile_decoder *decoder, struct span span,
+			 const struct field *fields, struct rows rows);
 
-static void take_array(struct decoder *decoder, struct span *span, const struct field *field,
-		       GArray *array)
+static void take_array(struct profile_decoder *decoder, struct span *span,
+		       const struct field *field, GArray *array)
 {
 	const uint64_t count = take_number(decoder, span);
 	const struct span columns = take_payload(decoder, span);
@@ -148,7 +149,7 @@ struct column {
 };
 
 /* It works on copies, which the compiler can keep in registers while the rows are written. */
-static void take_integers(struct decoder *decoder, struct column *column, struct rows rows)
+static void take_integers(struct profile_decoder *decoder, struct column *column, struct rows rows)
 {
 	const struct field field = *column->field;
 	const uint64_t kept = is_stored_as_steps(field.type) ? UINT64_MAX : 0;
@@ -169,7 +170,7 @@ static void take_integers(struct decoder *decoder, struct column *column, struct
 	column->span = span;
 }
 
-static void take_cells(struct decoder *decoder, struct column *column, struct rows rows)
+static void take_cells(struct profile_decoder *decoder, struct column *column, struct rows rows)
 {
 	const struct field *field = column->field;
 	struct span *span = &column->span;
@@ -207,7 +208,8 @@ static void mark_absent(const struct field *field, struct rows rows)
 	}
 }
 
-static struct span find_column(struct decoder *decoder, struct span columns, const char *name)
+static struct span find_column(struct profile_decoder *decoder, struct span columns,
+			       const char *name)
 {
 	while (has_more(decoder, &columns)) {
 		const bool is_wanted = g_str_equal(take_text(decoder, &columns), name);
@@ -219,8 +221,8 @@ static struct span find_column(struct decoder *decoder, struct span columns, con
 	return (struct span){ columns.end, columns.end };
 }
 
-static void take_columns(struct decoder *decoder, struct span span, const struct field *fields,
-			 struct rows rows)
+static void take_columns(struct profile_decoder *decoder, struct span span,
+			 const struct field *fields, struct rows rows)
 {
 	g_autoptr(GArray) columns = g_array_new(FALSE, FALSE, sizeof(struct column));
 
@@ -245,7 +247,7 @@ static void take_columns(struct decoder *decoder, struct span span, const struct
 	}
 }
 
-static void check_locations(struct decoder *decoder, const struct stacks *stacks)
+static void check_locations(struct profile_decoder *decoder, const struct stacks *stacks)
 {
 	FOR_EACH(const struct location, location, stacks->locations) {
 		require(decoder,
@@ -260,7 +262,7 @@ static void check_locations(struct decoder *decoder, const struct stacks *stacks
 	}
 }
 
-static void check_nodes(struct decoder *decoder, const struct stacks *stacks)
+static void check_nodes(struct profile_decoder *decoder, const struct stacks *stacks)
 {
 	g_autofree uint32_t *depths = g_new0(uint32_t, stacks->nodes->len);
 
@@ -283,7 +285,7 @@ static void check_nodes(struct decoder *decoder, const struct stacks *stacks)
 	}
 }
 
-static void take_strings(struct decoder *decoder, struct span span)
+static void take_strings(struct profile_decoder *decoder, struct span span)
 {
 	require(decoder, !bytes_left(&span) || !span.end[-1], "a string has no end");
 	while (has_more(decoder, &span) && charge(decoder, 1, sizeof(char *))) {
@@ -295,7 +297,7 @@ static void take_strings(struct decoder *decoder, struct span span)
 	}
 }
 
-static void take_losses(struct decoder *decoder, struct span span)
+static void take_losses(struct profile_decoder *decoder, struct span span)
 {
 	for (size_t loss = 0; has_more(decoder, &span); loss++) {
 		const uint64_t count = take_number(decoder, &span);
@@ -307,7 +309,7 @@ static void take_losses(struct decoder *decoder, struct span span)
 	}
 }
 
-static void take_process(struct decoder *decoder, struct span span)
+static void take_process(struct profile_decoder *decoder, struct span span)
 {
 	struct process *process = profile_add_process(decoder->profile);
 
@@ -316,7 +318,7 @@ static void take_process(struct decoder *decoder, struct span span)
 		require(decoder, site->region < process->regions->len, "a region is missing");
 }
 
-static void take_section(struct decoder *decoder, uint64_t tag, struct span span)
+static void take_section(struct profile_decoder *decoder, uint64_t tag, struct span span)
 {
 	struct profile *profile = decoder->profile;
 
@@ -329,7 +331,7 @@ static void take_section(struct decoder *decoder, uint64_t tag, struct span span
 		g_ptr_array_add(profile->notices, (void *)take_text(decoder, &span));
 }
 
-static struct span take_leading_section(struct decoder *decoder, struct span *span,
+static struct span take_leading_section(struct profile_decoder *decoder, struct span *span,
 					enum section tag)
 {
 	require(decoder, take_number(decoder, span) == tag, "a section is missing");
@@ -341,7 +343,7 @@ struct error *profile_decode(const uint8_t *body, size_t size, uint64_t max_byte
 {
 	AUTO(profile) *profile = profile_new();
 	g_autoptr(GPtrArray) strings = g_ptr_array_new();
-	struct decoder decoder = { profile, strings, max_bytes, NULL };
+	struct profile_decoder decoder = { profile, strings, max_bytes, NULL };
 	struct span span = { body, body + size };
 
 	g_ptr_array_add(strings, NULL);

@@ -6,7 +6,7 @@
 /* The user is waiting, and higher levels take several times as long for little gain. */
 #define COMPRESSION_LEVEL 1
 
-struct writer {
+struct profile_writer {
 	GHashTable *string_numbers; /* from 1 */
 	GString *strings;
 };
@@ -33,7 +33,7 @@ static void put_tagged(GString *out, uint64_t tag, GString *payload)
 	g_string_truncate(payload, 0);
 }
 
-static uint64_t string_number(struct writer *writer, const char *text)
+static uint64_t string_number(struct profile_writer *writer, const char *text)
 {
 	size_t number =
 		text ? GPOINTER_TO_SIZE(g_hash_table_lookup(writer->string_numbers, text)) : 0;
@@ -47,7 +47,7 @@ static uint64_t string_number(struct writer *writer, const char *text)
 	return number;
 }
 
-static void put_chars(struct writer *writer, GString *out, const char *chars, size_t size)
+static void put_chars(struct profile_writer *writer, GString *out, const char *chars, size_t size)
 {
 	g_autofree char *text = g_strndup(chars, size - 1);
 
@@ -66,10 +66,11 @@ static void put_histogram(GString *out, const struct histogram *histogram)
 	}
 }
 
-static void put_columns(struct writer *writer, GString *out, const struct field *fields,
+static void put_columns(struct profile_writer *writer, GString *out, const struct field *fields,
 			struct rows rows);
 
-static void put_array(struct writer *writer, GString *out, const struct field *field, GArray *array)
+static void put_array(struct profile_writer *writer, GString *out, const struct field *field,
+		      GArray *array)
 {
 	g_autoptr(GString) columns = g_string_new(NULL);
 
@@ -78,7 +79,7 @@ static void put_array(struct writer *writer, GString *out, const struct field *f
 	put_tagged(out, array->len, columns);
 }
 
-static void put_cells(struct writer *writer, GString *out, const struct field *field,
+static void put_cells(struct profile_writer *writer, GString *out, const struct field *field,
 		      struct rows rows)
 {
 	uint64_t previous = 0;
@@ -104,7 +105,7 @@ static void put_cells(struct writer *writer, GString *out, const struct field *f
 }
 
 /* Values of one field lie side by side, since that compresses several times better than rows. */
-static void put_columns(struct writer *writer, GString *out, const struct field *fields,
+static void put_columns(struct profile_writer *writer, GString *out, const struct field *fields,
 			struct rows rows)
 {
 	g_autoptr(GString) column = g_string_new(NULL);
@@ -118,7 +119,7 @@ static void put_columns(struct writer *writer, GString *out, const struct field 
 	}
 }
 
-static void put_sections(struct writer *writer, GString *out, const struct profile *profile)
+static void put_sections(struct profile_writer *writer, GString *out, const struct profile *profile)
 {
 	g_autoptr(GString) section = g_string_new(NULL);
 
@@ -148,7 +149,7 @@ static GString *encode_body(const struct profile *profile)
 	g_autoptr(GString) sections = g_string_new(NULL);
 	GString *body = g_string_new(NULL);
 
-	put_sections(&(struct writer){ numbers, strings }, sections, profile);
+	put_sections(&(struct profile_writer){ numbers, strings }, sections, profile);
 	put_tagged(body, SECTION_STRINGS, strings);
 	return g_string_append_len(body, sections->str, sections->len);
 }

@@ -18,7 +18,7 @@ struct question {
 	struct inet_diag_req_v2 body;
 };
 
-struct answer {
+struct socket_diag_reply {
 	struct nlmsghdr header;
 	struct inet_diag_msg body;
 };
@@ -58,7 +58,7 @@ struct error *peer_find_user(int connection, uid_t *user)
 	struct question question = { .header = { .nlmsg_len = sizeof(question),
 						 .nlmsg_type = SOCK_DIAG_BY_FAMILY,
 						 .nlmsg_flags = NLM_F_REQUEST } };
-	struct answer answer = { 0 };
+	struct socket_diag_reply answer = { 0 };
 	AUTO_CLOSE int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
 
 	if (kernel < 0 || !describe_client(connection, &question.body) ||

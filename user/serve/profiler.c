@@ -32,7 +32,7 @@
 #define UNGUARDED_NS (2 * NS_PER_S)
 
 /* The worker owns what it makes until it is done. */
-struct order {
+struct profile_request {
 	struct evhttp_request *request;
 	int socket; /* the request's */
 	struct watched *target;
@@ -52,7 +52,7 @@ struct profiler {
 	const GPtrArray *targets;
 	const struct trace_settings *settings;
 	struct worker worker;
-	struct order order;
+	struct profile_request order;
 	atomic_bool is_cancelled;
 };
 
@@ -105,13 +105,13 @@ static struct error *check_newcomers(struct trace *trace, uid_t owner)
 	return NULL;
 }
 
-static struct error *forbid(struct order *order, struct error *refusal)
+static struct error *forbid(struct profile_request *order, struct error *refusal)
 {
 	order->is_forbidden = refusal;
 	return refusal;
 }
 
-static struct error *make_profile(struct profiler *profiler, struct order *order)
+static struct error *make_profile(struct profiler *profiler, struct profile_request *order)
 {
 	struct trace_settings settings = *profiler->settings;
 	AUTO(view) *view = NULL;
@@ -164,7 +164,7 @@ static uint64_t rest_after(const struct profile *profile, uint64_t overhead_ns,
 	return MIN(profile->duration_ns, UNGUARDED_NS) * (percent / limit_percent - 1);
 }
 
-static void count_trace(const struct profiler *profiler, const struct order *order)
+static void count_trace(const struct profiler *profiler, const struct profile_request *order)
 {
 	struct trace_counts *counts = &order->target->counts;
 	const uint64_t overhead_before_ns = counts->overhead_ns;
@@ -179,7 +179,7 @@ static void count_trace(const struct profiler *profiler, const struct order *ord
 static void on_done(void *context)
 {
 	struct profiler *profiler = context;
-	struct order *order = &profiler->order;
+	struct profile_request *order = &profiler->order;
 
 	if (order->is_forbidden) {
 		reply_error(order->request, HTTP_FORBIDDEN, order->error);
@@ -237,7 +237,7 @@ static bool wants_sums(struct evhttp_request *request, bool has_seconds)
 	       g_str_has_prefix(client, "Alloy") || g_str_has_prefix(client, "GrafanaAgent");
 }
 
-static struct error *read_order(const struct profiler *profiler, struct order *order)
+static struct error *read_order(const struct profiler *profiler, struct profile_request *order)
 {
 	const char *text = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(order->request));
 	struct evkeyvalq query;
@@ -270,7 +270,7 @@ static void refuse_until(struct evhttp_request *request, uint64_t free_ns, const
 		    error_hint(error_new("%s", reason), "ask again in %s s", seconds));
 }
 
-static void start(struct profiler *profiler, struct order order)
+static void start(struct profiler *profiler, struct profile_request order)
 {
 	struct evhttp_connection *connection = evhttp_request_get_connection(order.request);
 
@@ -282,7 +282,7 @@ static void start(struct profiler *profiler, struct order order)
 }
 
 /* A stranger must not hold the worker, and so keep others from their traces. */
-static struct error *check_target(const struct order *order)
+static struct error *check_target(const struct profile_request *order)
 {
 	pid_t pid;
 
@@ -299,9 +299,9 @@ bool profiler_serves(const char *path)
 
 void profiler_handle(struct profiler *profiler, struct evhttp_request *request, uid_t owner)
 {
-	struct order order = { .request = request,
-			       .target = profiler->targets->pdata[0],
-			       .owner = owner };
+	struct profile_request order = { .request = request,
+					 .target = profiler->targets->pdata[0],
+					 .owner = owner };
 	struct error *error = read_order(profiler, &order);
 	struct error *refusal = error ? NULL : check_target(&order);
 	const uint64_t max_wait_ns = order.is_cumulative ? SCRAPE_MAX_WAIT_NS : MAX_WAIT_NS;

@@ -20,7 +20,7 @@
 
 static const int ending_signals[] = { SIGINT, SIGTERM };
 
-struct server {
+struct http_server {
 	GPtrArray *targets; /* struct watched * */
 	struct event_base *loop;
 	struct event *signals[G_N_ELEMENTS(ending_signals)];
@@ -31,7 +31,7 @@ struct server {
 	struct profiler *profiler;
 };
 
-static struct error *watch(struct server *server, char *const *names)
+static struct error *watch(struct http_server *server, char *const *names)
 {
 	for (; *names; names++) {
 		struct watched *watched;
@@ -45,7 +45,7 @@ static struct error *watch(struct server *server, char *const *names)
 }
 
 /* With a token set, the client's user counts for nothing: it may be a proxy's. */
-static void admit_to_trace(const struct server *server, struct evhttp_request *request)
+static void admit_to_trace(const struct http_server *server, struct evhttp_request *request)
 {
 	uid_t owner = ANY_OWNER;
 	struct error *refusal = server->token ? access_check_token(request, server->token)
@@ -65,7 +65,7 @@ static void admit_to_trace(const struct server *server, struct evhttp_request *r
 static void route(struct evhttp_request *request, void *context)
 {
 	static const char paths[] = "heaptap serves /metrics and /debug/pprof/heap?seconds=N";
-	const struct server *server = context;
+	const struct http_server *server = context;
 	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
 	const bool wants_trace = profiler_serves(path);
 	struct error *refusal = server->is_on_loopback ? browsers_check_host(request) : NULL;
@@ -93,7 +93,7 @@ static struct bufferevent *new_connection(struct event_base *loop, void *context
 	return connection;
 }
 
-static struct evhttp *new_http(struct server *server)
+static struct evhttp *new_http(struct http_server *server)
 {
 	struct evhttp *http = evhttp_new(server->loop);
 
@@ -111,7 +111,7 @@ static void on_ending_signal(int number G_GNUC_UNUSED, short what G_GNUC_UNUSED,
 	event_base_loopbreak(loop);
 }
 
-static void catch_signals(struct server *server)
+static void catch_signals(struct http_server *server)
 {
 	signal(SIGPIPE, SIG_IGN);
 	for (size_t i = 0; i < G_N_ELEMENTS(ending_signals); i++) {
@@ -121,7 +121,7 @@ static void catch_signals(struct server *server)
 	}
 }
 
-static struct error *serve(struct server *server, char *const *targets,
+static struct error *serve(struct http_server *server, char *const *targets,
 			   const struct listen_address *address,
 			   const struct trace_settings *settings)
 {
@@ -154,7 +154,7 @@ struct error *server_run(char *const *targets, const struct listen_address *addr
 			 const char *token, const struct trace_settings *settings)
 {
 	g_autoptr(GPtrArray) watched = g_ptr_array_new_with_free_func(watched_free);
-	struct server server = { .targets = watched, .token = token };
+	struct http_server server = { .targets = watched, .token = token };
 	struct error *error = serve(&server, targets, address, settings);
 
 	profiler_free(server.profiler);

@@ -23,7 +23,7 @@ struct definition {
 	char name[];
 };
 
-struct search {
+struct allocator_search {
 	struct elf_file *elf;
 	GHashTable *definitions; /* of functions: name -> struct definition, which holds it */
 	GPtrArray *prefixes;	 /* whatever stands before "malloc" or "mallocx" in a name */
@@ -89,7 +89,7 @@ static const struct clue lock_slow_paths[] = {
 /* What a loader calls for a debugger's sake whenever its list of libraries changes. */
 static const char *const loader_hooks[] = { "_dl_debug_state", "rtld_db_dlactivity" };
 
-static void note_prefix(struct search *search, const char *name, const char *suffix)
+static void note_prefix(struct allocator_search *search, const char *name, const char *suffix)
 {
 	/* Android's linker keeps a small heap for itself. */
 	if (elf_skip_linker_prefix(name) != name)
@@ -114,7 +114,7 @@ static bool may_be_wanted(const char *name)
 
 static void note_symbol(const struct elf_symbol *symbol, void *context)
 {
-	struct search *search = context;
+	struct allocator_search *search = context;
 
 	if (!symbol->is_defined)
 		search->imports_ptrace |= strcmp(symbol->name, "ptrace") == 0;
@@ -138,7 +138,7 @@ static void note_symbol(const struct elf_symbol *symbol, void *context)
 	note_prefix(search, symbol->name, "mallocx");
 }
 
-static const struct definition *find(const struct search *search, const char *prefix,
+static const struct definition *find(const struct allocator_search *search, const char *prefix,
 				     const char *name)
 {
 	char whole[2 * MAX_NAME_BYTES];
@@ -165,7 +165,7 @@ static uint8_t in_units(uint64_t bytes)
 }
 
 /* Only these two are known to call their own entry points for their own needs. */
-static void set_own_code(const struct search *search, struct entry_point *entry)
+static void set_own_code(const struct allocator_search *search, struct entry_point *entry)
 {
 	struct call_shape *shape = &entry->shape;
 	Elf64_Shdr text;
@@ -179,7 +179,7 @@ static void set_own_code(const struct search *search, struct entry_point *entry)
 	}
 }
 
-static void append_entry(struct search *search, struct entry_point entry)
+static void append_entry(struct allocator_search *search, struct entry_point entry)
 {
 	if (search->traits->entry_points->len == MAX_ENTRY_POINTS ||
 	    entry_point_at(search->traits, entry.address))
@@ -188,7 +188,7 @@ static void append_entry(struct search *search, struct entry_point entry)
 	g_array_append_val(search->traits->entry_points, entry);
 }
 
-static void append_ifunc(struct search *search, struct entry_point entry)
+static void append_ifunc(struct allocator_search *search, struct entry_point entry)
 {
 	g_autoptr(GArray) choices = g_array_new(false, false, sizeof(uint64_t));
 	struct entry_point resolver = entry;
@@ -204,7 +204,7 @@ static void append_ifunc(struct search *search, struct entry_point entry)
 	}
 }
 
-static void add_entry(struct search *search, const struct definition *definition,
+static void add_entry(struct allocator_search *search, const struct definition *definition,
 		      const struct known_function *function, enum allocator allocator)
 {
 	if (!definition || search->traits->entry_points->len == MAX_ENTRY_POINTS ||
@@ -221,22 +221,22 @@ static void add_entry(struct search *search, const struct definition *definition
 	(definition->is_ifunc ? append_ifunc : append_entry)(search, entry);
 }
 
-static void add_table(struct search *search, const char *prefix, const struct known_function *table,
-		      enum allocator allocator)
+static void add_table(struct allocator_search *search, const char *prefix,
+		      const struct known_function *table, enum allocator allocator)
 {
 	for (; table->name; table++)
 		add_entry(search, find(search, prefix, table->name), table, allocator);
 }
 
 /* From 3.13 Python carries a mimalloc, which by default only builds without the GIL use. */
-static bool is_idle(const struct search *search, enum allocator allocator)
+static bool is_idle(const struct allocator_search *search, enum allocator allocator)
 {
 	return allocator == ALLOCATOR_MIMALLOC && find(search, "", "Py_Initialize") &&
 	       !find(search, "", "_Py_DecRefShared");
 }
 
 /* Code built with clang's -fsanitize=alloc-token calls a copy of each function for each token. */
-static void add_google_tcmalloc(struct search *search)
+static void add_google_tcmalloc(struct allocator_search *search)
 {
 	add_table(search, "", google_tcmalloc_functions, ALLOCATOR_TCMALLOC);
 	for (guint i = 0; i < search->prefixes->len; i++) {
@@ -250,7 +250,8 @@ static void add_google_tcmalloc(struct search *search)
 	}
 }
 
-static void add_allocator(struct search *search, const char *prefix, enum allocator allocator)
+static void add_allocator(struct allocator_search *search, const char *prefix,
+			  enum allocator allocator)
 {
 	search->traits->allocators |= 1U << allocator;
 	add_table(search, prefix, standard_functions, allocator);
@@ -272,7 +273,7 @@ static void add_allocator(struct search *search, const char *prefix, enum alloca
 		search->traits->own_allocator = allocator;
 }
 
-static enum allocator identify_plain_malloc(const struct search *search)
+static enum allocator identify_plain_malloc(const struct allocator_search *search)
 {
 	const struct definition *plain = find(search, "", "malloc");
 	const struct definition *of_musl = find(search, "", "default_malloc");
@@ -289,7 +290,7 @@ static enum allocator identify_plain_malloc(const struct search *search)
 }
 
 /* Many programs wrap malloc and free under a prefix, so an unusual prefix needs more evidence. */
-static enum allocator identify_prefix(const struct search *search, const char *prefix)
+static enum allocator identify_prefix(const struct allocator_search *search, const char *prefix)
 {
 	const struct definition *allocate = find(search, prefix, "malloc");
 
@@ -306,7 +307,7 @@ static enum allocator identify_prefix(const struct search *search, const char *p
 }
 
 /* The linker may have dropped every function that the program does not call. */
-static bool allocates_and_frees(const struct search *search, const char *prefix)
+static bool allocates_and_frees(const struct allocator_search *search, const char *prefix)
 {
 	return (find(search, prefix, "malloc") || find(search, prefix, "mallocx") ||
 		find(search, prefix, "malloc_aligned") || find(search, prefix, "calloc")) &&
@@ -314,7 +315,7 @@ static bool allocates_and_frees(const struct search *search, const char *prefix)
 		find(search, prefix, "dallocx"));
 }
 
-static void add_family(struct search *search, const struct family *family)
+static void add_family(struct allocator_search *search, const struct family *family)
 {
 	const struct known_function *function = family->functions;
 
@@ -326,7 +327,7 @@ static void add_family(struct search *search, const struct family *family)
 	add_allocator(search, family->prefix, family->allocator);
 }
 
-static void add_prefixed_allocators(struct search *search)
+static void add_prefixed_allocators(struct allocator_search *search)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(families); i++)
 		add_family(search, &families[i]);
@@ -342,7 +343,7 @@ static void add_prefixed_allocators(struct search *search)
 	}
 }
 
-static void add_allocators(struct search *search)
+static void add_allocators(struct allocator_search *search)
 {
 	struct object_traits *traits = search->traits;
 	const enum allocator plain = identify_plain_malloc(search);
@@ -362,7 +363,7 @@ static void add_allocators(struct search *search)
 		add_table(search, "", system_functions, ALLOCATOR_NONE);
 }
 
-static void add_lock_waits(struct search *search)
+static void add_lock_waits(struct allocator_search *search)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(lock_slow_paths); i++) {
 		const struct clue *path = &lock_slow_paths[i];
@@ -373,7 +374,7 @@ static void add_lock_waits(struct search *search)
 	}
 }
 
-static void add_loader_hook(struct search *search)
+static void add_loader_hook(struct allocator_search *search)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(loader_hooks); i++) {
 		const struct definition *hook = find(search, "", loader_hooks[i]);
@@ -386,7 +387,7 @@ static void add_loader_hook(struct search *search)
 }
 
 /* In every C library, exit() and _exit() come to this. */
-static void add_exit(struct search *search)
+static void add_exit(struct allocator_search *search)
 {
 	static const struct known_function function = { "_Exit", CALL_EXIT, 0, 0, 0 };
 
@@ -394,7 +395,7 @@ static void add_exit(struct search *search)
 		add_entry(search, find(search, "", function.name), &function, ALLOCATOR_NONE);
 }
 
-static void add_mark_site(struct search *search)
+static void add_mark_site(struct allocator_search *search)
 {
 	static const struct known_function function = { "heaptap_mark_site", CALL_MARK, 2, 0, 0 };
 	uint64_t note;
@@ -415,7 +416,7 @@ static bool is_program(const struct elf_file *elf)
 	return elf_file_header(elf)->e_type == ET_EXEC || elf_dynamic_entry(elf, DT_DEBUG, &value);
 }
 
-static bool needs_ptrace(const struct search *search)
+static bool needs_ptrace(const struct allocator_search *search)
 {
 	Elf64_Shdr section;
 
@@ -433,7 +434,7 @@ static void examine(struct elf_file *elf, struct object_traits *traits)
 	g_autoptr(GHashTable) definitions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
 	g_autoptr(GPtrArray) prefixes = g_ptr_array_new_with_free_func(g_free);
-	struct search search = {
+	struct allocator_search search = {
 		.elf = elf, .definitions = definitions, .prefixes = prefixes, .traits = traits
 	};
 

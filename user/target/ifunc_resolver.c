@@ -12,16 +12,16 @@
 #define OTHER_REGISTER 31
 #define UNKNOWN UINT64_MAX
 
-struct path {
+struct resolver_path {
 	uint64_t pc;
 	uint64_t values[OTHER_REGISTER + 1]; /* or UNKNOWN */
 };
 
-struct walk {
+struct resolver_walk {
 	const struct elf_file *file;
 	bool is_arm64;
 	csh handle;
-	GArray *pending; /* struct path */
+	GArray *pending; /* struct resolver_path */
 	GArray *choices;
 };
 
@@ -54,7 +54,7 @@ static unsigned x86_number(unsigned id)
 	return OTHER_REGISTER;
 }
 
-static unsigned number_of(const struct walk *walk, unsigned id)
+static unsigned number_of(const struct resolver_walk *walk, unsigned id)
 {
 	if (!walk->is_arm64)
 		return x86_number(id);
@@ -63,20 +63,21 @@ static unsigned number_of(const struct walk *walk, unsigned id)
 	return id >= ARM64_REG_W0 && id <= ARM64_REG_W28 ? id - ARM64_REG_W0 : OTHER_REGISTER;
 }
 
-static uint64_t value_of(const struct walk *walk, const struct path *path, unsigned id)
+static uint64_t value_of(const struct resolver_walk *walk, const struct resolver_path *path,
+			 unsigned id)
 {
 	const unsigned number = number_of(walk, id);
 
 	return number == OTHER_REGISTER ? UNKNOWN : path->values[number];
 }
 
-static void forget(struct path *path, unsigned count)
+static void forget(struct resolver_path *path, unsigned count)
 {
 	while (count--)
 		path->values[count] = UNKNOWN;
 }
 
-static uint64_t slot_value(const struct walk *walk, uint64_t slot)
+static uint64_t slot_value(const struct resolver_walk *walk, uint64_t slot)
 {
 	struct elf_linked_symbol symbol;
 
@@ -91,7 +92,7 @@ struct effect {
 	uint64_t other_value;
 };
 
-static struct effect x86_effect(const struct walk *walk, const struct path *path,
+static struct effect x86_effect(const struct resolver_walk *walk, const struct resolver_path *path,
 				const cs_insn *decoded)
 {
 	const cs_x86 *detail = &decoded->detail->x86;
@@ -114,8 +115,8 @@ static struct effect x86_effect(const struct walk *walk, const struct path *path
 				is_conditional ? value_of(walk, path, to->reg) : value };
 }
 
-static struct effect arm64_effect(const struct walk *walk, const struct path *path,
-				  const cs_insn *decoded)
+static struct effect arm64_effect(const struct resolver_walk *walk,
+				  const struct resolver_path *path, const cs_insn *decoded)
 {
 	const cs_arm64 *detail = &decoded->detail->arm64;
 	const cs_arm64_op *operands = detail->operands;
@@ -142,7 +143,7 @@ static struct effect arm64_effect(const struct walk *walk, const struct path *pa
 	return (struct effect){ operands[0].reg, value, value };
 }
 
-static void apply(struct walk *walk, struct path *path, const cs_insn *decoded)
+static void apply(struct resolver_walk *walk, struct resolver_path *path, const cs_insn *decoded)
 {
 	const struct effect effect =
 		(walk->is_arm64 ? arm64_effect : x86_effect)(walk, path, decoded);
@@ -167,7 +168,7 @@ static void apply(struct walk *walk, struct path *path, const cs_insn *decoded)
 	path->values[OTHER_REGISTER] = UNKNOWN;
 }
 
-static bool add_choice(struct walk *walk, uint64_t address)
+static bool add_choice(struct resolver_walk *walk, uint64_t address)
 {
 	size_t count;
 	const Elf64_Phdr *segments = elf_file_segments(walk->file, &count);
@@ -183,7 +184,7 @@ static bool add_choice(struct walk *walk, uint64_t address)
 }
 
 /* 0 if the jump is indirect. */
-static uint64_t target_of(const struct walk *walk, const cs_insn *decoded)
+static uint64_t target_of(const struct resolver_walk *walk, const cs_insn *decoded)
 {
 	const cs_arm64 *arm64 = &decoded->detail->arm64;
 	const cs_x86_op *x86 = decoded->detail->x86.operands;
@@ -197,7 +198,7 @@ static uint64_t target_of(const struct walk *walk, const cs_insn *decoded)
 }
 
 /* Queues the paths that go on from one instruction. Returns false if one cannot be followed. */
-static bool step(struct walk *walk, struct path path, cs_insn *decoded)
+static bool step(struct resolver_walk *walk, struct resolver_path path, cs_insn *decoded)
 {
 	uint8_t window[MAX_INSTRUCTION_BYTES];
 	const uint8_t *bytes = window;
@@ -226,11 +227,11 @@ static bool step(struct walk *walk, struct path path, cs_insn *decoded)
 bool resolver_choices(const struct elf_file *file, uint64_t resolver, GArray *choices)
 {
 	const unsigned machine = elf_file_header(file)->e_machine;
-	g_autoptr(GArray) pending = g_array_new(false, false, sizeof(struct path));
+	g_autoptr(GArray) pending = g_array_new(false, false, sizeof(struct resolver_path));
 	g_autoptr(GHashTable) visited = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
 							      (GDestroyNotify)g_bytes_unref, NULL);
-	struct walk walk = { file, machine == EM_AARCH64, 0, pending, choices };
-	struct path start = { .pc = resolver };
+	struct resolver_walk walk = { file, machine == EM_AARCH64, 0, pending, choices };
+	struct resolver_path start = { .pc = resolver };
 	bool is_whole = true;
 
 	if ((machine != EM_X86_64 && !walk.is_arm64) ||
@@ -244,7 +245,7 @@ bool resolver_choices(const struct elf_file *file, uint64_t resolver, GArray *ch
 	forget(&start, G_N_ELEMENTS(start.values));
 	g_array_append_val(pending, start);
 	for (guint i = 0; i < MIN(pending->len, MAX_STEPS); i++) {
-		const struct path path = g_array_index(pending, struct path, i);
+		const struct resolver_path path = g_array_index(pending, struct resolver_path, i);
 
 		if (g_hash_table_add(visited, g_bytes_new(&path, sizeof(path))))
 			is_whole &= step(&walk, path, decoded);

@@ -13,7 +13,7 @@
 /* A service manager signals the processes of a cgroup one after another. */
 #define SPREAD_NS (30 * NS_PER_MS)
 
-struct request {
+struct pending_signal {
 	siginfo_t signal;
 	uint64_t time_ns;
 };
@@ -34,7 +34,7 @@ static void send_to_command(const siginfo_t *signal)
 		kill(command_pid, signal->si_signo);
 }
 
-static bool has_received(const struct request *request)
+static bool has_received(const struct pending_signal *request)
 {
 	const uint64_t end_ns = request->time_ns + SPREAD_NS;
 	siginfo_t own;
@@ -60,7 +60,7 @@ static bool command_is_in_our_group(void)
 
 static void *serve(G_GNUC_UNUSED void *unused)
 {
-	for (struct request request; recv(channel, &request, sizeof(request), 0) > 0;)
+	for (struct pending_signal request; recv(channel, &request, sizeof(request), 0) > 0;)
 		if (!has_received(&request) || !command_is_in_our_group())
 			send_to_command(&request.signal);
 	_exit(0);
@@ -105,7 +105,7 @@ void relay_start(pid_t command)
 
 void relay_pass_on(const siginfo_t *signal)
 {
-	const struct request request = { *signal, clock_now_ns() };
+	const struct pending_signal request = { *signal, clock_now_ns() };
 
 	/* What the command sends to its parent is not meant for itself. */
 	if (!command_pid || signal->si_pid == command_pid ||

@@ -7,25 +7,25 @@
 #define BUSY_RECORD_PAUSE_US 20
 #define IDLE_PER_RECONCILING 4
 
-void intake_read_notices(void *context)
+void drain_task_events(void *context)
 {
 	struct bpf_engine *self = context;
 	volatile struct control *control = self->programs->control;
 	const uint64_t holds = control->holds_asked;
 
 	atomic_thread_fence(memory_order_acquire);
-	watcher_read(&self->watcher);
+	perf_follower_read(&self->by_perf);
 	if (!self->tracees.dying.length)
 		control->holds_answered = holds;
 }
 
-/* Notices come first, so that each stack finds the code that it ran. */
+/* Task events come first, so that each stack finds the code that it ran. */
 static uint64_t begin_reading(struct bpf_engine *self)
 {
 	const uint64_t end = ring_end(&self->ring);
 
 	if (self->probes) /* or else we have stopped following */
-		intake_read_notices(self);
+		drain_task_events(self);
 	return end;
 }
 
@@ -33,7 +33,7 @@ static uint64_t begin_reading(struct bpf_engine *self)
 static bool read_records(struct bpf_engine *self, uint64_t end)
 {
 	const uint64_t start = self->ring.position;
-	const struct record *record;
+	const struct probe_record *record;
 
 	for (unsigned i = 1; i <= RECORDS_PER_TURN && (record = ring_next(&self->ring, end)); i++) {
 		record_deliver(&self->reader, record);
@@ -47,20 +47,20 @@ static bool read_records(struct bpf_engine *self, uint64_t end)
 	return self->ring.position < end;
 }
 
-bool intake_take_turn(struct bpf_engine *self)
+bool drain_batch(struct bpf_engine *self)
 {
 	return read_records(self, begin_reading(self));
 }
 
-void intake_catch_up(struct bpf_engine *self)
+void drain_all(struct bpf_engine *self)
 {
 	const uint64_t end = begin_reading(self);
 
 	while (read_records(self, end))
-		block_table_maintain(self->blocks);
+		live_table_maintain(self->blocks);
 }
 
-void intake_reconcile(struct bpf_engine *self, struct image *image)
+void drain_reconcile(struct bpf_engine *self, struct image *image)
 {
 	struct slot *slot = state_of(image)->slot;
 
@@ -69,14 +69,14 @@ void intake_reconcile(struct bpf_engine *self, struct image *image)
 	slot->lost_records = slot->counts->lost_records;
 
 	const uint64_t before_ns = recording_now_ns(self->settings.recording);
-	g_autoptr(GHashTable) live = block_table_reported_blocks(self->blocks, slot->counts->tag);
+	g_autoptr(GHashTable) live = live_table_reported_blocks(self->blocks, slot->counts->tag);
 
-	intake_catch_up(self);
+	drain_all(self);
 	site_table_lost_records(image->sites);
 	site_table_reconcile(image->sites, before_ns, block_set_has, live);
 }
 
-void intake_reconcile_if_bloated(struct bpf_engine *self)
+void drain_reconcile_if_bloated(struct bpf_engine *self)
 {
 	const GPtrArray *images = self->settings.recording->images;
 	const uint64_t lost = self->programs->control->losses[PROBE_LOSS_RECORD];
@@ -88,11 +88,11 @@ void intake_reconcile_if_bloated(struct bpf_engine *self)
 		return;
 	self->lost_records = lost;
 	for (guint i = 0; i < images->len; i++)
-		intake_reconcile(self, images->pdata[i]);
+		drain_reconcile(self, images->pdata[i]);
 	self->next_reconciling_ns = now_ns + (clock_now_ns() - now_ns) * IDLE_PER_RECONCILING;
 }
 
-void intake_judge_allocator(struct bpf_engine *self, struct image *image)
+void drain_judge_allocator(struct bpf_engine *self, struct image *image)
 {
 	const struct image_state *state = image->engine_state;
 
@@ -101,13 +101,13 @@ void intake_judge_allocator(struct bpf_engine *self, struct image *image)
 					NO_KNOWN_ALLOCATOR);
 }
 
-void intake_before_exit(struct image *image, void *context)
+void drain_before_exit(struct image *image, void *context)
 {
 	struct bpf_engine *self = context;
 
-	intake_catch_up(self);
-	intake_reconcile(self, image);
-	tally_counts(image);
+	drain_all(self);
+	drain_reconcile(self, image);
+	read_image_counts(image);
 	self->settings.before_exit(image, self->settings.context);
 }
 
@@ -121,7 +121,7 @@ static bool may_have_been_missed(const struct bpf_engine *self, const struct ima
 	       (state->is_late || self->programs->control->slotless_ns > start_ns);
 }
 
-/* Such a process never stops for the holder, and its loader has brought no library yet. */
+/* Such a process never stops for the ptrace follower, and its loader has brought no library yet. */
 static bool was_killed_in_exec(const struct bpf_engine *self, const struct image *image)
 {
 	const struct image_state *state = state_of(image);
@@ -137,19 +137,19 @@ static void close_image(struct bpf_engine *self, struct image *image)
 	struct image_state *state = image->engine_state;
 	struct process *process = image->process;
 
-	intake_reconcile(self, image);
+	drain_reconcile(self, image);
 	if (was_killed_in_exec(self, image)) {
 		state->is_loading = true;
 		state->is_late = state->has_gap = false;
 	}
 	if (may_have_been_missed(self, image))
 		recording_mark_untraced(self->settings.recording, process, ENDED_TOO_SOON);
-	intake_judge_allocator(self, image);
+	drain_judge_allocator(self, image);
 	g_array_set_size(image->living_threads, 0);
 	if (state->slot)
 		state->slot->living_cost_ns = 0;
-	tally_counts(image);
-	tally_doubts(image, self->settings.recording->profile->losses);
+	read_image_counts(image);
+	add_image_doubts(image, self->settings.recording->profile->losses);
 	self->settings.after_exit(image, self->settings.context);
 	recording_end_image(self->settings.recording, image);
 	if (state->slot)
@@ -157,14 +157,14 @@ static void close_image(struct bpf_engine *self, struct image *image)
 	image_state_free(state);
 }
 
-void intake_close_ended_images(struct bpf_engine *self)
+void drain_close_ended_images(struct bpf_engine *self)
 {
 	GPtrArray *ended = self->tracees.ended;
 
 	while (ended->len) {
 		const guint count = ended->len; /* catching up may end more */
 
-		intake_catch_up(self);
+		drain_all(self);
 		for (guint i = 0; i < count; i++)
 			close_image(self, ended->pdata[i]);
 		g_ptr_array_remove_range(ended, 0, count);

@@ -31,16 +31,16 @@ static bool advance(struct engine *engine)
 
 	epoll_wait(engine->fd, ready, G_N_ELEMENTS(ready), 0);
 
-	bool has_more = self->holder.catcher && holder_serve(&self->holder);
+	bool has_more = self->by_ptrace.tracer && ptrace_follower_serve(&self->by_ptrace);
 	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
 
-	has_more |= intake_take_turn(self);
+	has_more |= drain_batch(self);
 	has_more |= self->tracees.dying.length > 0;
-	tracees_bury(&self->tracees, dead);
-	intake_reconcile_if_bloated(self);
-	intake_close_ended_images(self);
+	tracees_remove_dead(&self->tracees, dead);
+	drain_reconcile_if_bloated(self);
+	drain_close_ended_images(self);
 	search_order_maintain(&self->search_order, &self->tracees);
-	block_table_maintain(self->blocks);
+	live_table_maintain(self->blocks);
 	refill_hold_budget(self);
 	self->programs->control->reader_asleep = !has_more;
 	return has_more;
@@ -57,19 +57,19 @@ static bool is_done(const struct engine *engine)
 static void read_counts(struct engine *engine, struct image *image)
 {
 	(void)engine;
-	tally_counts(image);
+	read_image_counts(image);
 }
 
 /* The first reading may bring processes that are gone already. */
-static void catch_up_with_deaths(struct bpf_engine *self)
+static void read_up_to_deaths(struct bpf_engine *self)
 {
-	intake_catch_up(self);
+	drain_all(self);
 
 	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
 
-	intake_catch_up(self);
-	tracees_bury(&self->tracees, dead);
-	intake_close_ended_images(self);
+	drain_all(self);
+	tracees_remove_dead(&self->tracees, dead);
+	drain_close_ended_images(self);
 }
 
 static void synchronize(struct engine *engine)
@@ -78,36 +78,36 @@ static void synchronize(struct engine *engine)
 	const struct recording *recording = self->settings.recording;
 	struct profile *profile = recording->profile;
 
-	catch_up_with_deaths(self);
+	read_up_to_deaths(self);
 	for (guint i = 0; i < recording->images->len; i++) {
-		intake_reconcile(self, recording->images->pdata[i]);
+		drain_reconcile(self, recording->images->pdata[i]);
 		/* A loader, which is mapped after the program, may yet bring an allocator. */
 		if (!state_at(self, i)->loader.object && state_at(self, i)->code_mappings > 1)
-			intake_judge_allocator(self, recording->images->pdata[i]);
+			drain_judge_allocator(self, recording->images->pdata[i]);
 	}
-	intake_close_ended_images(self);
-	tally_threads(self->programs, self->slots, recording);
+	drain_close_ended_images(self);
+	read_living_threads(self->programs, self->slots, recording);
 
 	uint64_t losses[LOSS_COUNT];
 
 	for (size_t i = 0; i < LOSS_COUNT; i++)
 		losses[i] = profile->losses[i] -= self->passing_losses[i];
 	for (guint i = 0; i < recording->images->len; i++) {
-		tally_counts(recording->images->pdata[i]);
-		tally_doubts(recording->images->pdata[i], profile->losses);
+		read_image_counts(recording->images->pdata[i]);
+		add_image_doubts(recording->images->pdata[i], profile->losses);
 	}
-	tally_probe_losses(self->programs, profile->losses);
-	profile->losses[LOSS_NOT_FOLLOWED] += self->watcher.may_have_missed;
+	add_probe_losses(self->programs, profile->losses);
+	profile->losses[LOSS_NOT_FOLLOWED] += self->by_perf.may_have_missed;
 	for (size_t i = 0; i < LOSS_COUNT; i++)
 		self->passing_losses[i] = profile->losses[i] - losses[i];
 	profile->kernel_map_bytes = self->programs->sizes.fixed_bytes +
-				    block_table_peak_bytes(self->blocks) +
+				    live_table_peak_bytes(self->blocks) +
 				    slots_added_bytes(self->slots);
 }
 
 static double overhead(struct engine *engine)
 {
-	return tally_overhead(from(engine)->programs, &from(engine)->meter);
+	return read_overhead(from(engine)->programs, &from(engine)->meter);
 }
 
 /* Only `run` sees a loader finish. */
@@ -123,39 +123,39 @@ static void stop(struct engine *engine)
 	const GPtrArray *images = self->settings.recording->images;
 	volatile __u64 *unbound_calls = &self->programs->control->losses[PROBE_LOSS_UNBOUND_CALL];
 
-	catch_up_with_deaths(self);
+	read_up_to_deaths(self);
 	slots_set_counting(self->slots, false);
 
 	const __u64 unbound_in_trace = *unbound_calls;
 
 	for (guint i = 0; i < images->len; i++)
 		if (!may_be_loading(self, images->pdata[i]))
-			intake_judge_allocator(self, images->pdata[i]);
+			drain_judge_allocator(self, images->pdata[i]);
 	self->programs->control->holds_answered = UINT64_MAX;
 	self->programs->control->hold_budget_ns = 0;
-	holder_release(&self->holder);
+	ptrace_follower_release(&self->by_ptrace);
 	tracees_release(&self->tracees);
 	/* This also waits for the programs that are still running. */
 	g_clear_pointer(&self->probes, probes_free);
 	*unbound_calls = unbound_in_trace;
-	intake_catch_up(self);
+	drain_all(self);
 }
 
 static void free_engine(struct engine *engine)
 {
 	struct bpf_engine *self = from(engine);
 
-	holder_release(&self->holder);
+	ptrace_follower_release(&self->by_ptrace);
 	tracees_clear(&self->tracees);
 	for (guint i = 0; i < self->settings.recording->images->len; i++)
 		image_state_free(state_at(self, i));
 	probes_free(self->probes);
 	job_wait(&self->calibration_closing);
 	tracefs_close(self->tracefs);
-	watcher_clear(&self->watcher);
+	perf_follower_clear(&self->by_perf);
 	ring_unmap(&self->ring);
 	slots_free(self->slots);
-	block_table_free(self->blocks);
+	live_table_free(self->blocks);
 	programs_free(self->programs);
 	g_clear_pointer(&self->meter.cost_by_task, g_hash_table_unref);
 	close_fd(&engine->fd);

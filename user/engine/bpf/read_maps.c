@@ -24,7 +24,7 @@ static enum allocator last_of(uint32_t allocators)
 	return allocators ? g_bit_storage(allocators) - 1 : ALLOCATOR_NONE;
 }
 
-void tally_counts(struct image *image)
+void read_image_counts(struct image *image)
 {
 	const struct image_state *state = image->engine_state;
 	struct process *process = image->process;
@@ -58,7 +58,7 @@ static bool ran_without_probes(const struct image *image)
 		 thread_has_memory(process_live_thread(process->pid))));
 }
 
-void tally_doubts(const struct image *image, uint64_t *losses)
+void add_image_doubts(const struct image *image, uint64_t *losses)
 {
 	const struct image_state *state = image->engine_state;
 
@@ -68,7 +68,7 @@ void tally_doubts(const struct image *image, uint64_t *losses)
 	losses[LOSS_NOT_FOLLOWED] += state->has_gap || ran_without_probes(image);
 }
 
-void tally_probe_losses(const struct programs *programs, uint64_t *losses)
+void add_probe_losses(const struct programs *programs, uint64_t *losses)
 {
 	for (size_t i = 0; i < PROBE_LOSS_COUNT; i++) {
 		const uint64_t count = programs->control->losses[i];
@@ -98,8 +98,8 @@ static void add_living_thread(__u64 task, const void *value, void *slots)
 		g_array_append_val(slot->image->living_threads, totals);
 }
 
-void tally_threads(const struct programs *programs, const struct slots *slots,
-		   const struct recording *recording)
+void read_living_threads(const struct programs *programs, const struct slots *slots,
+			 const struct recording *recording)
 {
 	for (guint i = 0; i < recording->images->len; i++) {
 		const struct image *image = recording->images->pdata[i];
@@ -135,7 +135,7 @@ static void read_cost(__u64 task, const void *value, void *context)
 	reading->total_ns += added_ns;
 }
 
-double tally_overhead(const struct programs *programs, struct overhead_meter *meter)
+double read_overhead(const struct programs *programs, struct overhead_meter *meter)
 {
 	struct cost_reading reading = { .before = meter->cost_by_task,
 					.now = g_hash_table_new(NULL, NULL) };

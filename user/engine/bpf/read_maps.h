@@ -4,15 +4,15 @@
 #include "engine/bpf/follow/images.h"
 
 /* The allocator, totals, histograms and overhead. */
-void tally_counts(struct image *image);
+void read_image_counts(struct image *image);
 /* Whether the image's counts can be believed, once they are final or a snapshot is due. */
-void tally_doubts(const struct image *image, uint64_t *losses);
+void add_image_doubts(const struct image *image, uint64_t *losses);
 /* Adds what the probes have counted as lost. */
-void tally_probe_losses(const struct programs *programs, uint64_t *losses);
+void add_probe_losses(const struct programs *programs, uint64_t *losses);
 
 /* Replaces the living threads of every image, and what they have paid for probes. */
-void tally_threads(const struct programs *programs, const struct slots *slots,
-		   const struct recording *recording);
+void read_living_threads(const struct programs *programs, const struct slots *slots,
+			 const struct recording *recording);
 
 struct overhead_meter {
 	GHashTable *cost_by_task;
@@ -22,4 +22,4 @@ struct overhead_meter {
 };
 
 /* The largest share of a thread's time that probes took since the previous call. */
-double tally_overhead(const struct programs *programs, struct overhead_meter *meter);
+double read_overhead(const struct programs *programs, struct overhead_meter *meter);

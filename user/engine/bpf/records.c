@@ -9,13 +9,13 @@
 
 _Static_assert(sizeof(struct caller_registers) == sizeof(struct registers), "one layout");
 
-static uint64_t trace_time(const struct record_reader *reader, const struct record *record)
+static uint64_t trace_time(const struct record_reader *reader, const struct probe_record *record)
 {
 	return record->time_ns - MIN(reader->start_ns, record->time_ns);
 }
 
 static struct stack_ref unwind(const struct record_reader *reader, const struct slot *slot,
-			       const struct record *head)
+			       const struct probe_record *head)
 {
 	if (!(head->flags & RECORD_HAS_STACK))
 		return stack_ref_of(NO_STACK, false);
@@ -29,13 +29,13 @@ static struct stack_ref unwind(const struct record_reader *reader, const struct 
 	const struct unwound unwound = address_space_unwind(
 		slot->image->space, trace_time(reader, head), &registers, &copy);
 
-	if (unwound.wanted_more || head->flags & RECORD_REACH_GUESSED)
-		reach_learn(reader->programs, slot, record, &unwound);
+	if (unwound.wanted_more || head->flags & RECORD_EXTENT_GUESSED)
+		stack_extent_learn(reader->programs, slot, record, &unwound);
 	return unwound.stack;
 }
 
 static void deliver_block(const struct record_reader *reader, const struct slot *slot,
-			  const struct record *record)
+			  const struct probe_record *record)
 {
 	struct site_table *sites = slot->image->sites;
 	struct block_event event = { .time_ns = trace_time(reader, record),
@@ -79,7 +79,7 @@ static void deliver_map_call(const struct record_reader *reader, const struct sl
 }
 
 static void deliver_lock_wait(const struct record_reader *reader, const struct slot *slot,
-			      const struct record *record)
+			      const struct probe_record *record)
 {
 	const bool asks_for_memory = record->action != CALL_FREE && record->action != CALL_TRIM;
 	const struct wait_event event = { .time_ns = trace_time(reader, record),
@@ -94,7 +94,7 @@ static void deliver_lock_wait(const struct record_reader *reader, const struct s
 
 static void deliver_mark(struct image *image, const struct thread_record *record)
 {
-	const struct record *head = &record->head;
+	const struct probe_record *head = &record->head;
 
 	_Static_assert(sizeof(image->reported_mallinfo) == sizeof(struct heaptap_mallinfo),
 		       "alike");
@@ -129,7 +129,7 @@ static void deliver_thread_end(struct image *image, const struct thread_record *
 		process_add_thread(image->process, &totals);
 }
 
-void record_deliver(const struct record_reader *reader, const struct record *record)
+void record_deliver(const struct record_reader *reader, const struct probe_record *record)
 {
 	struct slot *slot = slots_at(reader->slots, record->slot);
 

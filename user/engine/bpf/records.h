@@ -9,7 +9,7 @@ struct record_reader {
 	uint64_t start_ns; /* of the trace, on the kernel's clock */
 };
 
-void record_deliver(const struct record_reader *reader, const struct record *record);
+void record_deliver(const struct record_reader *reader, const struct probe_record *record);
 
 struct thread_totals thread_totals_from(uint32_t tid, const char *name,
 					const struct thread_counts *counts);

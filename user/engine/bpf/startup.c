@@ -50,10 +50,10 @@ static struct error *load(struct bpf_engine *self)
 	if (may_probe_returns)
 		TRY(programs_watch_signals(self->programs));
 	self->probes = probes_new(self->programs, self->tracefs, &self->costs, may_probe_returns);
-	TRY(block_table_new(self->programs, &self->blocks));
+	TRY(live_table_new(self->programs, &self->blocks));
 	TRY(slots_new(self->programs, self->blocks, &self->slots));
 	TRY(ring_map(&self->ring, self->programs->ring, self->programs->sizes.ring_bytes));
-	return watcher_init(&self->watcher, &self->tracees, self->programs);
+	return perf_follower_init(&self->by_perf, &self->tracees, self->programs);
 }
 
 static struct error *listen_to(const struct engine *engine, int fd, uint32_t mode)
@@ -69,7 +69,7 @@ static struct error *attach(struct bpf_engine *self)
 {
 	const GPtrArray *images = self->settings.recording->images;
 
-	TRY(watcher_attach(&self->watcher, self->settings.pid));
+	TRY(perf_follower_attach(&self->by_perf, self->settings.pid));
 	for (guint i = 0; i < images->len; i++)
 		if (state_at(self, i)->allocators)
 			return NULL;
@@ -94,17 +94,17 @@ static struct error *start(struct bpf_engine *self)
 	tracees_init(&self->tracees, &self->settings, self->probes, self->slots, self->programs);
 	/* The ring is readable whenever it holds anything, and we want only its wake-ups. */
 	TRY(listen_to(&self->engine, self->programs->ring, EPOLLET));
-	TRY(listen_to(&self->engine, sideband_fd(self->watcher.sideband), 0));
+	TRY(listen_to(&self->engine, task_events_fd(self->by_perf.reader), 0));
 	TRY(listen_to(&self->engine, self->tracees.deaths, 0));
 	if (!self->settings.command)
 		return attach(self);
 
 	self->programs->control->hold_budget_ns = HOLD_BUDGET_NS;
-	self->holder = (struct holder){ .tracees = &self->tracees,
-					.read_notices = intake_read_notices,
-					.before_exit = intake_before_exit,
-					.context = self };
-	TRY(holder_start(&self->holder, self->settings.command));
+	self->by_ptrace = (struct ptrace_follower){ .tracees = &self->tracees,
+						    .read_task_events = drain_task_events,
+						    .before_exit = drain_before_exit,
+						    .context = self };
+	TRY(ptrace_follower_start(&self->by_ptrace, self->settings.command));
 	command_release(self->settings.command, NULL);
 	return NULL;
 }

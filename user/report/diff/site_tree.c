@@ -26,7 +26,7 @@ struct source {
 	GArray *placed;		 /* struct placed_site, the most important first */
 };
 
-struct builder {
+struct site_tree_builder {
 	struct site_tree *tree;
 	GHashTable *steps; /* from a text to its number, from 1 */
 	GHashTable *inlined_names;
@@ -54,14 +54,15 @@ uint32_t site_tree_child(const struct site_tree *tree, uint32_t parent, uint32_t
 		       : 0;
 }
 
-static bool is_on_both_sides(const struct builder *builder, const char *id_or_name)
+static bool is_on_both_sides(const struct site_tree_builder *builder, const char *id_or_name)
 {
 	return id_or_name &&
 	       g_hash_table_contains(builder->sources[SIDE_OLD].modules, id_or_name) &&
 	       g_hash_table_contains(builder->sources[SIDE_NEW].modules, id_or_name);
 }
 
-static const char *lasting_name(const struct builder *builder, const struct view_frame *frame)
+static const char *lasting_name(const struct site_tree_builder *builder,
+				const struct view_frame *frame)
 {
 	if (!frame->source->function) {
 		const char *module = frame->module ? file_name(frame->module->path) : NULL;
@@ -76,7 +77,7 @@ static const char *lasting_name(const struct builder *builder, const struct view
 	return g_hash_table_contains(builder->inlined_names, bare) ? bare : frame->name;
 }
 
-static uint32_t number_step(struct builder *builder, const char *text)
+static uint32_t number_step(struct site_tree_builder *builder, const char *text)
 {
 	uint32_t number = GPOINTER_TO_UINT(g_hash_table_lookup(builder->steps, text));
 
@@ -88,7 +89,7 @@ static uint32_t number_step(struct builder *builder, const char *text)
 }
 
 /* Within one build, addresses tell sites apart. Across builds only names do. */
-static uint32_t step_of(struct builder *builder, const struct view_frame *frame)
+static uint32_t step_of(struct site_tree_builder *builder, const struct view_frame *frame)
 {
 	if (!frame->module || !is_on_both_sides(builder, frame->module->build_id))
 		return number_step(builder, lasting_name(builder, frame)) | IN_REBUILT_CODE;
@@ -130,7 +131,7 @@ static uint32_t descend(struct site_tree *tree, uint32_t parent, uint32_t step, 
 	return child;
 }
 
-static uint32_t node_of_stack(struct builder *builder, struct source *source,
+static uint32_t node_of_stack(struct site_tree_builder *builder, struct source *source,
 			      const struct view_stack *stack)
 {
 	const uint32_t innermost = stack_index_add(source->index, stack);
@@ -178,7 +179,8 @@ static void show_call(struct site_change *change, const struct view_site *site, 
 	change->call_side = side;
 }
 
-static void add_site(struct builder *builder, struct source *source, const struct view_site *site)
+static void add_site(struct site_tree_builder *builder, struct source *source,
+		     const struct view_site *site)
 {
 	struct site_tree *tree = builder->tree;
 	const struct placed_site placed = { site,
@@ -197,7 +199,7 @@ static void add_site(struct builder *builder, struct source *source, const struc
 	g_array_append_val(source->placed, placed);
 }
 
-static void add_view(struct builder *builder, const struct view *view, enum side side)
+static void add_view(struct site_tree_builder *builder, const struct view *view, enum side side)
 {
 	struct source *source = &builder->sources[side];
 	const uint64_t count = view_site_count(view);
@@ -227,7 +229,7 @@ static int add_to_count(GHashTable *counts, void *key, int amount)
 }
 
 /* Of a function's several calls, the one to show is not the largest but the one that changed. */
-static void show_changed_calls(const struct builder *builder, enum side side)
+static void show_changed_calls(const struct site_tree_builder *builder, enum side side)
 {
 	g_autoptr(GHashTable) twins = g_hash_table_new(hash_bits, NULL); /* how many of each */
 	g_autoptr(GPtrArray) changed = g_ptr_array_new();
@@ -246,7 +248,7 @@ static void show_changed_calls(const struct builder *builder, enum side side)
 	}
 }
 
-static void open_source(struct builder *builder, const struct view *view, enum side side)
+static void open_source(struct site_tree_builder *builder, const struct view *view, enum side side)
 {
 	GHashTable *modules = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -282,7 +284,9 @@ struct site_tree *site_tree_new(const struct view *const *views)
 	g_autoptr(GHashTable) steps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GHashTable) inlined_names = g_hash_table_new(g_str_hash, g_str_equal);
 	struct site_tree *tree = g_new(struct site_tree, 1);
-	struct builder builder = { .tree = tree, .steps = steps, .inlined_names = inlined_names };
+	struct site_tree_builder builder = { .tree = tree,
+					     .steps = steps,
+					     .inlined_names = inlined_names };
 
 	tree->nodes = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(struct site_node)), 1);
 	tree->children = g_hash_table_new(hash_bits, NULL);

@@ -14,7 +14,7 @@ enum {
 	SITE_FIGURES_WIDTH = 3 * FIGURE_WIDTH + 6,
 };
 
-struct printer {
+struct diff_printer {
 	FILE *out;
 	struct style style;
 };
@@ -24,7 +24,7 @@ static struct short_text format_figure(uint64_t figure, bool is_bytes)
 	return metric_format(is_bytes ? METRIC_LIVE_BYTES : METRIC_ALLOCATIONS, figure);
 }
 
-static void print_change(const struct printer *printer, int64_t change, bool is_bytes)
+static void print_change(const struct diff_printer *printer, int64_t change, bool is_bytes)
 {
 	const struct style *style = &printer->style;
 	const bool is_known = change != UNMEASURED_SIGNED;
@@ -39,7 +39,7 @@ static void print_change(const struct printer *printer, int64_t change, bool is_
 	fprintf(printer->out, "%s%*s%s", colour, FIGURE_WIDTH, text, style->reset);
 }
 
-static void print_figure(const struct printer *printer, const char *name, uint64_t old,
+static void print_figure(const struct diff_printer *printer, const char *name, uint64_t old,
 			 uint64_t new)
 {
 	const bool is_bytes = strstr(name, "bytes");
@@ -55,14 +55,14 @@ static void print_figure(const struct printer *printer, const char *name, uint64
 	fputc('\n', printer->out);
 }
 
-static void print_fields(const struct printer *printer, const struct field *fields, const void *old,
-			 const void *new)
+static void print_fields(const struct diff_printer *printer, const struct field *fields,
+			 const void *old, const void *new)
 {
 	for (; fields->name; fields++)
 		print_figure(printer, fields->name, field_get(fields, old), field_get(fields, new));
 }
 
-static void print_heading(const struct printer *printer, const char *kind, const char *name)
+static void print_heading(const struct diff_printer *printer, const char *kind, const char *name)
 {
 	g_autofree char *printable = text_printable(name);
 
@@ -70,7 +70,7 @@ static void print_heading(const struct printer *printer, const char *kind, const
 		printer->style.reset);
 }
 
-static void print_totals(const struct printer *printer, const struct summary *summaries)
+static void print_totals(const struct diff_printer *printer, const struct summary *summaries)
 {
 	fprintf(printer->out, "\n%s%-*s%s%*s %*s %*s\n", printer->style.bold, NAME_WIDTH + 2,
 		"TOTALS", printer->style.reset, FIGURE_WIDTH, "old", FIGURE_WIDTH, "new",
@@ -81,7 +81,7 @@ static void print_totals(const struct printer *printer, const struct summary *su
 		     summaries[SIDE_NEW].peak_rss_bytes);
 }
 
-static void print_site(const struct printer *printer, const struct site_change *site,
+static void print_site(const struct diff_printer *printer, const struct site_change *site,
 		       enum metric metric, const char *label)
 {
 	const struct site_sum *old = &site->sums[SIDE_OLD];
@@ -98,7 +98,7 @@ static void print_site(const struct printer *printer, const struct site_change *
 }
 
 /* False if no site changed in this metric. */
-static bool print_sites(const struct printer *printer, const GArray *sites, enum metric metric,
+static bool print_sites(const struct diff_printer *printer, const GArray *sites, enum metric metric,
 			uint64_t top)
 {
 	g_autoptr(GPtrArray) ranked = site_changes_rank(sites, metric);
@@ -129,7 +129,8 @@ static bool print_sites(const struct printer *printer, const GArray *sites, enum
 	return ranked->len;
 }
 
-static void print_site_sections(const struct printer *printer, const struct comparison *comparison)
+static void print_site_sections(const struct diff_printer *printer,
+				const struct comparison *comparison)
 {
 	static const enum metric usual[] = { METRIC_LIVE_BYTES, METRIC_BYTES_AT_PEAK,
 					     METRIC_ALLOCATED_BYTES, METRIC_ALLOCATIONS };
@@ -145,7 +146,8 @@ static void print_site_sections(const struct printer *printer, const struct comp
 		fputs("\nNo site changed.\n", printer->out);
 }
 
-static void print_introduction(const struct printer *printer, const struct comparison *comparison)
+static void print_introduction(const struct diff_printer *printer,
+			       const struct comparison *comparison)
 {
 	g_autoptr(GArray) caveats = comparison_caveats(comparison);
 	g_autofree char *old_path = text_printable(comparison->paths[SIDE_OLD]);
@@ -160,7 +162,7 @@ static void print_introduction(const struct printer *printer, const struct compa
 
 void comparison_write_text(const struct comparison *comparison, FILE *out)
 {
-	const struct printer printer = { out, style_for(out) };
+	const struct diff_printer printer = { out, style_for(out) };
 
 	print_introduction(&printer, comparison);
 	print_totals(&printer, comparison->summaries);

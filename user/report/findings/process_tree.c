@@ -14,7 +14,7 @@ struct step {
 };
 
 /* The processes of one name, at one moment. */
-struct program {
+struct name_group {
 	const char *name;
 	uint64_t processes;
 	uint64_t rss_bytes;
@@ -76,7 +76,7 @@ static uint64_t rss_at(const struct process *process, uint64_t time_ns)
 
 static int largest_first(const void *a, const void *b)
 {
-	const struct program *left = a, *right = b;
+	const struct name_group *left = a, *right = b;
 
 	return figure_compare(right->rss_bytes, left->rss_bytes);
 }
@@ -84,7 +84,7 @@ static int largest_first(const void *a, const void *b)
 static GArray *programs_at(const struct view *view, uint64_t time_ns)
 {
 	g_autoptr(GHashTable) positions = g_hash_table_new(g_str_hash, g_str_equal); /* from 1 */
-	GArray *programs = g_array_new(FALSE, TRUE, sizeof(struct program));
+	GArray *programs = g_array_new(FALSE, TRUE, sizeof(struct name_group));
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		const char *name = shown->process->name;
@@ -98,10 +98,11 @@ static GArray *programs_at(const struct view *view, uint64_t time_ns)
 			g_hash_table_insert(positions, (void *)name, GUINT_TO_POINTER(position));
 		}
 
-		struct program *program = &g_array_index(programs, struct program, position - 1);
+		struct name_group *program =
+			&g_array_index(programs, struct name_group, position - 1);
 
-		*program = (struct program){ name, program->processes + 1,
-					     program->rss_bytes + rss_bytes };
+		*program = (struct name_group){ name, program->processes + 1,
+						program->rss_bytes + rss_bytes };
 	}
 	g_array_sort(programs, largest_first);
 	return programs;
@@ -122,7 +123,7 @@ static void add_joint_peak(GArray *findings, const struct view *view)
 	g_autoptr(GString) list = g_string_new(NULL);
 
 	for (guint i = 0; i < MIN(programs->len, MAX_PROGRAMS_NAMED); i++) {
-		const struct program *program = &g_array_index(programs, struct program, i);
+		const struct name_group *program = &g_array_index(programs, struct name_group, i);
 
 		if (!i || program->rss_bytes >= MIN_PROGRAM_SHARE * peak.bytes)
 			g_string_append_printf(list, "%s%s in %s %s", i ? ", " : "",

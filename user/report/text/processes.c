@@ -3,7 +3,7 @@
 #include "report/findings/findings.h"
 
 /* One process; or where they are many, all that share a name and any reason not to be traced. */
-struct family {
+struct process_row {
 	const struct process *first; /* the one most worth a look */
 	uint64_t members;
 	uint64_t crashed;
@@ -13,7 +13,7 @@ struct family {
 	uint64_t peak_rss_bytes;
 };
 
-static void join(struct family *family, const struct view_process *member)
+static void join(struct process_row *family, const struct view_process *member)
 {
 	const struct process *process = member->process;
 
@@ -32,7 +32,7 @@ static GArray *gather_families(const GPtrArray *ranked, guint first, bool untrac
 {
 	g_autoptr(GHashTable) positions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	GArray *families = g_array_new(FALSE, FALSE, sizeof(struct family));
+	GArray *families = g_array_new(FALSE, FALSE, sizeof(struct process_row));
 
 	for (guint i = first; i < ranked->len; i++) {
 		const struct view_process *member = ranked->pdata[i];
@@ -48,13 +48,13 @@ static GArray *gather_families(const GPtrArray *ranked, guint first, bool untrac
 
 		g_hash_table_insert(positions, key, GUINT_TO_POINTER(position));
 		if (position > families->len)
-			g_array_append_val(families, (struct family){ .first = process });
-		join(&g_array_index(families, struct family, position - 1), member);
+			g_array_append_val(families, (struct process_row){ .first = process });
+		join(&g_array_index(families, struct process_row, position - 1), member);
 	}
 	return families;
 }
 
-static void print_family_name(const struct printer *printer, const struct family *family)
+static void print_family_name(const struct printer *printer, const struct process_row *family)
 {
 	g_autofree char *name = text_printable(family->first->name);
 
@@ -64,7 +64,7 @@ static void print_family_name(const struct printer *printer, const struct family
 	fprintf(printer->out, "pid %d)", family->first->pid);
 }
 
-static void print_family(const struct printer *printer, const struct family *family)
+static void print_family(const struct printer *printer, const struct process_row *family)
 {
 	fprintf(printer->out, "%14s %13s %13s %12s  ",
 		family->peak_rss_bytes ? format_size(family->peak_rss_bytes).text : "unknown",
@@ -89,7 +89,7 @@ static uint64_t count_members(const GArray *families)
 {
 	uint64_t members = 0;
 
-	FOR_EACH(const struct family, family, families)
+	FOR_EACH(const struct process_row, family, families)
 		members += family->members;
 	return members;
 }
@@ -103,7 +103,7 @@ static void print_traced(const struct printer *printer, const GArray *families)
 		      count_of(count_members(families), "process").text);
 	fprintf(printer->out, "%s%14s %13s %13s %12s%s\n", printer->style.dim, "largest RSS",
 		"largest heap", "allocations", "live in all", printer->style.reset);
-	FOR_EACH(const struct family, family, families) {
+	FOR_EACH(const struct process_row, family, families) {
 		if (rows++ < 2 * printer->rows || family->crashed || family->grows)
 			print_family(printer, family);
 		else
@@ -118,7 +118,7 @@ static void print_untraced(const struct printer *printer, const GArray *families
 	print_heading(printer, "NOT TRACED", "%s",
 		      count_of(count_members(families), "process").text);
 	for (guint i = 0; i < MIN(families->len, 2 * printer->rows); i++) {
-		const struct family *family = &g_array_index(families, struct family, i);
+		const struct process_row *family = &g_array_index(families, struct process_row, i);
 		g_autofree char *reason = text_printable(family->first->untraced_reason);
 
 		fputs("  ", printer->out);

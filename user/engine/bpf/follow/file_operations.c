@@ -3,7 +3,7 @@
 
 static void catch_up(struct engine *engine)
 {
-	intake_catch_up((struct bpf_engine *)engine);
+	drain_all((struct bpf_engine *)engine);
 }
 
 static void remove_probes(struct engine *engine, struct object *object)

@@ -6,7 +6,7 @@
 #include "target/process.h"
 
 #define EXEC_PATIENCE_NS (50 * NS_PER_MS)
-/* The probes count an exec only at its end, and its notice comes at its start. */
+/* The probes count an exec only at its end, and its event comes at its start. */
 #define SLOWEST_EXEC_NS NS_PER_S
 /* The threads of a process that exits all end within this, unless its memory is large. */
 #define GROUP_EXIT_NS (50 * NS_PER_MS)
@@ -14,19 +14,20 @@
 /* The kernel's time to take the probes off grows with the cube of their number. */
 #define MAX_PROCESSES_FOUND 1000
 /* Any of them may fork. Being the oldest, their events are searched last and slow nobody. */
-#define CARRIERS_OF_ROOT 32
+#define HOSTS_OF_ROOT 32
 
-struct error *watcher_init(struct watcher *watcher, struct tracees *tracees,
-			   const struct programs *programs)
+struct error *perf_follower_init(struct perf_follower *follower, struct tracees *tracees,
+				 const struct programs *programs)
 {
-	*watcher = (struct watcher){ .tracees = tracees, .unborn = g_hash_table_new(NULL, NULL) };
-	return sideband_open(programs, SIDEBAND_NOTICES, &watcher->sideband);
+	*follower = (struct perf_follower){ .tracees = tracees,
+					    .unborn = g_hash_table_new(NULL, NULL) };
+	return task_events_open(programs, READ_TASK_EVENTS, &follower->reader);
 }
 
-void watcher_clear(struct watcher *watcher)
+void perf_follower_clear(struct perf_follower *follower)
 {
-	g_clear_pointer(&watcher->sideband, sideband_close);
-	g_clear_pointer(&watcher->unborn, g_hash_table_unref);
+	g_clear_pointer(&follower->reader, task_events_close);
+	g_clear_pointer(&follower->unborn, g_hash_table_unref);
 }
 
 static struct error *join_running(struct tracees *tracees, struct tracee *tracee, bool binds)
@@ -59,8 +60,8 @@ static void join_descendant(struct tracees *tracees, pid_t pid, pid_t parent_pid
 	/* It is gone, or about to start a program. */
 	if (parent) {
 		tracee_take_root(tracee, parent);
-		cover_add_all(&tracee->cover, &parent->cover);
-		failed(cover_refresh(&tracee->cover));
+		attachment_add_all(&tracee->attachment, &parent->attachment);
+		failed(attachment_refresh(&tracee->attachment));
 	}
 }
 
@@ -99,12 +100,12 @@ static struct error *check_tree_size(pid_t root)
 }
 
 /* Sites go live one by one, so counting waits for the last. Nothing before that is a loss. */
-static void begin_counting(struct watcher *watcher)
+static void begin_counting(struct perf_follower *follower)
 {
-	struct tracees *tracees = watcher->tracees;
+	struct tracees *tracees = follower->tracees;
 	const GPtrArray *images = tracees->settings->recording->images;
 
-	watcher_read(watcher);
+	perf_follower_read(follower);
 	for (guint i = 0; i < images->len; i++)
 		state_of(images->pdata[i])->is_late = false;
 	slots_set_counting(tracees->slots, true);
@@ -113,26 +114,26 @@ static void begin_counting(struct watcher *watcher)
 	tracees->programs->control->slotless_ns = 0;
 }
 
-struct error *watcher_attach(struct watcher *watcher, pid_t root)
+struct error *perf_follower_attach(struct perf_follower *follower, pid_t root)
 {
-	struct tracees *tracees = watcher->tracees;
+	struct tracees *tracees = follower->tracees;
 	struct tracee *tracee = tracee_new(tracees, root);
 	unsigned listings = 0;
 
 	tracee->is_listed = true;
 	if (tracees->settings->follow_children) {
 		TRY(check_tree_size(root));
-		tracee->cover.wanted_threads = CARRIERS_OF_ROOT;
+		tracee->attachment.wanted_threads = HOSTS_OF_ROOT;
 	}
 	TRY(error_prefix(join_running(tracees, tracee, true), "cannot trace pid %d", root));
 	/* One may have forked before its probes were in place. */
 	for (bool has_joined = true; has_joined && listings < MAX_LISTINGS; listings++) {
-		watcher->listed_ns = clock_now_ns();
+		follower->listed_ns = clock_now_ns();
 		probes_defer(tracees->probes);
 		has_joined = join_descendants(tracees, true);
-		TRY(probes_catch_up(tracees->probes));
+		TRY(probes_apply_deferred(tracees->probes));
 	}
-	begin_counting(watcher);
+	begin_counting(follower);
 	return NULL;
 }
 
@@ -180,48 +181,49 @@ static bool kept_breakpoints(struct tracees *tracees, const struct tracee *child
 	return true;
 }
 
-static uint64_t trace_time(const struct tracees *tracees, const struct notice *notice)
+static uint64_t trace_time(const struct tracees *tracees, const struct task_event *event)
 {
-	return notice->time_ns - MIN(notice->time_ns, tracees->settings->recording->start_ns);
+	return event->time_ns - MIN(event->time_ns, tracees->settings->recording->start_ns);
 }
 
-static void on_fork(struct watcher *watcher, const struct notice *notice)
+static void on_fork(struct perf_follower *follower, const struct task_event *event)
 {
-	if (notice->pid == notice->tid)
-		tracees_note_birth(watcher->tracees, notice->pid, notice->time_ns);
+	if (event->pid == event->tid)
+		tracees_note_birth(follower->tracees, event->pid, event->time_ns);
 
-	struct tracee *parent = tracees_find(watcher->tracees, notice->parent_pid);
+	struct tracee *parent = tracees_find(follower->tracees, event->parent_pid);
 
 	if (!parent)
 		return;
-	watcher->tracees->new_tasks++;
+	follower->tracees->new_tasks++;
 
-	const bool is_thread = notice->pid == notice->parent_pid;
+	const bool is_thread = event->pid == event->parent_pid;
 
 	/* Any one thread's events probe them all. */
 	if (parent->image &&
-	    cover_was_at_risk(&parent->cover, notice->parent_tid, notice->time_ns) &&
+	    attachment_was_at_risk(&parent->attachment, event->parent_tid, event->time_ns) &&
 	    !((is_thread || parent->is_held) &&
-	      cover_has_held_since(&parent->cover, notice->time_ns)))
+	      attachment_has_live_host_from(&parent->attachment, event->time_ns)))
 		state_of(parent->image)->is_late = true;
-	cover_enlist(&parent->cover, notice->parent_tid);
+	attachment_add_host(&parent->attachment, event->parent_tid);
 	if (is_thread) {
-		cover_add_thread(&parent->cover, notice->tid, notice->parent_tid, notice->time_ns);
-		failed(cover_refresh(&parent->cover));
-	} else if (watcher->tracees->settings->follow_children && notice->pid == notice->tid &&
-		   notice->time_ns > watcher->listed_ns) {
-		g_hash_table_insert(watcher->unborn, GINT_TO_POINTER(notice->parent_tid),
-				    GINT_TO_POINTER(notice->pid));
+		attachment_add_thread(&parent->attachment, event->tid, event->parent_tid,
+				      event->time_ns);
+		failed(attachment_refresh(&parent->attachment));
+	} else if (follower->tracees->settings->follow_children && event->pid == event->tid &&
+		   event->time_ns > follower->listed_ns) {
+		g_hash_table_insert(follower->unborn, GINT_TO_POINTER(event->parent_tid),
+				    GINT_TO_POINTER(event->pid));
 	}
 }
 
-static void on_birth(struct watcher *watcher, const struct tracee *parent,
-		     const struct notice *notice)
+static void on_birth(struct perf_follower *follower, const struct tracee *parent,
+		     const struct task_event *event)
 {
-	struct tracees *tracees = watcher->tracees;
+	struct tracees *tracees = follower->tracees;
 	void *pid;
 
-	if (!g_hash_table_steal_extended(watcher->unborn, GINT_TO_POINTER(notice->tid), NULL, &pid))
+	if (!g_hash_table_steal_extended(follower->unborn, GINT_TO_POINTER(event->tid), NULL, &pid))
 		return;
 
 	struct tracee *child = tracees_find(tracees, GPOINTER_TO_INT(pid));
@@ -232,36 +234,35 @@ static void on_birth(struct watcher *watcher, const struct tracee *parent,
 	child->parent_pid = parent->pid;
 	tracee_take_root(child, parent);
 
-	const bool has_copies =
-		cover_inherit(&child->cover, &parent->cover, notice->tid, notice->time_ns);
+	const bool has_copies = attachment_inherit(&child->attachment, &parent->attachment,
+						   event->tid, event->time_ns);
 
-	if (notice->probe.kind == PROBE_NOTICE_VFORK || !parent->image)
-		failed(cover_refresh(&child->cover));
+	if (event->probe.kind == MESSAGE_VFORK || !parent->image)
+		failed(attachment_refresh(&child->attachment));
 	else if (!failed(image_start_as_fork(tracees, child, parent->image,
-					     trace_time(tracees, notice))))
+					     trace_time(tracees, event))))
 		state_of(child->image)->is_late =
 			(!has_copies && !kept_breakpoints(tracees, child, parent->pid)) ||
 			(parent->is_held &&
-			 cover_was_at_risk(&parent->cover, notice->tid, notice->time_ns));
+			 attachment_was_at_risk(&parent->attachment, event->tid, event->time_ns));
 }
 
-static void on_claim(struct tracees *tracees, struct tracee *tracee, const struct notice *notice)
+static void on_claim(struct tracees *tracees, struct tracee *tracee, const struct task_event *event)
 {
-	struct slot *slot =
-		slots_take_claimed(tracees->slots, notice->probe.slot, notice->probe.tag);
+	struct slot *slot = slots_take_claimed(tracees->slots, event->probe.slot, event->probe.tag);
 
 	if (!slot)
 		return;
 	/* We have missed its birth, or its exec. */
 	if (!tracee || !tracee->image || image_turnover(state_of(tracee->image))) {
-		tracee = tracee ?: tracee_new(tracees, notice->pid);
+		tracee = tracee ?: tracee_new(tracees, event->pid);
 		failed(join_running(tracees, tracee, false));
 		state_of(tracee->image)->is_late = true;
 	}
 	image_adopt_slot(tracees, tracee->image, slot);
 }
 
-/* The notice comes early in the exec. The stack is the last thing that it sets up. */
+/* The event comes early in the exec. The stack is the last thing that it sets up. */
 static void await_exec(pid_t pid)
 {
 	const uint64_t deadline_ns = clock_now_ns() + EXEC_PATIENCE_NS;
@@ -271,101 +272,100 @@ static void await_exec(pid_t pid)
 		g_usleep(20);
 }
 
-static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct notice *notice)
+static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct task_event *event)
 {
-	if (notice->time_ns < tracee->bound_ns)
+	if (event->time_ns < tracee->bound_ns)
 		return; /* we found it with the new program already */
 
-	const bool had_probes = cover_dates_from(&tracee->cover, notice->time_ns);
+	const bool had_probes = attachment_has_host_from(&tracee->attachment, event->time_ns);
 
 	await_exec(tracee->pid);
-	tracee->bare_ns = 0;
+	tracee->hostless_ns = 0;
 	tracee->is_held = false;
-	failed(image_start_as_exec(tracees, tracee, notice->name, trace_time(tracees, notice)));
+	failed(image_start_as_exec(tracees, tracee, event->name, trace_time(tracees, event)));
 	state_of(tracee->image)->is_late = !had_probes;
 }
 
 static void on_thread_exit(struct tracees *tracees, struct tracee *tracee, pid_t tid,
 			   uint64_t time_ns)
 {
-	const bool had_carriers = tracee->cover.carriers->len;
+	const bool had_hosts = tracee->attachment.hosts->len;
 
 	image_lose_thread(tracees, tracee, tid);
-	if (had_carriers && !tracee->cover.carriers->len &&
-	    clock_now_ns() - time_ns > GROUP_EXIT_NS)
-		tracee->bare_ns = time_ns;
+	if (had_hosts && !tracee->attachment.hosts->len && clock_now_ns() - time_ns > GROUP_EXIT_NS)
+		tracee->hostless_ns = time_ns;
 }
 
-static void on_loss(struct watcher *watcher)
+static void on_loss(struct perf_follower *follower)
 {
-	struct tracees *tracees = watcher->tracees;
+	struct tracees *tracees = follower->tracees;
 	g_autoptr(GList) all = g_hash_table_get_values(tracees->by_pid);
 
 	for (GList *each = all; each; each = each->next) {
 		struct tracee *tracee = each->data;
-		g_autoptr(GArray) dead = cover_dead_carriers(&tracee->cover);
+		g_autoptr(GArray) dead = attachment_dead_hosts(&tracee->attachment);
 
 		for (guint i = 0; i < dead->len; i++)
 			on_thread_exit(tracees, tracee, g_array_index(dead, pid_t, i),
 				       clock_now_ns());
-		cover_forget_heirs(&tracee->cover);
+		attachment_forget_inheritors(&tracee->attachment);
 		image_rescan(tracees, tracee);
-		watcher->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
+		follower->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
 	}
-	g_hash_table_remove_all(watcher->unborn);
+	g_hash_table_remove_all(follower->unborn);
 	tracees->settings->recording->profile->losses[LOSS_JOINED_LATE] +=
 		slots_void_claims(tracees->slots);
 	if (!tracees->settings->command)
 		join_descendants(tracees, false);
 }
 
-static void take_notice(const struct notice *notice, void *context)
+static void take_event(const struct task_event *event, void *context)
 {
-	struct watcher *watcher = context;
-	struct tracees *tracees = watcher->tracees;
-	struct tracee *tracee = tracees_find(tracees, notice->pid);
+	struct perf_follower *follower = context;
+	struct tracees *tracees = follower->tracees;
+	struct tracee *tracee = tracees_find(tracees, event->pid);
 
 	/* Some of its threads ran on when the last one that had probes was gone. */
-	if (tracee && tracee->image && tracee->bare_ns &&
-	    notice->time_ns > tracee->bare_ns + GROUP_EXIT_NS)
+	if (tracee && tracee->image && tracee->hostless_ns &&
+	    event->time_ns > tracee->hostless_ns + GROUP_EXIT_NS)
 		state_of(tracee->image)->has_gap = true;
 
-	if (notice->kind == NOTICE_LOST)
-		on_loss(watcher);
-	else if (notice->kind == NOTICE_FORK)
-		on_fork(watcher, notice);
-	else if (notice->kind == NOTICE_CLAIM)
-		on_claim(tracees, tracee, notice);
+	if (event->kind == TASK_LOST)
+		on_loss(follower);
+	else if (event->kind == TASK_FORK)
+		on_fork(follower, event);
+	else if (event->kind == TASK_CLAIM)
+		on_claim(tracees, tracee, event);
 	else if (!tracee)
 		return;
-	else if (notice->kind == NOTICE_BIRTH)
-		on_birth(watcher, tracee, notice);
-	else if (notice->kind == NOTICE_EXEC)
-		on_exec(tracees, tracee, notice);
-	else if (notice->kind == NOTICE_DYING)
-		g_queue_push_tail(&tracees->dying, GINT_TO_POINTER(notice->tid));
-	else if (notice->kind == NOTICE_CODE)
-		image_add_code(tracees, tracee, trace_time(tracees, notice), &notice->mapping);
+	else if (event->kind == TASK_BIRTH)
+		on_birth(follower, tracee, event);
+	else if (event->kind == TASK_EXEC)
+		on_exec(tracees, tracee, event);
+	else if (event->kind == TASK_DYING)
+		g_queue_push_tail(&tracees->dying, GINT_TO_POINTER(event->tid));
+	else if (event->kind == TASK_CODE)
+		image_add_code(tracees, tracee, trace_time(tracees, event), &event->mapping);
 	else
-		on_thread_exit(tracees, tracee, notice->tid, notice->time_ns);
+		on_thread_exit(tracees, tracee, event->tid, event->time_ns);
 }
 
-static uint64_t changes_so_far(const struct watcher *watcher)
+static uint64_t changes_so_far(const struct perf_follower *follower)
 {
-	const volatile struct control *control = watcher->tracees->programs->control;
+	const volatile struct control *control = follower->tracees->programs->control;
 
 	return control->forks + control->execs;
 }
 
-void watcher_read(struct watcher *watcher)
+void perf_follower_read(struct perf_follower *follower)
 {
-	const uint64_t changes = changes_so_far(watcher);
+	const uint64_t changes = changes_so_far(follower);
 
-	sideband_read(watcher->sideband, take_notice, watcher);
-	if (watcher->doubt_until_ns) {
-		watcher->may_have_missed |= changes_so_far(watcher) != watcher->changes;
-		if (clock_now_ns() > watcher->doubt_until_ns)
-			watcher->doubt_until_ns = 0;
+	task_events_read(follower->reader, take_event, follower);
+	if (follower->doubt_until_ns) {
+		follower->may_have_missed |= changes_so_far(follower) != follower->changes;
+		if (clock_now_ns() > follower->doubt_until_ns)
+			follower->doubt_until_ns = 0;
 	}
-	watcher->changes = changes;
+	follower->changes = changes;
 }

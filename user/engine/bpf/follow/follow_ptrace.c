@@ -9,13 +9,15 @@
 #define STOPS_PER_TURN 64
 #define READING_POLL_US 1000
 
-struct error *holder_start(struct holder *holder, struct started_command *command)
+struct error *ptrace_follower_start(struct ptrace_follower *follower,
+				    struct started_command *command)
 {
-	struct tracees *tracees = holder->tracees;
+	struct tracees *tracees = follower->tracees;
 
-	TRY(catcher_start(tracees->programs, tracees->settings->follow_children, &holder->catcher));
+	TRY(ptrace_thread_start(tracees->programs, tracees->settings->follow_children,
+				&follower->tracer));
 
-	const int cause = catcher_seize(holder->catcher, command->pid);
+	const int cause = ptrace_thread_seize(follower->tracer, command->pid);
 
 	if (cause)
 		log_notice(
@@ -87,7 +89,7 @@ static bool is_musl_loading(struct image_state *state, const struct __ptrace_sys
 	}
 }
 
-static void on_loader_step(struct holder *holder, struct tracee *tracee)
+static void on_loader_step(struct ptrace_follower *follower, struct tracee *tracee)
 {
 	struct image_state *state = state_of(tracee->image);
 
@@ -95,7 +97,8 @@ static void on_loader_step(struct holder *holder, struct tracee *tracee)
 	if (!state->loader_is_in_call)
 		return;
 
-	const struct __ptrace_syscall_info call = catcher_position(holder->catcher, tracee->pid);
+	const struct __ptrace_syscall_info call =
+		ptrace_thread_position(follower->tracer, tracee->pid);
 
 	state->loader_is_in_call = call.op == PTRACE_SYSCALL_INFO_ENTRY;
 	if (state->loader_is_in_call &&
@@ -121,13 +124,13 @@ static bool is_newborn(pid_t pid)
 	return number == SYS_clone || number == SYS_clone3;
 }
 
-/* The watcher has usually started its image already, unless notices were lost. */
-static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_stop)
+/* The perf follower has usually started its image already, unless task events were lost. */
+static struct tracee *on_arrival(struct ptrace_follower *follower, pid_t pid, bool is_exec_stop)
 {
-	struct tracees *tracees = holder->tracees;
+	struct tracees *tracees = follower->tracees;
 	struct tracee *tracee = tracees_find(tracees, pid);
-	const struct __ptrace_syscall_info position = catcher_position(holder->catcher, pid);
-	/* The catcher may have come just too late for the stop that the exec itself makes. */
+	const struct __ptrace_syscall_info position = ptrace_thread_position(follower->tracer, pid);
+	/* The ptrace thread may have come just too late for the stop that the exec itself makes. */
 	const bool has_execed =
 		is_exec_stop || position.stack_pointer == process_stat_field(pid, STAT_STACK_START);
 	const enum origin origin = has_execed ? ORIGIN_EXEC : ORIGIN_FORK;
@@ -149,85 +152,86 @@ static struct tracee *on_arrival(struct holder *holder, pid_t pid, bool is_exec_
 }
 
 /* That of the task's process, or NULL if its memory is gone. */
-static struct image *image_of_task(const struct holder *holder, pid_t tid)
+static struct image *image_of_task(const struct ptrace_follower *follower, pid_t tid)
 {
 	struct process_status status;
 
 	if (failed(process_read_status(tid, &status)) || !status.has_memory)
 		return NULL;
 
-	const struct tracee *tracee = tracees_find(holder->tracees, status.pid);
+	const struct tracee *tracee = tracees_find(follower->tracees, status.pid);
 
 	return tracee ? tracee->image : NULL;
 }
 
-static bool is_being_read(const struct holder *holder, pid_t tid)
+static bool is_being_read(const struct ptrace_follower *follower, pid_t tid)
 {
-	const struct image *image = image_of_task(holder, tid);
+	const struct image *image = image_of_task(follower, tid);
 
 	return image && image->is_being_read;
 }
 
 /* Returns whether the task must still be held. */
-static bool on_ending(struct holder *holder, pid_t tid, int wait_status)
+static bool on_ending(struct ptrace_follower *follower, pid_t tid, int wait_status)
 {
-	struct image *image = image_of_task(holder, tid);
+	struct image *image = image_of_task(follower, tid);
 
 	if (!image)
 		return false;
 	if (state_of(image)->slot)
 		state_of(image)->slot->counts->was_held_at_exit = true;
 	process_set_ending(image->process, wait_status);
-	holder->before_exit(image, holder->context);
-	return is_being_read(holder, tid);
+	follower->before_exit(image, follower->context);
+	return is_being_read(follower, tid);
 }
 
-static void on_exit_stop(struct holder *holder, pid_t tid)
+static void on_exit_stop(struct ptrace_follower *follower, pid_t tid)
 {
-	if (on_ending(holder, tid, (int)catcher_event_message(holder->catcher, tid)))
-		g_queue_push_tail(&holder->exiting, GINT_TO_POINTER(tid));
+	if (on_ending(follower, tid, (int)ptrace_thread_event_message(follower->tracer, tid)))
+		g_queue_push_tail(&follower->exiting, GINT_TO_POINTER(tid));
 	else
-		catcher_resume(holder->catcher, PTRACE_DETACH, tid, 0);
+		ptrace_thread_resume(follower->tracer, PTRACE_DETACH, tid, 0);
 }
 
-static void serve_exiting(struct holder *holder)
+static void serve_exiting(struct ptrace_follower *follower)
 {
-	for (guint left = holder->exiting.length; left; left--) {
-		void *tid = g_queue_pop_head(&holder->exiting);
+	for (guint left = follower->exiting.length; left; left--) {
+		void *tid = g_queue_pop_head(&follower->exiting);
 
-		if (is_being_read(holder, GPOINTER_TO_INT(tid)))
-			g_queue_push_tail(&holder->exiting, tid);
+		if (is_being_read(follower, GPOINTER_TO_INT(tid)))
+			g_queue_push_tail(&follower->exiting, tid);
 		else
-			catcher_resume(holder->catcher, PTRACE_DETACH, GPOINTER_TO_INT(tid), 0);
+			ptrace_thread_resume(follower->tracer, PTRACE_DETACH, GPOINTER_TO_INT(tid),
+					     0);
 	}
 }
 
-static void on_death(struct holder *holder, pid_t pid, int status)
+static void on_death(struct ptrace_follower *follower, pid_t pid, int status)
 {
-	struct tracee *tracee = tracees_find(holder->tracees, pid);
+	struct tracee *tracee = tracees_find(follower->tracees, pid);
 
-	command_note_status(holder->tracees->settings->command, pid, status);
+	command_note_status(follower->tracees->settings->command, pid, status);
 	if (!tracee || !tracee_is_dead(tracee))
 		return;
 	if (tracee->image && tracee->image->process->ending != ENDING_OUT_OF_MEMORY)
 		process_set_ending(tracee->image->process, status);
-	tracee_remove(holder->tracees, tracee);
+	tracee_remove(follower->tracees, tracee);
 }
 
-static void on_stop(struct holder *holder, pid_t tid, int status)
+static void on_stop(struct ptrace_follower *follower, pid_t tid, int status)
 {
 	const int event = status >> 16;
-	struct tracee *tracee = tracees_find(holder->tracees, tid);
-	const struct started_command *command = holder->tracees->settings->command;
+	struct tracee *tracee = tracees_find(follower->tracees, tid);
+	const struct started_command *command = follower->tracees->settings->command;
 	const bool awaits_exec =
 		tid == command->pid && !command->has_ended && tracee && !tracee->image;
 	enum __ptrace_request next = PTRACE_CONT;
 
 	if (event == PTRACE_EVENT_EXEC ||
 	    (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
-		tracee = on_arrival(holder, tid, event == PTRACE_EVENT_EXEC);
+		tracee = on_arrival(follower, tid, event == PTRACE_EVENT_EXEC);
 	else if (WSTOPSIG(status) == SYSCALL_STOP && is_loading(tracee))
-		on_loader_step(holder, tracee);
+		on_loader_step(follower, tracee);
 
 	if (!(is_loading(tracee) || (awaits_exec && event != PTRACE_EVENT_EXEC)))
 		next = PTRACE_DETACH;
@@ -235,48 +239,48 @@ static void on_stop(struct holder *holder, pid_t tid, int status)
 		next = PTRACE_LISTEN; /* job control has stopped it, and it must stay so */
 	else if (is_loading(tracee))
 		next = PTRACE_SYSCALL;
-	catcher_resume(holder->catcher, next, tid, stop_pending_signal(status));
+	ptrace_thread_resume(follower->tracer, next, tid, stop_pending_signal(status));
 }
 
-static void serve_dying(struct holder *holder)
+static void serve_dying(struct ptrace_follower *follower)
 {
-	GQueue *dying = &holder->tracees->dying;
+	GQueue *dying = &follower->tracees->dying;
 
 	/* Each stays in the queue meanwhile, which keeps its wait from being answered. */
 	for (guint left = dying->length; left; left--) {
 		const pid_t tid = GPOINTER_TO_INT(g_queue_peek_head(dying));
 
-		on_ending(holder, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
+		on_ending(follower, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
 		/* Not for long: the probe soon lets it die, which ends the reading. */
-		while (is_being_read(holder, tid))
+		while (is_being_read(follower, tid))
 			g_usleep(READING_POLL_US);
 		g_queue_pop_head(dying);
 	}
 }
 
-bool holder_serve(struct holder *holder)
+bool ptrace_follower_serve(struct ptrace_follower *follower)
 {
-	serve_dying(holder);
-	serve_exiting(holder);
+	serve_dying(follower);
+	serve_exiting(follower);
 	for (int turn = 0; turn < STOPS_PER_TURN; turn++) {
 		int status;
 		const pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
 
 		if (tid <= 0)
 			return false;
-		holder->read_notices(holder->context);
+		follower->read_task_events(follower->context);
 		if (status >> 16 == PTRACE_EVENT_EXIT)
-			on_exit_stop(holder, tid);
+			on_exit_stop(follower, tid);
 		else if (WIFSTOPPED(status))
-			on_stop(holder, tid, status);
+			on_stop(follower, tid, status);
 		else
-			on_death(holder, tid, status);
+			on_death(follower, tid, status);
 	}
 	return true;
 }
 
-void holder_release(struct holder *holder)
+void ptrace_follower_release(struct ptrace_follower *follower)
 {
-	g_clear_pointer(&holder->catcher, catcher_stop);
-	g_queue_clear(&holder->exiting);
+	g_clear_pointer(&follower->tracer, ptrace_thread_stop);
+	g_queue_clear(&follower->exiting);
 }

@@ -8,20 +8,21 @@
 #include "engine/bpf/follow/images.h"
 #include "engine/bpf/follow/ptrace_thread.h"
 
-struct holder {
+struct ptrace_follower {
 	struct tracees *tracees;
-	struct catcher *catcher;
+	struct ptrace_thread *tracer;
 	GQueue exiting; /* tids that stay in their exit stop for a long last reading */
 
-	/* What the holder needs from the engine, while a task waits. */
-	void (*read_notices)(void *context);
+	/* What the ptrace follower needs from the engine, while a task waits. */
+	void (*read_task_events)(void *context);
 	void (*before_exit)(struct image *image, void *context);
 	void *context;
 };
 
-/* If the command has another tracer already, it is left to the watcher. */
-struct error *holder_start(struct holder *holder, struct started_command *command);
+/* If the command has another tracer already, it is left to the perf follower. */
+struct error *ptrace_follower_start(struct ptrace_follower *follower,
+				    struct started_command *command);
 /* Serves the tasks that are waiting. Returns true if there may be more. */
-bool holder_serve(struct holder *holder);
+bool ptrace_follower_serve(struct ptrace_follower *follower);
 /* Lets every task go. */
-void holder_release(struct holder *holder);
+void ptrace_follower_release(struct ptrace_follower *follower);

@@ -67,12 +67,13 @@ static bool add_events(struct tracee *tracee, const struct probe_set *set)
 		struct probe_event *event = set->events->pdata[i];
 
 		if (tracee->is_held || !event->is_loader_hook)
-			is_new |= cover_add(&tracee->cover, event);
+			is_new |= attachment_add(&tracee->attachment, event);
 	}
 	return is_new;
 }
 
-/* Adds the object's events to the cover. *is_new is set if the process did not have them all. */
+/* Adds the object's events to the attachment. *is_new is set if the process did not have them all.
+ */
 static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
 			     const struct code_mapping *code, bool *is_new)
 {
@@ -112,7 +113,7 @@ static struct error *scan(struct tracees *tracees, struct tracee *tracee, uint64
 			    &g_array_index(mappings, struct code_mapping, i), has_new_probes));
 	if (tracee->image->process->origin == ORIGIN_ATTACH)
 		state_of(tracee->image)->exported_malloc = allocator_in_use(tracee->pid, mappings);
-	return cover_refresh(&tracee->cover);
+	return attachment_refresh(&tracee->attachment);
 }
 
 static struct error *give_up(struct tracees *tracees, struct image *image, struct error *error)
@@ -142,7 +143,7 @@ static struct error *start(struct tracees *tracees, struct tracee *tracee, enum 
 	state->probed = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));
 	state->bytes_at_gap = UNMEASURED;
 	tracee->image = image;
-	cover_after_exec(&tracee->cover);
+	attachment_after_exec(&tracee->attachment);
 	TRY(slots_take(tracees->slots, &state->slot));
 	state->slot->image = image;
 	return NULL;
@@ -228,7 +229,7 @@ static struct error *probe_as_parent(struct tracees *tracees, struct tracee *tra
 	tracee->image->sees_maps = parent->sees_maps;
 	publish_size_map(tracee->image);
 	TRY(unless_gone(introduce(tracees, tracee)));
-	return unless_gone(cover_refresh(&tracee->cover));
+	return unless_gone(attachment_refresh(&tracee->attachment));
 }
 
 struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee,
@@ -279,7 +280,7 @@ static struct error *probe_from_start(struct tracees *tracees, struct tracee *tr
 				     &set));
 		add_events(tracee, set);
 	}
-	TRY(cover_refresh(&tracee->cover));
+	TRY(attachment_refresh(&tracee->attachment));
 	if (tracee->image->process->origin == ORIGIN_FORK) {
 		find_size_map(tracees, tracee, forker_of(tracees, tracee));
 		state->slot->counts->loader_holds = HOLD_ALWAYS;
@@ -297,7 +298,7 @@ bool image_count_from_start(struct tracees *tracees, struct tracee *tracee)
 	if (!state->slot || image_turnover(state))
 		return false;
 	tracee->is_held = true;
-	tracee->bare_ns = 0;
+	tracee->hostless_ns = 0;
 	failed(give_up(tracees, tracee->image, unless_gone(probe_from_start(tracees, tracee))));
 	return true;
 }
@@ -353,7 +354,7 @@ void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t tim
 	struct error *error = take_in(tracees, tracee, time_ns, &code, &has_new_probes);
 
 	if (!error && has_new_probes)
-		error = cover_refresh(&tracee->cover);
+		error = attachment_refresh(&tracee->attachment);
 	settle_new_probes(tracees, tracee, error, has_new_probes);
 }
 
@@ -379,13 +380,14 @@ uint64_t image_turnover(const struct image_state *state)
 void image_expect_stack(const struct tracees *tracees, const struct image *image, uint64_t top)
 {
 	if (image && state_of(image)->slot)
-		reach_expect(tracees->programs, state_of(image)->slot, top);
+		stack_extent_expect(tracees->programs, state_of(image)->slot, top);
 }
 
 void image_lose_thread(struct tracees *tracees, struct tracee *tracee, pid_t tid)
 {
 	bool has_lapsed = false;
-	struct error *error = unless_gone(cover_relieve(&tracee->cover, tid, &has_lapsed));
+	struct error *error =
+		unless_gone(attachment_replace_host(&tracee->attachment, tid, &has_lapsed));
 	struct image *image = tracee->image;
 
 	failed(image ? give_up(tracees, image, error) : error);

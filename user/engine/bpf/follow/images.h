@@ -45,11 +45,12 @@ struct error *image_start_as_found(struct tracees *tracees, struct tracee *trace
 /* It has its parent's code, whatever it has done since. */
 struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee,
 				  const struct image *parent, uint64_t time_ns);
-/* Notices will tell its code. */
+/* Task events will tell its code. */
 struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee, const char *name,
 				  uint64_t time_ns);
 
-/* For one that the watcher started, and that is held before it has run. False if it has run. */
+/* For one that the perf follower started, and that is held before it has run. False if it has run.
+ */
 bool image_count_from_start(struct tracees *tracees, struct tracee *tracee);
 
 /* Takes back an image_start_as_found() that has just failed with ESRCH. */
@@ -59,7 +60,7 @@ void image_discard(struct tracees *tracees, struct tracee *tracee);
 void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot *slot);
 void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
 		    const struct mapping *mapping);
-/* For when notices were lost. */
+/* For when task events were lost. */
 void image_rescan(struct tracees *tracees, struct tracee *tracee);
 void image_expect_stack(const struct tracees *tracees, const struct image *image, uint64_t top);
 void image_lose_thread(struct tracees *tracees, struct tracee *tracee, pid_t tid);

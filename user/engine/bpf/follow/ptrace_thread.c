@@ -15,20 +15,20 @@
 
 enum {
 	CALLER_END,
-	CATCHER_END
+	TRACER_END
 };
 
-struct catcher {
+struct ptrace_thread {
 	volatile struct control *control;
-	struct sideband *requests;
+	struct task_event_reader *requests;
 	int orders[2];
 	GThread *thread;
 	struct {
 		pid_t creator, child;
-	} last_forks[CATCH_CELLS]; /* by the creator's tid */
+	} last_forks[SEIZE_CELLS]; /* by the creator's tid */
 };
 
-struct order {
+struct ptrace_call {
 	enum __ptrace_request request;
 	pid_t tid;
 	uintptr_t address, data;
@@ -44,50 +44,50 @@ static bool may_be_blocked(pid_t child)
 }
 
 /* Returns whether the task will stop for us. */
-static bool take_hold(const struct catcher *catcher, const struct notice *notice)
+static bool take_hold(const struct ptrace_thread *tracer, const struct task_event *event)
 {
-	const unsigned index = notice->tid % CATCH_CELLS;
-	pid_t tid = notice->tid;
+	const unsigned index = event->tid % SEIZE_CELLS;
+	pid_t tid = event->tid;
 
-	if (notice->probe.kind == PROBE_CATCH_CHILD) {
-		if (catcher->last_forks[index].creator != tid)
+	if (event->probe.kind == MESSAGE_SEIZE_CHILD) {
+		if (tracer->last_forks[index].creator != tid)
 			return false;
-		tid = catcher->last_forks[index].child;
+		tid = tracer->last_forks[index].child;
 		if (may_be_blocked(tid))
 			return false;
 	}
 	return !ptrace(PTRACE_SEIZE, tid, 0, OPTIONS) &&
-	       (notice->probe.kind == PROBE_CATCH_EXIT || !ptrace(PTRACE_INTERRUPT, tid, 0, 0));
+	       (event->probe.kind == MESSAGE_SEIZE_EXIT || !ptrace(PTRACE_INTERRUPT, tid, 0, 0));
 }
 
-static void take_request(const struct notice *notice, void *context)
+static void take_request(const struct task_event *event, void *context)
 {
-	struct catcher *catcher = context;
-	volatile __u16 *answer = &catcher->control->catches[notice->probe.slot % CATCH_CELLS];
+	struct ptrace_thread *tracer = context;
+	volatile __u16 *answer = &tracer->control->seize_answers[event->probe.slot % SEIZE_CELLS];
 
-	if (notice->kind == NOTICE_FORK) {
-		catcher->last_forks[notice->parent_tid % CATCH_CELLS].creator = notice->parent_tid;
-		catcher->last_forks[notice->parent_tid % CATCH_CELLS].child = notice->tid;
+	if (event->kind == TASK_FORK) {
+		tracer->last_forks[event->parent_tid % SEIZE_CELLS].creator = event->parent_tid;
+		tracer->last_forks[event->parent_tid % SEIZE_CELLS].child = event->tid;
 	}
 	/* A task that has run on may be in a blocking call, which a stop would interrupt. */
-	if (notice->kind == NOTICE_CATCH && *answer == notice->probe.tag &&
-	    clock_now_ns() < notice->time_ns + CATCH_PATIENCE_NS)
-		*answer = take_hold(catcher, notice) ? CATCH_HELD : CATCH_MISSED;
+	if (event->kind == TASK_SEIZE_REQUEST && *answer == event->probe.tag &&
+	    clock_now_ns() < event->time_ns + SEIZE_PATIENCE_NS)
+		*answer = take_hold(tracer, event) ? SEIZE_HELD : SEIZE_MISSED;
 }
 
 /* Returns false once there will be no more orders. */
-static bool obey(const struct catcher *catcher)
+static bool obey(const struct ptrace_thread *tracer)
 {
-	struct order order;
+	struct ptrace_call order;
 
-	if (recv(catcher->orders[CATCHER_END], &order, sizeof(order), 0) != sizeof(order))
+	if (recv(tracer->orders[TRACER_END], &order, sizeof(order), 0) != sizeof(order))
 		return false;
 
 	const int cause =
 		ptrace(order.request, order.tid, order.address, order.data) < 0 ? errno : 0;
 
 	if (order.wants_reply)
-		send(catcher->orders[CATCHER_END], &cause, sizeof(cause), MSG_NOSIGNAL);
+		send(tracer->orders[TRACER_END], &cause, sizeof(cause), MSG_NOSIGNAL);
 	return true;
 }
 
@@ -101,66 +101,66 @@ static void take_precedence(volatile struct control *control)
 	CPU_SET(cpu, &only);
 	if (!sched_setscheduler(0, SCHED_FIFO, &highest) &&
 	    !sched_setaffinity(0, sizeof(only), &only))
-		control->catcher_cpu = cpu;
+		control->ptrace_thread_cpu = cpu;
 }
 
 static void *serve(void *context)
 {
-	struct catcher *catcher = context;
-	struct pollfd sources[] = { { sideband_fd(catcher->requests), POLLIN, 0 },
-				    { catcher->orders[CATCHER_END], POLLIN, 0 } };
+	struct ptrace_thread *tracer = context;
+	struct pollfd sources[] = { { task_events_fd(tracer->requests), POLLIN, 0 },
+				    { tracer->orders[TRACER_END], POLLIN, 0 } };
 	sigset_t all;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
-	take_precedence(catcher->control);
+	take_precedence(tracer->control);
 	for (;;) {
 		if (poll(sources, G_N_ELEMENTS(sources), -1) <= 0)
 			continue;
 		/* Polling a perf buffer resets its readiness, so any wake-up reads it. */
-		while (sideband_read(catcher->requests, take_request, catcher))
+		while (task_events_read(tracer->requests, take_request, tracer))
 			;
-		catcher->control->catcher_is_away = false;
-		if (sources[1].revents && !obey(catcher))
+		tracer->control->ptrace_thread_is_away = false;
+		if (sources[1].revents && !obey(tracer))
 			return NULL;
 	}
 }
 
-struct error *catcher_start(const struct programs *programs, bool catches_children,
-			    struct catcher **out)
+struct error *ptrace_thread_start(const struct programs *programs, bool seizes_children,
+				  struct ptrace_thread **out)
 {
-	struct catcher *catcher = *out = g_new0(struct catcher, 1);
+	struct ptrace_thread *tracer = *out = g_new0(struct ptrace_thread, 1);
 
-	catcher->control = programs->control;
-	catcher->control->catcher_cpu = UINT32_MAX;
-	catcher->orders[CALLER_END] = catcher->orders[CATCHER_END] = -1;
-	TRY(sideband_open(programs, SIDEBAND_CATCHES, &catcher->requests));
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, catcher->orders))
+	tracer->control = programs->control;
+	tracer->control->ptrace_thread_cpu = UINT32_MAX;
+	tracer->orders[CALLER_END] = tracer->orders[TRACER_END] = -1;
+	TRY(task_events_open(programs, READ_SEIZE_REQUESTS, &tracer->requests));
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tracer->orders))
 		return error_errno(errno, "cannot prepare to follow the command");
-	catcher->thread = g_thread_try_new("heaptap-catcher", serve, catcher, NULL);
-	if (!catcher->thread)
+	tracer->thread = g_thread_try_new("heaptap-ptrace", serve, tracer, NULL);
+	if (!tracer->thread)
 		return error_hint(error_new("cannot start a thread to follow the command"),
 				  "raise 'ulimit -u' or 'ulimit -v'");
-	catcher->control->catching = catches_children ? CATCH_TREE : CATCH_COMMAND;
+	tracer->control->seize_scope = seizes_children ? SEIZE_TREE : SEIZE_COMMAND;
 	return NULL;
 }
 
-void catcher_stop(struct catcher *catcher)
+void ptrace_thread_stop(struct ptrace_thread *tracer)
 {
-	catcher->control->catching = CATCH_NOTHING;
-	shutdown(catcher->orders[CALLER_END], SHUT_WR);
-	if (catcher->thread)
-		g_thread_join(catcher->thread);
-	close_fd(&catcher->orders[CALLER_END]);
-	close_fd(&catcher->orders[CATCHER_END]);
-	sideband_close(catcher->requests);
-	g_free(catcher);
+	tracer->control->seize_scope = SEIZE_NOTHING;
+	shutdown(tracer->orders[CALLER_END], SHUT_WR);
+	if (tracer->thread)
+		g_thread_join(tracer->thread);
+	close_fd(&tracer->orders[CALLER_END]);
+	close_fd(&tracer->orders[TRACER_END]);
+	task_events_close(tracer->requests);
+	g_free(tracer);
 }
 
 /* Returns 0 or an errno. */
-static int give(const struct catcher *catcher, struct order order)
+static int give(const struct ptrace_thread *tracer, struct ptrace_call order)
 {
-	const int fd = catcher->orders[CALLER_END];
+	const int fd = tracer->orders[CALLER_END];
 	int cause = 0;
 
 	if (TEMP_FAILURE_RETRY(send(fd, &order, sizeof(order), MSG_NOSIGNAL)) < 0 ||
@@ -169,29 +169,30 @@ static int give(const struct catcher *catcher, struct order order)
 	return cause;
 }
 
-int catcher_seize(struct catcher *catcher, pid_t tid)
+int ptrace_thread_seize(struct ptrace_thread *tracer, pid_t tid)
 {
-	return give(catcher, (struct order){ PTRACE_SEIZE, tid, 0, OPTIONS, true });
+	return give(tracer, (struct ptrace_call){ PTRACE_SEIZE, tid, 0, OPTIONS, true });
 }
 
-void catcher_resume(struct catcher *catcher, enum __ptrace_request how, pid_t tid, int signal)
+void ptrace_thread_resume(struct ptrace_thread *tracer, enum __ptrace_request how, pid_t tid,
+			  int signal)
 {
-	give(catcher, (struct order){ how, tid, 0, signal, false });
+	give(tracer, (struct ptrace_call){ how, tid, 0, signal, false });
 }
 
-unsigned long catcher_event_message(struct catcher *catcher, pid_t tid)
+unsigned long ptrace_thread_event_message(struct ptrace_thread *tracer, pid_t tid)
 {
 	unsigned long message = 0;
 
-	give(catcher, (struct order){ PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&message, true });
+	give(tracer, (struct ptrace_call){ PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&message, true });
 	return message;
 }
 
-struct __ptrace_syscall_info catcher_position(struct catcher *catcher, pid_t tid)
+struct __ptrace_syscall_info ptrace_thread_position(struct ptrace_thread *tracer, pid_t tid)
 {
 	struct __ptrace_syscall_info info = { 0 };
 
-	give(catcher,
-	     (struct order){ PTRACE_GET_SYSCALL_INFO, tid, sizeof(info), (uintptr_t)&info, true });
+	give(tracer, (struct ptrace_call){ PTRACE_GET_SYSCALL_INFO, tid, sizeof(info),
+					   (uintptr_t)&info, true });
 	return info;
 }

@@ -8,17 +8,18 @@
 
 #include "engine/bpf/maps/programs.h"
 
-struct catcher;
+struct ptrace_thread;
 
-struct error *catcher_start(const struct programs *programs, bool catches_children,
-			    struct catcher **out);
+struct error *ptrace_thread_start(const struct programs *programs, bool seizes_children,
+				  struct ptrace_thread **out);
 /* The kernel lets go of every task that is still held, without interrupting any. */
-void catcher_stop(struct catcher *catcher);
+void ptrace_thread_stop(struct ptrace_thread *tracer);
 
 /* The task will stop at its exec or its exit. Returns 0 or an errno. */
-int catcher_seize(struct catcher *catcher, pid_t tid);
+int ptrace_thread_seize(struct ptrace_thread *tracer, pid_t tid);
 /* Does not wait for the request to be carried out. */
-void catcher_resume(struct catcher *catcher, enum __ptrace_request how, pid_t tid, int signal);
+void ptrace_thread_resume(struct ptrace_thread *tracer, enum __ptrace_request how, pid_t tid,
+			  int signal);
 /* These two give zeros if the task is gone. */
-unsigned long catcher_event_message(struct catcher *catcher, pid_t tid);
-struct __ptrace_syscall_info catcher_position(struct catcher *catcher, pid_t tid);
+unsigned long ptrace_thread_event_message(struct ptrace_thread *tracer, pid_t tid);
+struct __ptrace_syscall_info ptrace_thread_position(struct ptrace_thread *tracer, pid_t tid);

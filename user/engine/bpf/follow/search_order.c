@@ -11,23 +11,23 @@
 /* Longer than a fork takes, whose child may have copies of the old events alone. */
 #define RETIREMENT_NS (5 * NS_PER_S)
 
-static void each_cover(struct tracees *tracees, void (*visit)(struct cover *cover))
+static void each_attachment(struct tracees *tracees, void (*visit)(struct attachment *attachment))
 {
 	for (const GList *each = tracees->newest_first.tail; each; each = each->prev)
-		visit(&((struct tracee *)each->data)->cover);
+		visit(&((struct tracee *)each->data)->attachment);
 }
 
 /* Tasks keep the copies that they were born with until the originals are closed. */
 static void shed_copies(struct search_order *order, struct tracees *tracees, uint64_t now_ns)
 {
 	if (order->retirement_ns && now_ns > order->retirement_ns) {
-		each_cover(tracees, cover_retire);
+		each_attachment(tracees, attachment_close_old);
 		order->retirement_ns = 0;
 	}
 	if (order->retirement_ns || !tracees->settings->follow_children ||
 	    tracees->new_tasks < MAX(MIN_TASKS_TO_SHED, tracees->newest_first.length / 2))
 		return;
-	each_cover(tracees, cover_renew);
+	each_attachment(tracees, attachment_renew);
 	order->retirement_ns = clock_now_ns() + RETIREMENT_NS;
 	tracees->new_tasks = 0;
 }
@@ -58,7 +58,7 @@ static GPtrArray *find_busy_at_back(const struct tracees *tracees)
 			if (tracee->recent_turnover && entries > FRONT_ENTRIES)
 				g_ptr_array_add(busy, tracee);
 		}
-		entries += tracee->cover.carriers->len;
+		entries += tracee->attachment.hosts->len;
 	}
 	return busy;
 }
@@ -78,7 +78,7 @@ void search_order_maintain(struct search_order *order, struct tracees *tracees)
 	for (guint i = busy->len - MIN(busy->len, FRONT_ENTRIES / 2); i < busy->len; i++) {
 		struct tracee *tracee = busy->pdata[i];
 
-		cover_move_to_front(&tracee->cover);
+		attachment_move_to_front(&tracee->attachment);
 		g_queue_unlink(&tracees->newest_first, &tracee->link);
 		g_queue_push_head_link(&tracees->newest_first, &tracee->link);
 		state_of(tracee->image)->slot->counts->search_cost_ns = 0;

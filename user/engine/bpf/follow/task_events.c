@@ -11,7 +11,7 @@
 #include "base/units.h"
 
 #define BUFFER_BYTES_PER_CPU (256 * KIB)
-#define CATCH_BYTES_PER_CPU (64 * KIB)
+#define SEIZE_BYTES_PER_CPU (64 * KIB)
 #define LARGEST_RECORD_BYTES (PATH_MAX + 256)
 
 struct cpu_reading {
@@ -19,14 +19,14 @@ struct cpu_reading {
 	bool was_full; /* when it last had any, so that we have told of a loss already */
 };
 
-struct sideband {
+struct task_event_reader {
 	struct perf_buffer *buffers;
-	GArray *notices; /* read, but not yet visited */
+	GArray *task_events; /* read, but not yet visited */
 	struct cpu_reading *readings;
 	int64_t clock_offset_ns;
 	int cpus;
 	const volatile struct control *control;
-	uint32_t unsent_notices;
+	uint32_t unsent_messages;
 };
 
 struct task_record {
@@ -39,7 +39,7 @@ struct __attribute__((packed)) sample_record {
 	uint32_t pid, tid;
 	uint64_t time_ns;
 	uint32_t size;
-	struct probe_notice probe;
+	struct probe_message probe;
 };
 
 struct comm_record {
@@ -88,74 +88,74 @@ static struct mapping mapping_from(const struct mmap_record *record)
 	return mapping;
 }
 
-static enum notice_kind kind_of_probe_notice(enum probe_notice_kind kind)
+static enum task_event_kind kind_of_probe_message(enum probe_message_kind kind)
 {
 	switch (kind) {
-	case PROBE_NOTICE_FORK:
-	case PROBE_NOTICE_VFORK:
-		return NOTICE_BIRTH;
-	case PROBE_NOTICE_CLAIM:
-		return NOTICE_CLAIM;
-	case PROBE_NOTICE_DYING:
-		return NOTICE_DYING;
+	case MESSAGE_FORK:
+	case MESSAGE_VFORK:
+		return TASK_BIRTH;
+	case MESSAGE_CLAIM:
+		return TASK_CLAIM;
+	case MESSAGE_DYING:
+		return TASK_DYING;
 	default:
-		return NOTICE_CATCH;
+		return TASK_SEIZE_REQUEST;
 	}
 }
 
-static enum bpf_perf_event_ret keep_notice(void *context, int cpu, struct perf_event_header *header)
+static enum bpf_perf_event_ret keep_event(void *context, int cpu, struct perf_event_header *header)
 {
-	struct sideband *sideband = context;
+	struct task_event_reader *reader = context;
 	const struct task_record *task = (const struct task_record *)header;
-	struct cpu_reading *reading = &sideband->readings[cpu];
+	struct cpu_reading *reading = &reader->readings[cpu];
 	const bool may_be_old_loss = reading->was_full && !reading->bytes;
-	struct notice notice = { .pid = (pid_t)task->pid };
+	struct task_event event = { .pid = (pid_t)task->pid };
 
-	memcpy(&notice.time_ns, (const char *)header + header->size - sizeof(uint64_t),
+	memcpy(&event.time_ns, (const char *)header + header->size - sizeof(uint64_t),
 	       sizeof(uint64_t));
 	reading->bytes += header->size;
 	if (header->type == PERF_RECORD_FORK || header->type == PERF_RECORD_EXIT) {
-		notice.kind = header->type == PERF_RECORD_FORK ? NOTICE_FORK : NOTICE_EXIT;
-		notice.tid = (pid_t)task->tid;
-		notice.parent_pid = (pid_t)task->parent_pid;
-		notice.parent_tid = (pid_t)task->parent_tid;
+		event.kind = header->type == PERF_RECORD_FORK ? TASK_FORK : TASK_EXIT;
+		event.tid = (pid_t)task->tid;
+		event.parent_pid = (pid_t)task->parent_pid;
+		event.parent_tid = (pid_t)task->parent_tid;
 	} else if (header->type == PERF_RECORD_SAMPLE) {
 		const struct sample_record *sample = (const struct sample_record *)header;
 
-		notice.kind = kind_of_probe_notice(sample->probe.kind);
-		notice.tid = (pid_t)sample->tid;
-		notice.time_ns = sample->time_ns;
-		notice.probe = sample->probe;
+		event.kind = kind_of_probe_message(sample->probe.kind);
+		event.tid = (pid_t)sample->tid;
+		event.time_ns = sample->time_ns;
+		event.probe = sample->probe;
 	} else if (header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC) {
-		notice.kind = NOTICE_EXEC;
-		g_strlcpy(notice.name, ((const struct comm_record *)header)->name,
-			  sizeof(notice.name));
+		event.kind = TASK_EXEC;
+		g_strlcpy(event.name, ((const struct comm_record *)header)->name,
+			  sizeof(event.name));
 	} else if (header->type == PERF_RECORD_MMAP2) {
-		notice.kind = NOTICE_CODE;
-		notice.mapping = mapping_from((const struct mmap_record *)header);
+		event.kind = TASK_CODE;
+		event.mapping = mapping_from((const struct mmap_record *)header);
 	} else if (header->type == PERF_RECORD_LOST && !may_be_old_loss) {
-		notice.kind = NOTICE_LOST;
+		event.kind = TASK_LOST;
 	} else {
 		return LIBBPF_PERF_EVENT_CONT;
 	}
-	notice.time_ns += sideband->clock_offset_ns;
-	g_array_append_val(sideband->notices, notice);
+	event.time_ns += reader->clock_offset_ns;
+	g_array_append_val(reader->task_events, event);
 	return LIBBPF_PERF_EVENT_CONT;
 }
 
-static void clear_notice(void *notice)
+static void clear_event(void *event)
 {
-	g_free(((struct notice *)notice)->mapping.name);
+	g_free(((struct task_event *)event)->mapping.name);
 }
 
 /*
  * One event for each CPU, which hears of every process. Events on the targets would take one for
  * each thread and CPU, and a setuid program would shake them off.
  */
-struct error *sideband_open(const struct programs *programs, enum sideband_kind kind,
-			    struct sideband **out)
+struct error *task_events_open(const struct programs *programs, enum task_events_kind kind,
+			       struct task_event_reader **out)
 {
-	const bool hears_all = kind == SIDEBAND_NOTICES;
+	const bool hears_all = kind == READ_TASK_EVENTS;
 	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
 					 .size = sizeof(event),
 					 .config = PERF_COUNT_SW_BPF_OUTPUT,
@@ -172,57 +172,57 @@ struct error *sideband_open(const struct programs *programs, enum sideband_kind 
 					 .mmap2 = hears_all,
 					 .watermark = hears_all,
 					 .wakeup_events = 1 /* bytes, or else samples */ };
-	struct sideband *sideband = *out = g_new0(struct sideband, 1);
+	struct task_event_reader *reader = *out = g_new0(struct task_event_reader, 1);
 
-	sideband->notices = g_array_new(FALSE, FALSE, sizeof(struct notice));
-	g_array_set_clear_func(sideband->notices, clear_notice);
-	sideband->clock_offset_ns = kernel_clock_offset_ns();
-	sideband->cpus = MAX(libbpf_num_possible_cpus(), 0);
-	sideband->readings = g_new0(struct cpu_reading, sideband->cpus);
-	sideband->control = programs->control;
-	sideband->buffers = perf_buffer__new_raw(
-		hears_all ? programs->notices : programs->catch_requests,
-		(hears_all ? BUFFER_BYTES_PER_CPU : CATCH_BYTES_PER_CPU) / getpagesize(), &event,
-		keep_notice, sideband, NULL);
-	if (!sideband->buffers)
+	reader->task_events = g_array_new(FALSE, FALSE, sizeof(struct task_event));
+	g_array_set_clear_func(reader->task_events, clear_event);
+	reader->clock_offset_ns = kernel_clock_offset_ns();
+	reader->cpus = MAX(libbpf_num_possible_cpus(), 0);
+	reader->readings = g_new0(struct cpu_reading, reader->cpus);
+	reader->control = programs->control;
+	reader->buffers = perf_buffer__new_raw(
+		hears_all ? programs->task_events : programs->seize_requests,
+		(hears_all ? BUFFER_BYTES_PER_CPU : SEIZE_BYTES_PER_CPU) / getpagesize(), &event,
+		keep_event, reader, NULL);
+	if (!reader->buffers)
 		return error_hint(
 			error_errno(errno, "cannot listen for new processes and libraries"),
 			"see 'heaptap doctor'");
 	return NULL;
 }
 
-void sideband_close(struct sideband *sideband)
+void task_events_close(struct task_event_reader *reader)
 {
-	if (!sideband)
+	if (!reader)
 		return;
-	perf_buffer__free(sideband->buffers);
-	g_array_unref(sideband->notices);
-	g_free(sideband->readings);
-	g_free(sideband);
+	perf_buffer__free(reader->buffers);
+	g_array_unref(reader->task_events);
+	g_free(reader->readings);
+	g_free(reader);
 }
 
-int sideband_fd(const struct sideband *sideband)
+int task_events_fd(const struct task_event_reader *reader)
 {
-	return perf_buffer__epoll_fd(sideband->buffers);
+	return perf_buffer__epoll_fd(reader->buffers);
 }
 
 static int by_time(gconstpointer left, gconstpointer right)
 {
-	const struct notice *a = left;
-	const struct notice *b = right;
+	const struct task_event *a = left;
+	const struct task_event *b = right;
 
 	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
 }
 
 /* The kernel tells of a loss only with the next record on that CPU, which may never come. */
-static bool may_have_lost_any(struct sideband *sideband)
+static bool may_have_lost_any(struct task_event_reader *reader)
 {
-	const uint32_t unsent_notices = sideband->control->unsent_notices;
-	bool has_lost = unsent_notices != sideband->unsent_notices;
+	const uint32_t unsent_messages = reader->control->unsent_messages;
+	bool has_lost = unsent_messages != reader->unsent_messages;
 
-	sideband->unsent_notices = unsent_notices;
-	for (int cpu = 0; cpu < sideband->cpus; cpu++) {
-		struct cpu_reading *reading = &sideband->readings[cpu];
+	reader->unsent_messages = unsent_messages;
+	for (int cpu = 0; cpu < reader->cpus; cpu++) {
+		struct cpu_reading *reading = &reader->readings[cpu];
 		const bool is_full = reading->bytes > BUFFER_BYTES_PER_CPU - LARGEST_RECORD_BYTES;
 
 		if (reading->bytes)
@@ -232,26 +232,27 @@ static bool may_have_lost_any(struct sideband *sideband)
 	return has_lost;
 }
 
-bool sideband_read(struct sideband *sideband,
-		   void (*visit)(const struct notice *notice, void *context), void *context)
+bool task_events_read(struct task_event_reader *reader,
+		      void (*visit)(const struct task_event *event, void *context), void *context)
 {
-	/* A later notice may be the effect of one on a CPU that we have passed already. */
+	/* A later event may be the effect of one on a CPU that we have passed already. */
 	const uint64_t until_ns = clock_now_ns();
-	const struct notice loss = { .kind = NOTICE_LOST, .time_ns = until_ns };
-	GArray *notices = sideband->notices;
+	const struct task_event loss = { .kind = TASK_LOST, .time_ns = until_ns };
+	GArray *task_events = reader->task_events;
 	guint visited = 0;
 
-	perf_buffer__consume(sideband->buffers);
-	if (may_have_lost_any(sideband))
-		g_array_append_val(notices, loss);
-	g_array_sort(notices, by_time);
-	for (; visited < notices->len; visited++) {
-		const struct notice *notice = &g_array_index(notices, struct notice, visited);
+	perf_buffer__consume(reader->buffers);
+	if (may_have_lost_any(reader))
+		g_array_append_val(task_events, loss);
+	g_array_sort(task_events, by_time);
+	for (; visited < task_events->len; visited++) {
+		const struct task_event *event =
+			&g_array_index(task_events, struct task_event, visited);
 
-		if (notice->time_ns > until_ns)
+		if (event->time_ns > until_ns)
 			break;
-		visit(notice, context);
+		visit(event, context);
 	}
-	g_array_remove_range(notices, 0, visited);
-	return notices->len;
+	g_array_remove_range(task_events, 0, visited);
+	return task_events->len;
 }

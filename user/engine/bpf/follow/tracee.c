@@ -15,13 +15,13 @@
 #define SLOW_TO_RELEASE 200
 
 /* When a thread exits, others must carry the probes until we have heard. */
-#define CARRIERS 4
+#define HOSTS 4
 
 static void tracee_free(void *data)
 {
 	struct tracee *tracee = data;
 
-	cover_clear(&tracee->cover);
+	attachment_clear(&tracee->attachment);
 	target_root_unref(tracee->last_root);
 	close_fd(&tracee->pidfd);
 	g_free(tracee);
@@ -78,7 +78,7 @@ struct tracee *tracee_new(struct tracees *tracees, pid_t pid)
 		tracee_remove(tracees, tracee);
 	tracee = g_new0(struct tracee, 1);
 	tracee->pid = pid;
-	cover_init(&tracee->cover, pid, CARRIERS, tracees->settings->follow_children);
+	attachment_init(&tracee->attachment, pid, HOSTS, tracees->settings->follow_children);
 	g_hash_table_insert(tracees->by_pid, GINT_TO_POINTER(pid), tracee);
 	tracee->link.data = tracee;
 	g_queue_push_head_link(&tracees->newest_first, &tracee->link);
@@ -174,7 +174,7 @@ static void bury(struct tracees *tracees, pid_t pid)
 	tracee_remove(tracees, tracee);
 }
 
-void tracees_bury(struct tracees *tracees, const GArray *pids)
+void tracees_remove_dead(struct tracees *tracees, const GArray *pids)
 {
 	for (guint i = 0; i < pids->len; i++)
 		bury(tracees, g_array_index(pids, pid_t, i));

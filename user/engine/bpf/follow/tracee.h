@@ -11,14 +11,14 @@ struct tracee {
 	struct image *image; /* NULL while it runs on another's memory, or on ours */
 	/* That of its last image, or else of its parent: it may be gone before we can ask. */
 	struct target_root *last_root;
-	struct cover cover;
+	struct attachment attachment;
 	bool is_held; /* its image waited for us at its start, and its loader waits at each library
 		       */
 	bool is_listed; /* we found it running, and did not hear of its birth */
 	int pidfd;
-	uint64_t found_ns; /* when the pidfd was opened */
-	uint64_t bound_ns; /* when we gave it a slot, unless it is to claim one */
-	uint64_t bare_ns;  /* when its last carrier exited, if we heard of that late */
+	uint64_t found_ns;    /* when the pidfd was opened */
+	uint64_t bound_ns;    /* when we gave it a slot, unless it is to claim one */
+	uint64_t hostless_ns; /* when its last host exited, if we heard of that late */
 	uint64_t recent_turnover;
 	GList link; /* in newest_first */
 };
@@ -51,9 +51,9 @@ void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum endin
 		      uint64_t time_ns);
 void tracee_remove(struct tracees *tracees, struct tracee *tracee);
 
-/* The pid_t of each that has ended. Notices of them may be unread. */
+/* The pid_t of each that has ended. Task events of them may be unread. */
 GArray *tracees_deaths(const struct tracees *tracees);
-void tracees_bury(struct tracees *tracees, const GArray *pids);
+void tracees_remove_dead(struct tracees *tracees, const GArray *pids);
 /* A new process got this pid at that time, so any that had the pid before has ended. */
 void tracees_note_birth(struct tracees *tracees, pid_t pid, uint64_t time_ns);
 

@@ -16,7 +16,7 @@ struct tag_set {
 	uint64_t blocks;
 };
 
-struct block_table {
+struct live_table {
 	struct programs *programs;
 	uint64_t peak_bytes;
 
@@ -35,7 +35,7 @@ struct block_table {
 	uint16_t last_tag;
 };
 
-static struct error *add_tier(struct block_table *table, uint32_t capacity)
+static struct error *add_tier(struct live_table *table, uint32_t capacity)
 {
 	const uint32_t index = table->tier_count;
 	int tier = programs_create_tier(table->programs, capacity);
@@ -53,14 +53,14 @@ static struct error *add_tier(struct block_table *table, uint32_t capacity)
 	return NULL;
 }
 
-struct error *block_table_new(struct programs *programs, struct block_table **out)
+struct error *live_table_new(struct programs *programs, struct live_table **out)
 {
-	*out = g_new0(struct block_table, 1);
+	*out = g_new0(struct live_table, 1);
 	(*out)->programs = programs;
 	return add_tier(*out, programs->sizes.first_tier);
 }
 
-void block_table_free(struct block_table *table)
+void live_table_free(struct live_table *table)
 {
 	if (!table)
 		return;
@@ -72,7 +72,7 @@ void block_table_free(struct block_table *table)
 	g_free(table);
 }
 
-uint16_t block_table_take_tag(struct block_table *table)
+uint16_t live_table_take_tag(struct live_table *table)
 {
 	for (unsigned tries = 0; tries < TAGS; tries++) {
 		const uint16_t tag = ++table->last_tag;
@@ -85,7 +85,7 @@ uint16_t block_table_take_tag(struct block_table *table)
 	return 0;
 }
 
-void block_table_retire_tag(struct block_table *table, uint16_t tag, uint64_t live_blocks)
+void live_table_retire_tag(struct live_table *table, uint16_t tag, uint64_t live_blocks)
 {
 	table->dead.has[tag] = true;
 	table->dead.count++;
@@ -94,7 +94,7 @@ void block_table_retire_tag(struct block_table *table, uint16_t tag, uint64_t li
 
 static void grow(void *context)
 {
-	struct block_table *table = context;
+	struct live_table *table = context;
 
 	if (failed(add_tier(table, table->next_tier)))
 		table->no_growth_before_ns = clock_now_ns() + GROWTH_RETRY_NS;
@@ -111,7 +111,7 @@ static void each_bucket_entry(const struct programs *programs,
 }
 
 struct tier_sweep {
-	const struct block_table *table;
+	const struct live_table *table;
 	int tier;
 };
 
@@ -134,7 +134,7 @@ static void sweep_tier_entry(__u64 key, const void *value, void *context)
 
 static void sweep(void *context)
 {
-	struct block_table *table = context;
+	struct live_table *table = context;
 
 	each_bucket_entry(table->programs, sweep_bucket_entry, &table->swept);
 	for (unsigned i = 0; i < table->tier_count && !table->is_closing; i++)
@@ -143,7 +143,7 @@ static void sweep(void *context)
 }
 
 /* A sweep visits every block, so it waits until a fair share of them are dead. */
-static void maintain_tags(struct block_table *table, uint64_t tier_blocks)
+static void maintain_tags(struct live_table *table, uint64_t tier_blocks)
 {
 	const uint64_t enough = MAX(table->programs->sizes.first_tier / 16, tier_blocks / 8);
 
@@ -157,7 +157,7 @@ static void maintain_tags(struct block_table *table, uint64_t tier_blocks)
 	job_start(&table->sweep, sweep, table);
 }
 
-void block_table_maintain(struct block_table *table)
+void live_table_maintain(struct live_table *table)
 {
 	const struct map_sizes *sizes = &table->programs->sizes;
 	const uint64_t blocks = table->programs->control->tier_blocks;
@@ -172,12 +172,12 @@ void block_table_maintain(struct block_table *table)
 		job_start(&table->growth, grow, table);
 }
 
-uint64_t block_table_peak_bytes(const struct block_table *table)
+uint64_t live_table_peak_bytes(const struct live_table *table)
 {
 	return table->peak_bytes;
 }
 
-struct collection {
+struct block_search {
 	GHashTable *set;
 	uint16_t tag;
 };
@@ -189,7 +189,7 @@ static void *set_member(uint64_t address, uint64_t serial)
 
 static void collect(__u64 key, const void *value, void *context)
 {
-	const struct collection *collection = context;
+	const struct block_search *collection = context;
 	const uint64_t serial = *(const __u64 *)value >> BLOCK_LOW_BITS;
 
 	if (key >> BLOCK_LOW_BITS == collection->tag && serial)
@@ -203,9 +203,9 @@ static void collect_bucket_entry(volatile struct block_entry *entry, void *conte
 	collect(copy.key, &copy.value, context);
 }
 
-GHashTable *block_table_reported_blocks(const struct block_table *table, uint16_t tag)
+GHashTable *live_table_reported_blocks(const struct live_table *table, uint16_t tag)
 {
-	struct collection collection = { g_hash_table_new(NULL, NULL), tag };
+	struct block_search collection = { g_hash_table_new(NULL, NULL), tag };
 
 	each_bucket_entry(table->programs, collect_bucket_entry, &collection);
 	for (unsigned i = 0; i < table->tier_count; i++)

@@ -3,20 +3,20 @@
 
 #include "engine/bpf/maps/programs.h"
 
-struct block_table;
+struct live_table;
 
-struct error *block_table_new(struct programs *programs, struct block_table **out);
-void block_table_free(struct block_table *table);
+struct error *live_table_new(struct programs *programs, struct live_table **out);
+void live_table_free(struct live_table *table);
 
 /* A tag that no block in the table has, or 0. */
-uint16_t block_table_take_tag(struct block_table *table);
+uint16_t live_table_take_tag(struct live_table *table);
 /* For an image that has ended, leaving this many blocks. */
-void block_table_retire_tag(struct block_table *table, uint16_t tag, uint64_t live_blocks);
+void live_table_retire_tag(struct live_table *table, uint16_t tag, uint64_t live_blocks);
 
 /* Starts whatever growing or sweeping is due, on other threads. */
-void block_table_maintain(struct block_table *table);
-uint64_t block_table_peak_bytes(const struct block_table *table);
+void live_table_maintain(struct live_table *table);
+uint64_t live_table_peak_bytes(const struct live_table *table);
 
 /* A new set of the image's blocks that user space was told of, for block_set_has(). */
-GHashTable *block_table_reported_blocks(const struct block_table *table, uint16_t tag);
+GHashTable *live_table_reported_blocks(const struct live_table *table, uint16_t tag);
 bool block_set_has(uint64_t address, uint16_t serial, void *set);

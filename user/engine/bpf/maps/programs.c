@@ -99,7 +99,7 @@ static struct error *load_first_lane(struct programs *programs)
 	TRY(open_lane(programs, lane));
 	bpf_map__set_max_entries(map_named(lane, "ring"), sizes->ring_bytes);
 	bpf_map__set_max_entries(map_named(lane, "buckets"), sizes->buckets);
-	bpf_map__set_max_entries(map_named(lane, "reaches"), sizes->reaches);
+	bpf_map__set_max_entries(map_named(lane, "stack_extents"), sizes->stack_extents);
 	bpf_map__set_max_entries(map_named(lane, "threads"), sizes->threads);
 	bpf_map__set_max_entries(map_named(lane, "processes"), sizes->processes);
 	bpf_map__set_max_entries(map_named(lane, "image_chunks"), MAX_SLOTS / sizes->chunk_slots);
@@ -152,15 +152,16 @@ static struct error *find_maps(struct programs *programs)
 	programs->image_chunks = bpf_map__fd(map_named(lane, "image_chunks"));
 	programs->tiers = bpf_map__fd(map_named(lane, "tiers"));
 	programs->spare_slots = bpf_map__fd(map_named(lane, "spare_slots"));
-	programs->notices = bpf_map__fd(map_named(lane, "notices"));
-	programs->catch_requests = bpf_map__fd(map_named(lane, "catch_requests"));
+	programs->task_events = bpf_map__fd(map_named(lane, "task_events"));
+	programs->seize_requests = bpf_map__fd(map_named(lane, "seize_requests"));
 	programs->control =
 		map_array(bpf_map__fd(map_named(lane, "control")), sizeof(struct control));
 	programs->buckets = map_array(bpf_map__fd(map_named(lane, "buckets")),
 				      programs->sizes.buckets * sizeof(struct bucket));
-	programs->reaches = map_array(bpf_map__fd(map_named(lane, "reaches")),
-				      programs->sizes.reaches * sizeof(struct stack_reach));
-	if (!programs->control || !programs->buckets || !programs->reaches)
+	programs->stack_extents =
+		map_array(bpf_map__fd(map_named(lane, "stack_extents")),
+			  programs->sizes.stack_extents * sizeof(struct stack_extent));
+	if (!programs->control || !programs->buckets || !programs->stack_extents)
 		return error_errno(errno, "cannot map the BPF maps");
 	return NULL;
 }
@@ -216,7 +217,7 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 		.crowded_bytes = sizes->ring_bytes / 8 * 7,
 		.chunk_bits = g_bit_storage(sizes->chunk_slots) - 1,
 		.bucket_mask = sizes->buckets - 1,
-		.reach_mask = sizes->reaches - 1,
+		.extent_mask = sizes->stack_extents - 1,
 		.samples = sample_bytes > 0,
 		/* Older kernels do not need it, and on arm64 refuse it beside other calls. */
 		.may_tail_call = sizes->hashes_are_lazy,
@@ -246,7 +247,7 @@ void programs_free(struct programs *programs)
 	bpf_link__destroy(programs->signal_link);
 	unmap(programs->control, sizeof(struct control));
 	unmap(programs->buckets, programs->sizes.buckets * sizeof(struct bucket));
-	unmap(programs->reaches, programs->sizes.reaches * sizeof(struct stack_reach));
+	unmap(programs->stack_extents, programs->sizes.stack_extents * sizeof(struct stack_extent));
 	for (size_t i = 0; i < MAX_LANES; i++)
 		bpf_object__close(programs->lanes[i].object);
 	g_free(programs);

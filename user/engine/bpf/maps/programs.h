@@ -32,11 +32,11 @@ struct programs {
 	int image_chunks;
 	int tiers;
 	int spare_slots;
-	int notices;
-	int catch_requests;
+	int task_events;
+	int seize_requests;
 	volatile struct control *control;
 	volatile struct bucket *buckets;
-	volatile struct stack_reach *reaches;
+	volatile struct stack_extent *stack_extents;
 };
 
 struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t sample_bytes,

@@ -39,7 +39,8 @@ struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool h
 		MAX(fit(has_stacks ? 256 * MIB : 4 * MIB, max_bytes / 4, 1), MIN_RING_BYTES);
 	sizes->buckets =
 		fit(sizes->has_buckets ? wanted_buckets : 1, max_bytes / 8, sizeof(struct bucket));
-	sizes->reaches = fit(has_stacks ? 32 * KIB : 1, max_bytes / 8, sizeof(struct stack_reach));
+	sizes->stack_extents =
+		fit(has_stacks ? 32 * KIB : 1, max_bytes / 8, sizeof(struct stack_extent));
 	sizes->threads =
 		fit(sizes->hashes_are_lazy ? 32 * KIB : 8 * KIB, max_bytes / 16, thread_bytes);
 	sizes->processes = sizes->threads / 2;
@@ -47,7 +48,7 @@ struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool h
 		fit(has_stacks ? 512 : 128, max_bytes / 4, sizeof(struct image_counts));
 	sizes->spare_slots = sizes->chunk_slots / 2;
 	sizes->fixed_bytes = sizes->ring_bytes + sizes->buckets * sizeof(struct bucket) +
-			     sizes->reaches * sizeof(struct stack_reach) +
+			     sizes->stack_extents * sizeof(struct stack_extent) +
 			     sizes->threads * thread_bytes + sizes->processes * HASH_SLOT_BYTES +
 			     sizes->chunk_slots * sizeof(struct image_counts) +
 			     sizeof(struct control) + SITE_SLOTS * sizeof(struct site_slot);

@@ -12,7 +12,7 @@ struct map_sizes {
 	bool hashes_are_lazy;
 	uint32_t ring_bytes;
 	uint32_t buckets;
-	uint32_t reaches;
+	uint32_t stack_extents;
 	uint32_t threads;
 	uint32_t processes;
 	uint32_t chunk_slots; /* are added at a time, each time after a wait for the kernel */

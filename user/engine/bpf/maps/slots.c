@@ -7,7 +7,7 @@
 
 struct slots {
 	struct programs *programs;
-	struct block_table *blocks;
+	struct live_table *blocks;
 	GPtrArray *all;	   /* struct slot *, by index */
 	GPtrArray *free;   /* some of those */
 	GPtrArray *spares; /* others, which are on offer or claimed */
@@ -36,7 +36,7 @@ static struct error *add_chunk(struct slots *slots)
 	return NULL;
 }
 
-struct error *slots_new(struct programs *programs, struct block_table *blocks, struct slots **out)
+struct error *slots_new(struct programs *programs, struct live_table *blocks, struct slots **out)
 {
 	*out = g_new0(struct slots, 1);
 	(*out)->programs = programs;
@@ -105,7 +105,7 @@ struct error *slots_take(struct slots *slots, struct slot **out)
 	if (!slots->free->len)
 		TRY(add_chunk(slots));
 
-	const uint16_t tag = block_table_take_tag(slots->blocks);
+	const uint16_t tag = live_table_take_tag(slots->blocks);
 
 	if (!tag)
 		return error_new("too many images have ended at once");
@@ -159,9 +159,9 @@ void slots_release(struct slots *slots, struct slot *slot, bool lives_on)
 	if (!lives_on && map_get(slots->programs->processes, &key, &bound) &&
 	    bound.slot == slot->index)
 		map_delete(slots->programs->processes, &key);
-	block_table_retire_tag(slots->blocks, slot->counts->tag,
-			       sum_of(slot->counts->allocation_bins) -
-				       sum_of(slot->counts->free_bins));
+	live_table_retire_tag(slots->blocks, slot->counts->tag,
+			      sum_of(slot->counts->allocation_bins) -
+				      sum_of(slot->counts->free_bins));
 	slot->counts->tag = 0;
 	slot->image = NULL;
 	g_ptr_array_add(slots->free, slot);

@@ -14,7 +14,7 @@ struct slot {
 
 struct slots;
 
-struct error *slots_new(struct programs *programs, struct block_table *blocks, struct slots **out);
+struct error *slots_new(struct programs *programs, struct live_table *blocks, struct slots **out);
 void slots_free(struct slots *slots);
 
 /* A zeroed slot, which is not yet counting. */
@@ -26,13 +26,14 @@ struct error *slots_bind(struct slots *slots, const struct slot *slot);
 /* Its records must have been read. A process that lives on may have another slot by now. */
 void slots_release(struct slots *slots, struct slot *slot, bool lives_on);
 
-/* From now on a process that has probes and no slot claims one itself, and sends a notice. */
+/* From now on a process that has probes and no slot claims one itself, and sends an event. */
 void slots_offer_spares(struct slots *slots);
 /* For all that have been taken so far, spares too. */
 void slots_set_counting(struct slots *slots, bool is_counting);
-/* Takes the slot of such a notice. NULL if it has been taken or voided already. */
+/* Takes the slot of such an event. NULL if it has been taken or voided already. */
 struct slot *slots_take_claimed(struct slots *slots, uint32_t index, uint16_t tag);
-/* For when notices were lost: whoever has claimed a slot must claim another. Returns how many. */
+/* For when task events were lost: whoever has claimed a slot must claim another. Returns how many.
+ */
 unsigned slots_void_claims(struct slots *slots);
 
 /* NULL unless it is taken. */

@@ -8,18 +8,19 @@ static void tell(const struct programs *programs, const struct slot *slot, uint6
 		 uint64_t bytes, bool is_guess)
 {
 	const uint64_t key = piece | (uint64_t)slot->counts->tag << BLOCK_LOW_BITS;
-	volatile struct stack_reach *reach =
-		&programs->reaches[reach_hash(key) & programs->settings.reach_mask];
+	volatile struct stack_extent *extent =
+		&programs->stack_extents[stack_extent_hash(key) & programs->settings.extent_mask];
 
-	if (reach->key == key && !reach->is_guess && reach->bytes >= bytes)
+	if (extent->key == key && !extent->is_guess && extent->bytes >= bytes)
 		return;
-	reach->bytes = bytes;
-	reach->has_holes = false;
-	reach->is_guess = is_guess;
-	reach->key = key;
+	extent->bytes = bytes;
+	extent->has_holes = false;
+	extent->is_guess = is_guess;
+	extent->key = key;
 }
 
-void reach_expect(const struct programs *programs, const struct slot *slot, uint64_t stack_top)
+void stack_extent_expect(const struct programs *programs, const struct slot *slot,
+			 uint64_t stack_top)
 {
 	uint64_t piece = (stack_top - 1) / STACK_PIECE * STACK_PIECE;
 
@@ -27,8 +28,8 @@ void reach_expect(const struct programs *programs, const struct slot *slot, uint
 		tell(programs, slot, piece, stack_top - piece, true);
 }
 
-void reach_learn(const struct programs *programs, const struct slot *slot,
-		 const struct stack_record *record, const struct unwound *unwound)
+void stack_extent_learn(const struct programs *programs, const struct slot *slot,
+			const struct stack_record *record, const struct unwound *unwound)
 {
 	const uint64_t piece = record->registers.sp / STACK_PIECE * STACK_PIECE;
 	uint64_t bytes = unwound->top - MIN(piece, unwound->top);

@@ -256,7 +256,7 @@ void probes_defer(struct probes *probes)
 	probes->defers = true;
 }
 
-struct error *probes_catch_up(struct probes *probes)
+struct error *probes_apply_deferred(struct probes *probes)
 {
 	int cause = 0;
 

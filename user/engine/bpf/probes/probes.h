@@ -46,7 +46,7 @@ void probes_remove(struct probes *probes, struct object *object);
  * these two calls that is put off, and then done once for all.
  */
 void probes_defer(struct probes *probes);
-struct error *probes_catch_up(struct probes *probes);
+struct error *probes_apply_deferred(struct probes *probes);
 
 /* An event that is open on one thread. */
 struct probe_opening;

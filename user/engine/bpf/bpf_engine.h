@@ -16,15 +16,15 @@ struct bpf_engine {
 	struct probe_costs costs;
 	struct job calibration_closing;
 	struct programs *programs;
-	struct block_table *blocks;
+	struct live_table *blocks;
 	struct slots *slots;
 	struct probes *probes;
 	struct ring ring;
 	struct record_reader reader;
 	struct tracees tracees;
 	struct search_order search_order;
-	struct watcher watcher;
-	struct holder holder;
+	struct perf_follower by_perf;
+	struct ptrace_follower by_ptrace;
 	struct overhead_meter meter;
 	uint64_t refilled_ns;
 	uint64_t lost_records; /* when the sites' tables were last rid of their lost frees */

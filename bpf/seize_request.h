@@ -1,0 +1,85 @@
+/*
+ * Under `run`, a thread that forks, execs or exits waits a moment for the ptrace thread, which
+ * takes hold of the process with ptrace. A signal could stop it too, but its parent would see that.
+ */
+#pragma once
+
+#include "bpf/side_calls.h"
+#include "bpf/threads.h"
+
+/* Where a probe cannot be preempted, a ptrace thread on the same CPU runs only once the probe is
+ * over. */
+#define SAME_CPU_PATIENCE_NS 200000
+
+VERIFIED_ONCE int seize_is_over(__u64 ticket, __u64 deadline_ns)
+{
+	const volatile struct control *state = the_control();
+
+	return !state || state->seize_answers[(ticket >> 16) % SEIZE_CELLS] != (__u16)ticket ||
+	       bpf_ktime_get_ns() > deadline_ns;
+}
+
+WAIT_LOOP(await_seize_briefly, seize_is_over)
+WAIT_LOOP(await_seize_longer, await_seize_briefly)
+WAIT_LOOP(await_seize_long, await_seize_longer)
+WAIT_LOOP(await_seize, await_seize_long)
+
+/* Whether the current task belongs to the command's tree, and has no need of ptrace itself. */
+VERIFIED_ONCE int may_seize(void)
+{
+	const struct control *state = the_control();
+	const __u64 task = bpf_get_current_task();
+
+	if (!state || state->seize_scope == SEIZE_NOTHING)
+		return false;
+
+	const struct thread_state *thread = known_thread();
+	const __u64 slot = thread ? thread->slot : slot_of_process(false);
+
+	if (slot == NO_SLOT)
+		return bpf_map_lookup_elem(&unseized, &task) != NULL;
+
+	const struct image_counts *image = image_at(slot);
+
+	return image && !image->needs_ptrace;
+}
+
+static __always_inline void note_unseized(__u64 task)
+{
+	bpf_map_update_elem(&unseized, &task, &(__u8){ true }, BPF_ANY);
+}
+
+/* Returns whether the ptrace thread has answered that it holds the process. */
+static __always_inline bool ask_ptrace_thread(void *program_context, enum probe_message_kind kind)
+{
+	volatile struct control *state = the_control();
+
+	if (!state)
+		return false;
+
+	const __u64 start_ns = bpf_ktime_get_ns();
+	const __u64 cell = (__u32)bpf_get_current_pid_tgid() % SEIZE_CELLS;
+	struct probe_message request = { kind, cell, start_ns >> 10 | SEIZE_ASKED };
+	const bool is_in_the_way = bpf_get_smp_processor_id() == state->ptrace_thread_cpu;
+	volatile __u16 *answer = &state->seize_answers[cell];
+	const bool is_away = state->ptrace_thread_is_away;
+
+	/* A request that is not in its cell only wakes the ptrace thread, which then says it is
+	 * back. */
+	*answer = is_away ? SEIZE_MISSED : request.tag;
+	if ((int)bpf_perf_event_output(program_context, &seize_requests, BPF_F_CURRENT_CPU,
+				       &request, sizeof(request)) ||
+	    is_away)
+		return false;
+	await_seize(cell << 16 | request.tag,
+		    start_ns + (is_in_the_way ? SAME_CPU_PATIENCE_NS : SEIZE_PATIENCE_NS));
+	if (*answer != request.tag)
+		return *answer == SEIZE_HELD;
+	/* If this thread is in the way, the ptrace thread preempts it before it leaves the kernel.
+	 */
+	if (!is_in_the_way) {
+		state->ptrace_thread_is_away = true;
+		*answer = SEIZE_MISSED;
+	}
+	return false;
+}
