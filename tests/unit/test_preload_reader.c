@@ -9,7 +9,7 @@
 struct bench {
 	struct engine_settings settings;
 	struct tick_scale scale;
-	struct reader *reader;
+	struct channel_reader *reader;
 	uint8_t *rings[RINGS];
 };
 
@@ -49,13 +49,13 @@ static void put_bytes(struct bench *bench, int ring, const void *bytes, size_t s
 	*head += size;
 }
 
-static void put(struct bench *bench, int ring, uint64_t stamp, enum record_kind kind,
+static void put(struct bench *bench, int ring, uint64_t stamp, enum ring_record_kind kind,
 		uint64_t address, uint64_t size)
 {
 	const size_t body_bytes = record_body_bytes(kind);
-	const struct record record = { .kind = kind,
-				       .words = (sizeof(record) + body_bytes) / 8,
-				       .stamp = stamp };
+	const struct ring_record record = { .kind = kind,
+					    .words = (sizeof(record) + body_bytes) / 8,
+					    .stamp = stamp };
 
 	put_bytes(bench, ring, &record, sizeof(record));
 	put_bytes(bench, ring, &(struct block_body){ address, size }, body_bytes);
@@ -94,8 +94,8 @@ static void the_allocator_may_free_blocks_of_its_own(G_GNUC_UNUSED void **state)
 
 	bench_open(&bench);
 	put(&bench, 0, 1, RECORD_ALLOCATED, BLOCK, 100);
-	put(&bench, 0, 2, RECORD_TIDIED, OTHER_BLOCK, 0);
-	put(&bench, 0, 3, RECORD_TIDIED, BLOCK, 0);
+	put(&bench, 0, 2, RECORD_FREED_BY_ALLOCATOR, OTHER_BLOCK, 0);
+	put(&bench, 0, 3, RECORD_FREED_BY_ALLOCATOR, BLOCK, 0);
 	expect(&bench, 1, 0, 100);
 }
 
@@ -135,10 +135,10 @@ static uint64_t random_word(GRand *random)
 static void put_random(struct bench *bench, GRand *random)
 {
 	const int ring = g_rand_int_range(random, 0, RINGS);
-	struct record record = { .kind = g_rand_int_range(random, 1, RECORD_KINDS),
-				 .flags = g_rand_int(random),
-				 .addresses = g_rand_int_range(random, 0, 4),
-				 .stamp = random_word(random) };
+	struct ring_record record = { .kind = g_rand_int_range(random, 1, RECORD_KINDS),
+				      .flags = g_rand_int(random),
+				      .addresses = g_rand_int_range(random, 0, 4),
+				      .stamp = random_word(random) };
 	const uint32_t words = record_body_bytes(record.kind) / 8 + record.addresses + 32;
 
 	record.words = sizeof(record) / 8 + words;

@@ -72,7 +72,8 @@ HOT_INLINE void note_free(const struct call *call)
 	const uint64_t pointer = argument(call, call->shape.pointer_arg);
 
 	if (is_followed(pointer))
-		write_record(call->is_from_allocator ? RECORD_TIDIED : RECORD_FREED, &pointer);
+		write_record(call->is_from_allocator ? RECORD_FREED_BY_ALLOCATOR : RECORD_FREED,
+			     &pointer);
 }
 
 /* Before a realloc. Returns whether the old block is followed. */

@@ -264,7 +264,7 @@ COUNTED void *counted_realloc(void *block, size_t size, uint64_t pc, uint64_t sp
 
 EXPORTED void *realloc(void *block, size_t size)
 {
-	if (LIKELY(goes_unseen(block) && passes_unsampled(size)))
+	if (LIKELY(is_known_unsampled(block) && passes_unsampled(size)))
 		return ((__typeof__(&realloc))real.realloc)(block, size);
 	return counted_realloc(block, size, SPREAD(CALLER));
 }
@@ -281,7 +281,7 @@ COUNTED void counted_free(void *block, uint64_t pc, uint64_t sp)
 
 EXPORTED void free(void *block)
 {
-	if (LIKELY(goes_unseen(block)))
+	if (LIKELY(is_known_unsampled(block)))
 		((__typeof__(&free))real.free)(block);
 	else if (block)
 		counted_free(block, (uint64_t)__builtin_return_address(0),

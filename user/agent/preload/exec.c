@@ -9,7 +9,7 @@
 /* Evaluates a call of the exec family, in which `extended` is the environment to pass. */
 #define EXEC(call, ...)                                                                  \
 	({                                                                               \
-		const struct program program = { __VA_ARGS__ };                          \
+		const struct launched_program program = { __VA_ARGS__ };                 \
 		struct launch launch;                                                    \
 		launch_begin(&launch, LAUNCH_EXEC, &program);                            \
 		char *const *extended = LAUNCH_ENVIRONMENT(launch, program.environment); \

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/preload/contact.h"
+#include "agent/preload/client.h"
 #include "agent/preload/sanitizer.h"
 #include "agent/preload/symbols.h"
 #include "agent/preload/wait.h"
@@ -13,7 +13,7 @@
 int __cxa_at_quick_exit(void (*handler)(void), void *dso);
 
 /* Holds the process until heaptap has read its memory for the last time. */
-__attribute__((destructor)) static void say_farewell(void)
+__attribute__((destructor)) static void report_exit(void)
 {
 	const pid_t pid = SYSCALL(getpid);
 	const bool is_mid_record = thread.writer && thread.writer->busy_sp; /* in a handler */
@@ -21,22 +21,22 @@ __attribute__((destructor)) static void say_farewell(void)
 	/* A vfork's child runs in its parent's memory. */
 	if (!image.channel || (pid > 0 && pid != image.pid))
 		return;
-	reaping_check();
+	check_reaped_children();
 	sanitizer_note_failure();
-	image.channel->conduct.has_said_farewell = true;
+	image.channel->libc_usage.has_reported_exit = true;
 	if (image.state == IMAGE_COUNTED && pid > 0 && !is_mid_record)
 		write_and_wait(RECORD_EXITING, NULL);
 }
 
-void farewell_start(void)
+void exit_hooks_start(void)
 {
-	LIBC(__cxa_at_quick_exit)(say_farewell, NULL);
+	LIBC(__cxa_at_quick_exit)(report_exit, NULL);
 }
 
 EXPORTED void _exit(int status)
 {
-	contact_note(NOTE_EXITING, SYSCALL(getpid), W_EXITCODE(status & 0xff, 0));
-	say_farewell();
+	client_note_exit(NOTE_EXITING, SYSCALL(getpid), W_EXITCODE(status & 0xff, 0));
+	report_exit();
 	NEXT(_exit)(status);
 	__builtin_unreachable();
 }
@@ -49,6 +49,6 @@ EXPORTED void _Exit(int status)
 /* Its parent's half ends inside libc. */
 EXPORTED int daemon(int keeps_folder, int keeps_descriptors)
 {
-	say_farewell();
+	report_exit();
 	return NEXT(daemon)(keeps_folder, keeps_descriptors);
 }

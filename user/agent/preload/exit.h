@@ -1,4 +1,4 @@
-/* The ways in which a program ends through libc. Any other end may hide an exec; see roll.h. */
+/* The ways in which a program ends through libc. Any other end may hide an exec; see audit.h. */
 #pragma once
 
-void farewell_start(void);
+void exit_hooks_start(void);

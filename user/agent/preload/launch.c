@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/preload/contact.h"
+#include "agent/preload/client.h"
 #include "agent/preload/seccomp.h"
 
 static void describe(char *const *arguments, char *text, size_t size)
@@ -27,23 +27,23 @@ static bool has_room(void)
 	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
 
 	SYSCALL(prlimit64, 0, RLIMIT_AS, NULL, &limit);
-	return limit.rlim_cur >= 2 * (channel_bytes(MIN_RULE_SLOTS) + sizeof(struct image));
+	return limit.rlim_cur >= 2 * (channel_bytes(MIN_RULE_SLOTS) + sizeof(struct image_data));
 }
 
-static enum obstacle find_obstacle(const struct program *program)
+static enum obstacle find_obstacle(const struct launched_program *program)
 {
 	if (environment_get(program->environment, TICKET_VARIABLE))
 		return OBSTACLE_OTHER_TRACE;
 	if (environment_get(program->environment, "LD_TRACE_LOADED_OBJECTS"))
 		return OBSTACLE_LISTING;
-	if (!sandbox_admits_library())
+	if (!seccomp_admits_library())
 		return OBSTACLE_SANDBOX;
 	if (!has_room())
 		return OBSTACLE_NO_ROOM;
 	return program_obstacle(program->folder, program->path);
 }
 
-static bool exists(const struct program *program)
+static bool exists(const struct launched_program *program)
 {
 	return program->path && (!*program->path || SYSCALL(faccessat, program->folder,
 							    program->path, F_OK) != -ENOENT);
@@ -78,14 +78,15 @@ static bool has_other_threads(void)
  * An inherited descriptor works for any user, in any namespace, and even once heaptap has gone. But
  * system() would hold it for long, and another thread's child would inherit it too, and keep it.
  */
-static bool should_lend(enum launch_way way, const struct answer *answer)
+static bool should_lend(enum launch_way way, const struct connection_reply *answer)
 {
 	if (way == LAUNCH_SHELL || (way == LAUNCH_SPAWN && has_other_threads()))
 		return !leads_to(answer->reply.library_path, answer->descriptors[0]);
 	return way != LAUNCH_DRASTIC_SPAWN;
 }
 
-static void offer_library(struct launch *launch, enum launch_way way, const struct answer *answer)
+static void offer_library(struct launch *launch, enum launch_way way,
+			  const struct connection_reply *answer)
 {
 	const int fd = answer->descriptors[0];
 
@@ -104,19 +105,20 @@ static void offer_library(struct launch *launch, enum launch_way way, const stru
 	launch->lent_fd = -1;
 	launch->library_path[0] = '\0';
 	launch->request.obstacle = OBSTACLE_OUT_OF_REACH;
-	launch->request.kind = REQUEST_HINDERED;
-	contact_tell(launch->socket, &launch->request);
+	launch->request.kind = REQUEST_LATE_OBSTACLE;
+	client_send(launch->socket, &launch->request);
 }
 
-void launch_begin(struct launch *launch, enum launch_way way, const struct program *program)
+void launch_begin(struct launch *launch, enum launch_way way,
+		  const struct launched_program *program)
 {
 	const enum request_kind kind = way == LAUNCH_EXEC ? REQUEST_WILL_EXEC : REQUEST_WILL_SPAWN;
-	struct answer answer;
+	struct connection_reply answer;
 
 	*launch = (struct launch){ .request.kind = kind, .socket = -1, .lent_fd = -1 };
 	if (!library.is_started)
 		image_join();
-	if (!contact_is_alive())
+	if (!heaptap_is_alive())
 		return;
 
 	const bool is_found = exists(program);
@@ -126,8 +128,8 @@ void launch_begin(struct launch *launch, enum launch_way way, const struct progr
 		return;
 	describe(program->arguments, launch->request.command, sizeof(launch->request.command));
 	launch->request.obstacle = is_found ? find_obstacle(program) : OBSTACLE_OUT_OF_REACH;
-	if (!contact_ask(&launch->request, 1, &answer)) {
-		contact_note_failure();
+	if (!client_ask(&launch->request, 1, &answer)) {
+		client_count_missed();
 		return;
 	}
 	launch->socket = answer.socket;
@@ -142,7 +144,7 @@ void launch_tell(struct launch *launch, enum request_kind outcome, pid_t child)
 		return;
 	launch->request.kind = outcome;
 	launch->request.child = child;
-	contact_tell(launch->socket, &launch->request);
+	client_send(launch->socket, &launch->request);
 	SYSCALL(close, launch->socket);
 }
 

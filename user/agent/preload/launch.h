@@ -13,7 +13,7 @@
 /* Out of the way of those that programs choose by number. */
 #define FIRST_LENT_DESCRIPTOR 900
 
-struct program {
+struct launched_program {
 	int folder;
 	const char *path; /* NULL if it was not found */
 	char *const *arguments;
@@ -22,7 +22,7 @@ struct program {
 
 /* A program about to be started. */
 struct launch {
-	struct request request;
+	struct client_request request;
 	int socket;			       /* or -1 if heaptap has not heard of it */
 	int lent_fd;			       /* or -1 */
 	char library_path[LIBRARY_PATH_BYTES]; /* empty unless it is to be traced */
@@ -35,7 +35,8 @@ enum launch_way {
 	LAUNCH_SHELL,
 };
 
-void launch_begin(struct launch *launch, enum launch_way way, const struct program *program);
+void launch_begin(struct launch *launch, enum launch_way way,
+		  const struct launched_program *program);
 /* Call it once, and then launch_end() when the program has been started, or has failed to be. */
 void launch_tell(struct launch *launch, enum request_kind outcome, pid_t child);
 void launch_end(const struct launch *launch);

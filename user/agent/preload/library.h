@@ -38,7 +38,7 @@ struct library {
 	bool is_started;
 	bool has_no_clock;
 	struct ticket ticket;
-	struct session *session; /* NULL unless heaptap follows this process */
+	struct trace_session *session; /* NULL unless heaptap follows this process */
 	struct channel_settings settings;
 	void *main_thread; /* its thread pointer */
 };
@@ -54,7 +54,7 @@ enum image_state {
 #define SAMPLE_WAYS 6
 
 /* What the kernel wipes in a fork's child, however that was made. */
-struct image {
+struct image_data {
 	_Alignas(LARGEST_PAGE) _Atomic enum image_state state;
 	pid_t pid;
 	struct channel *channel;
@@ -69,7 +69,7 @@ struct image {
 	_Alignas(CACHE_LINE) _Atomic uint8_t sampled_ways[SAMPLE_BUCKETS];
 	_Atomic uint64_t sampled[SAMPLE_WAYS][SAMPLE_BUCKETS];
 
-	struct writer *_Atomic writers[MAX_RINGS];
+	struct ring_writer *_Atomic writers[MAX_RINGS];
 };
 
 /* The call of the allocator that a thread is in. */
@@ -84,7 +84,7 @@ struct thread {
 	uint64_t guarded_gap;
 	uint64_t random;
 	struct outer_call outer;
-	struct writer *writer;
+	struct ring_writer *writer;
 	bool has_no_writer;
 };
 
@@ -93,7 +93,7 @@ struct thread {
 extern char **_dl_argv;
 
 extern HIDDEN struct library library;
-extern HIDDEN struct image image;
+extern HIDDEN struct image_data image;
 extern HIDDEN __thread struct thread thread __attribute__((tls_model("initial-exec")));
 
 /* Starts the library, or a fork's image, unless that has been done. True if calls are counted. */

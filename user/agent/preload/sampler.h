@@ -16,7 +16,7 @@ HOT_INLINE uint32_t sample_bucket(uint64_t address)
 /*
  * One look tells that the image has started, that it samples, and that this block was not picked.
  */
-HOT_INLINE bool goes_unseen(const void *block)
+HOT_INLINE bool is_known_unsampled(const void *block)
 {
 	return LOAD(image.sampled_ways[sample_bucket((uint64_t)block)], relaxed) == BUCKET_QUICK;
 }

@@ -75,7 +75,7 @@ long guarded_system_call(long number, long a, long b, long c, long d, long e, lo
 	return is_allowed(&call) ? system_call(number, a, b, c, d, e, f) : -EPERM;
 }
 
-bool sandbox_admits_library(void)
+bool seccomp_admits_library(void)
 {
 	static const int used[] = {
 		SYS_clock_gettime,  SYS_connect,   SYS_fcntl,	  SYS_fgetxattr, SYS_futex,
@@ -96,7 +96,7 @@ bool sandbox_admits_library(void)
 static void prepare_thread(void)
 {
 	const uint64_t sp = (uint64_t)__builtin_dwarf_cfa();
-	struct writer *writer = is_counting() ? writer_acquire(sp) : NULL;
+	struct ring_writer *writer = is_counting() ? writer_acquire(sp) : NULL;
 
 	if (!writer)
 		return;
@@ -104,7 +104,7 @@ static void prepare_thread(void)
 	writer_release(writer);
 }
 
-void sandbox_learn_filter(const struct sock_fprog *filter)
+void seccomp_learn_filter(const struct sock_fprog *filter)
 {
 	const uint32_t start = filters_end;
 
@@ -123,7 +123,7 @@ void sandbox_learn_filter(const struct sock_fprog *filter)
 	filters_end = start + 1 + filter->len;
 }
 
-void sandbox_forbid_everything(void)
+void seccomp_forbid_everything(void)
 {
 	forbids_everything = true;
 }

@@ -5,8 +5,8 @@
 #include <stdbool.h>
 
 /* Call these before the kernel hears of them, since a filter may bind other threads at once. */
-void sandbox_learn_filter(const struct sock_fprog *filter);
-void sandbox_forbid_everything(void);
+void seccomp_learn_filter(const struct sock_fprog *filter);
+void seccomp_forbid_everything(void);
 
 /* Whether a program that inherits this process's filters could start the library safely. */
-bool sandbox_admits_library(void);
+bool seccomp_admits_library(void);

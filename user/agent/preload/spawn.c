@@ -49,17 +49,17 @@ static int spawn(struct spawner spawner, int *result, const char *name,
 		 char *const arguments[], char *const environment[])
 {
 	const char *path = spawner.searches ? launch_search(name, alloca(PATH_MAX)) : name;
-	const struct program program = { AT_FDCWD, path, arguments, environment };
+	const struct launched_program program = { AT_FDCWD, path, arguments, environment };
 	struct launch launch;
 	int child = 0;
 
 	launch_begin(&launch, are_drastic(actions) ? LAUNCH_DRASTIC_SPAWN : LAUNCH_SPAWN, &program);
 
 	char *const *extended = LAUNCH_ENVIRONMENT(launch, environment);
-	const struct reaping reaping = reaping_begin(); /* of a child whose exec fails */
+	const struct wait_call wait_call = wait_call_begin(); /* of a child whose exec fails */
 	const int error = spawner.function(&child, name, actions, attributes, arguments, extended);
 
-	reaping_end(reaping);
+	wait_call_end(wait_call);
 	if (result && !error)
 		*result = child;
 	if (spawner.pid_of && !error && launch.request.obstacle != OBSTACLE_NONE)
@@ -122,7 +122,8 @@ static void extend_command(struct shell_launch *shell)
 static void shell_begin(struct shell_launch *shell, const char *command)
 {
 	char *const arguments[] = { "sh", "-c", (char *)command, NULL };
-	const struct program program = { AT_FDCWD, command ? "/bin/sh" : NULL, arguments, environ };
+	const struct launched_program program = { AT_FDCWD, command ? "/bin/sh" : NULL, arguments,
+						  environ };
 
 	*shell = (struct shell_launch){ .command = command };
 	launch_begin(&shell->launch, LAUNCH_SHELL, &program);
@@ -145,11 +146,11 @@ EXPORTED int system(const char *command)
 
 	shell_begin(&shell, command);
 
-	const struct reaping reaping = reaping_begin();
+	const struct wait_call wait_call = wait_call_begin();
 	const int wait_status = NEXT(system)(shell.command);
 
 	shell_end(&shell);
-	return reaping_end_shell(reaping, wait_status);
+	return wait_call_end_shell(wait_call, wait_status);
 }
 
 EXPORTED FILE *popen(const char *command, const char *mode)

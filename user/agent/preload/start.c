@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "agent/preload/calls.h"
-#include "agent/preload/contact.h"
+#include "agent/preload/client.h"
 #include "agent/preload/environment.h"
 #include "agent/preload/exit.h"
 #include "agent/preload/launch.h"
@@ -15,7 +15,7 @@
 int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso);
 
 struct library library;
-struct image image;
+struct image_data image;
 __thread struct thread thread __attribute__((tls_model("initial-exec")));
 
 static void *map_shared(int fd, size_t size)
@@ -46,20 +46,20 @@ static struct channel *map_channel(int fd)
 
 static bool open_channel(enum request_kind kind)
 {
-	const struct request request = {
+	const struct client_request request = {
 		.kind = kind,
 		.obstacle = symbol_before("malloc") ? OBSTACLE_OWN_MALLOC : OBSTACLE_NONE,
 		.parent_image = library.settings.image,
 		.malloc_address = (uint64_t)real.malloc,
 	};
-	struct answer answer;
+	struct connection_reply answer;
 
 	image.pid = SYSCALL(getpid);
-	if (!contact_ask(&request, 2, &answer))
+	if (!client_ask(&request, 2, &answer))
 		return false;
 	SYSCALL(close, answer.socket);
 	library.session =
-		library.session ?: map_shared(answer.descriptors[0], sizeof(struct session));
+		library.session ?: map_shared(answer.descriptors[0], sizeof(struct trace_session));
 	image.channel = map_channel(answer.descriptors[1]);
 	SYSCALL(close, answer.descriptors[0]);
 	SYSCALL(close, answer.descriptors[1]);
@@ -74,11 +74,11 @@ static bool open_channel(enum request_kind kind)
 static bool join_after_fork(void)
 {
 	thread.has_no_writer = false;
-	if (!contact_is_alive())
+	if (!heaptap_is_alive())
 		return false;
 	if (!library.has_no_clock && open_channel(REQUEST_FORKED))
 		return library.settings.is_counted;
-	contact_note_failure();
+	client_count_missed();
 	library.session = NULL;
 	return false;
 }
@@ -129,7 +129,7 @@ static bool join_after_exec(void)
 	}
 	LIBC(__register_atfork)(NULL, NULL, on_fork, NULL);
 	writers_start();
-	farewell_start();
+	exit_hooks_start();
 	spawn_start();
 	sanitizer_start();
 	redirect_entry_points(image.channel->redirects, image.channel->redirect_count);

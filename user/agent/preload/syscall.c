@@ -27,13 +27,13 @@ static void stop_counting(void)
 static void enter_strict_mode(void)
 {
 	stop_counting();
-	sandbox_forbid_everything();
+	seccomp_forbid_everything();
 }
 
 static void watch_prctl(int option, long mode, long filter)
 {
 	if (option == PR_SET_SECCOMP && mode == SECCOMP_MODE_FILTER)
-		sandbox_learn_filter((const struct sock_fprog *)filter);
+		seccomp_learn_filter((const struct sock_fprog *)filter);
 	else if (option == PR_SET_SECCOMP && mode == SECCOMP_MODE_STRICT)
 		enter_strict_mode();
 	else if (option == PR_SET_TSC && mode == PR_TSC_SIGSEGV)
@@ -53,21 +53,21 @@ static wrapper next_syscall(void)
 
 static long wait4_by_number(long pid, int *status, long options, long usage)
 {
-	const struct reaping reaping = reaping_begin();
+	const struct wait_call wait_call = wait_call_begin();
 
 	status = status ?: &(int){ 0 };
-	return reaping_end_wait(reaping,
-				next_syscall()(SYS_wait4, pid, (long)status, options, usage, 0, 0),
-				status);
+	return wait_call_end_wait(
+		wait_call, next_syscall()(SYS_wait4, pid, (long)status, options, usage, 0, 0),
+		status);
 }
 
 static long waitid_by_number(long type, long id, siginfo_t *child, long options, long usage)
 {
-	const struct reaping reaping = reaping_begin();
+	const struct wait_call wait_call = wait_call_begin();
 
 	child = child ?: &(siginfo_t){ 0 };
-	return reaping_end_waitid(
-		reaping, next_syscall()(SYS_waitid, type, id, (long)child, options, usage, 0),
+	return wait_call_end_waitid(
+		wait_call, next_syscall()(SYS_waitid, type, id, (long)child, options, usage, 0),
 		child);
 }
 
@@ -86,7 +86,7 @@ long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 	if (number == SYS_prctl)
 		watch_prctl(a, b, c);
 	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_FILTER)
-		sandbox_learn_filter((const struct sock_fprog *)c);
+		seccomp_learn_filter((const struct sock_fprog *)c);
 	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_STRICT && !(int)b)
 		enter_strict_mode();
 	return next_syscall()(number, a, b, c, d, e, f);

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "agent/preload/contact.h"
+#include "agent/preload/client.h"
 #include "agent/preload/symbols.h"
 
 static uint64_t child_faults(uint64_t if_forbidden)
@@ -15,79 +15,79 @@ static uint64_t child_faults(uint64_t if_forbidden)
 							   : (uint64_t)usage.ru_minflt;
 }
 
-struct reaping reaping_begin(void)
+struct wait_call wait_call_begin(void)
 {
-	const struct reaping reaping = { image.channel, child_faults(0) };
+	const struct wait_call wait_call = { image.channel, child_faults(0) };
 
-	if (reaping.channel) {
-		conduct_check_children(&reaping.channel->conduct, reaping.child_faults);
-		reaping.channel->conduct.reaping_calls++;
+	if (wait_call.channel) {
+		libc_usage_check_children(&wait_call.channel->libc_usage, wait_call.child_faults);
+		wait_call.channel->libc_usage.open_wait_calls++;
 	}
-	return reaping;
+	return wait_call;
 }
 
-bool reaping_end(struct reaping reaping)
+bool wait_call_end(struct wait_call wait_call)
 {
 	const uint64_t faults = child_faults(UINT64_MAX);
 
 	/* A signal handler may have forked meanwhile. */
-	if (reaping.channel && reaping.channel == image.channel) {
-		struct conduct *conduct = &reaping.channel->conduct;
-		uint64_t known = conduct->child_faults;
+	if (wait_call.channel && wait_call.channel == image.channel) {
+		struct libc_usage *libc_usage = &wait_call.channel->libc_usage;
+		uint64_t known = libc_usage->child_faults;
 
 		while (known < faults &&
-		       !atomic_compare_exchange_weak(&conduct->child_faults, &known, faults))
+		       !atomic_compare_exchange_weak(&libc_usage->child_faults, &known, faults))
 			;
-		conduct->reaping_calls--;
+		libc_usage->open_wait_calls--;
 	}
-	return faults > reaping.child_faults;
+	return faults > wait_call.child_faults;
 }
 
-int reaping_end_shell(struct reaping reaping, int wait_status)
+int wait_call_end_shell(struct wait_call wait_call, int wait_status)
 {
-	reaping_end(reaping);
+	wait_call_end(wait_call);
 	if (wait_status != -1 && WIFSIGNALED(wait_status))
-		contact_note(NOTE_ENDED, 0, wait_status);
+		client_note_exit(NOTE_ENDED, 0, wait_status);
 	return wait_status;
 }
 
-void reaping_check(void)
+void check_reaped_children(void)
 {
-	reaping_end(reaping_begin());
+	wait_call_end(wait_call_begin());
 }
 
 /* A debugger also hears of the ends of threads and grandchildren, which it does not reap. */
-static void end_wait(struct reaping reaping, pid_t child, int wait_status)
+static void end_wait(struct wait_call wait_call, pid_t child, int wait_status)
 {
-	const bool has_reaped = reaping_end(reaping);
+	const bool has_reaped = wait_call_end(wait_call);
 
 	if (child > 0 && (WIFEXITED(wait_status) || WIFSIGNALED(wait_status)))
-		contact_note(has_reaped ? NOTE_REAPED : NOTE_ENDED, child, wait_status);
+		client_note_exit(has_reaped ? NOTE_REAPED : NOTE_ENDED, child, wait_status);
 }
 
-pid_t reaping_end_wait(struct reaping reaping, pid_t child, const int *wait_status)
+pid_t wait_call_end_wait(struct wait_call wait_call, pid_t child, const int *wait_status)
 {
-	end_wait(reaping, child, child > 0 ? *wait_status : 0);
+	end_wait(wait_call, child, child > 0 ? *wait_status : 0);
 	return child;
 }
 
-int reaping_end_waitid(struct reaping reaping, int result, const siginfo_t *child)
+int wait_call_end_waitid(struct wait_call wait_call, int result, const siginfo_t *child)
 {
 	if (!result && child->si_code == CLD_EXITED)
-		end_wait(reaping, child->si_pid, W_EXITCODE(child->si_status, 0));
+		end_wait(wait_call, child->si_pid, W_EXITCODE(child->si_status, 0));
 	else if (!result && (child->si_code == CLD_KILLED || child->si_code == CLD_DUMPED))
-		end_wait(reaping, child->si_pid, W_EXITCODE(0, child->si_status));
+		end_wait(wait_call, child->si_pid, W_EXITCODE(0, child->si_status));
 	else
-		reaping_end(reaping);
+		wait_call_end(wait_call);
 	return result;
 }
 
 EXPORTED pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
 {
-	const struct reaping reaping = reaping_begin();
+	const struct wait_call wait_call = wait_call_begin();
 
 	status = status ?: &(int){ 0 };
-	return reaping_end_wait(reaping, NEXT(wait4)(pid, status, options, usage), status);
+	return wait_call_end_wait(wait_call, NEXT(wait4)(pid, status, options, usage), status);
 }
 
 EXPORTED pid_t wait3(int *status, int options, struct rusage *usage)
@@ -98,10 +98,10 @@ EXPORTED pid_t wait3(int *status, int options, struct rusage *usage)
 /* In older glibcs, wait4() is no cancellation point. */
 EXPORTED pid_t waitpid(pid_t pid, int *status, int options)
 {
-	const struct reaping reaping = reaping_begin();
+	const struct wait_call wait_call = wait_call_begin();
 
 	status = status ?: &(int){ 0 };
-	return reaping_end_wait(reaping, NEXT(waitpid)(pid, status, options), status);
+	return wait_call_end_wait(wait_call, NEXT(waitpid)(pid, status, options), status);
 }
 
 EXPORTED pid_t wait(int *status)
@@ -111,15 +111,15 @@ EXPORTED pid_t wait(int *status)
 
 EXPORTED int waitid(idtype_t type, id_t id, siginfo_t *child, int options)
 {
-	const struct reaping reaping = reaping_begin();
+	const struct wait_call wait_call = wait_call_begin();
 
 	child = child ?: &(siginfo_t){ 0 };
-	return reaping_end_waitid(reaping, NEXT(waitid)(type, id, child, options), child);
+	return wait_call_end_waitid(wait_call, NEXT(waitid)(type, id, child, options), child);
 }
 
 EXPORTED int pclose(FILE *stream)
 {
-	const struct reaping reaping = reaping_begin();
+	const struct wait_call wait_call = wait_call_begin();
 
-	return reaping_end_shell(reaping, NEXT(pclose)(stream));
+	return wait_call_end_shell(wait_call, NEXT(pclose)(stream));
 }

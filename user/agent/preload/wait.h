@@ -8,18 +8,18 @@
 
 #include "agent/preload/library.h"
 
-struct reaping {
+struct wait_call {
 	struct channel *channel; /* or NULL */
 	uint64_t child_faults;
 };
 
-struct reaping reaping_begin(void);
+struct wait_call wait_call_begin(void);
 /* Returns whether some child has been reaped since the beginning. */
-bool reaping_end(struct reaping reaping);
+bool wait_call_end(struct wait_call wait_call);
 /* The same, given the result of waitpid(), of waitid(), or of system(), which they return. */
-pid_t reaping_end_wait(struct reaping reaping, pid_t child, const int *wait_status);
-int reaping_end_waitid(struct reaping reaping, int result, const siginfo_t *child);
-int reaping_end_shell(struct reaping reaping, int wait_status);
+pid_t wait_call_end_wait(struct wait_call wait_call, pid_t child, const int *wait_status);
+int wait_call_end_waitid(struct wait_call wait_call, int result, const siginfo_t *child);
+int wait_call_end_shell(struct wait_call wait_call, int wait_status);
 
 /* Looks for a child that was reaped in none of those calls. */
-void reaping_check(void);
+void check_reaped_children(void);

@@ -13,8 +13,8 @@
 #define MAX_STACK_LEAP (64U << 20)
 
 /* A walk's result. Its new frames are in walker->walked. */
-struct walk {
-	struct record record;
+struct live_walk {
+	struct ring_record record;
 	struct cursor rest; /* if the stack is copied */
 	uint32_t copy_bytes;
 };
@@ -89,9 +89,9 @@ HOT_INLINE uint32_t count_intact(const struct walker *walker, uint64_t sp)
 	return frame - walker->known;
 }
 
-HOT_INLINE struct witness witness_at(uint64_t address)
+HOT_INLINE struct stack_word stack_word_at(uint64_t address)
 {
-	return (struct witness){ (uint64_t *)address, *(uint64_t *)address };
+	return (struct stack_word){ (uint64_t *)address, *(uint64_t *)address };
 }
 
 /* Puts the new frames on top of those that were kept. */
@@ -109,7 +109,8 @@ HOT_INLINE void remember(struct walker *walker, uint32_t kept, uint32_t count)
 		frame->fp = walked->fp;
 		if (UNLIKELY(frame == walker->known)) {
 			frame->needs_fp = rule->kind != RULE_OUTERMOST;
-			frame->return_address = frame->saved_fp = witness_at((uint64_t)&frame->sp);
+			frame->return_address = frame->saved_fp =
+				stack_word_at((uint64_t)&frame->sp);
 			continue;
 		}
 
@@ -117,8 +118,8 @@ HOT_INLINE void remember(struct walker *walker, uint32_t kept, uint32_t count)
 		const int64_t fp_slot = frame[-1].needs_fp ? rule->slots[BASE_FP] : 0;
 
 		frame->needs_fp = (rule->base == BASE_FP) | (frame[-1].needs_fp & !fp_slot);
-		frame->return_address = witness_at(cfa + 8 * rule->return_slot);
-		frame->saved_fp = witness_at(cfa + 8 * (fp_slot ?: rule->return_slot));
+		frame->return_address = stack_word_at(cfa + 8 * rule->return_slot);
+		frame->saved_fp = stack_word_at(cfa + 8 * (fp_slot ?: rule->return_slot));
 	}
 }
 
@@ -127,7 +128,7 @@ HOT_INLINE void remember(struct walker *walker, uint32_t kept, uint32_t count)
  * changed nothing, at an unknown address and in the rare frames that need more than two registers.
  */
 HOT_INLINE bool walk_quickly(struct walker *walker, const struct registers *start,
-			     struct record *record)
+			     struct ring_record *record)
 {
 	const struct stack_copy stack = live_stack(start->sp, walker->top);
 	const struct rule_table rules = published_rules();
@@ -211,7 +212,7 @@ static enum step_result step_anywhere(struct walker *walker, struct cursor *curs
 	}
 }
 
-static const struct unwind_rule *ask_for_rule(struct writer *writer, uint64_t address)
+static const struct unwind_rule *ask_for_rule(struct ring_writer *writer, uint64_t address)
 {
 	writer_put(writer, RECORD_RULE_WANTED, &address);
 	writer_flush(writer);
@@ -219,7 +220,8 @@ static const struct unwind_rule *ask_for_rule(struct writer *writer, uint64_t ad
 }
 
 /* At an unknown address it leaves the rest to heaptap, or else waits to be told the rule. */
-static void walk_thoroughly(struct writer *writer, const struct registers *start, struct walk *walk)
+static void walk_thoroughly(struct ring_writer *writer, const struct registers *start,
+			    struct live_walk *walk)
 {
 	struct walker *walker = &writer->walker;
 	struct stack_copy stack = stack_around(walker, start->sp);
@@ -245,7 +247,7 @@ static void walk_thoroughly(struct writer *writer, const struct registers *start
 }
 
 /* Once the loader is done, heaptap must see the new code before it is gone, and drop old rules. */
-static void follow_code_changes(struct writer *writer)
+static void follow_code_changes(struct ring_writer *writer)
 {
 	const uint32_t changes = image.code_changes;
 
@@ -280,11 +282,12 @@ HOT_INLINE uint64_t *put_addresses(const struct walker *walker, uint32_t count, 
 	return place;
 }
 
-static __attribute__((noinline)) void put_thoroughly(struct writer *writer, enum record_kind kind,
-						     const void *body, const struct caller *caller)
+static __attribute__((noinline)) void put_thoroughly(struct ring_writer *writer,
+						     enum ring_record_kind kind, const void *body,
+						     const struct caller *caller)
 {
 	const struct registers start = { caller->pc, caller->sp, { caller->fp } };
-	struct walk walk = { .record.kind = kind };
+	struct live_walk walk = { .record.kind = kind };
 
 	walk_thoroughly(writer, &start, &walk);
 
@@ -302,12 +305,12 @@ static __attribute__((noinline)) void put_thoroughly(struct writer *writer, enum
 	writer_publish(writer);
 }
 
-HOT_INLINE void put_with_stack(struct writer *writer, enum record_kind kind, const void *body,
-			       const struct caller *caller)
+HOT_INLINE void put_with_stack(struct ring_writer *writer, enum ring_record_kind kind,
+			       const void *body, const struct caller *caller)
 {
 	const struct registers start = { caller->pc, caller->sp, { caller->fp } };
 	struct walker *walker = &writer->walker;
-	struct record record = { .kind = kind };
+	struct ring_record record = { .kind = kind };
 
 	if (UNLIKELY(writer->seen_code_changes != LOAD(image.code_changes, relaxed)))
 		follow_code_changes(writer);
@@ -327,9 +330,9 @@ HOT_INLINE void put_with_stack(struct writer *writer, enum record_kind kind, con
 	writer_publish(writer);
 }
 
-void write_with_stack(enum record_kind kind, const void *body, const struct caller *caller)
+void write_with_stack(enum ring_record_kind kind, const void *body, const struct caller *caller)
 {
-	struct writer *writer = writer_acquire((uint64_t)__builtin_dwarf_cfa());
+	struct ring_writer *writer = writer_acquire((uint64_t)__builtin_dwarf_cfa());
 
 	if (UNLIKELY(!writer))
 		return;

@@ -12,7 +12,7 @@ struct walked_frame {
 };
 
 /* A word of the stack, as it was when a walk read it. */
-struct witness {
+struct stack_word {
 	const uint64_t *slot;
 	uint64_t value;
 };
@@ -23,8 +23,8 @@ struct known_frame {
 	uint64_t sp;
 	uint64_t fp;
 	bool needs_fp; /* the way outwards depends on it */
-	struct witness return_address;
-	struct witness saved_fp;
+	struct stack_word return_address;
+	struct stack_word saved_fp;
 };
 
 struct walker {

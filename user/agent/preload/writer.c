@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
-#include "agent/preload/contact.h"
+#include "agent/preload/client.h"
 #include "agent/preload/sanitizer.h"
 #include "agent/preload/symbols.h"
 
@@ -43,12 +43,12 @@ void writers_start(void)
 }
 
 /* A thread can free until its very last instruction, so only the kernel knows that it is over. */
-static struct writer *reuse_writer(pid_t tid)
+static struct ring_writer *reuse_writer(pid_t tid)
 {
 	const uint32_t count = image.channel->ring_count;
 
 	for (uint32_t try = 0; try < count && try < REUSE_TRIES; try++) {
-		struct writer *writer = image.writers[image.next_reused++ % count % MAX_RINGS];
+		struct ring_writer *writer = image.writers[image.next_reused++ % count % MAX_RINGS];
 		pid_t owner = writer ? writer->tid : 0;
 
 		if (owner && SYSCALL(tgkill, image.pid, owner, 0) == -ESRCH &&
@@ -58,7 +58,7 @@ static struct writer *reuse_writer(pid_t tid)
 	return NULL;
 }
 
-static struct writer *new_writer(pid_t tid)
+static struct ring_writer *new_writer(pid_t tid)
 {
 	const uint32_t index = image.channel->ring_count++;
 	uint8_t *ring = index < library.settings.ring_limit
@@ -68,9 +68,9 @@ static struct writer *new_writer(pid_t tid)
 	if (!ring)
 		return NULL;
 
-	const long memory = SYSCALL(mmap, NULL, sizeof(struct writer), PROT_READ | PROT_WRITE,
+	const long memory = SYSCALL(mmap, NULL, sizeof(struct ring_writer), PROT_READ | PROT_WRITE,
 				    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-	struct writer *writer = (struct writer *)memory;
+	struct ring_writer *writer = (struct ring_writer *)memory;
 
 	if (memory < 0)
 		return NULL;
@@ -84,7 +84,7 @@ static struct writer *new_writer(pid_t tid)
 	return writer;
 }
 
-static struct writer *claim_writer(uint64_t sp)
+static struct ring_writer *claim_writer(uint64_t sp)
 {
 	/* A vfork's child may be the first to allocate on its parent's thread. */
 	const bool is_own_thread = SYSCALL(getpid) == image.pid;
@@ -93,7 +93,7 @@ static struct writer *claim_writer(uint64_t sp)
 
 	thread.has_no_writer = true;
 
-	struct writer *writer = reuse_writer(tid) ?: new_writer(tid);
+	struct ring_writer *writer = reuse_writer(tid) ?: new_writer(tid);
 
 	if (!writer)
 		return NULL;
@@ -107,9 +107,9 @@ static struct writer *claim_writer(uint64_t sp)
 	return writer;
 }
 
-struct writer *writer_acquire_slowly(uint64_t sp)
+struct ring_writer *writer_acquire_slowly(uint64_t sp)
 {
-	struct writer *writer = thread.writer;
+	struct ring_writer *writer = thread.writer;
 
 	if (!writer || !writer->ring) {
 		writer = thread.has_no_writer ? NULL : claim_writer(sp);
@@ -126,33 +126,33 @@ struct writer *writer_acquire_slowly(uint64_t sp)
 	return writer;
 }
 
-static uint32_t unread_bytes(const struct writer *writer)
+static uint32_t unread_bytes(const struct ring_writer *writer)
 {
 	return writer->head - writer->ends->tail;
 }
 
-static bool await_reader(struct writer *writer, uint32_t most_unread_bytes)
+static bool await_reader(struct ring_writer *writer, uint32_t most_unread_bytes)
 {
-	struct patience patience = { 0 };
+	struct reply_timeout timeout = { 0 };
 	const uint64_t start = ticks_now();
 
-	while (unread_bytes(writer) > most_unread_bytes && patience_lasts(&patience)) {
+	while (unread_bytes(writer) > most_unread_bytes && timeout_has_time_left(&timeout)) {
 		writer->ends->is_waiting = true;
 
 		const uint32_t tail = writer->ends->tail;
 
-		contact_ring_bell();
+		client_wake_heaptap();
 		if (writer->head - tail > most_unread_bytes)
 			futex_wait(&writer->ends->tail, tail, WAIT_SLICE_NS);
 	}
 	writer->ends->is_waiting = false;
 	image.channel->waited_ticks += ticks_now() - start;
-	if (!contact_is_alive())
+	if (!heaptap_is_alive())
 		image.state = IMAGE_UNCOUNTED;
 	return unread_bytes(writer) <= most_unread_bytes;
 }
 
-void writer_flush(struct writer *writer)
+void writer_flush(struct ring_writer *writer)
 {
 	await_reader(writer, 0);
 }
@@ -162,7 +162,7 @@ static uint32_t smaller(uint32_t a, uint32_t b)
 	return a < b ? a : b;
 }
 
-bool writer_make_room(struct writer *writer, uint32_t bytes)
+bool writer_make_room(struct ring_writer *writer, uint32_t bytes)
 {
 	const uint32_t offset = writer->head % RING_BYTES;
 	const uint32_t unread = unread_bytes(writer);
@@ -176,9 +176,9 @@ bool writer_make_room(struct writer *writer, uint32_t bytes)
 		return false;
 	}
 	if (unread >= WAKING_BYTES)
-		contact_ring_bell();
+		client_wake_heaptap();
 	if (skipped) {
-		((struct record *)(writer->ring + offset))->kind = RECORD_WRAP;
+		((struct ring_record *)(writer->ring + offset))->kind = RECORD_WRAP;
 		writer->head += skipped;
 	}
 	writer->limit = writer->head + smaller(smaller(RING_BYTES - writer->head % RING_BYTES,
@@ -187,9 +187,9 @@ bool writer_make_room(struct writer *writer, uint32_t bytes)
 	return true;
 }
 
-void write_and_wait(enum record_kind kind, const void *body)
+void write_and_wait(enum ring_record_kind kind, const void *body)
 {
-	struct writer *writer = writer_acquire((uint64_t)__builtin_dwarf_cfa());
+	struct ring_writer *writer = writer_acquire((uint64_t)__builtin_dwarf_cfa());
 
 	if (!writer)
 		return;

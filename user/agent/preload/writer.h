@@ -4,7 +4,7 @@
 #include "agent/preload/walk.h"
 
 /* It is zeros in a fork's child. When its thread has ended, it passes to another. */
-struct writer {
+struct ring_writer {
 	uint8_t *ring;
 	struct ring_ends *ends;
 	uint32_t head;
@@ -17,15 +17,15 @@ struct writer {
 
 void writers_start(void);
 
-struct writer *writer_acquire_slowly(uint64_t sp);
-bool writer_make_room(struct writer *writer, uint32_t bytes);
+struct ring_writer *writer_acquire_slowly(uint64_t sp);
+bool writer_make_room(struct ring_writer *writer, uint32_t bytes);
 /* Waits until heaptap has dealt with all that was written. */
-void writer_flush(struct writer *writer);
+void writer_flush(struct ring_writer *writer);
 
 /* NULL, with the record counted as dropped, if there is no ring, or a signal came in mid-record. */
-HOT_INLINE struct writer *writer_acquire(uint64_t sp)
+HOT_INLINE struct ring_writer *writer_acquire(uint64_t sp)
 {
-	struct writer *writer = thread.writer;
+	struct ring_writer *writer = thread.writer;
 
 	if (UNLIKELY(!writer || !writer->ring || writer->busy_sp))
 		return writer_acquire_slowly(sp);
@@ -34,7 +34,7 @@ HOT_INLINE struct writer *writer_acquire(uint64_t sp)
 	return writer;
 }
 
-HOT_INLINE void writer_release(struct writer *writer)
+HOT_INLINE void writer_release(struct ring_writer *writer)
 {
 	atomic_signal_fence(memory_order_seq_cst);
 	writer->busy_sp = 0;
@@ -57,8 +57,8 @@ HOT_INLINE uint64_t stamp_now(void)
 }
 
 /* Starts a record with its body. Returns where its extra bytes go, or NULL if it was dropped. */
-HOT_INLINE void *writer_begin(struct writer *writer, struct record record, const void *body,
-			      uint32_t extra_bytes)
+HOT_INLINE void *writer_begin(struct ring_writer *writer, struct ring_record record,
+			      const void *body, uint32_t extra_bytes)
 {
 	const uint32_t body_bytes = record_body_bytes(record.kind);
 	const uint32_t bytes = sizeof(record) + body_bytes + extra_bytes;
@@ -66,7 +66,8 @@ HOT_INLINE void *writer_begin(struct writer *writer, struct record record, const
 	if (UNLIKELY(writer->limit - writer->head < bytes) && !writer_make_room(writer, bytes))
 		return NULL;
 
-	struct record *place = (struct record *)(writer->ring + writer->head % RING_BYTES);
+	struct ring_record *place =
+		(struct ring_record *)(writer->ring + writer->head % RING_BYTES);
 
 	record.words = bytes / 8;
 	record.stamp = stamp_now();
@@ -77,23 +78,23 @@ HOT_INLINE void *writer_begin(struct writer *writer, struct record record, const
 	return (char *)(place + 1) + body_bytes;
 }
 
-HOT_INLINE void writer_publish(struct writer *writer)
+HOT_INLINE void writer_publish(struct ring_writer *writer)
 {
 	STORE(writer->ends->head, writer->head, release);
 }
 
-HOT_INLINE bool writer_put(struct writer *writer, enum record_kind kind, const void *body)
+HOT_INLINE bool writer_put(struct ring_writer *writer, enum ring_record_kind kind, const void *body)
 {
-	if (!writer_begin(writer, (struct record){ .kind = kind }, body, 0))
+	if (!writer_begin(writer, (struct ring_record){ .kind = kind }, body, 0))
 		return false;
 	writer_publish(writer);
 	return true;
 }
 
 /* Each of these three does the whole job, from acquiring the thread's writer to releasing it. */
-HOT_INLINE void write_record(enum record_kind kind, const void *body)
+HOT_INLINE void write_record(enum ring_record_kind kind, const void *body)
 {
-	struct writer *writer = writer_acquire((uint64_t)__builtin_dwarf_cfa());
+	struct ring_writer *writer = writer_acquire((uint64_t)__builtin_dwarf_cfa());
 
 	if (UNLIKELY(!writer))
 		return;
@@ -101,5 +102,5 @@ HOT_INLINE void write_record(enum record_kind kind, const void *body)
 	writer_release(writer);
 }
 
-void write_and_wait(enum record_kind kind, const void *body);
-void write_with_stack(enum record_kind kind, const void *body, const struct caller *caller);
+void write_and_wait(enum ring_record_kind kind, const void *body);
+void write_with_stack(enum ring_record_kind kind, const void *body, const struct caller *caller);

@@ -19,7 +19,7 @@
 #define MAX_COPY_BYTES 65536
 #define MAX_REDIRECTS 256
 
-enum record_kind {
+enum ring_record_kind {
 	RECORD_WRAP, /* the next one is at the start of the ring; it ends before its stamp */
 	RECORD_FREED,
 	RECORD_ALLOCATED,
@@ -31,7 +31,8 @@ enum record_kind {
 	RECORD_RELEASING,
 	RECORD_RELEASED,
 	RECORD_KEPT,
-	RECORD_TIDIED, /* freed from the allocator's own code, so maybe a block of its own */
+	RECORD_FREED_BY_ALLOCATOR, /* freed from the allocator's own code, so maybe a block of its
+				      own */
 	RECORD_MAP_CALL,
 	RECORD_THREAD_BEGAN, /* and the ring's previous thread has ended */
 	RECORD_THREAD_NAMED,
@@ -54,7 +55,7 @@ enum stack_flag {
 };
 
 /* Then come the body, and any stack's addresses, outermost first. */
-struct record {
+struct ring_record {
 	uint8_t kind;  /* enum record_kind */
 	uint8_t flags; /* enum stack_flag */
 	uint16_t words;
@@ -98,14 +99,14 @@ union record_body {
 	struct heaptap_mallinfo mallinfo;
 };
 
-static inline uint32_t record_body_bytes(enum record_kind kind)
+static inline uint32_t record_body_bytes(enum ring_record_kind kind)
 {
 	static const uint8_t bytes[RECORD_KINDS] = {
 		[RECORD_FREED] = sizeof(uint64_t),
 		[RECORD_ALLOCATED] = sizeof(struct allocation_body),
 		[RECORD_FAILED] = sizeof(struct block_body),
 		[RECORD_RELEASING] = sizeof(uint64_t),
-		[RECORD_TIDIED] = sizeof(uint64_t),
+		[RECORD_FREED_BY_ALLOCATOR] = sizeof(uint64_t),
 		[RECORD_MAP_CALL] = sizeof(struct map_body),
 		[RECORD_THREAD_BEGAN] = sizeof(struct thread_body),
 		[RECORD_THREAD_NAMED] = sizeof(struct thread_body),
@@ -156,20 +157,20 @@ struct rule_slot {
 	struct unwind_rule rule;
 };
 
-/* Whether a process keeps to libc, where the library sees what it does; see roll.h. */
-struct conduct {
+/* Whether a process keeps to libc, where the library sees what it does; see audit.h. */
+struct libc_usage {
 	/* The kernel's sum over its reaped children, after the last call of libc that may reap. */
 	_Atomic uint64_t child_faults;
-	_Atomic uint32_t reaping_calls; /* that are under way */
+	_Atomic uint32_t open_wait_calls; /* that are under way */
 	_Atomic bool has_reaped_without_libc;
-	_Atomic bool has_said_farewell;
+	_Atomic bool has_reported_exit;
 };
 
 /* Given the kernel's sum, as it was at any time before this call. */
-static inline void conduct_check_children(struct conduct *conduct, uint64_t child_faults)
+static inline void libc_usage_check_children(struct libc_usage *libc_usage, uint64_t child_faults)
 {
-	if (!conduct->reaping_calls && child_faults > conduct->child_faults)
-		conduct->has_reaped_without_libc = true;
+	if (!libc_usage->open_wait_calls && child_faults > libc_usage->child_faults)
+		libc_usage->has_reaped_without_libc = true;
 }
 
 struct channel {
@@ -183,7 +184,7 @@ struct channel {
 	_Alignas(CACHE_LINE) _Atomic uint32_t ring_count;
 	_Atomic uint64_t dropped_records;
 	_Atomic uint64_t waited_ticks;
-	struct conduct conduct;
+	struct libc_usage libc_usage;
 
 	struct redirect redirects[MAX_REDIRECTS];
 	struct ring_ends rings[MAX_RINGS];

@@ -36,14 +36,14 @@ enum request_kind {
 	REQUEST_WILL_EXEC,
 	REQUEST_WILL_SPAWN,
 	/* These follow one of those two on the same socket, and get no reply. */
-	REQUEST_HINDERED, /* an obstacle has turned up since */
+	REQUEST_LATE_OBSTACLE, /* an obstacle has turned up since */
 	REQUEST_FAILED,
 	REQUEST_SPAWNED,
 	/* This follows one of the first two that has had no reply in time. */
 	REQUEST_GAVE_UP,
 };
 
-struct request {
+struct client_request {
 	uint32_t kind;	       /* enum request_kind */
 	uint32_t obstacle;     /* enum obstacle */
 	uint32_t parent_image; /* of a fork */
@@ -54,7 +54,7 @@ struct request {
 
 #define LIBRARY_PATH_BYTES 48
 
-struct reply {
+struct server_reply {
 	struct ticket ticket;
 	/* The library among heaptap's own descriptors, for a child that can inherit none. */
 	char library_path[LIBRARY_PATH_BYTES];
@@ -67,32 +67,32 @@ union descriptors {
 };
 
 /* Each tells how a process has ended. Its pid is in the namespace of the one that tells. */
-enum note_kind {
+enum exit_note_kind {
 	NOTE_NONE,
 	NOTE_EXITING, /* from the process itself */
 	NOTE_ENDED,
 	NOTE_REAPED,
 };
 
-union note {
+union exit_note {
 	uint64_t word;
 	struct {
 		int32_t pid;
 		uint16_t wait_status;
-		uint16_t kind; /* enum note_kind */
+		uint16_t kind; /* enum exit_note_kind */
 	};
 };
 
 #define SESSION_NOTES 256
 
 /* Memory that every process of a trace shares, whatever its user: nothing secret, none trusted. */
-struct session {
+struct trace_session {
 	/* A robust futex: the kernel marks it FUTEX_OWNER_DIED when the trace is over. */
 	_Atomic uint32_t owner;
 	_Atomic uint32_t heartbeat; /* counts up for as long as heaptap is not stopped or blocked */
 	_Atomic uint32_t stalled_heartbeat; /* the one at which a process gave up waiting */
-	_Atomic uint32_t bell;
-	_Atomic uint32_t is_rung;	       /* and heaptap has not gone idle since */
+	_Atomic uint32_t wakeups;
+	_Atomic uint32_t is_awake;	       /* and heaptap has not gone idle since */
 	_Atomic uint32_t missed_calls;	       /* on heaptap, that found no socket, reply or room */
 	_Atomic uint64_t notes[SESSION_NOTES]; /* in no order */
 };

@@ -15,8 +15,8 @@ struct preload {
 	struct engine_settings settings;
 	int library_fd; /* outlasts the server, for a program that is on its way to load it */
 	struct doorbell *doorbell;
-	struct family *family;
-	struct server *server;
+	struct processes *processes;
+	struct request_server *server;
 };
 
 static struct preload *preload_of(const struct engine *engine)
@@ -25,7 +25,7 @@ static struct preload *preload_of(const struct engine *engine)
 }
 
 /* NULL for an image that is not traced. */
-static struct reader *reader_at(const struct preload *preload, guint index)
+static struct channel_reader *reader_at(const struct preload *preload, guint index)
 {
 	const struct image *image = preload->settings.recording->images->pdata[index];
 
@@ -35,7 +35,8 @@ static struct reader *reader_at(const struct preload *preload, guint index)
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares a variable */
 #define FOR_EACH_READER(reader, preload)                                                   \
 	for (guint index = 0; index < (preload)->settings.recording->images->len; index++) \
-		for (struct reader *reader = reader_at(preload, index); reader; reader = NULL)
+		for (struct channel_reader *reader = reader_at(preload, index); reader;    \
+		     reader = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A table that grows needs room for itself and for one twice its size. */
@@ -58,17 +59,17 @@ static void limit_memory(const struct preload *preload)
 
 static void follow_processes(struct preload *preload)
 {
-	g_autoptr(GArray) dead = family_find_dead(preload->family);
-	union note note;
+	g_autoptr(GArray) dead = processes_find_dead(preload->processes);
+	union exit_note note;
 
 	server_advance(preload->server);
 	while (doorbell_take_note(preload->doorbell, &note))
-		family_take_note(preload->family, note);
+		processes_take_note(preload->processes, note);
 	if (preload->settings.follow_children)
 		preload->settings.recording->profile->losses[LOSS_NOT_FOLLOWED] +=
 			doorbell_take_missed_calls(preload->doorbell);
-	family_bury(preload->family, dead);
-	family_survey(preload->family);
+	processes_finish_dead(preload->processes, dead);
+	processes_inspect(preload->processes);
 }
 
 static bool advance(struct engine *engine)
@@ -85,7 +86,7 @@ static bool advance(struct engine *engine)
 
 static bool is_done(const struct engine *engine)
 {
-	return family_is_gone(preload_of(engine)->family);
+	return processes_are_gone(preload_of(engine)->processes);
 }
 
 static void read_counts(G_GNUC_UNUSED struct engine *engine, struct image *image)
@@ -96,7 +97,7 @@ static void read_counts(G_GNUC_UNUSED struct engine *engine, struct image *image
 
 static void synchronize(struct engine *engine)
 {
-	family_call_roll(preload_of(engine)->family);
+	processes_audit(preload_of(engine)->processes);
 	FOR_EACH_READER(reader, preload_of(engine)) {
 		/* Once we have let go, a target may be dropping records as it finds that out. */
 		if (preload_of(engine)->server)
@@ -123,7 +124,7 @@ static void stop(struct engine *engine)
 	catch_up(engine);
 	doorbell_close(preload->doorbell);
 	g_clear_pointer(&preload->server, server_free);
-	family_close(preload->family);
+	processes_close(preload->processes);
 }
 
 static void preload_free(struct preload *preload)
@@ -131,7 +132,7 @@ static void preload_free(struct preload *preload)
 	if (!preload)
 		return;
 	server_free(preload->server);
-	family_free(preload->family);
+	processes_free(preload->processes);
 	doorbell_free(preload->doorbell);
 	close_fd(&preload->library_fd);
 	close_fd(&preload->engine.fd);
@@ -171,7 +172,7 @@ static struct error *check_command(const char *name)
 
 static struct error *gather_descriptors(struct preload *preload)
 {
-	const int fds[] = { doorbell_fd(preload->doorbell), family_fd(preload->family),
+	const int fds[] = { doorbell_fd(preload->doorbell), processes_fd(preload->processes),
 			    server_fd(preload->server) };
 	struct epoll_event event = { .events = EPOLLIN };
 
@@ -195,9 +196,9 @@ struct error *preload_engine_start(const struct engine_settings *settings, struc
 	TRY(library_file_open(&preload->library_fd));
 	object_cache_lend(settings->recording->objects, preload->library_fd);
 	TRY(doorbell_new(&preload->doorbell));
-	TRY(family_new(&preload->settings, &preload->family));
-	TRY(server_new(preload->family, doorbell_session_fd(preload->doorbell), preload->library_fd,
-		       &preload->server));
+	TRY(processes_new(&preload->settings, &preload->processes));
+	TRY(server_new(preload->processes, doorbell_session_fd(preload->doorbell),
+		       preload->library_fd, &preload->server));
 	TRY(gather_descriptors(preload));
 
 	g_auto(GStrv) environment = server_environment(preload->server);
@@ -205,7 +206,7 @@ struct error *preload_engine_start(const struct engine_settings *settings, struc
 
 	profile->engine = ENGINE_PRELOAD;
 	profile->totals_estimated = profile->sample_bytes;
-	family_expect(preload->family, command->pid, command_line, OBSTACLE_NONE);
+	processes_expect(preload->processes, command->pid, command_line, OBSTACLE_NONE);
 	command_release(command, environment);
 	*out = &((struct preload *)g_steal_pointer(&preload))->engine;
 	return NULL;

@@ -14,35 +14,37 @@ struct recent_call {
 	stack_id callee;
 };
 
-struct code {
+struct image_code {
 	struct recording *recording;
 	struct image *image;
 	GArray *mappings; /* struct code_mapping, by address */
 	uint64_t scanned_ns;
 	struct code_mapping library; /* the code of our own, which is left out of stacks */
-	struct rulebook rules;
+	struct rule_table rules;
 	/* One look here saves two in tables that must be probed. */
 	struct recent_call *recent_calls;
 	uint64_t recent_calls_expiry_ns;
 };
 
-struct code *code_new(struct recording *recording, struct image *image, struct channel *channel)
+struct image_code *code_new(struct recording *recording, struct image *image,
+			    struct channel *channel)
 {
-	struct code *code = g_new(struct code, 1);
+	struct image_code *code = g_new(struct image_code, 1);
 
-	*code = (struct code){ .recording = recording,
-			       .image = image,
-			       .mappings = g_array_new(FALSE, FALSE, sizeof(struct code_mapping)),
-			       .recent_calls = g_new(struct recent_call, RECENT_CALLS) };
-	rulebook_init(&code->rules, channel);
+	*code = (struct image_code){ .recording = recording,
+				     .image = image,
+				     .mappings =
+					     g_array_new(FALSE, FALSE, sizeof(struct code_mapping)),
+				     .recent_calls = g_new(struct recent_call, RECENT_CALLS) };
+	rule_table_init(&code->rules, channel);
 	code_scan(code, 0);
 	return code;
 }
 
-void code_free(struct code *code)
+void code_free(struct image_code *code)
 {
 	g_array_unref(code->mappings);
-	rulebook_clear(&code->rules);
+	rule_table_clear(&code->rules);
 	g_free(code->recent_calls);
 	g_free(code);
 }
@@ -62,12 +64,12 @@ static const struct code_mapping *mapping_at(const GArray *mappings, uint64_t ad
 			     : NULL;
 }
 
-const struct code_mapping *code_mapping_at(const struct code *code, uint64_t address)
+const struct code_mapping *code_mapping_at(const struct image_code *code, uint64_t address)
 {
 	return mapping_at(code->mappings, address);
 }
 
-const GArray *code_mappings(const struct code *code)
+const GArray *code_mappings(const struct image_code *code)
 {
 	return code->mappings;
 }
@@ -77,7 +79,7 @@ static bool is_within(uint64_t address, const void *mappings)
 	return mapping_at(mappings, address);
 }
 
-void code_scan(struct code *code, uint64_t time_ns)
+void code_scan(struct image_code *code, uint64_t time_ns)
 {
 	struct image *image = code->image;
 	g_autoptr(GArray) added = g_array_new(FALSE, FALSE, sizeof(struct code_mapping));
@@ -103,22 +105,23 @@ void code_scan(struct code *code, uint64_t time_ns)
 		g_array_append_val(added, *mapping);
 	}
 	if (added->len) {
-		rulebook_retire(&code->rules, is_within, added);
+		rule_table_retire(&code->rules, is_within, added);
 		code->recent_calls_expiry_ns = 0;
 	}
 	g_array_unref(code->mappings);
 	code->mappings = mappings;
 }
 
-static stack_id callee_at(struct code *code, uint64_t time_ns, stack_id caller, uint64_t address)
+static stack_id callee_at(struct image_code *code, uint64_t time_ns, stack_id caller,
+			  uint64_t address)
 {
 	if (address >= code->library.start && address < code->library.end)
 		return caller;
 	return address_space_callee(code->image->space, time_ns, caller, address);
 }
 
-void code_extend_stack(struct code *code, uint64_t time_ns, const uint64_t *addresses, size_t count,
-		       stack_id *ids)
+void code_extend_stack(struct image_code *code, uint64_t time_ns, const uint64_t *addresses,
+		       size_t count, stack_id *ids)
 {
 	stack_id id = ids[0];
 
@@ -138,9 +141,9 @@ void code_extend_stack(struct code *code, uint64_t time_ns, const uint64_t *addr
 	}
 }
 
-struct unwind_rule code_teach(struct code *code, uint64_t time_ns, uint64_t address)
+struct unwind_rule code_publish_rule(struct image_code *code, uint64_t time_ns, uint64_t address)
 {
-	const bool is_published = rulebook_has(&code->rules, address);
+	const bool is_published = rule_table_has(&code->rules, address);
 
 	if (!is_published && time_ns >= code->scanned_ns && !code_mapping_at(code, address))
 		code_scan(code, time_ns);
@@ -148,11 +151,11 @@ struct unwind_rule code_teach(struct code *code, uint64_t time_ns, uint64_t addr
 	const struct unwind_rule rule = address_space_rule(code->image->space, time_ns, address);
 
 	if (!is_published)
-		rulebook_publish(&code->rules, address, &rule);
+		rule_table_publish(&code->rules, address, &rule);
 	return rule;
 }
 
-struct stack_ref code_finish_walk(struct code *code, uint64_t time_ns, struct cursor cursor,
+struct stack_ref code_finish_walk(struct image_code *code, uint64_t time_ns, struct cursor cursor,
 				  const struct stack_copy *copy)
 {
 	uint64_t addresses[MAX_STACK_DEPTH];
@@ -161,7 +164,7 @@ struct stack_ref code_finish_walk(struct code *code, uint64_t time_ns, struct cu
 	size_t depth = 0;
 
 	while (result == STEP_MOVED && depth < MAX_STACK_DEPTH) {
-		const struct unwind_rule rule = code_teach(code, time_ns, cursor.address);
+		const struct unwind_rule rule = code_publish_rule(code, time_ns, cursor.address);
 
 		addresses[MAX_STACK_DEPTH - ++depth] = cursor.address;
 		result = cursor_step(&cursor, &rule, copy, TRACK_ALL);

@@ -5,7 +5,7 @@
 #define BATCH_WORDS 32768
 #define PREFETCH_BYTES 512
 
-static void lose_records(struct reader *reader, uint64_t count, const char *cause)
+static void lose_records(struct channel_reader *reader, uint64_t count, const char *cause)
 {
 	struct profile *profile = reader->settings->recording->profile;
 
@@ -16,14 +16,14 @@ static void lose_records(struct reader *reader, uint64_t count, const char *caus
 }
 
 /* From then on its records are thrown away, so that the target need not wait. */
-static void declare_damaged(struct reader *reader)
+static void declare_damaged(struct channel_reader *reader)
 {
 	if (!reader->is_damaged)
 		lose_records(reader, 1, "it wrote over the memory that it shares with heaptap");
 	reader->is_damaged = true;
 }
 
-static void count_dropped_records(struct reader *reader)
+static void count_dropped_records(struct channel_reader *reader)
 {
 	const uint64_t dropped = MIN(reader->channel->dropped_records, UINT64_C(1) << 48);
 
@@ -34,46 +34,46 @@ static void count_dropped_records(struct reader *reader)
 	reader->dropped_records = dropped;
 }
 
-static void read_heads(struct reader *reader)
+static void read_heads(struct channel_reader *reader)
 {
 	const uint32_t announced = reader->channel->ring_count;
 
-	while (reader->strands->len < MIN(announced, reader->ring_limit)) {
-		struct strand *strand = g_new0(struct strand, 1);
+	while (reader->rings->len < MIN(announced, reader->ring_limit)) {
+		struct ring_reader *ring = g_new0(struct ring_reader, 1);
 
-		strand->ends = &reader->channel->rings[reader->strands->len];
-		strand->bytes = channel_map_ring(reader->channel, reader->channel_bytes,
-						 reader->strands->len);
-		g_ptr_array_add(reader->strands, strand);
+		ring->ends = &reader->channel->rings[reader->rings->len];
+		ring->bytes = channel_map_ring(reader->channel, reader->channel_bytes,
+					       reader->rings->len);
+		g_ptr_array_add(reader->rings, ring);
 	}
-	for (guint i = 0; i < reader->strands->len; i++) {
-		struct strand *strand = strand_at(reader, i);
+	for (guint i = 0; i < reader->rings->len; i++) {
+		struct ring_reader *ring = ring_at(reader, i);
 
-		strand->settled_head = strand->head;
-		strand->head = LOAD(strand->ends->head, acquire);
-		if (strand->head % 8 || strand->head - strand->tail > RING_BYTES ||
-		    (!strand->bytes && strand->head != strand->tail))
+		ring->settled_head = ring->head;
+		ring->head = LOAD(ring->ends->head, acquire);
+		if (ring->head % 8 || ring->head - ring->tail > RING_BYTES ||
+		    (!ring->bytes && ring->head != ring->tail))
 			declare_damaged(reader);
 	}
 }
 
 /* Copies the next header, if there is one and its record lies within what was published. */
-static inline bool peek(struct reader *reader, struct strand *strand)
+static inline bool peek(struct channel_reader *reader, struct ring_reader *ring)
 {
-	while (strand->tail != strand->head) {
-		const uint32_t offset = strand->tail % RING_BYTES;
-		const uint32_t unread = strand->head - strand->tail;
+	while (ring->tail != ring->head) {
+		const uint32_t offset = ring->tail % RING_BYTES;
+		const uint32_t unread = ring->head - ring->tail;
 		const uint32_t to_end = RING_BYTES - offset;
-		const volatile struct record *shared = (const void *)(strand->bytes + offset);
+		const volatile struct ring_record *shared = (const void *)(ring->bytes + offset);
 
 		if (G_UNLIKELY(shared->kind == RECORD_WRAP) && to_end <= unread) {
-			strand->prefetched = strand->tail += to_end;
+			ring->prefetched = ring->tail += to_end;
 			continue;
 		}
-		if (G_LIKELY(to_end >= sizeof(struct record))) {
-			memcpy(&strand->next, (const void *)shared, sizeof(strand->next));
+		if (G_LIKELY(to_end >= sizeof(struct ring_record))) {
+			memcpy(&ring->next, (const void *)shared, sizeof(ring->next));
 			atomic_signal_fence(memory_order_seq_cst);
-			if (G_LIKELY(8U * strand->next.words <= MIN(unread, to_end)))
+			if (G_LIKELY(8U * ring->next.words <= MIN(unread, to_end)))
 				return true;
 		}
 		declare_damaged(reader);
@@ -83,52 +83,52 @@ static inline bool peek(struct reader *reader, struct strand *strand)
 }
 
 /* Blocks are spread over a table that may be far larger than the cache. */
-static inline void prefetch(const struct reader *reader, struct strand *strand)
+static inline void prefetch(const struct channel_reader *reader, struct ring_reader *ring)
 {
-	const uint32_t to_end = RING_BYTES - strand->tail % RING_BYTES;
-	const uint32_t reach = MIN(MIN(strand->head - strand->tail, to_end), PREFETCH_BYTES);
+	const uint32_t to_end = RING_BYTES - ring->tail % RING_BYTES;
+	const uint32_t reach = MIN(MIN(ring->head - ring->tail, to_end), PREFETCH_BYTES);
 
-	__builtin_prefetch(strand->bytes + (strand->tail + 4 * PREFETCH_BYTES) % RING_BYTES);
-	while ((uint64_t)(strand->prefetched - strand->tail) + sizeof(struct record) < reach) {
-		const struct record *record =
-			(const void *)(strand->bytes + strand->prefetched % RING_BYTES);
+	__builtin_prefetch(ring->bytes + (ring->tail + 4 * PREFETCH_BYTES) % RING_BYTES);
+	while ((uint64_t)(ring->prefetched - ring->tail) + sizeof(struct ring_record) < reach) {
+		const struct ring_record *record =
+			(const void *)(ring->bytes + ring->prefetched % RING_BYTES);
 
 		site_table_prefetch(reader->image->sites, *(const uint64_t *)(record + 1), 0);
-		strand->prefetched += 8 * MAX(record->words, 1);
+		ring->prefetched += 8 * MAX(record->words, 1);
 	}
 }
 
-static inline bool is_settled(const struct strand *strand)
+static inline bool is_settled(const struct ring_reader *ring)
 {
-	return (int32_t)(strand->settled_head - strand->tail) > 0;
+	return (int32_t)(ring->settled_head - ring->tail) > 0;
 }
 
 /* Takes records up to a stamp. Returns whether the strand has another. */
-static bool take_run(struct reader *reader, struct strand *strand, uint64_t last_stamp,
+static bool take_run(struct channel_reader *reader, struct ring_reader *ring, uint64_t last_stamp,
 		     int64_t *budget_words)
 {
 	do {
-		const uint8_t *record = strand->bytes + strand->tail % RING_BYTES;
+		const uint8_t *record = ring->bytes + ring->tail % RING_BYTES;
 
-		if ((int32_t)(strand->prefetched - strand->tail) < 0)
-			strand->prefetched = strand->tail;
-		prefetch(reader, strand);
-		if (G_UNLIKELY(!record_apply(reader, strand, record + sizeof(struct record)))) {
+		if ((int32_t)(ring->prefetched - ring->tail) < 0)
+			ring->prefetched = ring->tail;
+		prefetch(reader, ring);
+		if (G_UNLIKELY(!record_apply(reader, ring, record + sizeof(struct ring_record)))) {
 			declare_damaged(reader);
 			return false;
 		}
-		strand->tail += 8 * strand->next.words;
-		*budget_words -= strand->next.words;
-		if (!peek(reader, strand))
+		ring->tail += 8 * ring->next.words;
+		*budget_words -= ring->next.words;
+		if (!peek(reader, ring))
 			return false;
-	} while (strand->next.stamp <= last_stamp && is_settled(strand) && *budget_words > 0);
+	} while (ring->next.stamp <= last_stamp && is_settled(ring) && *budget_words > 0);
 	return true;
 }
 
 /* Moves the first strand back to its place among the others, which are in order. */
-static void sink_first(struct strand **queue, size_t length)
+static void sink_first(struct ring_reader **queue, size_t length)
 {
-	struct strand *first = queue[0];
+	struct ring_reader *first = queue[0];
 	size_t place = 0;
 
 	for (; place + 1 < length && queue[place + 1]->next.stamp < first->next.stamp; place++)
@@ -138,21 +138,21 @@ static void sink_first(struct strand **queue, size_t length)
 
 static int earliest_first(const void *left, const void *right)
 {
-	const uint64_t a = (*(struct strand *const *)left)->next.stamp;
-	const uint64_t b = (*(struct strand *const *)right)->next.stamp;
+	const uint64_t a = (*(struct ring_reader *const *)left)->next.stamp;
+	const uint64_t b = (*(struct ring_reader *const *)right)->next.stamp;
 
 	return (a > b) - (a < b);
 }
 
-static void merge(struct reader *reader, int64_t budget_words)
+static void merge(struct channel_reader *reader, int64_t budget_words)
 {
-	g_autofree struct strand **all = g_new(struct strand *, reader->strands->len + 1);
-	struct strand **queue = all;
+	g_autofree struct ring_reader **all = g_new(struct ring_reader *, reader->rings->len + 1);
+	struct ring_reader **queue = all;
 	size_t length = 0;
 
-	for (guint i = 0; i < reader->strands->len && !reader->is_damaged; i++)
-		if (peek(reader, strand_at(reader, i)))
-			queue[length++] = strand_at(reader, i);
+	for (guint i = 0; i < reader->rings->len && !reader->is_damaged; i++)
+		if (peek(reader, ring_at(reader, i)))
+			queue[length++] = ring_at(reader, i);
 	qsort(queue, length, sizeof(*queue), earliest_first);
 	while (length && is_settled(queue[0]) && budget_words > 0 && !reader->is_damaged) {
 		if (take_run(reader, queue[0], length > 1 ? queue[1]->next.stamp : UINT64_MAX,
@@ -166,27 +166,27 @@ static void merge(struct reader *reader, int64_t budget_words)
 }
 
 /* Returns true if settled records remain. */
-static bool publish_tails(struct reader *reader)
+static bool publish_tails(struct channel_reader *reader)
 {
 	bool has_more = false;
 
-	for (guint i = 0; i < reader->strands->len; i++) {
-		struct strand *strand = strand_at(reader, i);
+	for (guint i = 0; i < reader->rings->len; i++) {
+		struct ring_reader *ring = ring_at(reader, i);
 
 		if (reader->is_damaged)
-			strand->tail = strand->settled_head = strand->head;
-		has_more |= is_settled(strand);
-		if (LOAD(strand->ends->tail, relaxed) == strand->tail ||
-		    (strand == reader->exiting && reader->image->is_being_read))
+			ring->tail = ring->settled_head = ring->head;
+		has_more |= is_settled(ring);
+		if (LOAD(ring->ends->tail, relaxed) == ring->tail ||
+		    (ring == reader->exiting && reader->image->is_being_read))
 			continue;
-		strand->ends->tail = strand->tail;
-		if (strand->ends->is_waiting)
-			futex_wake(&strand->ends->tail);
+		ring->ends->tail = ring->tail;
+		if (ring->ends->is_waiting)
+			futex_wake(&ring->ends->tail);
 	}
 	return has_more;
 }
 
-static bool take(struct reader *reader, int64_t budget_words)
+static bool take(struct channel_reader *reader, int64_t budget_words)
 {
 	/* What the first look finds is settled by the second. */
 	read_heads(reader);
@@ -197,12 +197,12 @@ static bool take(struct reader *reader, int64_t budget_words)
 	return publish_tails(reader);
 }
 
-bool reader_advance(struct reader *reader)
+bool reader_advance(struct channel_reader *reader)
 {
 	return take(reader, BATCH_WORDS);
 }
 
-void reader_drain(struct reader *reader)
+void reader_drain(struct channel_reader *reader)
 {
 	/* The first may stop at a record that came between its two looks. */
 	if (take(reader, INT64_MAX))

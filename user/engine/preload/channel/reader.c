@@ -35,7 +35,7 @@ static uint32_t allowed_rings(uint32_t taken_bytes)
 }
 
 struct error *reader_new(const struct engine_settings *settings, struct image *image,
-			 struct tick_scale *scale, int *channel_fd, struct reader **out)
+			 struct tick_scale *scale, int *channel_fd, struct channel_reader **out)
 {
 	const uint32_t bytes = channel_bytes(allowed_rule_slots(image->process->pid));
 	const uint32_t ring_limit = allowed_rings(bytes);
@@ -44,7 +44,7 @@ struct error *reader_new(const struct engine_settings *settings, struct image *i
 	TRY(shared_memory_new("heaptap-channel", bytes + (size_t)ring_limit * RING_BYTES, bytes,
 			      channel_fd, &channel));
 
-	struct reader *reader = g_new0(struct reader, 1);
+	struct channel_reader *reader = g_new0(struct channel_reader, 1);
 
 	reader->settings = settings;
 	reader->image = image;
@@ -53,32 +53,32 @@ struct error *reader_new(const struct engine_settings *settings, struct image *i
 	reader->code = code_new(settings->recording, image, channel);
 	reader->scale = scale;
 	reader->ring_limit = ring_limit;
-	reader->strands = g_ptr_array_new_with_free_func(g_free);
+	reader->rings = g_ptr_array_new_with_free_func(g_free);
 	books_init(&reader->books, settings->recording, image);
 	*out = reader;
 	return NULL;
 }
 
-void reader_free(struct reader *reader)
+void reader_free(struct channel_reader *reader)
 {
-	for (guint i = 0; i < reader->strands->len; i++)
-		if (strand_at(reader, i)->bytes)
-			munmap((void *)strand_at(reader, i)->bytes, RING_BYTES);
-	g_ptr_array_unref(reader->strands);
+	for (guint i = 0; i < reader->rings->len; i++)
+		if (ring_at(reader, i)->bytes)
+			munmap((void *)ring_at(reader, i)->bytes, RING_BYTES);
+	g_ptr_array_unref(reader->rings);
 	books_clear(&reader->books);
 	code_free(reader->code);
 	munmap(reader->channel, reader->channel_bytes);
 	g_free(reader);
 }
 
-void reader_export_counts(const struct reader *reader)
+void reader_export_counts(const struct channel_reader *reader)
 {
 	books_export(&reader->books);
 	reader->image->process->overhead_ns = reader->work_ns;
 }
 
 /* Waiting is no part of the overhead, which is CPU time. */
-static void tell_of_waiting(const struct reader *reader)
+static void tell_of_waiting(const struct channel_reader *reader)
 {
 	const struct process *process = reader->image->process;
 	const double waited_ns = (double)reader->channel->waited_ticks * reader->scale->ns_per_tick;
@@ -89,13 +89,13 @@ static void tell_of_waiting(const struct reader *reader)
 			       process->name);
 }
 
-void reader_rename_threads(struct reader *reader)
+void reader_rename_threads(struct channel_reader *reader)
 {
 	g_autoptr(GArray) tids = process_threads(reader->image->process->pid);
 	g_autoptr(GHashTable) threads = g_hash_table_new(NULL, NULL);
 
-	for (guint i = 0; i < reader->strands->len; i++) {
-		struct thread_books *thread = &strand_at(reader, i)->thread;
+	for (guint i = 0; i < reader->rings->len; i++) {
+		struct thread_books *thread = &ring_at(reader, i)->thread;
 
 		g_hash_table_insert(threads, GUINT_TO_POINTER(thread->tid), thread);
 	}
@@ -111,17 +111,17 @@ void reader_rename_threads(struct reader *reader)
 	}
 }
 
-void reader_export_threads(const struct reader *reader)
+void reader_export_threads(const struct channel_reader *reader)
 {
 	GArray *threads = g_array_set_size(reader->image->living_threads, 0);
 	struct thread_totals totals;
 
-	for (guint i = 0; i < reader->strands->len; i++)
-		if (books_thread_totals(&reader->books, &strand_at(reader, i)->thread, &totals))
+	for (guint i = 0; i < reader->rings->len; i++)
+		if (books_thread_totals(&reader->books, &ring_at(reader, i)->thread, &totals))
 			g_array_append_val(threads, totals);
 }
 
-void reader_before_exit(struct reader *reader)
+void reader_before_exit(struct channel_reader *reader)
 {
 	code_scan(reader->code, reader->books.time_ns);
 	reader_rename_threads(reader);
@@ -129,7 +129,7 @@ void reader_before_exit(struct reader *reader)
 	reader->settings->before_exit(reader->image, reader->settings->context);
 }
 
-void reader_finish(struct reader *reader)
+void reader_finish(struct channel_reader *reader)
 {
 	reader_drain(reader);
 	tell_of_waiting(reader);

@@ -7,28 +7,28 @@
 #include "engine/preload/channel/ticks.h"
 
 /* One ring. */
-struct strand {
+struct ring_reader {
 	const uint8_t *bytes;
 	struct ring_ends *ends;
 	uint32_t tail;
 	uint32_t head;
 	uint32_t settled_head; /* all that led to the records before this is within some head */
 	uint32_t prefetched;
-	struct record next; /* a checked copy of the header at the tail */
+	struct ring_record next; /* a checked copy of the header at the tail */
 	struct thread_books thread;
 	uint32_t depth;
 	stack_id stack[MAX_STACK_DEPTH + 1]; /* the remembered one, at each depth */
 };
 
-struct reader {
+struct channel_reader {
 	const struct engine_settings *settings;
 	struct image *image;
 	struct channel *channel;
 	uint32_t channel_bytes;
-	struct code *code;
+	struct image_code *code;
 	struct tick_scale *scale;
-	GPtrArray *strands;
-	const struct strand *exiting; /* its thread waits for its tail */
+	GPtrArray *rings;
+	const struct ring_reader *exiting; /* its thread waits for its tail */
 	uint32_t ring_limit;
 	uint64_t dropped_records;
 	uint64_t work_ns; /* what its records cost the target, as estimated */
@@ -36,29 +36,29 @@ struct reader {
 	struct books books;
 };
 
-static inline struct strand *strand_at(const struct reader *reader, guint index)
+static inline struct ring_reader *ring_at(const struct channel_reader *reader, guint index)
 {
-	return reader->strands->pdata[index];
+	return reader->rings->pdata[index];
 }
 
 /* The caller sets the channel's settings, and then passes on and closes the descriptor. */
 struct error *reader_new(const struct engine_settings *settings, struct image *image,
-			 struct tick_scale *scale, int *channel_fd, struct reader **out);
-void reader_free(struct reader *reader);
+			 struct tick_scale *scale, int *channel_fd, struct channel_reader **out);
+void reader_free(struct channel_reader *reader);
 
 /* In merge.c: takes some records, in the order of their calls. Returns true if more are waiting. */
-bool reader_advance(struct reader *reader);
+bool reader_advance(struct channel_reader *reader);
 /* Takes all that have been written so far. */
-void reader_drain(struct reader *reader);
+void reader_drain(struct channel_reader *reader);
 
-void reader_export_counts(const struct reader *reader);
+void reader_export_counts(const struct channel_reader *reader);
 /* Asks the kernel what the threads are called now. */
-void reader_rename_threads(struct reader *reader);
-void reader_export_threads(const struct reader *reader);
+void reader_rename_threads(struct channel_reader *reader);
+void reader_export_threads(const struct channel_reader *reader);
 /* While the process is being held: takes all that will go with it. */
-void reader_before_exit(struct reader *reader);
+void reader_before_exit(struct channel_reader *reader);
 /* Once the image has ended: takes the rest, exports it all, and frees the reader. */
-void reader_finish(struct reader *reader);
+void reader_finish(struct channel_reader *reader);
 
 /* In records.c: acts on the strand's next record. Returns false if it makes no sense. */
-bool record_apply(struct reader *reader, struct strand *strand, const uint8_t *body);
+bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const uint8_t *body);

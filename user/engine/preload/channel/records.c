@@ -6,7 +6,7 @@
 #define RECORD_COST_NS 15
 #define WORD_COST_NS 2
 
-static bool read_copied_part(struct reader *reader, const uint8_t *start, size_t size,
+static bool read_copied_part(struct channel_reader *reader, const uint8_t *start, size_t size,
 			     struct stack_ref *stack)
 {
 	struct cursor written;
@@ -26,9 +26,9 @@ static bool read_copied_part(struct reader *reader, const uint8_t *start, size_t
 	return true;
 }
 
-static G_GNUC_NO_INLINE bool read_lone_stack(struct reader *reader, const struct record *record,
-					     const uint8_t *start, size_t size,
-					     struct stack_ref *stack)
+static G_GNUC_NO_INLINE bool read_lone_stack(struct channel_reader *reader,
+					     const struct ring_record *record, const uint8_t *start,
+					     size_t size, struct stack_ref *stack)
 {
 	const size_t count = record->addresses;
 	stack_id ids[MAX_STACK_DEPTH + 1];
@@ -43,27 +43,27 @@ static G_GNUC_NO_INLINE bool read_lone_stack(struct reader *reader, const struct
 	return true;
 }
 
-static inline bool read_stack(struct reader *reader, struct strand *strand, const uint8_t *start,
-			      size_t size, struct stack_ref *stack)
+static inline bool read_stack(struct channel_reader *reader, struct ring_reader *ring,
+			      const uint8_t *start, size_t size, struct stack_ref *stack)
 {
-	const struct record *record = &strand->next;
+	const struct ring_record *record = &ring->next;
 	const size_t depth = (size_t)record->kept + record->addresses;
 
 	if (G_UNLIKELY(8U * record->addresses > size || depth > MAX_STACK_DEPTH))
 		return false;
 	if (!(record->flags & STACK_REMEMBERED))
 		return read_lone_stack(reader, record, start, size, stack);
-	if (G_UNLIKELY(record->kept > strand->depth))
+	if (G_UNLIKELY(record->kept > ring->depth))
 		return false;
 	if (record->addresses)
 		code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start,
-				  record->addresses, &strand->stack[record->kept]);
-	strand->depth = depth;
-	*stack = stack_ref_of(strand->stack[depth], record->flags & STACK_COMPLETE);
+				  record->addresses, &ring->stack[record->kept]);
+	ring->depth = depth;
+	*stack = stack_ref_of(ring->stack[depth], record->flags & STACK_COMPLETE);
 	return true;
 }
 
-static void record_map_call(struct reader *reader, const struct map_body *body,
+static void record_map_call(struct channel_reader *reader, const struct map_body *body,
 			    struct stack_ref stack)
 {
 	struct map_call call = {
@@ -78,13 +78,13 @@ static void record_map_call(struct reader *reader, const struct map_body *body,
 	map_table_record(reader->image->maps, &call);
 }
 
-static void apply_rare(struct reader *reader, struct strand *strand, union record_body *body,
-		       struct stack_ref stack)
+static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
+		       union record_body *body, struct stack_ref stack)
 {
 	struct books *books = &reader->books;
-	struct thread_books *thread = &strand->thread;
+	struct thread_books *thread = &ring->thread;
 
-	switch ((enum record_kind)strand->next.kind) {
+	switch ((enum ring_record_kind)ring->next.kind) {
 	case RECORD_FAILED:
 		books_failed(books, body->block.size);
 		break;
@@ -97,7 +97,7 @@ static void apply_rare(struct reader *reader, struct strand *strand, union recor
 	case RECORD_KEPT:
 		books_releasing(books, thread, 0);
 		break;
-	case RECORD_TIDIED:
+	case RECORD_FREED_BY_ALLOCATOR:
 		books_tidied(books, thread, body->address);
 		break;
 	case RECORD_MAP_CALL:
@@ -123,13 +123,13 @@ static void apply_rare(struct reader *reader, struct strand *strand, union recor
 						   body->mallinfo.fordblks, body->mallinfo.hblkhd };
 		break;
 	case RECORD_RULE_WANTED:
-		code_teach(reader->code, books->time_ns, body->address);
+		code_publish_rule(reader->code, books->time_ns, body->address);
 		break;
 	case RECORD_CODE_CHANGED:
 		code_scan(reader->code, books->time_ns);
 		break;
 	case RECORD_EXITING:
-		reader->exiting = strand;
+		reader->exiting = ring;
 		reader_before_exit(reader);
 		break;
 	default:
@@ -137,9 +137,9 @@ static void apply_rare(struct reader *reader, struct strand *strand, union recor
 	}
 }
 
-bool record_apply(struct reader *reader, struct strand *strand, const uint8_t *body)
+bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const uint8_t *body)
 {
-	const struct record *record = &strand->next;
+	const struct ring_record *record = &ring->next;
 	const size_t bytes = 8 * record->words;
 	struct books *books = &reader->books;
 	struct stack_ref stack;
@@ -157,21 +157,21 @@ bool record_apply(struct reader *reader, struct strand *strand, const uint8_t *b
 	reader->work_ns += RECORD_COST_NS + WORD_COST_NS * MIN(record->words, 64);
 	if (record->kind == RECORD_FREED) {
 		memcpy(&copy.address, body, sizeof(copy.address));
-		books_freed(books, &strand->thread, copy.address);
+		books_freed(books, &ring->thread, copy.address);
 		return true;
 	}
-	if (G_UNLIKELY(!read_stack(reader, strand, body + body_bytes,
+	if (G_UNLIKELY(!read_stack(reader, ring, body + body_bytes,
 				   bytes - sizeof(*record) - body_bytes, &stack)))
 		return false;
 	if (G_LIKELY(record->kind == RECORD_ALLOCATED)) {
 		memcpy(&copy.allocation, body, sizeof(copy.allocation));
 		if (G_UNLIKELY(copy.allocation.function >= FUNCTION_COUNT))
 			return false;
-		books_allocated(books, &strand->thread, copy.allocation.address,
-				copy.allocation.size, copy.allocation.function, stack);
+		books_allocated(books, &ring->thread, copy.allocation.address, copy.allocation.size,
+				copy.allocation.function, stack);
 	} else {
 		memcpy(&copy, body, body_bytes);
-		apply_rare(reader, strand, &copy, stack);
+		apply_rare(reader, ring, &copy, stack);
 	}
 	return true;
 }

@@ -2,85 +2,85 @@
 
 #include <glib.h>
 
-void rulebook_init(struct rulebook *book, struct channel *channel)
+void rule_table_init(struct rule_table *table, struct channel *channel)
 {
-	*book = (struct rulebook){ .channel = channel,
-				   .addresses = g_new0(uint64_t, MIN_RULE_SLOTS),
-				   .channel_bytes = channel->bytes,
-				   .slot_count = MIN_RULE_SLOTS };
+	*table = (struct rule_table){ .channel = channel,
+				      .addresses = g_new0(uint64_t, MIN_RULE_SLOTS),
+				      .channel_bytes = channel->bytes,
+				      .slot_count = MIN_RULE_SLOTS };
 	channel->rule_slots = MIN_RULE_SLOTS;
 }
 
-void rulebook_clear(struct rulebook *book)
+void rule_table_clear(struct rule_table *table)
 {
-	g_free(book->addresses);
+	g_free(table->addresses);
 }
 
-static struct rule_slot *shared_slot(const struct rulebook *book, uint32_t index)
+static struct rule_slot *shared_slot(const struct rule_table *table, uint32_t index)
 {
-	return &book->channel->rules[book->slot_count + index];
+	return &table->channel->rules[table->slot_count + index];
 }
 
 /* The slot that holds the address, or else the one that should. */
-static uint32_t find_slot(const struct rulebook *book, uint64_t address)
+static uint32_t find_slot(const struct rule_table *table, uint64_t address)
 {
 	uint32_t vacant = UINT32_MAX;
 
 	for (uint32_t i = rule_hash(address);; i++) {
-		const uint32_t index = i & (book->slot_count - 1);
+		const uint32_t index = i & (table->slot_count - 1);
 
-		if (book->addresses[index] == address)
+		if (table->addresses[index] == address)
 			return index;
-		if (book->addresses[index] <= RETIRED_ADDRESS && vacant == UINT32_MAX)
+		if (table->addresses[index] <= RETIRED_ADDRESS && vacant == UINT32_MAX)
 			vacant = index;
-		if (book->addresses[index] == NO_ADDRESS)
+		if (table->addresses[index] == NO_ADDRESS)
 			return vacant;
 	}
 }
 
-bool rulebook_has(const struct rulebook *book, uint64_t address)
+bool rule_table_has(const struct rule_table *table, uint64_t address)
 {
-	return book->addresses[find_slot(book, address)] == address;
+	return table->addresses[find_slot(table, address)] == address;
 }
 
-static void put(struct rulebook *book, uint64_t address, const struct unwind_rule *rule)
+static void put(struct rule_table *table, uint64_t address, const struct unwind_rule *rule)
 {
-	const uint32_t index = find_slot(book, address);
+	const uint32_t index = find_slot(table, address);
 
-	book->used_slots += book->addresses[index] == NO_ADDRESS;
-	book->addresses[index] = address;
-	shared_slot(book, index)->rule = *rule;
-	STORE(shared_slot(book, index)->address, address, release);
+	table->used_slots += table->addresses[index] == NO_ADDRESS;
+	table->addresses[index] = address;
+	shared_slot(table, index)->rule = *rule;
+	STORE(shared_slot(table, index)->address, address, release);
 }
 
-static void grow(struct rulebook *book)
+static void grow(struct rule_table *table)
 {
-	g_autofree uint64_t *addresses = book->addresses;
-	const struct rule_slot *old = shared_slot(book, 0);
-	const uint32_t old_count = book->slot_count;
+	g_autofree uint64_t *addresses = table->addresses;
+	const struct rule_slot *old = shared_slot(table, 0);
+	const uint32_t old_count = table->slot_count;
 
-	book->slot_count *= 2;
-	book->used_slots = 0;
-	book->addresses = g_new0(uint64_t, book->slot_count);
+	table->slot_count *= 2;
+	table->used_slots = 0;
+	table->addresses = g_new0(uint64_t, table->slot_count);
 	for (uint32_t i = 0; i < old_count; i++)
 		if (addresses[i] > RETIRED_ADDRESS)
-			put(book, addresses[i], &old[i].rule);
-	STORE(book->channel->rule_slots, book->slot_count, release);
+			put(table, addresses[i], &old[i].rule);
+	STORE(table->channel->rule_slots, table->slot_count, release);
 }
 
-void rulebook_publish(struct rulebook *book, uint64_t address, const struct unwind_rule *rule)
+void rule_table_publish(struct rule_table *table, uint64_t address, const struct unwind_rule *rule)
 {
-	if (book->used_slots >= book->slot_count / 2 &&
-	    channel_bytes(2 * book->slot_count) <= book->channel_bytes)
-		grow(book);
-	if (address > RETIRED_ADDRESS && book->used_slots < book->slot_count / 8 * 7)
-		put(book, address, rule);
+	if (table->used_slots >= table->slot_count / 2 &&
+	    channel_bytes(2 * table->slot_count) <= table->channel_bytes)
+		grow(table);
+	if (address > RETIRED_ADDRESS && table->used_slots < table->slot_count / 8 * 7)
+		put(table, address, rule);
 }
 
-void rulebook_retire(struct rulebook *book, bool (*is_gone)(uint64_t address, const void *context),
-		     const void *context)
+void rule_table_retire(struct rule_table *table,
+		       bool (*is_gone)(uint64_t address, const void *context), const void *context)
 {
-	for (uint32_t i = 0; i < book->slot_count; i++)
-		if (book->addresses[i] > RETIRED_ADDRESS && is_gone(book->addresses[i], context))
-			shared_slot(book, i)->address = book->addresses[i] = RETIRED_ADDRESS;
+	for (uint32_t i = 0; i < table->slot_count; i++)
+		if (table->addresses[i] > RETIRED_ADDRESS && is_gone(table->addresses[i], context))
+			shared_slot(table, i)->address = table->addresses[i] = RETIRED_ADDRESS;
 }

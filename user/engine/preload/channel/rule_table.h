@@ -3,7 +3,7 @@
 
 #include "agent/shared/channel.h"
 
-struct rulebook {
+struct rule_table {
 	struct channel *channel;
 	uint64_t *addresses; /* our own copy of the keys, since the target can write to the table */
 	uint32_t channel_bytes;
@@ -11,12 +11,12 @@ struct rulebook {
 	uint32_t used_slots;
 };
 
-void rulebook_init(struct rulebook *book, struct channel *channel);
-void rulebook_clear(struct rulebook *book);
+void rule_table_init(struct rule_table *table, struct channel *channel);
+void rule_table_clear(struct rule_table *table);
 
-bool rulebook_has(const struct rulebook *book, uint64_t address);
+bool rule_table_has(const struct rule_table *table, uint64_t address);
 /* Does nothing once the largest table is full. */
-void rulebook_publish(struct rulebook *book, uint64_t address, const struct unwind_rule *rule);
+void rule_table_publish(struct rule_table *table, uint64_t address, const struct unwind_rule *rule);
 /* Only for code that has gone, so that no thread can be reading its rules. */
-void rulebook_retire(struct rulebook *book, bool (*is_gone)(uint64_t address, const void *context),
-		     const void *context);
+void rule_table_retire(struct rule_table *table,
+		       bool (*is_gone)(uint64_t address, const void *context), const void *context);

@@ -18,12 +18,12 @@ struct pid_info {
 #define GET_PID_INFO _IOWR(0xff, 11, struct pid_info)
 #define PID_INFO_EXIT (1U << 3)
 
-struct footprints footprints_of(pid_t pid)
+struct kernel_evidence kernel_evidence_read(pid_t pid)
 {
 	const pid_t thread = process_live_thread(pid);
 
-	return (struct footprints){ process_stat_field(thread, STAT_CHILD_FAULTS),
-				    process_stat_field(thread, STAT_STACK_START) };
+	return (struct kernel_evidence){ process_stat_field(thread, STAT_CHILD_FAULTS),
+					 process_stat_field(thread, STAT_STACK_START) };
 }
 
 int wait_status_of(pid_t pid, int pid_fd)
@@ -40,7 +40,7 @@ int wait_status_of(pid_t pid, int pid_fd)
 }
 
 /* A clock that an exec starts. */
-int tripwire_open(pid_t pid)
+int exec_detector_open(pid_t pid)
 {
 	struct perf_event_attr clock = { .size = sizeof(clock),
 					 .type = PERF_TYPE_SOFTWARE,
@@ -53,7 +53,7 @@ int tripwire_open(pid_t pid)
 	return (int)syscall(SYS_perf_event_open, &clock, pid, -1, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
-bool tripwire_is_tripped(int fd)
+bool exec_detector_has_fired(int fd)
 {
 	uint64_t elapsed_ns;
 

@@ -8,12 +8,12 @@
 #define NO_STATUS (-1)
 
 /* Both are 0 if unknown. */
-struct footprints {
+struct kernel_evidence {
 	uint64_t child_faults; /* grows with every child that it reaps */
 	uint64_t stack_start;  /* moves with an exec */
 };
 
-struct footprints footprints_of(pid_t pid);
+struct kernel_evidence kernel_evidence_read(pid_t pid);
 
 /* Of a process that has ended. NO_STATUS if its parent was quicker, before Linux 6.15. */
 int wait_status_of(pid_t pid, int pid_fd);
@@ -22,5 +22,5 @@ int wait_status_of(pid_t pid, int pid_fd);
  * Notices any exec by a process that has one thread so far, or by its descendants. Returns a
  * descriptor, or -1 where perf events are not allowed.
  */
-int tripwire_open(pid_t pid);
-bool tripwire_is_tripped(int fd);
+int exec_detector_open(pid_t pid);
+bool exec_detector_has_fired(int fd);

@@ -7,15 +7,15 @@
 #include "target/process.h"
 #include "target/signal_relay.h"
 
-#define SURVEY_PERIOD_NS NS_PER_S
+#define SCAN_PERIOD_NS NS_PER_S
 /* A survey reads all of /proc, and must not take more than a hundredth of a core. */
-#define IDLE_PER_SURVEY 100
+#define IDLE_PER_SCAN 100
 #define MAX_GENERATIONS 1024
 
 struct descendants {
-	GArray *inherited;     /* children that we had before the command, as from 2> >(tee log) */
-	GHashTable *strangers; /* those that were unknown at the last survey */
-	uint64_t next_survey_ns;
+	GArray *inherited;   /* children that we had before the command, as from 2> >(tee log) */
+	GHashTable *unknown; /* those that were unknown at the last survey */
+	uint64_t next_scan_ns;
 	bool was_urgent;
 	bool found_none;
 };
@@ -45,8 +45,8 @@ struct descendants *descendants_new(pid_t command)
 
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	descendants->inherited = g_array_new(FALSE, FALSE, sizeof(pid_t));
-	descendants->strangers = g_hash_table_new(NULL, NULL);
-	descendants->next_survey_ns = clock_now_ns() + SURVEY_PERIOD_NS;
+	descendants->unknown = g_hash_table_new(NULL, NULL);
+	descendants->next_scan_ns = clock_now_ns() + SCAN_PERIOD_NS;
 	if (!children)
 		return descendants;
 	FOR_EACH(const pid_t, child, children)
@@ -60,7 +60,7 @@ void descendants_free(struct descendants *descendants)
 	if (!descendants)
 		return;
 	g_array_unref(descendants->inherited);
-	g_hash_table_unref(descendants->strangers);
+	g_hash_table_unref(descendants->unknown);
 	g_free(descendants);
 }
 
@@ -121,41 +121,41 @@ static bool is_running(pid_t pid)
 	return !failed(process_read_status(pid, &status)) && status.has_memory;
 }
 
-GArray *descendants_survey(struct descendants *descendants, enum urgency urgency, pid_test is_known,
-			   const void *context)
+GArray *descendants_find_unknown(struct descendants *descendants, enum scan_urgency urgency,
+				 pid_test is_known, const void *context)
 {
 	GArray *lasting = g_array_new(FALSE, FALSE, sizeof(pid_t));
 	const uint64_t start_ns = clock_now_ns();
-	const bool is_urgent = urgency == SURVEY_URGENT;
-	const bool is_last = urgency == SURVEY_LAST && may_have_children();
-	const bool is_due = start_ns >= descendants->next_survey_ns;
-	const bool is_news = is_urgent && !descendants->was_urgent && may_have_children();
+	const bool is_urgent = urgency == SCAN_URGENT;
+	const bool is_last = urgency == SCAN_LAST && may_have_children();
+	const bool is_due = start_ns >= descendants->next_scan_ns;
+	const bool has_become_urgent = is_urgent && !descendants->was_urgent && may_have_children();
 
 	descendants->was_urgent = is_urgent;
-	if (!is_due && !is_news && !is_last)
+	if (!is_due && !has_become_urgent && !is_last)
 		return lasting;
 
 	const uint64_t start_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-	GHashTable *strangers = living_descendants(descendants);
+	GHashTable *unknown = living_descendants(descendants);
 	GHashTableIter each;
 	void *key;
 
-	descendants->found_none = !g_hash_table_size(strangers);
-	g_hash_table_iter_init(&each, strangers);
+	descendants->found_none = !g_hash_table_size(unknown);
+	g_hash_table_iter_init(&each, unknown);
 	while (g_hash_table_iter_next(&each, &key, NULL)) {
 		const pid_t pid = GPOINTER_TO_INT(key);
 
 		if (is_known(pid, context) || !is_running(pid))
 			g_hash_table_iter_remove(&each);
-		else if (is_last || (is_due && g_hash_table_contains(descendants->strangers, key)))
+		else if (is_last || (is_due && g_hash_table_contains(descendants->unknown, key)))
 			g_array_append_val(lasting, pid);
 	}
-	g_hash_table_unref(descendants->strangers);
-	descendants->strangers = strangers;
+	g_hash_table_unref(descendants->unknown);
+	descendants->unknown = unknown;
 
 	const uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_cpu_ns;
 
-	descendants->next_survey_ns = start_ns + MAX(SURVEY_PERIOD_NS, cost_ns * IDLE_PER_SURVEY);
+	descendants->next_scan_ns = start_ns + MAX(SCAN_PERIOD_NS, cost_ns * IDLE_PER_SCAN);
 	return lasting;
 }
 

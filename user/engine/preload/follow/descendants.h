@@ -21,13 +21,13 @@ bool descendants_predate_command(const struct descendants *descendants, pid_t pi
 /* is_known, which accepts some descendants, shortens the way up. */
 bool is_descendant(pid_t pid, pid_test is_known, const void *context);
 
-enum urgency {
-	SURVEY_ROUTINE,
-	SURVEY_URGENT, /* all that are known have ended */
-	SURVEY_LAST,   /* so there is no time to see whether one becomes known */
+enum scan_urgency {
+	SCAN_ROUTINE,
+	SCAN_URGENT, /* all that are known have ended */
+	SCAN_LAST,   /* so there is no time to see whether one becomes known */
 };
 
 /* A new array of those that have lived a while without becoming known. Often it does not look. */
-GArray *descendants_survey(struct descendants *descendants, enum urgency urgency, pid_test is_known,
-			   const void *context);
+GArray *descendants_find_unknown(struct descendants *descendants, enum scan_urgency urgency,
+				 pid_test is_known, const void *context);
 bool descendants_are_gone(const struct descendants *descendants);

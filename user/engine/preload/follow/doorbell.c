@@ -13,7 +13,7 @@
 #define LONGEST_TURN_NS (30 * NS_PER_S)
 
 struct doorbell {
-	struct session *session;
+	struct trace_session *session;
 	int session_fd;
 	int event_fd;
 	uint32_t notes_taken;
@@ -40,19 +40,19 @@ static void own_session(struct doorbell *doorbell)
 static void *listen_to_bell(void *context)
 {
 	struct doorbell *doorbell = context;
-	struct session *session = doorbell->session;
+	struct trace_session *session = doorbell->session;
 	uint32_t heard = 0;
 
 	own_session(doorbell);
 	doorbell->is_listening = true;
 	futex_wake(&doorbell->is_listening);
 	while (!doorbell->is_closing) {
-		futex_wait(&session->bell, heard, HEARTBEAT_NS);
+		futex_wait(&session->wakeups, heard, HEARTBEAT_NS);
 		if (clock_now_ns() < doorbell->read_ns + LONGEST_TURN_NS)
 			session->heartbeat++;
-		if (session->bell == heard)
+		if (session->wakeups == heard)
 			continue;
-		heard = session->bell;
+		heard = session->wakeups;
 		eventfd_write(doorbell->event_fd, 1);
 	}
 	return NULL;
@@ -65,8 +65,9 @@ struct error *doorbell_new(struct doorbell **out)
 
 	if (event_fd < 0)
 		return error_errno(errno, "cannot make an event descriptor");
-	TRY(shared_memory_new("heaptap-session", sizeof(struct session), sizeof(struct session),
-			      &doorbell->session_fd, (void **)&doorbell->session));
+	TRY(shared_memory_new("heaptap-session", sizeof(struct trace_session),
+			      sizeof(struct trace_session), &doorbell->session_fd,
+			      (void **)&doorbell->session));
 	doorbell->event_fd = g_steal_fd(&event_fd);
 	doorbell->session->heartbeat = 1;
 	doorbell->read_ns = clock_now_ns();
@@ -84,8 +85,8 @@ struct error *doorbell_new(struct doorbell **out)
 void doorbell_close(struct doorbell *doorbell)
 {
 	doorbell->is_closing = true;
-	doorbell->session->bell++;
-	futex_wake(&doorbell->session->bell);
+	doorbell->session->wakeups++;
+	futex_wake(&doorbell->session->wakeups);
 	g_clear_pointer(&doorbell->thread, g_thread_join);
 }
 
@@ -94,7 +95,7 @@ void doorbell_free(struct doorbell *doorbell)
 	if (!doorbell)
 		return;
 	doorbell_close(doorbell);
-	munmap(doorbell->session, sizeof(struct session));
+	munmap(doorbell->session, sizeof(struct trace_session));
 	close(doorbell->session_fd);
 	close(doorbell->event_fd);
 	g_free(doorbell);
@@ -115,7 +116,7 @@ bool doorbell_reset(struct doorbell *doorbell)
 	eventfd_t count;
 
 	eventfd_read(doorbell->event_fd, &count);
-	return atomic_exchange(&doorbell->session->is_rung, false);
+	return atomic_exchange(&doorbell->session->is_awake, false);
 }
 
 uint32_t doorbell_take_missed_calls(struct doorbell *doorbell)
@@ -123,9 +124,9 @@ uint32_t doorbell_take_missed_calls(struct doorbell *doorbell)
 	return atomic_exchange(&doorbell->session->missed_calls, 0);
 }
 
-bool doorbell_take_note(struct doorbell *doorbell, union note *note)
+bool doorbell_take_note(struct doorbell *doorbell, union exit_note *note)
 {
-	struct session *session = doorbell->session;
+	struct trace_session *session = doorbell->session;
 
 	while (doorbell->notes_taken < SESSION_NOTES) {
 		_Atomic uint64_t *slot = &session->notes[doorbell->notes_taken++];

@@ -23,4 +23,4 @@ bool doorbell_reset(struct doorbell *doorbell);
 /* How many of the targets' calls have not got through since the last time of asking. */
 uint32_t doorbell_take_missed_calls(struct doorbell *doorbell);
 /* Returns false when there are no more. */
-bool doorbell_take_note(struct doorbell *doorbell, union note *note);
+bool doorbell_take_note(struct doorbell *doorbell, union exit_note *note);

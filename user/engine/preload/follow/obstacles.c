@@ -17,7 +17,7 @@ const char *obstacle_reason(unsigned obstacle)
 		[OBSTACLE_OWN_MALLOC] = "it has a malloc of its own, which no library can replace",
 		[OBSTACLE_NOT_LOADED] = "it did not load the preload library",
 		[OBSTACLE_UNANNOUNCED] = "it was started by an untraced program, or without libc",
-		[OBSTACLE_NO_CONTACT] = "it gave up waiting for heaptap",
+		[OBSTACLE_TIMED_OUT] = "it gave up waiting for heaptap",
 	};
 
 	return reasons[obstacle && obstacle < OBSTACLE_COUNT ? obstacle : OBSTACLE_NOT_LOADED];

@@ -11,19 +11,19 @@
 #include "target/pidfd.h"
 
 #define DEAD_AT_ONCE 64
-#define INSPECTION_NS_PER_MEMBER (25 * NS_PER_MS)
+#define INSPECTION_NS_PER_TRACEE (25 * NS_PER_MS)
 
-struct family {
-	struct household household;
+struct processes {
+	struct tracee_shared shared;
 	struct started_command *command;
 	int epoll_fd;
-	GHashTable *members;		 /* by pid */
+	GHashTable *tracees;		 /* by pid */
 	GHashTable *displaced;		 /* likewise: dead ones whose pids have gone to others */
 	struct descendants *descendants; /* NULL unless they are followed */
 	uint64_t next_inspection_ns;
 };
 
-struct error *family_new(const struct engine_settings *settings, struct family **out)
+struct error *processes_new(const struct engine_settings *settings, struct processes **out)
 {
 	AUTO_CLOSE int own_pid_fd = SYSCALL(pidfd_open, getpid());
 	const int epoll_fd = own_pid_fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
@@ -33,259 +33,269 @@ struct error *family_new(const struct engine_settings *settings, struct family *
 					      "cannot watch for the end of a process"),
 				  "the preload engine needs Linux 5.3 or later");
 
-	struct family *family = g_new(struct family, 1);
+	struct processes *processes = g_new(struct processes, 1);
 
-	*family = (struct family){
-		.household = { .settings = settings,
-			       .roll = roll_new(settings->recording->profile),
-			       .ticks_give_order = ticks_give_order() },
+	*processes = (struct processes){
+		.shared = { .settings = settings,
+			    .audit = audit_new(settings->recording->profile),
+			    .ticks_give_order = ticks_give_order() },
 		.command = settings->command,
 		.epoll_fd = epoll_fd,
-		.members = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)member_free),
-		.displaced = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)member_free),
+		.tracees = g_hash_table_new_full(NULL, NULL, NULL,
+						 (GDestroyNotify)preload_tracee_free),
+		.displaced = g_hash_table_new_full(NULL, NULL, NULL,
+						   (GDestroyNotify)preload_tracee_free),
 	};
 	if (settings->follow_children)
-		family->descendants = descendants_new(settings->command->pid);
-	tick_scale_update(&family->household.scale, settings->recording);
-	*out = family;
+		processes->descendants = descendants_new(settings->command->pid);
+	tick_scale_update(&processes->shared.scale, settings->recording);
+	*out = processes;
 	return NULL;
 }
 
-void family_free(struct family *family)
+void processes_free(struct processes *processes)
 {
-	if (!family)
+	if (!processes)
 		return;
-	g_hash_table_unref(family->members);
-	g_hash_table_unref(family->displaced);
-	roll_free(family->household.roll);
-	descendants_free(family->descendants);
-	close(family->epoll_fd);
-	g_free(family);
+	g_hash_table_unref(processes->tracees);
+	g_hash_table_unref(processes->displaced);
+	audit_free(processes->shared.audit);
+	descendants_free(processes->descendants);
+	close(processes->epoll_fd);
+	g_free(processes);
 }
 
-int family_fd(const struct family *family)
+int processes_fd(const struct processes *processes)
 {
-	return family->epoll_fd;
+	return processes->epoll_fd;
 }
 
-static struct member *find(const struct family *family, pid_t pid)
+static struct preload_tracee *find(const struct processes *processes, pid_t pid)
 {
-	return g_hash_table_lookup(family->members, GINT_TO_POINTER(pid));
+	return g_hash_table_lookup(processes->tracees, GINT_TO_POINTER(pid));
 }
 
-static bool is_member(pid_t pid, const void *family)
+static bool is_tracee(pid_t pid, const void *processes)
 {
-	return find(family, pid);
+	return find(processes, pid);
 }
 
-bool family_follows_children(const struct family *family)
+bool processes_follow_children(const struct processes *processes)
 {
-	return family->descendants;
+	return processes->descendants;
 }
 
-bool family_includes(const struct family *family, pid_t pid)
+bool processes_include(const struct processes *processes, pid_t pid)
 {
-	return pid == family->command->pid ||
-	       (family->descendants && is_descendant(pid, is_member, family));
+	return pid == processes->command->pid ||
+	       (processes->descendants && is_descendant(pid, is_tracee, processes));
 }
 
-static struct member *add(struct family *family, pid_t pid, bool may_be_alive)
+static struct preload_tracee *add(struct processes *processes, pid_t pid, bool may_be_alive)
 {
-	struct member *member = member_new(&family->household, pid, may_be_alive);
+	struct preload_tracee *tracee = preload_tracee_new(&processes->shared, pid, may_be_alive);
 	struct epoll_event event = { .events = EPOLLIN, .data.u32 = pid };
 
-	epoll_ctl(family->epoll_fd, EPOLL_CTL_ADD, member->pid_fd, &event);
-	g_hash_table_insert(family->members, GINT_TO_POINTER(pid), member);
-	return member;
+	epoll_ctl(processes->epoll_fd, EPOLL_CTL_ADD, tracee->pid_fd, &event);
+	g_hash_table_insert(processes->tracees, GINT_TO_POINTER(pid), tracee);
+	return tracee;
 }
 
 /* For news of a process that has just begun. The last with its pid may not be buried yet. */
-static struct member *find_current(struct family *family, pid_t pid)
+static struct preload_tracee *find_current(struct processes *processes, pid_t pid)
 {
-	struct member *member = find(family, pid);
-	struct member *earlier = g_hash_table_lookup(family->displaced, GINT_TO_POINTER(pid));
+	struct preload_tracee *tracee = find(processes, pid);
+	struct preload_tracee *earlier =
+		g_hash_table_lookup(processes->displaced, GINT_TO_POINTER(pid));
 
-	if (!member || !pidfd_is_reaped(member->pid_fd) || (kill(pid, 0) && errno == ESRCH))
-		return member;
+	if (!tracee || !pidfd_is_reaped(tracee->pid_fd) || (kill(pid, 0) && errno == ESRCH))
+		return tracee;
 	if (earlier)
-		member_bury(earlier);
-	g_hash_table_steal(family->members, GINT_TO_POINTER(pid));
-	g_hash_table_insert(family->displaced, GINT_TO_POINTER(pid), member);
+		preload_tracee_finish(earlier);
+	g_hash_table_steal(processes->tracees, GINT_TO_POINTER(pid));
+	g_hash_table_insert(processes->displaced, GINT_TO_POINTER(pid), tracee);
 	return NULL;
 }
 
-static void bury(struct family *family, struct member *member)
+static void finish_and_remove(struct processes *processes, struct preload_tracee *tracee)
 {
-	member_bury(member);
-	g_hash_table_remove(family->members, GINT_TO_POINTER(member->pid));
+	preload_tracee_finish(tracee);
+	g_hash_table_remove(processes->tracees, GINT_TO_POINTER(tracee->pid));
 }
 
-static gboolean has_image_number(G_GNUC_UNUSED void *pid, void *member, void *number)
+static gboolean has_image_number(G_GNUC_UNUSED void *pid, void *tracee, void *number)
 {
-	return ((struct member *)member)->image_number == GPOINTER_TO_UINT(number);
+	return ((struct preload_tracee *)tracee)->image_number == GPOINTER_TO_UINT(number);
 }
 
-static const struct image *find_parent(const struct family *family, const struct request *hello)
+static const struct image *find_parent(const struct processes *processes,
+				       const struct client_request *request)
 {
-	const struct member *parent =
-		hello->kind == REQUEST_FORKED
-			? g_hash_table_find(family->members, has_image_number,
-					    GUINT_TO_POINTER(hello->parent_image))
+	const struct preload_tracee *parent =
+		request->kind == REQUEST_FORKED
+			? g_hash_table_find(processes->tracees, has_image_number,
+					    GUINT_TO_POINTER(request->parent_image))
 			: NULL;
 
 	return parent ? parent->image : NULL;
 }
 
-int family_welcome(struct family *family, pid_t pid, const struct request *hello)
+int processes_join(struct processes *processes, pid_t pid, const struct client_request *request)
 {
-	struct member *member = find_current(family, pid) ?: add(family, pid, true);
-	const struct image *parent = find_parent(family, hello);
+	struct preload_tracee *tracee = find_current(processes, pid) ?: add(processes, pid, true);
+	const struct image *parent = find_parent(processes, request);
 	const int channel_fd =
-		member_welcome(member, hello, parent == member->image ? NULL : parent);
+		preload_tracee_join(tracee, request, parent == tracee->image ? NULL : parent);
 
-	if (member->pid_fd < 0)
-		bury(family, member);
+	if (tracee->pid_fd < 0)
+		finish_and_remove(processes, tracee);
 	return channel_fd;
 }
 
-void family_before_exec(struct family *family, pid_t pid)
+void processes_before_exec(struct processes *processes, pid_t pid)
 {
-	if (find(family, pid))
-		member_before_exec(find(family, pid));
+	if (find(processes, pid))
+		preload_tracee_before_exec(find(processes, pid));
 }
 
-bool family_is_being_read(const struct family *family, pid_t pid)
+bool processes_is_being_read(const struct processes *processes, pid_t pid)
 {
-	const struct member *member = find(family, pid);
+	const struct preload_tracee *tracee = find(processes, pid);
 
-	return member && member->image && member->image->is_being_read;
+	return tracee && tracee->image && tracee->image->is_being_read;
 }
 
-static void expect(struct family *family, struct member *member, const char *command,
+static void expect(struct processes *processes, struct preload_tracee *tracee, const char *command,
 		   unsigned obstacle)
 {
-	member_expect(member, command, obstacle);
-	if (member->pid_fd < 0)
-		bury(family, member);
+	preload_tracee_expect(tracee, command, obstacle);
+	if (tracee->pid_fd < 0)
+		finish_and_remove(processes, tracee);
 }
 
-void family_expect(struct family *family, pid_t pid, const char *command, unsigned obstacle)
+void processes_expect(struct processes *processes, pid_t pid, const char *command,
+		      unsigned obstacle)
 {
-	expect(family, find(family, pid) ?: add(family, pid, true), command, obstacle);
+	expect(processes, find(processes, pid) ?: add(processes, pid, true), command, obstacle);
 }
 
-void family_list_untraced(struct family *family, pid_t pid, const char *command, unsigned obstacle)
+void processes_list_untraced(struct processes *processes, pid_t pid, const char *command,
+			     unsigned obstacle)
 {
 	/* The pid is a target's word, and may be of another namespace. */
-	if (family->descendants && !find_current(family, pid))
-		expect(family, add(family, pid, family_includes(family, pid)), command, obstacle);
+	if (processes->descendants && !find_current(processes, pid))
+		expect(processes, add(processes, pid, processes_include(processes, pid)), command,
+		       obstacle);
 }
 
-void family_take_note(struct family *family, union note note)
+void processes_take_note(struct processes *processes, union exit_note note)
 {
-	struct roll *roll = family->household.roll;
-	struct member *member = g_hash_table_lookup(family->displaced, GINT_TO_POINTER(note.pid))
-					?: find(family, note.pid);
+	struct exec_audit *audit = processes->shared.audit;
+	struct preload_tracee *tracee =
+		g_hash_table_lookup(processes->displaced, GINT_TO_POINTER(note.pid))
+			?: find(processes, note.pid);
 
-	if (member)
-		member->wait_status = note.wait_status;
+	if (tracee)
+		tracee->wait_status = note.wait_status;
 	else
-		roll_learn_ending(roll, note.pid, note.wait_status);
-	if (!family->descendants)
+		audit_learn_ending(audit, note.pid, note.wait_status);
+	if (!processes->descendants)
 		return;
 	/* A vfork's child whose exec has failed is heard of in no other way. */
-	if (note.kind == NOTE_EXITING && !member)
-		roll_enter(roll, note.pid);
+	if (note.kind == NOTE_EXITING && !tracee)
+		audit_add_known(audit, note.pid);
 	else if (note.kind == NOTE_REAPED)
-		roll_reaped(roll, note.pid, note.wait_status);
+		audit_add_reaped(audit, note.pid, note.wait_status);
 }
 
-static void reap_children(struct family *family)
+static void reap_children(struct processes *processes)
 {
 	int wait_status;
 	pid_t child;
 
 	while ((child = waitpid(-1, &wait_status, WNOHANG | __WALL)) > 0) {
-		const bool is_foreign = family->descendants &&
-					descendants_predate_command(family->descendants, child);
+		const bool is_foreign = processes->descendants &&
+					descendants_predate_command(processes->descendants, child);
 
-		command_note_status(family->command, child, wait_status);
+		command_note_status(processes->command, child, wait_status);
 		if (!is_foreign)
-			family_take_note(family, (union note){ .kind = NOTE_REAPED,
+			processes_take_note(processes,
+					    (union exit_note){ .kind = NOTE_REAPED,
 							       .pid = child,
 							       .wait_status = wait_status });
 	}
 }
 
-GArray *family_find_dead(struct family *family)
+GArray *processes_find_dead(struct processes *processes)
 {
 	struct epoll_event events[DEAD_AT_ONCE];
-	const int count = epoll_wait(family->epoll_fd, events, DEAD_AT_ONCE, 0);
+	const int count = epoll_wait(processes->epoll_fd, events, DEAD_AT_ONCE, 0);
 	GArray *dead = g_array_new(FALSE, FALSE, sizeof(pid_t));
 
-	reap_children(family);
+	reap_children(processes);
 	for (int i = 0; i < count; i++)
 		g_array_append_val(dead, events[i].data.u32);
 	return dead;
 }
 
-static void for_each_member(GHashTable *table, void (*action)(struct member *member))
+static void for_each_tracee(GHashTable *table, void (*action)(struct preload_tracee *tracee))
 {
-	GHashTableIter members;
-	void *member;
+	GHashTableIter tracees;
+	void *tracee;
 
-	g_hash_table_iter_init(&members, table);
-	while (g_hash_table_iter_next(&members, NULL, &member))
-		action(member);
+	g_hash_table_iter_init(&tracees, table);
+	while (g_hash_table_iter_next(&tracees, NULL, &tracee))
+		action(tracee);
 }
 
-void family_bury(struct family *family, const GArray *dead)
+void processes_finish_dead(struct processes *processes, const GArray *dead)
 {
-	for_each_member(family->displaced, member_bury);
+	for_each_tracee(processes->displaced, preload_tracee_finish);
 	FOR_EACH(const pid_t, pid, dead)
-		if (find(family, *pid) &&
-		    !g_hash_table_contains(family->displaced, GINT_TO_POINTER(*pid)))
-			bury(family, find(family, *pid));
-	g_hash_table_remove_all(family->displaced);
+		if (find(processes, *pid) &&
+		    !g_hash_table_contains(processes->displaced, GINT_TO_POINTER(*pid)))
+			finish_and_remove(processes, find(processes, *pid));
+	g_hash_table_remove_all(processes->displaced);
 }
 
-static void list_strangers(struct family *family, enum urgency urgency)
+static void list_unknown_descendants(struct processes *processes, enum scan_urgency urgency)
 {
-	if (!family->descendants)
+	if (!processes->descendants)
 		return;
 
-	g_autoptr(GArray) strangers =
-		descendants_survey(family->descendants, urgency, is_member, family);
+	g_autoptr(GArray) unknown =
+		descendants_find_unknown(processes->descendants, urgency, is_tracee, processes);
 
-	FOR_EACH(const pid_t, pid, strangers)
-		family_list_untraced(family, *pid, NULL, OBSTACLE_UNANNOUNCED);
+	FOR_EACH(const pid_t, pid, unknown)
+		processes_list_untraced(processes, *pid, NULL, OBSTACLE_UNANNOUNCED);
 }
 
-void family_survey(struct family *family)
+void processes_inspect(struct processes *processes)
 {
 	const uint64_t now_ns = clock_now_ns();
 
-	if (now_ns >= family->next_inspection_ns) {
-		for_each_member(family->members, member_inspect);
-		family->next_inspection_ns =
-			now_ns + g_hash_table_size(family->members) * INSPECTION_NS_PER_MEMBER;
+	if (now_ns >= processes->next_inspection_ns) {
+		for_each_tracee(processes->tracees, preload_tracee_inspect);
+		processes->next_inspection_ns =
+			now_ns + g_hash_table_size(processes->tracees) * INSPECTION_NS_PER_TRACEE;
 	}
-	list_strangers(family, g_hash_table_size(family->members) ? SURVEY_ROUTINE : SURVEY_URGENT);
+	list_unknown_descendants(processes, g_hash_table_size(processes->tracees) ? SCAN_ROUTINE
+										  : SCAN_URGENT);
 }
 
-void family_call_roll(struct family *family)
+void processes_audit(struct processes *processes)
 {
-	roll_call(family->household.roll);
+	audit_judge(processes->shared.audit);
 }
 
-bool family_is_gone(const struct family *family)
+bool processes_are_gone(const struct processes *processes)
 {
-	return family->command->has_ended && !g_hash_table_size(family->members) &&
-	       (!family->descendants || descendants_are_gone(family->descendants));
+	return processes->command->has_ended && !g_hash_table_size(processes->tracees) &&
+	       (!processes->descendants || descendants_are_gone(processes->descendants));
 }
 
-void family_close(struct family *family)
+void processes_close(struct processes *processes)
 {
-	for_each_member(family->members, member_leave);
-	list_strangers(family, SURVEY_LAST);
+	for_each_tracee(processes->tracees, preload_tracee_leave);
+	list_unknown_descendants(processes, SCAN_LAST);
 }

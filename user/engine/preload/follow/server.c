@@ -6,33 +6,33 @@
 
 #define EVENTS_AT_ONCE 256
 
-struct connection {
+struct client_connection {
 	int fd;
 	pid_t pid;
 	bool awaits_exec;
 	bool awaits_reply; /* until its last reading has been made */
-	struct request exec;
+	struct client_request exec;
 };
 
-struct server {
-	struct family *family;
+struct request_server {
+	struct processes *processes;
 	int session_fd;
 	int library_fd;
 	int listener;
 	int epoll_fd;
-	struct reply reply;
+	struct server_reply reply;
 	GHashTable *connections; /* a set */
 };
 
 static void connection_free(void *pointer)
 {
-	struct connection *connection = pointer;
+	struct client_connection *connection = pointer;
 
 	close(connection->fd);
 	g_free(connection);
 }
 
-void server_free(struct server *server)
+void server_free(struct request_server *server)
 {
 	if (!server)
 		return;
@@ -41,7 +41,7 @@ void server_free(struct server *server)
 	close_fd(&server->listener);
 	g_free(server);
 }
-DEFINE_AUTO(server, server_free)
+DEFINE_AUTO(request_server, server_free)
 
 static bool draw_ticket(struct ticket *ticket)
 {
@@ -52,14 +52,14 @@ static bool draw_ticket(struct ticket *ticket)
 	return true;
 }
 
-static bool watch(const struct server *server, int fd, struct connection *connection)
+static bool watch(const struct request_server *server, int fd, struct client_connection *connection)
 {
 	struct epoll_event event = { .events = EPOLLIN, .data.ptr = connection };
 
 	return !epoll_ctl(server->epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
-static bool start_listening(struct server *server)
+static bool start_listening(struct request_server *server)
 {
 	struct sockaddr_un address;
 
@@ -74,12 +74,13 @@ static bool start_listening(struct server *server)
 	       !listen(server->listener, SOMAXCONN) && watch(server, server->listener, NULL);
 }
 
-struct error *server_new(struct family *family, int session_fd, int library_fd, struct server **out)
+struct error *server_new(struct processes *processes, int session_fd, int library_fd,
+			 struct request_server **out)
 {
-	AUTO(server) *server = g_new(struct server, 1);
+	AUTO(request_server) *server = g_new(struct request_server, 1);
 
-	*server = (struct server){
-		.family = family,
+	*server = (struct request_server){
+		.processes = processes,
 		.session_fd = session_fd,
 		.library_fd = library_fd,
 		.listener = -1,
@@ -94,12 +95,12 @@ struct error *server_new(struct family *family, int session_fd, int library_fd, 
 	return NULL;
 }
 
-int server_fd(const struct server *server)
+int server_fd(const struct request_server *server)
 {
 	return server->epoll_fd;
 }
 
-GStrv server_environment(const struct server *server)
+GStrv server_environment(const struct request_server *server)
 {
 	const char *theirs = getenv(PRELOAD_VARIABLE);
 	GStrv environment = g_new0(char *, 3);
@@ -111,7 +112,7 @@ GStrv server_environment(const struct server *server)
 	return environment;
 }
 
-static bool send_reply(struct server *server, int fd, const int *descriptors, size_t count)
+static bool send_reply(struct request_server *server, int fd, const int *descriptors, size_t count)
 {
 	union descriptors control = { .header = { .cmsg_len = CMSG_LEN(count * sizeof(int)),
 						  .cmsg_level = SOL_SOCKET,
@@ -129,23 +130,23 @@ static bool send_reply(struct server *server, int fd, const int *descriptors, si
 /* Another thread's child may be keeping the socket of that exec open. */
 static void forget_exec(void *key, G_GNUC_UNUSED void *value, void *pid)
 {
-	struct connection *connection = key;
+	struct client_connection *connection = key;
 
 	if (connection->pid == GPOINTER_TO_INT(pid))
 		connection->awaits_exec = false;
 }
 
-static void welcome(struct server *server, const struct connection *connection,
-		    struct request *hello)
+static void serve_join(struct request_server *server, const struct client_connection *connection,
+		       struct client_request *request)
 {
 	char byte;
 
 	g_hash_table_foreach(server->connections, forget_exec, GINT_TO_POINTER(connection->pid));
 	/* One that was killed while it waited says no more, and has allocated nothing. */
 	if (recv(connection->fd, &byte, 1, MSG_PEEK) > 0)
-		hello->obstacle = OBSTACLE_NO_CONTACT;
+		request->obstacle = OBSTACLE_TIMED_OUT;
 
-	AUTO_CLOSE int channel_fd = family_welcome(server->family, connection->pid, hello);
+	AUTO_CLOSE int channel_fd = processes_join(server->processes, connection->pid, request);
 
 	if (channel_fd >= 0)
 		send_reply(server, connection->fd, (int[]){ server->session_fd, channel_fd }, 2);
@@ -153,49 +154,51 @@ static void welcome(struct server *server, const struct connection *connection,
 
 static void let_exec_once_read(void *key, G_GNUC_UNUSED void *value, void *context)
 {
-	struct connection *connection = key;
-	struct server *server = context;
+	struct client_connection *connection = key;
+	struct request_server *server = context;
 
-	if (!connection->awaits_reply || family_is_being_read(server->family, connection->pid))
+	if (!connection->awaits_reply ||
+	    processes_is_being_read(server->processes, connection->pid))
 		return;
 	connection->awaits_reply = false;
 	if (!send_reply(server, connection->fd, &server->library_fd, 1))
-		connection->exec.obstacle = OBSTACLE_NO_CONTACT;
+		connection->exec.obstacle = OBSTACLE_TIMED_OUT;
 }
 
 /* Returns whether more is to come. */
-static bool serve(struct server *server, struct connection *connection, struct request *request)
+static bool serve(struct request_server *server, struct client_connection *connection,
+		  struct client_request *request)
 {
 	switch (request->kind) {
 	case REQUEST_EXECED:
 	case REQUEST_FORKED:
-		welcome(server, connection, request);
+		serve_join(server, connection, request);
 		return false;
 	case REQUEST_WILL_EXEC:
-		family_before_exec(server->family, connection->pid);
+		processes_before_exec(server->processes, connection->pid);
 		connection->awaits_exec = true;
 		connection->exec = *request;
 		connection->awaits_reply = true;
 		return true;
 	case REQUEST_WILL_SPAWN:
-		return family_follows_children(server->family) &&
+		return processes_follow_children(server->processes) &&
 		       send_reply(server, connection->fd, &server->library_fd, 1);
-	case REQUEST_HINDERED:
+	case REQUEST_LATE_OBSTACLE:
 		connection->exec.obstacle = request->obstacle;
 		return true;
 	case REQUEST_SPAWNED:
 		if (request->obstacle != OBSTACLE_NONE)
-			family_list_untraced(server->family, request->child, request->command,
-					     request->obstacle);
+			processes_list_untraced(server->processes, request->child, request->command,
+						request->obstacle);
 		return false;
 	default:
 		return false;
 	}
 }
 
-static void hear(struct server *server, struct connection *connection)
+static void read_requests(struct request_server *server, struct client_connection *connection)
 {
-	struct request request;
+	struct client_request request;
 	ssize_t size;
 
 	while ((size = recv(connection->fd, &request, sizeof(request), 0)) == sizeof(request)) {
@@ -206,12 +209,12 @@ static void hear(struct server *server, struct connection *connection)
 	if (size < 0 && errno == EAGAIN)
 		return;
 	if (size <= 0 && connection->awaits_exec)
-		family_expect(server->family, connection->pid, connection->exec.command,
-			      connection->exec.obstacle);
+		processes_expect(server->processes, connection->pid, connection->exec.command,
+				 connection->exec.obstacle);
 	g_hash_table_remove(server->connections, connection);
 }
 
-static bool accept_one(struct server *server)
+static bool accept_one(struct request_server *server)
 {
 	AUTO_CLOSE int fd = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	struct ucred peer;
@@ -220,20 +223,20 @@ static bool accept_one(struct server *server)
 	if (fd < 0)
 		return false;
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) ||
-	    !family_includes(server->family, peer.pid))
+	    !processes_include(server->processes, peer.pid))
 		return true;
 
-	struct connection *connection = g_new0(struct connection, 1);
+	struct client_connection *connection = g_new0(struct client_connection, 1);
 
 	connection->fd = g_steal_fd(&fd);
 	connection->pid = peer.pid;
 	g_hash_table_add(server->connections, connection);
 	watch(server, connection->fd, connection);
-	hear(server, connection);
+	read_requests(server, connection);
 	return true;
 }
 
-void server_advance(struct server *server)
+void server_advance(struct request_server *server)
 {
 	struct epoll_event events[EVENTS_AT_ONCE];
 	const int count = epoll_wait(server->epoll_fd, events, EVENTS_AT_ONCE, 0);
@@ -241,7 +244,7 @@ void server_advance(struct server *server)
 
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.ptr)
-			hear(server, events[i].data.ptr);
+			read_requests(server, events[i].data.ptr);
 		else
 			has_callers = true;
 	}

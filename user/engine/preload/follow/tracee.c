@@ -5,89 +5,91 @@
 #include "engine/preload/follow/obstacles.h"
 #include "target/process.h"
 
-static struct recording *recording_of(const struct member *member)
+static struct recording *recording_of(const struct preload_tracee *tracee)
 {
-	return member->household->settings->recording;
+	return tracee->shared->settings->recording;
 }
 
-static struct reader *reader_of(const struct member *member)
+static struct channel_reader *reader_of(const struct preload_tracee *tracee)
 {
-	return member->image ? member->image->engine_state : NULL;
+	return tracee->image ? tracee->image->engine_state : NULL;
 }
 
-struct member *member_new(struct household *household, pid_t pid, bool may_be_alive)
+struct preload_tracee *preload_tracee_new(struct tracee_shared *shared, pid_t pid,
+					  bool may_be_alive)
 {
-	struct member *member = g_new(struct member, 1);
+	struct preload_tracee *tracee = g_new(struct preload_tracee, 1);
 	struct process_status status;
 
-	*member = (struct member){ .household = household,
-				   .pid = pid,
-				   .pid_fd = may_be_alive ? SYSCALL(pidfd_open, pid) : -1,
-				   .wait_status = NO_STATUS,
-				   .tripwire = -1 };
-	roll_enter(household->roll, pid);
+	*tracee = (struct preload_tracee){ .shared = shared,
+					   .pid = pid,
+					   .pid_fd = may_be_alive ? SYSCALL(pidfd_open, pid) : -1,
+					   .wait_status = NO_STATUS,
+					   .exec_detector = -1 };
+	audit_add_known(shared->audit, pid);
 	/* A parent in its own namespace knows it by another number. */
 	if (may_be_alive && !failed(process_read_status(pid, &status)) && status.own_pid != pid)
-		roll_enter(household->roll, status.own_pid);
-	return member;
+		audit_add_known(shared->audit, status.own_pid);
+	return tracee;
 }
 
-void member_free(struct member *member)
+void preload_tracee_free(struct preload_tracee *tracee)
 {
-	if (reader_of(member))
-		reader_free(reader_of(member));
-	close_fd(&member->pid_fd);
-	close_fd(&member->tripwire);
-	g_free(member->expected_command);
-	g_free(member);
+	if (reader_of(tracee))
+		reader_free(reader_of(tracee));
+	close_fd(&tracee->pid_fd);
+	close_fd(&tracee->exec_detector);
+	g_free(tracee->expected_command);
+	g_free(tracee);
 }
 
-static void end_image(struct member *member, enum ending ending)
+static void end_image(struct preload_tracee *tracee, enum ending ending)
 {
-	const struct engine_settings *settings = member->household->settings;
-	struct image *image = g_steal_pointer(&member->image);
+	const struct engine_settings *settings = tracee->shared->settings;
+	struct image *image = g_steal_pointer(&tracee->image);
 
 	if (!image)
 		return;
 	image->process->ending = ending;
-	if (ending == ENDING_GONE && member->wait_status != NO_STATUS)
-		process_set_ending(image->process, member->wait_status);
+	if (ending == ENDING_GONE && tracee->wait_status != NO_STATUS)
+		process_set_ending(image->process, tracee->wait_status);
 	else if (ending == ENDING_GONE)
-		roll_await_ending(member->household->roll, image->process);
+		audit_await_ending(tracee->shared->audit, image->process);
 	g_clear_pointer(&image->engine_state, reader_finish);
-	close_fd(&member->tripwire);
+	close_fd(&tracee->exec_detector);
 	image->process->end_ns = recording_now_ns(settings->recording);
 	settings->after_exit(image, settings->context);
 	recording_end_image(settings->recording, image);
 }
 
-static void start_image(struct member *member, enum origin origin, const struct image *parent)
+static void start_image(struct preload_tracee *tracee, enum origin origin,
+			const struct image *parent)
 {
-	end_image(member, ENDING_EXEC);
-	g_clear_pointer(&member->expected_command, g_free);
-	member->image = recording_start_image(recording_of(member), member->pid, origin, parent);
-	member->image_number = ++member->household->image_count;
-	member->has_missed_programs = false;
+	end_image(tracee, ENDING_EXEC);
+	g_clear_pointer(&tracee->expected_command, g_free);
+	tracee->image = recording_start_image(recording_of(tracee), tracee->pid, origin, parent);
+	tracee->image_number = ++tracee->shared->image_count;
+	tracee->has_missed_programs = false;
 }
 
-static void start_untraced(struct member *member, const char *command, unsigned obstacle)
+static void start_untraced(struct preload_tracee *tracee, const char *command, unsigned obstacle)
 {
-	struct recording *recording = recording_of(member);
+	struct recording *recording = recording_of(tracee);
 	const char *kept = profile_string(recording->profile, command);
 
-	start_image(member, ORIGIN_EXEC, NULL);
+	start_image(tracee, ORIGIN_EXEC, NULL);
 	/* The process may be gone, and /proc with it. */
 	if (kept && *kept) {
 		g_autofree char *path = g_strndup(kept, strcspn(kept, " "));
 		g_autofree char *name = g_path_get_basename(path);
 
-		member->image->process->command = kept;
-		member->image->process->name = profile_string(recording->profile, name);
+		tracee->image->process->command = kept;
+		tracee->image->process->name = profile_string(recording->profile, name);
 	}
-	recording_mark_untraced(recording, member->image->process, obstacle_reason(obstacle));
+	recording_mark_untraced(recording, tracee->image->process, obstacle_reason(obstacle));
 }
 
-static bool is_go(const struct code *code)
+static bool is_go(const struct image_code *code)
 {
 	Elf64_Shdr section;
 
@@ -98,14 +100,14 @@ static bool is_go(const struct code *code)
 	return false;
 }
 
-static void start_counting(struct member *member, struct reader *reader,
-			   const struct request *hello)
+static void start_counting(struct preload_tracee *tracee, struct channel_reader *reader,
+			   const struct client_request *request)
 {
-	struct profile *profile = recording_of(member)->profile;
+	struct profile *profile = recording_of(tracee)->profile;
 	const enum allocator allocator =
-		exported_allocator(code_mapping_at(reader->code, hello->malloc_address));
-	const struct footprints footprints = footprints_of(member->pid);
-	struct image *image = member->image;
+		exported_allocator(code_mapping_at(reader->code, request->malloc_address));
+	const struct kernel_evidence evidence = kernel_evidence_read(tracee->pid);
+	struct image *image = tracee->image;
 
 	image->engine_state = reader;
 	image->process->allocator = allocator;
@@ -114,147 +116,148 @@ static void start_counting(struct member *member, struct reader *reader,
 	if (allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_TCMALLOC ||
 	    allocator == ALLOCATOR_SANITIZER || allocator == ALLOCATOR_OTHER)
 		map_table_miss_allocator_calls(image->maps);
-	if (hello->kind == REQUEST_EXECED)
+	if (request->kind == REQUEST_EXECED)
 		allocators_publish(profile, code_mappings(reader->code), reader->channel);
 	reader->channel->settings = (struct channel_settings){
-		.image = member->image_number,
+		.image = tracee->image_number,
 		.ring_limit = reader->ring_limit,
 		.is_counted = true,
 		.has_stacks = profile->has_stacks,
-		.ticks_give_order = member->household->ticks_give_order,
+		.ticks_give_order = tracee->shared->ticks_give_order,
 		.is_self_contained = allocator == ALLOCATOR_GLIBC ||
 				     allocator == ALLOCATOR_JEMALLOC ||
 				     allocator == ALLOCATOR_TCMALLOC,
 		.sample_bytes = profile->sample_bytes,
 	};
-	reader->channel->conduct.child_faults = footprints.child_faults;
-	member->stack_start = footprints.stack_start;
+	reader->channel->libc_usage.child_faults = evidence.child_faults;
+	tracee->stack_start = evidence.stack_start;
 	/* Go never says farewell, and would always be in doubt. */
-	if (hello->kind == REQUEST_EXECED && is_go(reader->code))
-		member->tripwire = tripwire_open(member->pid);
+	if (request->kind == REQUEST_EXECED && is_go(reader->code))
+		tracee->exec_detector = exec_detector_open(tracee->pid);
 }
 
-int member_welcome(struct member *member, const struct request *hello, const struct image *parent)
+int preload_tracee_join(struct preload_tracee *tracee, const struct client_request *request,
+			const struct image *parent)
 {
-	struct household *household = member->household;
-	struct reader *reader;
+	struct tracee_shared *shared = tracee->shared;
+	struct channel_reader *reader;
 	int channel_fd = -1;
 
-	start_image(member, hello->kind == REQUEST_FORKED ? ORIGIN_FORK : ORIGIN_EXEC, parent);
+	start_image(tracee, request->kind == REQUEST_FORKED ? ORIGIN_FORK : ORIGIN_EXEC, parent);
 
-	struct error *error = reader_new(household->settings, member->image, &household->scale,
-					 &channel_fd, &reader);
+	struct error *error =
+		reader_new(shared->settings, tracee->image, &shared->scale, &channel_fd, &reader);
 
 	if (error) {
-		recording_mark_untraced(recording_of(member), member->image->process,
+		recording_mark_untraced(recording_of(tracee), tracee->image->process,
 					error->message);
 		error_free(error);
-	} else if (hello->obstacle != OBSTACLE_NONE) {
+	} else if (request->obstacle != OBSTACLE_NONE) {
 		/* Its channel says that nothing is counted, and its children are still followed. */
-		recording_mark_untraced(recording_of(member), member->image->process,
-					obstacle_reason(hello->obstacle));
+		recording_mark_untraced(recording_of(tracee), tracee->image->process,
+					obstacle_reason(request->obstacle));
 		reader_free(reader);
 	} else {
-		start_counting(member, reader, hello);
+		start_counting(tracee, reader, request);
 	}
 	return channel_fd;
 }
 
-static void miss_programs(struct member *member)
+static void miss_programs(struct preload_tracee *tracee)
 {
-	if (!member->has_missed_programs)
-		roll_miss(member->household->roll, member->image->process->name,
-			  "started programs");
-	member->has_missed_programs = true;
+	if (!tracee->has_missed_programs)
+		audit_count_missed(tracee->shared->audit, tracee->image->process->name,
+				   "started programs");
+	tracee->has_missed_programs = true;
 }
 
-static void check_children(struct member *member, uint64_t child_faults)
+static void check_children(struct preload_tracee *tracee, uint64_t child_faults)
 {
-	struct conduct *conduct = &reader_of(member)->channel->conduct;
+	struct libc_usage *libc_usage = &reader_of(tracee)->channel->libc_usage;
 
 	/* LeakSanitizer, for one, works in a child of its own after the farewell. */
-	if (!conduct->has_said_farewell)
-		conduct_check_children(conduct, child_faults);
-	if (conduct->has_reaped_without_libc && member->household->settings->follow_children)
-		miss_programs(member);
+	if (!libc_usage->has_reported_exit)
+		libc_usage_check_children(libc_usage, child_faults);
+	if (libc_usage->has_reaped_without_libc && tracee->shared->settings->follow_children)
+		miss_programs(tracee);
 }
 
 /* Whether its library is at work. */
-static bool is_heard(struct member *member)
+static bool is_counted(struct preload_tracee *tracee)
 {
-	if (reader_of(member) && reader_of(member)->channel->is_too_large) {
-		g_clear_pointer(&member->image->engine_state, reader_free);
-		recording_mark_untraced(recording_of(member), member->image->process,
+	if (reader_of(tracee) && reader_of(tracee)->channel->is_too_large) {
+		g_clear_pointer(&tracee->image->engine_state, reader_free);
+		recording_mark_untraced(recording_of(tracee), tracee->image->process,
 					obstacle_reason(OBSTACLE_NO_ROOM));
 	}
-	return reader_of(member);
+	return reader_of(tracee);
 }
 
-void member_inspect(struct member *member)
+void preload_tracee_inspect(struct preload_tracee *tracee)
 {
-	if (!is_heard(member))
+	if (!is_counted(tracee))
 		return;
 
-	const struct footprints now = footprints_of(member->pid);
+	const struct kernel_evidence now = kernel_evidence_read(tracee->pid);
 
-	check_children(member, now.child_faults);
-	if (now.stack_start && member->stack_start && now.stack_start != member->stack_start)
-		start_untraced(member, NULL, OBSTACLE_UNANNOUNCED);
+	check_children(tracee, now.child_faults);
+	if (now.stack_start && tracee->stack_start && now.stack_start != tracee->stack_start)
+		start_untraced(tracee, NULL, OBSTACLE_UNANNOUNCED);
 }
 
-void member_before_exec(struct member *member)
+void preload_tracee_before_exec(struct preload_tracee *tracee)
 {
-	if (!is_heard(member))
+	if (!is_counted(tracee))
 		return;
-	member->stack_start = 0;
-	member_inspect(member);
-	reader_drain(reader_of(member));
-	reader_before_exit(reader_of(member));
+	tracee->stack_start = 0;
+	preload_tracee_inspect(tracee);
+	reader_drain(reader_of(tracee));
+	reader_before_exit(reader_of(tracee));
 }
 
-void member_expect(struct member *member, const char *command, unsigned obstacle)
+void preload_tracee_expect(struct preload_tracee *tracee, const char *command, unsigned obstacle)
 {
 	if (obstacle == OBSTACLE_NONE) {
-		end_image(member, ENDING_EXEC);
-		g_free(member->expected_command);
-		member->expected_command = g_strdup(command);
+		end_image(tracee, ENDING_EXEC);
+		g_free(tracee->expected_command);
+		tracee->expected_command = g_strdup(command);
 	} else {
-		start_untraced(member, command, obstacle);
+		start_untraced(tracee, command, obstacle);
 	}
 }
 
-static void give_up_on_hello(struct member *member)
+static void give_up_on_join(struct preload_tracee *tracee)
 {
-	const struct started_command *command = member->household->settings->command;
+	const struct started_command *command = tracee->shared->settings->command;
 
-	if (member->expected_command &&
-	    (member->pid != command->pid || !failed(command_exec_error(command))))
-		start_untraced(member, member->expected_command, OBSTACLE_NOT_LOADED);
+	if (tracee->expected_command &&
+	    (tracee->pid != command->pid || !failed(command_exec_error(command))))
+		start_untraced(tracee, tracee->expected_command, OBSTACLE_NOT_LOADED);
 }
 
-void member_leave(struct member *member)
+void preload_tracee_leave(struct preload_tracee *tracee)
 {
-	member_inspect(member);
-	give_up_on_hello(member);
+	preload_tracee_inspect(tracee);
+	give_up_on_join(tracee);
 }
 
-static void check_farewell(struct member *member)
+static void audit_exit(struct preload_tracee *tracee)
 {
-	check_children(member, 0);
-	if (reader_of(member)->channel->conduct.has_said_farewell || member->has_missed_programs)
+	check_children(tracee, 0);
+	if (reader_of(tracee)->channel->libc_usage.has_reported_exit || tracee->has_missed_programs)
 		return;
-	if (member->tripwire < 0)
-		roll_doubt(member->household->roll, member->image->process);
-	else if (tripwire_is_tripped(member->tripwire))
-		miss_programs(member);
+	if (tracee->exec_detector < 0)
+		audit_add_suspect(tracee->shared->audit, tracee->image->process);
+	else if (exec_detector_has_fired(tracee->exec_detector))
+		miss_programs(tracee);
 }
 
-void member_bury(struct member *member)
+void preload_tracee_finish(struct preload_tracee *tracee)
 {
-	if (member->pid_fd >= 0 && member->wait_status == NO_STATUS)
-		member->wait_status = wait_status_of(member->pid, member->pid_fd);
-	if (is_heard(member))
-		check_farewell(member);
-	give_up_on_hello(member);
-	end_image(member, ENDING_GONE);
+	if (tracee->pid_fd >= 0 && tracee->wait_status == NO_STATUS)
+		tracee->wait_status = wait_status_of(tracee->pid, tracee->pid_fd);
+	if (is_counted(tracee))
+		audit_exit(tracee);
+	give_up_on_join(tracee);
+	end_image(tracee, ENDING_GONE);
 }

@@ -1,4 +1,4 @@
-#include "agent/preload/contact.h"
+#include "agent/preload/client.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -10,65 +10,65 @@
 #define MAX_FIRST_SILENCE_NS (10 * NS_PER_S)
 #define NOTE_PAUSE_NS 200000
 
-bool contact_is_alive(void)
+bool heaptap_is_alive(void)
 {
 	return library.session && !(LOAD(library.session->owner, relaxed) & FUTEX_OWNER_DIED);
 }
 
-void contact_ring_bell(void)
+void client_wake_heaptap(void)
 {
-	struct session *session = library.session;
+	struct trace_session *session = library.session;
 
-	if (atomic_exchange(&session->is_rung, true))
+	if (atomic_exchange(&session->is_awake, true))
 		return;
-	session->bell++;
-	futex_wake(&session->bell);
+	session->wakeups++;
+	futex_wake(&session->wakeups);
 }
 
 /* A slice counts for no more than its length, since we may have been stopped as well. */
-static void count_silence(struct patience *patience)
+static void count_silence(struct reply_timeout *timeout)
 {
 	struct timespec now = { 0 };
 	const bool has_clock = !SYSCALL(clock_gettime, CLOCK_MONOTONIC, &now);
 	/* In a sandbox, ticks are near enough to nanoseconds. */
 	const uint64_t now_ns = has_clock ? now.tv_sec * NS_PER_S + now.tv_nsec : ticks_now();
-	const uint64_t elapsed_ns = now_ns - patience->checked_ns;
+	const uint64_t elapsed_ns = now_ns - timeout->checked_ns;
 
-	patience->silent_ns += elapsed_ns < WAIT_SLICE_NS ? elapsed_ns : WAIT_SLICE_NS;
-	patience->checked_ns = now_ns;
+	timeout->silent_ns += elapsed_ns < WAIT_SLICE_NS ? elapsed_ns : WAIT_SLICE_NS;
+	timeout->checked_ns = now_ns;
 }
 
-bool patience_lasts(struct patience *patience)
+bool timeout_has_time_left(struct reply_timeout *timeout)
 {
-	struct session *session = library.session;
+	struct trace_session *session = library.session;
 
 	if (!session) {
-		count_silence(patience);
-		return patience->silent_ns < MAX_FIRST_SILENCE_NS;
+		count_silence(timeout);
+		return timeout->silent_ns < MAX_FIRST_SILENCE_NS;
 	}
 
 	const uint32_t heartbeat = session->heartbeat;
 
-	if (!contact_is_alive() || heartbeat == session->stalled_heartbeat)
+	if (!heaptap_is_alive() || heartbeat == session->stalled_heartbeat)
 		return false;
-	if (heartbeat != patience->heartbeat) {
-		*patience = (struct patience){ .heartbeat = heartbeat };
+	if (heartbeat != timeout->heartbeat) {
+		*timeout = (struct reply_timeout){ .heartbeat = heartbeat };
 		return true;
 	}
-	count_silence(patience);
-	if (patience->silent_ns < MAX_SILENCE_NS)
+	count_silence(timeout);
+	if (timeout->silent_ns < MAX_SILENCE_NS)
 		return true;
 	session->stalled_heartbeat = heartbeat;
 	return false;
 }
 
-void contact_note_failure(void)
+void client_count_missed(void)
 {
 	if (library.session)
 		library.session->missed_calls++;
 }
 
-static bool place_note(union note note)
+static bool place_note(union exit_note note)
 {
 	for (size_t i = 0; i < SESSION_NOTES; i++) {
 		_Atomic uint64_t *slot = &library.session->notes[i];
@@ -80,29 +80,29 @@ static bool place_note(union note note)
 	return false;
 }
 
-void contact_note(enum note_kind kind, pid_t pid, int wait_status)
+void client_note_exit(enum exit_note_kind kind, pid_t pid, int wait_status)
 {
-	const union note note = { .kind = kind, .pid = pid, .wait_status = wait_status };
-	struct patience patience = { 0 };
+	const union exit_note note = { .kind = kind, .pid = pid, .wait_status = wait_status };
+	struct reply_timeout timeout = { 0 };
 
-	while (contact_is_alive() && !place_note(note)) {
-		if (!patience_lasts(&patience)) {
-			contact_note_failure();
+	while (heaptap_is_alive() && !place_note(note)) {
+		if (!timeout_has_time_left(&timeout)) {
+			client_count_missed();
 			return;
 		}
-		contact_ring_bell();
+		client_wake_heaptap();
 		SYSCALL(nanosleep, &(struct timespec){ .tv_nsec = NOTE_PAUSE_NS });
 	}
 }
 
-static int connect_to_heaptap(struct patience *patience)
+static int connect_to_heaptap(struct reply_timeout *timeout)
 {
 	const struct timespec pause = { .tv_nsec = WAIT_SLICE_NS };
 	struct sockaddr_un address;
 	const socklen_t size = ticket_address(&library.ticket, &address);
 	const int fd = SYSCALL(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-	while (fd >= 0 && patience_lasts(patience)) {
+	while (fd >= 0 && timeout_has_time_left(timeout)) {
 		const long result = SYSCALL(connect, fd, &address, size);
 
 		if (!result)
@@ -115,7 +115,7 @@ static int connect_to_heaptap(struct patience *patience)
 	return -1;
 }
 
-static bool await_reply(int fd, struct patience *patience)
+static bool await_reply(int fd, struct reply_timeout *timeout)
 {
 	struct pollfd watched = { .fd = fd, .events = POLLIN };
 
@@ -124,11 +124,11 @@ static bool await_reply(int fd, struct patience *patience)
 
 		if (SYSCALL(ppoll, &watched, 1, &slice) > 0)
 			return true;
-	} while (patience_lasts(patience));
+	} while (timeout_has_time_left(timeout));
 	return false;
 }
 
-static bool receive_reply(struct answer *answer, size_t descriptor_count)
+static bool receive_reply(struct connection_reply *answer, size_t descriptor_count)
 {
 	union descriptors control = { .bytes = "" };
 	struct iovec data = { &answer->reply, sizeof(answer->reply) };
@@ -152,23 +152,25 @@ static bool receive_reply(struct answer *answer, size_t descriptor_count)
 	return false;
 }
 
-void contact_tell(int socket, const struct request *request)
+void client_send(int socket, const struct client_request *request)
 {
 	SYSCALL(sendto, socket, request, sizeof(*request), MSG_NOSIGNAL);
 }
 
-bool contact_ask(const struct request *request, size_t descriptor_count, struct answer *answer)
+bool client_ask(const struct client_request *request, size_t descriptor_count,
+		struct connection_reply *answer)
 {
-	struct patience patience = { 0 };
+	struct reply_timeout timeout = { 0 };
 
-	*answer = (struct answer){ .socket = connect_to_heaptap(&patience) };
+	*answer = (struct connection_reply){ .socket = connect_to_heaptap(&timeout) };
 	if (answer->socket >= 0) {
-		contact_tell(answer->socket, request);
-		if (await_reply(answer->socket, &patience) &&
+		client_send(answer->socket, request);
+		if (await_reply(answer->socket, &timeout) &&
 		    receive_reply(answer, descriptor_count))
 			return true;
 		if (request->kind == REQUEST_EXECED || request->kind == REQUEST_FORKED)
-			contact_tell(answer->socket, &(struct request){ .kind = REQUEST_GAVE_UP });
+			client_send(answer->socket,
+				    &(struct client_request){ .kind = REQUEST_GAVE_UP });
 		SYSCALL(close, answer->socket);
 	}
 	return false;

@@ -4,14 +4,14 @@
 #include "agent/preload/library.h"
 
 /* Whether heaptap follows this process, and is still there. */
-bool contact_is_alive(void);
-void contact_ring_bell(void);
-void contact_note(enum note_kind kind, pid_t pid, int wait_status);
+bool heaptap_is_alive(void);
+void client_wake_heaptap(void);
+void client_note_exit(enum exit_note_kind kind, pid_t pid, int wait_status);
 /* Leaves word that heaptap has missed something. */
-void contact_note_failure(void);
+void client_count_missed(void);
 
 /* One wait for heaptap, which is made of slices. It starts as zeros. */
-struct patience {
+struct reply_timeout {
 	uint32_t heartbeat;
 	uint64_t checked_ns;
 	uint64_t silent_ns;
@@ -20,14 +20,15 @@ struct patience {
 #define WAIT_SLICE_NS 50000000
 
 /* Whether to wait for another slice. */
-bool patience_lasts(struct patience *patience);
+bool timeout_has_time_left(struct reply_timeout *timeout);
 
-struct answer {
+struct connection_reply {
 	int socket; /* closed by an exec */
 	int descriptors[2];
-	struct reply reply;
+	struct server_reply reply;
 };
 
 /* If it returns true, the caller closes the socket and as many descriptors as it asked for. */
-bool contact_ask(const struct request *request, size_t descriptor_count, struct answer *answer);
-void contact_tell(int socket, const struct request *request);
+bool client_ask(const struct client_request *request, size_t descriptor_count,
+		struct connection_reply *answer);
+void client_send(int socket, const struct client_request *request);
