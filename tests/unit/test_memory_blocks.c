@@ -22,7 +22,7 @@ static void a_named_heap_is_split_by_its_blocks(G_GNUC_UNUSED void **state)
 	const struct memory_request request = { .blocks = g_array_append_vals(blocks, known, 3) };
 	struct page_run run = { .range = { BASE, BASE + 4 * PAGE } };
 	struct resident_page pages[4] = { 0 };
-	struct process_memory memory = { .request = &request,
+	struct process_memory memory = { .request = request,
 					 .smaps = { .areas = areas, .count = 2 },
 					 .pages = { PAGE, &run, 1, pages, 4 } };
 

@@ -2,7 +2,7 @@
 #include "cli/doctor.h"
 #include "engine/bpf/follow/images.h"
 #include "engine/bpf/probes/placement.h"
-#include "memory/allocator_in_use.h"
+#include "memory/allocators/in_use.h"
 #include "profile/names.h"
 #include "target/process.h"
 
@@ -77,14 +77,8 @@ static struct error *examine_process(pid_t pid)
 {
 	AUTO(object_cache) *cache = object_cache_new();
 	g_autoptr(GArray) mappings = NULL;
-	struct target_root *root;
 
-	TRY(target_root_open(pid, &root));
-
-	struct error *error = object_cache_scan(cache, pid, root, &mappings);
-
-	target_root_unref(root);
-	return error ?: examine_files(pid, mappings);
+	return object_cache_scan_untraced(cache, pid, &mappings) ?: examine_files(pid, mappings);
 }
 
 void examine_target(struct examination *examination, pid_t pid)

@@ -1,7 +1,7 @@
 #include "base/log.h"
 #include "base/output.h"
 #include "cli/command.h"
-#include "memory/allocator_in_use.h"
+#include "memory/allocators/in_use.h"
 #include "memory/reading.h"
 #include "report/export/formats.h"
 #include "report/text/memory.h"
@@ -39,7 +39,7 @@ static struct error *read_process(pid_t pid, struct profile *profile)
 
 	TRY(process_read_status(pid, &status));
 	if (status.has_memory)
-		TRY(memory_find_allocator(pid, &request.allocator));
+		TRY(allocator_of_process(pid, &request.allocator));
 	process->pid = pid;
 	process->name = profile_string(profile, status.name);
 	process->command = profile_string(profile, command);
@@ -47,9 +47,7 @@ static struct error *read_process(pid_t pid, struct profile *profile)
 	struct error *error = memory_read(&request, &process->memory, NULL);
 
 	log_progress_end();
-	/* A stripped static program shows its allocator only in memory. */
-	process->allocator =
-		process->memory.arenas == UNMEASURED ? request.allocator : ALLOCATOR_GLIBC;
+	process->allocator = request.allocator;
 	return error;
 }
 
@@ -62,7 +60,7 @@ static int largest_first(const void *a, const void *b)
 {
 	const struct descendant *left = a, *right = b;
 
-	return (left->rss_bytes < right->rss_bytes) - (left->rss_bytes > right->rss_bytes);
+	return figure_compare(right->rss_bytes, left->rss_bytes);
 }
 
 /* A server's name leads to its master, though the workers hold the memory. */

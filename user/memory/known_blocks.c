@@ -14,7 +14,7 @@ static bool is_named_heap(const struct memory_request *request, const char *name
 
 bool claim_allocator_mappings(struct process_memory *memory)
 {
-	const GArray *ranges = memory->request->allocator_ranges;
+	const GArray *ranges = memory->request.allocator_ranges;
 	bool is_known = ranges && ranges->len;
 
 	for (guint i = 0; ranges && i < ranges->len; i++)
@@ -23,7 +23,7 @@ bool claim_allocator_mappings(struct process_memory *memory)
 	for (size_t i = 0; i < memory->smaps.count; i++) {
 		const struct mapping *mapping = &memory->smaps.areas[i].mapping;
 
-		if (!is_named_heap(memory->request, mapping->name))
+		if (!is_named_heap(&memory->request, mapping->name))
 			continue;
 		page_table_claim(&memory->pages,
 				 (struct address_range){ mapping->start, mapping->end }, USE_HEAP);
@@ -53,7 +53,7 @@ uint64_t claim_blocks(struct process_memory *memory)
 	struct page_table *pages = &memory->pages;
 	uint64_t stray_bytes = 0;
 
-	FOR_EACH(const struct known_block, block, memory->request->blocks) {
+	FOR_EACH(const struct known_block, block, memory->request.blocks) {
 		const uint64_t start = block->address, size = block->size;
 
 		note_block(pages, (struct address_range){ start, start + MAX(size, 1) },
@@ -72,7 +72,7 @@ uint64_t claim_blocks(struct process_memory *memory)
 
 void note_glibc_blocks(struct process_memory *memory)
 {
-	FOR_EACH(const struct known_block, block, memory->request->blocks) {
+	FOR_EACH(const struct known_block, block, memory->request.blocks) {
 		const uint64_t chunk = (uint64_t)block->address - CHUNK_HEADER_BYTES;
 		const uint64_t size = round_up(block->size + sizeof(uint64_t), CHUNK_ALIGNMENT);
 

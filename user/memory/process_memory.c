@@ -8,6 +8,21 @@
 
 #define READS_BETWEEN_CHECKS 64
 #define MAX_DOUBT_PERCENT 2
+/* About a tenth of a second's worth. The process chooses where its pointers lead. */
+#define MAX_UNLISTED_READS 65536
+
+struct process_memory *process_memory_open_unlisted(pid_t pid)
+{
+	struct process_memory *memory = g_new0(struct process_memory, 1);
+
+	memory->request.pid = pid;
+	memory->max_reads = MAX_UNLISTED_READS;
+	memory->pages.page_bytes = getpagesize();
+	/* Unlike process_vm_readv(), this file leaves pages that are shared with a fork shared. */
+	memory->fd = process_open(pid, "mem", O_RDONLY);
+	memory->pagemap_fd = process_open(pid, "pagemap", O_RDONLY);
+	return memory;
+}
 
 struct error *process_memory_open(const struct memory_request *request, uint64_t deadline_ns,
 				  struct process_memory **out)
@@ -20,14 +35,12 @@ struct error *process_memory_open(const struct memory_request *request, uint64_t
 			"pid %d has no memory to read: it has exited, or is a kernel thread",
 			request->pid);
 
-	AUTO(process_memory) *memory = g_new0(struct process_memory, 1);
+	AUTO(process_memory) *memory = process_memory_open_unlisted(request->pid);
 
 	memory->status = status;
-	memory->request = request;
+	memory->request = *request;
 	memory->deadline_ns = deadline_ns;
-	/* Unlike process_vm_readv(), this file leaves pages that are shared with a fork shared. */
-	memory->fd = process_open(request->pid, "mem", O_RDONLY);
-	memory->pagemap_fd = process_open(request->pid, "pagemap", O_RDONLY);
+	memory->max_reads = UINT64_MAX;
 	TRY(smaps_read(&status, memory->pagemap_fd, &memory->smaps));
 	page_table_read(&memory->pages, memory->pagemap_fd, &memory->smaps);
 	*out = g_steal_pointer(&memory);
@@ -47,13 +60,13 @@ void process_memory_close(struct process_memory *memory)
 
 static void check_limits(struct process_memory *memory)
 {
-	const struct memory_request *request = memory->request;
+	const struct memory_request *request = &memory->request;
 	const uint64_t total = memory->smaps.total.anonymous_bytes;
 
-	if ((request->cancelled && *request->cancelled) ||
+	if ((request->cancelled && *request->cancelled) || memory->reads >= memory->max_reads ||
 	    (memory->deadline_ns && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) > memory->deadline_ns))
 		memory->has_stopped = true;
-	/* It takes two passes over the heap at most, unless a list is very long. */
+	/* A reading takes two passes over the heap at most, unless a list is very long. */
 	if (request->progress)
 		request->progress(memory->bytes_read,
 				  MAX(2 * total, memory->bytes_read + total / 8));
@@ -90,6 +103,16 @@ bool process_memory_read(struct process_memory *memory, uint64_t address, void *
 		return false;
 	memory->bytes_read += MAX(size, memory->pages.page_bytes);
 	return pread(memory->fd, buffer, size, address) == (ssize_t)size;
+}
+
+uint64_t process_memory_word(struct process_memory *memory, uint64_t address)
+{
+	uint64_t word;
+
+	return address % sizeof(word) == 0 &&
+			       process_memory_read(memory, address, &word, sizeof(word))
+		       ? word
+		       : 0;
 }
 
 bool process_memory_is_stale(const struct process_memory *memory)

@@ -1,6 +1,6 @@
 /*
- * One look at a running process: its mappings and resident pages as they were at the start, and
- * its bytes as they are now. Only resident pages are read, so the process's RSS stays as it is.
+ * The one reader of a process's memory: its mappings and resident pages as they were when it was
+ * opened, and its bytes as they are now. Only resident pages are read, so RSS stays as it is.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 #define NEGLIGIBLE_BYTES (2 * MIB)
 
 struct process_memory {
-	const struct memory_request *request;
+	struct memory_request request;
 	struct process_status status; /* at the start */
 	struct smaps smaps;
 	struct page_table pages;
@@ -21,22 +21,31 @@ struct process_memory {
 	int pagemap_fd;
 	uint64_t deadline_ns; /* on this thread's CPU clock, or 0 */
 	uint64_t reads;
+	uint64_t max_reads;
 	uint64_t bytes_read; /* for progress: each read counts as a page at least */
-	bool has_stopped;    /* it was cancelled or ran out of time: every read fails */
-	bool met_swap;	     /* a read failed because its page was swapped out */
+	bool has_claimed_stacks;
+	bool has_stopped; /* by a cancellation or a limit: every read fails */
+	bool met_swap;	  /* a read failed because its page was swapped out */
 };
 
 struct error *process_memory_open(const struct memory_request *request, uint64_t deadline_ns,
 				  struct process_memory **out);
+/*
+ * For a few reads, without the cost of listing mappings and pages. Every read fails if the process
+ * is gone or not ours to read, and so do all past a fixed number.
+ */
+struct process_memory *process_memory_open_unlisted(pid_t pid);
 void process_memory_close(struct process_memory *memory);
 DEFINE_AUTO(process_memory, process_memory_close)
 
-/* All of it or nothing. */
+/* Reads all of the bytes or fails. */
 bool process_memory_read(struct process_memory *memory, uint64_t address, void *buffer,
 			 size_t size);
+/* 0 if the word is not aligned, or cannot be read. */
+uint64_t process_memory_word(struct process_memory *memory, uint64_t address);
 
 /* Once the process has exited or called exec, nothing that was read can be trusted. */
 bool process_memory_is_stale(const struct process_memory *memory);
 
-/* Whether so much that may or may not be heap is too much for a ledger. */
+/* Whether this many bytes, which may or may not be heap, are too many for a ledger. */
 bool process_memory_is_too_doubtful(const struct process_memory *memory, uint64_t bytes);

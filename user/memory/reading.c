@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "memory/allocators/glibc/glibc.h"
+#include "memory/allocators/reader.h"
 #include "memory/known_blocks.h"
 #include "memory/thread_stacks.h"
 #include "target/process.h"
@@ -95,60 +95,32 @@ static void set_ledger(const struct process_memory *memory, bool knows_heap_page
 		reading->heap_free_parts = parts;
 }
 
-/* Returns whether the heap's pages are known. */
-static bool read_glibc_heap(struct process_memory *memory, const struct glibc_state *glibc,
-			    struct memory_reading *reading)
-{
-	reading->heap_obstacle = glibc_read_arenas(memory, glibc, reading);
-	claim_thread_stacks(memory);
-	if (reading->heap_obstacle)
-		return false;
-	reading->heap_obstacle = glibc_claim_mmapped_chunks(memory, glibc, &reading->exact);
-	if (reading->heap_obstacle)
-		return false;
-	if (memory->request->blocks)
-		note_glibc_blocks(memory);
-	return true;
-}
-
-static bool read_other_heap(struct process_memory *memory, struct memory_reading *reading)
+/* For an allocator that no reader knows. Returns whether the heap's pages are known. */
+static bool read_heap_from_trace(struct process_memory *memory, struct memory_reading *reading)
 {
 	const bool knows_pages = claim_allocator_mappings(memory);
 
 	claim_thread_stacks(memory);
-	if (knows_pages && memory->request->has_all_blocks) {
-		/* If blocks lie in mappings that we have not seen made, so may any free page. */
-		if (!process_memory_is_too_doubtful(memory, claim_blocks(memory)))
-			return true;
-		reading->heap_obstacle = HEAP_OBSTACLE_ALLOCATOR;
-		return false;
-	}
-	if (memory->request->allocator != ALLOCATOR_GLIBC)
-		reading->heap_obstacle = HEAP_OBSTACLE_ALLOCATOR;
-	else if (memory->fd < 0)
-		reading->heap_obstacle = HEAP_OBSTACLE_DENIED;
-	else
-		reading->heap_obstacle =
-			memory->met_swap ? HEAP_OBSTACLE_SWAPPED : HEAP_OBSTACLE_LAYOUT;
-	return knows_pages;
+	if (!knows_pages || !memory->request.has_all_blocks)
+		return knows_pages;
+
+	/* If blocks lie in mappings that we have not seen made, so may any free page. */
+	const bool fits = !process_memory_is_too_doubtful(memory, claim_blocks(memory));
+
+	reading->heap_obstacle = fits ? HEAP_OBSTACLE_NONE : HEAP_OBSTACLE_ALLOCATOR;
+	return fits;
 }
 
+/* Returns whether the heap's pages are known. */
 static bool read_heap(struct process_memory *memory, struct memory_reading *reading)
 {
-	const enum allocator allocator = memory->request->allocator;
-	struct glibc_state glibc;
-
-	/* glibc's idle arena is there under any allocator, and would read as an empty heap. */
-	if ((allocator != ALLOCATOR_GLIBC && allocator != ALLOCATOR_NONE) ||
-	    !glibc_find_state(memory, &glibc))
-		return read_other_heap(memory, reading);
-
-	const bool is_in_use = allocator == ALLOCATOR_GLIBC || glibc.has_been_used;
-	const bool knows_pages = is_in_use ? read_glibc_heap(memory, &glibc, reading)
-					   : read_other_heap(memory, reading);
-
-	g_array_unref(glibc.arenas);
-	return knows_pages;
+	reading->heap_obstacle = allocator_measure(memory, reading);
+	if (reading->arenas == UNMEASURED)
+		return read_heap_from_trace(memory, reading);
+	claim_thread_stacks(memory);
+	if (!reading->heap_obstacle && memory->request.blocks)
+		note_glibc_blocks(memory);
+	return !reading->heap_obstacle;
 }
 
 static bool has_drifted(const struct process_status *before, const struct process_status *after)
@@ -159,7 +131,7 @@ static bool has_drifted(const struct process_status *before, const struct proces
 	return high - low > MAX(NEGLIGIBLE_BYTES, high / 100 * MAX_DRIFT_PERCENT);
 }
 
-static struct error *read_once(const struct memory_request *request, uint64_t deadline_ns,
+static struct error *read_once(struct memory_request *request, uint64_t deadline_ns,
 			       struct memory_reading *reading, GHashTable **pinned)
 {
 	AUTO(process_memory) *memory = NULL;
@@ -171,6 +143,8 @@ static struct error *read_once(const struct memory_request *request, uint64_t de
 	set_kernel_figures(&memory->smaps, reading);
 
 	bool knows_heap_pages = read_heap(memory, reading);
+
+	request->allocator = memory->request.allocator;
 
 	if (request->cancelled && *request->cancelled)
 		return error_errno(ECANCELED, "cannot read pid %d", request->pid);
@@ -195,7 +169,7 @@ static struct error *read_once(const struct memory_request *request, uint64_t de
 	return NULL;
 }
 
-struct error *memory_read(const struct memory_request *request, struct memory_reading *reading,
+struct error *memory_read(struct memory_request *request, struct memory_reading *reading,
 			  GHashTable **pinned)
 {
 	const uint64_t deadline_ns =

@@ -12,5 +12,5 @@
  * pinned may be NULL. If blocks were given and the heap was read, *pinned becomes a new table from
  * a site's number to the free bytes that it alone keeps resident, both stored as pointers.
  */
-struct error *memory_read(const struct memory_request *request, struct memory_reading *reading,
+struct error *memory_read(struct memory_request *request, struct memory_reading *reading,
 			  GHashTable **pinned);

@@ -1,4 +1,4 @@
-/* What a caller can ask of a reading, and tell it. */
+/* The settings of one reading of memory, and what a trace already knows about the heap. */
 #pragma once
 
 #include <stdatomic.h>
@@ -15,7 +15,7 @@ struct __attribute__((packed, aligned(4))) known_block {
 
 struct memory_request {
 	pid_t pid;
-	enum allocator allocator; /* with ALLOCATOR_NONE, it is glibc's if that has been used */
+	enum allocator allocator; /* a reading replaces ALLOCATOR_NONE if it recognises the heap */
 
 	/* Each of the rest may be left out. */
 	uint64_t budget_ns; /* of CPU time; past it, the heap's figures are given up */

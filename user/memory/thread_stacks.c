@@ -105,6 +105,9 @@ static bool is_named_stack(const char *name)
 
 void claim_thread_stacks(struct process_memory *memory)
 {
+	if (memory->has_claimed_stacks)
+		return;
+	memory->has_claimed_stacks = true;
 	for (size_t i = 0; i < memory->smaps.count; i++) {
 		const struct mapping *mapping = &memory->smaps.areas[i].mapping;
 
@@ -119,7 +122,7 @@ void claim_thread_stacks(struct process_memory *memory)
 		return;
 
 	/* The kernel may have merged a stack with the mapping above it. */
-	g_autoptr(GArray) threads = process_threads(memory->request->pid);
+	g_autoptr(GArray) threads = process_threads(memory->request.pid);
 
 	for (guint i = 0; i < threads->len; i++)
 		claim_stack_of(memory, g_array_index(threads, pid_t, i));

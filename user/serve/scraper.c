@@ -1,7 +1,7 @@
 #include "serve/scraper.h"
 
 #include "base/clock.h"
-#include "memory/allocator_in_use.h"
+#include "memory/allocators/in_use.h"
 #include "memory/reading.h"
 #include "serve/exposition.h"
 #include "serve/reply.h"
@@ -40,7 +40,7 @@ static struct error *read_process(struct scraper *scraper, const struct watched 
 	struct process_status status;
 
 	TRY(process_read_status(pid, &status));
-	TRY(memory_find_allocator(pid, &request.allocator));
+	TRY(allocator_of_process(pid, &request.allocator));
 	TRY(memory_read(&request, &reading.memory, NULL));
 	g_strlcpy(reading.name, status.name, sizeof(reading.name));
 	g_array_append_val(scraper->next.readings, reading);

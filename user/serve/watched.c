@@ -4,7 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/log.h"
-#include "memory/allocator_in_use.h"
+#include "memory/allocators/in_use.h"
 #include "target/process.h"
 
 static struct error *look_up(struct watched *watched)
@@ -27,7 +27,7 @@ struct error *watched_new(const char *name, struct watched **out)
 	g_mutex_init(&watched->lock);
 
 	enum allocator allocator;
-	struct error *error = look_up(watched) ?: memory_find_allocator(watched->pid, &allocator);
+	struct error *error = look_up(watched) ?: allocator_of_process(watched->pid, &allocator);
 
 	if (error)
 		watched_free(watched);

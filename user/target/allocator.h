@@ -32,6 +32,14 @@ void object_traits_free(struct object_traits *traits);
 /* NULL if none starts there. */
 const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address);
 
+/* The name of the preload engine's library, which exports a malloc but is no allocator. */
+#define LIBRARY_NAME "heaptap-library"
+
+static inline bool is_preload_library(const struct code_mapping *mapping)
+{
+	return mapping && mapping->object && strstr(mapping->object->path, "memfd:" LIBRARY_NAME);
+}
+
 static inline bool allocator_is_libc(enum allocator allocator)
 {
 	return allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_MUSL ||

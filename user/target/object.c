@@ -301,3 +301,15 @@ struct error *object_cache_scan(struct object_cache *cache, pid_t pid, struct ta
 	}
 	return NULL;
 }
+
+struct error *object_cache_scan_untraced(struct object_cache *cache, pid_t pid, GArray **mappings)
+{
+	struct target_root *root;
+
+	TRY(target_root_open(pid, &root));
+
+	struct error *error = object_cache_scan(cache, pid, root, mappings);
+
+	target_root_unref(root);
+	return error;
+}

@@ -67,3 +67,5 @@ struct code_mapping object_cache_resolve(struct object_cache *cache, pid_t pid,
 /* An array of struct code_mapping: all that the process has now, by address. */
 struct error *object_cache_scan(struct object_cache *cache, pid_t pid, struct target_root *root,
 				GArray **mappings);
+/* The same, through the process's own root. */
+struct error *object_cache_scan_untraced(struct object_cache *cache, pid_t pid, GArray **mappings);

@@ -50,7 +50,6 @@ static bool open_channel(enum request_kind kind)
 		.kind = kind,
 		.obstacle = symbol_before("malloc") ? OBSTACLE_OWN_MALLOC : OBSTACLE_NONE,
 		.parent_image = library.settings.image,
-		.malloc_address = (uint64_t)real.malloc,
 	};
 	struct connection_reply answer;
 

@@ -48,7 +48,6 @@ struct client_request {
 	uint32_t obstacle;     /* enum obstacle */
 	uint32_t parent_image; /* of a fork */
 	int32_t child;	       /* that was spawned */
-	uint64_t malloc_address;
 	char command[256];
 };
 

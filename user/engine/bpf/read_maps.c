@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "engine/bpf/records.h"
+#include "memory/allocators/in_use.h"
 #include "profile/notices.h"
 #include "target/process.h"
 
@@ -18,12 +19,6 @@ static const enum loss loss_of[PROBE_LOSS_COUNT] = {
 	[PROBE_LOSS_THREAD_RECORD] = LOSS_THREAD_DROPPED,
 };
 
-/* The C library's is mapped, and may be used a little, beside any other; those come later. */
-static enum allocator last_of(uint32_t allocators)
-{
-	return allocators ? g_bit_storage(allocators) - 1 : ALLOCATOR_NONE;
-}
-
 void read_image_counts(struct image *image)
 {
 	const struct image_state *state = image->engine_state;
@@ -37,8 +32,7 @@ void read_image_counts(struct image *image)
 	if (counts->lost_records != state->slot->lost_records)
 		site_table_lost_records(image->sites);
 	slot_read_counts(state->slot, process);
-	process->allocator =
-		last_of(counts->allocators) ?: state->exported_malloc ?: last_of(state->allocators);
+	process->allocator = allocator_among_called(counts->allocators) ?: state->allocator;
 	process->overhead_ns = counts->ended_threads_cost_ns + state->slot->living_cost_ns;
 	image->sees_waits = state->lockers & 1U << process->allocator;
 	/* A single one may be what ended the process, with no handler. */

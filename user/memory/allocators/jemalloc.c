@@ -1,15 +1,11 @@
 /*
+ * Finds where jemalloc 5.2 or later keeps the size of each block.
+ *
  * Two static arrays are wanted: the root of a radix tree from pages to size classes, and the sizes
  * of those classes. A leaf's entries also point to records that hold their page's address. So one
  * entry proves that a word of the static data points to a leaf, and tells its index in the root.
  */
-#include "memory/allocators/jemalloc.h"
-
-#include "base/units.h"
-#include "memory/peeker.h"
-#include "memory/range.h"
-#include "profile/figures.h"
-#include "target/allocator.h"
+#include "memory/allocators/reader.h"
 
 /* No page is smaller. */
 #define PIECE_BYTES (4 * KIB)
@@ -33,13 +29,13 @@ struct word_scan {
 	uint64_t piece[PIECE_BYTES / sizeof(uint64_t)];
 };
 
-static bool scan_next(struct peeker *peeker, struct word_scan *scan)
+static bool scan_next(struct process_memory *memory, struct word_scan *scan)
 {
 	while (scan->left.start < scan->left.end) {
 		const uint64_t piece = round_down(scan->left.start, PIECE_BYTES);
 
 		if (piece != scan->piece_address &&
-		    !peek(peeker, piece, scan->piece, PIECE_BYTES)) {
+		    !process_memory_read(memory, piece, scan->piece, PIECE_BYTES)) {
 			scan->left.start = piece + PIECE_BYTES;
 			continue;
 		}
@@ -53,12 +49,12 @@ static bool scan_next(struct peeker *peeker, struct word_scan *scan)
 	return false;
 }
 
-static bool is_class_table(struct peeker *peeker, uint64_t address)
+static bool is_class_table(struct process_memory *memory, uint64_t address)
 {
 	uint64_t sizes[CLASSES_CHECKED];
 
 	for (size_t i = 0; i < CLASSES_CHECKED; i++) {
-		sizes[i] = peek_word(peeker, address + i * sizeof(*sizes));
+		sizes[i] = process_memory_word(memory, address + i * sizeof(*sizes));
 		if ((i == 1 && sizes[i] != 16) || (i && sizes[i] <= sizes[i - 1]) ||
 		    (i >= FIRST_REGULAR_CLASS + 4 && sizes[i] != 2 * sizes[i - 4]))
 			return false;
@@ -72,16 +68,17 @@ static uint64_t level_bytes(unsigned page_shift)
 }
 
 /* Sets the root, if the word at this address of the static data points to a leaf. */
-static void try_leaf(struct peeker *peeker, struct address_range statics, uint64_t address,
+static void try_leaf(struct process_memory *memory, struct address_range statics, uint64_t address,
 		     uint64_t leaf, struct size_map *map)
 {
 	struct word_scan entries = { .left = { leaf, leaf + level_bytes(page_shifts[0]) } };
 	uint64_t record = 0;
 
-	while (!record && scan_next(peeker, &entries))
+	while (!record && scan_next(memory, &entries))
 		record = round_down(entries.word & SIZE_MAP_RECORD_MASK, RECORD_ALIGNMENT);
 
-	const uint64_t block = record ? peek_word(peeker, record + RECORD_ADDRESS_OFFSET) : 0;
+	const uint64_t block =
+		record ? process_memory_word(memory, record + RECORD_ADDRESS_OFFSET) : 0;
 
 	for (size_t i = 0; block && i < G_N_ELEMENTS(page_shifts); i++) {
 		const unsigned shift = page_shifts[i];
@@ -96,17 +93,17 @@ static void try_leaf(struct peeker *peeker, struct address_range statics, uint64
 	}
 }
 
-static struct size_map search_statics(struct peeker *peeker, struct address_range statics)
+static struct size_map search_statics(struct process_memory *memory, struct address_range statics)
 {
 	struct word_scan scan = { .left = statics };
 	struct size_map map = { 0 };
 
-	while (scan_next(peeker, &scan)) {
-		if (!map.class_sizes && scan.word == 8 && is_class_table(peeker, scan.address))
+	while (scan_next(memory, &scan)) {
+		if (!map.class_sizes && scan.word == 8 && is_class_table(memory, scan.address))
 			map.class_sizes = scan.address;
 		if (!map.root && scan.word % RECORD_ALIGNMENT == 0 && scan.word > UINT32_MAX &&
 		    scan.word < SIZE_MAP_RECORD_MASK)
-			try_leaf(peeker, statics, scan.address, scan.word, &map);
+			try_leaf(memory, statics, scan.address, scan.word, &map);
 		if (map.class_sizes && map.root)
 			return map;
 	}
@@ -132,17 +129,10 @@ static struct address_range zeroed_data(const struct code_mapping *code)
 	return largest;
 }
 
-struct size_map jemalloc_find_size_map(pid_t pid, const GArray *code_mappings)
+static struct size_map find_size_map(struct process_memory *memory, const struct code_mapping *code)
 {
-	AUTO(peeker) *peeker = NULL;
-	struct size_map map = { 0 };
-
-	FOR_EACH(const struct code_mapping, code, code_mappings) {
-		if (map.root || !code->object ||
-		    !(object_traits(code->object)->allocators & 1U << ALLOCATOR_JEMALLOC))
-			continue;
-		peeker = peeker ?: peeker_new(pid);
-		map = search_statics(peeker, zeroed_data(code));
-	}
-	return map;
+	return search_statics(memory, zeroed_data(code));
 }
+
+const struct allocator_reader jemalloc_reader = { ALLOCATOR_JEMALLOC,
+						  .find_size_map = find_size_map };

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "engine/bpf/maps/stack_extent.h"
-#include "memory/allocator_in_use.h"
-#include "memory/allocators/jemalloc.h"
+#include "memory/allocators/in_use.h"
+#include "memory/allocators/reader.h"
 #include "target/process.h"
 
 void image_state_free(struct image_state *state)
@@ -23,8 +23,6 @@ static void note_traits(struct image *image, const struct code_mapping *code)
 	state->needs_ptrace |= traits->needs_ptrace;
 	if (state->slot)
 		state->slot->counts->needs_ptrace = state->needs_ptrace;
-	/* The C libraries come first in the list, and any other allocator overrides them. */
-	state->exported_malloc = MAX(state->exported_malloc, traits->exported_malloc);
 	if (traits->is_loader && !state->loader.object)
 		state->loader = *code;
 }
@@ -93,6 +91,7 @@ static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uin
 		return NULL;
 	TRY(probes_of_object(tracees->probes, code->object, &set));
 	g_array_append_val(state->probed, *code);
+	state->allocator = allocator_in_use(tracee->pid, state->probed);
 	note_sites(tracee->image, set);
 	tracees->settings->recording->profile->losses[LOSS_ENTRY_UNPROBED] += set->unplaced;
 	*is_new |= add_events(tracee, set);
@@ -112,7 +111,7 @@ static struct error *scan(struct tracees *tracees, struct tracee *tracee, uint64
 		TRY(take_in(tracees, tracee, time_ns,
 			    &g_array_index(mappings, struct code_mapping, i), has_new_probes));
 	if (tracee->image->process->origin == ORIGIN_ATTACH)
-		state_of(tracee->image)->exported_malloc = allocator_in_use(tracee->pid, mappings);
+		state_of(tracee->image)->allocator = allocator_in_use(tracee->pid, mappings);
 	return attachment_refresh(&tracee->attachment);
 }
 
@@ -172,7 +171,7 @@ static void find_size_map(const struct tracees *tracees, struct tracee *tracee,
 
 	/* Without live blocks to compare, the rounding of its classes could not be taken off. */
 	if (!known->root && tracees->settings->recording->profile->has_stacks)
-		*known = jemalloc_find_size_map(tracee->pid, state->probed);
+		*known = allocator_find_size_map(tracee->pid, state->probed);
 	state->size_map = *known;
 	publish_size_map(tracee->image);
 }

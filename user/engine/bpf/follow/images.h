@@ -14,7 +14,7 @@ struct image_state {
 	uint32_t allocators; /* a bit for each that is mapped */
 	uint32_t lockers;    /* a bit for each whose lock waits are probed */
 	uint64_t code_mappings;
-	enum allocator exported_malloc;
+	enum allocator allocator; /* in use, as far as its files tell */
 	bool needs_ptrace;
 	bool has_loader_hook;
 	bool is_loading; /* it is held, and only its loader has run */

@@ -1,12 +1,6 @@
 #include "engine/preload/channel/allocators.h"
 
-#include "engine/preload/channel/memory_file.h"
 #include "target/allocator.h"
-
-bool is_preload_library(const struct code_mapping *mapping)
-{
-	return mapping && mapping->object && strstr(mapping->object->path, "memfd:" LIBRARY_NAME);
-}
 
 static const struct object_traits *traits_of(const struct code_mapping *mapping)
 {
@@ -21,14 +15,6 @@ bool holds_allocator(const struct code_mapping *mapping)
 
 	return traits && !traits->is_program && traits->own_allocator != ALLOCATOR_NONE &&
 	       traits->own_allocator != ALLOCATOR_OTHER;
-}
-
-enum allocator exported_allocator(const struct code_mapping *mapping)
-{
-	const struct object_traits *traits = traits_of(mapping);
-
-	return traits && traits->exported_malloc != ALLOCATOR_NONE ? traits->exported_malloc
-								   : ALLOCATOR_OTHER;
 }
 
 static void miss(struct profile *profile, const struct code_mapping *mapping,

@@ -3,14 +3,10 @@
 
 #include "agent/shared/channel.h"
 #include "profile/profile.h"
-#include "target/object.h"
+#include "target/allocator.h"
 
-/* These three take NULL too. The first is true of heaptap's own library. */
-bool is_preload_library(const struct code_mapping *mapping);
-/* Whether it is a library that holds an allocator other than libc's. */
+/* Whether the mapping, which may be NULL, is of a library with an allocator other than libc's. */
 bool holds_allocator(const struct code_mapping *mapping);
-/* Whose malloc it exports. */
-enum allocator exported_allocator(const struct code_mapping *mapping);
 
 /* Lists the libraries' entry points for the library to hook. Counts the rest as losses. */
 void allocators_publish(struct profile *profile, const GArray *mappings, struct channel *channel);

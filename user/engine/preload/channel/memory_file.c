@@ -7,6 +7,7 @@
 #include "base/address_limit.h"
 #include "base/cleanup.h"
 #include "base/embed.h"
+#include "target/allocator.h"
 
 #ifndef MFD_EXEC
 #define MFD_EXEC 0x10U

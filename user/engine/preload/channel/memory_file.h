@@ -3,8 +3,6 @@
 
 #include "base/error.h"
 
-#define LIBRARY_NAME "heaptap-library"
-
 /* The library, sealed against every change. */
 struct error *library_file_open(int *fd);
 

@@ -3,6 +3,7 @@
 #include "engine/preload/channel/allocators.h"
 #include "engine/preload/exec_audit/kernel_evidence.h"
 #include "engine/preload/follow/obstacles.h"
+#include "memory/allocators/in_use.h"
 #include "target/process.h"
 
 static struct recording *recording_of(const struct preload_tracee *tracee)
@@ -105,7 +106,7 @@ static void start_counting(struct preload_tracee *tracee, struct channel_reader 
 {
 	struct profile *profile = recording_of(tracee)->profile;
 	const enum allocator allocator =
-		exported_allocator(code_mapping_at(reader->code, request->malloc_address));
+		allocator_in_use(tracee->pid, code_mappings(reader->code)) ?: ALLOCATOR_OTHER;
 	const struct kernel_evidence evidence = kernel_evidence_read(tracee->pid);
 	struct image *image = tracee->image;
 

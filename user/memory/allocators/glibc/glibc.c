@@ -1,6 +1,8 @@
-#include "memory/allocators/glibc/glibc.h"
-
+/* glibc's heap, read from outside. docs/memory.md describes the method. */
 #include "memory/allocators/glibc/free_chunks.h"
+#include "memory/allocators/glibc/mmapped_chunks.h"
+#include "memory/allocators/reader.h"
+#include "memory/thread_stacks.h"
 
 #define MAX_ATTEMPTS 8
 /* A sweep takes long, and one that failed twice will fail again. */
@@ -72,8 +74,9 @@ static enum heap_obstacle add_arena(struct arena *arena, enum link_style *style,
 							: HEAP_OBSTACLE_NONE;
 }
 
-enum heap_obstacle glibc_read_arenas(struct process_memory *memory, const struct glibc_state *glibc,
-				     struct memory_reading *reading)
+static enum heap_obstacle read_arenas(struct process_memory *memory,
+				      const struct glibc_state *glibc,
+				      struct memory_reading *reading)
 {
 	struct word_cache cache = { .memory = memory };
 	struct arena arena = { .memory = memory, .glibc = glibc, .cache = &cache };
@@ -98,3 +101,27 @@ enum heap_obstacle glibc_read_arenas(struct process_memory *memory, const struct
 	word_cache_clear(&cache);
 	return first_obstacle;
 }
+
+static enum heap_obstacle measure(struct process_memory *memory, struct memory_reading *reading)
+{
+	struct glibc_state glibc;
+
+	if (!glibc_find_state(memory, &glibc))
+		return HEAP_OBSTACLE_LAYOUT;
+
+	G_GNUC_UNUSED g_autoptr(GArray) arenas = glibc.arenas;
+
+	/* glibc's idle arena is there under any allocator, and would read as an empty heap. */
+	if (!memory->request.allocator && !glibc.has_been_used)
+		return HEAP_OBSTACLE_LAYOUT;
+
+	const enum heap_obstacle obstacle = read_arenas(memory, &glibc, reading);
+
+	if (obstacle)
+		return obstacle;
+	/* Mmapped chunks are looked for on the pages that nothing else has claimed. */
+	claim_thread_stacks(memory);
+	return glibc_claim_mmapped_chunks(memory, &glibc, &reading->exact);
+}
+
+const struct allocator_reader glibc_reader = { ALLOCATOR_GLIBC, .measure = measure };

@@ -1,5 +1,5 @@
 /* glibc keeps no list of its mmapped chunks, so they are found by their headers. */
-#include "memory/allocators/glibc/glibc.h"
+#include "memory/allocators/glibc/mmapped_chunks.h"
 
 #include "memory/word_cache.h"
 
@@ -128,7 +128,7 @@ static bool look_again(struct process_memory *first, const struct glibc_state *g
 	AUTO(process_memory) *later = NULL;
 	struct glibc_state now;
 
-	if (failed(process_memory_open(first->request, first->deadline_ns, &later)) ||
+	if (failed(process_memory_open(&first->request, first->deadline_ns, &later)) ||
 	    !glibc_find_state(later, &now))
 		return false;
 	g_array_unref(now.arenas);
@@ -152,7 +152,7 @@ static bool has_rss_moved(const struct process_memory *memory)
 {
 	struct process_status now;
 
-	return !failed(process_read_status(memory->request->pid, &now)) &&
+	return !failed(process_read_status(memory->request.pid, &now)) &&
 	       now.rss_bytes != memory->status.rss_bytes;
 }
 

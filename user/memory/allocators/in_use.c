@@ -1,43 +1,45 @@
-#include "memory/allocator_in_use.h"
+#include "memory/allocators/in_use.h"
 
 #include <link.h>
 
 #include "elf/linkage.h"
-#include "memory/peeker.h"
+#include "memory/process_memory.h"
 #include "profile/figures.h"
 #include "target/allocator.h"
 
 /* The loader leaves the address of its struct r_debug in the program's dynamic segment. */
-static uint64_t first_link(struct peeker *peeker, const struct code_mapping *program)
+static uint64_t first_link(struct process_memory *memory, const struct code_mapping *program)
 {
 	const Elf64_Phdr *dynamic = elf_find_segment(program->object->elf, PT_DYNAMIC);
 
 	if (!dynamic)
 		return 0;
 	for (uint64_t entry = program->bias + dynamic->p_vaddr;; entry += sizeof(Elf64_Dyn)) {
-		const uint64_t tag = peek_word(peeker, entry);
+		const uint64_t tag = process_memory_word(memory, entry);
 
 		if (tag == DT_NULL)
 			return 0;
 		if (tag == DT_DEBUG)
-			return peek_word(peeker,
-					 peek_word(peeker, entry + offsetof(Elf64_Dyn, d_un)) +
-						 offsetof(struct r_debug, r_map));
+			return process_memory_word(
+				memory,
+				process_memory_word(memory, entry + offsetof(Elf64_Dyn, d_un)) +
+					offsetof(struct r_debug, r_map));
 	}
 }
 
 /* The loader lists its files in the order in which it searches them. `offers` is by load bias. */
 static enum allocator first_offer(pid_t pid, const struct code_mapping *program, GHashTable *offers)
 {
-	AUTO(peeker) *peeker = peeker_new(pid);
-	uint64_t link = first_link(peeker, program);
+	AUTO(process_memory) *memory = process_memory_open_unlisted(pid);
+	uint64_t link = first_link(memory, program);
 	enum allocator offer = ALLOCATOR_NONE;
 
 	while (link && !offer) {
-		const uint64_t bias = peek_word(peeker, link + offsetof(struct link_map, l_addr));
+		const uint64_t bias =
+			process_memory_word(memory, link + offsetof(struct link_map, l_addr));
 
 		offer = GPOINTER_TO_UINT(g_hash_table_lookup(offers, GSIZE_TO_POINTER(bias)));
-		link = peek_word(peeker, link + offsetof(struct link_map, l_next));
+		link = process_memory_word(memory, link + offsetof(struct link_map, l_next));
 	}
 	return offer;
 }
@@ -49,7 +51,7 @@ enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings)
 	enum allocator likeliest = ALLOCATOR_NONE;
 
 	FOR_EACH(const struct code_mapping, code, code_mappings) {
-		if (!code->object)
+		if (!code->object || is_preload_library(code))
 			continue;
 
 		const struct object_traits *traits = object_traits(code->object);
@@ -79,19 +81,12 @@ static bool has_unreadable_file(const GArray *mappings)
 	return false;
 }
 
-struct error *memory_find_allocator(pid_t pid, enum allocator *allocator)
+struct error *allocator_of_process(pid_t pid, enum allocator *allocator)
 {
 	AUTO(object_cache) *objects = object_cache_new();
 	g_autoptr(GArray) mappings = NULL;
-	struct target_root *root;
 
-	TRY(target_root_open(pid, &root));
-
-	struct error *error = object_cache_scan(objects, pid, root, &mappings);
-
-	target_root_unref(root);
-	if (error)
-		return error;
+	TRY(object_cache_scan_untraced(objects, pid, &mappings));
 	*allocator = allocator_in_use(pid, mappings);
 	/* Only root can open a library that an upgrade has replaced. */
 	if (*allocator == ALLOCATOR_GLIBC && has_unreadable_file(mappings))
