@@ -1,4 +1,4 @@
-/* What a trace adds to a reading: it knows the live blocks, and the allocator's mappings. */
+/* Adds to a reading what a trace knows: the live blocks, and the allocator's mappings. */
 #pragma once
 
 #include "memory/process_memory.h"

@@ -1,4 +1,5 @@
-/* A record for each of a process's resident anonymous pages, in which to note what it is for. */
+/* A record for each of a process's resident anonymous pages, that says what the page is used for.
+ */
 #pragma once
 
 #include "memory/range.h"
@@ -7,9 +8,9 @@
 enum page_use {
 	USE_UNKNOWN,
 	USE_STACK,
-	USE_HEAP,	/* something on it is in use, so its free bytes are pinned */
-	USE_HEAP_SPARE, /* nothing on it is in use */
-	USE_HEAP_TOP,	/* the same, but a trim leaves it */
+	USE_HEAP,	/* part of the page is in use, so its free bytes are pinned */
+	USE_HEAP_SPARE, /* the whole page is free */
+	USE_HEAP_TOP,	/* the whole page is free, but malloc_trim() keeps it */
 };
 
 struct resident_page {
@@ -17,8 +18,8 @@ struct resident_page {
 	bool is_in_mmapped_chunk;
 	bool has_several_sites;
 	uint32_t free_bytes;
-	uint32_t block_bytes; /* in the live blocks that we were told of */
-	uint32_t site;	      /* of the first of them */
+	uint32_t block_bytes; /* in the trace's live blocks */
+	uint32_t site;	      /* of the first such block */
 };
 
 /* Neighbouring resident pages of one mapping. */

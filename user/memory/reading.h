@@ -1,4 +1,4 @@
-/* Where a process's memory is, read from outside. It is never stopped, and runs no code of ours. */
+/* Where a process's memory is, read from outside. The process is neither stopped nor changed. */
 #pragma once
 
 #include "base/error.h"
@@ -6,7 +6,7 @@
 #include "profile/memory.h"
 
 /*
- * Safe on any thread. It fails if the process is gone or not ours to look at, or if it was
+ * Safe on any thread. Fails if the process is gone or may not be read, or if the reading was
  * cancelled; a heap that cannot be read is no failure, but the reading's heap_obstacle.
  *
  * pinned may be NULL. If blocks were given and the heap was read, *pinned becomes a new table from

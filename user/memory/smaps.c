@@ -11,7 +11,7 @@
  * for each GiB. In a process larger than this we count them ourselves, a few at a time.
  */
 #define MAX_SMAPS_RSS_BYTES GIB
-/* It also writes 700 bytes for each mapping, which with this many is the slower way. */
+/* smaps also takes 700 bytes for each mapping, which with this many is the slower way. */
 #define MAX_SMAPS_MAPPINGS 10000
 #define MAX_MISCOUNT_PERCENT 1
 

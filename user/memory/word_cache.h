@@ -22,7 +22,7 @@ struct word_cache {
 	uint64_t cost; /* so far, in lines of a long read, which take about a microsecond */
 };
 
-/* Starts small and empty. Let it grow for reads that come back to where they have been. */
+/* Empties and shrinks the cache. may_grow suits reads that return to earlier addresses. */
 void word_cache_reset(struct word_cache *cache, bool may_grow);
 void word_cache_clear(struct word_cache *cache);
 

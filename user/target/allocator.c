@@ -10,7 +10,7 @@
 
 /* Longer than any name that we look for. */
 #define MAX_NAME_BYTES 96
-/* Far more than a real file has. It bounds the time that a crafted one can take. */
+/* Far more than a real file has, to bound the time that a crafted file can take. */
 #define MAX_ENTRY_POINTS 1000
 /* All of glibc's allocator lies this close to its free. */
 #define GLIBC_MALLOC_SPAN_BYTES 0x3000
@@ -65,11 +65,11 @@ static const struct clue usual_prefixes[] = {
 };
 
 /* Nobody else uses these names, so one of them is enough, even where the linker dropped free. */
-static const struct family {
+static const struct prefixed_allocator {
 	const char *prefix;
 	const struct known_function *functions;
 	enum allocator allocator;
-} families[] = {
+} unique_prefixes[] = {
 	{ "sn_", snmalloc_functions, ALLOCATOR_SNMALLOC },
 	{ "rp", rpmalloc_functions, ALLOCATOR_RPMALLOC },
 	{ "scalable_", tbb_functions, ALLOCATOR_TBB },
@@ -164,7 +164,7 @@ static uint8_t in_units(uint64_t bytes)
 	return MIN((bytes + OWN_CODE_UNIT - 1) / OWN_CODE_UNIT, UINT8_MAX);
 }
 
-/* Only these two are known to call their own entry points for their own needs. */
+/* Only glibc and mimalloc are known to call their own entry points for their own needs. */
 static void set_own_code(const struct allocator_search *search, struct entry_point *entry)
 {
 	struct call_shape *shape = &entry->shape;
@@ -265,7 +265,7 @@ static void add_allocator(struct allocator_search *search, const char *prefix,
 		add_table(search, prefix, tcmalloc_functions, allocator);
 	if (*prefix && allocator == ALLOCATOR_MIMALLOC)
 		add_table(search, prefix, mimalloc_functions, allocator);
-	/* Beside a libc's malloc these would be the C++ library's, which only call it. */
+	/* Beside a libc's malloc, the operators are the C++ library's, which only call malloc. */
 	if (allocator_is_libc(allocator))
 		return;
 	add_table(search, "", operator_functions, allocator);
@@ -315,22 +315,22 @@ static bool allocates_and_frees(const struct allocator_search *search, const cha
 		find(search, prefix, "dallocx"));
 }
 
-static void add_family(struct allocator_search *search, const struct family *family)
+static void add_prefixed(struct allocator_search *search, const struct prefixed_allocator *known)
 {
-	const struct known_function *function = family->functions;
+	const struct known_function *function = known->functions;
 
-	while (function->name && !find(search, family->prefix, function->name))
+	while (function->name && !find(search, known->prefix, function->name))
 		function++;
-	if (!function->name && !allocates_and_frees(search, family->prefix))
+	if (!function->name && !allocates_and_frees(search, known->prefix))
 		return;
-	add_table(search, family->prefix, family->functions, family->allocator);
-	add_allocator(search, family->prefix, family->allocator);
+	add_table(search, known->prefix, known->functions, known->allocator);
+	add_allocator(search, known->prefix, known->allocator);
 }
 
 static void add_prefixed_allocators(struct allocator_search *search)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(families); i++)
-		add_family(search, &families[i]);
+	for (size_t i = 0; i < G_N_ELEMENTS(unique_prefixes); i++)
+		add_prefixed(search, &unique_prefixes[i]);
 	for (size_t i = 0; i < G_N_ELEMENTS(usual_prefixes); i++)
 		if (allocates_and_frees(search, usual_prefixes[i].text))
 			add_allocator(search, usual_prefixes[i].text, usual_prefixes[i].allocator);
@@ -356,7 +356,7 @@ static void add_allocators(struct allocator_search *search)
 			traits->exported_malloc = plain;
 		add_allocator(search, "", plain);
 	}
-	/* Behind these two, the prefixed names are inner layers. */
+	/* In bionic and the sanitizers, the prefixed names are inner layers. */
 	if (plain != ALLOCATOR_BIONIC && plain != ALLOCATOR_SANITIZER)
 		add_prefixed_allocators(search);
 	if (traits->allocators && plain != ALLOCATOR_SANITIZER)
@@ -386,7 +386,7 @@ static void add_loader_hook(struct allocator_search *search)
 	}
 }
 
-/* In every C library, exit() and _exit() come to this. */
+/* In every C library, exit() and _exit() end in _Exit. */
 static void add_exit(struct allocator_search *search)
 {
 	static const struct known_function function = { "_Exit", CALL_EXIT, 0, 0, 0 };

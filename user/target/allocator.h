@@ -18,8 +18,8 @@ struct object_traits {
 	/* struct entry_point, one for each address: every action but CALL_RET. Often empty. */
 	GArray *entry_points;
 	uint32_t allocators;		/* a bit for each enum allocator */
-	enum allocator exported_malloc; /* whose malloc it offers to the rest of the program */
-	enum allocator own_allocator;	/* the first that is not a libc's */
+	enum allocator exported_malloc; /* whose malloc the file offers to the program */
+	enum allocator own_allocator;	/* the file's first allocator that is not a libc's */
 	bool is_program;
 	bool is_loader;
 	bool needs_ptrace; /* a debugger or sanitizer, which fails if we are its tracer */
@@ -29,7 +29,7 @@ struct object_traits {
 const struct object_traits *object_traits(struct object *object);
 void object_traits_free(struct object_traits *traits);
 
-/* NULL if none starts there. */
+/* NULL if no entry point starts at the address. */
 const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address);
 
 /* The name of the preload engine's library, which exports a malloc but is no allocator. */

@@ -15,7 +15,7 @@ struct known_function {
 
 /* What any allocator may define, with or without a prefix. */
 extern const struct known_function standard_functions[];
-/* What some define besides, after the same prefix. */
+/* Further functions of single allocators, after the same prefix. */
 extern const struct known_function jemalloc_functions[];
 extern const struct known_function sanitizer_functions[];
 extern const struct known_function tcmalloc_functions[];
@@ -31,5 +31,5 @@ extern const struct known_function google_tcmalloc_functions[];
 extern const struct known_function system_functions[];
 
 struct call_shape known_shape(const struct known_function *function, enum allocator allocator);
-/* That of one of the standard functions; the action is CALL_NONE for any other name. */
+/* The shape of a standard function; the action is CALL_NONE for any other name. */
 struct call_shape standard_shape(const char *name);

@@ -1,4 +1,4 @@
-/* A command that we start. It is forked first and held, so that an engine can get ready for it. */
+/* A command that heaptap starts. The child waits before its exec until an engine is ready. */
 #pragma once
 
 #include <sys/types.h>
@@ -26,17 +26,17 @@ struct started_command {
 	int wait_status;
 };
 
-/* Call it before changing signal masks or limits: the command gets those that we were given. */
+/* Call before changing signal masks or limits, so that the command inherits the original ones. */
 struct error *command_start(char **argv, struct started_command *command);
-/* Lets it exec, with these NAME=VALUE strings, which may be NULL, added to its environment. */
+/* Lets the child exec, with these NAME=VALUE strings (or NULL) added to its environment. */
 void command_release(struct started_command *command, char *const *environment);
-/* Whoever reaps a child passes on what waitpid gave. */
+/* Records the status that waitpid gave for a child, if that child is the command. */
 void command_note_status(struct started_command *command, pid_t pid, int wait_status);
-/* The same, and a task that has stopped for us as its tracer is let go. */
+/* The same, and detaches from a task that is in a ptrace stop. */
 void command_dismiss(struct started_command *command, pid_t tid, int wait_status);
-/* Reaps it, once the trace is over. Tasks that are still our tracees are let go meanwhile. */
+/* Reaps the command after the trace, and detaches from any remaining ptrace tracees meanwhile. */
 void command_reap(struct started_command *command, bool may_wait);
-/* Once it has ended: why its exec failed, or NULL. */
+/* Once the command has ended: why its exec failed, or NULL. */
 struct error *command_exec_error(const struct started_command *command);
-/* Ends it if it was never released. */
+/* Kills the child if it was never released. */
 void command_close(struct started_command *command);

@@ -7,7 +7,7 @@
 struct file_use {
 	struct object *object;
 	uint64_t start, end; /* of one mapping of the file */
-	/* The entry stays, for a child that was forked earlier and is yet to be heard of. */
+	/* The entry stays, for a child that was forked earlier and has not been reported yet. */
 	bool is_unmapped;
 };
 
@@ -117,7 +117,7 @@ void file_uses_confirm(struct file_uses *uses, pid_t pid)
 			struct error *error = maps_read(pid, &mappings);
 
 			refusal = error ? error->errnum : 0;
-			failed(error);
+			error_log_debug(error);
 		}
 		if (found == USE_NONE && refusal != ESRCH)
 			found = mappings ? seek(use, pid, mappings) : USE_MAPPED;

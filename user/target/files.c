@@ -26,7 +26,7 @@ struct rights {
 struct target_root {
 	pid_t pid;
 	int fd;
-	char *path; /* as we see it, or NULL */
+	char *path; /* in heaptap's own namespace, or NULL */
 	struct rights rights;
 	struct target_root *lender; /* which then owns fd and path */
 };
@@ -192,7 +192,7 @@ static int open_range(pid_t pid, const struct mapping *mapping)
 	return keep_if_mapped(reopen_if_regular(process_open(pid, name, O_PATH)), mapping);
 }
 
-/* The range may have been split since we heard of it. */
+/* The range may have been split since the kernel reported it. */
 static int open_other_range(pid_t pid, const struct mapping *mapping)
 {
 	g_autoptr(GArray) mappings = NULL;

@@ -3,16 +3,16 @@
 
 #include "target/maps.h"
 
-/* A process's view of the file system, and its rights. It outlives the process. */
+/* A process's view of the file system, and its rights. The handle outlives the process. */
 struct target_root;
 
 struct error *target_root_open(pid_t pid, struct target_root **out);
-/* An ancestor's, for a process that is gone: opens what was mapped, or else what all can read. */
+/* An ancestor's root, for a process that is gone. Opens only mapped or world-readable files. */
 struct target_root *target_root_borrow(struct target_root *lender);
 struct target_root *target_root_ref(struct target_root *root);
 void target_root_unref(struct target_root *root);
 
-/* /proc shows the paths of a chrooted process as we see them. This gives the tail that it sees. */
+/* /proc prefixes a chrooted process's paths with its root. Returns the path without that prefix. */
 char *target_own_path(const struct target_root *root, char *path);
 
 /*
@@ -38,7 +38,7 @@ struct file_identity {
 
 /* As statx() takes its arguments; an empty path means the descriptor itself. */
 bool file_identify(int folder, const char *path, struct file_identity *identity);
-/* The file behind exactly this range of a process. It takes privileges. */
+/* The file behind exactly this range of a process. Needs privileges. */
 bool target_identify_mapped(pid_t pid, uint64_t start, uint64_t end,
 			    struct file_identity *identity);
 /* Overlay and btrfs mounts report other devices, and other high bits, than the mapping does. */

@@ -68,7 +68,7 @@ static bool is_interpreter(const char *name)
 	return g_strv_contains(names, unversioned);
 }
 
-/* Only for an interpreter, or an editor that has the script open would match too. */
+/* Only interpreters match a script's name; else an editor that has the script open would too. */
 static bool runs_script(pid_t pid, const struct process_status *status, const char *name)
 {
 	g_autofree char *arguments = NULL;

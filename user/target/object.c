@@ -153,7 +153,7 @@ static struct object *add(struct object_cache *cache, const char *path, int fd, 
 	if (fd >= 0 && !fstat(fd, &file)) {
 		object->size = file.st_size;
 		object->modified = file.st_mtim;
-		failed(elf_file_adopt(fd, start, path, &object->elf));
+		error_log_debug(elf_file_adopt(fd, start, path, &object->elf));
 	}
 	g_ptr_array_add(cache->objects, object);
 	return object;
@@ -194,7 +194,7 @@ static bool is_elf(int fd)
 	return pread(fd, magic, SELFMAG, 0) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG);
 }
 
-/* A mapping's device and inode depend on who reports them, so the open file has the last word. */
+/* A mapping's device and inode depend on who reports them, so the opened file's own decide. */
 static struct object *resolve_file(struct object_cache *cache, pid_t pid, struct target_root *root,
 				   const struct mapping *mapping)
 {

@@ -33,10 +33,10 @@ bool object_is_intact(const struct object *object);
 /* The same through another descriptor of the file, on any thread. */
 bool object_is_intact_at(const struct object *object, int fd);
 bool object_is_deleted(const struct object *object);
-/* That of our own root folder, which nobody can unmount. */
+/* Whether the file is on the mount of heaptap's root folder, which nobody can unmount. */
 bool object_is_on_root_mount(const struct object *object);
 
-/* Lets go of a held file. Its headers, its traits and all else that was read stay. */
+/* Closes a held file. Its headers, its traits and all else that was read stay. */
 void object_close(struct object *object);
 /* Takes fd, and reads through it from now on if it is of the same, unchanged file. */
 void object_reopen(struct object *object, struct target_root *root, int fd);
@@ -55,13 +55,13 @@ struct object_cache *object_cache_new(void);
 void object_cache_free(struct object_cache *cache);
 DEFINE_AUTO(object_cache, object_cache_free)
 
-/* A file of our own that targets map. It has no name, so only root could open it through them. */
+/* Registers a memfd of heaptap's that targets map. Only root could open it through /proc. */
 void object_cache_lend(struct object_cache *cache, int fd);
 
-/* struct object *: those that are held, the oldest first. */
+/* struct object *: the files that are open, the oldest first. */
 const GPtrArray *object_cache_held(const struct object_cache *cache);
 
-/* Finds the object behind an executable mapping of the process. The cache owns it. */
+/* Finds the object behind an executable mapping of the process. The cache owns the object. */
 struct code_mapping object_cache_resolve(struct object_cache *cache, pid_t pid,
 					 struct target_root *root, const struct mapping *mapping);
 /* An array of struct code_mapping: all that the process has now, by address. */

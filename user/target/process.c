@@ -174,7 +174,7 @@ static struct error *read_own_status(pid_t tid, struct process_status *status)
 	struct error *error = read_entry(tid, "status", &text, NULL);
 
 	if (text)
-		parse_status(text ?: "", status);
+		parse_status(text, status);
 	return error;
 }
 

@@ -16,7 +16,7 @@ struct process_status {
 	pid_t own_pid; /* the process's, in its own namespace */
 	pid_t own_tid;
 	pid_t tracer;
-	uid_t uid; /* those that file access is checked with */
+	uid_t uid; /* the ids that file access is checked with */
 	gid_t gid;
 	gid_t groups[PROCESS_MAX_GROUPS];
 	uint32_t group_count;
@@ -38,7 +38,7 @@ static inline bool process_handles(const struct process_status *status, int sign
 
 struct error *process_read_status(pid_t pid, struct process_status *status);
 
-/* Fails if /proc numbers processes otherwise than we do. */
+/* Fails if /proc belongs to another pid namespace than heaptap's. */
 struct error *process_check_proc(void);
 
 /* Numbered as in proc(5). */
@@ -63,7 +63,7 @@ struct namespace_id process_pid_namespace(pid_t pid);
 
 /* An address in glibc's record of a thread, which is at the top of its stack; or 0. */
 uint64_t thread_descriptor(pid_t tid);
-/* False once it has exited. */
+/* False once the thread has exited. */
 bool thread_has_memory(pid_t tid);
 /* The process itself, or another of its threads once the leader has exited. */
 pid_t process_live_thread(pid_t pid);
@@ -74,7 +74,7 @@ struct error *process_read(pid_t pid, const char *name, char **contents, size_t 
 
 /* The arguments joined by spaces, or else the name. The caller frees it. */
 char *process_command(pid_t pid);
-/* The same for a fork, which may have given itself a title. NULL once it has execed or ended. */
+/* The title that a forked child has given itself. NULL once the child has called exec or ended. */
 char *process_title(pid_t pid);
 /* Arrays of pid_t. A tree has parents before their children, and leaves out heaptap itself. */
 GArray *process_threads(pid_t pid);

@@ -25,12 +25,12 @@ struct arena {
 	bool is_exact;
 };
 
-/* Reads the arena at `address` afresh, with nothing marked free. Fails if it does not check out. */
+/* Reads the arena at `address` afresh, with nothing marked free. Fails if it is inconsistent. */
 bool arena_load(struct arena *arena);
 void arena_clear(struct arena *arena);
 
 bool arena_is_main(const struct arena *arena);
-/* Whether it is unlocked, and as it was when it was loaded. */
+/* Whether the arena is unlocked, and unchanged since arena_load(). */
 bool arena_is_unchanged(const struct arena *arena);
 /* The heap that holds an address, or NULL. */
 struct arena_heap *arena_find_heap(const struct arena *arena, uint64_t address);

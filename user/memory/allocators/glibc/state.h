@@ -30,7 +30,7 @@ struct arena_body {
 	uint64_t max_system_bytes;
 };
 
-/* What comes before it. From 2.43 that is only the lock and the flags. */
+/* The start of struct malloc_state. From 2.43 that is only the lock and the flags. */
 struct arena_head {
 	uint32_t lock;
 	uint32_t flags;
@@ -57,7 +57,7 @@ struct glibc_state {
 	uint64_t sbrk_base;
 };
 
-/* If it succeeds, the caller frees `arenas`. */
+/* On success, the caller frees `arenas`. */
 bool glibc_find_state(struct process_memory *memory, struct glibc_state *state);
 
 /* What this version lacks is left 0. */

@@ -1,6 +1,6 @@
 #include "memory/allocators/glibc/free_chunks.h"
 
-/* After a bad header, this many good ones in a row put the sweep back on track. */
+/* After a bad header, this many good ones in a row let the sweep resume. */
 #define CHAIN_LENGTH 4
 /* The most of an arena that may go unexplained. */
 #define MAX_DOUBT_PERCENT 2
