@@ -48,7 +48,7 @@ static struct error *load(struct bpf_engine *self)
 	TRY(programs_load(self->settings.max_memory_bytes, recording->profile->has_stacks,
 			  recording->profile->sample_bytes, &self->programs));
 	if (may_probe_returns)
-		TRY(programs_watch_signals(self->programs));
+		TRY(programs_attach(self->programs, "on_signal"));
 	self->probes = probes_new(self->programs, self->tracefs, &self->costs, may_probe_returns);
 	TRY(live_table_new(self->programs, &self->blocks));
 	TRY(slots_new(self->programs, self->blocks, &self->slots));

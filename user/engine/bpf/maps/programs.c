@@ -16,8 +16,6 @@ EMBED(plain_object, "bpf/heaptap-plain.o");
 
 #define WAKE_BYTES (512 * KIB)
 
-static const char *const task_programs[] = { "on_exit", "on_exec", "on_new_task" };
-
 DEFINE_AUTO(programs, programs_free)
 
 int programs_create_chunk(const struct programs *programs)
@@ -166,29 +164,17 @@ static struct error *find_maps(struct programs *programs)
 	return NULL;
 }
 
-static struct error *attach_program(const struct programs *programs, const char *name,
-				    struct bpf_link **link)
+struct error *programs_attach(struct programs *programs, const char *name)
 {
 	const struct bpf_program *program =
 		bpf_object__find_program_by_name(programs->lanes[0].object, name);
+	struct bpf_link *link = bpf_program__attach(program);
 
-	*link = bpf_program__attach(program);
-	if (!*link)
+	if (!link)
 		return error_errno(errno, "cannot attach to %s",
 				   bpf_program__section_name(program));
+	programs->links = g_slist_prepend(programs->links, link);
 	return NULL;
-}
-
-static struct error *attach_task_programs(struct programs *programs)
-{
-	for (size_t i = 0; i < G_N_ELEMENTS(task_programs); i++)
-		TRY(attach_program(programs, task_programs[i], &programs->task_links[i]));
-	return NULL;
-}
-
-struct error *programs_watch_signals(struct programs *programs)
-{
-	return attach_program(programs, "on_signal", &programs->signal_link);
 }
 
 /*
@@ -224,7 +210,11 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 	};
 	TRY(load_first_lane(programs));
 	TRY(find_maps(programs));
-	TRY(attach_task_programs(programs));
+	/* Before on_exit, which forgets the thread. Linux before 6.16 refuses this program. */
+	error_log_debug(programs_attach(programs, "on_last_exit"));
+	TRY(programs_attach(programs, "on_exit"));
+	TRY(programs_attach(programs, "on_exec"));
+	TRY(programs_attach(programs, "on_new_task"));
 	if (sample_bytes)
 		fill_sample_gaps(programs->control, sample_bytes);
 	*out = g_steal_pointer(&programs);
@@ -241,10 +231,10 @@ void programs_free(struct programs *programs)
 {
 	if (!programs)
 		return;
-	for (size_t i = 0; i < G_N_ELEMENTS(programs->task_links); i++)
-		bpf_link__destroy(programs->task_links[i]);
-	bpf_link__destroy(programs->last_exit_link);
-	bpf_link__destroy(programs->signal_link);
+	while (programs->links) {
+		bpf_link__destroy(programs->links->data);
+		programs->links = g_slist_delete_link(programs->links, programs->links);
+	}
 	unmap(programs->control, sizeof(struct control));
 	unmap(programs->buckets, programs->sizes.buckets * sizeof(struct bucket));
 	unmap(programs->stack_extents, programs->sizes.stack_extents * sizeof(struct stack_extent));

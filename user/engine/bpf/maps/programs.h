@@ -22,9 +22,7 @@ struct programs {
 	struct map_sizes sizes;
 	struct probe_settings settings;
 	struct lane lanes[MAX_LANES];
-	struct bpf_link *task_links[3];
-	struct bpf_link *signal_link;
-	struct bpf_link *last_exit_link; /* NULL where the kernel refuses it */
+	GSList *links; /* struct bpf_link *, one for each program on a tracepoint */
 	int return_program;
 	int ring;
 	int processes;
@@ -41,8 +39,8 @@ struct programs {
 
 struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t sample_bytes,
 			    struct programs **out);
-/* Starts to count the signals that come while a return probe is pending. */
-struct error *programs_watch_signals(struct programs *programs);
+/* Attaches a program to the tracepoint that its section names. */
+struct error *programs_attach(struct programs *programs, const char *name);
 void programs_free(struct programs *programs);
 
 /* Loads it on first use. */
