@@ -54,7 +54,7 @@ static void read_name(const struct elf_symbol *symbol, void *total_length)
 
 static size_t look_up(struct elf_file *file, uint64_t address)
 {
-	struct source_place place;
+	struct source_frames place;
 	struct elf_function function;
 	uint8_t code[16];
 

@@ -119,7 +119,7 @@ static const struct example arm64_traps[] = {
 	{ 0 },
 };
 
-static struct code parse(unsigned machine, const char *text, GByteArray *bytes)
+static struct machine_code parse(unsigned machine, const char *text, GByteArray *bytes)
 {
 	g_auto(GStrv) words = g_strsplit(text, " ", -1);
 
@@ -134,7 +134,7 @@ static struct code parse(unsigned machine, const char *text, GByteArray *bytes)
 			g_byte_array_append(bytes, &byte, 1);
 		}
 	}
-	return (struct code){ bytes->data, bytes->len, ENTRY };
+	return (struct machine_code){ bytes->data, bytes->len, ENTRY };
 }
 
 static void check(unsigned machine, const struct example *examples)
@@ -143,7 +143,7 @@ static void check(unsigned machine, const struct example *examples)
 
 	for (const struct example *example = examples; example->name; example++) {
 		g_autoptr(GByteArray) bytes = g_byte_array_new();
-		const struct code code = parse(machine, example->code, bytes);
+		const struct machine_code code = parse(machine, example->code, bytes);
 		const struct call_shape *shape =
 			example->moved.action ? &example->moved : &example->shape;
 		struct prologue_site site;
@@ -201,7 +201,7 @@ static void random_bytes_give_a_site_within_them(G_GNUC_UNUSED void **state)
 		for (int round = 0; round < 20000; round++) {
 			const size_t size = g_rand_int_range(random, 1, 40);
 			g_autofree uint8_t *bytes = g_malloc(size);
-			const struct code code = { bytes, size, ENTRY };
+			const struct machine_code code = { bytes, size, ENTRY };
 			struct prologue_site site;
 
 			for (size_t at = 0; at < size; at++)

@@ -12,8 +12,8 @@
 #include "elf/symbols/symbols.h"
 #include "stacks/address_space.h"
 #include "unwind/cfi.h"
-#include "unwind/instruction.h"
 #include "unwind/paths.h"
+#include "unwind/stack_effect.h"
 #include "unwind/step.h"
 
 #define NOT_INLINED __attribute__((noinline))
@@ -233,7 +233,7 @@ static GArray *find_calls(struct elf_file *libc, size_t count)
 		if (!elf_function_at(libc, at, &function))
 			continue;
 		for (uint64_t pc = function.address; pc < function.address + function.size;) {
-			const struct instruction instruction = disassembler_read(disassembler, pc);
+			const struct stack_effect instruction = stack_effect_at(disassembler, pc);
 
 			pc += instruction.size ?: function.size;
 			if (instruction.flow == FLOW_CALL)

@@ -10,9 +10,9 @@
 
 struct output {
 	FILE *stream;
-	char *name;	    /* as the user gave it */
-	struct place place; /* none when writing in place */
-	char *draft_name;   /* NULL while the draft has no name */
+	char *name;		   /* as the user gave it */
+	struct safe_path location; /* none when writing in place */
+	char *draft_name;	   /* NULL while the draft has no name */
 };
 
 static struct error *cannot_write(const struct output *output, int errnum)
@@ -43,7 +43,7 @@ static char *new_draft_name(void)
 /* A draft with no name goes away if we are killed. That takes /proc, and most file systems. */
 static int open_draft(struct output *output)
 {
-	const int folder = output->place.folder;
+	const int folder = output->location.folder;
 	g_autofree char *name = new_draft_name();
 	int fd = access(OWN_DESCRIPTORS, X_OK)
 			 ? -1
@@ -70,27 +70,29 @@ static int standard_stream_at(const struct stat *file)
 	return -1;
 }
 
-static int open_place(struct output *output)
+static int open_location(struct output *output)
 {
-	struct place *place = &output->place;
-	const bool is_inherited = place_is_in_proc(place);
+	struct safe_path *location = &output->location;
+	const bool is_inherited = safe_path_is_in_proc(location);
 	struct stat file;
 
-	if (fstatat(place->folder, place->name, &file, is_inherited ? 0 : AT_SYMLINK_NOFOLLOW))
+	if (fstatat(location->folder, location->name, &file,
+		    is_inherited ? 0 : AT_SYMLINK_NOFOLLOW))
 		return errno == ENOENT ? open_draft(output) : -1;
 	if (S_ISREG(file.st_mode) && !is_inherited)
-		return faccessat(place->folder, place->name, W_OK, 0) ? -1 : open_draft(output);
+		return faccessat(location->folder, location->name, W_OK, 0) ? -1
+									    : open_draft(output);
 	if (S_ISFIFO(file.st_mode) && !is_inherited && !is_trusted_owner(file.st_uid)) {
 		errno = EACCES;
 		return -1;
 	}
 
 	const int fd =
-		openat(place->folder, place->name,
+		openat(location->folder, location->name,
 		       O_WRONLY | O_NOCTTY | O_CLOEXEC | (is_inherited ? O_TRUNC : O_NOFOLLOW));
 
 	if (fd >= 0)
-		place_clear(place);
+		safe_path_clear(location);
 	return fd;
 }
 
@@ -107,10 +109,10 @@ static struct error *open_path(struct output *output)
 
 	if (standard >= 0)
 		return open_stream(output, fcntl(standard, F_DUPFD_CLOEXEC, 0));
-	TRY(error_hint(error_prefix(place_find(output->name, true, &output->place),
+	TRY(error_hint(error_prefix(safe_path_find(output->name, true, &output->location),
 				    "cannot write %s", output->name),
 		       "name another path with -o"));
-	return open_stream(output, open_place(output));
+	return open_stream(output, open_location(output));
 }
 
 struct error *output_open(const char *path, struct output **out)
@@ -128,20 +130,21 @@ struct error *output_open(const char *path, struct output **out)
 	return NULL;
 }
 
-struct error *output_replace(const struct place *place, const char *shown_path, struct output **out)
+struct error *output_replace(const struct safe_path *location, const char *shown_path,
+			     struct output **out)
 {
 	AUTO(output) *output = g_new0(struct output, 1);
 
 	output->name = g_strdup(shown_path);
-	output->place = place_copy(place, place->name);
+	output->location = safe_path_copy(location, location->name);
 	TRY(open_stream(output, open_draft(output)));
 	*out = g_steal_pointer(&output);
 	return NULL;
 }
 
-const struct place *output_place(const struct output *output)
+const struct safe_path *output_path(const struct output *output)
 {
-	return output->place.name ? &output->place : NULL;
+	return output->location.name ? &output->location : NULL;
 }
 
 FILE *output_stream(const struct output *output)
@@ -161,7 +164,7 @@ static struct error *name_draft(struct output *output)
 	g_autofree char *link = g_strdup_printf(OWN_DESCRIPTORS "/%d", fileno(output->stream));
 	g_autofree char *name = new_draft_name();
 
-	if (linkat(AT_FDCWD, link, output->place.folder, name, AT_SYMLINK_FOLLOW))
+	if (linkat(AT_FDCWD, link, output->location.folder, name, AT_SYMLINK_FOLLOW))
 		return cannot_write(output, errno);
 	output->draft_name = g_steal_pointer(&name);
 	return NULL;
@@ -171,7 +174,7 @@ struct error *output_commit(struct output *output)
 {
 	if (fflush(output->stream) || ferror(output->stream))
 		return cannot_write(output, errno);
-	if (!output->place.name)
+	if (!output->location.name)
 		return NULL;
 	if (fsync(fileno(output->stream)))
 		return cannot_write(output, errno);
@@ -181,7 +184,8 @@ struct error *output_commit(struct output *output)
 	/* From here on the draft is whole, and is kept even if it cannot take its name. */
 	g_autofree char *draft = g_steal_pointer(&output->draft_name);
 
-	if (renameat(output->place.folder, draft, output->place.folder, output->place.name))
+	if (renameat(output->location.folder, draft, output->location.folder,
+		     output->location.name))
 		return error_hint(cannot_write(output, errno), "its contents are beside it, in %s",
 				  draft);
 	return NULL;
@@ -194,9 +198,9 @@ void output_free(struct output *output)
 	if (output->stream != stdout)
 		close_stream(&output->stream);
 	if (output->draft_name)
-		unlinkat(output->place.folder, output->draft_name, 0);
+		unlinkat(output->location.folder, output->draft_name, 0);
 	g_free(output->name);
-	place_clear(&output->place);
+	safe_path_clear(&output->location);
 	g_free(output->draft_name);
 	g_free(output);
 }

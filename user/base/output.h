@@ -13,10 +13,10 @@ struct output;
 
 struct error *output_open(const char *path, struct output **out);
 /* Replaces whatever is there, so a link or pipe that was put there does no harm. */
-struct error *output_replace(const struct place *place, const char *shown_path,
+struct error *output_replace(const struct safe_path *location, const char *shown_path,
 			     struct output **out);
 /* Where the links on its path have led; NULL for what is written in place. */
-const struct place *output_place(const struct output *output);
+const struct safe_path *output_path(const struct output *output);
 FILE *output_stream(const struct output *output);
 /* Whether what is written to the two would get mixed up. */
 bool output_shares_file(const struct output *output, FILE *other);

@@ -17,45 +17,45 @@ bool is_trusted_owner(uid_t owner)
 	return geteuid() || !owner || owner == strtoul(getenv("SUDO_UID") ?: "0", NULL, 10);
 }
 
-bool place_is_in_proc(const struct place *place)
+bool safe_path_is_in_proc(const struct safe_path *path)
 {
 	struct statfs system;
 
-	return !fstatfs(place->folder, &system) && system.f_type == PROC_SUPER_MAGIC;
+	return !fstatfs(path->folder, &system) && system.f_type == PROC_SUPER_MAGIC;
 }
 
-static bool enter(struct place *place, const char *name, int flags)
+static bool enter(struct safe_path *path, const char *name, int flags)
 {
-	const int folder = openat(place->folder, name, O_PATH | O_DIRECTORY | O_CLOEXEC | flags);
+	const int folder = openat(path->folder, name, O_PATH | O_DIRECTORY | O_CLOEXEC | flags);
 
-	close_fd(&place->folder);
-	place->folder = folder;
+	close_fd(&path->folder);
+	path->folder = folder;
 	return folder >= 0;
 }
 
 /* A link in /proc is worth reading only if it leads to a file that can be replaced. */
-static bool is_worth_reading(const struct place *place, bool is_last)
+static bool is_worth_reading(const struct safe_path *path, bool is_last)
 {
 	struct stat file;
 
-	return !place_is_in_proc(place) ||
-	       (is_last && !fstatat(place->folder, place->name, &file, 0) &&
-		S_ISREG(file.st_mode) && file.st_nlink);
+	return !safe_path_is_in_proc(path) ||
+	       (is_last && !fstatat(path->folder, path->name, &file, 0) && S_ISREG(file.st_mode) &&
+		file.st_nlink);
 }
 
 /* If the name is a link, puts what it says in front of the rest of the path. */
-static struct error *expand_link(const struct place *place, GString *rest, bool *is_link)
+static struct error *expand_link(const struct safe_path *path, GString *rest, bool *is_link)
 {
-	AUTO_CLOSE int entry = openat(place->folder, place->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	AUTO_CLOSE int entry = openat(path->folder, path->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	char text[PATH_MAX];
 	struct stat link;
 
 	*is_link = entry >= 0 && !fstat(entry, &link) && S_ISLNK(link.st_mode) &&
-		   is_worth_reading(place, !rest->len);
+		   is_worth_reading(path, !rest->len);
 	if (!*is_link)
 		return NULL;
-	if (!is_trusted_owner(link.st_uid) && !place_is_in_proc(place))
-		return error_new("%s is a link that user %u has made", place->name, link.st_uid);
+	if (!is_trusted_owner(link.st_uid) && !safe_path_is_in_proc(path))
+		return error_new("%s is a link that user %u has made", path->name, link.st_uid);
 	g_string_prepend_len(rest, text, MAX(readlinkat(entry, "", text, sizeof(text)), 0));
 	return NULL;
 }
@@ -71,51 +71,51 @@ static char *take_name(GString *rest)
 	return name;
 }
 
-static struct error *walk(struct place *place, GString *rest, bool follows_last_link)
+static struct error *walk(struct safe_path *path, GString *rest, bool follows_last_link)
 {
 	bool is_link = true; /* so a slash at the start means the root */
 
 	for (unsigned links = 0; links <= MAX_LINKS; links += is_link) {
-		if (is_link && *rest->str == '/' && !enter(place, "/", 0))
+		if (is_link && *rest->str == '/' && !enter(path, "/", 0))
 			break;
-		g_free(place->name);
-		place->name = take_name(rest);
+		g_free(path->name);
+		path->name = take_name(rest);
 		if (!rest->len && !follows_last_link)
 			return NULL;
-		TRY(expand_link(place, rest, &is_link));
+		TRY(expand_link(path, rest, &is_link));
 		if (!is_link && !rest->len)
 			return NULL;
 		if (!is_link &&
-		    !enter(place, place->name, place_is_in_proc(place) ? 0 : O_NOFOLLOW))
+		    !enter(path, path->name, safe_path_is_in_proc(path) ? 0 : O_NOFOLLOW))
 			break;
 		errno = ELOOP;
 	}
-	return error_errno(errno, "%s", place->name ?: "/");
+	return error_errno(errno, "%s", path->name ?: "/");
 }
 
-struct error *place_find(const char *path, bool follows_last_link, struct place *place)
+struct error *safe_path_find(const char *text, bool follows_last_link, struct safe_path *path)
 {
-	g_autoptr(GString) rest = g_string_new(path);
+	g_autoptr(GString) rest = g_string_new(text);
 
-	*place = (struct place){ open(*path == '/' ? "/" : ".", O_PATH | O_CLOEXEC), NULL };
+	*path = (struct safe_path){ open(*text == '/' ? "/" : ".", O_PATH | O_CLOEXEC), NULL };
 
-	struct error *error = walk(place, rest, follows_last_link);
+	struct error *error = walk(path, rest, follows_last_link);
 
 	if (error) {
-		close_fd(&place->folder);
-		g_clear_pointer(&place->name, g_free);
+		close_fd(&path->folder);
+		g_clear_pointer(&path->name, g_free);
 	}
 	return error;
 }
 
-struct place place_copy(const struct place *place, const char *name)
+struct safe_path safe_path_copy(const struct safe_path *path, const char *name)
 {
-	return (struct place){ fcntl(place->folder, F_DUPFD_CLOEXEC, 0), g_strdup(name) };
+	return (struct safe_path){ fcntl(path->folder, F_DUPFD_CLOEXEC, 0), g_strdup(name) };
 }
 
-void place_clear(struct place *place)
+void safe_path_clear(struct safe_path *path)
 {
-	if (place->name)
-		close_fd(&place->folder);
-	g_clear_pointer(&place->name, g_free);
+	if (path->name)
+		close_fd(&path->folder);
+	g_clear_pointer(&path->name, g_free);
 }

@@ -5,20 +5,20 @@
 
 #include "base/error.h"
 
-struct place {
+struct safe_path {
 	int folder; /* O_PATH */
-	char *name; /* NULL if there is no place */
+	char *name; /* NULL if unset */
 };
 
 /*
  * The name need not exist. As root, this refuses a link that another user has made, unless that is
  * the one who ran sudo.
  */
-struct error *place_find(const char *path, bool follows_last_link, struct place *place);
-struct place place_copy(const struct place *place, const char *name);
-void place_clear(struct place *place);
+struct error *safe_path_find(const char *text, bool follows_last_link, struct safe_path *path);
+struct safe_path safe_path_copy(const struct safe_path *path, const char *name);
+void safe_path_clear(struct safe_path *path);
 
 /* Whether root can rely on what this user has made. Other users rely on everyone. */
 bool is_trusted_owner(uid_t owner);
 /* There, links lead to open files and not to paths. */
-bool place_is_in_proc(const struct place *place);
+bool safe_path_is_in_proc(const struct safe_path *path);

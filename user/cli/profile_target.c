@@ -39,19 +39,19 @@ struct error *profile_target_open(struct profile_target *target, const char *pat
 	if (path) {
 		TRY(output_open(path, &target->stream));
 	} else {
-		TRY(place_find(target->path, false, &target->place));
+		TRY(safe_path_find(target->path, false, &target->place));
 		TRY(output_replace(&target->place, target->path, &target->stream));
 	}
 
-	const struct place *place = output_place(target->stream);
+	const struct safe_path *place = output_path(target->stream);
 
 	target->snapshot_stem = g_strdup(place ? target->path : stem);
 	if (g_str_has_suffix(target->snapshot_stem, SUFFIX))
 		target->snapshot_stem[strlen(target->snapshot_stem) - strlen(SUFFIX)] = '\0';
-	TRY(place_find(place ? target->path : stem, false, &target->snapshot_place));
+	TRY(safe_path_find(place ? target->path : stem, false, &target->snapshot_place));
 	if (place) {
-		place_clear(&target->place);
-		target->place = place_copy(place, place->name);
+		safe_path_clear(&target->place);
+		target->place = safe_path_copy(place, place->name);
 		/* That was a trial: each checkpoint makes a draft of its own. */
 		g_clear_pointer(&target->stream, output_free);
 	}
@@ -62,12 +62,12 @@ void profile_target_close(struct profile_target *target)
 {
 	output_free(target->stream);
 	g_free(target->snapshot_stem);
-	place_clear(&target->snapshot_place);
-	place_clear(&target->place);
+	safe_path_clear(&target->snapshot_place);
+	safe_path_clear(&target->place);
 	g_free(target->path);
 }
 
-static struct error *save(const struct profile *profile, const struct place *place,
+static struct error *save(const struct profile *profile, const struct safe_path *place,
 			  const char *shown_path)
 {
 	AUTO(output) *output = NULL;
@@ -77,7 +77,8 @@ static struct error *save(const struct profile *profile, const struct place *pla
 	return output_commit(output);
 }
 
-static bool save_in_passing(struct profile *profile, const struct place *place, const char *path)
+static bool save_in_passing(struct profile *profile, const struct safe_path *place,
+			    const char *path)
 {
 	struct error *error = save(profile, place, path);
 
@@ -100,7 +101,8 @@ void profile_target_snapshot(struct profile *profile, void *context)
 	g_autofree char *path = unused_path(target->snapshot_stem, 1);
 	g_autofree char *name = g_path_get_basename(path);
 
-	if (save_in_passing(profile, &(struct place){ target->snapshot_place.folder, name }, path))
+	if (save_in_passing(profile, &(struct safe_path){ target->snapshot_place.folder, name },
+			    path))
 		log_notice("saved a snapshot as %s", path);
 }
 
@@ -119,11 +121,11 @@ static struct error *rescue(struct error *error, const struct profile_target *ta
 			continue;
 
 		g_autofree char *path = g_strconcat(folder, "/", name, SUFFIX, NULL);
-		struct place place;
+		struct safe_path place;
 		const bool is_saved =
-			!failed(place_find(path, false, &place) ?: save(profile, &place, path));
+			!failed(safe_path_find(path, false, &place) ?: save(profile, &place, path));
 
-		place_clear(&place);
+		safe_path_clear(&place);
 		if (is_saved)
 			return error_hint(error, "the profile was saved as %s instead", path);
 		rmdir(folder);

@@ -6,10 +6,10 @@
 
 struct profile_target {
 	char *path;
-	struct place place;    /* found at the start, before the target can plant a link */
-	struct output *stream; /* a device or pipe, which is opened and written just once */
+	struct safe_path place; /* found at the start, before the target can plant a link */
+	struct output *stream;	/* a device or pipe, which is opened and written just once */
 	char *snapshot_stem;
-	struct place snapshot_place;
+	struct safe_path snapshot_place;
 };
 
 /* Finds out now whether the path can be written. If it is NULL, it is "heaptap.NAME.PID.heap", or

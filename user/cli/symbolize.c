@@ -105,7 +105,7 @@ static void append_text(GString *output, const char *before, const char *text)
 
 static void append_source(struct symbolizer *symbolizer, uint64_t address)
 {
-	struct source_place place;
+	struct source_frames place;
 
 	elf_source_at(symbolizer->file, address, &place);
 	symbolizer->damaged_addresses += place.is_damaged;

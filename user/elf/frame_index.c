@@ -4,7 +4,7 @@
 
 #define PIECE_ENTRIES 256
 
-struct header {
+struct index_header {
 	uint8_t format[4];
 	int32_t eh_frame;
 	uint32_t count;
@@ -28,7 +28,7 @@ struct frame_index *frame_index_open(const struct elf_file *file)
 	static const uint8_t format[] = { 1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
 					  DW_EH_PE_datarel | DW_EH_PE_sdata4 };
 	const Elf64_Phdr *segment = elf_find_segment(file, PT_GNU_EH_FRAME);
-	struct header header;
+	struct index_header header;
 
 	if (!segment || !elf_file_read_all(file, segment->p_vaddr, &header, sizeof(header)) ||
 	    memcmp(header.format, format, sizeof(format)) != 0 || !header.count)
@@ -57,7 +57,7 @@ static const struct entry *entry_at(struct frame_index *index, uint32_t position
 
 	if (!piece) {
 		const size_t count = MIN(PIECE_ENTRIES, index->count - first);
-		const uint64_t offset = sizeof(struct header) + first * sizeof(*piece);
+		const uint64_t offset = sizeof(struct index_header) + first * sizeof(*piece);
 		g_autofree struct entry *entries = g_new(struct entry, count);
 
 		if (!elf_file_read_all(index->file, index->address + offset, entries,

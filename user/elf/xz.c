@@ -21,7 +21,7 @@
 /* Less is unpacked before another thread would be of use. */
 #define MIN_SHARED_BYTES (32 * KIB)
 
-struct block {
+struct xz_block {
 	uint8_t *bytes;
 	uint32_t packed_start;
 	uint32_t start;
@@ -31,11 +31,11 @@ struct block {
 	bool is_corrupt;
 };
 
-struct decoder {
+struct xz_decoder {
 	lzma_stream stream;
 	lzma_block header;
-	struct block *block;   /* that the stream is in the middle of, or NULL */
-	uint64_t input_offset; /* of the bytes after those in the stream's input */
+	struct xz_block *block; /* that the stream is in the middle of, or NULL */
+	uint64_t input_offset;	/* of the bytes after those in the stream's input */
 	uint8_t input[INPUT_BYTES];
 };
 
@@ -45,12 +45,12 @@ struct xz_reader {
 	uint64_t packed_size;
 	bool tests_checksums;
 	bool reads_ahead; /* a single lookup does not pay for it */
-	struct decoder *decoder;
+	struct xz_decoder *decoder;
 	size_t block_count;
-	struct block *blocks; /* and one more, which marks the end */
+	struct xz_block *blocks; /* and one more, which marks the end */
 };
 
-static bool refill(const struct xz_reader *reader, struct decoder *decoder)
+static bool refill(const struct xz_reader *reader, struct xz_decoder *decoder)
 {
 	const uint64_t left = reader->packed_size - MIN(decoder->input_offset, reader->packed_size);
 	const ssize_t length = pread(reader->fd, decoder->input, MIN(left, INPUT_BYTES),
@@ -64,14 +64,14 @@ static bool refill(const struct xz_reader *reader, struct decoder *decoder)
 	return true;
 }
 
-static struct decoder *wake_decoder(struct xz_reader *reader)
+static struct xz_decoder *ensure_decoder(struct xz_reader *reader)
 {
 	if (!reader->decoder)
-		reader->decoder = g_new0(struct decoder, 1);
+		reader->decoder = g_new0(struct xz_decoder, 1);
 	return reader->decoder;
 }
 
-void xz_rest(struct xz_reader *reader)
+void xz_free_decoder(struct xz_reader *reader)
 {
 	if (reader->decoder)
 		lzma_end(&reader->decoder->stream);
@@ -81,7 +81,7 @@ void xz_rest(struct xz_reader *reader)
 
 static lzma_index *read_index(struct xz_reader *reader)
 {
-	struct decoder *decoder = wake_decoder(reader);
+	struct xz_decoder *decoder = ensure_decoder(reader);
 	lzma_stream *stream = &decoder->stream;
 	lzma_index *index = NULL;
 	lzma_ret status =
@@ -107,10 +107,10 @@ static bool list_blocks(struct xz_reader *reader, const lzma_index *index)
 	if (!size || size > MAX_UNPACKED_BYTES ||
 	    size > ALWAYS_ALLOWED_BYTES + MAX_RATIO * reader->packed_size)
 		return false;
-	reader->blocks = g_new0(struct block, lzma_index_block_count(index) + 1);
+	reader->blocks = g_new0(struct xz_block, lzma_index_block_count(index) + 1);
 	lzma_index_iter_init(&iterator, index);
 	while (!lzma_index_iter_next(&iterator, LZMA_INDEX_ITER_NONEMPTY_BLOCK))
-		reader->blocks[reader->block_count++] = (struct block){
+		reader->blocks[reader->block_count++] = (struct xz_block){
 			.packed_start = iterator.block.compressed_file_offset,
 			.start = iterator.block.uncompressed_file_offset,
 			.check = iterator.stream.flags->check,
@@ -143,7 +143,7 @@ void xz_reader_free(struct xz_reader *reader)
 {
 	if (!reader)
 		return;
-	xz_rest(reader);
+	xz_free_decoder(reader);
 	for (size_t i = 0; i < reader->block_count; i++)
 		g_free(reader->blocks[i].bytes);
 	g_free(reader->blocks);
@@ -171,7 +171,7 @@ size_t xz_block_at(const struct xz_reader *reader, uint64_t offset)
 	return low;
 }
 
-static uint32_t block_size(const struct block *block)
+static uint32_t block_size(const struct xz_block *block)
 {
 	return block[1].start - block->start;
 }
@@ -187,8 +187,8 @@ static void limit_dictionary(lzma_filter *filters, uint32_t size)
 	}
 }
 
-static bool start_block(const struct xz_reader *reader, struct decoder *decoder,
-			struct block *block)
+static bool start_block(const struct xz_reader *reader, struct xz_decoder *decoder,
+			struct xz_block *block)
 {
 	lzma_block *header = &decoder->header;
 	lzma_filter filters[LZMA_FILTERS_MAX + 1];
@@ -222,9 +222,10 @@ static bool start_block(const struct xz_reader *reader, struct decoder *decoder,
 }
 
 /* At the block's end, goes on through its checksum. */
-static bool continue_block(const struct xz_reader *reader, struct decoder *decoder, uint32_t wanted)
+static bool continue_block(const struct xz_reader *reader, struct xz_decoder *decoder,
+			   uint32_t wanted)
 {
-	struct block *block = decoder->block;
+	struct xz_block *block = decoder->block;
 	lzma_stream *stream = &decoder->stream;
 	const bool to_the_end = wanted == block_size(block);
 	lzma_ret status = LZMA_OK;
@@ -241,8 +242,8 @@ static bool continue_block(const struct xz_reader *reader, struct decoder *decod
 	return status == (to_the_end ? LZMA_STREAM_END : LZMA_OK);
 }
 
-static bool decode(const struct xz_reader *reader, struct decoder *decoder, struct block *block,
-		   uint32_t wanted)
+static bool decode(const struct xz_reader *reader, struct xz_decoder *decoder,
+		   struct xz_block *block, uint32_t wanted)
 {
 	if (block->is_corrupt || wanted <= block->decoded)
 		return !block->is_corrupt;
@@ -260,12 +261,12 @@ bool xz_read(struct xz_reader *reader, uint64_t offset, void *buffer, size_t siz
 {
 	if (offset > xz_size(reader) || size > xz_size(reader) - offset)
 		return false;
-	for (struct block *block = &reader->blocks[xz_block_at(reader, offset)]; size; block++) {
+	for (struct xz_block *block = &reader->blocks[xz_block_at(reader, offset)]; size; block++) {
 		const uint32_t inside = offset - block->start;
 		const uint32_t length = MIN(size, block_size(block) - inside);
 
 		if ((block->is_corrupt || inside + length > block->decoded) &&
-		    !decode(reader, wake_decoder(reader), block, inside + length))
+		    !decode(reader, ensure_decoder(reader), block, inside + length))
 			return false;
 		buffer = mempcpy(buffer, block->bytes + inside, length);
 		offset += length;
@@ -276,7 +277,7 @@ bool xz_read(struct xz_reader *reader, uint64_t offset, void *buffer, size_t siz
 
 void xz_finish_block(struct xz_reader *reader)
 {
-	struct block *block = reader->decoder ? reader->decoder->block : NULL;
+	struct xz_block *block = reader->decoder ? reader->decoder->block : NULL;
 
 	if (block)
 		decode(reader, reader->decoder, block, block_size(block));
@@ -290,10 +291,10 @@ struct batch {
 	uint64_t end;
 };
 
-static void decode_batch(struct batch *batch, struct decoder *decoder)
+static void decode_batch(struct batch *batch, struct xz_decoder *decoder)
 {
 	for (size_t i; (i = batch->next++) <= batch->last;) {
-		struct block *block = &batch->reader->blocks[i];
+		struct xz_block *block = &batch->reader->blocks[i];
 
 		decode(batch->reader, decoder, block,
 		       MIN(block_size(block), batch->end - block->start));
@@ -302,7 +303,7 @@ static void decode_batch(struct batch *batch, struct decoder *decoder)
 
 static void help_with_batch(void *batch)
 {
-	struct decoder decoder = { 0 };
+	struct xz_decoder decoder = { 0 };
 
 	decode_batch(batch, &decoder);
 	lzma_end(&decoder.stream);
@@ -327,7 +328,7 @@ void xz_prepare(struct xz_reader *reader, uint64_t offset, uint64_t size)
 	if (missing < MIN_SHARED_BYTES || !has_second_cpu())
 		return;
 	/* The helper may take over the block that we are in the middle of. */
-	wake_decoder(reader)->block = NULL;
+	ensure_decoder(reader)->block = NULL;
 	job_start(&helper, help_with_batch, &batch);
 	decode_batch(&batch, reader->decoder);
 	job_wait(&helper);
@@ -339,12 +340,12 @@ bool xz_verify(struct xz_reader *reader)
 
 	for (size_t i = 0; !reader->tests_checksums && i < reader->block_count; i++)
 		reader->blocks[i].decoded = 0;
-	xz_rest(reader);
+	xz_free_decoder(reader);
 	reader->tests_checksums = true;
 	xz_prepare(reader, 0, xz_size(reader));
 	for (size_t i = 0; is_sound && i < reader->block_count; i++)
-		is_sound = decode(reader, wake_decoder(reader), &reader->blocks[i],
+		is_sound = decode(reader, ensure_decoder(reader), &reader->blocks[i],
 				  block_size(&reader->blocks[i]));
-	xz_rest(reader);
+	xz_free_decoder(reader);
 	return is_sound;
 }

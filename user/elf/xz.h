@@ -26,6 +26,6 @@ void xz_prepare(struct xz_reader *reader, uint64_t offset, uint64_t size);
 /* Decodes the rest of the block that was read last, which saves starting on it again. */
 void xz_finish_block(struct xz_reader *reader);
 /* Frees the decoder until it is needed again. */
-void xz_rest(struct xz_reader *reader);
+void xz_free_decoder(struct xz_reader *reader);
 /* Decodes everything and tests every checksum. Reads do so only if there is a single block. */
 bool xz_verify(struct xz_reader *reader);

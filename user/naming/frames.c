@@ -43,19 +43,19 @@ static void start_frames(const struct profile *profile, struct location *locatio
 
 bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file)
 {
-	struct source_place place;
+	struct source_frames source;
 
-	elf_source_at(file, location->address, &place);
+	elf_source_at(file, location->address, &source);
 	start_frames(profile, location);
-	for (const struct source_frame *frame = place.frames; frame < place.frames + place.count;
+	for (const struct source_frame *frame = source.frames; frame < source.frames + source.count;
 	     frame++) {
 		const char *name = frame->function ? elf_demangle_in(file, frame->function) : NULL;
 
 		add_frame(profile, location, name, frame->file, frame->line);
 	}
-	if (!place.count)
+	if (!source.count)
 		add_frame(profile, location, NULL, NULL, 0);
-	return !place.is_damaged;
+	return !source.is_damaged;
 }
 
 void frames_from_name(struct profile *profile, struct location *location, const char *name)

@@ -91,7 +91,7 @@ uint32_t module_names_add(struct module_names *names, uint64_t address)
 	return names->count++;
 }
 
-void module_names_let_go(struct module_names *names)
+void module_names_close(struct module_names *names)
 {
 	names->has_lent_file = false;
 	g_mutex_lock(&names->request_lock);
@@ -169,7 +169,7 @@ static void serve_request(struct module_names *names)
 	request_clear(&request);
 }
 
-void module_names_settle(struct module_names *names)
+void module_names_flush(struct module_names *names)
 {
 	g_mutex_lock(&names->naming_lock);
 	serve_request(names);

@@ -12,12 +12,12 @@ struct module_names;
 struct module_names *module_names_new(const struct object *object);
 /* Holds the file open, if the object is, until the address has been named. Returns its index. */
 uint32_t module_names_add(struct module_names *names, uint64_t address);
-/* These two ask the next module_names_settle() to close the file, and to free what was parsed. */
-void module_names_let_go(struct module_names *names);
+/* These two ask the next module_names_flush() to close the file, and to free what was parsed. */
+void module_names_close(struct module_names *names);
 void module_names_unload(struct module_names *names);
 
 /* Names every address so far, and then does what was asked. */
-void module_names_settle(struct module_names *names);
+void module_names_flush(struct module_names *names);
 /* Settles if need be, and gives the location the frames of the address with that index. */
 void module_names_copy(struct module_names *names, uint32_t index, struct profile *profile,
 		       struct location *location);

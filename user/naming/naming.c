@@ -6,14 +6,14 @@
 struct naming_job {
 	struct profile *profile;
 	GArray *modules; /* struct code_module */
-	GArray *places;	 /* struct code_place */
+	GArray *unnamed; /* struct unnamed_location */
 };
 
-struct naming_job *naming_job_new(struct profile *profile, GArray *modules, GArray *places)
+struct naming_job *naming_job_new(struct profile *profile, GArray *modules, GArray *unnamed)
 {
 	struct naming_job *job = g_new(struct naming_job, 1);
 
-	*job = (struct naming_job){ profile, g_array_copy(modules), g_array_copy(places) };
+	*job = (struct naming_job){ profile, g_array_copy(modules), g_array_copy(unnamed) };
 	return job;
 }
 
@@ -37,15 +37,15 @@ static void add_locations(const struct naming_job *job)
 {
 	GArray *locations = job->profile->stacks.locations;
 
-	FOR_EACH(const struct code_place, place, job->places) {
-		struct location location = { .module = place->module, .address = place->address };
+	FOR_EACH(const struct unnamed_location, wanted, job->unnamed) {
+		struct location location = { .module = wanted->module, .address = wanted->address };
 
-		job_set_progress(locations->len, job->places->len);
-		if (place->name || place->module == NO_MODULE)
-			frames_from_name(job->profile, &location, place->name);
+		job_set_progress(locations->len, job->unnamed->len);
+		if (wanted->name || wanted->module == NO_MODULE)
+			frames_from_name(job->profile, &location, wanted->name);
 		else
-			module_names_copy(names_of(job, place->module), place->index, job->profile,
-					  &location);
+			module_names_copy(names_of(job, wanted->module), wanted->index,
+					  job->profile, &location);
 		g_array_append_val(locations, location);
 	}
 }
@@ -61,6 +61,6 @@ void naming_job_run(struct naming_job *job)
 		outcomes[i] = module_names_outcome(names_of(job, i));
 	frames_add_notices(job->profile, outcomes);
 	g_array_unref(job->modules);
-	g_array_unref(job->places);
+	g_array_unref(job->unnamed);
 	g_free(job);
 }

@@ -14,7 +14,7 @@ struct code_module {
 };
 
 /* A location that has no frames yet. */
-struct code_place {
+struct unnamed_location {
 	uint32_t module; /* an index, or NO_MODULE */
 	uint32_t index;	 /* among the addresses of the module */
 	uint64_t address;
@@ -22,6 +22,6 @@ struct code_place {
 };
 
 /* Copies both arrays. What they point to must outlive the job. */
-struct naming_job *naming_job_new(struct profile *profile, GArray *modules, GArray *places);
+struct naming_job *naming_job_new(struct profile *profile, GArray *modules, GArray *unnamed);
 /* Names the frames in the job's profile, adds notices about debug data, and frees the job. */
 void naming_job_run(struct naming_job *job);

@@ -140,9 +140,9 @@ static struct error *serve(struct http_server *server, char *const *targets,
 	evhttp_bind_listener(server->http, listener);
 	catch_signals(server);
 
-	g_autofree char *place = listener_describe(listener);
+	g_autofree char *host = listener_describe(listener);
 
-	log_notice("serving http://%s/metrics", place);
+	log_notice("serving http://%s/metrics", host);
 	if (!server->is_on_loopback && !server->token)
 		log_notice("other machines get only /metrics; for profiles, give --token-file");
 	return event_base_dispatch(server->loop) < 0

@@ -6,7 +6,7 @@
 #include "unwind/step.h"
 
 /* So that one large file does not keep the others open. */
-#define MAX_SETTLING_THREADS 4
+#define MAX_NAMING_THREADS 4
 
 /* An object that stacks pass through. */
 struct code_file {
@@ -30,11 +30,11 @@ struct stack_table {
 	struct stack_budget *budget;
 	GHashTable *files; /* struct object * to struct code_file * */
 	GArray *modules;   /* struct code_module */
-	GArray *places;	   /* struct code_place, by location */
+	GArray *locations; /* struct unnamed_location, by location */
 	GStringChunk *names;
 	GArray *nodes; /* struct stack_node */
 	struct flat_table edges;
-	GThreadPool *settlers; /* take a struct module_names */
+	GThreadPool *naming_threads; /* take a struct module_names */
 
 	/* The previous stack, outermost first: the next one mostly begins like it. */
 	size_t recent_depth;
@@ -52,9 +52,9 @@ static void code_file_free(void *element)
 	g_free(file);
 }
 
-static void settle(void *names, G_GNUC_UNUSED void *context)
+static void flush_names(void *names, G_GNUC_UNUSED void *context)
 {
-	module_names_settle(names);
+	module_names_flush(names);
 }
 
 struct stack_table *stack_table_new(struct stack_budget *budget)
@@ -64,11 +64,12 @@ struct stack_table *stack_table_new(struct stack_budget *budget)
 	table->budget = budget;
 	table->files = g_hash_table_new_full(NULL, NULL, NULL, code_file_free);
 	table->modules = g_array_new(FALSE, FALSE, sizeof(struct code_module));
-	table->places = g_array_new(FALSE, FALSE, sizeof(struct code_place));
+	table->locations = g_array_new(FALSE, FALSE, sizeof(struct unnamed_location));
 	table->names = g_string_chunk_new(4096);
 	table->nodes = g_array_new(FALSE, TRUE, sizeof(struct stack_node));
 	g_array_set_size(table->nodes, NO_STACK + 1);
-	table->settlers = g_thread_pool_new(settle, NULL, MAX_SETTLING_THREADS, FALSE, NULL);
+	table->naming_threads =
+		g_thread_pool_new(flush_names, NULL, MAX_NAMING_THREADS, FALSE, NULL);
 	return table;
 }
 
@@ -76,11 +77,11 @@ void stack_table_free(struct stack_table *table)
 {
 	if (!table)
 		return;
-	g_thread_pool_free(table->settlers, TRUE, TRUE);
+	g_thread_pool_free(table->naming_threads, TRUE, TRUE);
 	flat_clear(&table->edges);
 	g_array_unref(table->nodes);
 	g_string_chunk_free(table->names);
-	g_array_unref(table->places);
+	g_array_unref(table->locations);
 	g_array_unref(table->modules);
 	g_hash_table_unref(table->files);
 	g_free(table);
@@ -108,10 +109,10 @@ static struct code_file *code_file_of(struct stack_table *table, struct object *
 	return file;
 }
 
-static uint32_t add_location(struct stack_table *table, struct code_place place)
+static uint32_t add_location(struct stack_table *table, struct unnamed_location unnamed)
 {
 	table->budget->bytes_left -= COST_OF_LOCATION;
-	return g_array_append_val(table->places, place)->len - 1;
+	return g_array_append_val(table->locations, unnamed)->len - 1;
 }
 
 struct code_point stack_table_file_point(struct stack_table *table, struct object *object,
@@ -134,15 +135,15 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 	}
 
 	const bool follows_call = point.rule.kind != RULE_SIGNAL && point.rule.kind != RULE_PLANTED;
-	struct code_place place = { .module = file->module,
-				    .address = follows_call ? address : address + 1 };
+	struct unnamed_location unnamed = { .module = file->module,
+					    .address = follows_call ? address : address + 1 };
 
 	/* Its symbol, if it has one, has no size. */
 	if (point.rule.kind == RULE_SIGNAL)
-		place.name = "[signal]";
+		unnamed.name = "[signal]";
 	else
-		place.index = module_names_add(file->names, place.address);
-	point.location = add_location(table, place);
+		unnamed.index = module_names_add(file->names, unnamed.address);
+	point.location = add_location(table, unnamed);
 	return FLAT_ENSURE(&file->points, struct known_point, address + 1)->point = point;
 }
 
@@ -152,8 +153,8 @@ void stack_table_let_go(struct stack_table *table, struct object *object)
 
 	if (!file)
 		return;
-	module_names_let_go(file->names);
-	g_thread_pool_push(table->settlers, file->names, NULL);
+	module_names_close(file->names);
+	g_thread_pool_push(table->naming_threads, file->names, NULL);
 }
 
 void stack_table_unload(struct stack_table *table, struct object *object)
@@ -164,7 +165,7 @@ void stack_table_unload(struct stack_table *table, struct object *object)
 		return;
 	g_clear_pointer(&file->cfi, cfi_close);
 	module_names_unload(file->names);
-	g_thread_pool_push(table->settlers, file->names, NULL);
+	g_thread_pool_push(table->naming_threads, file->names, NULL);
 }
 
 struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address)
@@ -172,9 +173,9 @@ struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_
 	if (stack_budget_is_spent(table->budget))
 		return (struct code_point){ .location = NO_ROOM };
 
-	const struct code_place place = { .module = NO_MODULE, .address = address };
+	const struct unnamed_location unnamed = { .module = NO_MODULE, .address = address };
 
-	return (struct code_point){ FRAME_POINTER_RULE, add_location(table, place) };
+	return (struct code_point){ FRAME_POINTER_RULE, add_location(table, unnamed) };
 }
 
 const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
@@ -182,7 +183,7 @@ const char *stack_table_name_anonymous(struct stack_table *table, uint32_t locat
 {
 	/* Once here, and once in a profile. */
 	table->budget->bytes_left -= 2 * (int64_t)strlen(name);
-	return g_array_index(table->places, struct code_place, location).name =
+	return g_array_index(table->locations, struct unnamed_location, location).name =
 		       g_string_chunk_insert_const(table->names, name);
 }
 
@@ -224,5 +225,5 @@ struct naming_job *stack_table_export(struct stack_table *table, struct profile 
 {
 	g_array_set_size(profile->stacks.nodes, 0);
 	g_array_append_vals(profile->stacks.nodes, table->nodes->data, table->nodes->len);
-	return naming_job_new(profile, table->modules, table->places);
+	return naming_job_new(profile, table->modules, table->locations);
 }

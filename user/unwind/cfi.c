@@ -1,7 +1,7 @@
 #include "unwind/cfi.h"
 
 #include "elf/symbols/symbols.h"
-#include "unwind/code.h"
+#include "unwind/code_patterns.h"
 #include "unwind/compile.h"
 #include "unwind/frame_table.h"
 #include "unwind/paths.h"

@@ -162,88 +162,88 @@ static bool compile_cfa(struct unwind_rule *rule, Dwarf_Frame *frame, uint64_t a
 }
 
 /* Where a register of the caller is. */
-struct place {
+struct saved_at {
 	enum {
-		PLACE_UNKNOWN,
-		PLACE_UNDEFINED,
-		PLACE_REGISTER, /* base */
-		PLACE_SLOT,	/* counted from base */
+		SAVED_UNKNOWN,
+		SAVED_NOWHERE,
+		SAVED_IN_REGISTER, /* base */
+		SAVED_IN_SLOT,	   /* counted from base */
 	} kind;
 	int base;
 	int16_t slot;
 };
 
-static struct place locate(Dwarf_Frame *frame, int number, uint64_t address)
+static struct saved_at locate(Dwarf_Frame *frame, int number, uint64_t address)
 {
 	Dwarf_Op storage[3], *ops;
 	size_t count;
 	struct value value;
 
 	if (dwarf_frame_register(frame, number, storage, &ops, &count))
-		return (struct place){ .kind = PLACE_UNKNOWN };
+		return (struct saved_at){ .kind = SAVED_UNKNOWN };
 	if (!count && ops)
-		return (struct place){ .kind = PLACE_UNDEFINED };
+		return (struct saved_at){ .kind = SAVED_NOWHERE };
 	if (!count || ops->atom == DW_OP_regx)
-		return (struct place){ .kind = PLACE_REGISTER,
-				       .base = base_of(count ? ops->number : (uint64_t)number) };
+		return (struct saved_at){ .kind = SAVED_IN_REGISTER,
+					  .base = base_of(count ? ops->number : (uint64_t)number) };
 	if (!evaluate(ops, count, address, &value) || value.is_loaded ||
 	    value.offset != (int16_t)(value.offset / 8) * 8)
-		return (struct place){ .kind = PLACE_UNKNOWN };
-	return (struct place){ PLACE_SLOT, value.base, (int16_t)(value.offset / 8) };
+		return (struct saved_at){ .kind = SAVED_UNKNOWN };
+	return (struct saved_at){ SAVED_IN_SLOT, value.base, (int16_t)(value.offset / 8) };
 }
 
 /* In a frame with SVE vectors, GCC counts slots from the register that the CFA counts from. */
-static struct place count_from_cfa(struct place place, const struct unwind_rule *rule)
+static struct saved_at count_from_cfa(struct saved_at saved, const struct unwind_rule *rule)
 {
-	const int32_t slot = place.slot - rule->cfa_offset / 8;
+	const int32_t slot = saved.slot - rule->cfa_offset / 8;
 
-	if (place.kind != PLACE_SLOT || place.base != rule->base || rule->flags & CFA_IS_STORED ||
-	    rule->cfa_offset % 8 || !slot || slot != (int16_t)slot)
-		return place;
-	return (struct place){ PLACE_SLOT, BASE_CFA, (int16_t)slot };
+	if (saved.kind != SAVED_IN_SLOT || saved.base != rule->base ||
+	    rule->flags & CFA_IS_STORED || rule->cfa_offset % 8 || !slot || slot != (int16_t)slot)
+		return saved;
+	return (struct saved_at){ SAVED_IN_SLOT, BASE_CFA, (int16_t)slot };
 }
 
 static void compile_preserved(struct unwind_rule *rule, Dwarf_Frame *frame, uint64_t address)
 {
 	for (unsigned i = 0; i < PRESERVED_REGISTERS; i++) {
-		const struct place place =
+		const struct saved_at saved =
 			count_from_cfa(locate(frame, preserved_numbers[i], address), rule);
 
-		if (place.kind != PLACE_SLOT ||
-		    (place.base != BASE_CFA && place.base != rule->base))
+		if (saved.kind != SAVED_IN_SLOT ||
+		    (saved.base != BASE_CFA && saved.base != rule->base))
 			continue;
-		rule->slots[i] = place.slot;
-		rule->slots_from_base |= (place.base != BASE_CFA) << i;
+		rule->slots[i] = saved.slot;
+		rule->slots_from_base |= (saved.base != BASE_CFA) << i;
 	}
 }
 
-static struct place locate_caller(Dwarf_Frame *frame, uint64_t address)
+static struct saved_at locate_caller(Dwarf_Frame *frame, uint64_t address)
 {
 	return locate(frame, dwarf_frame_info(frame, NULL, NULL, NULL), address);
 }
 
 bool row_counts_from_sp(Dwarf_Frame *frame, uint64_t address)
 {
-	const struct place caller = locate_caller(frame, address);
+	const struct saved_at caller = locate_caller(frame, address);
 
-	return caller.kind == PLACE_SLOT && caller.base == BASE_SP;
+	return caller.kind == SAVED_IN_SLOT && caller.base == BASE_SP;
 }
 
 struct unwind_rule rule_compile(Dwarf_Frame *frame, uint64_t address)
 {
-	struct place caller = locate_caller(frame, address);
+	struct saved_at caller = locate_caller(frame, address);
 	struct unwind_rule rule = { 0 };
 
-	if (caller.kind == PLACE_UNDEFINED)
+	if (caller.kind == SAVED_NOWHERE)
 		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
 	if (!compile_cfa(&rule, frame, address))
 		return NO_RULE;
 	caller = count_from_cfa(caller, &rule);
 	rule.return_slot = caller.slot;
-	if (caller.kind == PLACE_REGISTER) {
+	if (caller.kind == SAVED_IN_REGISTER) {
 		rule.flags |= RETURN_IN_REGISTER;
 		rule.return_slot = caller.base;
-	} else if (caller.kind != PLACE_SLOT || caller.base != BASE_CFA) {
+	} else if (caller.kind != SAVED_IN_SLOT || caller.base != BASE_CFA) {
 		return NO_RULE;
 	}
 	compile_preserved(&rule, frame, address);

@@ -42,12 +42,12 @@ static const char *const operands_of[] = {
 	[DW_CFA_GNU_negative_offset_extended] = "rn",
 };
 
-struct reader {
+struct cfi_reader {
 	const uint8_t *at, *end;
 	unsigned address_bytes;
 };
 
-static bool skip(struct reader *reader, uint64_t bytes)
+static bool skip(struct cfi_reader *reader, uint64_t bytes)
 {
 	if (bytes > (uint64_t)(reader->end - reader->at))
 		return false;
@@ -55,7 +55,7 @@ static bool skip(struct reader *reader, uint64_t bytes)
 	return true;
 }
 
-static bool read_number(struct reader *reader, uint64_t *number)
+static bool read_number(struct cfi_reader *reader, uint64_t *number)
 {
 	*number = 0;
 	for (unsigned shift = 0; shift < 64 && skip(reader, 1); shift += 7) {
@@ -66,7 +66,7 @@ static bool read_number(struct reader *reader, uint64_t *number)
 	return false;
 }
 
-static bool skip_operand(struct reader *reader, char kind)
+static bool skip_operand(struct cfi_reader *reader, char kind)
 {
 	uint64_t number;
 
@@ -77,14 +77,14 @@ static bool skip_operand(struct reader *reader, char kind)
 	return kind == 'b' ? skip(reader, number) : kind != 'r' || number <= MAX_REGISTER;
 }
 
-static bool skip_operands(struct reader *reader, const char *kinds)
+static bool skip_operands(struct cfi_reader *reader, const char *kinds)
 {
 	while (*kinds && skip_operand(reader, *kinds))
 		kinds++;
 	return !*kinds;
 }
 
-static bool instructions_are_modest(struct reader reader)
+static bool instructions_are_modest(struct cfi_reader reader)
 {
 	for (unsigned remembered = 0; skip(&reader, 1);) {
 		const uint8_t opcode = reader.at[-1];
@@ -119,7 +119,7 @@ static unsigned encoded_bytes(uint8_t encoding)
 /* The size of the addresses in a CIE's FDEs, or 0. */
 static unsigned address_bytes_of(const Dwarf_CIE *cie)
 {
-	struct reader data = { .at = cie->augmentation_data, .end = cie->initial_instructions };
+	struct cfi_reader data = { .at = cie->augmentation_data, .end = cie->initial_instructions };
 	unsigned bytes = encoded_bytes(DW_EH_PE_absptr);
 
 	if (*cie->augmentation != 'z')
@@ -141,20 +141,20 @@ static unsigned address_bytes_of(const Dwarf_CIE *cie)
 	return bytes;
 }
 
-struct section {
+struct cfi_section {
 	const unsigned char *identity;
 	Elf_Data *data;
 	bool is_eh_frame;
 };
 
-static int read_entry(const struct section *section, Dwarf_Off offset, Dwarf_Off *next,
+static int read_entry(const struct cfi_section *section, Dwarf_Off offset, Dwarf_Off *next,
 		      Dwarf_CFI_Entry *entry)
 {
 	return dwarf_next_cfi(section->identity, section->data, section->is_eh_frame, offset, next,
 			      entry);
 }
 
-static bool function_is_modest(const struct section *section, const Dwarf_FDE *fde)
+static bool function_is_modest(const struct cfi_section *section, const Dwarf_FDE *fde)
 {
 	Dwarf_CFI_Entry common;
 	Dwarf_Off end;
@@ -164,9 +164,9 @@ static bool function_is_modest(const struct section *section, const Dwarf_FDE *f
 		return false;
 
 	const Dwarf_CIE *cie = &common.cie;
-	struct reader own = { fde->start, fde->end, address_bytes_of(cie) };
-	const struct reader initial = { cie->initial_instructions, cie->initial_instructions_end,
-					own.address_bytes };
+	struct cfi_reader own = { fde->start, fde->end, address_bytes_of(cie) };
+	const struct cfi_reader initial = { cie->initial_instructions,
+					    cie->initial_instructions_end, own.address_bytes };
 
 	return own.address_bytes && skip_operands(&own, *cie->augmentation == 'z' ? "aab" : "aa") &&
 	       instructions_are_modest(initial) && instructions_are_modest(own);
@@ -182,8 +182,8 @@ static Elf_Data *contents_of(Elf *image)
 
 bool frames_are_modest(Elf *image, bool is_eh_frame)
 {
-	const struct section section = { (const unsigned char *)elf_getident(image, NULL),
-					 contents_of(image), is_eh_frame };
+	const struct cfi_section section = { (const unsigned char *)elf_getident(image, NULL),
+					     contents_of(image), is_eh_frame };
 
 	for (Dwarf_Off offset = 0, next = 0; section.data; offset = next) {
 		Dwarf_CFI_Entry entry;

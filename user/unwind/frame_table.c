@@ -15,7 +15,7 @@
 #define MAX_SECTION_BYTES (256 * MIB)
 
 /* An ELF file with nothing but an .eh_frame. */
-struct image {
+struct cfi_image {
 	Elf64_Ehdr header;
 	Elf64_Shdr sections[3];
 	char names[16];
@@ -23,7 +23,7 @@ struct image {
 };
 
 struct excerpt {
-	struct image *image;
+	struct cfi_image *image;
 	Elf *elf;
 	Dwarf_CFI *cfi;
 };
@@ -39,13 +39,13 @@ struct frame_table {
 	Dwarf_Frame *frame;
 };
 
-static struct image *image_new(const struct elf_file *file, uint64_t address, size_t size)
+static struct cfi_image *image_new(const struct elf_file *file, uint64_t address, size_t size)
 {
-	struct image *image = g_malloc0(sizeof(*image) + size);
+	struct cfi_image *image = g_malloc0(sizeof(*image) + size);
 
 	image->header = *elf_file_header(file);
 	image->header.e_phoff = image->header.e_phnum = 0;
-	image->header.e_shoff = offsetof(struct image, sections);
+	image->header.e_shoff = offsetof(struct cfi_image, sections);
 	image->header.e_shentsize = sizeof(Elf64_Shdr);
 	image->header.e_shnum = G_N_ELEMENTS(image->sections);
 	image->header.e_shstrndx = 2;
@@ -53,17 +53,17 @@ static struct image *image_new(const struct elf_file *file, uint64_t address, si
 					   .sh_type = SHT_PROGBITS,
 					   .sh_flags = SHF_ALLOC,
 					   .sh_addr = address,
-					   .sh_offset = offsetof(struct image, contents),
+					   .sh_offset = offsetof(struct cfi_image, contents),
 					   .sh_size = size };
 	image->sections[2] = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
-					   .sh_offset = offsetof(struct image, names),
+					   .sh_offset = offsetof(struct cfi_image, names),
 					   .sh_size = sizeof(image->names) };
 	g_strlcpy(image->names + 1, ".eh_frame", sizeof(image->names) - 1);
 	return image;
 }
 
 /* Takes the image. */
-static struct excerpt excerpt_open(struct image *image)
+static struct excerpt excerpt_open(struct cfi_image *image)
 {
 	Elf *elf = elf_memory((char *)image, sizeof(*image) + image->sections[1].sh_size);
 
@@ -105,7 +105,7 @@ static struct excerpt read_function(struct frame_table *table, uint64_t fde_addr
 
 	const size_t cie_size = sizeof(cie.length) + cie.length;
 	const size_t fde_size = sizeof(fde.length) + fde.length;
-	g_autofree struct image *image =
+	g_autofree struct cfi_image *image =
 		image_new(table->file, fde_address - cie_size, cie_size + fde_size);
 
 	if (!read_entry(table, &table->cie_window, cie_address, image->contents, cie_size) ||
@@ -125,7 +125,8 @@ static struct excerpt read_eh_frame(const struct frame_table *table)
 	    section.sh_size > MAX_SECTION_BYTES)
 		return (struct excerpt){ 0 };
 
-	g_autofree struct image *image = image_new(table->file, section.sh_addr, section.sh_size);
+	g_autofree struct cfi_image *image =
+		image_new(table->file, section.sh_addr, section.sh_size);
 
 	if (!elf_file_read_all(table->file, section.sh_addr, image->contents, section.sh_size))
 		return (struct excerpt){ 0 };

@@ -1,7 +1,7 @@
 #include "unwind/paths.h"
 
 #include "elf/symbols/symbols.h"
-#include "unwind/instruction.h"
+#include "unwind/stack_effect.h"
 
 enum {
 	MAX_INSTRUCTIONS = 1000,
@@ -9,7 +9,7 @@ enum {
 };
 
 /* One way through the code. Offsets count from what the base held at its start. */
-struct path {
+struct code_path {
 	uint64_t pc;
 	uint8_t base;
 	int64_t sp;
@@ -20,45 +20,46 @@ struct path {
 };
 
 /* Breadth first. */
-struct search {
+struct path_search {
 	struct disassembler *disassembler;
 	GHashTable *seen; /* a pc to the sp there */
-	GArray *queue;	  /* struct path */
+	GArray *queue;	  /* struct code_path */
 	guint taken;
 	bool sp_varies; /* two paths met with different ones, as in a loop that pushes */
 };
 
-static struct search *search_new(const struct elf_file *file, const struct path *start)
+static struct path_search *search_new(const struct elf_file *file, const struct code_path *start)
 {
-	struct search *search = g_new0(struct search, 1);
+	struct path_search *search = g_new0(struct path_search, 1);
 
 	search->disassembler = disassembler_new(file);
 	search->seen = g_hash_table_new(NULL, NULL);
-	search->queue = g_array_new(FALSE, FALSE, sizeof(struct path));
+	search->queue = g_array_new(FALSE, FALSE, sizeof(struct code_path));
 	g_array_append_vals(search->queue, start, 1);
 	return search;
 }
 
-static void search_free(struct search *search)
+static void search_free(struct path_search *search)
 {
 	disassembler_free(search->disassembler);
 	g_hash_table_unref(search->seen);
 	g_array_unref(search->queue);
 	g_free(search);
 }
-DEFINE_AUTO(search, search_free)
+DEFINE_AUTO(path_search, search_free)
 
-static bool search_take(struct search *search, struct path *path, struct instruction *instruction)
+static bool search_take(struct path_search *search, struct code_path *path,
+			struct stack_effect *instruction)
 {
 	while (search->taken < MIN(search->queue->len, MAX_INSTRUCTIONS)) {
-		*path = g_array_index(search->queue, struct path, search->taken++);
+		*path = g_array_index(search->queue, struct code_path, search->taken++);
 
 		void *pc = GSIZE_TO_POINTER(path->pc), *sp = GSIZE_TO_POINTER(path->sp),
 		     *earlier_sp;
 
 		if (!g_hash_table_lookup_extended(search->seen, pc, NULL, &earlier_sp)) {
 			g_hash_table_insert(search->seen, pc, sp);
-			*instruction = disassembler_read(search->disassembler, path->pc);
+			*instruction = stack_effect_at(search->disassembler, path->pc);
 			return true;
 		}
 		search->sp_varies |= sp != earlier_sp;
@@ -67,8 +68,8 @@ static bool search_take(struct search *search, struct path *path, struct instruc
 }
 
 /* Queues what may follow the instruction that the path has just passed. */
-static void search_go_on(struct search *search, struct path path,
-			 const struct instruction *instruction)
+static void search_go_on(struct path_search *search, struct code_path path,
+			 const struct stack_effect *instruction)
 {
 	if (instruction->flow != FLOW_JUMP && instruction->flow != FLOW_RETURN)
 		g_array_append_val(search->queue, path);
@@ -77,18 +78,18 @@ static void search_go_on(struct search *search, struct path path,
 		g_array_append_val(search->queue, path);
 }
 
-static bool has_slot(const struct path *path, unsigned name)
+static bool has_slot(const struct code_path *path, unsigned name)
 {
 	return path->has_slots >> name & 1;
 }
 
-static void set_slot(struct path *path, unsigned name, int64_t offset)
+static void set_slot(struct code_path *path, unsigned name, int64_t offset)
 {
 	path->slots[name] = offset;
 	path->has_slots |= 1 << name;
 }
 
-static bool move_past(struct path *path, const struct instruction *instruction)
+static bool move_past(struct code_path *path, const struct stack_effect *instruction)
 {
 	path->has_changed_fp |= instruction->changes_fp;
 	path->sp += instruction->sp_change;
@@ -97,14 +98,16 @@ static bool move_past(struct path *path, const struct instruction *instruction)
 }
 
 /* The caller's registers are where they are last loaded from. */
-static bool follow_loads(struct path *path, const struct instruction *instruction)
+static bool follow_loads(struct code_path *path, const struct stack_effect *instruction)
 {
 	const struct transfer *transfer = &instruction->transfer;
 
 	if (instruction->sets_sp_to_fp) {
 		if (path->has_changed_fp)
 			return false;
-		*path = (struct path){ .pc = path->pc, .base = BASE_FP, .intact_from = INT64_MIN };
+		*path = (struct code_path){ .pc = path->pc,
+					    .base = BASE_FP,
+					    .intact_from = INT64_MIN };
 	}
 	for (uint8_t i = 0; !transfer->is_store && i < transfer->count; i++) {
 		const int64_t offset = path->sp + transfer->offset + 8 * i;
@@ -118,7 +121,7 @@ static bool follow_loads(struct path *path, const struct instruction *instructio
 }
 
 /* They are where they are first stored. */
-static bool follow_stores(struct path *path, const struct instruction *instruction)
+static bool follow_stores(struct code_path *path, const struct stack_effect *instruction)
 {
 	const struct transfer *transfer = &instruction->transfer;
 
@@ -133,7 +136,7 @@ static bool follow_stores(struct path *path, const struct instruction *instructi
 }
 
 /* `cfa` is an offset of the path's, and `cfa_offset` counts from the base at the rule's address. */
-static struct unwind_rule rule_of(const struct path *path, int64_t cfa, int64_t cfa_offset)
+static struct unwind_rule rule_of(const struct code_path *path, int64_t cfa, int64_t cfa_offset)
 {
 	struct unwind_rule rule = { .kind = RULE_PLAIN,
 				    .base = path->base,
@@ -166,9 +169,9 @@ static bool fits_a_call(const struct unwind_rule *rule)
 static struct unwind_rule search_for_return(const struct elf_file *file, uint64_t pc,
 					    bool follows_call)
 {
-	struct path path = { .pc = pc, .base = BASE_SP };
-	AUTO(search) *search = search_new(file, &path);
-	struct instruction instruction;
+	struct code_path path = { .pc = pc, .base = BASE_SP };
+	AUTO(path_search) *search = search_new(file, &path);
+	struct stack_effect instruction;
 	bool has_frame_pointer = false;
 
 	while (search_take(search, &path, &instruction)) {
@@ -212,11 +215,11 @@ struct unwind_rule rule_by_prologue(struct elf_file *file, uint64_t pc)
 	if (!elf_function_at(file, pc - 1, &function) || strstr(function.name, ".cold"))
 		return NO_RULE;
 
-	struct path path = { .pc = function.address,
-			     .base = BASE_SP,
-			     .has_slots = BYTES_PUSHED_BY_CALL ? 1 << RETURN_ADDRESS : 0 };
-	AUTO(search) *search = search_new(file, &path);
-	struct instruction instruction;
+	struct code_path path = { .pc = function.address,
+				  .base = BASE_SP,
+				  .has_slots = BYTES_PUSHED_BY_CALL ? 1 << RETURN_ADDRESS : 0 };
+	AUTO(path_search) *search = search_new(file, &path);
+	struct stack_effect instruction;
 	struct unwind_rule rule = NO_RULE;
 
 	while (search_take(search, &path, &instruction)) {

@@ -18,7 +18,7 @@
 #define MAX_SUMMED_BYTES (8 * GIB)
 
 /* One search: what is wanted, and the best outcome so far. */
-struct hunt {
+struct file_query {
 	const struct debug_search *search;
 	struct elf_file *improves_on; /* NULL if any file of the build will do */
 	const char *build_id;
@@ -57,31 +57,31 @@ static bool has_symtab(struct elf_file *file)
 }
 
 /* What lies under .build-id may have been packed again since the link's checksum was taken. */
-static bool is_named_by_link(const struct hunt *hunt, const char *path)
+static bool is_named_by_link(const struct file_query *query, const char *path)
 {
 	g_autofree char *name = g_path_get_basename(path);
 
-	return g_strcmp0(name, hunt->link) == 0 && !strstr(path, "/.build-id/");
+	return g_strcmp0(name, query->link) == 0 && !strstr(path, "/.build-id/");
 }
 
-static enum debug_status judge(const struct hunt *hunt, struct elf_file *candidate)
+static enum debug_status check_candidate(const struct file_query *query, struct elf_file *candidate)
 {
 	const char *build_id = elf_file_build_id(candidate);
-	const bool have_ids = hunt->build_id && build_id;
+	const bool have_ids = query->build_id && build_id;
 	size_t section_count;
 
-	if (have_ids && strcmp(hunt->build_id, build_id) != 0)
+	if (have_ids && strcmp(query->build_id, build_id) != 0)
 		return DEBUG_MISMATCHED;
-	if (hunt->improves_on) {
+	if (query->improves_on) {
 		if (candidate->header.e_shoff && !elf_sections(candidate, &section_count))
 			return DEBUG_CORRUPT;
 		if (!elf_has_debug_section(candidate, "info") &&
-		    (!has_symtab(candidate) || has_symtab(hunt->improves_on)))
+		    (!has_symtab(candidate) || has_symtab(query->improves_on)))
 			return DEBUG_ABSENT;
 	}
-	if (have_ids && !is_named_by_link(hunt, candidate->name))
+	if (have_ids && !is_named_by_link(query, candidate->name))
 		return DEBUG_FOUND;
-	if (hunt->link && has_checksum(candidate, hunt->link_sum))
+	if (query->link && has_checksum(candidate, query->link_sum))
 		return DEBUG_FOUND;
 	return have_ids ? DEBUG_CORRUPT : DEBUG_MISMATCHED;
 }
@@ -92,13 +92,13 @@ static int open_as_it_is(const char *path, void *context G_GNUC_UNUSED)
 }
 
 /* Takes the path. */
-static void consider(struct hunt *hunt, bool is_users, char *path)
+static void try_path(struct file_query *query, bool is_users, char *path)
 {
 	g_autofree char *owned = path;
-	const struct debug_search *search = hunt->search;
+	const struct debug_search *search = query->search;
 	AUTO(elf_file) *candidate = NULL;
 
-	if (hunt->found)
+	if (query->found)
 		return;
 
 	const int fd =
@@ -109,72 +109,73 @@ static void consider(struct hunt *hunt, bool is_users, char *path)
 
 	const enum debug_status status = failed(elf_file_adopt(fd, 0, owned, &candidate))
 						 ? DEBUG_CORRUPT
-						 : judge(hunt, candidate);
+						 : check_candidate(query, candidate);
 
-	hunt->status = status == DEBUG_FOUND ? status : MAX(hunt->status, status);
+	query->status = status == DEBUG_FOUND ? status : MAX(query->status, status);
 	if (status == DEBUG_FOUND)
-		hunt->found = g_steal_pointer(&candidate);
+		query->found = g_steal_pointer(&candidate);
 }
 
-static void look_by_build_id(struct hunt *hunt, const char *folder, bool is_users)
+static void look_by_build_id(struct file_query *query, const char *folder, bool is_users)
 {
-	const char *id = hunt->build_id;
+	const char *id = query->build_id;
 
 	if (id && strlen(id) > 2)
-		consider(hunt, is_users,
+		try_path(query, is_users,
 			 g_strdup_printf("%s/.build-id/%.2s/%s.debug", folder, id, id + 2));
 }
 
-static void look_in_folder(struct hunt *hunt, const char *folder)
+static void look_in_folder(struct file_query *query, const char *folder)
 {
-	g_autofree char *name = g_path_get_basename(hunt->search->path);
+	g_autofree char *name = g_path_get_basename(query->search->path);
 	g_autofree char *debug_name = g_strconcat(name, ".debug", NULL);
-	const char *const keys[] = { hunt->build_id, hunt->link, debug_name, name };
+	const char *const keys[] = { query->build_id, query->link, debug_name, name };
 
-	look_by_build_id(hunt, folder, true);
-	for (size_t i = 0; i < G_N_ELEMENTS(keys) && !hunt->found; i++) {
-		const GPtrArray *paths = keys[i] ? folder_files_with(folder, keys[i]) : NULL;
+	look_by_build_id(query, folder, true);
+	for (size_t i = 0; i < G_N_ELEMENTS(keys) && !query->found; i++) {
+		const GPtrArray *paths = keys[i] ? debug_folder_files(folder, keys[i]) : NULL;
 
 		for (guint j = 0; paths && j < paths->len; j++)
-			consider(hunt, true, g_strdup(paths->pdata[j]));
+			try_path(query, true, g_strdup(paths->pdata[j]));
 	}
 }
 
 /* A stand-in is found without the target's rights, so none of the target's folders is searched. */
-static const char *home_of(const struct elf_file *file, const struct debug_search *search)
+static const char *link_base_of(const struct elf_file *file, const struct debug_search *search)
 {
 	return file->is_stand_in ? file->name : search->path;
 }
 
-static void look_by_link(struct hunt *hunt)
+static void look_by_link(struct file_query *query)
 {
-	g_autofree char *folder = g_path_get_dirname(home_of(hunt->improves_on, hunt->search));
+	g_autofree char *folder =
+		g_path_get_dirname(link_base_of(query->improves_on, query->search));
 
-	consider(hunt, false, g_build_filename(folder, hunt->link, NULL));
-	consider(hunt, false, g_build_filename(folder, ".debug", hunt->link, NULL));
-	consider(hunt, false, g_build_filename(SYSTEM_FOLDER, folder, hunt->link, NULL));
+	try_path(query, false, g_build_filename(folder, query->link, NULL));
+	try_path(query, false, g_build_filename(folder, ".debug", query->link, NULL));
+	try_path(query, false, g_build_filename(SYSTEM_FOLDER, folder, query->link, NULL));
 }
 
-static void look_everywhere(struct hunt *hunt)
+static void look_everywhere(struct file_query *query)
 {
-	for (const char *const *folder = hunt->search->folders; folder && *folder; folder++)
-		look_in_folder(hunt, *folder);
-	look_by_build_id(hunt, SYSTEM_FOLDER, false);
-	if (hunt->link)
-		look_by_link(hunt);
+	for (const char *const *folder = query->search->folders; folder && *folder; folder++)
+		look_in_folder(query, *folder);
+	look_by_build_id(query, SYSTEM_FOLDER, false);
+	if (query->link)
+		look_by_link(query);
 }
 
 enum debug_status elf_open_build(const char *build_id, const struct debug_search *search,
 				 struct elf_file **out)
 {
-	struct hunt hunt = { .search = search, .build_id = build_id };
+	struct file_query query = { .search = search, .build_id = build_id };
 
-	look_everywhere(&hunt);
-	if (hunt.found) {
-		hunt.found->is_stand_in = true;
-		*out = hunt.found;
+	look_everywhere(&query);
+	if (query.found) {
+		query.found->is_stand_in = true;
+		*out = query.found;
 	}
-	return hunt.status;
+	return query.status;
 }
 
 /* Both kinds of link are a name, and then what identifies the file. */
@@ -193,7 +194,7 @@ enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debu
 
 	Elf64_Shdr section;
 	g_autofree char *link = load_link(file, ".gnu_debuglink", &section);
-	struct hunt hunt = {
+	struct file_query query = {
 		.search = search,
 		.improves_on = file,
 		.build_id = elf_file_build_id(file),
@@ -201,33 +202,33 @@ enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debu
 
 	if (link && *link && !strchr(link, '/') &&
 	    elf_read_records(file, ELF_T_WORD, section.sh_offset + (strlen(link) + 4) / 4 * 4, 1,
-			     &hunt.link_sum))
-		hunt.link = link;
-	look_everywhere(&hunt);
-	file->debug = hunt.found;
+			     &query.link_sum))
+		query.link = link;
+	look_everywhere(&query);
+	file->debug = query.found;
 	g_clear_pointer(&file->symbols, symbol_lookup_free);
-	return hunt.status;
+	return query.status;
 }
 
 /* dwz moves what several files have in common into one more. */
-static struct elf_file *open_shared_dwarf(struct elf_file *holder, const char *holder_path,
+static struct elf_file *open_shared_dwarf(struct elf_file *linking, const char *linking_path,
 					  const struct debug_search *search)
 {
 	Elf64_Shdr section;
-	g_autofree char *link = load_link(holder, ".gnu_debugaltlink", &section);
+	g_autofree char *link = load_link(linking, ".gnu_debugaltlink", &section);
 	const size_t id_at = link ? strlen(link) + 1 : 0;
 
 	if (!link || id_at >= section.sh_size)
 		return NULL;
 
 	g_autofree char *id = elf_format_build_id((uint8_t *)link + id_at, section.sh_size - id_at);
-	g_autofree char *folder = g_path_get_dirname(holder_path);
-	struct hunt hunt = { .search = search, .build_id = id };
+	g_autofree char *folder = g_path_get_dirname(linking_path);
+	struct file_query query = { .search = search, .build_id = id };
 
-	look_everywhere(&hunt);
-	consider(&hunt, false,
+	look_everywhere(&query);
+	try_path(&query, false,
 		 link[0] == '/' ? g_strdup(link) : g_build_filename(folder, link, NULL));
-	return hunt.found;
+	return query.found;
 }
 
 static bool verify_mini_debug_info(struct elf_file *file)
@@ -247,9 +248,9 @@ static bool verify_mini_debug_info(struct elf_file *file)
 enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_search *search)
 {
 	const enum debug_status status = elf_attach_debug_file(file, search);
-	AUTO(elf_file) *shared = file->debug
-					 ? open_shared_dwarf(file->debug, file->debug->name, search)
-					 : open_shared_dwarf(file, home_of(file, search), search);
+	AUTO(elf_file) *shared =
+		file->debug ? open_shared_dwarf(file->debug, file->debug->name, search)
+			    : open_shared_dwarf(file, link_base_of(file, search), search);
 	const bool has_sound_symbols = verify_mini_debug_info(file);
 
 	if (source_lookup_load(file, shared))

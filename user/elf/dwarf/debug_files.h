@@ -47,11 +47,11 @@ struct source_frame {
 
 #define MAX_SOURCE_FRAMES 128
 
-struct source_place {
+struct source_frames {
 	size_t count;
 	struct source_frame frames[MAX_SOURCE_FRAMES]; /* innermost inlined function first */
 	bool is_damaged; /* damage has cost it a line, a name or inlined frames */
 };
 
 /* From DWARF, or else one frame from the symbols. Strings last until the next call on the file. */
-void elf_source_at(struct elf_file *file, uint64_t address, struct source_place *place);
+void elf_source_at(struct elf_file *file, uint64_t address, struct source_frames *source);

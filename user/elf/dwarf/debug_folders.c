@@ -50,7 +50,7 @@ static GHashTable *list_folder(const char *folder)
 	return listing;
 }
 
-const GPtrArray *folder_files_with(const char *folder, const char *build_id_or_name)
+const GPtrArray *debug_folder_files(const char *folder, const char *build_id_or_name)
 {
 	static GHashTable *listings;
 	static GMutex lock;

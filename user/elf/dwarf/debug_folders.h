@@ -4,4 +4,4 @@
 #include <glib.h>
 
 /* The paths of those that have this build id, or this base name; or NULL. Never freed. */
-const GPtrArray *folder_files_with(const char *folder, const char *build_id_or_name);
+const GPtrArray *debug_folder_files(const char *folder, const char *build_id_or_name);

@@ -3,14 +3,14 @@
 #include <dwarf.h>
 #include <glib.h>
 
-struct walk {
+struct die_walk {
 	die_visitor visit;
 	void *context;
 	uint8_t *unit_end;
 };
 
 /* Where the entry and its descendants end, or NULL. */
-static uint8_t *skip(const struct walk *walk, Dwarf_Die *die)
+static uint8_t *skip(const struct die_walk *walk, Dwarf_Die *die)
 {
 	Dwarf_Die next;
 
@@ -23,7 +23,7 @@ static uint8_t *skip(const struct walk *walk, Dwarf_Die *die)
  * The same, by way of the children. Going on from where they end reads each entry once, while
  * dwarf_siblingof() would read it again for each ancestor that has no sibling link.
  */
-static uint8_t *enter(const struct walk *walk, Dwarf_Die *parent, unsigned depth)
+static uint8_t *enter(const struct die_walk *walk, Dwarf_Die *parent, unsigned depth)
 {
 	Dwarf_Die die;
 
@@ -55,7 +55,7 @@ bool die_walk(Dwarf_Die *root, die_visitor visit, void *context)
 			 NULL))
 		return false;
 
-	const struct walk walk = { visit, context, (uint8_t *)root->addr + (next - offset) };
+	const struct die_walk walk = { visit, context, (uint8_t *)root->addr + (next - offset) };
 	const uint8_t *end = enter(&walk, root, 0);
 
 	return offset == unit_offset + header_size ? end == walk.unit_end : end != NULL;

@@ -16,7 +16,7 @@ struct scope_map {
 	bool is_damaged;
 };
 
-struct collection {
+struct scope_collection {
 	struct dwarf_reading reading;
 	struct scope_map *map;
 	enum reach reach;
@@ -70,7 +70,7 @@ static bool is_within_reach(int tag, enum reach reach)
 
 static bool collect(Dwarf_Die *die, unsigned depth, void *context)
 {
-	struct collection *collection = context;
+	struct scope_collection *collection = context;
 	struct scope_map *map = collection->map;
 	const struct scope *inner = collection->enclosing[depth];
 	const int tag = dwarf_tag(die);
@@ -108,7 +108,7 @@ static struct scope_map *scope_map_new(struct dwarf_reading *reading, Dwarf_Die 
 				       const struct scope *function, enum reach reach)
 {
 	struct scope_map *map = g_new(struct scope_map, 1);
-	struct collection collection = {
+	struct scope_collection collection = {
 		{ reading->ranges_left, false }, map, reach, { function }
 	};
 
@@ -127,7 +127,8 @@ static struct scope *scope_map_find(const struct scope_map *map, uint64_t addres
 	return index == NO_RANGE ? NULL : map->scopes->pdata[index];
 }
 
-static struct scope *function_at(struct dwarf_reading *reading, struct unit *unit, uint64_t address)
+static struct scope *function_at(struct dwarf_reading *reading, struct compile_unit *unit,
+				 uint64_t address)
 {
 	if (!unit->top_functions)
 		unit->top_functions = scope_map_new(reading, &unit->die, NULL, TOP_FUNCTIONS);
@@ -143,7 +144,7 @@ static struct scope *function_at(struct dwarf_reading *reading, struct unit *uni
 	return function;
 }
 
-const struct scope *unit_scope_at(struct dwarf_reading *reading, struct unit *unit,
+const struct scope *unit_scope_at(struct dwarf_reading *reading, struct compile_unit *unit,
 				  uint64_t address)
 {
 	struct scope *function = function_at(reading, unit, address);
@@ -163,7 +164,7 @@ const struct scope *unit_scope_at(struct dwarf_reading *reading, struct unit *un
 	return scope_map_find(function->inlined, address) ?: function;
 }
 
-void unit_clear(struct unit *unit)
+void unit_clear(struct compile_unit *unit)
 {
 	scope_map_free(unit->top_functions);
 	scope_map_free(unit->all_functions);

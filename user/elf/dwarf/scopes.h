@@ -12,7 +12,7 @@ struct scope {
 };
 
 /* A unit is indexed when an address first lands in it, and so is each of its functions. */
-struct unit {
+struct compile_unit {
 	Dwarf_Die die;
 	struct scope_map *top_functions;
 	struct scope_map *all_functions;
@@ -31,6 +31,6 @@ bool add_ranges_of(struct dwarf_reading *reading, Dwarf_Die *die, struct range_m
 		   uint32_t value);
 
 /* The innermost scope, or NULL. It lives as long as the unit. */
-const struct scope *unit_scope_at(struct dwarf_reading *reading, struct unit *unit,
+const struct scope *unit_scope_at(struct dwarf_reading *reading, struct compile_unit *unit,
 				  uint64_t address);
-void unit_clear(struct unit *unit);
+void unit_clear(struct compile_unit *unit);

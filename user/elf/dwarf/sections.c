@@ -145,7 +145,7 @@ static bool read_section(const struct elf_file *file, const struct stored_sectio
  * Linkers leave the lines of dropped code at address 0. Those of a long function reach into real
  * code, and libdw would mix the two, so each such DW_LNE_set_address is pointed far away.
  */
-static void banish_dropped_lines(const struct elf_file *file, uint8_t *lines, size_t size)
+static void move_dropped_lines(const struct elf_file *file, uint8_t *lines, size_t size)
 {
 	const uint8_t address_size = elf_is_64_bit(file) ? 8 : 4;
 	const uint8_t to_zero[3 + 8] = { 0, 1 + address_size, DW_LNE_set_address };
@@ -203,7 +203,7 @@ static bool fill_image(const struct elf_file *file, const struct stored_section 
 		if (!read_section(file, &stored[i], (uint8_t *)head + offset))
 			return false;
 		if (g_str_equal(stored[i].suffix, "line"))
-			banish_dropped_lines(file, (uint8_t *)head + offset, stored[i].size);
+			move_dropped_lines(file, (uint8_t *)head + offset, stored[i].size);
 		offset += stored[i].size + GAP_BYTES;
 	}
 	write_header(file, head, count);

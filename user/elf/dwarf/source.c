@@ -14,7 +14,7 @@ struct source_lookup {
 	struct dwarf_copy *own; /* NULL without DWARF */
 	struct dwarf_copy *shared;
 	struct dwarf_reading reading;
-	GArray *units; /* struct unit */
+	GArray *units; /* struct compile_unit */
 	struct range_map *unit_at;
 	Dwarf_Aranges *listed_ranges; /* the compiler's own list of the same, or NULL */
 	bool lacks_units;	      /* damage hides some */
@@ -43,7 +43,7 @@ static bool list_units(struct source_lookup *lookup)
 	dwarf_getaranges(dwarf, &lookup->listed_ranges, NULL);
 	reading->ranges_left = lookup->own->size;
 	while (!(status = dwarf_nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL))) {
-		struct unit unit = { 0 };
+		struct compile_unit unit = { 0 };
 
 		if (next <= offset || !dwarf_offdie(dwarf, offset + header_size, &unit.die))
 			return false;
@@ -69,7 +69,7 @@ bool source_lookup_load(struct elf_file *file, struct elf_file *shared)
 
 	source_lookup_free(file->source);
 	file->source = lookup;
-	lookup->units = g_array_new(FALSE, FALSE, sizeof(struct unit));
+	lookup->units = g_array_new(FALSE, FALSE, sizeof(struct compile_unit));
 	g_array_set_clear_func(lookup->units, (GDestroyNotify)unit_clear);
 	lookup->unit_at = range_map_new();
 	lookup->parents = die_parents_new();
@@ -106,18 +106,18 @@ static bool is_listed(const struct source_lookup *lookup, uint64_t address)
 	return dwarf_getarangeinfo(range, &start, NULL, NULL) == 0 && start;
 }
 
-static struct unit *unit_at(struct source_lookup *lookup, uint64_t address)
+static struct compile_unit *unit_at(struct source_lookup *lookup, uint64_t address)
 {
 	const uint32_t index = range_map_find(lookup->unit_at, address);
 
 	if (index != NO_RANGE)
-		return &g_array_index(lookup->units, struct unit, index);
+		return &g_array_index(lookup->units, struct compile_unit, index);
 	lookup->reading.met_damage |= lookup->lacks_units || is_listed(lookup, address);
 	return NULL;
 }
 
 /* The path is NULL if an entry names a file that the unit does not have. */
-static struct source_frame position(struct source_lookup *lookup, struct unit *unit,
+static struct source_frame position(struct source_lookup *lookup, struct compile_unit *unit,
 				    const char *path, uint32_t line)
 {
 	Dwarf_Attribute attribute;
@@ -138,7 +138,7 @@ static struct source_frame position(struct source_lookup *lookup, struct unit *u
 }
 
 /* NULL if the table of lines is damaged, which libdw would find out anew each time. */
-static Dwarf_Files *files_of(struct unit *unit)
+static Dwarf_Files *files_of(struct compile_unit *unit)
 {
 	Dwarf_Files *files = NULL;
 
@@ -146,7 +146,7 @@ static Dwarf_Files *files_of(struct unit *unit)
 	return files;
 }
 
-static struct source_frame position_at(struct source_lookup *lookup, struct unit *unit,
+static struct source_frame position_at(struct source_lookup *lookup, struct compile_unit *unit,
 				       uint64_t address)
 {
 	Dwarf_Line *row = files_of(unit) ? dwarf_getsrc_die(&unit->die, address) : NULL;
@@ -165,7 +165,7 @@ static bool read_number(Dwarf_Die *die, unsigned name, Dwarf_Word *value)
 	return dwarf_formudata(dwarf_attr(die, name, &attribute), value) == 0;
 }
 
-static struct source_frame position_of_call(struct source_lookup *lookup, struct unit *unit,
+static struct source_frame position_of_call(struct source_lookup *lookup, struct compile_unit *unit,
 					    Dwarf_Die *inlined)
 {
 	Dwarf_Word file, line = 0;
@@ -186,8 +186,8 @@ static const char *name_of(struct source_lookup *lookup, Dwarf_Die *function)
  * The last frame is the real function, which the symbol names if there is one. Past the capacity it
  * is overwritten, so that it is never left out.
  */
-static size_t frames_in_unit(struct source_lookup *lookup, struct unit *unit, uint64_t address,
-			     bool has_symbol, struct source_frame *frames)
+static size_t frames_in_unit(struct source_lookup *lookup, struct compile_unit *unit,
+			     uint64_t address, bool has_symbol, struct source_frame *frames)
 {
 	size_t last = 0;
 
@@ -240,14 +240,14 @@ static bool drop_garbage(struct source_frame *frames, size_t count)
 	return had_any;
 }
 
-void elf_source_at(struct elf_file *file, uint64_t address, struct source_place *place)
+void elf_source_at(struct elf_file *file, uint64_t address, struct source_frames *source)
 {
 	if (!file->source)
 		source_lookup_load(file, NULL);
 	address &= ~thumb_bit(file);
 
 	struct source_lookup *lookup = file->source;
-	struct source_frame *frames = place->frames;
+	struct source_frame *frames = source->frames;
 	struct elf_function function;
 	/* The symbol has the public name, and for a static C++ function the parameters. */
 	const bool has_symbol = elf_innermost_function_at(file, address, &function);
@@ -255,14 +255,14 @@ void elf_source_at(struct elf_file *file, uint64_t address, struct source_place 
 	g_string_chunk_clear(lookup->strings);
 	lookup->reading.met_damage = false;
 
-	struct unit *unit = unit_at(lookup, address);
+	struct compile_unit *unit = unit_at(lookup, address);
 
 	frames[0] = (struct source_frame){ 0 };
-	place->count = unit ? frames_in_unit(lookup, unit, address, has_symbol, frames) : 1;
+	source->count = unit ? frames_in_unit(lookup, unit, address, has_symbol, frames) : 1;
 	if (has_symbol)
-		frames[place->count - 1].function = g_string_chunk_insert_len(
+		frames[source->count - 1].function = g_string_chunk_insert_len(
 			lookup->strings, function.name, length_without_suffix(function.name));
-	place->is_damaged = drop_garbage(frames, place->count) || lookup->reading.met_damage;
-	if (place->count == 1 && !frames[0].function && !frames[0].file)
-		place->count = 0;
+	source->is_damaged = drop_garbage(frames, source->count) || lookup->reading.met_damage;
+	if (source->count == 1 && !frames[0].function && !frames[0].file)
+		source->count = 0;
 }

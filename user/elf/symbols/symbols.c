@@ -134,7 +134,7 @@ static void consult(struct searched_table *searched, struct symbol_lookup *looku
 								  lookup->address - match.start };
 	}
 	if (searched->table.file->xz)
-		xz_rest(searched->table.file->xz);
+		xz_free_decoder(searched->table.file->xz);
 }
 
 static void find(struct elf_file *file, struct symbol_lookup *lookup)

@@ -29,9 +29,11 @@ static bool is_overdue(const struct plan *plan)
 	return clock_read_ns(CLOCK_THREAD_CPUTIME_ID) > plan->deadline_ns;
 }
 
-static struct code read_code(const struct plan *plan, uint64_t address, void *buffer, size_t size)
+static struct machine_code read_code(const struct plan *plan, uint64_t address, void *buffer,
+				     size_t size)
 {
-	return (struct code){ buffer, elf_file_read(plan->elf, address, buffer, size), address };
+	return (struct machine_code){ buffer, elf_file_read(plan->elf, address, buffer, size),
+				      address };
 }
 
 /* Where control really goes from an address, which may hold a stub. */
@@ -49,7 +51,7 @@ static struct elf_linked_symbol see_through_stub(const struct plan *plan, uint64
 
 /* The shape of the entry point that a jump or call leads to, in any file; or CALL_NONE. */
 static struct call_shape shape_reached_by(const struct plan *plan,
-					  const struct instruction *transfer)
+					  const struct probe_instruction *transfer)
 {
 	if (!transfer->target)
 		return (struct call_shape){ 0 };
@@ -77,9 +79,9 @@ static bool is_forwarder(const struct plan *plan, const struct prologue_site *si
 }
 
 /* Whether an operator new begins by calling malloc or its kin, whose probes cost much less. */
-static bool is_wrapper(const struct plan *plan, struct code function)
+static bool is_wrapper(const struct plan *plan, struct machine_code function)
 {
-	struct instruction next;
+	struct probe_instruction next;
 
 	while (decoder_next(plan->decoder, &function, &next))
 		if (next.kind != INSTRUCTION_PLAIN && next.kind != INSTRUCTION_OTHER)
@@ -88,7 +90,7 @@ static bool is_wrapper(const struct plan *plan, struct code function)
 	return false;
 }
 
-static bool add_site(struct plan *plan, const struct instruction *instruction,
+static bool add_site(struct plan *plan, const struct probe_instruction *instruction,
 		     struct call_shape shape, bool wants_return_probe)
 {
 	struct probe_site site = {
@@ -112,12 +114,13 @@ static bool add_site(struct plan *plan, const struct instruction *instruction,
 }
 
 /* A search for the return instructions that a call can end on. */
-struct walk {
+struct return_search {
 	GArray *pending;     /* uint64_t: addresses that jumps lead to */
 	GHashTable *visited; /* the address of each instruction */
 };
 
-static bool add_return(struct plan *plan, const struct instruction *instruction, uint8_t result_arg)
+static bool add_return(struct plan *plan, const struct probe_instruction *instruction,
+		       uint8_t result_arg)
 {
 	const struct call_shape shape = { .action = CALL_RET,
 					  .allocator = plan->entry->shape.allocator,
@@ -134,7 +137,8 @@ static bool returns_first_argument(const struct elf_linked_symbol *function)
 	return !function->address && g_strv_contains(names, function->name);
 }
 
-static bool walk_follow(struct plan *plan, struct walk *walk, const struct instruction *transfer)
+static bool walk_follow(struct plan *plan, struct return_search *walk,
+			const struct probe_instruction *transfer)
 {
 	const struct elf_linked_symbol destination =
 		see_through_stub(plan, transfer->target ?: transfer->address);
@@ -152,15 +156,15 @@ static bool walk_follow(struct plan *plan, struct walk *walk, const struct instr
  * Goes on to the function's end, which covers the cases of a switch and stops after a call that
  * never returns. If the end is unknown, it stops where control leaves.
  */
-static bool walk_from(struct plan *plan, struct walk *walk, uint64_t address)
+static bool walk_from(struct plan *plan, struct return_search *walk, uint64_t address)
 {
 	const uint64_t end = elf_function_end(plan->elf, address);
 	uint8_t window[WINDOW_BYTES];
-	struct instruction next;
+	struct probe_instruction next;
 
 	while ((!end || address < end) &&
 	       g_hash_table_add(walk->visited, GSIZE_TO_POINTER(address))) {
-		struct code code = read_code(plan, address, window, sizeof(window));
+		struct machine_code code = read_code(plan, address, window, sizeof(window));
 
 		if (!decoder_next(plan->decoder, &code, &next) ||
 		    (g_hash_table_size(walk->visited) % INSTRUCTIONS_PER_CLOCK_READ == 0 &&
@@ -182,7 +186,7 @@ static bool place_returns(struct plan *plan)
 {
 	g_autoptr(GArray) pending = g_array_new(false, false, sizeof(uint64_t));
 	g_autoptr(GHashTable) visited = g_hash_table_new(NULL, NULL);
-	struct walk walk = { pending, visited };
+	struct return_search walk = { pending, visited };
 
 	g_array_append_val(pending, plan->entry->address);
 	for (guint i = 0; i < pending->len; i++) {
@@ -207,7 +211,7 @@ static bool place_entry(struct plan *plan)
 	const enum call_action action = entry->shape.action;
 	const size_t size = MIN(entry->size ?: WINDOW_BYTES, MAX_FUNCTION_BYTES);
 	g_autofree void *buffer = g_malloc(size);
-	struct code function = read_code(plan, entry->address, buffer, size);
+	struct machine_code function = read_code(plan, entry->address, buffer, size);
 	struct prologue_site site;
 
 	if (size != entry->size) {

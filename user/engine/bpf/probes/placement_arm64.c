@@ -1,7 +1,7 @@
 /* What the kernel emulates and refuses is in its arch/arm64/kernel/probes/decode-insn.c. */
 #include <string.h>
 
-#include "engine/bpf/probes/placement_decoder.h"
+#include "engine/bpf/probes/placement_instruction.h"
 
 #define INSTRUCTION_BYTES sizeof(uint32_t)
 
@@ -49,7 +49,7 @@ static uint8_t scratch_number(const cs_arm64_op *operand)
 	return 0;
 }
 
-static enum instruction_kind kind_of(const cs_insn *decoded, struct instruction *instruction)
+static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instruction *instruction)
 {
 	const cs_arm64 *detail = &decoded->detail->arm64;
 	const cs_arm64_op *operands = detail->operands;
@@ -103,7 +103,7 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct instruction 
 	}
 }
 
-static void classify(const cs_insn *decoded, struct instruction *instruction)
+static void classify(const cs_insn *decoded, struct probe_instruction *instruction)
 {
 	const cs_arm64 *detail = &decoded->detail->arm64;
 
@@ -121,7 +121,7 @@ static void classify(const cs_insn *decoded, struct instruction *instruction)
 		instruction->target = detail->operands[detail->op_count - 1].imm;
 }
 
-static bool classify_unknown(struct code code, struct instruction *instruction)
+static bool classify_unknown(struct machine_code code, struct probe_instruction *instruction)
 {
 	if (code.size < INSTRUCTION_BYTES)
 		return false;
@@ -135,7 +135,7 @@ static bool classify_unknown(struct code code, struct instruction *instruction)
 }
 
 /* [bti c] adrp x16, page; ldr x17, [x16, offset]; ... br x17 */
-static uint64_t jump_slot(struct code code)
+static uint64_t jump_slot(struct machine_code code)
 {
 	if (code.size < 3 * INSTRUCTION_BYTES)
 		return 0;

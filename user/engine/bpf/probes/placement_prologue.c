@@ -35,10 +35,10 @@ static bool relocate_shape(const struct origins *origins, struct call_shape *sha
 }
 
 /* Reads up to and including the next emulated instruction. */
-static bool find_emulated(struct decoder *decoder, struct code *code, struct origins *origins,
-			  struct prologue_site *site)
+static bool find_emulated(struct decoder *decoder, struct machine_code *code,
+			  struct origins *origins, struct prologue_site *site)
 {
-	struct instruction *next = &site->instruction;
+	struct probe_instruction *next = &site->instruction;
 	uint8_t tested_before = 0;
 
 	while (decoder_next(decoder, code, next)) {
@@ -63,10 +63,10 @@ static bool turns_null_away(const struct prologue_site *site)
 }
 
 /* Whether the function is certain never to jump back to between its entry and the site. */
-static bool is_passed_once(struct decoder *decoder, struct code code, uint64_t site)
+static bool is_passed_once(struct decoder *decoder, struct machine_code code, uint64_t site)
 {
 	const uint64_t entry = code.address;
-	struct instruction next;
+	struct probe_instruction next;
 
 	if (site == entry)
 		return true;
@@ -76,10 +76,10 @@ static bool is_passed_once(struct decoder *decoder, struct code code, uint64_t s
 	return code.size == 0;
 }
 
-bool prologue_choose_site(struct decoder *decoder, struct code function, struct call_shape shape,
-			  struct prologue_site *site)
+bool prologue_choose_site(struct decoder *decoder, struct machine_code function,
+			  struct call_shape shape, struct prologue_site *site)
 {
-	struct code rest = function;
+	struct machine_code rest = function;
 	struct prologue_site next = { .shape = shape };
 	struct origins origins;
 	bool is_found = false;

@@ -1,11 +1,11 @@
 /* The best place for the probe at one function's start. */
 #pragma once
 
-#include "engine/bpf/probes/placement_decoder.h"
+#include "engine/bpf/probes/placement_instruction.h"
 #include "target/allocator.h"
 
 struct prologue_site {
-	struct instruction instruction;
+	struct probe_instruction instruction;
 	struct call_shape shape; /* with the arguments where they are at that instruction */
 };
 
@@ -15,5 +15,5 @@ struct prologue_site {
  * A free's probe goes past the branch that turns NULL away, if the same holds there.
  * Otherwise it chooses the entry. False if the kernel would refuse that.
  */
-bool prologue_choose_site(struct decoder *decoder, struct code function, struct call_shape shape,
-			  struct prologue_site *site);
+bool prologue_choose_site(struct decoder *decoder, struct machine_code function,
+			  struct call_shape shape, struct prologue_site *site);

@@ -2,7 +2,7 @@
 #include <glib.h>
 #include <string.h>
 
-#include "engine/bpf/probes/placement_decoder.h"
+#include "engine/bpf/probes/placement_instruction.h"
 
 static const x86_reg scratch_registers[][4] = {
 	{ X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL },
@@ -68,7 +68,7 @@ static bool is_in_group(const cs_insn *decoded, uint8_t group)
 	return memchr(decoded->detail->groups, group, decoded->detail->groups_count);
 }
 
-static enum instruction_kind kind_of(const cs_insn *decoded, struct instruction *instruction)
+static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instruction *instruction)
 {
 	const cs_x86_op *operands = decoded->detail->x86.operands;
 
@@ -114,7 +114,7 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct instruction 
 	}
 }
 
-static void classify(const cs_insn *decoded, struct instruction *instruction)
+static void classify(const cs_insn *decoded, struct probe_instruction *instruction)
 {
 	instruction->treatment = treatment_of(decoded);
 	instruction->kind = kind_of(decoded, instruction);
@@ -123,7 +123,7 @@ static void classify(const cs_insn *decoded, struct instruction *instruction)
 		instruction->target = decoded->detail->x86.operands[0].imm;
 }
 
-static bool skip(const struct code *code, size_t *position, const char *bytes)
+static bool skip(const struct machine_code *code, size_t *position, const char *bytes)
 {
 	const size_t size = strlen(bytes);
 
@@ -134,7 +134,7 @@ static bool skip(const struct code *code, size_t *position, const char *bytes)
 }
 
 /* [endbr64] [bnd] jmp *slot(%rip) */
-static uint64_t jump_slot(struct code code)
+static uint64_t jump_slot(struct machine_code code)
 {
 	size_t position = 0;
 	int32_t distance;

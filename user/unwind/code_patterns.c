@@ -1,7 +1,7 @@
-#include "unwind/code.h"
+#include "unwind/code_patterns.h"
 
 #include "elf/symbols/symbols.h"
-#include "unwind/instruction.h"
+#include "unwind/stack_effect.h"
 
 #ifdef __aarch64__
 /* mov x8, #139; svc #0 */
@@ -32,15 +32,15 @@ bool code_returns_from_signal(const struct elf_file *file, uint64_t pc)
 }
 
 /* Anything but FLOW_CALL if no call can end at pc. */
-static struct instruction call_before(struct disassembler *disassembler, uint64_t pc)
+static struct stack_effect call_before(struct disassembler *disassembler, uint64_t pc)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(call_sizes); i++) {
-		const struct instruction call = disassembler_read(disassembler, pc - call_sizes[i]);
+		const struct stack_effect call = stack_effect_at(disassembler, pc - call_sizes[i]);
 
 		if (call.flow == FLOW_CALL && call.size == call_sizes[i])
 			return call;
 	}
-	return (struct instruction){ .flow = FLOW_LOST };
+	return (struct stack_effect){ .flow = FLOW_LOST };
 }
 
 bool code_follows_call(const struct elf_file *file, uint64_t pc)
@@ -56,7 +56,7 @@ static bool is_in_entry_code(struct disassembler *disassembler, uint64_t entry, 
 	if (pc - entry > MAX_ENTRY_CODE_BYTES)
 		return false;
 	while (entry < pc) {
-		const struct instruction instruction = disassembler_read(disassembler, entry);
+		const struct stack_effect instruction = stack_effect_at(disassembler, entry);
 
 		/* Entry code sets up the stack pointer by means of its own. */
 		if (!instruction.size || instruction.flow == FLOW_JUMP ||
@@ -73,12 +73,12 @@ static bool is_in_entry_code(struct disassembler *disassembler, uint64_t entry, 
  */
 static uint64_t end_of_exit(struct elf_file *file, struct disassembler *disassembler, uint64_t pc)
 {
-	const struct instruction before = call_before(disassembler, pc);
+	const struct stack_effect before = call_before(disassembler, pc);
 	bool has_result = before.flow == FLOW_CALL && !before.target;
 	struct elf_function callee;
 
 	for (unsigned i = 0; i < MAX_INSTRUCTIONS_TO_EXIT; i++) {
-		const struct instruction instruction = disassembler_read(disassembler, pc);
+		const struct stack_effect instruction = stack_effect_at(disassembler, pc);
 
 		pc += instruction.size;
 		if (instruction.flow == FLOW_CALL && instruction.target) {

@@ -28,7 +28,7 @@ struct transfer {
 };
 
 /* Its effects happen in the order of the fields. */
-struct instruction {
+struct stack_effect {
 	uint8_t size;
 	enum flow flow;
 	uint64_t target; /* 0 if it is indirect */
@@ -46,4 +46,4 @@ void disassembler_free(struct disassembler *disassembler);
 DEFINE_AUTO(disassembler, disassembler_free)
 
 /* FLOW_LOST with a size of 0 if there is no instruction there. */
-struct instruction disassembler_read(struct disassembler *disassembler, uint64_t address);
+struct stack_effect stack_effect_at(struct disassembler *disassembler, uint64_t address);

@@ -29,7 +29,7 @@ enum treatment {
 	TREATMENT_REFUSED,
 };
 
-struct instruction {
+struct probe_instruction {
 	uint64_t address;
 	uint64_t target; /* of a branch, jump or call; 0 if it is indirect */
 	enum instruction_kind kind;
@@ -42,7 +42,7 @@ struct instruction {
 };
 
 /* Bytes of a file, and their address in it. */
-struct code {
+struct machine_code {
 	const uint8_t *bytes;
 	size_t size;
 	uint64_t address;
@@ -51,11 +51,11 @@ struct code {
 struct instruction_set {
 	cs_arch arch;
 	cs_mode mode;
-	void (*classify)(const cs_insn *decoded, struct instruction *instruction);
+	void (*classify)(const cs_insn *decoded, struct probe_instruction *instruction);
 	/* For what capstone does not know. NULL where the length of that cannot be told. */
-	bool (*classify_unknown)(struct code code, struct instruction *instruction);
+	bool (*classify_unknown)(struct machine_code code, struct probe_instruction *instruction);
 	/* If the code jumps through a slot of the global offset table, that slot; else 0. */
-	uint64_t (*jump_slot)(struct code code);
+	uint64_t (*jump_slot)(struct machine_code code);
 };
 
 extern const struct instruction_set x86_64_instructions;
@@ -73,4 +73,5 @@ void decoder_free(struct decoder *decoder);
 DEFINE_AUTO(decoder, decoder_free)
 
 /* Takes one instruction off the front of the code. */
-bool decoder_next(struct decoder *decoder, struct code *code, struct instruction *instruction);
+bool decoder_next(struct decoder *decoder, struct machine_code *code,
+		  struct probe_instruction *instruction);

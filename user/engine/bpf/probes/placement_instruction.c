@@ -1,4 +1,4 @@
-#include "engine/bpf/probes/placement_decoder.h"
+#include "engine/bpf/probes/placement_instruction.h"
 
 #include <elf.h>
 #include <glib.h>
@@ -28,12 +28,13 @@ void decoder_free(struct decoder *decoder)
 	g_free(decoder);
 }
 
-bool decoder_next(struct decoder *decoder, struct code *code, struct instruction *instruction)
+bool decoder_next(struct decoder *decoder, struct machine_code *code,
+		  struct probe_instruction *instruction)
 {
 	const struct instruction_set *set = decoder->set;
-	struct code rest = *code;
+	struct machine_code rest = *code;
 
-	*instruction = (struct instruction){ .address = code->address };
+	*instruction = (struct probe_instruction){ .address = code->address };
 	if (cs_disasm_iter(decoder->handle, &rest.bytes, &rest.size, &rest.address,
 			   decoder->decoded)) {
 		instruction->size = decoder->decoded->size;

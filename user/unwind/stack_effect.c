@@ -1,4 +1,4 @@
-#include "unwind/instruction.h"
+#include "unwind/stack_effect.h"
 
 #include <capstone/capstone.h>
 
@@ -50,7 +50,7 @@ static bool is_register(const cs_arm64_op *operand, arm64_reg name)
 }
 
 /* A load or store whose operand `at` is based on sp. */
-static void describe_transfer(const cs_insn *decoded, uint8_t at, struct instruction *out)
+static void describe_transfer(const cs_insn *decoded, uint8_t at, struct stack_effect *out)
 {
 	const cs_arm64 *arm = &decoded->detail->arm64;
 	const bool is_post_indexed = at + 1 < arm->op_count;
@@ -70,7 +70,7 @@ static void describe_transfer(const cs_insn *decoded, uint8_t at, struct instruc
 	}
 }
 
-static void describe_sp_write(const cs_insn *decoded, struct instruction *out)
+static void describe_sp_write(const cs_insn *decoded, struct stack_effect *out)
 {
 	const cs_arm64_op *operands = decoded->detail->arm64.operands;
 	const bool is_sum = (decoded->id == ARM64_INS_ADD || decoded->id == ARM64_INS_SUB) &&
@@ -84,7 +84,7 @@ static void describe_sp_write(const cs_insn *decoded, struct instruction *out)
 		out->flow = FLOW_LOST;
 }
 
-static void describe(const struct disassembler *disassembler, struct instruction *out)
+static void describe(const struct disassembler *disassembler, struct stack_effect *out)
 {
 	const cs_insn *decoded = disassembler->decoded;
 	const cs_arm64 *arm = &decoded->detail->arm64;
@@ -118,13 +118,13 @@ static void describe(const struct disassembler *disassembler, struct instruction
 static const uint16_t preserved_names[] = { X86_REG_RBP, X86_REG_RBX, X86_REG_R12,
 					    X86_REG_R13, X86_REG_R14, X86_REG_R15 };
 
-static void describe_pop(uint8_t loaded, struct instruction *out)
+static void describe_pop(uint8_t loaded, struct stack_effect *out)
 {
 	out->transfer = (struct transfer){ .count = 1, .registers = { loaded } };
 	out->sp_change = 8;
 }
 
-static void describe_push(const cs_x86_op *operand, struct instruction *out)
+static void describe_push(const cs_x86_op *operand, struct stack_effect *out)
 {
 	if (operand->type == X86_OP_REG)
 		out->transfer = (struct transfer){
@@ -133,7 +133,7 @@ static void describe_push(const cs_x86_op *operand, struct instruction *out)
 	out->sp_change = -8;
 }
 
-static void describe_jump(const cs_insn *decoded, struct instruction *out)
+static void describe_jump(const cs_insn *decoded, struct stack_effect *out)
 {
 	const cs_x86_op *operand = &decoded->detail->x86.operands[0];
 
@@ -147,7 +147,7 @@ static void describe_jump(const cs_insn *decoded, struct instruction *out)
 	}
 }
 
-static void describe_sp_write(const cs_insn *decoded, struct instruction *out)
+static void describe_sp_write(const cs_insn *decoded, struct stack_effect *out)
 {
 	const cs_x86_op *source = &decoded->detail->x86.operands[1];
 	const unsigned id = decoded->id;
@@ -165,7 +165,7 @@ static void describe_sp_write(const cs_insn *decoded, struct instruction *out)
 	}
 }
 
-static void describe(const struct disassembler *disassembler, struct instruction *out)
+static void describe(const struct disassembler *disassembler, struct stack_effect *out)
 {
 	const cs_insn *decoded = disassembler->decoded;
 	const cs_x86_op *first = &decoded->detail->x86.operands[0];
@@ -222,17 +222,17 @@ void disassembler_free(struct disassembler *disassembler)
 	g_free(disassembler);
 }
 
-struct instruction disassembler_read(struct disassembler *disassembler, uint64_t address)
+struct stack_effect stack_effect_at(struct disassembler *disassembler, uint64_t address)
 {
 	uint8_t bytes[16];
 	const uint8_t *code = bytes;
 	size_t size = elf_window_read(&disassembler->window, disassembler->file, address, bytes,
 				      sizeof(bytes));
-	struct instruction instruction = { .flow = FLOW_NEXT };
+	struct stack_effect instruction = { .flow = FLOW_NEXT };
 
 	if (!disassembler->decoded ||
 	    !cs_disasm_iter(disassembler->capstone, &code, &size, &address, disassembler->decoded))
-		return (struct instruction){ .flow = FLOW_LOST };
+		return (struct stack_effect){ .flow = FLOW_LOST };
 	instruction.size = disassembler->decoded->size;
 	describe(disassembler, &instruction);
 	return instruction;
