@@ -139,7 +139,7 @@ static struct machine_code parse(unsigned machine, const char *text, GByteArray 
 
 static void check(unsigned machine, const struct example *examples)
 {
-	AUTO(decoder) *decoder = decoder_new(machine);
+	AUTO(disassembler) *disassembler = disassembler_new(machine, NULL);
 
 	for (const struct example *example = examples; example->name; example++) {
 		g_autoptr(GByteArray) bytes = g_byte_array_new();
@@ -149,7 +149,7 @@ static void check(unsigned machine, const struct example *examples)
 		struct prologue_site site;
 		int offset = REFUSED;
 
-		if (prologue_choose_site(decoder, code, example->shape, &site)) {
+		if (prologue_choose_site(disassembler, code, example->shape, &site)) {
 			offset = site.instruction.address - ENTRY;
 			if (!offset && site.instruction.treatment == TREATMENT_STEPPED)
 				offset = STEPPED;
@@ -174,10 +174,10 @@ static void prologues_where_moving_is_wrong(G_GNUC_UNUSED void **state)
 
 static uint64_t slot_of(unsigned machine, const char *text)
 {
-	AUTO(decoder) *decoder = decoder_new(machine);
+	AUTO(disassembler) *disassembler = disassembler_new(machine, NULL);
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 
-	return decoder->set->jump_slot(parse(machine, text, bytes));
+	return stub_jump_slot(disassembler, parse(machine, text, bytes));
 }
 
 static void linkage_stubs(G_GNUC_UNUSED void **state)
@@ -196,7 +196,8 @@ static void random_bytes_give_a_site_within_them(G_GNUC_UNUSED void **state)
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
 
 	for (int i = 0; i < 2; i++) {
-		AUTO(decoder) *decoder = decoder_new(i ? EM_X86_64 : EM_AARCH64);
+		AUTO(disassembler) *disassembler =
+			disassembler_new(i ? EM_X86_64 : EM_AARCH64, NULL);
 
 		for (int round = 0; round < 20000; round++) {
 			const size_t size = g_rand_int_range(random, 1, 40);
@@ -206,8 +207,8 @@ static void random_bytes_give_a_site_within_them(G_GNUC_UNUSED void **state)
 
 			for (size_t at = 0; at < size; at++)
 				bytes[at] = g_rand_int(random);
-			decoder->set->jump_slot(code);
-			if (prologue_choose_site(decoder, code, (struct call_shape){ REALLOC },
+			stub_jump_slot(disassembler, code);
+			if (prologue_choose_site(disassembler, code, (struct call_shape){ REALLOC },
 						 &site))
 				assert_in_range(site.instruction.address, ENTRY, ENTRY + size - 1);
 		}

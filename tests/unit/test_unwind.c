@@ -222,7 +222,7 @@ static const char *libc_path(void)
 /* The return addresses in every few of libc's functions. */
 static GArray *find_calls(struct elf_file *libc, size_t count)
 {
-	AUTO(disassembler) *disassembler = disassembler_new(libc);
+	AUTO(disassembler) *disassembler = disassembler_new(OWN_MACHINE, libc);
 	GArray *calls = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	struct elf_function function;
 	Elf64_Shdr text;

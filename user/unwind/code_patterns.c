@@ -45,7 +45,7 @@ static struct stack_effect call_before(struct disassembler *disassembler, uint64
 
 bool code_follows_call(const struct elf_file *file, uint64_t pc)
 {
-	AUTO(disassembler) *disassembler = disassembler_new(file);
+	AUTO(disassembler) *disassembler = disassembler_new(OWN_MACHINE, file);
 
 	return call_before(disassembler, pc).flow == FLOW_CALL;
 }
@@ -115,7 +115,7 @@ static bool begins_frame_chain(const struct elf_file *file, struct disassembler 
 
 bool code_is_outermost(struct elf_file *file, uint64_t pc)
 {
-	AUTO(disassembler) *disassembler = disassembler_new(file);
+	AUTO(disassembler) *disassembler = disassembler_new(OWN_MACHINE, file);
 
 	return is_in_entry_code(disassembler, elf_file_header(file)->e_entry, pc) ||
 	       begins_frame_chain(file, disassembler, pc) || is_in_exit(file, disassembler, pc);

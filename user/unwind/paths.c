@@ -32,7 +32,7 @@ static struct path_search *search_new(const struct elf_file *file, const struct 
 {
 	struct path_search *search = g_new0(struct path_search, 1);
 
-	search->disassembler = disassembler_new(file);
+	search->disassembler = disassembler_new(OWN_MACHINE, file);
 	search->seen = g_hash_table_new(NULL, NULL);
 	search->queue = g_array_new(FALSE, FALSE, sizeof(struct code_path));
 	g_array_append_vals(search->queue, start, 1);

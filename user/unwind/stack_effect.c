@@ -1,19 +1,5 @@
 #include "unwind/stack_effect.h"
 
-#include <capstone/capstone.h>
-
-struct disassembler {
-	const struct elf_file *file;
-	struct elf_window window;
-	csh capstone;
-	cs_insn *decoded; /* NULL if Capstone could not start */
-};
-
-static bool is_in(const struct disassembler *disassembler, unsigned group)
-{
-	return cs_insn_group(disassembler->capstone, disassembler->decoded, group);
-}
-
 static uint8_t register_of(const uint16_t *preserved, unsigned name)
 {
 	for (uint8_t i = 0; i < PRESERVED_REGISTERS; i++)
@@ -24,20 +10,15 @@ static uint8_t register_of(const uint16_t *preserved, unsigned name)
 
 static bool writes(const struct disassembler *disassembler, unsigned name)
 {
-	cs_regs read, written;
-	uint8_t read_count, count = 0;
+	cs_regs written;
 
-	cs_regs_access(disassembler->capstone, disassembler->decoded, read, &read_count, written,
-		       &count);
-	for (uint8_t i = 0; i < count; i++)
+	for (uint8_t i = disassembler_written(disassembler, written); i--;)
 		if (written[i] == name)
 			return true;
 	return false;
 }
 
 #ifdef __aarch64__
-
-#define CAPSTONE_MACHINE CS_ARCH_ARM64, CS_MODE_ARM
 
 static const uint16_t preserved_names[] = { ARM64_REG_X29, ARM64_REG_X19, ARM64_REG_X20,
 					    ARM64_REG_X21, ARM64_REG_X22, ARM64_REG_X23,
@@ -88,32 +69,22 @@ static void describe(const struct disassembler *disassembler, struct stack_effec
 {
 	const cs_insn *decoded = disassembler->decoded;
 	const cs_arm64 *arm = &decoded->detail->arm64;
-	const cs_arm64_op *last = &arm->operands[MAX(arm->op_count, 1) - 1];
 
-	out->target = last->type == ARM64_OP_IMM ? last->imm : 0;
 	for (uint8_t i = 1; i < MIN(arm->op_count, 3); i++)
 		if (arm->operands[i].type == ARM64_OP_MEM &&
 		    arm->operands[i].mem.base == ARM64_REG_SP)
 			return describe_transfer(decoded, i, out);
-	if (decoded->id == ARM64_INS_BL || decoded->id == ARM64_INS_BLR)
-		out->flow = FLOW_CALL;
-	else if (decoded->id == ARM64_INS_RET)
-		out->flow = FLOW_RETURN;
-	else if (decoded->id == ARM64_INS_BR || decoded->id == ARM64_INS_BRK)
+	if (decoded->id == ARM64_INS_BR || decoded->id == ARM64_INS_BRK)
 		out->flow = FLOW_LOST;
-	else if (decoded->id == ARM64_INS_B && arm->cc == ARM64_CC_INVALID)
-		out->flow = FLOW_JUMP;
-	else if (is_in(disassembler, CS_GRP_JUMP))
-		out->flow = FLOW_BRANCH;
-	else if (is_register(&arm->operands[0], ARM64_REG_SP))
+	if (out->flow != FLOW_NEXT)
+		return;
+	if (is_register(&arm->operands[0], ARM64_REG_SP))
 		describe_sp_write(decoded, out);
 	else
 		out->changes_fp = writes(disassembler, ARM64_REG_X29);
 }
 
 #else
-
-#define CAPSTONE_MACHINE CS_ARCH_X86, CS_MODE_64
 
 static const uint16_t preserved_names[] = { X86_REG_RBP, X86_REG_RBX, X86_REG_R12,
 					    X86_REG_R13, X86_REG_R14, X86_REG_R15 };
@@ -131,20 +102,6 @@ static void describe_push(const cs_x86_op *operand, struct stack_effect *out)
 			true, 1, { register_of(preserved_names, operand->reg) }, -8
 		};
 	out->sp_change = -8;
-}
-
-static void describe_jump(const cs_insn *decoded, struct stack_effect *out)
-{
-	const cs_x86_op *operand = &decoded->detail->x86.operands[0];
-
-	if (out->target) {
-		out->flow = decoded->id == X86_INS_JMP ? FLOW_JUMP : FLOW_BRANCH;
-	} else if (operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP) {
-		out->flow = FLOW_RETURN;
-		describe_pop(RETURN_ADDRESS, out);
-	} else {
-		out->flow = FLOW_LOST;
-	}
 }
 
 static void describe_sp_write(const cs_insn *decoded, struct stack_effect *out)
@@ -170,17 +127,17 @@ static void describe(const struct disassembler *disassembler, struct stack_effec
 	const cs_insn *decoded = disassembler->decoded;
 	const cs_x86_op *first = &decoded->detail->x86.operands[0];
 	const unsigned id = decoded->id;
+	const bool is_indirect_jump = out->flow == FLOW_JUMP && !out->target;
 
-	out->target = first->type == X86_OP_IMM ? first->imm : 0;
-	if (id == X86_INS_CALL) {
-		out->flow = FLOW_CALL;
-	} else if (id == X86_INS_RET) {
+	if (out->flow == FLOW_RETURN ||
+	    (is_indirect_jump && first->type == X86_OP_MEM && first->mem.base == X86_REG_RIP)) {
 		out->flow = FLOW_RETURN;
 		describe_pop(RETURN_ADDRESS, out);
-	} else if (is_in(disassembler, CS_GRP_JUMP)) {
-		describe_jump(decoded, out);
-	} else if (id == X86_INS_INT3 || id == X86_INS_UD2 || id == X86_INS_HLT) {
+	} else if (is_indirect_jump || id == X86_INS_INT3 || id == X86_INS_UD2 ||
+		   id == X86_INS_HLT) {
 		out->flow = FLOW_LOST;
+	} else if (out->flow != FLOW_NEXT) {
+		return;
 	} else if (id == X86_INS_PUSH) {
 		describe_push(first, out);
 	} else if (id == X86_INS_POP && first->type == X86_OP_REG && first->reg != X86_REG_RSP) {
@@ -200,40 +157,17 @@ static void describe(const struct disassembler *disassembler, struct stack_effec
 
 #endif
 
-struct disassembler *disassembler_new(const struct elf_file *file)
-{
-	struct disassembler *disassembler = g_new0(struct disassembler, 1);
-
-	disassembler->file = file;
-	if (cs_open(CAPSTONE_MACHINE, &disassembler->capstone) == CS_ERR_OK) {
-		cs_option(disassembler->capstone, CS_OPT_DETAIL, CS_OPT_ON);
-		disassembler->decoded = cs_malloc(disassembler->capstone);
-	}
-	return disassembler;
-}
-
-void disassembler_free(struct disassembler *disassembler)
-{
-	if (!disassembler)
-		return;
-	if (disassembler->decoded)
-		cs_free(disassembler->decoded, 1);
-	cs_close(&disassembler->capstone);
-	g_free(disassembler);
-}
-
 struct stack_effect stack_effect_at(struct disassembler *disassembler, uint64_t address)
 {
-	uint8_t bytes[16];
-	const uint8_t *code = bytes;
-	size_t size = elf_window_read(&disassembler->window, disassembler->file, address, bytes,
-				      sizeof(bytes));
-	struct stack_effect instruction = { .flow = FLOW_NEXT };
+	struct instruction next;
 
-	if (!disassembler->decoded ||
-	    !cs_disasm_iter(disassembler->capstone, &code, &size, &address, disassembler->decoded))
+	if (!disassembler || !disassembler_read(disassembler, address, &next))
 		return (struct stack_effect){ .flow = FLOW_LOST };
-	instruction.size = disassembler->decoded->size;
-	describe(disassembler, &instruction);
-	return instruction;
+
+	struct stack_effect effect = { .size = next.decoded->size,
+				       .flow = next.flow,
+				       .target = next.target };
+
+	describe(disassembler, &effect);
+	return effect;
 }

@@ -1,17 +1,8 @@
 /* Instructions of our own architecture, reduced to what they do to control and to the stack. */
 #pragma once
 
-#include "elf/file.h"
+#include "isa/disassembler.h"
 #include "unwind/rule.h"
-
-enum flow {
-	FLOW_NEXT,
-	FLOW_CALL,
-	FLOW_JUMP,
-	FLOW_BRANCH, /* to the target, or on */
-	FLOW_RETURN, /* or a tail call of another file's function */
-	FLOW_LOST,   /* it traps, goes we know not where, or changes sp by an unknown amount */
-};
 
 /* A register is an index into preserved[], or one of these. */
 enum {
@@ -27,23 +18,21 @@ struct transfer {
 	int32_t offset; /* from sp */
 };
 
-/* Its effects happen in the order of the fields. */
+/* The effects happen in the order of the fields. */
 struct stack_effect {
 	uint8_t size;
 	enum flow flow;
-	uint64_t target; /* 0 if it is indirect */
+	uint64_t target; /* of a direct call, jump or branch; else 0 */
 	bool sets_sp_to_fp;
 	bool changes_fp;    /* other than by a load */
-	bool sets_fp_to_sp; /* told on x86-64 only */
+	bool sets_fp_to_sp; /* known on x86-64 only */
 	struct transfer transfer;
 	int32_t sp_change;
 };
 
-struct disassembler;
-
-struct disassembler *disassembler_new(const struct elf_file *file);
-void disassembler_free(struct disassembler *disassembler);
-DEFINE_AUTO(disassembler, disassembler_free)
-
-/* FLOW_LOST with a size of 0 if there is no instruction there. */
+/*
+ * The disassembler is for OWN_MACHINE, or NULL. FLOW_RETURN includes a tail call into another file.
+ * FLOW_LOST includes a trap, an indirect jump and an unknown change of sp; and with a size of 0,
+ * bytes that are no instruction.
+ */
 struct stack_effect stack_effect_at(struct disassembler *disassembler, uint64_t address);

@@ -17,7 +17,7 @@
 struct plan {
 	struct elf_file *elf;
 	const struct object_traits *traits;
-	struct decoder *decoder;
+	struct disassembler *disassembler;
 	bool return_probes_are_safe;
 	uint64_t deadline_ns; /* of CPU time */
 	GArray *sites;
@@ -40,8 +40,8 @@ static struct machine_code read_code(const struct plan *plan, uint64_t address, 
 static struct elf_linked_symbol see_through_stub(const struct plan *plan, uint64_t address)
 {
 	uint8_t window[WINDOW_BYTES];
-	const uint64_t slot =
-		plan->decoder->set->jump_slot(read_code(plan, address, window, sizeof(window)));
+	const uint64_t slot = stub_jump_slot(plan->disassembler,
+					     read_code(plan, address, window, sizeof(window)));
 	struct elf_linked_symbol destination = { .address = slot ? 0 : address };
 
 	if (slot)
@@ -67,7 +67,7 @@ static bool is_forwarder(const struct plan *plan, const struct prologue_site *si
 {
 	const struct call_shape *own = &site->shape;
 
-	if (site->instruction.kind != INSTRUCTION_JUMP || !call_is_counted(own->action))
+	if (site->instruction.flow != FLOW_JUMP || !call_is_counted(own->action))
 		return false;
 
 	const struct call_shape next = shape_reached_by(plan, &site->instruction);
@@ -83,9 +83,9 @@ static bool is_wrapper(const struct plan *plan, struct machine_code function)
 {
 	struct probe_instruction next;
 
-	while (decoder_next(plan->decoder, &function, &next))
-		if (next.kind != INSTRUCTION_PLAIN && next.kind != INSTRUCTION_OTHER)
-			return next.kind == INSTRUCTION_CALL &&
+	while (probe_instruction_next(plan->disassembler, &function, &next))
+		if (next.flow != FLOW_NEXT)
+			return next.flow == FLOW_CALL &&
 			       shape_reached_by(plan, &next).action == CALL_ALLOCATE;
 	return false;
 }
@@ -145,7 +145,7 @@ static bool walk_follow(struct plan *plan, struct return_search *walk,
 
 	/* calloc may end in a jump to memset, whose own returns are out of reach. */
 	if (returns_first_argument(&destination))
-		return transfer->kind == INSTRUCTION_JUMP && add_return(plan, transfer, 1);
+		return transfer->flow == FLOW_JUMP && add_return(plan, transfer, 1);
 	/* Another entry point reports its own result. */
 	if (destination.address && !entry_point_at(plan->traits, destination.address))
 		g_array_append_val(walk->pending, destination.address);
@@ -166,16 +166,16 @@ static bool walk_from(struct plan *plan, struct return_search *walk, uint64_t ad
 	       g_hash_table_add(walk->visited, GSIZE_TO_POINTER(address))) {
 		struct machine_code code = read_code(plan, address, window, sizeof(window));
 
-		if (!decoder_next(plan->decoder, &code, &next) ||
+		if (!probe_instruction_next(plan->disassembler, &code, &next) ||
 		    (g_hash_table_size(walk->visited) % INSTRUCTIONS_PER_CLOCK_READ == 0 &&
 		     is_overdue(plan)))
 			return false;
-		if (next.kind == INSTRUCTION_RETURN && !add_return(plan, &next, 0))
+		if (next.flow == FLOW_RETURN && !add_return(plan, &next, 0))
 			return false;
-		if ((next.kind == INSTRUCTION_BRANCH || next.kind == INSTRUCTION_JUMP) &&
+		if ((next.flow == FLOW_BRANCH || next.flow == FLOW_JUMP) &&
 		    !walk_follow(plan, walk, &next))
 			return false;
-		if (!end && (next.kind == INSTRUCTION_RETURN || next.kind == INSTRUCTION_JUMP))
+		if (!end && (next.flow == FLOW_RETURN || next.flow == FLOW_JUMP))
 			break;
 		address = code.address;
 	}
@@ -217,9 +217,9 @@ static bool place_entry(struct plan *plan)
 	if (size != entry->size) {
 		/* Without the whole function, no later site can be shown to be safe. */
 		site.shape = entry->shape;
-		if (!decoder_next(plan->decoder, &function, &site.instruction))
+		if (!probe_instruction_next(plan->disassembler, &function, &site.instruction))
 			return false;
-	} else if (!prologue_choose_site(plan->decoder, function, entry->shape, &site)) {
+	} else if (!prologue_choose_site(plan->disassembler, function, entry->shape, &site)) {
 		return false;
 	} else if (action == CALL_NEW && is_wrapper(plan, function)) {
 		return true;
@@ -269,12 +269,13 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 {
 	const struct object_traits *traits = object_traits(object);
 	const GArray *entries = traits->entry_points;
-	AUTO(decoder) *decoder =
-		entries->len ? decoder_new(elf_file_header(object->elf)->e_machine) : NULL;
+	AUTO(disassembler) *disassembler =
+		entries->len ? disassembler_new(elf_file_header(object->elf)->e_machine, NULL)
+			     : NULL;
 	struct plan plan = {
 		.elf = object->elf,
 		.traits = traits,
-		.decoder = decoder,
+		.disassembler = disassembler,
 		/* A sanitizer records each call's return address, which a return probe replaces. */
 		.return_probes_are_safe =
 			return_probes_are_safe && !(traits->allocators & 1U << ALLOCATOR_SANITIZER),
@@ -286,14 +287,15 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 	for (guint i = 0; i < entries->len; i++) {
 		plan.entry = &g_array_index(entries, struct entry_point, i);
 
-		const bool is_placed = plan.entry->is_resolver ? !plan.entry->has_unknown_choice
-							       : decoder && !is_overdue(&plan) &&
-									 place_entry(&plan);
+		const bool is_placed =
+			plan.entry->is_resolver
+				? !plan.entry->has_unknown_choice
+				: disassembler && !is_overdue(&plan) && place_entry(&plan);
 
 		if (!is_placed && call_is_counted(plan.entry->shape.action))
 			++*unplaced;
 	}
-	if (decoder && return_probes_are_safe && is_allocator_library(traits) &&
+	if (disassembler && return_probes_are_safe && is_allocator_library(traits) &&
 	    traits->exported_malloc == ALLOCATOR_JEMALLOC)
 		place_jemalloc_wait(&plan);
 	return plan.sites;

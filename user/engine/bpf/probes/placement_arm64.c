@@ -1,6 +1,4 @@
 /* What the kernel emulates and refuses is in its arch/arm64/kernel/probes/decode-insn.c. */
-#include <string.h>
-
 #include "engine/bpf/probes/placement_instruction.h"
 
 #define INSTRUCTION_BYTES sizeof(uint32_t)
@@ -40,16 +38,13 @@ static bool is_refused(uint32_t word)
 
 static uint8_t scratch_number(const cs_arm64_op *operand)
 {
-	if (operand->type != ARM64_OP_REG)
-		return 0;
-	if (operand->reg >= ARM64_REG_X0 && operand->reg <= ARM64_REG_X17)
-		return operand->reg - ARM64_REG_X0 + 1;
-	if (operand->reg >= ARM64_REG_W0 && operand->reg <= ARM64_REG_W17)
-		return operand->reg - ARM64_REG_W0 + 1;
-	return 0;
+	const uint8_t number =
+		operand->type == ARM64_OP_REG ? arm64_register_number(operand->reg) : 0;
+
+	return number <= SCRATCH_REGISTERS ? number : 0;
 }
 
-static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instruction *instruction)
+static bool describe_if_plain(const cs_insn *decoded, struct probe_instruction *instruction)
 {
 	const cs_arm64 *detail = &decoded->detail->arm64;
 	const cs_arm64_op *operands = detail->operands;
@@ -60,7 +55,7 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instru
 	case ARM64_INS_CMN:
 	case ARM64_INS_CCMP:
 	case ARM64_INS_TST:
-		return INSTRUCTION_PLAIN;
+		return true;
 	case ARM64_INS_MOV:
 		if (operands[0].reg >= ARM64_REG_X0)
 			instruction->copied_from = scratch_number(&operands[1]);
@@ -79,63 +74,42 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instru
 	case ARM64_INS_MUL:
 	case ARM64_INS_UMULH:
 		instruction->written = scratch_number(&operands[0]);
-		return instruction->written && !detail->writeback ? INSTRUCTION_PLAIN
-								  : INSTRUCTION_OTHER;
-	case ARM64_INS_B:
-		return detail->cc == ARM64_CC_INVALID ? INSTRUCTION_JUMP : INSTRUCTION_BRANCH;
-	case ARM64_INS_BR:
-		return INSTRUCTION_JUMP;
-	case ARM64_INS_CBZ:
-		instruction->branches_on_zero = operands[0].reg >= ARM64_REG_X0;
-		instruction->zero_tested = scratch_number(&operands[0]);
-		/* fall through */
-	case ARM64_INS_CBNZ:
-	case ARM64_INS_TBZ:
-	case ARM64_INS_TBNZ:
-		return INSTRUCTION_BRANCH;
-	case ARM64_INS_BL:
-	case ARM64_INS_BLR:
-		return INSTRUCTION_CALL;
-	case ARM64_INS_RET:
-		return INSTRUCTION_RETURN;
+		return instruction->written && !detail->writeback;
 	default:
-		return is_bti(word_at(decoded->bytes, 0)) ? INSTRUCTION_PLAIN : INSTRUCTION_OTHER;
+		return is_bti(word_at(decoded->bytes, 0));
 	}
 }
 
-static void classify(const cs_insn *decoded, struct probe_instruction *instruction)
+void arm64_classify(const cs_insn *decoded, struct probe_instruction *instruction)
 {
-	const cs_arm64 *detail = &decoded->detail->arm64;
+	const cs_arm64_op *first = decoded->detail->arm64.operands;
+	const bool transfers = instruction->flow != FLOW_NEXT && instruction->flow != FLOW_LOST;
 
-	instruction->kind = kind_of(decoded, instruction);
-
-	const bool transfers =
-		instruction->kind != INSTRUCTION_PLAIN && instruction->kind != INSTRUCTION_OTHER;
-
+	instruction->is_plain = describe_if_plain(decoded, instruction);
+	if (decoded->id == ARM64_INS_CBZ) {
+		instruction->branches_on_zero = first->reg >= ARM64_REG_X0;
+		instruction->zero_tested = scratch_number(first);
+	}
 	if (transfers || decoded->id == ARM64_INS_ADR || decoded->id == ARM64_INS_ADRP)
 		instruction->treatment = TREATMENT_EMULATED;
 	else if (is_refused(word_at(decoded->bytes, 0)))
 		instruction->treatment = TREATMENT_REFUSED;
-	if (transfers && detail->op_count &&
-	    detail->operands[detail->op_count - 1].type == ARM64_OP_IMM)
-		instruction->target = detail->operands[detail->op_count - 1].imm;
 }
 
-static bool classify_unknown(struct machine_code code, struct probe_instruction *instruction)
+size_t arm64_classify_unknown(struct machine_code code, struct probe_instruction *instruction)
 {
 	if (code.size < INSTRUCTION_BYTES)
-		return false;
+		return 0;
 
 	const uint32_t word = word_at(code.bytes, 0);
 
-	instruction->size = INSTRUCTION_BYTES;
-	instruction->kind = is_authenticated_return(word) ? INSTRUCTION_RETURN : INSTRUCTION_OTHER;
+	instruction->flow = is_authenticated_return(word) ? FLOW_RETURN : FLOW_NEXT;
 	instruction->treatment = is_refused(word) ? TREATMENT_REFUSED : TREATMENT_STEPPED;
-	return true;
+	return INSTRUCTION_BYTES;
 }
 
 /* [bti c] adrp x16, page; ldr x17, [x16, offset]; ... br x17 */
-static uint64_t jump_slot(struct machine_code code)
+uint64_t arm64_jump_slot(struct machine_code code)
 {
 	if (code.size < 3 * INSTRUCTION_BYTES)
 		return 0;
@@ -152,11 +126,3 @@ static uint64_t jump_slot(struct machine_code code)
 
 	return ((page + pages) << 12) + (load >> 10 & 0xfff) * sizeof(uint64_t);
 }
-
-const struct instruction_set arm64_instructions = {
-	.arch = CS_ARCH_ARM64,
-	.mode = CS_MODE_LITTLE_ENDIAN,
-	.classify = classify,
-	.classify_unknown = classify_unknown,
-	.jump_slot = jump_slot,
-};

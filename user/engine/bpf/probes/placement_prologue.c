@@ -35,18 +35,18 @@ static bool relocate_shape(const struct origins *origins, struct call_shape *sha
 }
 
 /* Reads up to and including the next emulated instruction. */
-static bool find_emulated(struct decoder *decoder, struct machine_code *code,
+static bool find_emulated(struct disassembler *disassembler, struct machine_code *code,
 			  struct origins *origins, struct prologue_site *site)
 {
 	struct probe_instruction *next = &site->instruction;
 	uint8_t tested_before = 0;
 
-	while (decoder_next(decoder, code, next)) {
+	while (probe_instruction_next(disassembler, code, next)) {
 		if (next->treatment == TREATMENT_EMULATED) {
 			next->zero_tested = next->zero_tested ?: tested_before;
 			return relocate_shape(origins, &site->shape);
 		}
-		if (next->kind != INSTRUCTION_PLAIN)
+		if (!next->is_plain)
 			break;
 		if (next->written)
 			origins->of[next->written] = origins->of[next->copied_from];
@@ -63,20 +63,21 @@ static bool turns_null_away(const struct prologue_site *site)
 }
 
 /* Whether the function is certain never to jump back to between its entry and the site. */
-static bool is_passed_once(struct decoder *decoder, struct machine_code code, uint64_t site)
+static bool is_passed_once(struct disassembler *disassembler, struct machine_code code,
+			   uint64_t site)
 {
 	const uint64_t entry = code.address;
 	struct probe_instruction next;
 
 	if (site == entry)
 		return true;
-	while (decoder_next(decoder, &code, &next))
+	while (probe_instruction_next(disassembler, &code, &next))
 		if (next.target > entry && next.target <= site)
 			return false;
 	return code.size == 0;
 }
 
-bool prologue_choose_site(struct decoder *decoder, struct machine_code function,
+bool prologue_choose_site(struct disassembler *disassembler, struct machine_code function,
 			  struct call_shape shape, struct prologue_site *site)
 {
 	struct machine_code rest = function;
@@ -86,8 +87,8 @@ bool prologue_choose_site(struct decoder *decoder, struct machine_code function,
 
 	for (uint8_t number = 0; number <= SCRATCH_REGISTERS; number++)
 		origins.of[number] = number;
-	while (find_emulated(decoder, &rest, &origins, &next) &&
-	       is_passed_once(decoder, function, next.instruction.address)) {
+	while (find_emulated(disassembler, &rest, &origins, &next) &&
+	       is_passed_once(disassembler, function, next.instruction.address)) {
 		*site = next;
 		if (!turns_null_away(site))
 			return true;
@@ -97,6 +98,6 @@ bool prologue_choose_site(struct decoder *decoder, struct machine_code function,
 	if (is_found)
 		return true;
 	site->shape = shape;
-	return decoder_next(decoder, &function, &site->instruction) &&
+	return probe_instruction_next(disassembler, &function, &site->instruction) &&
 	       site->instruction.treatment != TREATMENT_REFUSED;
 }

@@ -15,5 +15,5 @@ struct prologue_site {
  * A free's probe goes past the branch that turns NULL away, if the same holds there.
  * Otherwise it chooses the entry. False if the kernel would refuse that.
  */
-bool prologue_choose_site(struct decoder *decoder, struct machine_code function,
+bool prologue_choose_site(struct disassembler *disassembler, struct machine_code function,
 			  struct call_shape shape, struct prologue_site *site);

@@ -1,20 +1,5 @@
 /* What the kernel emulates and refuses is in its arch/x86/kernel/uprobes.c. */
-#include <glib.h>
-#include <string.h>
-
 #include "engine/bpf/probes/placement_instruction.h"
-
-static const x86_reg scratch_registers[][4] = {
-	{ X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL },
-	{ X86_REG_RSI, X86_REG_ESI, X86_REG_SI, X86_REG_SIL },
-	{ X86_REG_RDX, X86_REG_EDX, X86_REG_DX, X86_REG_DL },
-	{ X86_REG_RCX, X86_REG_ECX, X86_REG_CX, X86_REG_CL },
-	{ X86_REG_R8, X86_REG_R8D, X86_REG_R8W, X86_REG_R8B },
-	{ X86_REG_R9, X86_REG_R9D, X86_REG_R9W, X86_REG_R9B },
-	{ X86_REG_RAX, X86_REG_EAX, X86_REG_AX, X86_REG_AL },
-	{ X86_REG_R10, X86_REG_R10D, X86_REG_R10W, X86_REG_R10B },
-	{ X86_REG_R11, X86_REG_R11D, X86_REG_R11W, X86_REG_R11B },
-};
 
 static const uint8_t refused_prefixes[] = { X86_PREFIX_LOCK, X86_PREFIX_CS, X86_PREFIX_DS,
 					    X86_PREFIX_ES, X86_PREFIX_SS };
@@ -23,13 +8,10 @@ static const uint8_t other_prefixes[] = { X86_PREFIX_FS,       X86_PREFIX_GS,  X
 
 static uint8_t scratch_number(const cs_x86_op *operand)
 {
-	if (operand->type != X86_OP_REG)
-		return 0;
-	for (size_t i = 0; i < G_N_ELEMENTS(scratch_registers); i++)
-		for (size_t width = 0; width < G_N_ELEMENTS(*scratch_registers); width++)
-			if (scratch_registers[i][width] == operand->reg)
-				return i + 1;
-	return 0;
+	const uint8_t number =
+		operand->type == X86_OP_REG ? x86_64_register_number(operand->reg) : 0;
+
+	return number <= X86_64_SCRATCH_REGISTERS ? number : 0;
 }
 
 static enum treatment treatment_of(const cs_insn *decoded)
@@ -63,12 +45,7 @@ static enum treatment treatment_of(const cs_insn *decoded)
 	return is_push || opcode == 0x90 ? TREATMENT_EMULATED : TREATMENT_STEPPED;
 }
 
-static bool is_in_group(const cs_insn *decoded, uint8_t group)
-{
-	return memchr(decoded->detail->groups, group, decoded->detail->groups_count);
-}
-
-static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instruction *instruction)
+static bool describe_if_plain(const cs_insn *decoded, struct probe_instruction *instruction)
 {
 	const cs_x86_op *operands = decoded->detail->x86.operands;
 
@@ -81,7 +58,7 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instru
 	case X86_INS_ENDBR64:
 	case X86_INS_NOP:
 	case X86_INS_CMP:
-		return INSTRUCTION_PLAIN;
+		return true;
 	case X86_INS_MOV:
 		if (operands[0].size == sizeof(uint64_t))
 			instruction->copied_from = scratch_number(&operands[1]);
@@ -101,26 +78,17 @@ static enum instruction_kind kind_of(const cs_insn *decoded, struct probe_instru
 	case X86_INS_SHR:
 	case X86_INS_SAR:
 		instruction->written = scratch_number(&operands[0]);
-		return instruction->written ? INSTRUCTION_PLAIN : INSTRUCTION_OTHER;
-	case X86_INS_RET:
-		return INSTRUCTION_RETURN;
-	case X86_INS_CALL:
-		return INSTRUCTION_CALL;
-	case X86_INS_JMP:
-		return INSTRUCTION_JUMP;
+		return instruction->written;
 	default:
-		return is_in_group(decoded, CS_GRP_BRANCH_RELATIVE) ? INSTRUCTION_BRANCH
-								    : INSTRUCTION_OTHER;
+		return false;
 	}
 }
 
-static void classify(const cs_insn *decoded, struct probe_instruction *instruction)
+void x86_64_classify(const cs_insn *decoded, struct probe_instruction *instruction)
 {
 	instruction->treatment = treatment_of(decoded);
-	instruction->kind = kind_of(decoded, instruction);
+	instruction->is_plain = describe_if_plain(decoded, instruction);
 	instruction->branches_on_zero = decoded->id == X86_INS_JE;
-	if (is_in_group(decoded, CS_GRP_BRANCH_RELATIVE))
-		instruction->target = decoded->detail->x86.operands[0].imm;
 }
 
 static bool skip(const struct machine_code *code, size_t *position, const char *bytes)
@@ -134,7 +102,7 @@ static bool skip(const struct machine_code *code, size_t *position, const char *
 }
 
 /* [endbr64] [bnd] jmp *slot(%rip) */
-static uint64_t jump_slot(struct machine_code code)
+uint64_t x86_64_jump_slot(struct machine_code code)
 {
 	size_t position = 0;
 	int32_t distance;
@@ -146,10 +114,3 @@ static uint64_t jump_slot(struct machine_code code)
 	memcpy(&distance, code.bytes + position, sizeof(distance));
 	return code.address + position + sizeof(distance) + distance;
 }
-
-const struct instruction_set x86_64_instructions = {
-	.arch = CS_ARCH_X86,
-	.mode = CS_MODE_64,
-	.classify = classify,
-	.jump_slot = jump_slot,
-};
