@@ -1,20 +1,23 @@
-/* The engine that counts from inside the target. docs/preload.md tells how its parts fit. */
+/* The engine that counts from inside the target. docs/architecture.md tells how the parts fit. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/epoll.h>
 
+#include "base/clock.h"
 #include "engine/preload/channel/memory_file.h"
 #include "engine/preload/channel/reader.h"
-#include "engine/preload/follow/doorbell.h"
 #include "engine/preload/follow/obstacles.h"
 #include "engine/preload/follow/server.h"
+#include "engine/preload/follow/wakeup.h"
 
 struct preload {
 	struct engine engine;
 	struct engine_settings settings;
 	int library_fd; /* outlasts the server, for a program that is on its way to load it */
-	struct doorbell *doorbell;
+	int session_fd;
+	struct trace_session *session;
+	struct wakeup wakeup;
 	struct processes *processes;
 	struct request_server *server;
 };
@@ -27,16 +30,13 @@ static struct preload *preload_of(const struct engine *engine)
 /* NULL for an image that is not traced. */
 static struct channel_reader *reader_at(const struct preload *preload, guint index)
 {
-	const struct image *image = preload->settings.recording->images->pdata[index];
-
-	return image->engine_state;
+	return ((struct image *)preload->settings.recording->images->pdata[index])->engine_state;
 }
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): it declares a variable */
-#define FOR_EACH_READER(reader, preload)                                                   \
+/* NOLINTBEGIN(bugprone-macro-parentheses): the macro declares a variable */
+#define FOR_EACH_READER(name, preload)                                                     \
 	for (guint index = 0; index < (preload)->settings.recording->images->len; index++) \
-		for (struct channel_reader *reader = reader_at(preload, index); reader;    \
-		     reader = NULL)
+		for (struct channel_reader *name = reader_at(preload, index); name; name = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A table that grows needs room for itself and for one twice its size. */
@@ -60,14 +60,10 @@ static void limit_memory(const struct preload *preload)
 static void follow_processes(struct preload *preload)
 {
 	g_autoptr(GArray) dead = processes_find_dead(preload->processes);
-	union exit_note note;
 
+	preload->wakeup.heartbeat.last_turn_ns = clock_now_ns();
 	server_advance(preload->server);
-	while (doorbell_take_note(preload->doorbell, &note))
-		processes_take_note(preload->processes, note);
-	if (preload->settings.follow_children)
-		preload->settings.recording->profile->losses[LOSS_NOT_FOLLOWED] +=
-			doorbell_take_missed_calls(preload->doorbell);
+	processes_take_notes(preload->processes, preload->session);
 	processes_finish_dead(preload->processes, dead);
 	processes_inspect(preload->processes);
 }
@@ -81,7 +77,7 @@ static bool advance(struct engine *engine)
 	limit_memory(preload);
 	FOR_EACH_READER(reader, preload)
 		has_more |= reader_advance(reader);
-	return has_more || doorbell_reset(preload->doorbell);
+	return has_more || wakeup_reset(&preload->wakeup);
 }
 
 static bool is_done(const struct engine *engine)
@@ -97,9 +93,9 @@ static void read_counts(G_GNUC_UNUSED struct engine *engine, struct image *image
 
 static void synchronize(struct engine *engine)
 {
-	processes_audit(preload_of(engine)->processes);
+	audit_judge(preload_of(engine)->processes->shared.audit);
 	FOR_EACH_READER(reader, preload_of(engine)) {
-		/* Once we have let go, a target may be dropping records as it finds that out. */
+		/* After stop(), targets drop records until they notice that the trace is over. */
 		if (preload_of(engine)->server)
 			reader_drain(reader);
 		reader_rename_threads(reader);
@@ -122,7 +118,7 @@ static void stop(struct engine *engine)
 	struct preload *preload = preload_of(engine);
 
 	catch_up(engine);
-	doorbell_close(preload->doorbell);
+	wakeup_stop(&preload->wakeup);
 	g_clear_pointer(&preload->server, server_free);
 	processes_close(preload->processes);
 }
@@ -133,7 +129,11 @@ static void preload_free(struct preload *preload)
 		return;
 	server_free(preload->server);
 	processes_free(preload->processes);
-	doorbell_free(preload->doorbell);
+	wakeup_stop(&preload->wakeup);
+	if (preload->session)
+		munmap(preload->session, sizeof(*preload->session));
+	close_fd(&preload->wakeup.fd);
+	close_fd(&preload->session_fd);
 	close_fd(&preload->library_fd);
 	close_fd(&preload->engine.fd);
 	g_free(preload);
@@ -172,7 +172,7 @@ static struct error *check_command(const char *name)
 
 static struct error *gather_descriptors(struct preload *preload)
 {
-	const int fds[] = { doorbell_fd(preload->doorbell), processes_fd(preload->processes),
+	const int fds[] = { preload->wakeup.fd, preload->processes->epoll_fd,
 			    server_fd(preload->server) };
 	struct epoll_event event = { .events = EPOLLIN };
 
@@ -191,14 +191,19 @@ struct error *preload_engine_start(const struct engine_settings *settings, struc
 
 	*preload = (struct preload){ .engine = { &operations, -1 },
 				     .settings = *settings,
-				     .library_fd = -1 };
+				     .library_fd = -1,
+				     .session_fd = -1,
+				     .wakeup.fd = -1 };
 	TRY(check_command(command->argv[0]));
 	TRY(library_file_open(&preload->library_fd));
 	object_cache_lend(settings->recording->objects, preload->library_fd);
-	TRY(doorbell_new(&preload->doorbell));
+	TRY(shared_memory_new("heaptap-session", sizeof(struct trace_session),
+			      sizeof(struct trace_session), &preload->session_fd,
+			      (void **)&preload->session));
+	TRY(wakeup_start(&preload->wakeup, preload->session));
 	TRY(processes_new(&preload->settings, &preload->processes));
-	TRY(server_new(preload->processes, doorbell_session_fd(preload->doorbell),
-		       preload->library_fd, &preload->server));
+	TRY(server_new(preload->processes, preload->session_fd, preload->library_fd,
+		       &preload->server));
 	TRY(gather_descriptors(preload));
 
 	g_auto(GStrv) environment = server_environment(preload->server);

@@ -1,4 +1,4 @@
-/* Files that have no name, so that none is left behind and no other user can open one. */
+/* Files that have no name, so that nothing is left behind and no other user can open them. */
 #pragma once
 
 #include "base/error.h"

@@ -21,7 +21,7 @@ static struct rule_slot *shared_slot(const struct rule_table *table, uint32_t in
 	return &table->channel->rules[table->slot_count + index];
 }
 
-/* The slot that holds the address, or else the one that should. */
+/* The slot that holds the address, or else the vacant slot to put the address in. */
 static uint32_t find_slot(const struct rule_table *table, uint64_t address)
 {
 	uint32_t vacant = UINT32_MAX;

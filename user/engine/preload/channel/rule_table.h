@@ -5,7 +5,8 @@
 
 struct rule_table {
 	struct channel *channel;
-	uint64_t *addresses; /* our own copy of the keys, since the target can write to the table */
+	uint64_t *
+		addresses; /* a private copy of the keys, since the target can write to the table */
 	uint32_t channel_bytes;
 	uint32_t slot_count;
 	uint32_t used_slots;

@@ -29,7 +29,8 @@ void tick_scale_update(struct tick_scale *scale, const struct recording *recordi
 	}
 }
 
-/* The kernel checks that the counters agree before it keeps time by them. Arm's are too coarse. */
+/* The kernel checks that the counters agree before it keeps time by them. Arm's ticks are too
+ * coarse. */
 bool ticks_give_order(void)
 {
 	g_autofree char *source = NULL;

@@ -4,10 +4,10 @@
 
 struct exec_audit {
 	struct profile *profile;
-	GHashTable *balances;	 /* pid to the times that it was entered, less those reaped */
-	GHashTable *unexplained; /* pid to the struct process that ended, we don't know how */
+	GHashTable *balances;	 /* by pid: times known, less times reaped */
+	GHashTable *unexplained; /* by pid: each struct process whose status is unknown */
 	GPtrArray *suspects;	 /* struct process */
-	uint64_t killed_shells;	 /* each stands for one of the unexplained */
+	uint64_t killed_shells;	 /* each explains one process without a status */
 };
 
 struct exec_audit *audit_new(struct profile *profile)
@@ -51,7 +51,7 @@ void audit_add_known(struct exec_audit *audit, pid_t pid)
 
 void audit_add_reaped(struct exec_audit *audit, pid_t pid, int wait_status)
 {
-	/* One that libc started may well have been killed before it could say hello. */
+	/* A child that libc started may have been killed before it could join. */
 	if (balance_of(audit, pid) > 0 || !WIFSIGNALED(wait_status))
 		set_balance(audit, pid, balance_of(audit, pid) - 1);
 }

@@ -33,13 +33,13 @@ int wait_status_of(pid_t pid, int pid_fd)
 
 	if (!ioctl(pid_fd, GET_PID_INFO, &info) && info.mask & PID_INFO_EXIT)
 		return info.wait_status;
-	/* A zombie shows 0 to those who may not know. */
+	/* /proc shows a zombie's status as 0 to a reader without the right to see it. */
 	if (shown || (!geteuid() && !syscall(SYS_pidfd_send_signal, pid_fd, 0, NULL, 0)))
 		return shown;
 	return NO_STATUS;
 }
 
-/* A clock that an exec starts. */
+/* The detector is a perf clock that only an exec starts. */
 int exec_detector_open(pid_t pid)
 {
 	struct perf_event_attr clock = { .size = sizeof(clock),

@@ -1,4 +1,4 @@
-/* What the kernel shows of a process's doings, whether it has told us of them or not. */
+/* What the kernel shows of a process's execs and children, even those that bypassed libc. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,13 +9,13 @@
 
 /* Both are 0 if unknown. */
 struct kernel_evidence {
-	uint64_t child_faults; /* grows with every child that it reaps */
+	uint64_t child_faults; /* grows with every child that the process reaps */
 	uint64_t stack_start;  /* moves with an exec */
 };
 
 struct kernel_evidence kernel_evidence_read(pid_t pid);
 
-/* Of a process that has ended. NO_STATUS if its parent was quicker, before Linux 6.15. */
+/* For an ended process. Before Linux 6.15, NO_STATUS if the parent has already reaped it. */
 int wait_status_of(pid_t pid, int pid_fd);
 
 /*

@@ -8,19 +8,19 @@
 #include "target/signal_relay.h"
 
 #define SCAN_PERIOD_NS NS_PER_S
-/* A survey reads all of /proc, and must not take more than a hundredth of a core. */
+/* A scan reads all of /proc, and must not take more than a hundredth of a core. */
 #define IDLE_PER_SCAN 100
 #define MAX_GENERATIONS 1024
 
 struct descendants {
-	GArray *inherited;   /* children that we had before the command, as from 2> >(tee log) */
-	GHashTable *unknown; /* those that were unknown at the last survey */
+	GArray *inherited;   /* heaptap's children from before the command, as from 2> >(tee log) */
+	GHashTable *unknown; /* the pids that were unknown at the last scan */
 	uint64_t next_scan_ns;
 	bool was_urgent;
 	bool found_none;
 };
 
-/* Ours, but for the relay. NULL on a kernel that does not list them. */
+/* heaptap's children, except the signal relay. NULL on a kernel that does not list children. */
 static GArray *list_children(void)
 {
 	g_autofree char *name = g_strdup_printf("task/%d/children", getpid());

@@ -7,21 +7,10 @@
 
 #include "base/clock.h"
 #include "engine/preload/follow/descendants.h"
-#include "engine/preload/follow/tracee.h"
 #include "target/pidfd.h"
 
 #define DEAD_AT_ONCE 64
 #define INSPECTION_NS_PER_TRACEE (25 * NS_PER_MS)
-
-struct processes {
-	struct tracee_shared shared;
-	struct started_command *command;
-	int epoll_fd;
-	GHashTable *tracees;		 /* by pid */
-	GHashTable *displaced;		 /* likewise: dead ones whose pids have gone to others */
-	struct descendants *descendants; /* NULL unless they are followed */
-	uint64_t next_inspection_ns;
-};
 
 struct error *processes_new(const struct engine_settings *settings, struct processes **out)
 {
@@ -65,24 +54,9 @@ void processes_free(struct processes *processes)
 	g_free(processes);
 }
 
-int processes_fd(const struct processes *processes)
-{
-	return processes->epoll_fd;
-}
-
-static struct preload_tracee *find(const struct processes *processes, pid_t pid)
-{
-	return g_hash_table_lookup(processes->tracees, GINT_TO_POINTER(pid));
-}
-
 static bool is_tracee(pid_t pid, const void *processes)
 {
-	return find(processes, pid);
-}
-
-bool processes_follow_children(const struct processes *processes)
-{
-	return processes->descendants;
+	return processes_find(processes, pid);
 }
 
 bool processes_include(const struct processes *processes, pid_t pid)
@@ -101,10 +75,10 @@ static struct preload_tracee *add(struct processes *processes, pid_t pid, bool m
 	return tracee;
 }
 
-/* For news of a process that has just begun. The last with its pid may not be buried yet. */
+/* NULL if the pid now belongs to a new process; the old tracee then moves to `displaced`. */
 static struct preload_tracee *find_current(struct processes *processes, pid_t pid)
 {
-	struct preload_tracee *tracee = find(processes, pid);
+	struct preload_tracee *tracee = processes_find(processes, pid);
 	struct preload_tracee *earlier =
 		g_hash_table_lookup(processes->displaced, GINT_TO_POINTER(pid));
 
@@ -128,41 +102,20 @@ static gboolean has_image_number(G_GNUC_UNUSED void *pid, void *tracee, void *nu
 	return ((struct preload_tracee *)tracee)->image_number == GPOINTER_TO_UINT(number);
 }
 
-static const struct image *find_parent(const struct processes *processes,
-				       const struct client_request *request)
+int processes_join(struct processes *processes, pid_t pid, const struct client_request *request)
 {
+	struct preload_tracee *tracee = find_current(processes, pid) ?: add(processes, pid, true);
 	const struct preload_tracee *parent =
 		request->kind == REQUEST_FORKED
 			? g_hash_table_find(processes->tracees, has_image_number,
 					    GUINT_TO_POINTER(request->parent_image))
 			: NULL;
-
-	return parent ? parent->image : NULL;
-}
-
-int processes_join(struct processes *processes, pid_t pid, const struct client_request *request)
-{
-	struct preload_tracee *tracee = find_current(processes, pid) ?: add(processes, pid, true);
-	const struct image *parent = find_parent(processes, request);
-	const int channel_fd =
-		preload_tracee_join(tracee, request, parent == tracee->image ? NULL : parent);
+	const int channel_fd = preload_tracee_join(
+		tracee, request, parent && parent != tracee ? parent->image : NULL);
 
 	if (tracee->pid_fd < 0)
 		finish_and_remove(processes, tracee);
 	return channel_fd;
-}
-
-void processes_before_exec(struct processes *processes, pid_t pid)
-{
-	if (find(processes, pid))
-		preload_tracee_before_exec(find(processes, pid));
-}
-
-bool processes_is_being_read(const struct processes *processes, pid_t pid)
-{
-	const struct preload_tracee *tracee = find(processes, pid);
-
-	return tracee && tracee->image && tracee->image->is_being_read;
 }
 
 static void expect(struct processes *processes, struct preload_tracee *tracee, const char *command,
@@ -176,24 +129,25 @@ static void expect(struct processes *processes, struct preload_tracee *tracee, c
 void processes_expect(struct processes *processes, pid_t pid, const char *command,
 		      unsigned obstacle)
 {
-	expect(processes, find(processes, pid) ?: add(processes, pid, true), command, obstacle);
+	expect(processes, processes_find(processes, pid) ?: add(processes, pid, true), command,
+	       obstacle);
 }
 
 void processes_list_untraced(struct processes *processes, pid_t pid, const char *command,
 			     unsigned obstacle)
 {
-	/* The pid is a target's word, and may be of another namespace. */
+	/* The pid comes from a target, and may be of another namespace. */
 	if (processes->descendants && !find_current(processes, pid))
 		expect(processes, add(processes, pid, processes_include(processes, pid)), command,
 		       obstacle);
 }
 
-void processes_take_note(struct processes *processes, union exit_note note)
+static void take_note(struct processes *processes, union exit_note note)
 {
 	struct exec_audit *audit = processes->shared.audit;
 	struct preload_tracee *tracee =
 		g_hash_table_lookup(processes->displaced, GINT_TO_POINTER(note.pid))
-			?: find(processes, note.pid);
+			?: processes_find(processes, note.pid);
 
 	if (tracee)
 		tracee->wait_status = note.wait_status;
@@ -201,11 +155,22 @@ void processes_take_note(struct processes *processes, union exit_note note)
 		audit_learn_ending(audit, note.pid, note.wait_status);
 	if (!processes->descendants)
 		return;
-	/* A vfork's child whose exec has failed is heard of in no other way. */
+	/* A vfork's child whose exec has failed is known only by this note. */
 	if (note.kind == NOTE_EXITING && !tracee)
 		audit_add_known(audit, note.pid);
 	else if (note.kind == NOTE_REAPED)
 		audit_add_reaped(audit, note.pid, note.wait_status);
+}
+
+void processes_take_notes(struct processes *processes, struct trace_session *session)
+{
+	for (size_t i = 0; i < SESSION_NOTES; i++)
+		if (LOAD(session->notes[i], relaxed))
+			take_note(processes,
+				  (union exit_note){ atomic_exchange(&session->notes[i], 0) });
+	if (processes->descendants)
+		processes->shared.settings->recording->profile->losses[LOSS_NOT_FOLLOWED] +=
+			atomic_exchange(&session->missed_calls, 0);
 }
 
 static void reap_children(struct processes *processes)
@@ -219,10 +184,9 @@ static void reap_children(struct processes *processes)
 
 		command_note_status(processes->command, child, wait_status);
 		if (!is_foreign)
-			processes_take_note(processes,
-					    (union exit_note){ .kind = NOTE_REAPED,
-							       .pid = child,
-							       .wait_status = wait_status });
+			take_note(processes, (union exit_note){ .kind = NOTE_REAPED,
+								.pid = child,
+								.wait_status = wait_status });
 	}
 }
 
@@ -252,9 +216,9 @@ void processes_finish_dead(struct processes *processes, const GArray *dead)
 {
 	for_each_tracee(processes->displaced, preload_tracee_finish);
 	FOR_EACH(const pid_t, pid, dead)
-		if (find(processes, *pid) &&
+		if (processes_find(processes, *pid) &&
 		    !g_hash_table_contains(processes->displaced, GINT_TO_POINTER(*pid)))
-			finish_and_remove(processes, find(processes, *pid));
+			finish_and_remove(processes, processes_find(processes, *pid));
 	g_hash_table_remove_all(processes->displaced);
 }
 
@@ -281,11 +245,6 @@ void processes_inspect(struct processes *processes)
 	}
 	list_unknown_descendants(processes, g_hash_table_size(processes->tracees) ? SCAN_ROUTINE
 										  : SCAN_URGENT);
-}
-
-void processes_audit(struct processes *processes)
-{
-	audit_judge(processes->shared.audit);
 }
 
 bool processes_are_gone(const struct processes *processes)

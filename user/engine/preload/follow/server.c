@@ -10,7 +10,7 @@ struct client_connection {
 	int fd;
 	pid_t pid;
 	bool awaits_exec;
-	bool awaits_reply; /* until its last reading has been made */
+	bool awaits_reply; /* until the process's memory has been read for the last time */
 	struct client_request exec;
 };
 
@@ -127,7 +127,7 @@ static bool send_reply(struct request_server *server, int fd, const int *descrip
 	return sendmsg(fd, &message, MSG_NOSIGNAL) > 0;
 }
 
-/* Another thread's child may be keeping the socket of that exec open. */
+/* A join proves the exec, even while another thread's child keeps the exec's socket open. */
 static void forget_exec(void *key, G_GNUC_UNUSED void *value, void *pid)
 {
 	struct client_connection *connection = key;
@@ -142,7 +142,8 @@ static void serve_join(struct request_server *server, const struct client_connec
 	char byte;
 
 	g_hash_table_foreach(server->connections, forget_exec, GINT_TO_POINTER(connection->pid));
-	/* One that was killed while it waited says no more, and has allocated nothing. */
+	/* Only a process that gave up waiting sends more. A killed process has allocated nothing.
+	 */
 	if (recv(connection->fd, &byte, 1, MSG_PEEK) > 0)
 		request->obstacle = OBSTACLE_TIMED_OUT;
 
@@ -156,16 +157,18 @@ static void let_exec_once_read(void *key, G_GNUC_UNUSED void *value, void *conte
 {
 	struct client_connection *connection = key;
 	struct request_server *server = context;
+	const struct preload_tracee *tracee =
+		connection->awaits_reply ? processes_find(server->processes, connection->pid)
+					 : NULL;
 
-	if (!connection->awaits_reply ||
-	    processes_is_being_read(server->processes, connection->pid))
+	if (!connection->awaits_reply || (tracee && tracee->image && tracee->image->is_being_read))
 		return;
 	connection->awaits_reply = false;
 	if (!send_reply(server, connection->fd, &server->library_fd, 1))
 		connection->exec.obstacle = OBSTACLE_TIMED_OUT;
 }
 
-/* Returns whether more is to come. */
+/* Returns whether the connection may bring another request. */
 static bool serve(struct request_server *server, struct client_connection *connection,
 		  struct client_request *request)
 {
@@ -175,13 +178,13 @@ static bool serve(struct request_server *server, struct client_connection *conne
 		serve_join(server, connection, request);
 		return false;
 	case REQUEST_WILL_EXEC:
-		processes_before_exec(server->processes, connection->pid);
+		preload_tracee_before_exec(processes_find(server->processes, connection->pid));
 		connection->awaits_exec = true;
 		connection->exec = *request;
 		connection->awaits_reply = true;
 		return true;
 	case REQUEST_WILL_SPAWN:
-		return processes_follow_children(server->processes) &&
+		return server->processes->descendants &&
 		       send_reply(server, connection->fd, &server->library_fd, 1);
 	case REQUEST_LATE_OBSTACLE:
 		connection->exec.obstacle = request->obstacle;

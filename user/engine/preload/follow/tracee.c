@@ -16,6 +16,11 @@ static struct channel_reader *reader_of(const struct preload_tracee *tracee)
 	return tracee->image ? tracee->image->engine_state : NULL;
 }
 
+static void mark_untraced(const struct preload_tracee *tracee, const char *reason)
+{
+	recording_mark_untraced(recording_of(tracee), tracee->image->process, reason);
+}
+
 struct preload_tracee *preload_tracee_new(struct tracee_shared *shared, pid_t pid,
 					  bool may_be_alive)
 {
@@ -28,7 +33,7 @@ struct preload_tracee *preload_tracee_new(struct tracee_shared *shared, pid_t pi
 					   .wait_status = NO_STATUS,
 					   .exec_detector = -1 };
 	audit_add_known(shared->audit, pid);
-	/* A parent in its own namespace knows it by another number. */
+	/* A parent in the same pid namespace reports the process under another number. */
 	if (may_be_alive && !failed(process_read_status(pid, &status)) && status.own_pid != pid)
 		audit_add_known(shared->audit, status.own_pid);
 	return tracee;
@@ -87,7 +92,7 @@ static void start_untraced(struct preload_tracee *tracee, const char *command, u
 		tracee->image->process->command = kept;
 		tracee->image->process->name = profile_string(recording->profile, name);
 	}
-	recording_mark_untraced(recording, tracee->image->process, obstacle_reason(obstacle));
+	mark_untraced(tracee, obstacle_reason(obstacle));
 }
 
 static bool is_go(const struct image_code *code)
@@ -113,7 +118,7 @@ static void start_counting(struct preload_tracee *tracee, struct channel_reader 
 	image->engine_state = reader;
 	image->process->allocator = allocator;
 	image->sees_maps = true;
-	/* These call the kernel themselves, and not through a symbol. */
+	/* These allocators call mmap directly, and not through a symbol that can be hooked. */
 	if (allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_TCMALLOC ||
 	    allocator == ALLOCATOR_SANITIZER || allocator == ALLOCATOR_OTHER)
 		map_table_miss_allocator_calls(image->maps);
@@ -132,7 +137,7 @@ static void start_counting(struct preload_tracee *tracee, struct channel_reader 
 	};
 	reader->channel->libc_usage.child_faults = evidence.child_faults;
 	tracee->stack_start = evidence.stack_start;
-	/* Go never says farewell, and would always be in doubt. */
+	/* Go never exits through libc, so the audit would suspect every Go program. */
 	if (request->kind == REQUEST_EXECED && is_go(reader->code))
 		tracee->exec_detector = exec_detector_open(tracee->pid);
 }
@@ -150,13 +155,11 @@ int preload_tracee_join(struct preload_tracee *tracee, const struct client_reque
 		reader_new(shared->settings, tracee->image, &shared->scale, &channel_fd, &reader);
 
 	if (error) {
-		recording_mark_untraced(recording_of(tracee), tracee->image->process,
-					error->message);
+		mark_untraced(tracee, error->message);
 		error_free(error);
 	} else if (request->obstacle != OBSTACLE_NONE) {
-		/* Its channel says that nothing is counted, and its children are still followed. */
-		recording_mark_untraced(recording_of(tracee), tracee->image->process,
-					obstacle_reason(request->obstacle));
+		/* The channel tells the library to count nothing, but still to follow children. */
+		mark_untraced(tracee, obstacle_reason(request->obstacle));
 		reader_free(reader);
 	} else {
 		start_counting(tracee, reader, request);
@@ -176,20 +179,19 @@ static void check_children(struct preload_tracee *tracee, uint64_t child_faults)
 {
 	struct libc_usage *libc_usage = &reader_of(tracee)->channel->libc_usage;
 
-	/* LeakSanitizer, for one, works in a child of its own after the farewell. */
+	/* LeakSanitizer, for one, works in a child of its own after the exit was reported. */
 	if (!libc_usage->has_reported_exit)
 		libc_usage_check_children(libc_usage, child_faults);
 	if (libc_usage->has_reaped_without_libc && tracee->shared->settings->follow_children)
 		miss_programs(tracee);
 }
 
-/* Whether its library is at work. */
+/* Also marks the image untraced if the library has found no room for the channel. */
 static bool is_counted(struct preload_tracee *tracee)
 {
 	if (reader_of(tracee) && reader_of(tracee)->channel->is_too_large) {
 		g_clear_pointer(&tracee->image->engine_state, reader_free);
-		recording_mark_untraced(recording_of(tracee), tracee->image->process,
-					obstacle_reason(OBSTACLE_NO_ROOM));
+		mark_untraced(tracee, obstacle_reason(OBSTACLE_NO_ROOM));
 	}
 	return reader_of(tracee);
 }
@@ -208,7 +210,7 @@ void preload_tracee_inspect(struct preload_tracee *tracee)
 
 void preload_tracee_before_exec(struct preload_tracee *tracee)
 {
-	if (!is_counted(tracee))
+	if (!tracee || !is_counted(tracee))
 		return;
 	tracee->stack_start = 0;
 	preload_tracee_inspect(tracee);
