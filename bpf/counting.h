@@ -124,7 +124,7 @@ static __always_inline void count_for_thread(struct thread_state *thread, __u64 
 		counts->high_water_bytes = counts->allocated_bytes - counts->freed_bytes;
 }
 
-/* Returns whether the table has room for it. */
+/* Returns whether the table has room for the block. */
 static __always_inline bool keep_block(const struct context *context, __u64 address, __u64 block)
 {
 	const __u64 replaced = address >> BLOCK_LOW_BITS
@@ -142,7 +142,7 @@ static __always_inline bool keep_block(const struct context *context, __u64 addr
 	return true;
 }
 
-/* It looks its thread up again, which costs less than verifying it for every kind of call. */
+/* Looks the thread up again, which costs less than being verified for every kind of call. */
 VERIFIED_ONCE int send_allocation(__u64 address, __u64 size, __u64 serial)
 {
 	struct context context;

@@ -78,7 +78,7 @@ static __always_inline __u64 requested_size(const struct cpu_state *cpu,
 	return size * count ?: size && count;
 }
 
-/* With its NUL. No helper only measures, so all threads copy to one place that nobody reads. */
+/* Counts the NUL too. No helper only measures, so all threads copy to one unread buffer. */
 VERIFIED_ONCE __u64 string_bytes(__u64 address)
 {
 	void *piece = array_at(&string_sink, 0);
@@ -207,7 +207,7 @@ static __always_inline __u64 finish_call(const struct context *context, __u64 re
 	return address;
 }
 
-/* A new that was left behind has thrown. If a call inside it failed, that has been counted. */
+/* An operator new that never returned has thrown. A failure inside it is counted already. */
 static __always_inline void abandon_new(const struct context *context)
 {
 	if (context->thread->new_call.frame.sp && !context->thread->new_call.inner_failed)

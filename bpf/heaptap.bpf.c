@@ -1,9 +1,10 @@
-/* The programs: one for every probed instruction, one for return probes, and four for tasks. */
+/* The programs: one for every probed instruction, one for return probes, and those for tasks. */
 #include <linux/sched.h>
 
 #include "bpf/heap_calls.h"
 #include "bpf/seize_request.h"
 #include "bpf/side_calls.h"
+#include "bpf/signals.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -96,7 +97,7 @@ int on_return(struct cpu_state *cpu)
 	return HANDLED;
 }
 
-static __always_inline void hand_in_cost(const struct context *context)
+static __always_inline void add_ended_thread_cost(const struct context *context)
 {
 	const struct thread_state *thread = context->thread;
 	struct control *state = the_control();
@@ -119,7 +120,7 @@ static __always_inline void end_thread(void)
 		/* A throw allocates the exception; without that, the thread was killed in new. */
 		if (thread->new_call.inner_block)
 			abandon_new(&context);
-		hand_in_cost(&context);
+		add_ended_thread_cost(&context);
 
 		struct thread_record *record = reserve_thread_record(thread, RECORD_THREAD_END, 0);
 
@@ -152,7 +153,7 @@ int on_last_exit(struct bpf_raw_tracepoint_args *arguments)
 	if (!image || image->was_held_at_exit)
 		return 0;
 	send_message(arguments, (struct probe_message){ .kind = MESSAGE_DYING }, false);
-	/* A loader's holds matter more, since counts depend on them. */
+	/* Half of the budget is kept for the loader's holds, on which counts depend. */
 	hold_for_reader(HOLD_BUDGET_NS / 2);
 	return 0;
 }
@@ -204,7 +205,7 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 	const __u64 flags = arguments->args[1];
 	struct control *state = the_control();
 
-	/* The kernel may skip on_exit, and this task would then count as the last one here. */
+	/* The kernel may skip on_exit, and leave the entry of an earlier task at this address. */
 	bpf_map_delete_elem(&threads, &task);
 	if (!state)
 		return 0;
@@ -216,7 +217,7 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 	if (parent)
 		parent->cost_ns += state->new_task_cost_ns;
 
-	/* For a new thread too: only its leader can tell that an entry is a dead process's. */
+	/* For a new thread too: only a leader can tell that an entry is a dead process's. */
 	const __u64 slot = parent ? parent->slot : slot_of_process(false);
 
 	if (flags & CLONE_THREAD)

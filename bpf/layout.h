@@ -1,4 +1,4 @@
-/* The contents of the maps and the ring: what only the probes and their loader know. */
+/* The contents of the maps and the ring: what only the probes and the BPF engine know. */
 #pragma once
 
 #include "bpf/shared.h"
@@ -74,7 +74,7 @@ enum seize_answer {
 	SEIZE_ASKED = 0x8000 /* the other bits tell one request from the next */
 };
 
-/* Mapped into the loader. */
+/* Mapped into user space. */
 struct control {
 	__u32 tier_count;
 	__u32 namespace_count;
@@ -88,14 +88,14 @@ struct control {
 	__u64 forks;
 	__u64 ended_threads_cost_ns;
 	__u64 ended_threads_life_ns;
-	__u64 new_task_cost_ns; /* copying events for it */
+	__u64 new_task_cost_ns; /* for copying perf events to a new task */
 	__u64 losses[PROBE_LOSS_COUNT];
 	struct pid_namespace_id namespaces[MAX_NAMESPACES];
 	__u64 tier_blocks;
-	__u64 sample_gaps[SAMPLE_GAPS]; /* quantiles of the distance between samples, in bytes */
-	__u32 seize_scope;		/* enum seize_scope */
-	__u32 ptrace_thread_cpu;	/* if it runs there alone, and before all else */
-	__u32 ptrace_thread_is_away; /* it has left a request unanswered, so nobody waits for it */
+	__u64 sample_gaps[SAMPLE_GAPS];	  /* quantiles of the distance between samples, in bytes */
+	__u32 seize_scope;		  /* enum seize_scope */
+	__u32 ptrace_thread_cpu;	  /* if pinned with real-time priority; else -1 */
+	__u32 ptrace_thread_is_away;	  /* a request timed out, so probes do not wait */
 	__u16 seize_answers[SEIZE_CELLS]; /* enum seize_answer */
 };
 
@@ -113,7 +113,7 @@ struct slot_ref {
 enum slot_use {
 	SLOT_OF_IMAGE,
 	SLOT_SPARE,
-	SLOT_CLAIMED, /* by a new image, of which the loader has yet to hear */
+	SLOT_CLAIMED, /* by a new image, of which user space has yet to hear */
 };
 
 enum probe_message_kind {
@@ -121,14 +121,13 @@ enum probe_message_kind {
 	MESSAGE_VFORK,
 	MESSAGE_CLAIM,
 	MESSAGE_DYING,
-	/* To the ptrace thread. The slot is an index into `seize_answers`, and the tag is what that
-	 * holds. */
+	/* To the ptrace thread: `slot` picks a cell of seize_answers, which holds `tag`. */
 	MESSAGE_SEIZE_CHILD,
 	MESSAGE_SEIZE_EXEC,
 	MESSAGE_SEIZE_EXIT,
 };
 
-/* Goes among the kernel's own task events, which puts it in order with them. */
+/* Sent through the buffers of the kernel's task events, so that both are in order. */
 struct probe_message {
 	__u32 kind;
 	__u16 slot;
@@ -141,18 +140,18 @@ enum loader_holds {
 	HOLD_ALWAYS
 };
 
-/* The truth about one program image. Mapped into the loader. */
+/* The counts of one program image. Mapped into user space. */
 struct image_counts {
 	__u16 tag; /* in the keys of its live blocks; 0 while the slot is free */
 	__u8 is_counting;
 	__u8 use;		/* enum slot_use */
 	__u8 loader_holds;	/* enum loader_holds */
-	__u8 has_outrun_reader; /* its loader's last hold went unanswered */
-	__u8 needs_ptrace;	/* so the ptrace thread keeps away from it and its new children */
-	__u8 has_lost_leader;	/* so the next leader with its pid is of another process */
+	__u8 has_outrun_reader; /* the loader's last hold went unanswered */
+	__u8 needs_ptrace;	/* so we seize neither it nor its new children */
+	__u8 has_lost_leader;	/* so the next leader with this pid is another process */
 	__u8 was_held_at_exit;
 	__u8 unused[3];
-	__u32 allocators; /* a bit for each that has handed out a block */
+	__u32 allocators; /* a bit for each allocator that has handed out a block */
 	struct process_key process;
 	__u64 main_stack_top;
 	__u64 allocated_bytes;
@@ -167,7 +166,7 @@ struct image_counts {
 	__u64 ended_threads_cost_ns;
 	__u64 search_cost_ns; /* what each trap spends on the events of other processes */
 	struct size_map size_map;
-	__u64 hidden_caller_signals; /* that came while a return probe hid the rest of the stack */
+	__u64 hidden_caller_signals; /* signals while a return probe hid the caller */
 	__u64 padding[5];
 	__u64 allocation_bins[SIZE_BINS];
 	__u64 free_bins[SIZE_BINS];
@@ -214,7 +213,7 @@ struct thread_state {
 		__u64 pointer;
 		__u64 old_block; /* a realloc's, out of the table until the call returns */
 		__u64 old_chunk_bytes;
-		__u64 doubtful_calls; /* passed over as inner ones, and lost unless it returns */
+		__u64 doubtful_calls; /* skipped as inner calls; lost unless this call returns */
 	} call; /* the outermost into the allocator. A free stays, as its end is not seen. */
 	struct {
 		struct call_frame frame;

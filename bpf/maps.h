@@ -1,4 +1,4 @@
-/* The maps, and the small tools that every probe uses. The loader sets most sizes. */
+/* The maps, and the small tools that every probe uses. User space sets most sizes. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -57,7 +57,7 @@ TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);
 TABLE_OF(task_events, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
 TABLE_OF(seize_requests, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0);
 
-/* The tasks that the ptrace thread has not held yet. Having no slot, they would be strangers. */
+/* Tasks of the command's tree that have not been seized yet, and so have no slot to show that. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 4096);
@@ -77,8 +77,8 @@ struct {
 } ring SEC(".maps");
 
 /*
- * The verifier checks a function that is not static once, instead of at every call. Before Linux
- * 5.12 it can take only numbers.
+ * The verifier checks a function that is not static once, instead of at every call. Before
+ * Linux 5.12 such a function can take only numbers.
  */
 #define VERIFIED_ONCE __noinline
 

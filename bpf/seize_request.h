@@ -1,14 +1,13 @@
 /*
  * Under `run`, a thread that forks, execs or exits waits a moment for the ptrace thread, which
- * takes hold of the process with ptrace. A signal could stop it too, but its parent would see that.
+ * seizes the process. A signal could stop the process too, but its parent would see that.
  */
 #pragma once
 
 #include "bpf/side_calls.h"
 #include "bpf/threads.h"
 
-/* Where a probe cannot be preempted, a ptrace thread on the same CPU runs only once the probe is
- * over. */
+/* Where a probe cannot be preempted, a ptrace thread on the same CPU runs only after the probe. */
 #define SAME_CPU_PATIENCE_NS 200000
 
 VERIFIED_ONCE int seize_is_over(__u64 ticket, __u64 deadline_ns)
@@ -60,24 +59,23 @@ static __always_inline bool ask_ptrace_thread(void *program_context, enum probe_
 	const __u64 start_ns = bpf_ktime_get_ns();
 	const __u64 cell = (__u32)bpf_get_current_pid_tgid() % SEIZE_CELLS;
 	struct probe_message request = { kind, cell, start_ns >> 10 | SEIZE_ASKED };
-	const bool is_in_the_way = bpf_get_smp_processor_id() == state->ptrace_thread_cpu;
+	const bool shares_cpu = bpf_get_smp_processor_id() == state->ptrace_thread_cpu;
 	volatile __u16 *answer = &state->seize_answers[cell];
 	const bool is_away = state->ptrace_thread_is_away;
 
-	/* A request that is not in its cell only wakes the ptrace thread, which then says it is
-	 * back. */
+	/* A request that is not in its cell only wakes the ptrace thread, which clears is_away. */
 	*answer = is_away ? SEIZE_MISSED : request.tag;
 	if ((int)bpf_perf_event_output(program_context, &seize_requests, BPF_F_CURRENT_CPU,
 				       &request, sizeof(request)) ||
 	    is_away)
 		return false;
 	await_seize(cell << 16 | request.tag,
-		    start_ns + (is_in_the_way ? SAME_CPU_PATIENCE_NS : SEIZE_PATIENCE_NS));
+		    start_ns + (shares_cpu ? SAME_CPU_PATIENCE_NS : SEIZE_PATIENCE_NS));
 	if (*answer != request.tag)
 		return *answer == SEIZE_HELD;
-	/* If this thread is in the way, the ptrace thread preempts it before it leaves the kernel.
+	/* On a shared CPU, the ptrace thread preempts this thread before it leaves the kernel.
 	 */
-	if (!is_in_the_way) {
+	if (!shares_cpu) {
 		state->ptrace_thread_is_away = true;
 		*answer = SEIZE_MISSED;
 	}

@@ -91,7 +91,7 @@ struct call_shape {
 
 #define OWN_CODE_UNIT 4096
 
-/* strdup and its kin: the size is that of the string that they return. */
+/* strdup and the like: the size is that of the string that they return. */
 static inline __attribute__((always_inline)) int copies_string(const struct call_shape *shape)
 {
 	return shape->action == CALL_ALLOCATE && !shape->size_arg;

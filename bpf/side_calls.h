@@ -1,9 +1,8 @@
-/* What is probed beside the allocator: mmap and its kin, lock waits, marks, and the loader. */
+/* What is probed beside the allocator: mmap and the like, lock waits, marks, and the loader. */
 #pragma once
 
 #include "bpf/frames.h"
 #include "bpf/records.h"
-#include "bpf/signals.h"
 
 #define HEAPTAP_DISABLE
 #include "user/include/heaptap.h"
@@ -68,7 +67,7 @@ VERIFIED_ONCE int leave_side_call(__u64 result)
 static __always_inline void send_mark(struct thread_state *thread, __u32 mark, __u64 argument)
 {
 	if (mark == HEAPTAP_MARK_END && !thread->region_depth)
-		return; /* it began before the trace did */
+		return; /* the region began before the trace did */
 	thread->region_depth += mark == HEAPTAP_MARK_BEGIN;
 
 	struct thread_record *record = reserve_thread_record(thread, RECORD_MARK, mark);
@@ -115,8 +114,8 @@ WAIT_LOOP(wait_longest, wait_long)
 
 /*
  * Waits, within a budget, until user space has taken a turn: to open the libraries that are mapped
- * now, say, since a deleted one is out of reach once it is unloaded. A signal or a breakpoint could
- * stop the thread too, but would outlive a killed heaptap. Returns whether the turn came.
+ * now, say, since a deleted library cannot be opened once it is unloaded. A signal or a breakpoint
+ * could stop the thread too, but would outlive a killed heaptap. Returns whether the turn came.
  */
 static __always_inline bool hold_for_reader(__s64 reserve_ns)
 {

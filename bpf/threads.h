@@ -35,7 +35,7 @@ VERIFIED_ONCE __u64 ids_in_namespace(__u32 index)
 	return (__u64)ids.tgid << 32 | ids.pid;
 }
 
-/* False if the loader has not named the namespace of the current process. */
+/* False if user space has not listed the namespace of the current process. */
 static __always_inline bool find_process_key(struct process_key *key)
 {
 	const struct control *state = the_control();
@@ -55,7 +55,7 @@ static __always_inline bool is_leader(void)
 	return ids >> 32 == (__u32)ids;
 }
 
-/* A dead process's entry stays a while, for the next with its pid to find. */
+/* A dead process's entry stays a while, so the next process with that pid may find it. */
 static __always_inline __u64 bound_slot(const struct process_key *key)
 {
 	const struct slot_ref *bound = bpf_map_lookup_elem(&processes, key);
@@ -72,7 +72,7 @@ static __always_inline __u64 bound_slot(const struct process_key *key)
 	return NO_SLOT;
 }
 
-/* The current process's slot, or NO_SLOT. If it has none, it may claim a spare one. */
+/* The current process's slot, or NO_SLOT. A process that has none may claim a spare slot. */
 VERIFIED_ONCE __u64 slot_of_process(int may_claim)
 {
 	struct process_key key;
@@ -98,7 +98,7 @@ VERIFIED_ONCE __u64 slot_of_process(int may_claim)
 		image->use = SLOT_CLAIMED;
 		return spare;
 	}
-	/* Another of its threads came first. */
+	/* Another thread of the process came first. */
 	bpf_map_push_elem(&spare_slots, &spare, 0);
 	return bound_slot(&key);
 }
@@ -118,7 +118,7 @@ VERIFIED_ONCE int set_leader_lost(int is_lost)
 	return 0;
 }
 
-/* Returns whether it was in the table. */
+/* Returns whether the process was in the table. */
 VERIFIED_ONCE int forget_process(void)
 {
 	struct process_key key;
@@ -132,18 +132,19 @@ VERIFIED_ONCE int forget_process(void)
 }
 
 /* This fails if the buffer is full, or the CPU came online after it was made. */
-static __always_inline void send_message(void *program_context, struct probe_message event,
+static __always_inline void send_message(void *program_context, struct probe_message message,
 					 bool matters)
 {
 	struct control *state = the_control();
 
-	if ((int)bpf_perf_event_output(program_context, &task_events, BPF_F_CURRENT_CPU, &event,
-				       sizeof(event)) &&
+	if ((int)bpf_perf_event_output(program_context, &task_events, BPF_F_CURRENT_CPU, &message,
+				       sizeof(message)) &&
 	    matters && state)
 		atomic_add(&state->unsent_messages, 1);
 }
 
-/* The task counts under the id of the current thread, which is itself or has just vforked it. */
+/* The task counts under the current thread's id. It is that thread, or that thread's vfork child.
+ */
 VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 {
 	const struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
@@ -182,14 +183,14 @@ static __always_inline bool find_context(struct context *context)
 	return context->image && context->image->tag == context->thread->tag;
 }
 
-/* For entry probes, which run only in memory that we trace: a stranger is a new thread. */
+/* For entry probes, which run only in memory that we trace: an unknown task is a new thread. */
 static __always_inline bool find_or_make_context(struct cpu_state *cpu, struct context *context)
 {
 	if (find_context(context))
 		return true;
 	if (!bind_task(bpf_get_current_task(), slot_of_process(true)) || !find_context(context))
 		return false;
-	/* Each thread tells, or the records of one could come before the event of another. */
+	/* Every thread sends the claim, or its records could precede another thread's message. */
 	if (context->image->use != SLOT_OF_IMAGE)
 		send_message(cpu,
 			     (struct probe_message){ MESSAGE_CLAIM, context->thread->slot,

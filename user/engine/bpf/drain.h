@@ -1,4 +1,4 @@
-/* Takes in task events, records and the ends of images, and keeps the three in order. */
+/* Reads task events and the ring's records, and closes ended images, in that order. */
 #pragma once
 
 #include "engine/bpf/bpf_engine.h"

@@ -1,4 +1,4 @@
-/* Loads the BPF engine, and sets it on its target. */
+/* Loads the BPF engine, and starts to follow the target. */
 #include <errno.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -11,7 +11,7 @@
 #define USUAL_EVENTS 2 /* the C library's entries, and its returns */
 #define REHEARSAL_MEMORY_BYTES (16 * MIB)
 
-/* Its stacks would end at a return probe. Go, for one, handles every signal, profiling or not. */
+/* A process's own profiler cannot unwind past a return probe. Go handles every signal anyway. */
 static bool profiles_itself(const struct process_status *status)
 {
 	return process_handles(status, SIGPROF) && !process_handles(status, SIGSTKFLT);
@@ -40,7 +40,7 @@ static struct error *load(struct bpf_engine *self)
 
 	TRY(feature_check_bpf());
 
-	/* This forks, so it comes before anything that a child would hold open. */
+	/* The check forks, so it precedes every descriptor that a child would hold open. */
 	const bool may_probe_returns = return_probes_are_safe(&self->settings);
 
 	TRY(tracefs_open(&self->tracefs));

@@ -6,11 +6,10 @@
 #include "elf/symbols/symbols.h"
 #include "engine/bpf/follow/images.h"
 
-/* glibc's arenas are made by code in the same source file as its free, which is smaller than this.
- */
+/* An upper bound on the code of glibc's malloc.c, which holds free and also makes arenas. */
 #define GLIBC_MALLOC_BYTES (32 * KIB)
 
-/* How the functions begin through which an allocator that is built into a program maps. */
+/* Name prefixes of the functions that call mmap for an allocator that is linked into a program. */
 static const struct {
 	enum allocator allocator;
 	const char *prefix;

@@ -4,5 +4,5 @@
 #include "heap/map_table.h"
 #include "heap/recording.h"
 
-/* Notes in the call what the address that it returns to tells of who made it. */
+/* Sets call->by_allocator if the return address `caller` is in an allocator's own code. */
 void allocator_code_judge(const struct image *image, uint64_t caller, struct map_call *call);

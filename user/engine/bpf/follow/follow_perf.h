@@ -1,4 +1,4 @@
-/* Follows processes by the kernel's task events, without ever stopping them. */
+/* Follows processes by perf's task events, without ever stopping a process. */
 #pragma once
 
 #include "engine/bpf/follow/images.h"
@@ -7,10 +7,10 @@
 struct perf_follower {
 	struct tracees *tracees;
 	struct task_event_reader *reader;
-	GHashTable *unborn; /* the tid of a thread that is forking, to its child's pid */
-	uint64_t listed_ns; /* when the attach last looked for descendants */
-	uint64_t changes; /* the forks and execs that the probes had counted at the last reading */
-	uint64_t doubt_until_ns; /* those that they count until then may have lost their task events
+	GHashTable *unborn;	 /* from a forking thread's tid to its child's pid */
+	uint64_t listed_ns;	 /* when the attach last looked for descendants */
+	uint64_t changes;	 /* the probes' count of forks and execs, at the last reading */
+	uint64_t doubt_until_ns; /* a fork or exec until then may have lost its task event
 				  */
 	bool may_have_missed;	 /* a fork or an exec */
 };

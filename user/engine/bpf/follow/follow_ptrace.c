@@ -33,10 +33,10 @@ static bool is_loading(const struct tracee *tracee)
 	return tracee && tracee->image && state_of(tracee->image)->is_loading;
 }
 
-/* Its libraries are all there, and no code of its own has made a system call yet. */
+/* The libraries are all mapped, and the program's own code has made no system call yet. */
 static void finish_loading(struct tracee *tracee)
 {
-	struct image_state *state = tracee->image->engine_state;
+	struct image_state *state = state_of(tracee->image);
 
 	state->is_loading = false;
 	/* glibc's loader has yet to announce the libraries that we have just seen. */
@@ -47,7 +47,7 @@ static void finish_loading(struct tracee *tracee)
 				: HOLD_ALWAYS;
 }
 
-/* One that has been killed meanwhile has not. */
+/* The address is 0 if the process has been killed meanwhile. */
 static bool has_left_loader(const struct image_state *state, uint64_t address)
 {
 	return address && (address < state->loader.start || address >= state->loader.end);
@@ -107,7 +107,7 @@ static void on_loader_step(struct ptrace_follower *follower, struct tracee *trac
 		finish_loading(tracee);
 }
 
-/* Whether it has stopped on its way out of the call that created it. */
+/* Whether the process has stopped on its way out of the call that created it. */
 static bool is_newborn(pid_t pid)
 {
 	g_autofree char *call = NULL;
@@ -124,7 +124,7 @@ static bool is_newborn(pid_t pid)
 	return number == SYS_clone || number == SYS_clone3;
 }
 
-/* The perf follower has usually started its image already, unless task events were lost. */
+/* At a process's first stop. The perf follower has started the image, unless events were lost. */
 static struct tracee *on_arrival(struct ptrace_follower *follower, pid_t pid, bool is_exec_stop)
 {
 	struct tracees *tracees = follower->tracees;
@@ -140,7 +140,7 @@ static struct tracee *on_arrival(struct ptrace_follower *follower, pid_t pid, bo
 	tracee = tracee ?: tracee_new(tracees, pid);
 	if (!tracee->image || (has_execed && tracee->is_held)) {
 		tracee->is_held = true;
-		failed(image_start_as_found(tracees, tracee, origin, NULL, true));
+		error_log_debug(image_start_as_found(tracees, tracee, origin, NULL, true));
 	} else if (tracee->image->process->origin != origin || !(has_execed || is_newborn(pid)) ||
 		   !image_count_from_start(tracees, tracee)) {
 		return NULL;
@@ -151,7 +151,7 @@ static struct tracee *on_arrival(struct ptrace_follower *follower, pid_t pid, bo
 	return tracee;
 }
 
-/* That of the task's process, or NULL if its memory is gone. */
+/* NULL if the task's memory is gone. */
 static struct image *image_of_task(const struct ptrace_follower *follower, pid_t tid)
 {
 	struct process_status status;
@@ -236,7 +236,7 @@ static void on_stop(struct ptrace_follower *follower, pid_t tid, int status)
 	if (!(is_loading(tracee) || (awaits_exec && event != PTRACE_EVENT_EXEC)))
 		next = PTRACE_DETACH;
 	else if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP)
-		next = PTRACE_LISTEN; /* job control has stopped it, and it must stay so */
+		next = PTRACE_LISTEN; /* a stop by job control must last */
 	else if (is_loading(tracee))
 		next = PTRACE_SYSCALL;
 	ptrace_thread_resume(follower->tracer, next, tid, stop_pending_signal(status));
@@ -246,12 +246,12 @@ static void serve_dying(struct ptrace_follower *follower)
 {
 	GQueue *dying = &follower->tracees->dying;
 
-	/* Each stays in the queue meanwhile, which keeps its wait from being answered. */
+	/* A thread's probe is not answered for as long as the thread is in the queue. */
 	for (guint left = dying->length; left; left--) {
 		const pid_t tid = GPOINTER_TO_INT(g_queue_peek_head(dying));
 
 		on_ending(follower, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
-		/* Not for long: the probe soon lets it die, which ends the reading. */
+		/* Not for long: the probe soon lets the thread die, which ends the reading. */
 		while (is_being_read(follower, tid))
 			g_usleep(READING_POLL_US);
 		g_queue_pop_head(dying);

@@ -1,7 +1,7 @@
 /*
- * Holds each of a command's processes at its birth, through its loader's work and at its exit, to
- * meet each allocator before its first call. In between it has no tracer, since the kernel would
- * then interrupt its calls even for the signals that it ignores. If we are killed, all run on.
+ * Stops each of a command's processes at its birth, through its loader's work and at its exit, so
+ * that an allocator has probes before its first call. In between the process has no tracer, since
+ * even an ignored signal interrupts a tracee's calls. If we are killed, every process runs on.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ struct ptrace_follower {
 	void *context;
 };
 
-/* If the command has another tracer already, it is left to the perf follower. */
+/* If the command has another tracer already, only the perf follower follows it. */
 struct error *ptrace_follower_start(struct ptrace_follower *follower,
 				    struct started_command *command);
 /* Serves the tasks that are waiting. Returns true if there may be more. */

@@ -11,17 +11,17 @@
 struct image_state {
 	struct slot *slot;   /* NULL if the image is not traced */
 	GArray *probed;	     /* struct code_mapping of the objects that have probes */
-	uint32_t allocators; /* a bit for each that is mapped */
-	uint32_t lockers;    /* a bit for each whose lock waits are probed */
+	uint32_t allocators; /* a bit for each allocator that is mapped */
+	uint32_t lockers;    /* a bit for each allocator whose lock waits are probed */
 	uint64_t code_mappings;
 	enum allocator allocator; /* in use, as far as its files tell */
 	bool needs_ptrace;
 	bool has_loader_hook;
-	bool is_loading; /* it is held, and only its loader has run */
+	bool is_loading; /* the process is held, and only its loader has run */
 	bool loader_is_in_call;
 	bool loader_has_file;
 	bool has_gap;		  /* an allocator may have gone without probes */
-	bool is_late;		  /* it may have allocated before its probes were in place */
+	bool is_late;		  /* the image may have allocated before its probes were in place */
 	uint64_t bytes_at_gap;	  /* allocated and freed when its probes lapsed, or UNMEASURED */
 	uint64_t sorted_turnover; /* when its place in the search order was last judged */
 	struct code_mapping loader;
@@ -38,25 +38,27 @@ static inline struct image_state *state_of(const struct image *image)
  * is there, marked as untraced. Times are those of the trace.
  */
 
-/* Probes what is mapped now. Unless `binds` gives it a slot, it must claim one. Only a held one
- * counts at once. */
+/*
+ * Probes what is mapped now. Unless `binds` is set, the process must claim a spare slot.
+ * Only a held process counts at once.
+ */
 struct error *image_start_as_found(struct tracees *tracees, struct tracee *tracee,
 				   enum origin origin, const struct image *parent, bool binds);
-/* It has its parent's code, whatever it has done since. */
+/* Gives the child its parent's code, whatever the child has done since. */
 struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee,
 				  const struct image *parent, uint64_t time_ns);
-/* Task events will tell its code. */
+/* Task events will tell which code the new program maps. */
 struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee, const char *name,
 				  uint64_t time_ns);
 
-/* For one that the perf follower started, and that is held before it has run. False if it has run.
+/* For an image that the perf follower started, at its first stop. False if it has counted.
  */
 bool image_count_from_start(struct tracees *tracees, struct tracee *tracee);
 
 /* Takes back an image_start_as_found() that has just failed with ESRCH. */
 void image_discard(struct tracees *tracees, struct tracee *tracee);
 
-/* The slot that the process has claimed takes the place of the one in which it never counted. */
+/* Replaces the image's slot, in which nothing was counted, by the slot that it has claimed. */
 void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot *slot);
 void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
 		    const struct mapping *mapping);

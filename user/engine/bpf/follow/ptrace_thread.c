@@ -21,7 +21,7 @@ enum {
 struct ptrace_thread {
 	volatile struct control *control;
 	struct task_event_reader *requests;
-	int orders[2];
+	int sockets[2];
 	GThread *thread;
 	struct {
 		pid_t creator, child;
@@ -44,7 +44,7 @@ static bool may_be_blocked(pid_t child)
 }
 
 /* Returns whether the task will stop for us. */
-static bool take_hold(const struct ptrace_thread *tracer, const struct task_event *event)
+static bool seize_for_request(const struct ptrace_thread *tracer, const struct task_event *event)
 {
 	const unsigned index = event->tid % SEIZE_CELLS;
 	pid_t tid = event->tid;
@@ -72,27 +72,26 @@ static void take_request(const struct task_event *event, void *context)
 	/* A task that has run on may be in a blocking call, which a stop would interrupt. */
 	if (event->kind == TASK_SEIZE_REQUEST && *answer == event->probe.tag &&
 	    clock_now_ns() < event->time_ns + SEIZE_PATIENCE_NS)
-		*answer = take_hold(tracer, event) ? SEIZE_HELD : SEIZE_MISSED;
+		*answer = seize_for_request(tracer, event) ? SEIZE_HELD : SEIZE_MISSED;
 }
 
-/* Returns false once there will be no more orders. */
-static bool obey(const struct ptrace_thread *tracer)
+/* Returns false once there will be no more calls. */
+static bool make_call(const struct ptrace_thread *tracer)
 {
-	struct ptrace_call order;
+	struct ptrace_call call;
 
-	if (recv(tracer->orders[TRACER_END], &order, sizeof(order), 0) != sizeof(order))
+	if (recv(tracer->sockets[TRACER_END], &call, sizeof(call), 0) != sizeof(call))
 		return false;
 
-	const int cause =
-		ptrace(order.request, order.tid, order.address, order.data) < 0 ? errno : 0;
+	const int cause = ptrace(call.request, call.tid, call.address, call.data) < 0 ? errno : 0;
 
-	if (order.wants_reply)
-		send(tracer->orders[TRACER_END], &cause, sizeof(cause), MSG_NOSIGNAL);
+	if (call.wants_reply)
+		send(tracer->sockets[TRACER_END], &cause, sizeof(cause), MSG_NOSIGNAL);
 	return true;
 }
 
 /* With real-time priority and one CPU, the probes know whether their spinning keeps us waiting. */
-static void take_precedence(volatile struct control *control)
+static void become_real_time(volatile struct control *control)
 {
 	const struct sched_param highest = { sched_get_priority_max(SCHED_FIFO) };
 	const int cpu = sched_getcpu();
@@ -108,12 +107,12 @@ static void *serve(void *context)
 {
 	struct ptrace_thread *tracer = context;
 	struct pollfd sources[] = { { task_events_fd(tracer->requests), POLLIN, 0 },
-				    { tracer->orders[TRACER_END], POLLIN, 0 } };
+				    { tracer->sockets[TRACER_END], POLLIN, 0 } };
 	sigset_t all;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
-	take_precedence(tracer->control);
+	become_real_time(tracer->control);
 	for (;;) {
 		if (poll(sources, G_N_ELEMENTS(sources), -1) <= 0)
 			continue;
@@ -121,7 +120,7 @@ static void *serve(void *context)
 		while (task_events_read(tracer->requests, take_request, tracer))
 			;
 		tracer->control->ptrace_thread_is_away = false;
-		if (sources[1].revents && !obey(tracer))
+		if (sources[1].revents && !make_call(tracer))
 			return NULL;
 	}
 }
@@ -133,9 +132,9 @@ struct error *ptrace_thread_start(const struct programs *programs, bool seizes_c
 
 	tracer->control = programs->control;
 	tracer->control->ptrace_thread_cpu = UINT32_MAX;
-	tracer->orders[CALLER_END] = tracer->orders[TRACER_END] = -1;
+	tracer->sockets[CALLER_END] = tracer->sockets[TRACER_END] = -1;
 	TRY(task_events_open(programs, READ_SEIZE_REQUESTS, &tracer->requests));
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tracer->orders))
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tracer->sockets))
 		return error_errno(errno, "cannot prepare to follow the command");
 	tracer->thread = g_thread_try_new("heaptap-ptrace", serve, tracer, NULL);
 	if (!tracer->thread)
@@ -148,43 +147,44 @@ struct error *ptrace_thread_start(const struct programs *programs, bool seizes_c
 void ptrace_thread_stop(struct ptrace_thread *tracer)
 {
 	tracer->control->seize_scope = SEIZE_NOTHING;
-	shutdown(tracer->orders[CALLER_END], SHUT_WR);
+	shutdown(tracer->sockets[CALLER_END], SHUT_WR);
 	if (tracer->thread)
 		g_thread_join(tracer->thread);
-	close_fd(&tracer->orders[CALLER_END]);
-	close_fd(&tracer->orders[TRACER_END]);
+	close_fd(&tracer->sockets[CALLER_END]);
+	close_fd(&tracer->sockets[TRACER_END]);
 	task_events_close(tracer->requests);
 	g_free(tracer);
 }
 
 /* Returns 0 or an errno. */
-static int give(const struct ptrace_thread *tracer, struct ptrace_call order)
+static int send_call(const struct ptrace_thread *tracer, struct ptrace_call call)
 {
-	const int fd = tracer->orders[CALLER_END];
+	const int fd = tracer->sockets[CALLER_END];
 	int cause = 0;
 
-	if (TEMP_FAILURE_RETRY(send(fd, &order, sizeof(order), MSG_NOSIGNAL)) < 0 ||
-	    (order.wants_reply && TEMP_FAILURE_RETRY(recv(fd, &cause, sizeof(cause), 0)) < 0))
+	if (TEMP_FAILURE_RETRY(send(fd, &call, sizeof(call), MSG_NOSIGNAL)) < 0 ||
+	    (call.wants_reply && TEMP_FAILURE_RETRY(recv(fd, &cause, sizeof(cause), 0)) < 0))
 		return errno;
 	return cause;
 }
 
 int ptrace_thread_seize(struct ptrace_thread *tracer, pid_t tid)
 {
-	return give(tracer, (struct ptrace_call){ PTRACE_SEIZE, tid, 0, OPTIONS, true });
+	return send_call(tracer, (struct ptrace_call){ PTRACE_SEIZE, tid, 0, OPTIONS, true });
 }
 
 void ptrace_thread_resume(struct ptrace_thread *tracer, enum __ptrace_request how, pid_t tid,
 			  int signal)
 {
-	give(tracer, (struct ptrace_call){ how, tid, 0, signal, false });
+	send_call(tracer, (struct ptrace_call){ how, tid, 0, signal, false });
 }
 
 unsigned long ptrace_thread_event_message(struct ptrace_thread *tracer, pid_t tid)
 {
 	unsigned long message = 0;
 
-	give(tracer, (struct ptrace_call){ PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&message, true });
+	send_call(tracer,
+		  (struct ptrace_call){ PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&message, true });
 	return message;
 }
 
@@ -192,7 +192,7 @@ struct __ptrace_syscall_info ptrace_thread_position(struct ptrace_thread *tracer
 {
 	struct __ptrace_syscall_info info = { 0 };
 
-	give(tracer, (struct ptrace_call){ PTRACE_GET_SYSCALL_INFO, tid, sizeof(info),
-					   (uintptr_t)&info, true });
+	send_call(tracer, (struct ptrace_call){ PTRACE_GET_SYSCALL_INFO, tid, sizeof(info),
+						(uintptr_t)&info, true });
 	return info;
 }

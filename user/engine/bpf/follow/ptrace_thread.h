@@ -1,6 +1,6 @@
 /*
- * The thread that is the ptrace tracer. It takes hold of a process when a probe asks for that, and
- * does nothing slow, since the probe spins meanwhile. Any of our threads can wait for its tracees.
+ * The thread that makes all ptrace calls. It seizes a process when a probe asks for that, and does
+ * nothing slow, since the probe spins meanwhile. Any of our threads can wait for the tracees.
  */
 #pragma once
 

@@ -4,7 +4,7 @@
 #include "engine/bpf/follow/images.h"
 
 #define SORTING_PERIOD_NS (100 * NS_PER_MS)
-/* Passing one entry, for both events of a site. */
+/* The time to pass one entry of the list, for both events of a site. */
 #define STEP_NS 12
 #define FRONT_ENTRIES 16
 #define MIN_TASKS_TO_SHED 64

@@ -1,6 +1,6 @@
 /*
- * Each trap searches a list of all who have its event open, the newest first, until it finds its
- * own process. This keeps that list short, and busy processes at its front.
+ * At each trap the kernel searches a list of the tasks that have the uprobe event open, the newest
+ * first, for the current process. This module keeps that list short, with busy processes in front.
  */
 #pragma once
 
@@ -8,7 +8,7 @@
 
 struct search_order {
 	uint64_t sorted_ns;
-	uint64_t retirement_ns; /* when the events from before the last renewal go; or 0 */
+	uint64_t retirement_ns; /* when to close the events that were renewed last; or 0 */
 };
 
 void search_order_maintain(struct search_order *order, struct tracees *tracees);

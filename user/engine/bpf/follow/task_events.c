@@ -16,7 +16,7 @@
 
 struct cpu_reading {
 	size_t bytes;  /* in this reading */
-	bool was_full; /* when it last had any, so that we have told of a loss already */
+	bool was_full; /* at the last reading that had bytes; that loss has been reported */
 };
 
 struct task_event_reader {
@@ -149,13 +149,13 @@ static void clear_event(void *event)
 }
 
 /*
- * One event for each CPU, which hears of every process. Events on the targets would take one for
- * each thread and CPU, and a setuid program would shake them off.
+ * Opens one perf event for each CPU, which reports every process. On the targets themselves, each
+ * thread would need one for each CPU, and the exec of a setuid program would close them.
  */
 struct error *task_events_open(const struct programs *programs, enum task_events_kind kind,
 			       struct task_event_reader **out)
 {
-	const bool hears_all = kind == READ_TASK_EVENTS;
+	const bool reads_all = kind == READ_TASK_EVENTS;
 	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
 					 .size = sizeof(event),
 					 .config = PERF_COUNT_SW_BPF_OUTPUT,
@@ -166,11 +166,11 @@ struct error *task_events_open(const struct programs *programs, enum task_events
 					 .use_clockid = true,
 					 .clockid = CLOCK_MONOTONIC,
 					 .task = true,
-					 .comm = hears_all,
-					 .comm_exec = hears_all,
-					 .mmap = hears_all,
-					 .mmap2 = hears_all,
-					 .watermark = hears_all,
+					 .comm = reads_all,
+					 .comm_exec = reads_all,
+					 .mmap = reads_all,
+					 .mmap2 = reads_all,
+					 .watermark = reads_all,
 					 .wakeup_events = 1 /* bytes, or else samples */ };
 	struct task_event_reader *reader = *out = g_new0(struct task_event_reader, 1);
 
@@ -181,8 +181,8 @@ struct error *task_events_open(const struct programs *programs, enum task_events
 	reader->readings = g_new0(struct cpu_reading, reader->cpus);
 	reader->control = programs->control;
 	reader->buffers = perf_buffer__new_raw(
-		hears_all ? programs->task_events : programs->seize_requests,
-		(hears_all ? BUFFER_BYTES_PER_CPU : SEIZE_BYTES_PER_CPU) / getpagesize(), &event,
+		reads_all ? programs->task_events : programs->seize_requests,
+		(reads_all ? BUFFER_BYTES_PER_CPU : SEIZE_BYTES_PER_CPU) / getpagesize(), &event,
 		keep_event, reader, NULL);
 	if (!reader->buffers)
 		return error_hint(

@@ -1,4 +1,4 @@
-/* Task events of forks, execs, exits and new code, in the order in which they happened. */
+/* Task events: forks, execs, exits and new code, in the order in which they happened. */
 #pragma once
 
 #include "engine/bpf/maps/programs.h"
@@ -6,9 +6,9 @@
 
 enum task_event_kind {
 	TASK_FORK,  /* of a thread, too: then pid is parent_pid */
-	TASK_BIRTH, /* follows that of a process, from the thread that has forked */
+	TASK_BIRTH, /* follows a process's TASK_FORK, from the thread that has forked */
 	TASK_CLAIM, /* of a spare slot */
-	TASK_EXEC,  /* it has begun, and cannot fail any more */
+	TASK_EXEC,  /* has begun, and cannot fail any more */
 	TASK_EXIT,  /* of a thread; or its exec of a setuid program, which ends its perf events */
 	TASK_CODE,
 	TASK_DYING,	    /* the last thread of a process waits for the reader */
@@ -23,7 +23,7 @@ struct task_event {
 	pid_t tid;
 	pid_t parent_pid;
 	pid_t parent_tid;
-	struct probe_message probe; /* for a birth, a claim or a catch */
+	struct probe_message probe; /* for a birth, a claim or a seize request */
 	char name[16];		    /* of the program, for an exec */
 	struct mapping mapping;
 };
@@ -32,7 +32,7 @@ struct task_event_reader;
 
 enum task_events_kind {
 	READ_TASK_EVENTS,
-	READ_SEIZE_REQUESTS, /* with forks and exits, which do not make it readable */
+	READ_SEIZE_REQUESTS, /* with forks and exits, which wake nobody */
 };
 
 struct error *task_events_open(const struct programs *programs, enum task_events_kind kind,
@@ -41,7 +41,7 @@ void task_events_close(struct task_event_reader *reader);
 
 /* Readable when there are task events. */
 int task_events_fd(const struct task_event_reader *reader);
-/* Visits all that had happened when it was called. Returns whether later ones are waiting. */
+/* Visits the events from before this call. Returns whether later events are waiting. */
 bool task_events_read(struct task_event_reader *reader,
 		      void (*visit)(const struct task_event *event, void *context), void *context);
 

@@ -14,7 +14,7 @@
 
 #define SLOW_TO_RELEASE 200
 
-/* When a thread exits, others must carry the probes until we have heard. */
+/* When a host thread exits, other hosts must keep the probes until we have heard of that. */
 #define HOSTS 4
 
 static void tracee_free(void *data)
@@ -84,7 +84,7 @@ struct tracee *tracee_new(struct tracees *tracees, pid_t pid)
 	g_queue_push_head_link(&tracees->newest_first, &tracee->link);
 	tracee->pidfd = (int)syscall(SYS_pidfd_open, tracee->pid, 0);
 	tracee->found_ns = clock_now_ns();
-	/* If it is gone already, something that is always readable stands in. */
+	/* For a process that is gone already, an eventfd that is always readable stands in. */
 	if (tracee->pidfd < 0)
 		tracee->pidfd = eventfd(1, EFD_CLOEXEC);
 	epoll_ctl(tracees->deaths, EPOLL_CTL_ADD, tracee->pidfd, &death);
@@ -160,12 +160,12 @@ static bool read_wait_status(const struct tracee *tracee, int *wait_status)
 	return true;
 }
 
-static void bury(struct tracees *tracees, pid_t pid)
+static void remove_if_dead(struct tracees *tracees, pid_t pid)
 {
 	struct tracee *tracee = tracees_find(tracees, pid);
 	int wait_status;
 
-	/* Its pid may have gone to another since the list was made. */
+	/* The pid may have gone to another process since the list was made. */
 	if (!tracee || !tracee_is_dead(tracee))
 		return;
 	if (tracee->image && tracee->image->process->ending == ENDING_RUNNING &&
@@ -177,7 +177,7 @@ static void bury(struct tracees *tracees, pid_t pid)
 void tracees_remove_dead(struct tracees *tracees, const GArray *pids)
 {
 	for (guint i = 0; i < pids->len; i++)
-		bury(tracees, g_array_index(pids, pid_t, i));
+		remove_if_dead(tracees, g_array_index(pids, pid_t, i));
 }
 
 void tracees_note_birth(struct tracees *tracees, pid_t pid, uint64_t time_ns)
@@ -185,7 +185,7 @@ void tracees_note_birth(struct tracees *tracees, pid_t pid, uint64_t time_ns)
 	struct tracee *tracee = tracees_find(tracees, pid);
 
 	if (tracee && tracee->found_ns < time_ns)
-		bury(tracees, pid);
+		remove_if_dead(tracees, pid);
 	else if (tracee && !tracee->is_listed) /* its pidfd is the new process's */
 		tracee_remove(tracees, tracee);
 }

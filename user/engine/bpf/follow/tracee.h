@@ -8,17 +8,16 @@
 struct tracee {
 	pid_t pid;
 	pid_t parent_pid;    /* at its birth, if we heard of that */
-	struct image *image; /* NULL while it runs on another's memory, or on ours */
-	/* That of its last image, or else of its parent: it may be gone before we can ask. */
+	struct image *image; /* NULL for a vfork child, and for the command before its exec */
+	/* The last image's root, or else the parent's: the process may be gone before we ask. */
 	struct target_root *last_root;
 	struct attachment attachment;
-	bool is_held; /* its image waited for us at its start, and its loader waits at each library
-		       */
-	bool is_listed; /* we found it running, and did not hear of its birth */
+	bool is_held;	/* the image stopped at its start, and its loader waits at each library */
+	bool is_listed; /* found in /proc, with no task event for its birth */
 	int pidfd;
 	uint64_t found_ns;    /* when the pidfd was opened */
-	uint64_t bound_ns;    /* when we gave it a slot, unless it is to claim one */
-	uint64_t hostless_ns; /* when its last host exited, if we heard of that late */
+	uint64_t bound_ns;    /* when we bound the process to a slot; 0 if it must claim one */
+	uint64_t hostless_ns; /* when the last host thread exited, if we heard of that late */
 	uint64_t recent_turnover;
 	GList link; /* in newest_first */
 };
@@ -51,10 +50,10 @@ void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum endin
 		      uint64_t time_ns);
 void tracee_remove(struct tracees *tracees, struct tracee *tracee);
 
-/* The pid_t of each that has ended. Task events of them may be unread. */
+/* The pid_t of each tracee that has ended. Its task events may still be unread. */
 GArray *tracees_deaths(const struct tracees *tracees);
 void tracees_remove_dead(struct tracees *tracees, const GArray *pids);
-/* A new process got this pid at that time, so any that had the pid before has ended. */
+/* A new process got this pid at that time, so a tracee that had the pid before has ended. */
 void tracees_note_birth(struct tracees *tracees, pid_t pid, uint64_t time_ns);
 
 /* Whether two processes have one address space. `guess` answers if the kernel will not. */

@@ -73,7 +73,7 @@ bool feature_fetching_atomics(void)
 	return !try_atomic(BPF_ADD | BPF_FETCH);
 }
 
-/* Older kernels allow it too, at the risk of a deadlock. This map type came with the cure. */
+/* Older kernels allow lazy maps at the risk of a deadlock. The fix came with this map type. */
 bool feature_lazy_hash_maps(void)
 {
 	return libbpf_probe_bpf_map_type(BPF_MAP_TYPE_USER_RINGBUF, NULL) == 1;

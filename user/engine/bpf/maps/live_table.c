@@ -30,7 +30,7 @@ struct live_table {
 	struct job sweep;
 	atomic_bool is_closing;
 	struct tag_set dead;
-	struct tag_set swept; /* the sweep's own while it runs */
+	struct tag_set swept; /* belongs to the sweep while that runs */
 	bool tag_is_taken[TAGS];
 	uint16_t last_tag;
 };
@@ -142,7 +142,7 @@ static void sweep(void *context)
 			 &(struct tier_sweep){ table, table->tiers[i] });
 }
 
-/* A sweep visits every block, so it waits until a fair share of them are dead. */
+/* A sweep visits every block, so it waits until many belong to ended images. */
 static void maintain_tags(struct live_table *table, uint64_t tier_blocks)
 {
 	const uint64_t enough = MAX(table->programs->sizes.first_tier / 16, tier_blocks / 8);

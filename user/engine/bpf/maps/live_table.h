@@ -1,4 +1,4 @@
-/* The loader's side of the kernel's table of live blocks: it adds room, and sweeps out the dead. */
+/* User space's side of the kernel's table of live blocks: adds room, and removes ended images. */
 #pragma once
 
 #include "engine/bpf/maps/programs.h"

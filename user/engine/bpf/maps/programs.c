@@ -177,9 +177,7 @@ struct error *programs_attach(struct programs *programs, const char *name)
 	return NULL;
 }
 
-/*
- * A probe cannot take a logarithm, so it picks from the quantiles of the exponential distribution.
- */
+/* A probe cannot take a logarithm, so it picks from the exponential distribution's quantiles. */
 static void fill_sample_gaps(volatile struct control *control, uint64_t sample_bytes)
 {
 	for (size_t i = 0; i < SAMPLE_GAPS; i++)
@@ -195,7 +193,8 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 
 	sizes->has_buckets = feature_fetching_atomics();
 	sizes->hashes_are_lazy = feature_lazy_hash_maps();
-	map_calls_resist_preemption(!sizes->hashes_are_lazy); /* those came with 6.1 */
+	map_calls_resist_preemption(
+		!sizes->hashes_are_lazy); /* lazy hash maps came with Linux 6.1 */
 	TRY(map_sizes_plan(sizes, max_memory_bytes, has_stacks));
 	programs->settings = (struct probe_settings){
 		.stack_room_bytes = has_stacks ? sizes->ring_bytes / 4 * 3 : 0,
@@ -205,7 +204,7 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 		.bucket_mask = sizes->buckets - 1,
 		.extent_mask = sizes->stack_extents - 1,
 		.samples = sample_bytes > 0,
-		/* Older kernels do not need it, and on arm64 refuse it beside other calls. */
+		/* Older kernels need no tail call, and on arm64 refuse one beside other calls. */
 		.may_tail_call = sizes->hashes_are_lazy,
 	};
 	TRY(load_first_lane(programs));

@@ -43,7 +43,7 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 struct error *programs_attach(struct programs *programs, const char *name);
 void programs_free(struct programs *programs);
 
-/* Loads it on first use. */
+/* Loads the lane on first use. */
 struct error *programs_lane(struct programs *programs, unsigned index, const struct lane **lane);
 
 /* New maps to put into image_chunks and tiers. Each returns a descriptor, or -1. */

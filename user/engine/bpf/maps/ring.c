@@ -5,8 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/address_limit.h"
-
 /* A page for the producer's position, then the data twice over, so that no record wraps. */
 static size_t producer_bytes(const struct ring *ring)
 {

@@ -1,6 +1,6 @@
 /*
  * Reads a BPF ring buffer. Unlike libbpf's reader, it stops at a position of our choosing, and
- * tells the kernel of its progress once for each batch instead of fighting over a cache line.
+ * tells the kernel of its progress once for each batch, since the probes read the same cache line.
  */
 #pragma once
 

@@ -15,7 +15,7 @@ struct map_sizes {
 	uint32_t stack_extents;
 	uint32_t threads;
 	uint32_t processes;
-	uint32_t chunk_slots; /* are added at a time, each time after a wait for the kernel */
+	uint32_t chunk_slots; /* slots are added in chunks, since adding waits for the kernel */
 	uint32_t spare_slots; /* so many new images can count before we have heard of any */
 	uint32_t first_tier;
 	uint64_t fixed_bytes;	  /* all but the tiers */
@@ -25,7 +25,7 @@ struct map_sizes {
 /* Fills in the rest from the first two fields. */
 struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool has_stacks);
 
-/* How large a tier to add to those that have this room, or 0 while they have enough or must do. */
+/* The capacity of the next tier, or 0 if the tiers have room enough or the cap allows no more. */
 uint32_t map_sizes_next_tier(const struct map_sizes *sizes, uint64_t capacity, uint64_t blocks);
-/* What such tiers take from the kernel. */
+/* The kernel memory of tiers that have this capacity and hold this many blocks. */
 uint64_t map_sizes_tier_bytes(const struct map_sizes *sizes, uint64_t capacity, uint64_t blocks);

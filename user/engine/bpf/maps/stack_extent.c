@@ -4,8 +4,8 @@
 /* Room for other stacks through the same piece, when one has ended without its outermost frame. */
 #define UNCERTAIN_SLACK_BYTES 8192
 
-static void tell(const struct programs *programs, const struct slot *slot, uint64_t piece,
-		 uint64_t bytes, bool is_guess)
+static void set_extent(const struct programs *programs, const struct slot *slot, uint64_t piece,
+		       uint64_t bytes, bool is_guess)
 {
 	const uint64_t key = piece | (uint64_t)slot->counts->tag << BLOCK_LOW_BITS;
 	volatile struct stack_extent *extent =
@@ -25,7 +25,7 @@ void stack_extent_expect(const struct programs *programs, const struct slot *slo
 	uint64_t piece = (stack_top - 1) / STACK_PIECE * STACK_PIECE;
 
 	for (int i = 0; i < EXPECTED_PIECES && stack_top; i++, piece -= STACK_PIECE)
-		tell(programs, slot, piece, stack_top - piece, true);
+		set_extent(programs, slot, piece, stack_top - piece, true);
 }
 
 void stack_extent_learn(const struct programs *programs, const struct slot *slot,
@@ -39,6 +39,6 @@ void stack_extent_learn(const struct programs *programs, const struct slot *slot
 		bytes = 2 * (record->copy_address + record->copy_bytes - piece) + STACK_PIECE;
 	else if (!unwound->stack.complete)
 		bytes += UNCERTAIN_SLACK_BYTES;
-	tell(programs, slot, piece, CLAMP(bytes, record->registers.sp - piece, MAX_STACK_BYTES),
-	     false);
+	set_extent(programs, slot, piece,
+		   CLAMP(bytes, record->registers.sp - piece, MAX_STACK_BYTES), false);
 }

@@ -8,19 +8,19 @@
 
 #define NEVER UINT64_MAX
 #define MAX_HOSTS 128
-/* A new task gets its copies first, and its event up to this much later. */
+/* A new task gets its copies first, and its task event up to this much later. */
 #define CLONE_NS (100 * NS_PER_MS)
 #define FORK_NS NS_PER_S
 
-/* Counted, since its children's copies go when its events are closed. */
+/* Reference-counted, since closing a host's events also removes its children's copies. */
 struct host_thread {
 	pid_t tid;
 	bool is_gone;
-	bool is_latecomer; /* it may have been amid a fork when its events were opened */
+	bool is_latecomer; /* the thread may have been amid a fork when its events were opened */
 	int swap_guard;
 	GPtrArray *openings;	      /* one for each of the attachment's events */
 	uint64_t opened_ns;	      /* or NEVER */
-	struct host_thread *ancestor; /* if it had copies of that one's events until then */
+	struct host_thread *ancestor; /* whose events the thread inherited, or NULL */
 };
 
 static struct host_thread *host_new(pid_t tid)
@@ -133,7 +133,7 @@ static int open_on(struct attachment *attachment, pid_t tid, bool is_latecomer)
 }
 
 /* The oldest threads come first, and are the likeliest to stay. */
-static int recruit(struct attachment *attachment, unsigned count)
+static int add_oldest_threads(struct attachment *attachment, unsigned count)
 {
 	g_autoptr(GArray) threads = process_threads(attachment->pid);
 	const bool are_latecomers = count;
@@ -160,7 +160,7 @@ struct error *attachment_refresh(struct attachment *attachment)
 
 	if (!attachment->events->len)
 		return NULL;
-	/* One that is gone stays until its event, for the sake of those that come before. */
+	/* A dead host stays until its TASK_EXIT, since earlier task events still refer to it. */
 	for (guint i = 0; i < attachment->hosts->len && !cause; i++) {
 		struct host_thread *host = attachment->hosts->pdata[i];
 		const int outcome = host->is_gone ? ESRCH : open_missing(attachment, host);
@@ -170,7 +170,7 @@ struct error *attachment_refresh(struct attachment *attachment)
 		cause = host->is_gone ? 0 : outcome;
 	}
 	if (!cause && count < attachment->wanted_threads)
-		cause = recruit(attachment, count);
+		cause = add_oldest_threads(attachment, count);
 	if (!cause)
 		return NULL;
 	return error_hint(error_errno(cause, "cannot put probes on pid %d", attachment->pid),
@@ -218,7 +218,7 @@ void attachment_after_exec(struct attachment *attachment)
 		const pid_t tid = ((const struct host_thread *)attachment->hosts->pdata[i])->tid;
 
 		if (tid != attachment->pid)
-			failed(attachment_replace_host(attachment, tid, &(bool){ false }));
+			error_log_debug(attachment_replace_host(attachment, tid, &(bool){ false }));
 	}
 }
 
@@ -232,9 +232,9 @@ static struct host_thread *source_of_inheritor(const struct attachment *attachme
 	return g_hash_table_lookup(attachment->inheritors, GINT_TO_POINTER(tid));
 }
 
-/* Copies are passed on, so a task has those of the first host in its line. NULL for none. */
-static struct host_thread *first_in_line(const struct attachment *attachment, pid_t creator,
-					 uint64_t time_ns)
+/* Copies are passed on, so a task's copies stem from its earliest ancestor. NULL for none. */
+static struct host_thread *first_ancestor(const struct attachment *attachment, pid_t creator,
+					  uint64_t time_ns)
 {
 	struct host_thread *source = host_of(attachment, creator);
 
@@ -253,7 +253,7 @@ static void add_host(struct attachment *attachment, pid_t tid, struct host_threa
 	host->ancestor = host->ancestor ?: g_rc_box_acquire(ancestor);
 }
 
-/* It may never get events of its own, so it holds the newest that its creator passed on. */
+/* An inheritor has no events of its own, so it keeps open the newest that its creator passed on. */
 static void add_inheritor(struct attachment *attachment, pid_t tid, pid_t creator, uint64_t time_ns)
 {
 	struct host_thread *own = host_of(attachment, creator);
@@ -269,7 +269,7 @@ static void add_inheritor(struct attachment *attachment, pid_t tid, pid_t creato
 bool attachment_inherit(struct attachment *child, const struct attachment *parent, pid_t tid,
 			uint64_t time_ns)
 {
-	struct host_thread *ancestor = first_in_line(parent, tid, time_ns);
+	struct host_thread *ancestor = first_ancestor(parent, tid, time_ns);
 
 	attachment_add_all(child, parent);
 	if (ancestor)
@@ -280,11 +280,11 @@ bool attachment_inherit(struct attachment *child, const struct attachment *paren
 void attachment_add_thread(struct attachment *attachment, pid_t tid, pid_t creator,
 			   uint64_t time_ns)
 {
-	struct host_thread *ancestor = first_in_line(attachment, creator, time_ns);
+	struct host_thread *ancestor = first_ancestor(attachment, creator, time_ns);
 
 	if (!ancestor || !attachment->is_heritable)
 		return;
-	/* It may have been recruited before its event came. */
+	/* The thread may have become a host before its TASK_FORK came. */
 	if (host_of(attachment, tid) || attachment->hosts->len < attachment->wanted_threads)
 		add_host(attachment, tid, ancestor);
 	else
@@ -299,9 +299,9 @@ void attachment_forget_inheritors(struct attachment *attachment)
 bool attachment_has_host_from(const struct attachment *attachment, uint64_t time_ns)
 {
 	for (guint i = 0; i < attachment->hosts->len; i++)
-		if (first_in_line(attachment,
-				  ((struct host_thread *)attachment->hosts->pdata[i])->tid,
-				  time_ns))
+		if (first_ancestor(attachment,
+				   ((struct host_thread *)attachment->hosts->pdata[i])->tid,
+				   time_ns))
 			return true;
 	return false;
 }
@@ -326,7 +326,7 @@ bool attachment_has_live_host_from(const struct attachment *attachment, uint64_t
 
 void attachment_add_host(struct attachment *attachment, pid_t tid)
 {
-	/* A newcomer must not hide that all the others have exited. */
+	/* A new host must not hide that all the other hosts have exited. */
 	if (attachment->is_heritable && !host_of(attachment, tid) &&
 	    attachment->hosts->len < MAX_HOSTS && attachment_has_live_host_from(attachment, NEVER))
 		open_on(attachment, tid, true);

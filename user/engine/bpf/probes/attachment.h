@@ -1,7 +1,7 @@
 /*
- * Keeps probes on one process. An event that is open on a thread probes all its siblings too, but
- * only while that thread lives, so it is opened on others as threads end. What these hosts fork
- * has copies of their events, and so has probes from its first instruction.
+ * Keeps probes on one process. A perf event that is open on one thread, a "host", probes the whole
+ * process, but only while the host lives, so other threads become hosts as hosts end. A task that a
+ * host creates inherits copies of the events, and so has probes from its first instruction.
  */
 #pragma once
 
@@ -12,9 +12,9 @@ struct attachment {
 	unsigned wanted_threads;
 	bool is_heritable;
 	GPtrArray *events;	   /* struct probe_event * */
-	GPtrArray *hosts;	   /* the threads that they are open on */
-	struct host_thread *front; /* one of them once more, or NULL */
-	/* From the tid of a thread that passes on copies to the host that they stem from. */
+	GPtrArray *hosts;	   /* struct host_thread * */
+	struct host_thread *front; /* a second opening, for the search order; or NULL */
+	/* From the tid of a thread that has only copies, to the host that has the originals. */
 	GHashTable *inheritors;
 };
 
@@ -22,9 +22,9 @@ void attachment_init(struct attachment *attachment, pid_t pid, unsigned wanted_t
 		     bool is_heritable);
 void attachment_clear(struct attachment *attachment);
 
-/* Returns whether it is new. It is opened by the next attachment_refresh(). */
+/* Returns whether the event is new. The next attachment_refresh() opens it. */
 bool attachment_add(struct attachment *attachment, struct probe_event *event);
-/* Adds those that a child can inherit. */
+/* Adds the events that a child can inherit. */
 void attachment_add_all(struct attachment *child, const struct attachment *parent);
 /* One more host, for a thread that creates tasks. */
 void attachment_add_host(struct attachment *attachment, pid_t tid);
@@ -32,22 +32,22 @@ void attachment_add_host(struct attachment *attachment, pid_t tid);
 struct error *attachment_refresh(struct attachment *attachment);
 /* An exec leaves one thread, under the id of the process. */
 void attachment_after_exec(struct attachment *attachment);
-/* Moves what is open on a thread to another. Sets *has_lapsed if no host was alive between. */
+/* Replaces a host that has exited. Sets *has_lapsed if all the hosts have exited. */
 struct error *attachment_replace_host(struct attachment *attachment, pid_t tid, bool *has_lapsed);
 /* An array of the pid_t of the hosts that have exited. */
 GArray *attachment_dead_hosts(const struct attachment *attachment);
 
 /* Times are as clock_now_ns() has them. */
 
-/* For the child that a thread forked at that time. Returns whether it surely has copies. */
+/* For the child that a thread forked at that time. Returns whether the child surely has copies. */
 bool attachment_inherit(struct attachment *child, const struct attachment *parent, pid_t tid,
 			uint64_t time_ns);
 /* A new thread that has copies becomes a host if one is wanted, and else an inheritor. */
 void attachment_add_thread(struct attachment *attachment, pid_t tid, pid_t creator,
 			   uint64_t time_ns);
-/* For when their exits may have gone unheard. */
+/* For when the task events of their exits may have been lost. */
 void attachment_forget_inheritors(struct attachment *attachment);
-/* Whether a thread that had the events at that time has not yet been relieved. */
+/* Whether any host, alive or not yet replaced, had the events at that time. */
 bool attachment_has_host_from(const struct attachment *attachment, uint64_t time_ns);
 /* Whether a task that the thread created at that time may take the thread's copies with it. */
 bool attachment_was_at_risk(const struct attachment *attachment, pid_t tid, uint64_t time_ns);
@@ -56,6 +56,6 @@ bool attachment_has_live_host_from(const struct attachment *attachment, uint64_t
 
 /* Opens the events once more, which makes this process the first that a trap finds. */
 void attachment_move_to_front(struct attachment *attachment);
-/* Opens the events anew. The old ones and their copies last until attachment_close_old(). */
+/* Opens the events anew. The old events and their copies last until attachment_close_old(). */
 void attachment_renew(struct attachment *attachment);
 void attachment_close_old(struct attachment *attachment);

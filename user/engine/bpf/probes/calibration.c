@@ -50,9 +50,7 @@ static struct error *define_event(struct tracefs *tracefs, uint32_t *event)
 	return error_new("cannot find heaptap's own code");
 }
 
-/*
- * The quickest round, since the others were interrupted. Counting costs about what our programs do.
- */
+/* Takes the quickest round. The perf event's counting costs about as much as our programs. */
 static uint64_t time_calls(void (*function)(void))
 {
 	uint64_t best_ns = UINT64_MAX;
@@ -67,7 +65,7 @@ static uint64_t time_calls(void (*function)(void))
 	return best_ns / CALLS_PER_ROUND;
 }
 
-/* Opening it once more is what the kernel does for a copy. */
+/* To copy an event for a new task, the kernel opens the event once more. */
 static uint64_t time_copy(uint32_t event)
 {
 	uint64_t best_ns = UINT64_MAX;

@@ -1,10 +1,10 @@
-/* A probe cannot time its own trap, so we time some on ourselves. That also proves they work. */
+/* A probe cannot time its own trap, so we time probes on ourselves, which also proves they work. */
 #pragma once
 
 #include "base/job.h"
 #include "engine/bpf/probes/tracefs.h"
 
-/* What one hit costs a thread on this machine. A return probe costs as much as an emulated one. */
+/* What one hit costs a thread on this machine. A return costs as much as an emulated hit. */
 struct probe_costs {
 	uint64_t emulated_ns;
 	uint64_t stepped_ns;

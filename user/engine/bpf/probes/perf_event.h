@@ -15,5 +15,5 @@ int perf_event_open_on(struct perf_event_attr event, pid_t tid);
 /* Whether perf_event_heritable() cannot keep the kernel from swapping, as before Linux 6.12. */
 bool perf_events_may_swap(void);
 struct perf_event_attr perf_event_heritable(struct perf_event_attr event);
-/* An event that does nothing. The tasks that the thread then creates differ from it by that. */
+/* Opens an idle event that is not inherited, so that the thread's events differ from a child's. */
 int perf_event_prevent_swaps(pid_t tid);

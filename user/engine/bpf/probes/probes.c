@@ -26,7 +26,7 @@ struct probe_opening {
 	GList link; /* in the event's openings */
 };
 
-/* The sites of a file are sorted into these. No call may be seen to begin and not to end. */
+/* A file has one event for each group. Returns come first, so that every call seen also ends. */
 enum {
 	GROUP_RETURNS,
 	GROUP_LOADER,
@@ -66,7 +66,7 @@ static void finish_removal(void *context)
 	tracefs_remove(event->probes->tracefs, event->id);
 }
 
-/* Each waits a tenth of a second for the kernel, and some of that can overlap. */
+/* A removal waits a tenth of a second for the kernel, and removals partly overlap. */
 static void start_removal(struct probe_event *event)
 {
 	if (event->is_removed)
@@ -95,7 +95,7 @@ void probes_remove(struct probes *probes, struct object *object)
 		if (!job_is_running(&event->removal))
 			job_wait(&event->removal);
 	}
-	/* No call may be seen to begin and not to end. */
+	/* Returns go last, so that every call that is seen to begin is seen to end. */
 	for (guint i = set->events->len; i--;)
 		start_removal(set->events->pdata[i]);
 	object->has_probes = false;
@@ -268,7 +268,7 @@ struct error *probes_apply_deferred(struct probes *probes)
 			continue;
 		event->is_behind = false;
 
-		/* For a moment, we are the new process. */
+		/* Opening the event on ourselves makes the kernel insert the breakpoints. */
 		AUTO_CLOSE int fd = tracefs_event_open(event->id, gettid(), 0);
 
 		cause = fd < 0 ? errno : cause;

@@ -12,17 +12,17 @@ struct probe_event {
 	const struct probes *probes;
 	uint32_t id;
 	int program;
-	int anchor;	 /* the program runs for as long as this stays open */
+	int anchor;	 /* the program runs while this descriptor is open */
 	GQueue openings; /* struct probe_opening */
 	struct job removal;
 	bool is_removed;
 	bool is_loader_hook;
-	bool is_behind; /* it was opened with EVENT_DEFERRED */
+	bool is_behind; /* was opened with EVENT_DEFERRED */
 };
 
 struct probe_set {
 	GArray *sites;	   /* struct probe_site */
-	GPtrArray *events; /* struct probe_event *: that for returns comes first */
+	GPtrArray *events; /* struct probe_event *: the event for returns comes first */
 	unsigned unplaced;
 };
 
@@ -36,14 +36,14 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 			       const struct probe_set **out);
 
 /*
- * Takes the probes off a file, which they would keep from being freed or unmounted. Its events stay
- * valid, and do nothing. The next probes_of_object() defines new ones.
+ * Removes a file's probes, which keep the file from being freed or unmounted. The set's events stay
+ * valid, and do nothing. The next probes_of_object() defines new events.
  */
 void probes_remove(struct probes *probes, struct object *object);
 
 /*
- * To probe one more process, the kernel visits all that map the file, once for each site. Between
- * these two calls that is put off, and then done once for all.
+ * To probe one more process, the kernel visits every process that maps the file, once for each
+ * site. probes_defer() puts those visits off, and probes_apply_deferred() makes them once.
  */
 void probes_defer(struct probes *probes);
 struct error *probes_apply_deferred(struct probes *probes);

@@ -22,7 +22,7 @@ struct tracefs {
 	GHashTable *events; /* from the id to "GROUP/NAME" */
 };
 
-/* Pids repeat over time and across namespaces, so a group's name holds all three. */
+/* Pids repeat over time and across namespaces, so the name also holds those two. */
 static char *group_of(uint64_t pid_namespace, pid_t pid)
 {
 	return g_strdup_printf(GROUP_PREFIX "%" PRIu64 "_%d_%" PRIu64, pid_namespace, pid,
@@ -39,7 +39,7 @@ static bool namespace_is_empty(uint64_t pid_namespace)
 	return true;
 }
 
-/* It must be certain: a kernel may let go of an event's sites while they are still in use. */
+/* Answers true only if certain: a kernel may remove an event's sites while they are in use. */
 static bool owner_is_gone(const char *event)
 {
 	const uint64_t own_namespace = process_pid_namespace(getpid()).inode;
@@ -217,7 +217,7 @@ void tracefs_remove(struct tracefs *tracefs, uint32_t event_id)
 
 int tracefs_event_open(uint32_t event_id, pid_t tid, unsigned flags)
 {
-	/* Breakpoints and programs do not wait for it to be enabled, and then it costs less. */
+	/* Breakpoints and programs also work for a disabled event, which costs less. */
 	struct perf_event_attr event = { .type = PERF_TYPE_TRACEPOINT,
 					 .size = sizeof(event),
 					 .config = event_id,

@@ -1,4 +1,4 @@
-/* Uprobe events of our own in tracefs. One holds many sites, which open and close at once. */
+/* Uprobe events of our own in tracefs. An event holds many sites, which open and close at once. */
 #pragma once
 
 #include <stdint.h>
@@ -15,19 +15,19 @@ struct error *tracefs_open(struct tracefs **out);
 void tracefs_close(struct tracefs *tracefs);
 DEFINE_AUTO(tracefs, tracefs_close)
 
-/* Defines an event for these offsets of an open file. It does nothing until it is opened. */
+/* Defines an event for these offsets of an open file. An event does nothing until it is opened. */
 struct error *tracefs_define(struct tracefs *tracefs, int file_fd, const uint64_t *offsets,
 			     size_t count, bool on_return, uint32_t *event_id);
 
-/* Removes an event, which holds its file until then. Every descriptor on it must be closed. */
+/* Removes an event, which holds its file until then. Its descriptors must be closed. */
 void tracefs_remove(struct tracefs *tracefs, uint32_t event_id);
 
 enum event_flag {
 	/* A task that the thread creates gets a copy, which lasts until this is closed. */
 	EVENT_HERITABLE = 1,
-	/* Its breakpoints wait until the event is opened on a new process without this flag. */
+	/* The breakpoints wait until the event is opened on a new process without this flag. */
 	EVENT_DEFERRED = 2,
 };
 
-/* Probes the address space of a thread for as long as it lives. Returns a descriptor, or -1. */
+/* Probes the address space of a thread while the thread lives. Returns a descriptor, or -1. */
 int tracefs_event_open(uint32_t event_id, pid_t tid, unsigned flags);
