@@ -8,7 +8,7 @@ struct mapped_range {
 	uint64_t start;
 	uint64_t end;
 	uint64_t mapped_ns;
-	struct map_site *site; /* NULL if it is the allocator's */
+	struct map_site *site; /* NULL for a range of the allocator */
 };
 
 struct map_table {
@@ -155,8 +155,8 @@ static const struct mapped_range *range_before(const struct map_table *table,
 }
 
 /* An allocator's background threads work on its ranges outside any entry point. */
-static bool is_allocators(const struct map_table *table, const struct map_call *call,
-			  uint64_t address)
+static bool belongs_to_allocator(const struct map_table *table, const struct map_call *call,
+				 uint64_t address)
 {
 	const struct mapped_range *range = range_before(table, call, address);
 
@@ -174,7 +174,7 @@ static void record_mmap(struct map_table *table, const struct map_call *call)
 	const struct address_range span = page_span(table, call->result, call->arguments[1]);
 	const bool replaces = call->arguments[3] & MAP_FIXED;
 	const bool by_allocator =
-		replaces ? is_allocators(table, call, span.start) : call->by_allocator;
+		replaces ? belongs_to_allocator(table, call, span.start) : call->by_allocator;
 
 	/* Mapping over its own pages with no access is one way in which an allocator drops them. */
 	if (by_allocator && replaces && call->arguments[2] == PROT_NONE)
@@ -189,7 +189,7 @@ static void record_munmap(struct map_table *table, const struct map_call *call)
 	/* To align a mapping, allocators ask for too much and cut off the ends, never used. */
 	const bool cuts_slack = range && (range->start < span.start || span.end < range->end);
 
-	if (is_allocators(table, call, span.start) && !cuts_slack)
+	if (belongs_to_allocator(table, call, span.start) && !cuts_slack)
 		give_back(table, span.end - span.start);
 	remove_span(table, span, call->entry_ns);
 }
@@ -199,7 +199,7 @@ static void record_mremap(struct map_table *table, const struct map_call *call)
 	const struct address_range old = page_span(table, call->arguments[0], call->arguments[1]);
 	const struct address_range new = page_span(table, call->result, call->arguments[2]);
 	const uint64_t old_bytes = old.end - old.start, new_bytes = new.end - new.start;
-	const bool by_allocator = is_allocators(table, call, old.start);
+	const bool by_allocator = belongs_to_allocator(table, call, old.start);
 
 	if (by_allocator && new_bytes < old_bytes)
 		give_back(table, old_bytes - new_bytes);
@@ -214,7 +214,7 @@ static void record_madvise(struct map_table *table, const struct map_call *call)
 	const int advice = (int)call->arguments[2];
 
 	if ((advice == MADV_DONTNEED || advice == MADV_FREE) &&
-	    is_allocators(table, call, span.start))
+	    belongs_to_allocator(table, call, span.start))
 		give_back(table, span.end - span.start);
 }
 
@@ -231,7 +231,7 @@ static void move_break(struct map_table *table, const struct map_call *call, uin
 	} else if (from && from < to) {
 		add_span(table, call, (struct address_range){ from, to }, call->by_allocator);
 	} else if (to < from) {
-		if (is_allocators(table, call, to))
+		if (belongs_to_allocator(table, call, to))
 			give_back(table, from - to);
 		remove_span(table, (struct address_range){ to, from }, UINT64_MAX);
 	}
@@ -266,13 +266,13 @@ static bool is_allocator_caller(const struct map_table *table, uint64_t address)
 
 void map_table_record(struct map_table *table, const struct map_call *call)
 {
-	struct map_call judged = *call;
+	struct map_call classified = *call;
 
 	if (is_allocator_caller(table, call->caller))
-		judged.by_allocator = true;
+		classified.by_allocator = true;
 	else if (call->by_allocator && call->caller && call->action == CALL_MMAP)
 		g_array_append_val(table->allocator_callers, call->caller);
-	record(table, &judged);
+	record(table, &classified);
 }
 
 void map_table_miss_allocator_calls(struct map_table *table)

@@ -10,18 +10,18 @@ struct map_call {
 	uint64_t result;
 	/*
 	 * One thread's munmap may return after another's mmap has been given the same addresses.
-	 * These tell the two apart. Both are 0 if the engine reports calls in the kernel's order.
+	 * The times tell the two apart, and are 0 if the engine keeps the kernel's order.
 	 */
 	uint64_t entry_ns;
 	uint64_t return_ns;
 	/*
 	 * Made inside an entry point, or from a library that holds nothing but an allocator. A call
-	 * that changes one of the allocator's ranges counts as the allocator's even without this.
+	 * that changes one of the allocator's ranges counts as the allocator's in any case.
 	 */
 	bool by_allocator;
 	/*
 	 * The return address, if that is in a file with a well-known allocator built in; or 0. Once
-	 * the allocator has been seen to map from there, all that is mapped from there is its own.
+	 * the allocator has mapped from this address, later calls from it count as the allocator's.
 	 */
 	uint64_t caller;
 	struct stack_ref stack;
@@ -35,7 +35,7 @@ struct map_table *map_table_fork(const struct map_table *parent);
 void map_table_free(struct map_table *table);
 
 void map_table_record(struct map_table *table, const struct map_call *call);
-/* The engine cannot see the allocator's own calls, so what it gave back is UNMEASURED. */
+/* The engine cannot see the allocator's own calls, so given_back_* are UNMEASURED. */
 void map_table_miss_allocator_calls(struct map_table *table);
 
 /* A new array of struct address_range, by address: what the allocator has mapped, or NULL. */

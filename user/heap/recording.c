@@ -70,7 +70,7 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 	g_autofree char *command = parent ? NULL : process_command(pid);
 	struct process_status status = { .name = "?", .own_pid = pid };
 
-	failed(process_read_status(pid, &status));
+	error_log_debug(process_read_status(pid, &status));
 	process->pid = pid;
 	process->parent_pid = parent ? parent->process->pid : status.parent;
 	process->name = parent ? parent->process->name : profile_string(profile, status.name);
@@ -80,7 +80,8 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 
 	image->profile = profile;
 	image->process = process;
-	if (failed(target_root_open(pid, &image->root)) && parent)
+	error_log_debug(target_root_open(pid, &image->root));
+	if (!image->root && parent)
 		image->root = target_root_ref(parent->root);
 	image->space = parent ? address_space_fork(parent->space, status.own_pid)
 			      : address_space_new(recording->stacks, image->root, status.own_pid);
@@ -123,7 +124,7 @@ void recording_mark_untraced(struct recording *recording, struct process *proces
 	if (process->untraced_reason)
 		return;
 	process->untraced_reason = profile_string(recording->profile, reason);
-	_Static_assert(UNMEASURED == UINT64_MAX, "every byte of it is 0xff");
+	_Static_assert(UNMEASURED == UINT64_MAX, "every byte of UNMEASURED is 0xff");
 	memset(&process->totals, 0xff, sizeof(process->totals));
 	recording->profile->losses[LOSS_UNTRACED]++;
 }

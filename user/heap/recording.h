@@ -10,19 +10,19 @@
 /* A program image that has not ended. */
 struct image {
 	struct profile *profile; /* the recording's */
-	struct process *process; /* in the recording's profile; the engine keeps its counts */
+	struct process *process; /* in the recording's profile; the engine sets the totals */
 	struct target_root *root;
 	struct address_space *space;
 	struct site_table *sites;
 	struct region_table *regions;
 	struct map_table *maps;
 	struct wait_table *waits;
-	bool sees_maps;	 /* the engine reports its mmap calls, so that none means 0 */
+	bool sees_maps;	 /* the engine reports mmap calls, so an empty table means 0 */
 	bool sees_waits; /* the same for lock waits */
 	struct mallinfo_figures reported_mallinfo; /* through heaptap.h, or UNMEASURED */
 	/* struct thread_totals, replaced at each synchronize(); ended ones are in the process. */
 	GArray *living_threads;
-	/* Another thread is making its last reading, so the engine must go on holding it. */
+	/* Another thread is taking the last memory reading, so the process must stay stopped. */
 	_Atomic bool is_being_read;
 	void *engine_state;
 	void *trace_state;
@@ -48,7 +48,7 @@ uint64_t recording_now_ns(const struct recording *recording);
 /* Reads the process's name, command and root. parent is that of a fork, and otherwise NULL. */
 struct image *recording_start_image(struct recording *recording, pid_t pid, enum origin origin,
 				    const struct image *parent);
-/* Once its counts, ending and end_ns are set: moves its tables into its process, and frees it. */
+/* Exports the tables into the process and frees the image. Set totals, ending and end_ns first. */
 void recording_end_image(struct recording *recording, struct image *image);
 
 /* Says that a process is not traced, and why; its totals become UNMEASURED. */
@@ -59,5 +59,5 @@ void process_set_ending(struct process *process, int wait_status);
 /* Adds a thread's totals to a process. Past a limit, the least busy threads are summed. */
 void process_add_thread(struct process *process, const struct thread_totals *thread);
 
-/* A profile of the trace up to its duration_ns. Its frames have no names until the job has run. */
+/* A profile of the trace up to duration_ns. Frames have no names until the job has run. */
 struct profile *recording_snapshot(struct recording *recording, struct naming_job **job);

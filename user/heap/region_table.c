@@ -14,7 +14,7 @@ struct region_counts {
 
 struct pass {
 	struct region_counts
-		*tally; /* NULL if a mark was lost, so that the pass cannot be measured */
+		*state; /* NULL if a mark was lost, so that the pass cannot be measured */
 	struct thread_counts start;
 	int64_t high_water_bytes;
 	struct histogram sizes;
@@ -22,20 +22,20 @@ struct pass {
 };
 
 struct region_table {
-	GPtrArray *tallies;  /* in the order of their first pass */
+	GPtrArray *regions;  /* in the order of their first pass */
 	GHashTable *by_name; /* of struct region_counts */
 	GHashTable *threads; /* tid to a GArray of its open passes, the outermost first */
 	uint64_t attributions;
 	bool has_estimates;
 };
 
-static void tally_free(void *pointer)
+static void region_state_free(void *pointer)
 {
-	struct region_counts *tally = pointer;
+	struct region_counts *state = pointer;
 
-	histogram_clear(&tally->region.sizes);
-	g_hash_table_unref(tally->sites);
-	g_free(tally);
+	histogram_clear(&state->region.sizes);
+	g_hash_table_unref(state->sites);
+	g_free(state);
 }
 
 static void pass_clear(void *pass)
@@ -47,7 +47,7 @@ struct region_table *region_table_new(void)
 {
 	struct region_table *table = g_new0(struct region_table, 1);
 
-	table->tallies = g_ptr_array_new_with_free_func(tally_free);
+	table->regions = g_ptr_array_new_with_free_func(region_state_free);
 	table->by_name = g_hash_table_new(g_str_hash, g_str_equal);
 	table->threads = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
 	return table;
@@ -59,7 +59,7 @@ void region_table_free(struct region_table *table)
 		return;
 	g_hash_table_unref(table->threads);
 	g_hash_table_unref(table->by_name);
-	g_ptr_array_unref(table->tallies);
+	g_ptr_array_unref(table->regions);
 	g_free(table);
 }
 
@@ -68,20 +68,20 @@ void region_table_expect_estimates(struct region_table *table)
 	table->has_estimates = true;
 }
 
-static struct region_counts *tally_named(struct region_table *table, const char *name)
+static struct region_counts *region_named(struct region_table *table, const char *name)
 {
-	struct region_counts *tally = g_hash_table_lookup(table->by_name, name);
+	struct region_counts *state = g_hash_table_lookup(table->by_name, name);
 
-	if (tally)
-		return tally;
-	if (table->tallies->len >= MAX_REGIONS && strcmp(name, OTHER_REGIONS) != 0)
-		return tally_named(table, OTHER_REGIONS);
-	tally = g_new0(struct region_counts, 1);
-	tally->sites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	g_strlcpy(tally->region.name, name, sizeof(tally->region.name));
-	g_hash_table_insert(table->by_name, tally->region.name, tally);
-	g_ptr_array_add(table->tallies, tally);
-	return tally;
+	if (state)
+		return state;
+	if (table->regions->len >= MAX_REGIONS && strcmp(name, OTHER_REGIONS) != 0)
+		return region_named(table, OTHER_REGIONS);
+	state = g_new0(struct region_counts, 1);
+	state->sites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_strlcpy(state->region.name, name, sizeof(state->region.name));
+	g_hash_table_insert(table->by_name, state->region.name, state);
+	g_ptr_array_add(table->regions, state);
+	return state;
 }
 
 static int64_t level_bytes(const struct thread_counts *counts)
@@ -125,7 +125,7 @@ void region_table_begin(struct region_table *table, uint32_t tid, uint32_t depth
 
 	GArray *passes = passes_at_mark(table, tid, depth - 1, counts);
 	const struct pass pass = {
-		.tally = tally_named(table, name),
+		.state = region_named(table, name),
 		.start = *counts,
 		.high_water_bytes = level_bytes(counts),
 	};
@@ -144,7 +144,7 @@ static void spread_add(struct spread *spread, uint64_t passes_before, uint64_t v
 static void count_pass(const struct pass *pass, const struct thread_counts *end)
 {
 	const struct thread_counts *start = &pass->start;
-	struct region *region = &pass->tally->region;
+	struct region *region = &pass->state->region;
 	const uint64_t before = region->passes++;
 
 	spread_add(&region->allocations, before, end->allocations - start->allocations);
@@ -153,7 +153,7 @@ static void count_pass(const struct pass *pass, const struct thread_counts *end)
 	spread_add(&region->freed_bytes, before, end->freed_bytes - start->freed_bytes);
 	spread_add(&region->peak_bytes, before, pass->high_water_bytes - level_bytes(start));
 	histogram_merge(&region->sizes, &pass->sizes);
-	pass->tally->lost_sizes |= pass->sizes_seen != end->allocations - start->allocations;
+	pass->state->lost_sizes |= pass->sizes_seen != end->allocations - start->allocations;
 }
 
 static void include_in_outer(struct pass *outer, const struct pass *inner)
@@ -174,7 +174,7 @@ void region_table_end(struct region_table *table, uint32_t tid, uint32_t depth,
 
 	if (depth > MAX_DEPTH)
 		return;
-	if (pass->tally)
+	if (pass->state)
 		count_pass(pass, counts);
 	if (depth == 1) {
 		g_hash_table_remove(table->threads, GUINT_TO_POINTER(tid));
@@ -194,14 +194,14 @@ void region_table_allocated(struct region_table *table, uint32_t tid, uint64_t s
 	pass->sizes_seen++;
 }
 
-static struct region_site *site_of(struct region_counts *tally, stack_id stack)
+static struct region_site *site_of(struct region_counts *state, stack_id stack)
 {
-	struct region_site *site = g_hash_table_lookup(tally->sites, GUINT_TO_POINTER(stack));
+	struct region_site *site = g_hash_table_lookup(state->sites, GUINT_TO_POINTER(stack));
 
 	if (!site) {
 		site = g_new0(struct region_site, 1);
 		site->stack = stack;
-		g_hash_table_insert(tally->sites, GUINT_TO_POINTER(stack), site);
+		g_hash_table_insert(state->sites, GUINT_TO_POINTER(stack), site);
 	}
 	return site;
 }
@@ -214,12 +214,12 @@ void region_table_attribute(struct region_table *table, uint32_t tid, uint64_t s
 		return;
 	table->attributions++;
 	FOR_EACH(const struct pass, pass, passes) {
-		if (!pass->tally || pass->tally->last_attribution == table->attributions)
+		if (!pass->state || pass->state->last_attribution == table->attributions)
 			continue;
 
-		struct region_site *site = site_of(pass->tally, stack);
+		struct region_site *site = site_of(pass->state, stack);
 
-		pass->tally->last_attribution = table->attributions;
+		pass->state->last_attribution = table->attributions;
 		site->allocations++;
 		site->allocated_bytes += size;
 	}
@@ -247,17 +247,17 @@ static void keep_only_sums(struct region *region)
 
 void region_table_export(const struct region_table *table, struct process *process)
 {
-	for (guint i = 0; i < table->tallies->len; i++) {
-		const struct region_counts *tally = table->tallies->pdata[i];
-		struct region region = tally->region;
+	for (guint i = 0; i < table->regions->len; i++) {
+		const struct region_counts *state = table->regions->pdata[i];
+		struct region region = state->region;
 
 		if (!region.passes)
 			continue;
 		if (table->has_estimates)
 			keep_only_sums(&region);
 		region.sizes =
-			tally->lost_sizes ? (struct histogram){ 0 } : histogram_copy(&region.sizes);
+			state->lost_sizes ? (struct histogram){ 0 } : histogram_copy(&region.sizes);
 		g_array_append_val(process->regions, region);
-		g_hash_table_foreach(tally->sites, export_site, process);
+		g_hash_table_foreach(state->sites, export_site, process);
 	}
 }

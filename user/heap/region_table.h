@@ -11,8 +11,8 @@ void region_table_free(struct region_table *table);
 void region_table_expect_estimates(struct region_table *table);
 
 /*
- * depth counts the thread's open regions, this one included, so that a lost mark shows; the passes
- * that were open then are left out. The name is shorter than REGION_NAME_BYTES.
+ * depth counts the thread's open regions, this one included, which reveals a lost mark. Passes
+ * that were open at the loss are left out. The name is shorter than REGION_NAME_BYTES.
  */
 void region_table_begin(struct region_table *table, uint32_t tid, uint32_t depth, const char *name,
 			const struct thread_counts *counts);

@@ -101,7 +101,7 @@ static void export_histograms(const struct site_table *table, struct process *pr
 static void export_blocks(const struct site_table *table, struct process *process,
 			  struct holdings *holdings)
 {
-	FLAT_EACH(&table->blocks, const struct block, block) {
+	FLAT_EACH(&table->blocks, const struct live_block, block) {
 		struct site *site = exported(process, block->site);
 		const uint64_t age_ns = process->end_ns - MIN(block->time_ns, process->end_ns);
 
@@ -132,7 +132,7 @@ static void take_off(uint64_t *rest, uint64_t amount)
 	*rest -= MIN(*rest, amount);
 }
 
-/* What reached only the totals. */
+/* Allocations that reached only the totals go to the site with no stack. */
 static void add_remainder(const struct site_table *table, struct process *process)
 {
 	struct totals rest = process->totals;

@@ -1,4 +1,4 @@
-/* The inside of a site table: site_table.c keeps it up, and site_export.c reads it. */
+/* The inside of a site table: site_table.c writes, and site_export.c reads. */
 #pragma once
 
 #include "base/flat_table.h"
@@ -9,7 +9,7 @@
 #define SERIAL_SHIFT 48
 
 /* Half a cache line. */
-struct block {
+struct live_block {
 	uint64_t key; /* the address, with the serial mixed into its top bits */
 	uint64_t time_ns;
 	uint64_t size : SERIAL_SHIFT;
@@ -17,7 +17,7 @@ struct block {
 	uint32_t site;
 	union {
 		uint32_t tid;	 /* if every block is reported */
-		uint32_t weight; /* in a sample: how many it stands for */
+		uint32_t weight; /* in a sample: how many blocks this one stands for */
 	};
 };
 
@@ -27,7 +27,7 @@ struct site_state {
 	uint64_t live_blocks;
 	uint64_t live_bytes;
 	uint64_t temporary;
-	/* Saved at its first change after a peak. Until then, live_bytes is the figure. */
+	/* Saved at the site's first change after a peak. Until then, live_bytes is the figure. */
 	uint64_t bytes_at_peak;
 	uint64_t peak_number;
 	uint64_t floor_bytes; /* in the current window */
@@ -38,7 +38,7 @@ struct site_state {
 	struct stack_ref stack;
 	float weight_carry;
 	uint64_t samples;
-	uint64_t *floors; /* HISTORY_WINDOWS of them; NULL until it has held on to something */
+	uint64_t *floors; /* one for each of HISTORY_WINDOWS; NULL while the site holds little */
 };
 
 /* One bin of one site's histograms. */
@@ -65,15 +65,15 @@ struct site_table {
 	uint64_t live_bytes;
 	uint64_t peak_bytes;
 	uint64_t peak_ns;
-	uint64_t peak_number; /* counts the times that it rose */
-	uint32_t peak_site;   /* which took it there */
+	uint64_t peak_number; /* how often peak_bytes has risen */
+	uint32_t peak_site;   /* whose allocation set the peak */
 
 	uint64_t start_ns;
 	uint64_t window_ns; /* 0 before the first event */
 	uint64_t window_end_ns;
 	unsigned closed_windows;
 	bool has_size_map;
-	struct old_frees *old_frees; /* NULL before the first */
+	struct old_frees *old_frees; /* NULL before the first unmatched free */
 };
 
 enum site_histogram {
@@ -91,7 +91,7 @@ static inline struct site_state *site_at(const struct site_table *table, uint32_
 	return &g_array_index(table->sites, struct site_state, index);
 }
 
-static inline uint64_t block_weight(const struct site_table *table, const struct block *block)
+static inline uint64_t block_weight(const struct site_table *table, const struct live_block *block)
 {
 	return table->sample_bytes ? block->weight : 1;
 }

@@ -57,7 +57,7 @@ static uint64_t block_key(uint64_t address, uint16_t serial)
 	return address ^ (uint64_t)serial << SERIAL_SHIFT;
 }
 
-static uint64_t block_address(const struct block *block)
+static uint64_t block_address(const struct live_block *block)
 {
 	return block_key(block->key, block->serial);
 }
@@ -190,8 +190,8 @@ static void switch_thread(struct site_table *table, uint32_t tid)
 	table->latest_tid = tid;
 }
 
-/* Whether its thread has not allocated since. Threads are kept only while such a block lives. */
-static inline bool forget_if_latest(struct site_table *table, const struct block *block)
+/* Whether the block is its thread's latest. A thread is listed only while that block lives. */
+static inline bool forget_if_latest(struct site_table *table, const struct live_block *block)
 {
 	if (block->key == table->latest_key) {
 		table->latest_key = 0;
@@ -207,7 +207,8 @@ static inline bool forget_if_latest(struct site_table *table, const struct block
 	return true;
 }
 
-static inline struct site_state *release(struct site_table *table, const struct block *block)
+static inline struct site_state *remove_from_site(struct site_table *table,
+						  const struct live_block *block)
 {
 	struct site_state *site = site_to_change(table, block->site);
 	const uint64_t weight = block_weight(table, block);
@@ -218,10 +219,10 @@ static inline struct site_state *release(struct site_table *table, const struct 
 	return site;
 }
 
-/* For a block whose free we missed: it must leave no mark of having stayed. */
-static uint64_t drop(struct site_table *table, const struct block *block)
+/* A block whose free was missed must not look like growth, so it leaves the floors too. */
+static uint64_t drop_missed_block(struct site_table *table, const struct live_block *block)
 {
-	struct site_state *site = release(table, block);
+	struct site_state *site = remove_from_site(table, block);
 	const uint64_t bytes = block_weight(table, block) * block->size;
 	const uint64_t born =
 		(MAX(block->time_ns, table->start_ns) - table->start_ns) / table->window_ns;
@@ -232,7 +233,7 @@ static uint64_t drop(struct site_table *table, const struct block *block)
 	return block->size;
 }
 
-static inline void count_allocation(struct site_table *table, const struct block *block)
+static inline void count_allocation(struct site_table *table, const struct live_block *block)
 {
 	struct site_state *site = site_to_change(table, block->site);
 	const uint64_t weight = block_weight(table, block), bytes = weight * block->size;
@@ -265,10 +266,10 @@ static inline void count_allocation(struct site_table *table, const struct block
 
 void site_table_prefetch(const struct site_table *table, uint64_t address, uint16_t serial)
 {
-	flat_prefetch(&table->blocks, sizeof(struct block), block_key(address, serial));
+	flat_prefetch(&table->blocks, sizeof(struct live_block), block_key(address, serial));
 }
 
-/* One call instruction may lead to several, through a pointer or a wrapper that ends in a jump. */
+/* One call instruction may reach several functions, through a pointer or a tail call. */
 static inline void note_function(struct site_state *site, enum allocation_function called)
 {
 	if (G_UNLIKELY(site->function != called))
@@ -278,11 +279,11 @@ static inline void note_function(struct site_state *site, enum allocation_functi
 uint64_t site_table_allocated(struct site_table *table, const struct block_event *event,
 			      struct stack_ref stack)
 {
-	struct block block = { .key = block_key(event->address, event->serial),
-			       .time_ns = event->time_ns,
-			       .size = event->size,
-			       .serial = event->serial,
-			       .tid = event->tid };
+	struct live_block block = { .key = block_key(event->address, event->serial),
+				    .time_ns = event->time_ns,
+				    .size = event->size,
+				    .serial = event->serial,
+				    .tid = event->tid };
 
 	if (G_UNLIKELY(!block.key))
 		return UNMEASURED;
@@ -293,8 +294,9 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 	block.site = site_index_of(table, stack);
 
 	const size_t known = table->blocks.count;
-	struct block *slot = FLAT_ENSURE(&table->blocks, struct block, block.key);
-	const uint64_t displaced = table->blocks.count == known ? drop(table, slot) : UNMEASURED;
+	struct live_block *slot = FLAT_ENSURE(&table->blocks, struct live_block, block.key);
+	const uint64_t displaced =
+		table->blocks.count == known ? drop_missed_block(table, slot) : UNMEASURED;
 
 	if (table->sample_bytes) {
 		block.weight = next_weight(table, site_at(table, block.site), block.size);
@@ -311,8 +313,8 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 
 uint64_t site_table_freed(struct site_table *table, const struct block_event *event)
 {
-	struct block *block =
-		FLAT_FIND(&table->blocks, struct block, block_key(event->address, event->serial));
+	struct live_block *block = FLAT_FIND(&table->blocks, struct live_block,
+					     block_key(event->address, event->serial));
 
 	if (!block)
 		return UNMEASURED;
@@ -321,7 +323,7 @@ uint64_t site_table_freed(struct site_table *table, const struct block_event *ev
 	const uint64_t size = block->size;
 	const uint64_t lifetime_ns = event->time_ns - MIN(block->time_ns, event->time_ns);
 
-	release(table, block)->temporary += forget_if_latest(table, block);
+	remove_from_site(table, block)->temporary += forget_if_latest(table, block);
 	add_to_bin(table, site_bin_key(block->site, SITE_LIFETIMES, size_bin(lifetime_ns)),
 		   block_weight(table, block));
 	FLAT_REMOVE(&table->blocks, block);
@@ -351,15 +353,15 @@ void site_table_reconcile(struct site_table *table, uint64_t before_ns,
 {
 	g_autoptr(GArray) gone = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 
-	FLAT_EACH(&table->blocks, struct block, block)
+	FLAT_EACH(&table->blocks, struct live_block, block)
 		if (block->time_ns < before_ns &&
 		    !is_live(block_address(block), block->serial, context))
 			g_array_append_val(gone, block->key);
 	for (guint i = 0; i < gone->len; i++) {
-		struct block *block =
-			FLAT_FIND(&table->blocks, struct block, g_array_index(gone, uint64_t, i));
+		struct live_block *block = FLAT_FIND(&table->blocks, struct live_block,
+						     g_array_index(gone, uint64_t, i));
 
-		drop(table, block);
+		drop_missed_block(table, block);
 		FLAT_REMOVE(&table->blocks, block);
 	}
 	table->may_hold_freed_blocks = false;
@@ -370,14 +372,14 @@ GArray *site_table_live_blocks(const struct site_table *table)
 	GArray *blocks = g_array_new(FALSE, FALSE, sizeof(struct known_block));
 	struct known_block *next = (void *)g_array_set_size(blocks, table->blocks.count)->data;
 
-	FLAT_EACH(&table->blocks, const struct block, block)
+	FLAT_EACH(&table->blocks, const struct live_block, block)
 		*next++ = (struct known_block){ block_address(block), block->size, block->site };
 	return blocks;
 }
 
 uint64_t site_table_memory_bytes(const struct site_table *table)
 {
-	return table->blocks.capacity * sizeof(struct block) +
+	return table->blocks.capacity * sizeof(struct live_block) +
 	       table->site_indexes.capacity * sizeof(struct site_index) +
 	       table->bins.capacity * sizeof(struct site_bin) +
 	       table->sites->len * sizeof(struct site_state);

@@ -11,7 +11,7 @@
 struct block_event {
 	uint64_t time_ns;
 	uint64_t address;
-	uint64_t size; /* of a free: UNMEASURED if the engine leaves it to the table */
+	uint64_t size; /* of a free: read only if the free is unmatched */
 	uint32_t tid;
 	/*
 	 * Tells apart two blocks at one address: a realloc's free may come after another thread
@@ -32,7 +32,7 @@ double sample_weight(uint64_t size, uint64_t sample_bytes);
 
 /* For a reader that can look some events ahead: hides the cache miss in a large table. */
 void site_table_prefetch(const struct site_table *table, uint64_t address, uint16_t serial);
-/* Returns the size of a block that it displaced, whose free we missed, and else UNMEASURED. */
+/* Returns the size of an earlier block at the address, whose free was missed; else UNMEASURED. */
 uint64_t site_table_allocated(struct site_table *table, const struct block_event *event,
 			      struct stack_ref stack);
 /* Returns the block's size, or UNMEASURED if there is no such block. */
@@ -42,7 +42,7 @@ void site_table_freed_unmatched(struct site_table *table, const struct block_eve
 /* Those sizes will instead be jemalloc's classes, rounded up to a multiple of 16. */
 void site_table_expect_size_map(struct site_table *table);
 
-/* Records were lost: what depends on seeing every one of them is UNMEASURED from now on. */
+/* Records were lost: figures that need every record are UNMEASURED from now on. */
 void site_table_lost_records(struct site_table *table);
 /* Drops, as freed, the blocks allocated before before_ns that the engine no longer holds. */
 void site_table_reconcile(struct site_table *table, uint64_t before_ns,
