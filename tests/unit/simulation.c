@@ -21,7 +21,7 @@ struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, ui
 	simulation.process = profile_add_process(simulation.profile);
 	simulation.process->origin = origin;
 	simulation.process->allocator = ALLOCATOR_GLIBC;
-	simulation.process->unmatched_bytes = 0;
+	simulation.process->unmatched_bytes = figure_of(0);
 	return simulation;
 }
 
@@ -100,15 +100,17 @@ static void free_unmatched(struct simulation *simulation, struct block_event eve
 		event.size = MAX(32, (event.size + 8 + 15) / 16 * 16);
 		if (event.size >= 128 * KIB)
 			event.size += getpagesize() - event.size % getpagesize();
-		process->unmatched_bytes += event.size;
+		process->unmatched_bytes =
+			figure_add(process->unmatched_bytes, figure_of(event.size));
 	} else if (process->allocator == ALLOCATOR_JEMALLOC) {
 		event.size = slab_size(event.size);
-		process->unmatched_bytes += event.size;
+		process->unmatched_bytes =
+			figure_add(process->unmatched_bytes, figure_of(event.size));
 	} else {
 		const struct simulated_block block = { event.address, slab_size(event.size) };
 
 		g_array_append_val(simulation->vacated, block);
-		process->unmatched_bytes = event.size = UNMEASURED;
+		process->unmatched_bytes = figure_of(event.size = UNMEASURED);
 	}
 	site_table_freed_unmatched(simulation->table, &event);
 }

@@ -113,8 +113,8 @@ static void only_what_the_allocator_used_is_given_back(void **state)
 	assert_int_equal(g_array_index(ranges, struct address_range, 0).end, BASE + 4 * MIB);
 	map_table_export(fixture->table, fixture->process);
 	assert_int_equal(fixture->process->map_sites->len, 0);
-	assert_int_equal(fixture->process->given_back_calls, 1);
-	assert_int_equal(fixture->process->given_back_bytes, MIB);
+	assert_int_equal(figure_or_zero(fixture->process->given_back_calls), 1);
+	assert_int_equal(figure_or_zero(fixture->process->given_back_bytes), MIB);
 }
 
 static void waits_are_sampled_in_proportion_and_bounded(void **state)
@@ -137,7 +137,7 @@ static void waits_are_sampled_in_proportion_and_bounded(void **state)
 	for (uint32_t tid = 1; tid <= 20000; tid++)
 		wait_table_record(table, &(struct wait_event){ .wait_ns = 900000, .tid = tid });
 	wait_table_export(table, process);
-	assert_int_equal(waits->waits, 24000);
+	assert_int_equal(figure_or_zero(waits->waits), 24000);
 	assert_in_range(waits->sites->len, 1000, 5000);
 	assert_in_range(waits->samples->len, 500, 1024);
 	wait_table_free(table);

@@ -47,8 +47,7 @@ static struct timeline_sample *add_sample(struct process *process, uint64_t ms,
 					  uint64_t allocations)
 {
 	const struct timeline_sample sample = { .time_ns = ms * NS_PER_MS,
-						.allocations = allocations,
-						.ledger = memory_unmeasured.ledger };
+						.allocations = allocations };
 
 	g_array_append_val(process->timeline, sample);
 	return &g_array_index(process->timeline, struct timeline_sample,
@@ -74,9 +73,9 @@ static void each_figure_reaches_its_field(void **state)
 		.freed_bytes = 4,
 		.live_blocks = 5,
 		.live_bytes = 6,
-		.given_back_calls = 2,
-		.given_back_bytes = 8192,
-		.ledger = { .heap_in_use = 30, .heap_free = 40 },
+		.given_back_calls = figure_of(2),
+		.given_back_bytes = figure_of(8192),
+		.ledger = { .heap_in_use = figure_of(30), .heap_free = figure_of(40) },
 	};
 	assert_news(fixture, "[1740001] [7,app,100,1,2,3,4,5,6,70,0]\n[1740002] [7,2,8192]\n");
 	assert_news(fixture, "");
@@ -100,7 +99,7 @@ static void processes_and_waits_are_told_in_order(void **state)
 	const struct thread_totals thread = { .tid = 9, .name = "worker" };
 	const struct wait_sample wait = { .time_ns = 150 * NS_PER_MS,
 					  .wait_ns = 250 * NS_PER_US,
-					  .size = UNMEASURED,
+					  .size = NOT_MEASURED,
 					  .tid = 9,
 					  .action = CALL_FREE,
 					  .percent = 50 };
@@ -122,9 +121,9 @@ static void an_unmeasured_sample_does_not_spoil_the_next(void **state)
 {
 	struct fixture *fixture = *state;
 
-	add_sample(fixture->process, 1, 0)->given_back_calls = UNMEASURED;
+	add_sample(fixture->process, 1, 0)->given_back_calls = NOT_MEASURED;
 	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n");
-	add_sample(fixture->process, 2, 0)->given_back_calls = 3;
+	add_sample(fixture->process, 2, 0)->given_back_calls = figure_of(3);
 	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n[1740002] [7,3,0]\n");
 }
 

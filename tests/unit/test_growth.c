@@ -280,7 +280,8 @@ static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void
 	for (size_t i = 0; i < G_N_ELEMENTS(caches); i++) {
 		const struct cache *cache = &caches[i];
 		struct simulation simulation = turn_over(cache);
-		const int64_t net = simulation.process->net_growth_bytes;
+		const int64_t net =
+			signed_figure_or(simulation.process->net_growth_bytes, UNMEASURED_SIGNED);
 
 		assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
 		assert_int_equal(simulated_site(&simulation, CACHE_SITE)->trend,

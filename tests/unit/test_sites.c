@@ -31,7 +31,8 @@ static void model_free(struct model *model, struct simulation *simulation, unsig
 	simulate_free(simulation, block);
 	site->live_blocks--;
 	site->live_bytes -= block.size;
-	site->temporary += model->latest[model->slots[slot].tid] == block.address;
+	site->temporary = figure_of(figure_or_zero(site->temporary) +
+				    (model->latest[model->slots[slot].tid] == block.address));
 	histogram_add(&site->lifetimes, size_bin(simulation->now_ns - model->slots[slot].time_ns),
 		      1);
 	model->slots[slot].block.address = 0;
@@ -58,7 +59,7 @@ static void model_malloc(struct model *model, struct simulation *simulation, uns
 		return;
 	model->peak_ns = simulation->now_ns;
 	for (unsigned i = 1; i <= SITES; i++)
-		model->sites[i].bytes_at_peak = model->sites[i].live_bytes;
+		model->sites[i].bytes_at_peak = figure_of(model->sites[i].live_bytes);
 }
 
 static void assert_same_histogram(const struct histogram *found, struct histogram *expected)
@@ -77,8 +78,10 @@ static void assert_same_site(const struct site *found, struct site *expected)
 	assert_int_equal(found->allocated_bytes, expected->allocated_bytes);
 	assert_int_equal(found->live_blocks, expected->live_blocks);
 	assert_int_equal(found->live_bytes, expected->live_bytes);
-	assert_int_equal(found->bytes_at_peak, expected->bytes_at_peak);
-	assert_int_equal(found->temporary, expected->temporary);
+	assert_int_equal(figure_or(found->bytes_at_peak, UNMEASURED),
+			 figure_or_zero(expected->bytes_at_peak));
+	assert_int_equal(figure_or(found->temporary, UNMEASURED),
+			 figure_or_zero(expected->temporary));
 	assert_same_histogram(&found->sizes, &expected->sizes);
 	assert_same_histogram(&found->lifetimes, &expected->lifetimes);
 }
@@ -102,7 +105,7 @@ static void sites_match_a_model(G_GNUC_UNUSED void **state)
 		}
 		simulation_export(&simulation);
 		assert_int_equal(simulation.process->sites->len, SITES);
-		assert_int_equal(simulation.process->peak_ns, model.peak_ns);
+		assert_int_equal(figure_or(simulation.process->peak_ns, UNMEASURED), model.peak_ns);
 		for (stack_id stack = 1; stack <= SITES; stack++)
 			assert_same_site(simulated_site(&simulation, stack), &model.sites[stack]);
 		simulation_clear(&simulation);
@@ -146,8 +149,10 @@ static void what_reached_only_the_totals_has_no_stack(G_GNUC_UNUSED void **state
 	assert_int_equal(simulated_site(&simulation, NO_STACK)->allocations, 2);
 	assert_int_equal(simulated_site(&simulation, NO_STACK)->live_bytes, 23);
 	assert_false(simulated_site(&simulation, NO_STACK)->stack_complete);
-	assert_int_equal(simulated_site(&simulation, 1)->bytes_at_peak, UNMEASURED);
-	assert_int_equal(simulated_site(&simulation, 1)->temporary, UNMEASURED);
+	assert_int_equal(figure_or(simulated_site(&simulation, 1)->bytes_at_peak, UNMEASURED),
+			 UNMEASURED);
+	assert_int_equal(figure_or(simulated_site(&simulation, 1)->temporary, UNMEASURED),
+			 UNMEASURED);
 	simulation_clear(&simulation);
 }
 
@@ -160,9 +165,11 @@ static void bytes_at_the_peak_add_up_to_the_counted_peak(G_GNUC_UNUSED void **st
 	for (uint64_t counted = 900; counted <= 1100; counted += 50) {
 		simulation.process->totals.peak_bytes = counted;
 		simulation_export(&simulation);
-		assert_int_equal(simulated_site(&simulation, 1)->bytes_at_peak +
-					 simulated_site(&simulation, 2)->bytes_at_peak,
-				 counted);
+		assert_int_equal(
+			figure_or(simulated_site(&simulation, 1)->bytes_at_peak, UNMEASURED) +
+				figure_or(simulated_site(&simulation, 2)->bytes_at_peak,
+					  UNMEASURED),
+			counted);
 	}
 	simulation_clear(&simulation);
 }

@@ -18,7 +18,7 @@ static void a_long_trace_keeps_its_counts_in_few_even_samples(void **state)
 	for (uint64_t i = 1; i <= SAMPLES; i++) {
 		process->totals.allocations += i % 7;
 		process->totals.live_bytes = i;
-		timeline_add(process, &mark, i * NS_PER_S, UNMEASURED);
+		timeline_add(process, &mark, i * NS_PER_S, NOT_MEASURED);
 	}
 	assert_in_range(process->timeline->len, 256, 1024);
 	for (guint i = 0; i < process->timeline->len; i++) {
@@ -27,7 +27,7 @@ static void a_long_trace_keeps_its_counts_in_few_even_samples(void **state)
 
 		assert_in_range(sample->time_ns - previous_ns, 1, SAMPLES / 128 * NS_PER_S);
 		assert_int_equal(sample->live_bytes * NS_PER_S, sample->time_ns);
-		assert_int_equal(sample->given_back_bytes, UNMEASURED);
+		assert_false(is_measured(sample->given_back_bytes));
 		allocations += sample->allocations;
 		previous_ns = sample->time_ns;
 	}

@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "eventlog/dalvik.h"
 
-static void add_figure(struct payload *payload, uint64_t figure)
+/* The events spell "not measured" as -1. */
+static void add_figure(struct payload *payload, struct figure figure)
 {
-	_Static_assert((int64_t)UNMEASURED == -1, "as the events spell it");
-	payload_add_long(payload, (int64_t)figure);
+	payload_add_long(payload, (int64_t)figure_or(figure, -1));
 }
 
 static bool encode_heap(const struct news *news, struct payload *payload)
@@ -18,14 +18,14 @@ static bool encode_heap(const struct news *news, struct payload *payload)
 	payload_add_int(payload, news->process->pid);
 	payload_add_string(payload, news->process->name);
 	payload_add_int(payload, MIN((news->interval_ns + NS_PER_MS / 2) / NS_PER_MS, INT32_MAX));
-	add_figure(payload, interval->allocations);
-	add_figure(payload, interval->allocated_bytes);
-	add_figure(payload, interval->frees);
-	add_figure(payload, interval->freed_bytes);
-	add_figure(payload, interval->live_blocks);
-	add_figure(payload, interval->live_bytes);
+	payload_add_long(payload, interval->allocations);
+	payload_add_long(payload, interval->allocated_bytes);
+	payload_add_long(payload, interval->frees);
+	payload_add_long(payload, interval->freed_bytes);
+	payload_add_long(payload, interval->live_blocks);
+	payload_add_long(payload, interval->live_bytes);
 	add_figure(payload, figure_add(interval->ledger.heap_in_use, interval->ledger.heap_free));
-	add_figure(payload, news->lost_calls);
+	payload_add_long(payload, news->lost_calls);
 	return true;
 }
 
@@ -36,7 +36,7 @@ static bool encode_madvise(const struct news *news, struct payload *payload)
 	payload_add_int(payload, news->process->pid);
 	add_figure(payload, news->interval.given_back_calls);
 	add_figure(payload, news->interval.given_back_bytes);
-	return news->interval.given_back_calls > 0;
+	return figure_or_zero(news->interval.given_back_calls) > 0;
 }
 
 static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
@@ -62,7 +62,7 @@ static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
 
 static bool encode_dalvik_madvise(const struct news *news, struct payload *payload)
 {
-	const uint64_t bytes = news->interval.given_back_bytes;
+	const uint64_t bytes = figure_or_zero(news->interval.given_back_bytes);
 
 	payload_start(payload, TAG_DALVIK_MADVISE);
 	payload_add_list(payload, 2);
@@ -125,7 +125,7 @@ static void tell_wait(const struct event_sink *sink, struct record_origin origin
 	payload_add_int(&payload, (int32_t)wait->tid);
 	payload_add_string(&payload, thread_name(news->process, wait->tid));
 	payload_add_string(&payload, call_name(wait->action));
-	add_figure(&payload, wait->wait_ns / NS_PER_US);
+	payload_add_long(&payload, wait->wait_ns / NS_PER_US);
 	add_figure(&payload, wait->size);
 	payload_add_string(&payload, caller ?: "");
 	payload_add_int(&payload, wait->percent);

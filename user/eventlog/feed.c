@@ -52,7 +52,6 @@ static struct progress *progress_of(struct event_feed *feed, const struct proces
 		.start_ns = process->start_ns,
 		.pid = process->pid,
 		.sum.time_ns = process->start_ns,
-		.mallinfo = memory_unmeasured.mallinfo,
 	};
 	struct progress *progress = g_tree_lookup(feed->progress, &none);
 
@@ -63,7 +62,7 @@ static struct progress *progress_of(struct event_feed *feed, const struct proces
 	return progress;
 }
 
-/* The sample, with its counts replaced by combine(own, other's). */
+/* The sample, with each count replaced by combine(own, other's). An unmeasured count is 0. */
 static struct timeline_sample combine_counts(struct timeline_sample sample,
 					     const struct timeline_sample *other,
 					     uint64_t (*combine)(uint64_t, uint64_t))
@@ -72,15 +71,16 @@ static struct timeline_sample combine_counts(struct timeline_sample sample,
 	sample.allocated_bytes = combine(sample.allocated_bytes, other->allocated_bytes);
 	sample.frees = combine(sample.frees, other->frees);
 	sample.freed_bytes = combine(sample.freed_bytes, other->freed_bytes);
-	sample.given_back_calls = combine(sample.given_back_calls, other->given_back_calls);
-	sample.given_back_bytes = combine(sample.given_back_bytes, other->given_back_bytes);
+	sample.given_back_calls = figure_of(combine(figure_or_zero(sample.given_back_calls),
+						    figure_or_zero(other->given_back_calls)));
+	sample.given_back_bytes = figure_of(combine(figure_or_zero(sample.given_back_bytes),
+						    figure_or_zero(other->given_back_bytes)));
 	return sample;
 }
 
-/* What a process gives back is unmeasured until its allocator is loaded. */
 static uint64_t add(uint64_t count, uint64_t sum)
 {
-	return figure_or_zero(count) + sum;
+	return raw_or_zero(count) + sum;
 }
 
 static uint64_t subtract(uint64_t sum, uint64_t earlier_sum)
@@ -97,7 +97,7 @@ static void collect_intervals(struct progress *progress, const struct process *p
 		sum = combine_counts(*sample, &sum, add);
 		if (sum.time_ns <= progress->sum.time_ns)
 			continue;
-		if (sample->mallinfo.uordblks != UNMEASURED)
+		if (is_measured(sample->mallinfo.uordblks))
 			progress->mallinfo = sample->mallinfo;
 
 		struct news news = {

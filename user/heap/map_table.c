@@ -298,10 +298,10 @@ GArray *map_table_allocator_ranges(const struct map_table *table)
 	return ranges;
 }
 
-void map_table_given_back(const struct map_table *table, uint64_t *calls, uint64_t *bytes)
+void map_table_given_back(const struct map_table *table, struct figure *calls, struct figure *bytes)
 {
-	*calls = table->misses_allocator_calls ? UNMEASURED : table->given_back_calls;
-	*bytes = table->misses_allocator_calls ? UNMEASURED : table->given_back_bytes;
+	*calls = table->misses_allocator_calls ? NOT_MEASURED : figure_of(table->given_back_calls);
+	*bytes = table->misses_allocator_calls ? NOT_MEASURED : figure_of(table->given_back_bytes);
 }
 
 void map_table_export(const struct map_table *table, struct process *process)

@@ -35,12 +35,13 @@ struct map_table *map_table_fork(const struct map_table *parent);
 void map_table_free(struct map_table *table);
 
 void map_table_record(struct map_table *table, const struct map_call *call);
-/* The engine cannot see the allocator's own calls, so given_back_* are UNMEASURED. */
+/* The engine cannot see the allocator's own calls, so given_back_* are not measured. */
 void map_table_miss_allocator_calls(struct map_table *table);
 
 /* A new array of struct address_range, by address: what the allocator has mapped, or NULL. */
 GArray *map_table_allocator_ranges(const struct map_table *table);
 /* What the allocator has returned to the kernel so far. */
-void map_table_given_back(const struct map_table *table, uint64_t *calls, uint64_t *bytes);
+void map_table_given_back(const struct map_table *table, struct figure *calls,
+			  struct figure *bytes);
 /* Fills map_sites, given_back_calls and given_back_bytes. */
 void map_table_export(const struct map_table *table, struct process *process);

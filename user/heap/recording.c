@@ -90,7 +90,6 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 	image->maps = parent ? map_table_fork(parent->maps) : map_table_new();
 	image->waits = wait_table_new();
 	image->living_threads = g_array_new(FALSE, FALSE, sizeof(struct thread_totals));
-	image->reported_mallinfo = memory_unmeasured.mallinfo;
 	g_ptr_array_add(recording->images, image);
 	return image;
 }

@@ -77,7 +77,7 @@ static void maybe_sample(struct wait_table *table, const struct wait_event *even
 	const struct wait_sample sample = {
 		.time_ns = event->time_ns,
 		.wait_ns = event->wait_ns,
-		.size = event->size,
+		.size = figure_of(event->size),
 		.stack = event->stack.id,
 		.tid = event->tid,
 		.action = event->action,
@@ -107,7 +107,7 @@ void wait_table_export(const struct wait_table *table, struct process *process)
 {
 	struct lock_waits *waits = &process->lock_waits;
 
-	waits->waits = table->waits;
+	waits->waits = figure_of(table->waits);
 	waits->wait_ns = table->wait_ns;
 	histogram_clear(&waits->lengths);
 	waits->lengths = histogram_copy(&table->lengths);

@@ -18,22 +18,24 @@
 static void set_kernel_figures(const struct smaps *smaps, struct memory_reading *reading)
 {
 	const struct usage *total = &smaps->total;
-	struct ledger *ledger = &reading->ledger;
+	uint64_t shared = 0, own = 0;
 
-	reading->rss_bytes = total->rss_bytes;
-	reading->swap_bytes = total->swap_bytes;
-	reading->huge_page_bytes = total->huge_page_bytes;
-	reading->hugetlb_bytes = total->hugetlb_bytes;
-	reading->lazy_free_bytes = total->lazy_free_bytes;
-	ledger->shared = reading->tracer_bytes = 0;
+	reading->rss_bytes = figure_of(total->rss_bytes);
+	reading->swap_bytes = figure_of(total->swap_bytes);
+	reading->huge_page_bytes = figure_of(total->huge_page_bytes);
+	reading->hugetlb_bytes = figure_of(total->hugetlb_bytes);
+	reading->lazy_free_bytes = figure_of(total->lazy_free_bytes);
+
 	for (const struct area *area = smaps->areas; area < smaps->areas + smaps->count; area++) {
 		if (!area->mapping.shared)
 			continue;
-		ledger->shared += area->usage.rss_bytes - area->usage.anonymous_bytes;
+		shared += area->usage.rss_bytes - area->usage.anonymous_bytes;
 		if (g_str_has_prefix(area->mapping.name, OWN_MAPPING_PREFIX))
-			reading->tracer_bytes += area->usage.rss_bytes;
+			own += area->usage.rss_bytes;
 	}
-	ledger->files = total->rss_bytes - total->anonymous_bytes - ledger->shared;
+	reading->tracer_bytes = figure_of(own);
+	reading->ledger.shared = figure_of(shared);
+	reading->ledger.files = figure_of(total->rss_bytes - total->anonymous_bytes - shared);
 }
 
 struct page_totals {
@@ -69,27 +71,27 @@ static void set_ledger(const struct process_memory *memory, bool knows_heap_page
 	struct ledger *ledger = &reading->ledger;
 	uint64_t left = memory->smaps.total.anonymous_bytes;
 
-	ledger->stacks = take(&left, totals.bytes[USE_STACK]);
-	ledger->anonymous = left;
+	ledger->stacks = figure_of(take(&left, totals.bytes[USE_STACK]));
+	ledger->anonymous = figure_of(left);
 
 	const struct heap_free_parts parts = {
-		.trimmable = take(&left, totals.bytes[USE_HEAP_SPARE]),
-		.arena_tops = take(&left, totals.bytes[USE_HEAP_TOP]),
-		.pinned = take(&left, totals.pinned),
+		.trimmable = figure_of(take(&left, totals.bytes[USE_HEAP_SPARE])),
+		.arena_tops = figure_of(take(&left, totals.bytes[USE_HEAP_TOP])),
+		.pinned = figure_of(take(&left, totals.pinned)),
 	};
 	const uint64_t in_use = take(&left, totals.bytes[USE_HEAP] - totals.pinned);
 
 	if (knows_heap_pages)
-		reading->heap_resident_bytes = ledger->anonymous - left;
+		reading->heap_resident_bytes = figure_of(figure_or_zero(ledger->anonymous) - left);
 	if (reading->heap_obstacle) {
-		reading->extra_arena_free_bytes = reading->most_arena_free_bytes = UNMEASURED;
+		reading->extra_arena_free_bytes = reading->most_arena_free_bytes = NOT_MEASURED;
 		return;
 	}
-	ledger->heap_in_use = in_use;
-	ledger->heap_free = parts.trimmable + parts.arena_tops + parts.pinned;
-	ledger->anonymous = left;
+	ledger->heap_in_use = figure_of(in_use);
+	ledger->heap_free = figure_add(figure_add(parts.trimmable, parts.arena_tops), parts.pinned);
+	ledger->anonymous = figure_of(left);
 	/* What another allocator would return on request is its own affair. */
-	if (reading->arenas == UNMEASURED)
+	if (!is_measured(reading->arenas))
 		reading->heap_free_parts.pinned = parts.pinned;
 	else
 		reading->heap_free_parts = parts;
@@ -115,7 +117,7 @@ static bool read_heap_from_trace(struct process_memory *memory, struct memory_re
 static bool read_heap(struct process_memory *memory, struct memory_reading *reading)
 {
 	reading->heap_obstacle = allocator_measure(memory, reading);
-	if (reading->arenas == UNMEASURED)
+	if (!is_measured(reading->arenas))
 		return read_heap_from_trace(memory, reading);
 	claim_thread_stacks(memory);
 	if (!reading->heap_obstacle && memory->request.blocks)
@@ -138,8 +140,7 @@ static struct error *read_once(struct memory_request *request, uint64_t deadline
 	struct process_status after;
 
 	TRY(process_memory_open(request, deadline_ns, &memory));
-	*reading = memory_unmeasured;
-	reading->exact = true;
+	*reading = (struct memory_reading){ .exact = true };
 	set_kernel_figures(&memory->smaps, reading);
 
 	bool knows_heap_pages = read_heap(memory, reading);
@@ -155,14 +156,15 @@ static struct error *read_once(struct memory_request *request, uint64_t deadline
 	    (!reading->heap_obstacle && has_drifted(&memory->status, &after))) {
 		reading->heap_obstacle =
 			memory->has_stopped ? HEAP_OBSTACLE_TIME : HEAP_OBSTACLE_UNSTEADY;
-		reading->mallinfo.uordblks = reading->mallinfo.fordblks = UNMEASURED;
+		reading->mallinfo.uordblks = reading->mallinfo.fordblks = NOT_MEASURED;
 		knows_heap_pages = false;
 	}
 	reading->exact &=
 		memory->status.rss_bytes == after.rss_bytes &&
 		(!reading->heap_obstacle || reading->heap_obstacle == HEAP_OBSTACLE_ALLOCATOR ||
 		 reading->heap_obstacle == HEAP_OBSTACLE_SCATTERED);
-	reading->peak_rss_bytes = MAX(after.peak_rss_bytes, reading->rss_bytes);
+	reading->peak_rss_bytes =
+		figure_of(MAX(after.peak_rss_bytes, figure_or_zero(reading->rss_bytes)));
 	set_ledger(memory, knows_heap_pages, reading);
 	if (pinned && request->blocks && !reading->heap_obstacle)
 		*pinned = pinned_bytes_by_site(memory);

@@ -8,20 +8,69 @@
 #include "base/each.h"
 #include "bpf/shared.h"
 
-/* A figure that could not be measured: null in JSON, and never added up. */
+/* A number that may not have been measured. A zeroed figure is not measured: null in JSON. */
+struct figure {
+	uint64_t bits; /* the value ^ UNMEASURED */
+};
+
+struct signed_figure {
+	uint64_t bits; /* the value ^ UNMEASURED_SIGNED */
+};
+
+#define NOT_MEASURED ((struct figure){ 0 })
+#define is_measured(figure) ((figure).bits != 0)
+
+/* "Not measured" as a raw integer: in files, in field_get(), and in the totals of a process. */
 #define UNMEASURED UINT64_MAX
 #define UNMEASURED_SIGNED INT64_MIN
 
-/* A sum is unmeasured if either part is. */
-static inline uint64_t figure_add(uint64_t a, uint64_t b)
+static inline struct figure figure_of(uint64_t raw)
 {
-	return a == UNMEASURED || b == UNMEASURED ? UNMEASURED : a + b;
+	return (struct figure){ raw ^ UNMEASURED };
 }
 
-/* For lists and rankings, in which what was not measured takes no room. */
-static inline uint64_t figure_or_zero(uint64_t figure)
+static inline struct signed_figure signed_figure_of(int64_t raw)
 {
-	return figure == UNMEASURED ? 0 : figure;
+	return (struct signed_figure){ raw ^ UNMEASURED_SIGNED };
+}
+
+static inline uint64_t figure_or(struct figure figure, uint64_t otherwise)
+{
+	return is_measured(figure) ? figure.bits ^ UNMEASURED : otherwise;
+}
+
+static inline int64_t signed_figure_or(struct signed_figure figure, int64_t otherwise)
+{
+	return is_measured(figure) ? (int64_t)figure.bits ^ UNMEASURED_SIGNED : otherwise;
+}
+
+/* For a figure that is known to be measured, and for rankings. */
+static inline uint64_t figure_or_zero(struct figure figure)
+{
+	return figure_or(figure, 0);
+}
+
+/* A sum is not measured unless both parts are. */
+static inline struct figure figure_add(struct figure a, struct figure b)
+{
+	return is_measured(a) && is_measured(b) ? figure_of(figure_or_zero(a) + figure_or_zero(b))
+						: NOT_MEASURED;
+}
+
+/* Raises a figure to at least `value`, and so makes the figure measured. */
+static inline void figure_raise(struct figure *figure, uint64_t value)
+{
+	*figure = figure_of(MAX(figure_or_zero(*figure), value));
+}
+
+static inline uint64_t raw_add(uint64_t a, uint64_t b)
+{
+	return figure_or(figure_add(figure_of(a), figure_of(b)), UNMEASURED);
+}
+
+static inline uint64_t raw_or_zero(uint64_t raw)
+{
+	return figure_or_zero(figure_of(raw));
 }
 
 /* For a sort: negative, 0 or positive. */

@@ -1,22 +1,13 @@
 #include "profile/memory.h"
 
-const struct memory_reading memory_unmeasured = {
-	.time_ns = UNMEASURED,
-	.rss_bytes = UNMEASURED,
-	.peak_rss_bytes = UNMEASURED,
-	.swap_bytes = UNMEASURED,
-	.huge_page_bytes = UNMEASURED,
-	.lazy_free_bytes = UNMEASURED,
-	.hugetlb_bytes = UNMEASURED,
-	.tracer_bytes = UNMEASURED,
-	.heap_resident_bytes = UNMEASURED,
-	.arenas = UNMEASURED,
-	.extra_arena_free_bytes = UNMEASURED,
-	.most_arena_free_bytes = UNMEASURED,
-	.mallinfo = { UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED },
-	.ledger = { UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED },
-	.heap_free_parts = { UNMEASURED, UNMEASURED, UNMEASURED },
-};
+struct mallinfo_figures mallinfo_figures_from(const void *reported)
+{
+	uint64_t words[4];
+
+	memcpy(words, reported, sizeof(words));
+	return (struct mallinfo_figures){ figure_of(words[0]), figure_of(words[1]),
+					  figure_of(words[2]), figure_of(words[3]) };
+}
 
 const char *heap_obstacle_name(enum heap_obstacle obstacle)
 {

@@ -1,29 +1,32 @@
-/* Where a process's memory is at one moment. Any figure may be UNMEASURED. */
+/* Where a process's memory is at one moment. */
 #pragma once
 
 #include "profile/figures.h"
 
 struct mallinfo_figures {
-	uint64_t arena;
-	uint64_t uordblks;
-	uint64_t fordblks;
-	uint64_t hblkhd;
+	struct figure arena;
+	struct figure uordblks;
+	struct figure fordblks;
+	struct figure hblkhd;
 };
+
+/* From a struct heaptap_mallinfo, which need not be aligned. */
+struct mallinfo_figures mallinfo_figures_from(const void *reported);
 
 /* Resident bytes. The measured parts add up to rss_bytes. */
 struct ledger {
-	uint64_t heap_in_use;
-	uint64_t heap_free;
-	uint64_t anonymous;
-	uint64_t stacks;
-	uint64_t files;
-	uint64_t shared;
+	struct figure heap_in_use;
+	struct figure heap_free;
+	struct figure anonymous;
+	struct figure stacks;
+	struct figure files;
+	struct figure shared;
 };
 
 struct heap_free_parts {
-	uint64_t trimmable;
-	uint64_t arena_tops;
-	uint64_t pinned;
+	struct figure trimmable;
+	struct figure arena_tops;
+	struct figure pinned;
 };
 
 /* Why the ledger does not split the heap. Saved in profiles: add only at the end. */
@@ -42,18 +45,20 @@ enum heap_obstacle {
 const char *heap_obstacle_name(enum heap_obstacle obstacle);
 
 struct memory_reading {
-	uint64_t time_ns; /* in a trace: the process's end_ns, unless its memory was gone by then */
-	uint64_t rss_bytes;
-	uint64_t peak_rss_bytes;
-	uint64_t swap_bytes;
-	uint64_t huge_page_bytes;     /* of rss_bytes, in transparent huge pages */
-	uint64_t lazy_free_bytes;     /* of rss_bytes, left for the kernel to take with MADV_FREE */
-	uint64_t hugetlb_bytes;	      /* beside rss_bytes */
-	uint64_t tracer_bytes;	      /* of ledger.shared, in the preload engine's own buffers */
-	uint64_t heap_resident_bytes; /* may be known even if its split in the ledger is not */
-	uint64_t arenas;
-	uint64_t extra_arena_free_bytes; /* of heap_free, in all arenas but the main one */
-	uint64_t most_arena_free_bytes;	 /* in any one of those */
+	struct figure
+		time_ns; /* in a trace: the process's end_ns, unless its memory was gone by then */
+	struct figure rss_bytes;
+	struct figure peak_rss_bytes;
+	struct figure swap_bytes;
+	struct figure huge_page_bytes; /* of rss_bytes, in transparent huge pages */
+	struct figure
+		lazy_free_bytes;     /* of rss_bytes, left for the kernel to take with MADV_FREE */
+	struct figure hugetlb_bytes; /* beside rss_bytes */
+	struct figure tracer_bytes;  /* of ledger.shared, in the preload engine's own buffers */
+	struct figure heap_resident_bytes; /* may be known even if its split in the ledger is not */
+	struct figure arenas;
+	struct figure extra_arena_free_bytes; /* of heap_free, in all arenas but the main one */
+	struct figure most_arena_free_bytes;  /* in any one of those */
 	enum heap_obstacle heap_obstacle;
 	bool exact;
 	bool mallinfo_from_program; /* handed over through heaptap.h */
@@ -61,6 +66,3 @@ struct memory_reading {
 	struct ledger ledger;
 	struct heap_free_parts heap_free_parts;
 };
-
-/* A reading in which nothing is measured. */
-extern const struct memory_reading memory_unmeasured;

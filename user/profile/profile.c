@@ -100,20 +100,7 @@ static struct process *append_process(struct profile *profile, const struct proc
 
 struct process *profile_add_process(struct profile *profile)
 {
-	const struct process blank = {
-		.name = "",
-		.command = "",
-		.peak_ns = UNMEASURED,
-		.unmatched_bytes = UNMEASURED,
-		.net_growth_bytes = UNMEASURED_SIGNED,
-		.net_growth_bytes_per_minute = UNMEASURED_SIGNED,
-		.given_back_calls = UNMEASURED,
-		.given_back_bytes = UNMEASURED,
-		.lock_waits = { .waits = UNMEASURED },
-		.memory = memory_unmeasured,
-	};
-
-	return append_process(profile, &blank);
+	return append_process(profile, &(struct process){ .name = "", .command = "" });
 }
 
 static void append_all(GArray *to, const GArray *from)

@@ -54,10 +54,10 @@ struct timeline_sample {
 	uint64_t allocated_bytes;
 	uint64_t frees;
 	uint64_t freed_bytes;
-	uint64_t given_back_calls;
-	uint64_t given_back_bytes;
-	uint64_t rss_bytes;
-	struct mallinfo_figures mallinfo; /* UNMEASURED between readings, as is the ledger */
+	struct figure given_back_calls;
+	struct figure given_back_bytes;
+	struct figure rss_bytes;
+	struct mallinfo_figures mallinfo; /* not measured between readings, as is the ledger */
 	struct ledger ledger;
 };
 
@@ -92,7 +92,7 @@ struct region {
 struct wait_sample {
 	uint64_t time_ns;
 	uint64_t wait_ns;
-	uint64_t size; /* that the waiting call asked for, or UNMEASURED */
+	struct figure size; /* that the waiting call asked for */
 	stack_id stack;
 	uint32_t tid;
 	uint8_t action; /* enum call_action of the waiting call */
@@ -100,7 +100,7 @@ struct wait_sample {
 };
 
 struct lock_waits {
-	uint64_t waits; /* UNMEASURED if we cannot see this allocator's locks */
+	struct figure waits; /* not measured if we cannot see this allocator's locks */
 	uint64_t wait_ns;
 	struct histogram lengths; /* in ns */
 	GArray *sites;		  /* struct wait_site */
@@ -137,18 +137,18 @@ struct process {
 	uint64_t end_ns;
 
 	struct totals totals;
-	uint64_t peak_ns; /* when peak_bytes was reached, or UNMEASURED */
+	struct figure peak_ns; /* when peak_bytes was reached */
 	struct histogram allocation_sizes;
 	struct histogram free_sizes;
-	/* Bytes of the unmatched frees, as the allocator rounds them, or UNMEASURED. */
-	uint64_t unmatched_bytes;
-	/* How much the heap grew, with unmatched frees taken off. Each may be UNMEASURED_SIGNED. */
-	int64_t net_growth_bytes;
-	int64_t net_growth_bytes_per_minute;
+	/* Bytes of the unmatched frees, as the allocator rounds them. */
+	struct figure unmatched_bytes;
+	/* How much the heap grew, with unmatched frees taken off. */
+	struct signed_figure net_growth_bytes;
+	struct signed_figure net_growth_bytes_per_minute;
 	uint64_t overhead_ns; /* what tracing cost its threads, as estimated from their calls */
 
-	uint64_t given_back_calls; /* by the allocator, to the kernel; both may be UNMEASURED */
-	uint64_t given_back_bytes;
+	struct figure given_back_calls; /* by the allocator, to the kernel */
+	struct figure given_back_bytes;
 	struct lock_waits lock_waits;
 	struct memory_reading memory; /* the last reading */
 
@@ -195,7 +195,7 @@ DEFINE_AUTO(profile, profile_free)
 const char *profile_string(struct profile *profile, const char *text);
 /* Adds a notice, unless it is there already. */
 void profile_notice(struct profile *profile, const char *format, ...) G_GNUC_PRINTF(2, 3);
-/* Appends a process with zero totals, empty arrays, and UNMEASURED wherever that is allowed. */
+/* Appends a process with zero totals, empty arrays, and no figure measured. */
 struct process *profile_add_process(struct profile *profile);
 /* Appends a deep copy of a process of another profile. Stack ids stay as they are. */
 struct process *profile_copy_process(struct profile *profile, const struct process *process);

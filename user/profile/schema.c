@@ -2,11 +2,16 @@
 
 #include "profile/names.h"
 
+#define MASK(value)                                 \
+	_Generic(value, struct figure               \
+		 : UNMEASURED, struct signed_figure \
+		 : UNMEASURED_SIGNED, default : 0)
 /* Each table first defines RECORD as the struct that it describes. */
-#define NAMED(key, kind, member, ...)                                                    \
-	{                                                                                \
-		.name = (key), .type = FIELD_##kind, .offset = offsetof(RECORD, member), \
-		.size = sizeof(((RECORD *)0)->member), __VA_ARGS__                       \
+#define NAMED(key, kind, member, ...)                                                       \
+	{                                                                                   \
+		.name = (key), .type = FIELD_##kind, .offset = offsetof(RECORD, member),    \
+		.size = sizeof(((RECORD *)0)->member), .mask = MASK(((RECORD *)0)->member), \
+		__VA_ARGS__                                                                 \
 	}
 #define FIELD(kind, member, ...) NAMED(#member, kind, member, __VA_ARGS__)
 
@@ -339,6 +344,6 @@ uint64_t field_get(const struct field *field, const void *record)
 	case sizeof(uint32_t):
 		return *(const uint32_t *)at;
 	default:
-		return *(const uint64_t *)at;
+		return *(const uint64_t *)at ^ field->mask;
 	}
 }

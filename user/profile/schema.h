@@ -7,9 +7,9 @@
 #include "profile/profile.h"
 
 enum field_type {
-	FIELD_FIGURE, /* uint64_t, or UNMEASURED */
+	FIELD_FIGURE, /* uint64_t or struct figure */
 	FIELD_TIME,   /* the same, in ns; JSON gives seconds */
-	FIELD_SIGNED, /* int64_t, or UNMEASURED_SIGNED */
+	FIELD_SIGNED, /* int64_t or struct signed_figure */
 	FIELD_NUMBER, /* a narrower integer */
 	FIELD_INDEX,  /* an index or address, close to that of the row before */
 	FIELD_STACK,
@@ -28,7 +28,8 @@ struct field {
 	enum field_type type;
 	size_t offset;
 	size_t size;
-	const struct field *members;	     /* of a struct, or of an array's elements */
+	uint64_t mask;		     /* XORed with the bits of a figure, gives the raw value */
+	const struct field *members; /* of a struct, or of an array's elements */
 	const char *(*word)(unsigned value); /* of an enum; NULL if out of range */
 };
 
@@ -60,5 +61,5 @@ static inline void field_set(const struct field *field, void *record, uint64_t v
 	else if (field->size == sizeof(uint32_t))
 		*(uint32_t *)at = value;
 	else
-		*(uint64_t *)at = value;
+		*(uint64_t *)at = value ^ field->mask;
 }

@@ -21,14 +21,13 @@ struct site {
 	uint64_t live_blocks;
 	uint64_t live_bytes;
 	uint64_t samples; /* allocations really seen: fewer than the above if they are estimates */
-	/* The rest may be UNMEASURED, or empty. */
-	uint64_t bytes_at_peak;
-	uint64_t temporary;
-	uint64_t oldest_live_ns; /* the age of its oldest live block */
-	uint64_t pinned_bytes; /* resident free bytes that this site alone keeps from the kernel */
+	struct figure bytes_at_peak;
+	struct figure temporary;
+	struct figure oldest_live_ns; /* the age of its oldest live block */
+	struct figure pinned_bytes;   /* free bytes that this site alone keeps resident */
 	enum trend trend;
 	int64_t growth_bytes_per_minute; /* 0 unless it is growing */
-	uint64_t level_since_ns;
+	struct figure level_since_ns;
 	struct histogram sizes;
 	struct histogram lifetimes; /* of freed blocks, in ns */
 };

@@ -95,7 +95,7 @@ void trace_counts_add(struct trace_counts *counts, const struct profile *profile
 
 		if (process->untraced_reason)
 			continue;
-		counts->overhead_ns += figure_or_zero(process->overhead_ns);
+		counts->overhead_ns += raw_or_zero(process->overhead_ns);
 		counts->totals.allocations += process->totals.allocations;
 		counts->totals.allocated_bytes += process->totals.allocated_bytes;
 		counts->totals.frees += process->totals.frees;

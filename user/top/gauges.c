@@ -48,6 +48,8 @@ void gauges_update(struct gauges *gauges, const struct profile *profile)
 	const double seconds = (double)(profile->duration_ns - before.time_ns) / NS_PER_S;
 
 	*gauges = (struct gauges){ .time_ns = profile->duration_ns,
+				   .heap_in_use_bytes = figure_of(0),
+				   .heap_free_bytes = figure_of(0),
 				   .is_complete = profile_is_complete(profile) };
 	for (guint i = 0; i < profile->processes->len; i++) {
 		const struct process *process = profile->processes->pdata[i];

@@ -15,8 +15,8 @@ struct gauges {
 	struct totals per_second;
 	uint64_t sizes[SIZE_CLASSES];
 	uint64_t rss_bytes;
-	uint64_t heap_in_use_bytes; /* resident; these two may be UNMEASURED */
-	uint64_t heap_free_bytes;
+	struct figure heap_in_use_bytes; /* resident */
+	struct figure heap_free_bytes;
 };
 
 /* Rates are taken over the time since the previous update. Start from zeros. */

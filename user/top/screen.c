@@ -87,10 +87,10 @@ static void draw_gauges(const struct gauges *gauges)
 	if (!start_row(4))
 		return;
 	draw_level("RSS", TINT_RSS, gauges->rss_bytes, gauges);
-	if (figure_add(gauges->heap_in_use_bytes, gauges->heap_free_bytes) != UNMEASURED)
+	if (is_measured(gauges->heap_in_use_bytes) && is_measured(gauges->heap_free_bytes))
 		terminal_print(A_NORMAL, " heap: %s in use, %s free",
-			       format_size(gauges->heap_in_use_bytes).text,
-			       format_size(gauges->heap_free_bytes).text);
+			       format_size(figure_or_zero(gauges->heap_in_use_bytes)).text,
+			       format_size(figure_or_zero(gauges->heap_free_bytes)).text);
 }
 
 /* In two columns. */
@@ -140,8 +140,11 @@ static void draw_site(const struct site_list *list, const struct listed_site *li
 		const enum metric metric = screen_columns[column];
 
 		if (has_column(list, column))
-			terminal_print(attributes, "%*s", FIGURE_WIDTH,
-				       metric_format(metric, metric_value(metric, figures)).text);
+			terminal_print(
+				attributes, "%*s", FIGURE_WIDTH,
+				metric_format(metric,
+					      figure_or(metric_value(metric, figures), UNMEASURED))
+					.text);
 	}
 	terminal_print(attributes, "  ");
 	if (list->view->processes->len > 1)

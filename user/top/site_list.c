@@ -31,7 +31,7 @@ void site_list_sort(struct site_list *list, enum metric metric)
 	FOR_EACH(struct listed_site, listed, list->sites) {
 		listed->keys[0] = figure_or_zero(metric_value(metric, listed->site->figures));
 		/* Most sites hold nothing, and of those the busiest matter. */
-		listed->keys[1] = figure_or_zero(listed->site->figures->allocations);
+		listed->keys[1] = raw_or_zero(listed->site->figures->allocations);
 	}
 	g_array_sort(list->sites, largest_first);
 }

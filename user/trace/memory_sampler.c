@@ -156,16 +156,15 @@ static struct task *task_new(const struct recording *recording, struct image *im
 static void store_reading(struct image *image, const struct memory_reading *reading)
 {
 	struct memory_reading *memory = &image->process->memory;
-	const uint64_t earlier_peak = memory->peak_rss_bytes;
+	const uint64_t earlier_peak = figure_or_zero(memory->peak_rss_bytes);
 
 	*memory = *reading;
-	if (earlier_peak != UNMEASURED)
-		memory->peak_rss_bytes = MAX(earlier_peak, reading->peak_rss_bytes);
+	figure_raise(&memory->peak_rss_bytes, earlier_peak);
 }
 
 static void take_reported_mallinfo(struct image *image)
 {
-	if (image->reported_mallinfo.arena == UNMEASURED)
+	if (!is_measured(image->reported_mallinfo.arena))
 		return;
 	image->process->memory.mallinfo = image->reported_mallinfo;
 	image->process->memory.mallinfo_from_program = true;
@@ -208,7 +207,7 @@ static void collect(struct memory_sampler *sampler, const struct task *task)
 	if (!task->succeeded || ran_out)
 		return;
 	store_reading(task->image, &task->reading);
-	task->image->process->memory.time_ns = task->start_ns;
+	task->image->process->memory.time_ns = figure_of(task->start_ns);
 	take_reported_mallinfo(task->image);
 	add_to_timeline(task->image->process, task->start_ns);
 }
@@ -216,12 +215,12 @@ static void collect(struct memory_sampler *sampler, const struct task *task)
 static int64_t expected_cost_ns(const struct memory_sampler *sampler, const struct image *image)
 {
 	const GArray *timeline = image->process->timeline;
-	const uint64_t rss_bytes =
+	const struct figure rss_bytes =
 		timeline->len ? g_array_index(timeline, struct timeline_sample, timeline->len - 1)
 					.rss_bytes
-			      : UNMEASURED;
+			      : NOT_MEASURED;
 	const uint64_t least_ns =
-		BASE_COST_NS + (rss_bytes == UNMEASURED ? 0 : rss_bytes / (GIB / COST_NS_PER_GIB));
+		BASE_COST_NS + (figure_or_zero(rss_bytes) / (GIB / COST_NS_PER_GIB));
 
 	return MAX(least_ns, GPOINTER_TO_SIZE(g_hash_table_lookup(sampler->costs_ns, image)));
 }
@@ -355,11 +354,11 @@ void memory_sampler_read_now(struct memory_sampler *sampler, const struct record
 }
 
 /* Returns false if it takes more time, and may have it. */
-static bool perform_promptly(struct task *task, uint64_t rss_bytes)
+static bool perform_promptly(struct task *task, struct figure rss_bytes)
 {
 	const uint64_t budget_ns = task->request.budget_ns;
 
-	if (rss_bytes != UNMEASURED && rss_bytes > MAX_PROMPT_RSS_BYTES)
+	if (figure_or_zero(rss_bytes) > MAX_PROMPT_RSS_BYTES)
 		return false;
 	task->request.budget_ns = MIN(budget_ns, MAX_PROMPT_READING_NS);
 	perform_last(task);
@@ -369,7 +368,7 @@ static bool perform_promptly(struct task *task, uint64_t rss_bytes)
 }
 
 void memory_sampler_read_held(struct memory_sampler *sampler, const struct recording *recording,
-			      struct image *image, uint64_t rss_bytes)
+			      struct image *image, struct figure rss_bytes)
 {
 	struct task *task = last_task_new(sampler, recording, image);
 
@@ -409,10 +408,10 @@ void memory_sampler_apply_pins(const struct memory_sampler *sampler,
 			process->memory.exact &= process->ending == ENDING_RUNNING;
 			continue;
 		}
-		process->memory.time_ns = process->end_ns;
+		process->memory.time_ns = figure_of(process->end_ns);
 		add_to_timeline(process, UINT64_MAX);
 		for (guint j = 0; pins && j < process->sites->len; j++)
-			g_array_index(process->sites, struct site, j).pinned_bytes =
-				GPOINTER_TO_SIZE(g_hash_table_lookup(pins, GUINT_TO_POINTER(j)));
+			g_array_index(process->sites, struct site, j).pinned_bytes = figure_of(
+				GPOINTER_TO_SIZE(g_hash_table_lookup(pins, GUINT_TO_POINTER(j))));
 	}
 }

@@ -27,7 +27,7 @@ void memory_sampler_read_now(struct memory_sampler *sampler, const struct record
 
 /* The same for one that is held at its end. A long reading goes on while image->is_being_read. */
 void memory_sampler_read_held(struct memory_sampler *sampler, const struct recording *recording,
-			      struct image *image, uint64_t rss_bytes);
+			      struct image *image, struct figure rss_bytes);
 
 /* Call it for every image before recording_end_image(). */
 void memory_sampler_forget(struct memory_sampler *sampler, struct image *image);

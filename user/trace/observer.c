@@ -15,14 +15,13 @@ struct observed {
 	struct timeline_mark mark;
 	uint64_t samples;
 	uint64_t peak_rss_bytes;
-	uint64_t last_rss_bytes; /* read while it was held at its exit, or UNMEASURED */
+	struct figure last_rss_bytes; /* read while it was held at its exit */
 };
 
 static struct observed *observed(struct image *image)
 {
 	if (!image->trace_state)
-		image->trace_state = g_memdup2(&(struct observed){ .last_rss_bytes = UNMEASURED },
-					       sizeof(struct observed));
+		image->trace_state = g_new0(struct observed, 1);
 	return image->trace_state;
 }
 
@@ -40,31 +39,31 @@ void observer_clear(struct observer *observer)
 		g_free(((struct image *)observer->recording->images->pdata[i])->trace_state);
 }
 
-/* Returns the RSS, or UNMEASURED. */
-static uint64_t read_rss(struct image *image)
+static struct figure read_rss(struct image *image)
 {
 	struct memory_reading *memory = &image->process->memory;
 	struct process_status status;
 
 	if (failed(process_read_status(image->process->pid, &status)) || !status.has_memory)
-		return UNMEASURED;
+		return NOT_MEASURED;
 	observed(image)->peak_rss_bytes =
 		MAX(observed(image)->peak_rss_bytes, status.peak_rss_bytes);
 	/* A full reading keeps its own figures, which add up. */
-	if (memory->ledger.files == UNMEASURED) {
-		memory->rss_bytes = status.rss_bytes;
-		memory->swap_bytes = status.swap_bytes;
+	if (!is_measured(memory->ledger.files)) {
+		memory->rss_bytes = figure_of(status.rss_bytes);
+		memory->swap_bytes = figure_of(status.swap_bytes);
 	}
-	return status.rss_bytes;
+	return figure_of(status.rss_bytes);
 }
 
-static void add_sample(struct image *image, uint64_t time_ns, uint64_t rss_bytes)
+static void add_sample(struct image *image, uint64_t time_ns, struct figure rss_bytes)
 {
 	struct process *process = image->process;
 	struct memory_reading *memory = &process->memory;
 
-	if (memory->rss_bytes != UNMEASURED)
-		memory->peak_rss_bytes = MAX(observed(image)->peak_rss_bytes, memory->rss_bytes);
+	if (is_measured(memory->rss_bytes))
+		memory->peak_rss_bytes = figure_of(
+			MAX(observed(image)->peak_rss_bytes, figure_or_zero(memory->rss_bytes)));
 	if (process->untraced_reason)
 		return;
 	if (image->sees_maps)
@@ -132,7 +131,7 @@ void observer_before_exit(struct image *image, void *context)
 
 	explain_kill(observer, image->process);
 
-	const uint64_t rss_bytes = read_rss(image);
+	const struct figure rss_bytes = read_rss(image);
 
 	/* The kernel is taking a victim's pages away already, and others are waiting for them. */
 	if (image->process->ending == ENDING_OUT_OF_MEMORY)
@@ -157,7 +156,7 @@ void observer_finish(struct observer *observer)
 
 	for (guint i = 0; i < recording->images->len; i++) {
 		struct image *image = recording->images->pdata[i];
-		const uint64_t rss_bytes = read_rss(image);
+		const struct figure rss_bytes = read_rss(image);
 
 		memory_sampler_read_now(observer->sampler, recording, image);
 		add_sample(image, recording->profile->duration_ns, rss_bytes);

@@ -6,9 +6,9 @@ enum {
 	UNMERGED_SAMPLES = 32
 };
 
-static uint64_t sum(uint64_t a, uint64_t b)
+static struct figure sum(struct figure a, struct figure b)
 {
-	return a == UNMEASURED ? b : b == UNMEASURED ? a : a + b;
+	return !is_measured(a) ? b : figure_of(figure_or_zero(a) + figure_or_zero(b));
 }
 
 static void absorb(struct timeline_sample *later, const struct timeline_sample *earlier)
@@ -20,7 +20,7 @@ static void absorb(struct timeline_sample *later, const struct timeline_sample *
 	later->given_back_calls = sum(later->given_back_calls, earlier->given_back_calls);
 	later->given_back_bytes = sum(later->given_back_bytes, earlier->given_back_bytes);
 	/* Readings are rare. One that is kept brings its RSS along, so that the ledger adds up. */
-	if (later->ledger.files == UNMEASURED && earlier->ledger.files != UNMEASURED) {
+	if (!is_measured(later->ledger.files) && is_measured(earlier->ledger.files)) {
 		later->mallinfo = earlier->mallinfo;
 		later->ledger = earlier->ledger;
 		later->rss_bytes = earlier->rss_bytes;
@@ -58,7 +58,7 @@ static uint64_t advance(uint64_t *covered, uint64_t now)
 }
 
 void timeline_add(struct process *process, struct timeline_mark *mark, uint64_t time_ns,
-		  uint64_t rss_bytes)
+		  struct figure rss_bytes)
 {
 	const struct totals *totals = &process->totals;
 	const struct timeline_sample sample = {
@@ -69,11 +69,11 @@ void timeline_add(struct process *process, struct timeline_mark *mark, uint64_t 
 		.allocated_bytes = advance(&mark->totals.allocated_bytes, totals->allocated_bytes),
 		.frees = advance(&mark->totals.frees, totals->frees),
 		.freed_bytes = advance(&mark->totals.freed_bytes, totals->freed_bytes),
-		.given_back_calls = advance(&mark->given_back_calls, process->given_back_calls),
-		.given_back_bytes = advance(&mark->given_back_bytes, process->given_back_bytes),
+		.given_back_calls = figure_of(advance(
+			&mark->given_back_calls, figure_or(process->given_back_calls, UNMEASURED))),
+		.given_back_bytes = figure_of(advance(
+			&mark->given_back_bytes, figure_or(process->given_back_bytes, UNMEASURED))),
 		.rss_bytes = rss_bytes,
-		.mallinfo = memory_unmeasured.mallinfo,
-		.ledger = memory_unmeasured.ledger,
 	};
 
 	if (process->timeline->len >= MAX_SAMPLES)

@@ -10,6 +10,6 @@ struct timeline_mark {
 	uint64_t given_back_bytes;
 };
 
-/* Samples the process's counts as they are now. rss_bytes may be UNMEASURED. */
+/* Samples the process's counts as they are now. */
 void timeline_add(struct process *process, struct timeline_mark *mark, uint64_t time_ns,
-		  uint64_t rss_bytes);
+		  struct figure rss_bytes);

@@ -96,15 +96,13 @@ static void deliver_mark(struct image *image, const struct thread_record *record
 {
 	const struct probe_record *head = &record->head;
 
-	_Static_assert(sizeof(image->reported_mallinfo) == sizeof(struct heaptap_mallinfo),
-		       "alike");
 	if (head->address == HEAPTAP_MARK_BEGIN)
 		region_table_begin(image->regions, head->tid, head->size, record->text,
 				   &record->counts);
 	else if (head->address == HEAPTAP_MARK_END)
 		region_table_end(image->regions, head->tid, head->size, &record->counts);
 	else if (head->address == HEAPTAP_MARK_MALLINFO)
-		memcpy(&image->reported_mallinfo, record->text, sizeof(image->reported_mallinfo));
+		image->reported_mallinfo = mallinfo_figures_from(record->text);
 }
 
 struct thread_totals thread_totals_from(uint32_t tid, const char *name,

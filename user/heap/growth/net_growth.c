@@ -27,7 +27,8 @@ static double commonest_live_size(const struct process *process)
 /* Without blocks to look at: the old ones are taken to be like most of the new, if they can be. */
 static double guess_glibc_overhead(const struct process *process)
 {
-	const double old_size = (double)process->unmatched_bytes / process->totals.unmatched_frees;
+	const double old_size =
+		(double)figure_or_zero(process->unmatched_bytes) / process->totals.unmatched_frees;
 	const double overhead = old_size - commonest_live_size(process);
 	const double possible = CLAMP(overhead, GLIBC_MIN_OVERHEAD, GLIBC_MAX_OVERHEAD);
 
@@ -93,20 +94,21 @@ void net_growth_set(const struct old_frees *frees, const struct holdings *holdin
 	const uint64_t duration_ns = process->end_ns - process->start_ns;
 	double net = process->totals.live_bytes;
 
-	process->net_growth_bytes = process->net_growth_bytes_per_minute = UNMEASURED_SIGNED;
+	process->net_growth_bytes = process->net_growth_bytes_per_minute =
+		(struct signed_figure){ 0 };
 	if (has_old_frees(process)) {
-		if (process->unmatched_bytes == UNMEASURED)
+		if (!is_measured(process->unmatched_bytes))
 			return;
-		net -= process->unmatched_bytes;
+		net -= figure_or_zero(process->unmatched_bytes);
 		if (process->allocator == ALLOCATOR_GLIBC ||
 		    (process->allocator == ALLOCATOR_JEMALLOC && has_size_map))
 			net += mean_overhead(frees, holdings, process) *
 			       process->totals.unmatched_frees;
 	}
-	process->net_growth_bytes = llround(net);
+	process->net_growth_bytes = signed_figure_of(llround(net));
 	if (duration_ns < NS_PER_S)
 		return;
-	process->net_growth_bytes_per_minute = process->origin == ORIGIN_EXEC
-						       ? recent_growth_per_minute(process)
-						       : (int64_t)per_minute(net, duration_ns);
+	process->net_growth_bytes_per_minute = signed_figure_of(
+		process->origin == ORIGIN_EXEC ? recent_growth_per_minute(process)
+					       : (int64_t)per_minute(net, duration_ns));
 }

@@ -156,6 +156,6 @@ void trend_judge(const struct history *history, struct site *site)
 		site->trend = TREND_LEVEL;
 	site->growth_bytes_per_minute = per_window * 60 * NS_PER_S / history->window_ns;
 	site->level_since_ns = site->trend == TREND_LEVEL
-				       ? history->start_ns + settled * history->window_ns
-				       : UNMEASURED;
+				       ? figure_of(history->start_ns + settled * history->window_ns)
+				       : NOT_MEASURED;
 }

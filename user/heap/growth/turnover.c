@@ -278,13 +278,13 @@ static void share_out(const struct pools all, const struct holdings *holdings, b
 }
 
 static enum trend weighed_trend(const struct site *site, struct share share, uint64_t sample_bytes,
-				int64_t net_bytes)
+				struct signed_figure net_bytes)
 {
 	const double own_bytes = (1 - share.covered) * site->live_bytes;
 	const double sampling_error = sqrt((double)site->live_bytes * sample_bytes);
 
 	/* Old entries of quite other sizes cover nothing, but show in a heap that has not grown. */
-	if (net_bytes != UNMEASURED_SIGNED && llabs(net_bytes) < own_bytes / 8)
+	if (is_measured(net_bytes) && llabs(signed_figure_or(net_bytes, 0)) < own_bytes / 8)
 		return TREND_TURNOVER;
 	if (share.covered > 0.9 || (share.covered > 0 && own_bytes < 3 * sampling_error))
 		return share.is_guess ? TREND_UNKNOWN : TREND_TURNOVER;

@@ -45,16 +45,14 @@ static struct site export_site(const struct site_table *table, const struct site
 		.live_blocks = state->live_blocks,
 		.live_bytes = state->live_bytes,
 		.samples = state->samples,
-		.bytes_at_peak = state->peak_number == table->peak_number ? state->bytes_at_peak
-									  : state->live_bytes,
-		.temporary = table->sample_bytes ? UNMEASURED : state->temporary,
-		.oldest_live_ns = UNMEASURED,
-		.pinned_bytes = UNMEASURED,
-		.level_since_ns = UNMEASURED,
+		.bytes_at_peak =
+			figure_of(state->peak_number == table->peak_number ? state->bytes_at_peak
+									   : state->live_bytes),
+		.temporary = table->sample_bytes ? NOT_MEASURED : figure_of(state->temporary),
 	};
 
 	if (table->has_lost_records)
-		site.bytes_at_peak = site.temporary = UNMEASURED;
+		site.bytes_at_peak = site.temporary = NOT_MEASURED;
 	histogram_add(&site.sizes, state->run_bin, state->run_length);
 	judge_trend(table, state, &site);
 	return site;
@@ -105,8 +103,7 @@ static void export_blocks(const struct site_table *table, struct process *proces
 		struct site *site = exported(process, block->site);
 		const uint64_t age_ns = process->end_ns - MIN(block->time_ns, process->end_ns);
 
-		if (site->oldest_live_ns == UNMEASURED || age_ns > site->oldest_live_ns)
-			site->oldest_live_ns = age_ns;
+		figure_raise(&site->oldest_live_ns, age_ns);
 		if (holdings)
 			holdings_add(holdings, block->site, block->size, block_weight(table, block),
 				     block->time_ns);
@@ -115,11 +112,7 @@ static void export_blocks(const struct site_table *table, struct process *proces
 
 static struct site *site_without_stack(struct process *process)
 {
-	const struct site empty = { .bytes_at_peak = UNMEASURED,
-				    .temporary = UNMEASURED,
-				    .oldest_live_ns = UNMEASURED,
-				    .pinned_bytes = UNMEASURED,
-				    .level_since_ns = UNMEASURED };
+	const struct site empty = { 0 };
 
 	for (guint i = 0; i < process->sites->len; i++)
 		if (exported(process, i)->stack == NO_STACK)
@@ -155,8 +148,8 @@ static void add_remainder(const struct site_table *table, struct process *proces
 	site->allocated_bytes += rest.allocated_bytes;
 	site->live_blocks += rest.live_blocks;
 	site->live_bytes += rest.live_bytes;
-	if (site->bytes_at_peak == UNMEASURED && !table->has_lost_records)
-		site->bytes_at_peak = 0;
+	if (!table->has_lost_records)
+		figure_raise(&site->bytes_at_peak, 0);
 }
 
 /*
@@ -172,13 +165,17 @@ static void settle_peak(const struct site_table *table, struct process *process)
 	if (!count || table->has_lost_records)
 		return;
 	take_off(&excess, counted);
-	if (counted > table->peak_bytes)
-		exported(process, table->peak_site)->bytes_at_peak += counted - table->peak_bytes;
-	for (guint i = 0; i < count && excess; i++) {
-		uint64_t *bytes = &exported(process, (table->peak_site + i) % count)->bytes_at_peak;
-		const uint64_t taken = MIN(*bytes, excess);
+	if (counted > table->peak_bytes) {
+		struct figure *bytes = &exported(process, table->peak_site)->bytes_at_peak;
 
-		*bytes -= taken;
+		*bytes = figure_add(*bytes, figure_of(counted - table->peak_bytes));
+	}
+	for (guint i = 0; i < count && excess; i++) {
+		struct figure *bytes =
+			&exported(process, (table->peak_site + i) % count)->bytes_at_peak;
+		const uint64_t taken = MIN(figure_or_zero(*bytes), excess);
+
+		*bytes = figure_of(figure_or_zero(*bytes) - taken);
 		excess -= taken;
 	}
 }
@@ -192,8 +189,9 @@ void site_table_export(struct site_table *table, struct process *process)
 		g_array_append_val(process->sites, site);
 	}
 	export_histograms(table, process);
-	process->peak_ns =
-		table->peak_number && !table->has_lost_records ? table->peak_ns : UNMEASURED;
+	process->peak_ns = table->peak_number && !table->has_lost_records
+				   ? figure_of(table->peak_ns)
+				   : NOT_MEASURED;
 
 	AUTO(holdings) *holdings =
 		has_old_frees(process)

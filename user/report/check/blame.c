@@ -6,7 +6,7 @@ static void add_blame(GArray *blames, uint64_t amount, struct view_call call)
 {
 	const struct blame blame = { amount, call };
 
-	if (figure_or_zero(amount))
+	if (raw_or_zero(amount))
 		g_array_append_val(blames, blame);
 }
 
@@ -30,7 +30,7 @@ const struct view_process *blame_process(const struct budget *budget, const stru
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		const struct process *process = shown->process;
-		const uint64_t peak = figure_or_zero(is_heap ? process->totals.peak_bytes
+		const uint64_t peak = figure_or_zero(is_heap ? figure_of(process->totals.peak_bytes)
 							     : process->memory.peak_rss_bytes);
 
 		largest = peak > most ? shown : largest;
@@ -45,7 +45,7 @@ static void blame_largest(GArray *blames, const struct budget *budget, struct bl
 		const struct view_process *process = blame_process(budget, blamer->view);
 
 		FOR_EACH(const struct view_site, site, process->sites)
-			add_blame(blames, site->figures->bytes_at_peak, site->call);
+			add_blame(blames, figure_or_zero(site->figures->bytes_at_peak), site->call);
 		return;
 	}
 

@@ -92,10 +92,9 @@ static enum fit fit_of(const struct site_sum *lone, const struct site_change *pa
 	if (!partner || !partner->sums[!side].sites)
 		return FIT_NONE;
 	for (size_t i = 0; i < G_N_ELEMENTS(repeatable); i++) {
-		const double brought = figure_or_zero(lone->of[repeatable[i]]);
-		const double lacking =
-			(double)figure_or_zero(partner->sums[!side].of[repeatable[i]]) -
-			figure_or_zero(partner->sums[side].of[repeatable[i]]);
+		const double brought = raw_or_zero(lone->of[repeatable[i]]);
+		const double lacking = (double)raw_or_zero(partner->sums[!side].of[repeatable[i]]) -
+				       raw_or_zero(partner->sums[side].of[repeatable[i]]);
 
 		if (brought > 2 * MAX(lacking, 0))
 			return partner->sums[side].sites ? FIT_NONE : FIT_UNPAIRED;
@@ -115,9 +114,9 @@ static void move_into(struct site_change *partner, struct site_change *lone, enu
 		partner->call_side = lone->call_side;
 	}
 	into->sites += from->sites;
-	into->live_blocks = figure_add(into->live_blocks, from->live_blocks);
+	into->live_blocks = raw_add(into->live_blocks, from->live_blocks);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
-		into->of[metric] = figure_add(into->of[metric], from->of[metric]);
+		into->of[metric] = raw_add(into->of[metric], from->of[metric]);
 	*from = (struct site_sum){ 0 };
 }
 

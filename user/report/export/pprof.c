@@ -193,10 +193,10 @@ static void emit_samples(struct pprof *pprof, const struct view_process *process
 	FOR_EACH(const struct view_site, site, process->sites) {
 		const struct site *figures = site->figures;
 		int64_t values[STANDARD_TYPES + 1] = {
-			figure_or_zero(figures->allocations),
-			figure_or_zero(figures->allocated_bytes),
-			figure_or_zero(figures->live_blocks),
-			figure_or_zero(figures->live_bytes),
+			raw_or_zero(figures->allocations),
+			raw_or_zero(figures->allocated_bytes),
+			raw_or_zero(figures->live_blocks),
+			raw_or_zero(figures->live_bytes),
 			figure_or_zero(metric_value(pprof->view->metric, figures)),
 		};
 		Pprof__Sample sample = PPROF__SAMPLE__INIT;

@@ -164,18 +164,19 @@ static uint64_t swing_bytes(const struct process *process)
 
 static void describe_net_growth(GString *text, const struct process *process)
 {
-	const int64_t growth = process->net_growth_bytes;
-	const int64_t rate = process->net_growth_bytes_per_minute;
+	const int64_t growth = signed_figure_or(process->net_growth_bytes, 0);
+	const int64_t rate = signed_figure_or(process->net_growth_bytes_per_minute, 0);
 	const uint64_t swing = swing_bytes(process);
 	const bool is_clouded = swing > magnitude(growth) / 4;
 
 	g_string_append_printf(text, "%s%s", growth < 0 ? "-" : "",
 			       format_size(magnitude(growth)).text);
-	if (!is_clouded && rate != UNMEASURED_SIGNED && rate > 0 && growth > 0)
+	if (!is_clouded && rate > 0 && growth > 0)
 		g_string_append_printf(text, " (%s/min)", format_size(rate).text);
-	if (process->totals.unmatched_frees && process->unmatched_bytes != UNMEASURED)
+	if (process->totals.unmatched_frees && is_measured(process->unmatched_bytes))
 		g_string_append_printf(
-			text, ", with %s freed in %s", format_size(process->unmatched_bytes).text,
+			text, ", with %s freed in %s",
+			format_size(figure_or_zero(process->unmatched_bytes)).text,
 			count_of(process->totals.unmatched_frees, "older block").text);
 	if (is_clouded && growth > 0)
 		g_string_append_printf(text, ". Up to %s comes and goes with the work in hand",
@@ -190,7 +191,7 @@ void findings_add_net_growth(GArray *findings, const struct process *process)
 
 	if (process->origin == ORIGIN_EXEC || (process->origin == ORIGIN_FORK && !older))
 		return;
-	if (process->net_growth_bytes != UNMEASURED_SIGNED) {
+	if (is_measured(process->net_growth_bytes)) {
 		describe_net_growth(text, process);
 		findings_add(findings, FINDING_FACT, 0, "Net growth since the %s: %s.", start,
 			     text->str);

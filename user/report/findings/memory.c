@@ -21,10 +21,12 @@ struct adviser {
 
 /* Says the size, and then the text, if the size is measured and notable. */
 G_GNUC_PRINTF(3, 4)
-static void advise(struct adviser *adviser, uint64_t bytes, const char *format, ...)
+static void advise(struct adviser *adviser, struct figure size, const char *format, ...)
 {
-	if (bytes == UNMEASURED ||
-	    bytes < MAX(NOTABLE_BYTES, adviser->memory->rss_bytes / 100 * NOTABLE_PERCENT))
+	const uint64_t bytes = figure_or_zero(size);
+
+	if (bytes <
+	    MAX(NOTABLE_BYTES, figure_or_zero(adviser->memory->rss_bytes) / 100 * NOTABLE_PERCENT))
 		return;
 
 	const struct advice advice = { bytes, FORMAT_ARGUMENTS(format) };
@@ -35,7 +37,7 @@ static void advise(struct adviser *adviser, uint64_t bytes, const char *format, 
 static void advise_on_glibc(struct adviser *adviser)
 {
 	const struct memory_reading *memory = adviser->memory;
-	const uint64_t extra_arenas = memory->arenas - 1;
+	const uint64_t extra_arenas = figure_or_zero(memory->arenas) - 1;
 
 	advise(adviser, memory->heap_free_parts.trimmable,
 	       "is free, and malloc_trim(0) would return it to the kernel. Call that after a burst "
@@ -45,9 +47,11 @@ static void advise_on_glibc(struct adviser *adviser)
 		       "is free in %s that threads made, %s in each on average and %s at most. No "
 		       "arena can use another's%s. MALLOC_ARENA_MAX=2 makes threads share it.",
 		       count_of(extra_arenas, "extra arena").text,
-		       format_size(memory->extra_arena_free_bytes / extra_arenas).text,
-		       format_size(memory->most_arena_free_bytes).text,
-		       memory->heap_free_parts.arena_tops > memory->extra_arena_free_bytes / 2
+		       format_size(figure_or_zero(memory->extra_arena_free_bytes) / extra_arenas)
+			       .text,
+		       format_size(figure_or_zero(memory->most_arena_free_bytes)).text,
+		       figure_or_zero(memory->heap_free_parts.arena_tops) >
+				       figure_or_zero(memory->extra_arena_free_bytes) / 2
 			       ? ", and a trim leaves most of it"
 			       : "");
 	advise(adviser, memory->heap_free_parts.arena_tops,
@@ -77,19 +81,22 @@ static void advise_on_heap(struct adviser *adviser)
 	const struct process *process = adviser->process;
 	const struct memory_reading *memory = adviser->memory;
 	const struct ledger *ledger = &memory->ledger;
-	const bool is_traced = memory->time_ns != UNMEASURED;
+	const bool is_traced = is_measured(memory->time_ns);
 
-	if (memory->arenas != UNMEASURED)
+	if (is_measured(memory->arenas))
 		advise_on_glibc(adviser);
 	else
-		advise(adviser, ledger->heap_free - memory->heap_free_parts.pinned,
+		advise(adviser,
+		       figure_of(figure_or_zero(ledger->heap_free) -
+				 figure_or_zero(memory->heap_free_parts.pinned)),
 		       "is on pages with no live block: the allocator's caches and records.%s",
 		       purge_setting(process->allocator));
 	advise(adviser, memory->heap_free_parts.pinned,
 	       "is free, but pinned: scattered live blocks share its pages, so no trim can return "
 	       "it. Keep long-lived blocks apart from short-lived ones%s.",
 	       is_traced ? "" : "; `heaptap run` names their call sites");
-	if (!is_traced && ledger->heap_in_use > memory->rss_bytes / 2)
+	if (!is_traced &&
+	    figure_or_zero(ledger->heap_in_use) > figure_or_zero(memory->rss_bytes) / 2)
 		advise(adviser, ledger->heap_in_use,
 		       "is in blocks that the program holds. If that grows, `heaptap attach %d` "
 		       "shows who allocates them.",
@@ -102,16 +109,16 @@ static void advise_on_heap(struct adviser *adviser)
 static void advise_on_rest(struct adviser *adviser)
 {
 	const struct memory_reading *memory = adviser->memory;
-	const uint64_t ours = memory->tracer_bytes == UNMEASURED ? 0 : memory->tracer_bytes;
+	const uint64_t tracer_bytes = figure_or_zero(memory->tracer_bytes);
 
 	advise(adviser, memory->ledger.stacks,
 	       "is in stacks, which keep the depth that they once reached. Use fewer threads, or "
 	       "smaller frames.");
-	if (memory->ledger.files > memory->rss_bytes / 2)
+	if (figure_or_zero(memory->ledger.files) > figure_or_zero(memory->rss_bytes) / 2)
 		advise(adviser, memory->ledger.files,
 		       "is code and mapped files, outside the heap. The kernel drops these pages "
 		       "when it needs them.");
-	advise(adviser, memory->ledger.shared - ours,
+	advise(adviser, figure_of(figure_or_zero(memory->ledger.shared) - tracer_bytes),
 	       "is in shared mappings, outside the heap. It counts in the RSS of every process "
 	       "that has touched it.");
 	advise(adviser, memory->huge_page_bytes,
@@ -126,7 +133,7 @@ static int largest_first(const void *a, const void *b)
 {
 	const struct advice *left = a, *right = b;
 
-	return (left->bytes < right->bytes) - (left->bytes > right->bytes);
+	return figure_compare(right->bytes, left->bytes);
 }
 
 static const char *obstacle_text(enum heap_obstacle obstacle)
@@ -162,9 +169,9 @@ void memory_findings_add(GArray *findings, const struct process *process)
 	g_autoptr(GArray) advice = g_array_new(false, false, sizeof(struct advice));
 	struct adviser adviser = { process, memory, advice };
 
-	if (memory->ledger.files == UNMEASURED)
+	if (!is_measured(memory->ledger.files))
 		return;
-	if (memory->ledger.heap_free != UNMEASURED)
+	if (is_measured(memory->ledger.heap_free))
 		advise_on_heap(&adviser);
 	advise_on_rest(&adviser);
 	g_array_sort(advice, largest_first);

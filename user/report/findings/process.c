@@ -57,10 +57,11 @@ static void add_peak(GArray *findings, const struct view *view, const struct pro
 							 : "Heap",
 			about,
 			metric_format(METRIC_BYTES_AT_PEAK, process->totals.peak_bytes).text);
-	if (process->peak_ns != UNMEASURED && process->totals.peak_bytes)
+	if (is_measured(process->peak_ns) && process->totals.peak_bytes)
 		g_string_append_printf(
 			text, " (%s in)",
-			format_duration(process_age_ns(process, process->peak_ns)).text);
+			format_duration(process_age_ns(process, figure_or_zero(process->peak_ns)))
+				.text);
 	g_string_append_printf(text, " and ended at %s%s.", about,
 			       format_size(process->totals.live_bytes).text);
 	findings_describe_rss(text, process);
@@ -119,8 +120,8 @@ static void add_churn(GArray *findings, const struct view_process *process)
 	const struct view_site *site = largest_site(process, METRIC_TEMPORARY);
 	const uint64_t allocations = process->process->totals.allocations;
 
-	if (!site ||
-	    site->figures->temporary < MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
+	if (!site || figure_or_zero(site->figures->temporary) <
+			     MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
 		return;
 
 	g_autofree char *name = name_site(site);
@@ -128,8 +129,8 @@ static void add_churn(GArray *findings, const struct view_process *process)
 	findings_add(findings, FINDING_ADVICE, site->number,
 		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "
 		     "Reuse a buffer there, or size it ahead.",
-		     name, format_count(site->figures->temporary).text,
-		     format_share(site->figures->temporary, allocations).text);
+		     name, format_count(figure_or_zero(site->figures->temporary)).text,
+		     format_share(figure_or_zero(site->figures->temporary), allocations).text);
 }
 
 /* glibc maps 8 MiB for each thread's stack, of which a few pages are ever touched. */
@@ -145,7 +146,8 @@ static void add_mappings(GArray *findings, const struct view *view, const struct
 {
 	const struct memory_reading *memory = &process->memory;
 	const uint64_t notable = MAX(MIN_NOTABLE_BYTES, process->totals.peak_bytes);
-	const uint64_t room = memory->rss_bytes - figure_or_zero(memory->ledger.heap_free);
+	const uint64_t room =
+		figure_or(memory->rss_bytes, UINT64_MAX) - figure_or_zero(memory->ledger.heap_free);
 	struct view_call call, largest = { 0 };
 	uint64_t mapped = 0, most = 0;
 
@@ -171,10 +173,11 @@ static void add_mappings(GArray *findings, const struct view *view, const struct
 static void add_rss_part(GArray *findings, const struct memory_reading *memory, uint64_t bytes,
 			 const char *what)
 {
-	if (figure_or_zero(bytes) >= MAX(MIN_NOTABLE_BYTES, MIN_RSS_SHARE * memory->rss_bytes))
+	if (is_measured(memory->rss_bytes) &&
+	    bytes >= MAX(MIN_NOTABLE_BYTES, MIN_RSS_SHARE * figure_or_zero(memory->rss_bytes)))
 		findings_add(findings, FINDING_FACT, 0, "%s of the RSS, %s, is %s.",
-			     format_share(bytes, memory->rss_bytes).text, format_size(bytes).text,
-			     what);
+			     format_share(bytes, figure_or_zero(memory->rss_bytes)).text,
+			     format_size(bytes).text, what);
 }
 
 static void add_rss_parts(GArray *findings, const struct process *process)
@@ -183,9 +186,9 @@ static void add_rss_parts(GArray *findings, const struct process *process)
 
 	if (process_reading_is_stale(process))
 		return;
-	add_rss_part(findings, memory, memory->ledger.heap_free,
+	add_rss_part(findings, memory, figure_or_zero(memory->ledger.heap_free),
 		     "free memory that the allocator still holds");
-	add_rss_part(findings, memory, memory->huge_page_bytes,
+	add_rss_part(findings, memory, figure_or_zero(memory->huge_page_bytes),
 		     "in transparent huge pages, which may be mostly untouched");
 }
 

@@ -23,7 +23,7 @@ struct name_group {
 /* A sample holds until the next, or the end; one taken at the very end holds for no time. */
 static bool counts(const struct process *process, const struct timeline_sample *sample)
 {
-	return sample->rss_bytes != UNMEASURED && sample->time_ns < process->end_ns;
+	return is_measured(sample->rss_bytes) && sample->time_ns < process->end_ns;
 }
 
 static void add_steps(GArray *steps, const struct process *process)
@@ -31,11 +31,12 @@ static void add_steps(GArray *steps, const struct process *process)
 	uint64_t level = 0;
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
-		if (!counts(process, sample) || sample->rss_bytes == level)
+		if (!counts(process, sample) || figure_or_zero(sample->rss_bytes) == level)
 			continue;
 		g_array_append_val(steps,
-				   ((struct step){ sample->time_ns, sample->rss_bytes - level }));
-		level = sample->rss_bytes;
+				   ((struct step){ sample->time_ns,
+						   figure_or_zero(sample->rss_bytes) - level }));
+		level = figure_or_zero(sample->rss_bytes);
 	}
 	g_array_append_val(steps, ((struct step){ process->end_ns, -level }));
 }
@@ -70,7 +71,7 @@ static uint64_t rss_at(const struct process *process, uint64_t time_ns)
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline)
 		if (counts(process, sample) && sample->time_ns <= time_ns)
-			level = sample->rss_bytes;
+			level = figure_or_zero(sample->rss_bytes);
 	return time_ns < process->end_ns ? level : 0;
 }
 

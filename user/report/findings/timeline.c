@@ -21,46 +21,47 @@ static const struct ledger_part {
 	{ offsetof(struct ledger, shared), "in shared mappings" },
 };
 
-static uint64_t sampled_rss(const struct process *process, bool last)
+static struct figure sampled_rss(const struct process *process, bool last)
 {
-	uint64_t rss_bytes = UNMEASURED;
+	struct figure rss_bytes = NOT_MEASURED;
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline)
-		if (sample->rss_bytes != UNMEASURED && (last || rss_bytes == UNMEASURED))
+		if (is_measured(sample->rss_bytes) && (last || !is_measured(rss_bytes)))
 			rss_bytes = sample->rss_bytes;
 	return rss_bytes;
 }
 
 bool process_reading_is_stale(const struct process *process)
 {
-	const uint64_t read = process->memory.rss_bytes;
-	const uint64_t last = sampled_rss(process, true);
+	const uint64_t read = figure_or_zero(process->memory.rss_bytes);
+	const uint64_t last = figure_or_zero(sampled_rss(process, true));
 
 	return process->ending == ENDING_OUT_OF_MEMORY ||
-	       (last != UNMEASURED && MAX(read, last) - MIN(read, last) > last / 10);
+	       (last && MAX(read, last) - MIN(read, last) > last / 10);
 }
 
 void findings_describe_rss(GString *text, const struct process *process)
 {
 	const struct memory_reading *memory = &process->memory;
-	const uint64_t first = sampled_rss(process, false);
-	const uint64_t last =
+	const struct figure first = sampled_rss(process, false);
+	const struct figure last =
 		process_reading_is_stale(process) ? sampled_rss(process, true) : memory->rss_bytes;
 
-	if (memory->peak_rss_bytes == UNMEASURED)
+	if (!is_measured(memory->peak_rss_bytes))
 		return;
 	/* The kernel takes a victim's pages before they can be counted. */
-	if (process->ending == ENDING_OUT_OF_MEMORY || last == UNMEASURED)
+	if (process->ending == ENDING_OUT_OF_MEMORY || !is_measured(last))
 		g_string_append_printf(text, " RSS was seen to reach %s.",
-				       format_size(memory->peak_rss_bytes).text);
+				       format_size(figure_or_zero(memory->peak_rss_bytes)).text);
 	/* Its peak may be from long before the attach. */
-	else if (process->origin == ORIGIN_ATTACH && first != UNMEASURED)
-		g_string_append_printf(text, " RSS went from %s to %s.", format_size(first).text,
-				       format_size(last).text);
+	else if (process->origin == ORIGIN_ATTACH && is_measured(first))
+		g_string_append_printf(text, " RSS went from %s to %s.",
+				       format_size(figure_or_zero(first)).text,
+				       format_size(figure_or_zero(last)).text);
 	else
 		g_string_append_printf(text, " RSS peaked at %s and ended at %s.",
-				       format_size(memory->peak_rss_bytes).text,
-				       format_size(last).text);
+				       format_size(figure_or_zero(memory->peak_rss_bytes)).text,
+				       format_size(figure_or_zero(last)).text);
 }
 
 /* The lowest level in each stretch, which bursts of work do not move. */
@@ -91,7 +92,7 @@ static struct floors find_floors(const struct process *process, uint64_t stretch
 
 		if (at >= STRETCHES || sample->live_bytes == UNMEASURED)
 			continue;
-		lower(&floors.rss[at], sample->rss_bytes);
+		lower(&floors.rss[at], figure_or(sample->rss_bytes, UNMEASURED));
 		lower(&floors.live[at], sample->live_bytes);
 		floors.heap_tops[at] =
 			MAX(floors.heap_tops[at],
@@ -103,6 +104,11 @@ static struct floors find_floors(const struct process *process, uint64_t stretch
 static uint64_t rise(uint64_t from, uint64_t to)
 {
 	return from != UNMEASURED && to != UNMEASURED && to > from ? to - from : 0;
+}
+
+static uint64_t figure_rise(struct figure from, struct figure to)
+{
+	return rise(figure_or(from, UNMEASURED), figure_or_zero(to));
 }
 
 static uint64_t rise_per_minute(const struct floors *floors, const uint64_t *levels)
@@ -131,21 +137,21 @@ static const char *where_it_grows(const struct process *process)
 	const struct timeline_sample *from = NULL;
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline)
-		if (sample->ledger.files != UNMEASURED && (!from || sample->time_ns <= halfway_ns))
+		if (is_measured(sample->ledger.files) && (!from || sample->time_ns <= halfway_ns))
 			from = sample;
-	if (!from || !rise(from->rss_bytes, last->rss_bytes))
+	if (!from || !figure_rise(from->rss_bytes, last->rss_bytes))
 		return NULL;
 
 	const bool is_split =
-		from->ledger.heap_free != UNMEASURED && last->ledger.heap_free != UNMEASURED;
+		is_measured(from->ledger.heap_free) && is_measured(last->ledger.heap_free);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(ledger_parts); i++) {
 		const size_t offset = ledger_parts[i].offset;
 
 		if ((is_split || offset != offsetof(struct ledger, anonymous)) &&
-		    rise(G_STRUCT_MEMBER(uint64_t, &from->ledger, offset),
-			 G_STRUCT_MEMBER(uint64_t, &last->ledger, offset)) >
-			    rise(from->rss_bytes, last->rss_bytes) / 2)
+		    figure_rise(G_STRUCT_MEMBER(struct figure, &from->ledger, offset),
+				G_STRUCT_MEMBER(struct figure, &last->ledger, offset)) >
+			    figure_rise(from->rss_bytes, last->rss_bytes) / 2)
 			return ledger_parts[i].where;
 	}
 	return NULL;

@@ -23,7 +23,7 @@ static struct trace_sums sum_up(const struct profile *profile)
 	for (guint i = 0; i < profile->processes->len; i++) {
 		const struct process *process = profile->processes->pdata[i];
 
-		sums.overhead_ns += figure_or_zero(process->overhead_ns);
+		sums.overhead_ns += raw_or_zero(process->overhead_ns);
 		FOR_EACH(const struct site, site, process->sites) {
 			sums.allocations += site->allocations;
 			sums.with_whole_stack += site->stack_complete ? site->allocations : 0;

@@ -189,7 +189,8 @@ void print_lock_waits(const struct printer *printer, const struct process *proce
 	if (!figure_or_zero(waits->waits))
 		return;
 	print_heading(printer, "LOCK WAITS", "%s inside the allocator, %s in all",
-		      count_of(waits->waits, "wait").text, format_duration(waits->wait_ns).text);
+		      count_of(figure_or_zero(waits->waits), "wait").text,
+		      format_duration(waits->wait_ns).text);
 	for (guint row = 0; row < sites->len; row++) {
 		const struct wait_site *site = &g_array_index(sites, struct wait_site, row);
 		g_autofree char *thread = thread_label(process, site->tid);

@@ -16,36 +16,25 @@
 struct sparkline {
 	const struct process *process;
 	size_t columns;
-	uint64_t levels[MAX_SPARK_COLUMNS]; /* the highest in each, or UNMEASURED */
+	struct figure levels[MAX_SPARK_COLUMNS]; /* the highest in each */
 };
 
-static void plot(struct sparkline *line, uint64_t time_ns, uint64_t level)
+static void plot(struct sparkline *line, uint64_t time_ns, struct figure level)
 {
 	const double share = (double)process_age_ns(line->process, time_ns) /
 			     MAX(process_duration_ns(line->process), 1);
-	uint64_t *column =
+	struct figure *column =
 		&line->levels[(size_t)CLAMP(ceil(share * line->columns) - 1, 0, line->columns - 1)];
 
-	if (level != UNMEASURED)
-		*column = MAX(figure_or_zero(*column), level);
-}
-
-static struct sparkline sparkline_of(const struct process *process, size_t columns, size_t offset)
-{
-	struct sparkline line = { .process = process, .columns = columns };
-
-	for (size_t i = 0; i < columns; i++)
-		line.levels[i] = UNMEASURED;
-	FOR_EACH(const struct timeline_sample, sample, process->timeline)
-		plot(&line, sample->time_ns, G_STRUCT_MEMBER(uint64_t, sample, offset));
-	return line;
+	if (is_measured(level))
+		figure_raise(column, figure_or_zero(level));
 }
 
 static void print_sparkline(const struct printer *printer, const char *title,
 			    const struct sparkline *line)
 {
 	static const char *const blocks[] = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
-	uint64_t level = UNMEASURED;
+	struct figure level = NOT_MEASURED;
 	uint64_t top = 0;
 
 	for (size_t i = 0; i < line->columns; i++)
@@ -54,8 +43,9 @@ static void print_sparkline(const struct printer *printer, const char *title,
 		return;
 	fprintf(printer->out, "  %-5s %s", title, printer->style.cyan);
 	for (size_t i = 0; i < line->columns; i++) {
-		level = line->levels[i] == UNMEASURED ? level : line->levels[i];
-		fputs(level == UNMEASURED ? " " : blocks[lround(7.0 * level / top)], printer->out);
+		level = !is_measured(line->levels[i]) ? level : line->levels[i];
+		fputs(!is_measured(level) ? " " : blocks[lround(7.0 * figure_or_zero(level) / top)],
+		      printer->out);
 	}
 	fprintf(printer->out, "%s  0 to %s\n", printer->style.reset, format_size(top).text);
 }
@@ -64,16 +54,18 @@ void print_timeline(const struct printer *printer, const struct process *process
 {
 	const size_t room = MIN(MAX_SPARK_COLUMNS, printer->style.columns - 26);
 	const size_t columns = CLAMP(process->timeline->len, MIN_SPARK_COLUMNS, room);
-	struct sparkline heap =
-		sparkline_of(process, columns, offsetof(struct timeline_sample, live_bytes));
-	const struct sparkline rss =
-		sparkline_of(process, columns, offsetof(struct timeline_sample, rss_bytes));
+	struct sparkline heap = { .process = process, .columns = columns }, rss = heap;
 
 	if (process->timeline->len < MIN_SPARK_SAMPLES)
 		return;
+	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
+		plot(&heap, sample->time_ns, figure_of(sample->live_bytes));
+		plot(&rss, sample->time_ns, sample->rss_bytes);
+	}
 	/* The peak is known even if it fell between two samples. */
-	if (process->peak_ns != UNMEASURED)
-		plot(&heap, process->peak_ns, process->totals.peak_bytes);
+	if (is_measured(process->peak_ns))
+		plot(&heap, figure_or_zero(process->peak_ns),
+		     figure_of(process->totals.peak_bytes));
 	fputc('\n', printer->out);
 	print_sparkline(printer, process->origin == ORIGIN_ATTACH ? "new" : "heap", &heap);
 	print_sparkline(printer, "RSS", &rss);

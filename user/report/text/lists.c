@@ -38,7 +38,7 @@ static void print_figures(const struct listing *listing, const struct view_site 
 	const struct printer *printer = listing->printer;
 
 	print_number(printer, site);
-	print_amount(listing, metric_value(listing->metric, site->figures));
+	print_amount(listing, figure_or(metric_value(listing->metric, site->figures), UNMEASURED));
 	print_margin(printer, site->figures, listing->metric);
 	if (listing->metric == METRIC_LIVE_BYTES)
 		print_live_facts(printer, listing->process->process, site->figures);
@@ -135,7 +135,7 @@ static guint count_leading(const struct listing *listing)
 	    listing->printer->view->options.metric != METRIC_NOT_CHOSEN)
 		return 0;
 	while (count < most && sites[count].figures->trend == TREND_GROWING &&
-	       figure_or_zero(sites[count].figures->live_bytes))
+	       raw_or_zero(sites[count].figures->live_bytes))
 		count++;
 	return count;
 }
@@ -267,7 +267,7 @@ void print_churn(const struct printer *printer, const struct view_process *shown
 void print_ranking(const struct printer *printer, const struct view_process *process,
 		   enum metric metric)
 {
-	const uint64_t whole = figure_add(process->shown.of[metric], process->hidden.of[metric]);
+	const uint64_t whole = raw_add(process->shown.of[metric], process->hidden.of[metric]);
 	g_autofree char *title = g_ascii_strup(metric_specs[metric].title, -1);
 
 	print_heading(printer, title, "%s", site_amount(printer, metric, whole).text);
@@ -307,7 +307,7 @@ void print_pinning(const struct printer *printer, const struct view_process *pro
 
 		column += fprintf(
 			printer->out, "%*s by %s live  ", AMOUNT_COLUMNS,
-			format_size(site->figures->pinned_bytes).text,
+			format_size(figure_or_zero(site->figures->pinned_bytes)).text,
 			site_amount(printer, METRIC_LIVE_BYTES, site->figures->live_bytes).text);
 		print_call(printer, calls, i, column);
 	}

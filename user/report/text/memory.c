@@ -4,27 +4,23 @@
 #include "report/findings/findings.h"
 #include "report/text/parts.h"
 
-static bool is_shown(uint64_t bytes)
-{
-	return bytes && bytes != UNMEASURED;
-}
-
 /* A list such as "12 MiB trimmable, 3 MiB pinned", without what is 0 or unmeasured. */
-static void append_amount(GString *list, uint64_t bytes, const char *what)
+static void append_amount(GString *list, struct figure bytes, const char *what)
 {
-	if (is_shown(bytes))
+	if (figure_or_zero(bytes))
 		g_string_append_printf(list, "%s%s %s", list->len ? ", " : "",
-				       format_size(bytes).text, what);
+				       format_size(figure_or_zero(bytes)).text, what);
 }
 
 /* Empties the note, which may be reused. */
 static void print_part(const struct printer *printer, const struct memory_reading *memory,
-		       uint64_t bytes, const char *name, GString *note)
+		       struct figure bytes, const char *name, GString *note)
 {
-	if (bytes != UNMEASURED && (bytes || note->len))
-		fprintf(printer->out, "  %9s %4s  %s%s%s\n", format_size(bytes).text,
-			format_share(bytes, memory->rss_bytes).text, name, note->len ? ": " : "",
-			note->str);
+	if (is_measured(bytes) && (figure_or_zero(bytes) || note->len))
+		fprintf(printer->out, "  %9s %4s  %s%s%s\n",
+			format_size(figure_or_zero(bytes)).text,
+			format_share(figure_or_zero(bytes), figure_or_zero(memory->rss_bytes)).text,
+			name, note->len ? ": " : "", note->str);
 	g_string_truncate(note, 0);
 }
 
@@ -38,10 +34,10 @@ static void print_ledger(const struct printer *printer, const struct memory_read
 	append_amount(note, memory->heap_free_parts.arena_tops, "at the tops of arenas");
 	append_amount(note, memory->heap_free_parts.pinned, "pinned");
 	print_part(printer, memory, ledger->heap_free, "heap free", note);
-	if (ledger->heap_free == UNMEASURED)
+	if (!is_measured(ledger->heap_free))
 		append_amount(note, memory->heap_resident_bytes, "of it is heap");
 	print_part(printer, memory, ledger->anonymous,
-		   ledger->heap_free == UNMEASURED ? "anonymous, with the heap" : "other anonymous",
+		   !is_measured(ledger->heap_free) ? "anonymous, with the heap" : "other anonymous",
 		   note);
 	print_part(printer, memory, ledger->stacks, "stacks", note);
 	print_part(printer, memory, ledger->files, "files", note);
@@ -54,7 +50,7 @@ static void print_mallinfo(const struct printer *printer, const struct memory_re
 	const struct mallinfo_figures *mallinfo = &memory->mallinfo;
 	const struct {
 		const char *name;
-		uint64_t bytes;
+		struct figure bytes;
 	} figures[] = {
 		{ "arena", mallinfo->arena },
 		{ "uordblks", mallinfo->uordblks },
@@ -62,16 +58,18 @@ static void print_mallinfo(const struct printer *printer, const struct memory_re
 		{ "hblkhd", mallinfo->hblkhd },
 	};
 
-	if (mallinfo->arena == UNMEASURED)
+	if (!is_measured(mallinfo->arena))
 		return;
 	fprintf(printer->out,
 		"  mallinfo%s:", memory->mallinfo_from_program ? ", from the program" : "");
 	for (size_t i = 0; i < G_N_ELEMENTS(figures); i++)
 		fprintf(printer->out, "%s %s %s", i ? "," : "", figures[i].name,
-			figures[i].bytes == UNMEASURED ? "unknown"
-						       : format_size(figures[i].bytes).text);
-	if (memory->arenas != UNMEASURED)
-		fprintf(printer->out, "; %s", count_of(memory->arenas, "arena").text);
+			!is_measured(figures[i].bytes)
+				? "unknown"
+				: format_size(figure_or_zero(figures[i].bytes)).text);
+	if (is_measured(memory->arenas))
+		fprintf(printer->out, "; %s",
+			count_of(figure_or_zero(memory->arenas), "arena").text);
 	fputc('\n', printer->out);
 }
 
@@ -80,16 +78,18 @@ static guint print_reading(const struct printer *printer, const struct process *
 			   const char *title)
 {
 	const struct memory_reading *memory = &process->memory;
-	g_autoptr(GString) summary = g_string_new(format_size(memory->rss_bytes).text);
+	g_autoptr(GString) summary =
+		g_string_new(format_size(figure_or_zero(memory->rss_bytes)).text);
 	GArray *findings = findings_new();
 
 	append_amount(summary, memory->peak_rss_bytes, "at its peak");
 	append_amount(summary, memory->huge_page_bytes, "in huge pages");
 	append_amount(summary, memory->swap_bytes, "more in swap");
 	append_amount(summary, memory->hugetlb_bytes, "more in hugetlb pages");
-	if (memory->time_ns < process->end_ns)
-		g_string_append_printf(summary, "; last read %s before the end",
-				       format_duration(process->end_ns - memory->time_ns).text);
+	if (figure_or(memory->time_ns, process->end_ns) < process->end_ns)
+		g_string_append_printf(
+			summary, "; last read %s before the end",
+			format_duration(process->end_ns - figure_or_zero(memory->time_ns)).text);
 	print_heading(printer, title, "%s%s", summary->str,
 		      memory->exact || memory->heap_obstacle ? "" : " (the split is approximate)");
 	print_ledger(printer, memory);
@@ -110,7 +110,7 @@ void print_rss(const struct printer *printer, const struct process *process)
 		"RSS ", process_reading_is_stale(process) ? "WHEN LAST SPLIT" : end_title(process),
 		NULL);
 
-	if (process->memory.ledger.files != UNMEASURED)
+	if (is_measured(process->memory.ledger.files))
 		print_reading(printer, process, title);
 }
 

@@ -44,10 +44,13 @@ static void print_trend(const struct printer *printer, const struct process *pro
 	else if (site->trend == TREND_TURNOVER)
 		fputs(", replacing blocks from before the trace", printer->out);
 	else if (site->trend == TREND_LEVEL && site->live_blocks &&
-		 process_age_ns(process, site->level_since_ns) <=
+		 is_measured(site->level_since_ns) &&
+		 process_age_ns(process, figure_or_zero(site->level_since_ns)) <=
 			 LEVEL_BY * process_duration_ns(process))
 		fprintf(printer->out, ", level since %s",
-			format_duration(process_age_ns(process, site->level_since_ns)).text);
+			format_duration(
+				process_age_ns(process, figure_or_zero(site->level_since_ns)))
+				.text);
 }
 
 void print_live_facts(const struct printer *printer, const struct process *process,
@@ -64,8 +67,9 @@ void print_live_facts(const struct printer *printer, const struct process *proce
 		fprintf(printer->out, ", %s freed",
 			format_share(site->allocations - site->live_blocks, site->allocations)
 				.text);
-	if (site->live_blocks && site->oldest_live_ns != UNMEASURED)
-		fprintf(printer->out, ", oldest %s", format_duration(site->oldest_live_ns).text);
+	if (site->live_blocks && is_measured(site->oldest_live_ns))
+		fprintf(printer->out, ", oldest %s",
+			format_duration(figure_or_zero(site->oldest_live_ns)).text);
 }
 
 void print_block_facts(const struct printer *printer, const struct site *site)
@@ -78,7 +82,7 @@ void print_block_facts(const struct printer *printer, const struct site *site)
 		block_size(site, site->allocated_bytes, site->allocations).text);
 	if (figure_or_zero(site->temporary))
 		fprintf(printer->out, ", %s temporary",
-			format_share(site->temporary, site->allocations).text);
+			format_share(figure_or_zero(site->temporary), site->allocations).text);
 }
 
 static void print_frame(const struct printer *printer, const struct view_frame *frame,
@@ -114,13 +118,13 @@ void print_site_in_full(const struct printer *printer, const struct view_process
 
 	print_heading(printer, title, "%s", label);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-		const uint64_t value = metric_value(metric, figures);
+		const uint64_t value = figure_or(metric_value(metric, figures), UNMEASURED);
 		const uint64_t whole =
-			figure_add(process->shown.of[metric], process->hidden.of[metric]);
+			raw_add(process->shown.of[metric], process->hidden.of[metric]);
 
 		fprintf(printer->out, "  %-22s%*s  ", metric_specs[metric].title, AMOUNT_COLUMNS,
 			site_amount(printer, metric, value).text);
-		if (figure_or_zero(value))
+		if (raw_or_zero(value))
 			print_margin(printer, figures, metric);
 		if (whole != UNMEASURED)
 			fprintf(printer->out, "%s of the process's",
@@ -131,7 +135,7 @@ void print_site_in_full(const struct printer *printer, const struct view_process
 	print_live_facts(printer, process->process, figures);
 	if (figure_or_zero(figures->pinned_bytes))
 		fprintf(printer->out, "; they keep %s of free memory resident",
-			format_size(figures->pinned_bytes).text);
+			format_size(figure_or_zero(figures->pinned_bytes)).text);
 	fputc('\n', printer->out);
 
 	print_heading(printer, "STACK", "%s",

@@ -25,10 +25,13 @@ struct metric_spec {
 
 extern const struct metric_spec metric_specs[METRIC_COUNT];
 
-/* May be UNMEASURED. */
-static inline uint64_t metric_value(enum metric metric, const struct site *site)
+static inline struct figure metric_value(enum metric metric, const struct site *site)
 {
-	return G_STRUCT_MEMBER(uint64_t, site, metric_specs[metric].offset);
+	const size_t offset = metric_specs[metric].offset;
+
+	if (metric == METRIC_BYTES_AT_PEAK || metric == METRIC_TEMPORARY)
+		return G_STRUCT_MEMBER(struct figure, site, offset);
+	return figure_of(G_STRUCT_MEMBER(uint64_t, site, offset));
 }
 
 struct short_text metric_format(enum metric metric, uint64_t value);

@@ -23,7 +23,7 @@ static void combine(const struct field *fields, void *into, const void *from)
 
 		field_set(fields, into,
 			  g_str_has_prefix(fields->name, "peak") ? MAX(so_far, next)
-								 : figure_add(so_far, next));
+								 : raw_add(so_far, next));
 	}
 }
 
@@ -77,9 +77,10 @@ struct summary summary_of(const struct view *view)
 			continue;
 		combine(totals_fields, &summary.totals, &process->totals);
 		/* A fork often execs before its first reading, with only its parent's pages. */
-		if (process->ending != ENDING_EXEC || process->memory.peak_rss_bytes != UNMEASURED)
+		if (process->ending != ENDING_EXEC || is_measured(process->memory.peak_rss_bytes))
 			summary.peak_rss_bytes =
-				MAX(summary.peak_rss_bytes, process->memory.peak_rss_bytes);
+				MAX(summary.peak_rss_bytes,
+				    figure_or(process->memory.peak_rss_bytes, UNMEASURED));
 		append_regions(summary.regions, process);
 	}
 	merge_by_name(summary.regions);

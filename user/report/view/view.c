@@ -7,9 +7,10 @@
 void site_sum_add(struct site_sum *sum, const struct site *site)
 {
 	sum->sites++;
-	sum->live_blocks = figure_add(sum->live_blocks, site->live_blocks);
+	sum->live_blocks = raw_add(sum->live_blocks, site->live_blocks);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
-		sum->of[metric] = figure_add(sum->of[metric], metric_value(metric, site));
+		sum->of[metric] =
+			raw_add(sum->of[metric], figure_or(metric_value(metric, site), UNMEASURED));
 }
 
 /* What a site or process is weighed against. */
@@ -25,8 +26,8 @@ static struct scale scale_of(const struct profile *profile)
 	for (guint i = 0; i < profile->processes->len; i++) {
 		const struct process *process = profile->processes->pdata[i];
 
-		scale.bytes += figure_or_zero(process->totals.peak_bytes);
-		scale.allocations += figure_or_zero(process->totals.allocations);
+		scale.bytes += raw_or_zero(process->totals.peak_bytes);
+		scale.allocations += raw_or_zero(process->totals.allocations);
 	}
 	return scale;
 }
@@ -58,11 +59,11 @@ static int heaviest_first(const void *a, const void *b)
 static double site_weight(const struct site *site, struct scale scale)
 {
 	const uint64_t bytes =
-		MAX(figure_or_zero(site->live_bytes), figure_or_zero(site->bytes_at_peak));
+		MAX(raw_or_zero(site->live_bytes), figure_or_zero(site->bytes_at_peak));
 
 	if (site->trend == TREND_GROWING)
 		return 2 + (double)MAX(site->growth_bytes_per_minute, 0);
-	return MAX(bytes / scale.bytes, figure_or_zero(site->allocations) / scale.allocations);
+	return MAX(bytes / scale.bytes, raw_or_zero(site->allocations) / scale.allocations);
 }
 
 /* Where a site comes by its weight. */
@@ -317,7 +318,7 @@ uint64_t view_growth_per_minute(const struct view_process *process)
 
 uint64_t process_footprint(const struct process *process)
 {
-	return figure_or_zero(process->totals.peak_bytes) / 2 +
+	return raw_or_zero(process->totals.peak_bytes) / 2 +
 	       figure_or_zero(process->memory.peak_rss_bytes) / 2;
 }
 
@@ -348,7 +349,7 @@ static double process_weight(const struct view_process *shown, struct scale larg
 	if (process->ending == ENDING_OUT_OF_MEMORY)
 		return 4 + process_footprint(process) / largest.bytes;
 	return process_footprint(process) / largest.bytes +
-	       figure_or_zero(process->totals.allocations) / largest.allocations / 2 + runs_on +
+	       raw_or_zero(process->totals.allocations) / largest.allocations / 2 + runs_on +
 	       view_process_grows(shown);
 }
 
@@ -361,8 +362,8 @@ GPtrArray *view_rank_processes(const struct view *view)
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		largest.bytes = MAX(largest.bytes, process_footprint(shown->process));
-		largest.allocations = MAX(largest.allocations,
-					  figure_or_zero(shown->process->totals.allocations));
+		largest.allocations =
+			MAX(largest.allocations, raw_or_zero(shown->process->totals.allocations));
 	}
 	FOR_EACH(const struct view_process, shown, view->processes)
 		weigh_next(order, process_weight(shown, largest, root));

@@ -246,5 +246,6 @@ void slot_read_counts(const struct slot *slot, struct process *process)
 	totals->peak_bytes = MAX((uint64_t)counts->peak_bytes, totals->live_bytes);
 	totals->failed = counts->failed;
 	totals->unmatched_frees = counts->unmatched_frees;
-	process->unmatched_bytes = counts->unmatched_unsized ? UNMEASURED : counts->unmatched_bytes;
+	process->unmatched_bytes =
+		counts->unmatched_unsized ? NOT_MEASURED : figure_of(counts->unmatched_bytes);
 }

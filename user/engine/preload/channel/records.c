@@ -118,9 +118,7 @@ static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
 		books_region_ended(books, thread);
 		break;
 	case RECORD_MALLINFO:
-		reader->image->reported_mallinfo =
-			(struct mallinfo_figures){ body->mallinfo.arena, body->mallinfo.uordblks,
-						   body->mallinfo.fordblks, body->mallinfo.hblkhd };
+		reader->image->reported_mallinfo = mallinfo_figures_from(&body->mallinfo);
 		break;
 	case RECORD_RULE_WANTED:
 		code_publish_rule(reader->code, books->time_ns, body->address);

@@ -42,9 +42,9 @@ static bool find_free_chunks(struct arena *arena, enum link_style *style)
 	return false;
 }
 
-static void add_figure(uint64_t *sum, uint64_t figure)
+static void add_figure(struct figure *sum, uint64_t raw)
 {
-	*sum = *sum == UNMEASURED || figure == UNMEASURED ? UNMEASURED : *sum + figure;
+	*sum = figure_add(*sum, figure_of(raw));
 }
 
 static enum heap_obstacle add_arena(struct arena *arena, enum link_style *style,
@@ -54,21 +54,20 @@ static enum heap_obstacle add_arena(struct arena *arena, enum link_style *style,
 	const struct arena_body *body = &arena->state.body;
 
 	arena->memory->met_swap = false;
-	if (mallinfo->fordblks == UNMEASURED || !find_free_chunks(arena, style)) {
+	if (!is_measured(mallinfo->fordblks) || !find_free_chunks(arena, style)) {
 		add_figure(&mallinfo->arena, arena_load(arena) ? body->system_bytes : UNMEASURED);
-		mallinfo->fordblks = UNMEASURED;
+		mallinfo->fordblks = NOT_MEASURED;
 		return arena->memory->met_swap ? HEAP_OBSTACLE_SWAPPED : HEAP_OBSTACLE_UNSTEADY;
 	}
 
 	const uint64_t resident_free_bytes = arena_claim_pages(arena);
 
 	reading->exact &= arena->is_exact;
-	mallinfo->arena += body->system_bytes;
-	mallinfo->fordblks += arena->free_bytes;
+	add_figure(&mallinfo->arena, body->system_bytes);
+	add_figure(&mallinfo->fordblks, arena->free_bytes);
 	if (!arena_is_main(arena)) {
-		reading->extra_arena_free_bytes += resident_free_bytes;
-		reading->most_arena_free_bytes =
-			MAX(reading->most_arena_free_bytes, resident_free_bytes);
+		add_figure(&reading->extra_arena_free_bytes, resident_free_bytes);
+		figure_raise(&reading->most_arena_free_bytes, resident_free_bytes);
 	}
 	return body->system_bytes && !arena->heaps->len ? HEAP_OBSTACLE_SCATTERED
 							: HEAP_OBSTACLE_NONE;
@@ -84,10 +83,10 @@ static enum heap_obstacle read_arenas(struct process_memory *memory,
 	enum heap_obstacle first_obstacle = HEAP_OBSTACLE_NONE;
 	enum link_style style = LINKS_UNKNOWN;
 
-	reading->arenas = glibc->arenas->len;
-	reading->extra_arena_free_bytes = reading->most_arena_free_bytes = 0;
-	mallinfo->arena = mallinfo->fordblks = 0;
-	mallinfo->hblkhd = glibc->has_parameters ? glibc->mmapped_bytes : UNMEASURED;
+	reading->arenas = figure_of(glibc->arenas->len);
+	reading->extra_arena_free_bytes = reading->most_arena_free_bytes = figure_of(0);
+	mallinfo->arena = mallinfo->fordblks = figure_of(0);
+	mallinfo->hblkhd = glibc->has_parameters ? figure_of(glibc->mmapped_bytes) : NOT_MEASURED;
 	for (guint i = 0; i < glibc->arenas->len; i++) {
 		arena.address = g_array_index(glibc->arenas, uint64_t, i);
 
@@ -95,8 +94,9 @@ static enum heap_obstacle read_arenas(struct process_memory *memory,
 
 		first_obstacle = first_obstacle ?: obstacle;
 	}
-	if (mallinfo->fordblks != UNMEASURED)
-		mallinfo->uordblks = mallinfo->arena - mallinfo->fordblks;
+	if (is_measured(mallinfo->fordblks))
+		mallinfo->uordblks = figure_of(figure_or_zero(mallinfo->arena) -
+					       figure_or_zero(mallinfo->fordblks));
 	arena_clear(&arena);
 	word_cache_clear(&cache);
 	return first_obstacle;
