@@ -54,7 +54,7 @@ static struct timeline_sample *add_sample(struct process *process, uint64_t ms,
 			      process->timeline->len - 1);
 }
 
-static void assert_news(struct fixture *fixture, const char *expected)
+static void assert_events(struct fixture *fixture, const char *expected)
 {
 	g_string_truncate(fixture->told, 0);
 	event_feed_advance(fixture->feed, fixture->profile, fixture->profile->processes);
@@ -77,8 +77,8 @@ static void each_figure_reaches_its_field(void **state)
 		.given_back_bytes = figure_of(8192),
 		.ledger = { .heap_in_use = figure_of(30), .heap_free = figure_of(40) },
 	};
-	assert_news(fixture, "[1740001] [7,app,100,1,2,3,4,5,6,70,0]\n[1740002] [7,2,8192]\n");
-	assert_news(fixture, "");
+	assert_events(fixture, "[1740001] [7,app,100,1,2,3,4,5,6,70,0]\n[1740002] [7,2,8192]\n");
+	assert_events(fixture, "");
 }
 
 static void nothing_is_told_twice_after_samples_merge(void **state)
@@ -86,10 +86,10 @@ static void nothing_is_told_twice_after_samples_merge(void **state)
 	struct fixture *fixture = *state;
 
 	add_sample(fixture->process, 100, 10);
-	assert_news(fixture, "[1740001] [7,app,100,10,0,0,0,0,0,-1,0]\n");
+	assert_events(fixture, "[1740001] [7,app,100,10,0,0,0,0,0,-1,0]\n");
 	g_array_set_size(fixture->process->timeline, 0);
 	add_sample(fixture->process, 250, 10 + 5);
-	assert_news(fixture, "[1740001] [7,app,150,5,0,0,0,0,0,-1,0]\n");
+	assert_events(fixture, "[1740001] [7,app,150,5,0,0,0,0,0,-1,0]\n");
 }
 
 static void processes_and_waits_are_told_in_order(void **state)
@@ -111,10 +111,10 @@ static void processes_and_waits_are_told_in_order(void **state)
 	g_array_append_val(child->lock_waits.samples, wait);
 	add_sample(fixture->process, 200, 1);
 	add_sample(child, 100, 2);
-	assert_news(fixture, "[1740001] [8,child,60,2,0,0,0,0,0,-1,0]\n"
-			     "[1740003] [8,9,worker,free,250,-1,,50]\n"
-			     "[1740001] [7,app,200,1,0,0,0,0,0,-1,0]\n");
-	assert_news(fixture, "");
+	assert_events(fixture, "[1740001] [8,child,60,2,0,0,0,0,0,-1,0]\n"
+			       "[1740003] [8,9,worker,free,250,-1,,50]\n"
+			       "[1740001] [7,app,200,1,0,0,0,0,0,-1,0]\n");
+	assert_events(fixture, "");
 }
 
 static void an_unmeasured_sample_does_not_spoil_the_next(void **state)
@@ -122,9 +122,9 @@ static void an_unmeasured_sample_does_not_spoil_the_next(void **state)
 	struct fixture *fixture = *state;
 
 	add_sample(fixture->process, 1, 0)->given_back_calls = NOT_MEASURED;
-	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n");
+	assert_events(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n");
 	add_sample(fixture->process, 2, 0)->given_back_calls = figure_of(3);
-	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n[1740002] [7,3,0]\n");
+	assert_events(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n[1740002] [7,3,0]\n");
 }
 
 static void lost_calls_are_told_once(void **state)
@@ -132,13 +132,13 @@ static void lost_calls_are_told_once(void **state)
 	struct fixture *fixture = *state;
 
 	fixture->profile->losses[LOSS_TABLE_FULL] = 33;
-	assert_news(fixture, "");
+	assert_events(fixture, "");
 	add_sample(fixture->process, 1, 0);
 	add_sample(fixture->process, 2, 0);
-	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,-1]\n"
-			     "[1740001] [7,app,1,0,0,0,0,0,0,-1,33]\n");
+	assert_events(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,-1]\n"
+			       "[1740001] [7,app,1,0,0,0,0,0,0,-1,33]\n");
 	add_sample(fixture->process, 3, 0);
-	assert_news(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n");
+	assert_events(fixture, "[1740001] [7,app,1,0,0,0,0,0,0,-1,0]\n");
 }
 
 #define WITH_FIXTURE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)

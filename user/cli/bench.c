@@ -14,7 +14,7 @@ enum bench_format {
 	FORMAT_JSON,
 };
 
-static struct settings {
+static struct bench_settings {
 	const char *android_folder;
 	GArray *addresses;
 	const char *filter;
@@ -37,23 +37,23 @@ static struct error *parse_address_list(const char *text, void *field)
 }
 
 static const struct option_spec options[] = {
-	{ "android", 0, OPTION_TEXT, offsetof(struct settings, android_folder), "DIR",
+	{ "android", 0, OPTION_TEXT, offsetof(struct bench_settings, android_folder), "DIR",
 	  .help = "Run libunwindstack's cases, on its files in DIR" },
-	{ "addresses", 0, OPTION_CUSTOM, offsetof(struct settings, addresses), "A,B,...",
+	{ "addresses", 0, OPTION_CUSTOM, offsetof(struct bench_settings, addresses), "A,B,...",
 	  .help = "Time just these lookups in each FILE", .parse = parse_address_list },
-	{ "filter", 0, OPTION_TEXT, offsetof(struct settings, filter), "REGEX",
+	{ "filter", 0, OPTION_TEXT, offsetof(struct bench_settings, filter), "REGEX",
 	  .help = "Run only the cases whose name matches" },
-	{ "list", 0, OPTION_FLAG, offsetof(struct settings, list),
+	{ "list", 0, OPTION_FLAG, offsetof(struct bench_settings, list),
 	  .help = "Print the names of the cases, and run none" },
-	{ "min-time", 0, OPTION_DURATION, offsetof(struct settings, min_time_ns), "TIME",
+	{ "min-time", 0, OPTION_DURATION, offsetof(struct bench_settings, min_time_ns), "TIME",
 	  .help = "Time each case for at least this long (default: 250ms)" },
-	{ "repetitions", 0, OPTION_COUNT, offsetof(struct settings, repetitions), "N",
+	{ "repetitions", 0, OPTION_COUNT, offsetof(struct bench_settings, repetitions), "N",
 	  .help = "Measure each case N times, with a row for each", .must_be_positive = true },
-	{ "events", 0, OPTION_FLAG, offsetof(struct settings, events),
+	{ "events", 0, OPTION_FLAG, offsetof(struct bench_settings, events),
 	  .help = "Time events through the BPF ring buffer and a log socket instead" },
-	{ "format", 'f', OPTION_CHOICE, offsetof(struct settings, format), "text|json",
+	{ "format", 'f', OPTION_CHOICE, offsetof(struct bench_settings, format), "text|json",
 	  .help = "A table, or Google Benchmark's JSON (default: text)" },
-	{ "output", 'o', OPTION_TEXT, offsetof(struct settings, output_path), "FILE",
+	{ "output", 'o', OPTION_TEXT, offsetof(struct bench_settings, output_path), "FILE",
 	  .help = "Write to this file, not to standard output" },
 	{ 0 },
 };

@@ -6,7 +6,7 @@ enum {
 	STATUS_CANNOT_TELL = 2,
 };
 
-static struct settings {
+static struct check_settings {
 	GPtrArray *budgets;
 	const char *baseline_path;
 	struct view_options view;
@@ -15,12 +15,12 @@ static struct settings {
 static const struct option_spec options[] = {
 	{ .name = "max",
 	  .type = OPTION_LIST,
-	  .offset = offsetof(struct settings, budgets),
+	  .offset = offsetof(struct check_settings, budgets),
 	  .value_name = "NAME=VALUE",
 	  .help = "A budget; may be repeated" },
 	{ .name = "baseline",
 	  .type = OPTION_TEXT,
-	  .offset = offsetof(struct settings, baseline_path),
+	  .offset = offsetof(struct check_settings, baseline_path),
 	  .value_name = "FILE",
 	  .help = "The profile that budgets such as +5% start from" },
 	{ 0 },
@@ -82,5 +82,5 @@ COMMAND(.name = "check", .rank = 80, .operands = "FILE --max NAME=VALUE...",
 		    "heaptap check new.heap --baseline old.heap --max allocated_bytes=+5%\n"
 		    "heaptap check app.heap --max render:allocations=0",
 	.min_operands = 1, .max_operands = ANY_NUMBER, .failure_status = STATUS_CANNOT_TELL,
-	.groups = { { options, 0 }, { filter_options, offsetof(struct settings, view) } },
+	.groups = { { options, 0 }, { filter_options, offsetof(struct check_settings, view) } },
 	.settings = &settings, .run = run_check);

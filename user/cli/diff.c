@@ -5,9 +5,9 @@
 
 /* In the order of FORMAT_NAMES. */
 static void (*const writers[])(const struct comparison *comparison, FILE *out) = {
-	comparison_write_text,
-	comparison_write_json,
-	comparison_write_html,
+	diff_text_write,
+	diff_json_write,
+	diff_html_write,
 };
 
 static struct report_settings settings = { .view = VIEW_OPTIONS_DEFAULT };

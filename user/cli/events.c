@@ -8,12 +8,12 @@
 #include "eventlog/decode.h"
 #include "eventlog/record.h"
 
-static struct settings {
+static struct events_settings {
 	bool raw;
 } settings;
 
 static const struct option_spec options[] = {
-	{ "raw", .offset = offsetof(struct settings, raw),
+	{ "raw", .offset = offsetof(struct events_settings, raw),
 	  .help = "Print values as logcat does, without names and without unpacking" },
 	{ 0 },
 };

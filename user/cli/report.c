@@ -42,7 +42,7 @@ static const struct option_spec options[] = {
 	{ 0 },
 };
 
-/* Not so a pipe, whose reader may be writing to the terminal. */
+/* Progress is not shown for a pipe, whose reader may be writing to the terminal. */
 static bool is_regular_file(FILE *stream)
 {
 	struct stat file;

@@ -21,7 +21,7 @@ static const struct option_spec run_options[] = {
 	{ 0 },
 };
 
-/* Whoever started us takes our end for the command's, and in a container it would kill it. */
+/* heaptap's parent would take heaptap's exit for the command's, and a container would stop. */
 static int await_status(struct started_command *command)
 {
 	signal(SIGTSTP, SIG_DFL);
@@ -35,7 +35,8 @@ static int await_status(struct started_command *command)
 		       : WEXITSTATUS(command->wait_status);
 }
 
-/* With no memory left, only an exec lets go of the targets while we stay the command's parent. */
+/* With no memory left, only an exec releases the targets while heaptap stays the command's parent.
+ */
 static void start_afresh(void)
 {
 	sigset_t all;

@@ -4,17 +4,17 @@
 
 #define DEFAULT_PORT "9779"
 
-static struct settings {
+static struct serve_settings {
 	struct listen_address address;
 	const char *token_file;
 	struct trace_settings trace;
 } settings = { .trace = TRACE_SETTINGS_DEFAULT };
 
 static const struct option_spec options[] = {
-	{ "listen", 'l', OPTION_CUSTOM, offsetof(struct settings, address), "[ADDR:]PORT",
+	{ "listen", 'l', OPTION_CUSTOM, offsetof(struct serve_settings, address), "[ADDR:]PORT",
 	  .help = "Where to listen (default: 127.0.0.1:" DEFAULT_PORT ")",
 	  .parse = listen_address_parse },
-	{ "token-file", 0, OPTION_TEXT, offsetof(struct settings, token_file), "FILE",
+	{ "token-file", 0, OPTION_TEXT, offsetof(struct serve_settings, token_file), "FILE",
 	  .help = "Trace only for requests that bear the token in FILE" },
 	{ 0 },
 };
@@ -46,6 +46,6 @@ COMMAND(.name = "serve", .rank = 50, .operands = "TARGET...",
 		    "/debug/pprof/heap?seconds=10'\n",
 	.min_operands = 1, .max_operands = ANY_NUMBER,
 	.groups = { { options, 0 },
-		    { trace_options, offsetof(struct settings, trace) },
-		    { overhead_options, offsetof(struct settings, trace) } },
+		    { trace_options, offsetof(struct serve_settings, trace) },
+		    { overhead_options, offsetof(struct serve_settings, trace) } },
 	.settings = &settings, .run = serve);

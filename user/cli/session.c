@@ -12,9 +12,9 @@
 
 #define TURN_NS (100 * NS_PER_MS)
 #define CHECKPOINT_PERIOD_NS (45 * NS_PER_S)
-/* Whoever asks a command to end may soon kill us both. */
+/* The sender of a request to end may soon kill both the command and heaptap. */
 #define SHUTDOWN_CHECKPOINT_NS NS_PER_S
-/* timeout and others send one request twice: to us, and to our process group. */
+/* timeout and others send one request twice: to heaptap, and to its process group. */
 #define SAME_REQUEST_NS (200 * NS_PER_MS)
 #define DAEMON_NOTICE_NS (300 * NS_PER_MS)
 #define NO_ROOM_NOTICE \
@@ -102,7 +102,7 @@ static void leave_display(const struct session *session)
 		session->display->leave(session->display->context);
 }
 
-/* The command's own SIGTSTP passes through us, so we may stop only after it has. */
+/* The command's own SIGTSTP passes through heaptap, so the command must stop first. */
 static void suspend(const struct session *session)
 {
 	if (command_is_running(session))
@@ -216,7 +216,7 @@ static struct error *check_any_traced(const struct session *session, const struc
 			  "free, or takes them from a library");
 }
 
-/* A signal that comes while we get ready is no failure of ours. */
+/* A signal during start-up is not a failure. */
 static bool was_killed_before_start(const struct session *session, const struct profile *profile)
 {
 	return !profile->processes->len && session->command && session->command->has_ended &&

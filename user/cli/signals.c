@@ -78,7 +78,7 @@ int signals_catch(bool has_command)
 		if (is_wanted(number, has_command) && !sigaction(number, &action, NULL))
 			sigaddset(&caught, number);
 	pthread_sigmask(SIG_UNBLOCK, &caught, NULL);
-	/* These come as errors from write instead, and must not cost us the profile. */
+	/* Ignored, so that write() fails instead and the profile can still be saved. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	return queue[0];

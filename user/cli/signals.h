@@ -4,8 +4,8 @@
 #include <stdbool.h>
 
 /*
- * Catches SIGTSTP and those that would end us, faults aside. With a command, they go to the relay
- * too, but for SIGTSTP and SIGUSR1. Returns a descriptor to wait on.
+ * Catches SIGTSTP and the signals that would end heaptap, faults aside. With a command, signals go
+ * to the relay too, but for SIGTSTP and SIGUSR1. Returns a descriptor to wait on.
  */
 int signals_catch(bool has_command);
 /* The number of the next one that was caught, or 0. */

@@ -13,7 +13,7 @@
 #define OUTPUT_BYTES (64 * KIB)
 #define MAX_KEPT_NAME_BYTES (64 * MIB)
 
-static struct settings {
+static struct symbolize_settings {
 	bool no_demangle;
 	bool lines;
 	GPtrArray *folders;
@@ -22,15 +22,15 @@ static struct settings {
 static const struct option_spec options[] = {
 	{ .name = "no-demangle",
 	  .type = OPTION_FLAG,
-	  .offset = offsetof(struct settings, no_demangle),
+	  .offset = offsetof(struct symbolize_settings, no_demangle),
 	  .help = "Print C++ and Rust names as the file has them" },
 	{ .name = "lines",
 	  .type = OPTION_FLAG,
-	  .offset = offsetof(struct settings, lines),
+	  .offset = offsetof(struct symbolize_settings, lines),
 	  .help = "Add the source line and inlined functions, indented, under each address" },
 	{ .name = "symbols",
 	  .type = OPTION_LIST,
-	  .offset = offsetof(struct settings, folders),
+	  .offset = offsetof(struct symbolize_settings, folders),
 	  .value_name = "DIR",
 	  .help = "Look for debug files anywhere under this folder too" },
 	{ 0 },
@@ -155,7 +155,7 @@ static struct error *answer(struct symbolizer *symbolizer, const GArray *address
 	return NULL;
 }
 
-/* Answers all that has arrived before it waits for more, so that a program can converse with us. */
+/* Answers all input so far before waiting for more, so that a program can ask line by line. */
 static struct error *answer_input(struct symbolizer *symbolizer, GArray *addresses)
 {
 	char input[INPUT_BYTES];

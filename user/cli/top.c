@@ -12,7 +12,7 @@ static struct error *show_target(struct session *session, const char *target)
 
 	TRY(process_find(target, &pid));
 	TRY(process_read_status(pid, &status));
-	/* It goes first, since curses takes over the signals that nobody has caught. */
+	/* Signals are caught first, since curses takes over every signal that has no handler. */
 	TRY(session_open(session, &settings, status.name, pid));
 
 	g_autofree char *title = g_strdup_printf("%s (pid %d)", status.name, pid);

@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "report/view/view.h"
 
-/* Those of report and diff. */
+/* The settings of report and diff. */
 struct report_settings {
 	int format;
 	const char *output_path;
@@ -17,7 +17,7 @@ extern const struct option_spec report_options[];
 /* --process, --focus, --skip-frame, --suppressions and --symbols: a struct view_options. */
 extern const struct option_spec filter_options[];
 
-/* A view of a profile file. It is left to the exit, since freeing a large one is slow. */
+/* A view of a profile file. The view is never freed, since freeing a large one is slow. */
 struct error *view_load(const char *path, const struct view_options *options, struct view **out);
 /* Opens --output, unless that would replace one of the profiles, which end with NULL. */
 struct error *report_output_open(const struct report_settings *settings, char *const *profile_paths,

@@ -9,15 +9,15 @@ static void add_figure(struct payload *payload, struct figure figure)
 	payload_add_long(payload, (int64_t)figure_or(figure, -1));
 }
 
-static bool encode_heap(const struct news *news, struct payload *payload)
+static bool encode_heap(const struct feed_item *item, struct payload *payload)
 {
-	const struct timeline_sample *interval = &news->interval;
+	const struct timeline_sample *interval = &item->interval;
 
 	payload_start(payload, TAG_HEAP);
 	payload_add_list(payload, 11);
-	payload_add_int(payload, news->process->pid);
-	payload_add_string(payload, news->process->name);
-	payload_add_int(payload, MIN((news->interval_ns + NS_PER_MS / 2) / NS_PER_MS, INT32_MAX));
+	payload_add_int(payload, item->process->pid);
+	payload_add_string(payload, item->process->name);
+	payload_add_int(payload, MIN((item->interval_ns + NS_PER_MS / 2) / NS_PER_MS, INT32_MAX));
 	payload_add_long(payload, interval->allocations);
 	payload_add_long(payload, interval->allocated_bytes);
 	payload_add_long(payload, interval->frees);
@@ -25,23 +25,23 @@ static bool encode_heap(const struct news *news, struct payload *payload)
 	payload_add_long(payload, interval->live_blocks);
 	payload_add_long(payload, interval->live_bytes);
 	add_figure(payload, figure_add(interval->ledger.heap_in_use, interval->ledger.heap_free));
-	payload_add_long(payload, news->lost_calls);
+	payload_add_long(payload, item->lost_calls);
 	return true;
 }
 
-static bool encode_madvise(const struct news *news, struct payload *payload)
+static bool encode_madvise(const struct feed_item *item, struct payload *payload)
 {
 	payload_start(payload, TAG_MADVISE);
 	payload_add_list(payload, 3);
-	payload_add_int(payload, news->process->pid);
-	add_figure(payload, news->interval.given_back_calls);
-	add_figure(payload, news->interval.given_back_bytes);
-	return figure_or_zero(news->interval.given_back_calls) > 0;
+	payload_add_int(payload, item->process->pid);
+	add_figure(payload, item->interval.given_back_calls);
+	add_figure(payload, item->interval.given_back_bytes);
+	return figure_or_zero(item->interval.given_back_calls) > 0;
 }
 
-static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
+static bool encode_dalvik_gc(const struct feed_item *item, struct payload *payload)
 {
-	const struct timeline_sample *interval = &news->interval;
+	const struct timeline_sample *interval = &item->interval;
 	const uint64_t footprint = figure_or_zero(interval->mallinfo.arena) +
 				   figure_or_zero(interval->mallinfo.hblkhd);
 	struct gc_info info = { .figures = {
@@ -55,14 +55,14 @@ static bool encode_dalvik_gc(const struct news *news, struct payload *payload)
 						figure_or_zero(interval->mallinfo.uordblks),
 				} };
 
-	gc_info_set_name(&info, news->process->command);
+	gc_info_set_name(&info, item->process->command);
 	gc_info_encode(&info, payload);
 	return true;
 }
 
-static bool encode_dalvik_madvise(const struct news *news, struct payload *payload)
+static bool encode_dalvik_madvise(const struct feed_item *item, struct payload *payload)
 {
-	const uint64_t bytes = figure_or_zero(news->interval.given_back_bytes);
+	const uint64_t bytes = figure_or_zero(item->interval.given_back_bytes);
 
 	payload_start(payload, TAG_DALVIK_MADVISE);
 	payload_add_list(payload, 2);
@@ -73,8 +73,8 @@ static bool encode_dalvik_madvise(const struct news *news, struct payload *paylo
 
 /* The events of an interval. An encoder returns false if its event has nothing to say. */
 static const struct {
-	bool (*encode)(const struct news *news, struct payload *payload);
-	bool is_dalviks;
+	bool (*encode)(const struct feed_item *item, struct payload *payload);
+	bool is_dalvik;
 } interval_events[] = {
 	{ encode_heap, false },
 	{ encode_madvise, false },
@@ -112,18 +112,18 @@ static const char *call_name(enum call_action action)
 	}
 }
 
-static void tell_wait(const struct event_sink *sink, struct record_origin origin,
-		      const struct news *news)
+static void emit_wait(const struct event_sink *sink, struct record_origin origin,
+		      const struct feed_item *item)
 {
-	const struct wait_sample *wait = news->wait;
+	const struct wait_sample *wait = item->wait;
 	const char *caller = sink->name_caller ? sink->name_caller(wait->stack, sink->context) : "";
 	struct payload payload;
 
 	payload_start(&payload, TAG_LOCK_WAIT);
 	payload_add_list(&payload, 8);
-	payload_add_int(&payload, news->process->pid);
+	payload_add_int(&payload, item->process->pid);
 	payload_add_int(&payload, (int32_t)wait->tid);
-	payload_add_string(&payload, thread_name(news->process, wait->tid));
+	payload_add_string(&payload, thread_name(item->process, wait->tid));
 	payload_add_string(&payload, call_name(wait->action));
 	payload_add_long(&payload, wait->wait_ns / NS_PER_US);
 	add_figure(&payload, wait->size);
@@ -133,25 +133,26 @@ static void tell_wait(const struct event_sink *sink, struct record_origin origin
 	sink->take(origin, &payload, sink->context);
 }
 
-static void tell_interval(const struct event_sink *sink, struct record_origin origin,
-			  const struct news *news)
+static void emit_interval(const struct event_sink *sink, struct record_origin origin,
+			  const struct feed_item *item)
 {
 	struct payload payload;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(interval_events); i++)
-		if ((sink->wants_dalvik_tags || !interval_events[i].is_dalviks) &&
-		    interval_events[i].encode(news, &payload))
+		if ((sink->wants_dalvik_tags || !interval_events[i].is_dalvik) &&
+		    interval_events[i].encode(item, &payload))
 			sink->take(origin, &payload, sink->context);
 }
 
-void news_tell(const struct news *news, uint64_t start_unix_ns, const struct event_sink *sink)
+void events_emit(const struct feed_item *item, uint64_t start_unix_ns,
+		 const struct event_sink *sink)
 {
-	const struct record_origin origin = { .unix_ns = start_unix_ns + news->time_ns,
-					      .pid = news->process->pid,
-					      .tid = news->process->pid };
+	const struct record_origin origin = { .unix_ns = start_unix_ns + item->time_ns,
+					      .pid = item->process->pid,
+					      .tid = item->process->pid };
 
-	if (news->wait)
-		tell_wait(sink, origin, news);
+	if (item->wait)
+		emit_wait(sink, origin, item);
 	else
-		tell_interval(sink, origin, news);
+		emit_interval(sink, origin, item);
 }

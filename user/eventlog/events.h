@@ -4,8 +4,8 @@
 #include "eventlog/record.h"
 #include "profile/profile.h"
 
-/* Something to tell: an interval of a timeline, or else a wait. */
-struct news {
+/* The source of events: an interval of a timeline, or else a lock wait. */
+struct feed_item {
 	const struct process *process;
 	uint64_t time_ns;
 	const struct wait_sample *wait;
@@ -22,4 +22,5 @@ struct event_sink {
 	bool wants_dalvik_tags;
 };
 
-void news_tell(const struct news *news, uint64_t start_unix_ns, const struct event_sink *sink);
+void events_emit(const struct feed_item *item, uint64_t start_unix_ns,
+		 const struct event_sink *sink);

@@ -1,8 +1,8 @@
 #include "eventlog/feed.h"
 
-/* How far one process's events have come. */
+/* What has been emitted so far for one process. */
 struct progress {
-	uint64_t start_ns; /* with the pid, tells it from every other */
+	uint64_t start_ns; /* with the pid, identifies the process */
 	int32_t pid;
 	/* Sums, and no index: a timeline merges its samples as it grows. */
 	struct timeline_sample sum;
@@ -24,10 +24,10 @@ static int compare_progress(gconstpointer left, gconstpointer right, gpointer un
 	return figure_compare(a->start_ns, b->start_ns) ?: figure_compare(a->pid, b->pid);
 }
 
-static int compare_news(gconstpointer left, gconstpointer right)
+static int compare_items(gconstpointer left, gconstpointer right)
 {
-	return figure_compare(((const struct news *)left)->time_ns,
-			      ((const struct news *)right)->time_ns);
+	return figure_compare(((const struct feed_item *)left)->time_ns,
+			      ((const struct feed_item *)right)->time_ns);
 }
 
 struct event_feed *event_feed_new(struct event_sink sink)
@@ -89,7 +89,7 @@ static uint64_t subtract(uint64_t sum, uint64_t earlier_sum)
 }
 
 static void collect_intervals(struct progress *progress, const struct process *process,
-			      GArray *all_news)
+			      GArray *items)
 {
 	struct timeline_sample sum = { 0 };
 
@@ -100,47 +100,46 @@ static void collect_intervals(struct progress *progress, const struct process *p
 		if (is_measured(sample->mallinfo.uordblks))
 			progress->mallinfo = sample->mallinfo;
 
-		struct news news = {
+		struct feed_item item = {
 			.process = process,
 			.time_ns = sum.time_ns,
 			.interval = combine_counts(sum, &progress->sum, subtract),
 			.interval_ns = sum.time_ns - progress->sum.time_ns,
 		};
 
-		news.interval.mallinfo = progress->mallinfo;
-		g_array_append_val(all_news, news);
+		item.interval.mallinfo = progress->mallinfo;
+		g_array_append_val(items, item);
 		progress->sum = sum;
 	}
 }
 
-static void collect_waits(struct progress *progress, const struct process *process,
-			  GArray *all_news)
+static void collect_waits(struct progress *progress, const struct process *process, GArray *items)
 {
-	const uint64_t told_until_ns = progress->last_wait_ns;
+	const uint64_t emitted_until_ns = progress->last_wait_ns;
 
 	FOR_EACH(const struct wait_sample, wait, process->lock_waits.samples) {
-		const struct news news = { process, wait->time_ns, .wait = wait };
+		const struct feed_item item = { process, wait->time_ns, .wait = wait };
 
-		if (wait->time_ns > told_until_ns)
-			g_array_append_val(all_news, news);
+		if (wait->time_ns > emitted_until_ns)
+			g_array_append_val(items, item);
 		progress->last_wait_ns = MAX(progress->last_wait_ns, wait->time_ns);
 	}
 }
 
-/* Losses are known for the trace as a whole. The newest summary tells them; the others cannot. */
-static void place_losses(struct event_feed *feed, const struct profile *profile, GArray *all_news)
+/* Losses are known for the trace as a whole. Only the newest interval reports them. */
+static void assign_losses(struct event_feed *feed, const struct profile *profile, GArray *items)
 {
 	const uint64_t *losses = profile->losses;
 	const uint64_t total = losses[LOSS_TABLE_FULL] + losses[LOSS_THREAD_UNTRACKED] +
 			       losses[LOSS_FREE_UNSEEN] + losses[LOSS_RESULT_UNREAD];
-	struct news *newest = NULL;
+	struct feed_item *newest = NULL;
 
 	if (total == feed->lost_calls)
 		return;
-	FOR_EACH(struct news, news, all_news) {
-		news->lost_calls = UNMEASURED;
-		if (!news->wait)
-			newest = news;
+	FOR_EACH(struct feed_item, item, items) {
+		item->lost_calls = UNMEASURED;
+		if (!item->wait)
+			newest = item;
 	}
 	if (newest) {
 		newest->lost_calls = total - feed->lost_calls;
@@ -151,17 +150,17 @@ static void place_losses(struct event_feed *feed, const struct profile *profile,
 void event_feed_advance(struct event_feed *feed, const struct profile *profile,
 			const GPtrArray *processes)
 {
-	g_autoptr(GArray) all_news = g_array_new(FALSE, FALSE, sizeof(struct news));
+	g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(struct feed_item));
 
 	for (guint i = 0; i < processes->len; i++) {
 		const struct process *process = processes->pdata[i];
 		struct progress *progress = progress_of(feed, process);
 
-		collect_intervals(progress, process, all_news);
-		collect_waits(progress, process, all_news);
+		collect_intervals(progress, process, items);
+		collect_waits(progress, process, items);
 	}
-	g_array_sort(all_news, compare_news);
-	place_losses(feed, profile, all_news);
-	FOR_EACH(const struct news, news, all_news)
-		news_tell(news, profile->start_unix_ns, &feed->sink);
+	g_array_sort(items, compare_items);
+	assign_losses(feed, profile, items);
+	FOR_EACH(const struct feed_item, item, items)
+		events_emit(item, profile->start_unix_ns, &feed->sink);
 }

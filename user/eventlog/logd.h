@@ -17,7 +17,7 @@ struct __attribute__((packed)) logd_header {
 
 struct logd;
 
-/* Nothing need be listening at the path yet. One that starts with @ is an abstract name. */
+/* Nothing need be listening at the path yet. A path that starts with @ is an abstract name. */
 struct error *logd_open(const char *path, bool with_dalvik_tags, struct logd **out);
 void logd_close(struct logd *logd);
 DEFINE_AUTO(logd, logd_close)

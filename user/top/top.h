@@ -11,7 +11,7 @@ struct error *top_open(const char *title, struct top **out);
 void top_close(struct top *top);
 DEFINE_AUTO(top, top_close)
 
-/* These two are for a session's display, with the view as context. */
+/* Callbacks for a session's display, with the view as context. */
 
 /* Takes the keys that were pressed, and draws what is new. False once the user has had enough. */
 bool top_turn(void *context, struct trace *trace);

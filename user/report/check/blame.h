@@ -8,7 +8,7 @@ struct blame {
 	struct view_call call;
 };
 
-/* Start with the two views. It keeps the matching of their sites for the next budget. */
+/* Initialise the two views only. The matching of their sites is cached for later budgets. */
 struct blamer {
 	const struct view *view;
 	const struct view *baseline; /* or NULL */

@@ -34,7 +34,7 @@ uint64_t bypass_bytes(const struct process *process)
 		highest_rss = MAX(highest_rss, figure_or_zero(sample->rss_bytes));
 	}
 	heap = MAX(heap, process->totals.peak_bytes + blocks * BLOCK_OVERHEAD_BYTES);
-	/* What a process had before we saw it may well be in blocks, so only its growth counts. */
+	/* Memory from before the trace may be in heap blocks, so only the growth of RSS counts. */
 	if (process->origin != ORIGIN_EXEC)
 		peak = highest_rss - first_rss;
 

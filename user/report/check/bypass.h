@@ -1,4 +1,4 @@
-/* Memory that a process got without calling an allocator that we know. */
+/* Memory that a process got without calling a known allocator. */
 #pragma once
 
 #include "profile/profile.h"

@@ -30,9 +30,9 @@ GArray *comparison_caveats(const struct comparison *comparison);
 /* Whether a site that changed is "new", "gone" or "changed". */
 const char *site_change_status(const struct site_change *change);
 
-void comparison_write_text(const struct comparison *comparison, FILE *out);
-void comparison_write_json(const struct comparison *comparison, FILE *out);
-void comparison_write_html(const struct comparison *comparison, FILE *out);
+void diff_text_write(const struct comparison *comparison, FILE *out);
+void diff_json_write(const struct comparison *comparison, FILE *out);
+void diff_html_write(const struct comparison *comparison, FILE *out);
 
 /* Writes "totals" and "regions" into the open object. */
 void comparison_json_figures(struct json_writer *json, const struct comparison *comparison);

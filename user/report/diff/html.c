@@ -29,7 +29,7 @@ static void write_sites(struct page *page, GArray *sites)
 	json_end_object(json);
 }
 
-void comparison_write_html(const struct comparison *comparison, FILE *out)
+void diff_html_write(const struct comparison *comparison, FILE *out)
 {
 	g_autofree char *title = g_strdup_printf("From %s to %s", comparison->paths[SIDE_OLD],
 						 comparison->paths[SIDE_NEW]);

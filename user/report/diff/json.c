@@ -97,7 +97,7 @@ static bool has_changed_in(const struct site_change *site, enum metric metric)
 	return change && change != UNMEASURED_SIGNED;
 }
 
-/* Those that changed in the chosen metric come first, by how much. */
+/* Sites that changed in the chosen metric come first, largest change first. */
 static GPtrArray *changed_sites(const GArray *sites, enum metric chosen)
 {
 	GPtrArray *changed = site_changes_rank(sites, chosen);
@@ -113,7 +113,7 @@ static GPtrArray *changed_sites(const GArray *sites, enum metric chosen)
 	return changed;
 }
 
-void comparison_write_json(const struct comparison *comparison, FILE *out)
+void diff_json_write(const struct comparison *comparison, FILE *out)
 {
 	const struct view *view = comparison->views[SIDE_NEW];
 	const struct profile *old = comparison->views[SIDE_OLD]->profile;

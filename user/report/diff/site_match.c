@@ -74,7 +74,7 @@ static struct shortcuts *find_shortcuts(const struct site_tree *tree, enum side 
 	return all;
 }
 
-/* How sure we are that a site belongs to a partner. The surest pairs are made first. */
+/* How certain the match between two sites is. The most certain pairs are made first. */
 enum fit {
 	FIT_EXACT,    /* it is just what the partner lacks */
 	FIT_NARROWS,  /* it makes up for some of that */

@@ -16,8 +16,8 @@ struct placed_site {
 	uint32_t node;
 };
 
-/* One view on its way into the tree. */
-struct source {
+/* The state of adding one view to the tree. */
+struct tree_input {
 	enum side side;
 	GHashTable *modules; /* their build ids, and the names of their files */
 	struct stack_index *index;
@@ -30,7 +30,7 @@ struct site_tree_builder {
 	struct site_tree *tree;
 	GHashTable *steps; /* from a text to its number, from 1 */
 	GHashTable *inlined_names;
-	struct source sources[SIDE_COUNT];
+	struct tree_input inputs[SIDE_COUNT];
 };
 
 static void *edge(uint32_t parent, uint32_t step)
@@ -56,9 +56,8 @@ uint32_t site_tree_child(const struct site_tree *tree, uint32_t parent, uint32_t
 
 static bool is_on_both_sides(const struct site_tree_builder *builder, const char *id_or_name)
 {
-	return id_or_name &&
-	       g_hash_table_contains(builder->sources[SIDE_OLD].modules, id_or_name) &&
-	       g_hash_table_contains(builder->sources[SIDE_NEW].modules, id_or_name);
+	return id_or_name && g_hash_table_contains(builder->inputs[SIDE_OLD].modules, id_or_name) &&
+	       g_hash_table_contains(builder->inputs[SIDE_NEW].modules, id_or_name);
 }
 
 static const char *lasting_name(const struct site_tree_builder *builder,
@@ -131,23 +130,23 @@ static uint32_t descend(struct site_tree *tree, uint32_t parent, uint32_t step, 
 	return child;
 }
 
-static uint32_t node_of_stack(struct site_tree_builder *builder, struct source *source,
+static uint32_t node_of_stack(struct site_tree_builder *builder, struct tree_input *input,
 			      const struct view_stack *stack)
 {
-	const uint32_t innermost = stack_index_add(source->index, stack);
-	GArray *nodes = source->node_of_link;
+	const uint32_t innermost = stack_index_add(input->index, stack);
+	GArray *nodes = input->node_of_link;
 
-	while (nodes->len < source->index->links->len) {
+	while (nodes->len < input->index->links->len) {
 		const struct indexed_link *link =
-			&g_array_index(source->index->links, struct indexed_link, nodes->len);
-		uint32_t *step = &source->step_of_frame[link->frame->index];
+			&g_array_index(input->index->links, struct indexed_link, nodes->len);
+		uint32_t *step = &input->step_of_frame[link->frame->index];
 
 		if (!*step)
 			*step = link->frame->is_wrapper ? NO_STEP : step_of(builder, link->frame);
 
 		const uint32_t node =
 			descend(builder->tree, g_array_index(nodes, uint32_t, link->caller), *step,
-				source->side);
+				input->side);
 
 		g_array_append_val(nodes, node);
 	}
@@ -156,7 +155,7 @@ static uint32_t node_of_stack(struct site_tree_builder *builder, struct source *
 
 	/* The runtime's own sites have nothing but wrappers. */
 	if (stack && stack->frame->is_wrapper)
-		return descend(builder->tree, node, step_of(builder, stack->frame), source->side);
+		return descend(builder->tree, node, step_of(builder, stack->frame), input->side);
 	return node;
 }
 
@@ -179,12 +178,12 @@ static void show_call(struct site_change *change, const struct view_site *site, 
 	change->call_side = side;
 }
 
-static void add_site(struct site_tree_builder *builder, struct source *source,
+static void add_site(struct site_tree_builder *builder, struct tree_input *input,
 		     const struct view_site *site)
 {
 	struct site_tree *tree = builder->tree;
 	const struct placed_site placed = { site,
-					    node_of_stack(builder, source, site->call.culprit) };
+					    node_of_stack(builder, input, site->call.culprit) };
 
 	if (!site_tree_change(tree, placed.node)) {
 		g_array_set_size(tree->changes, tree->changes->len + 1);
@@ -193,22 +192,22 @@ static void add_site(struct site_tree_builder *builder, struct source *source,
 
 	struct site_change *change = site_tree_change(tree, placed.node);
 
-	if (!change->sums[source->side].sites)
-		show_call(change, site, source->side);
-	site_sum_add(&change->sums[source->side], site->figures);
-	g_array_append_val(source->placed, placed);
+	if (!change->sums[input->side].sites)
+		show_call(change, site, input->side);
+	site_sum_add(&change->sums[input->side], site->figures);
+	g_array_append_val(input->placed, placed);
 }
 
 static void add_view(struct site_tree_builder *builder, const struct view *view, enum side side)
 {
-	struct source *source = &builder->sources[side];
+	struct tree_input *input = &builder->inputs[side];
 	const uint64_t count = view_site_count(view);
 
 	FOR_EACH(const struct view_process, process, view->processes) {
 		FOR_EACH(const struct view_site, site, process->sites) {
-			log_progress("matching the sites", side * count + source->placed->len,
+			log_progress("matching the sites", side * count + input->placed->len,
 				     SIDE_COUNT * count);
-			add_site(builder, source, site);
+			add_site(builder, input, site);
 		}
 	}
 }
@@ -234,10 +233,10 @@ static void show_changed_calls(const struct site_tree_builder *builder, enum sid
 	g_autoptr(GHashTable) twins = g_hash_table_new(hash_bits, NULL); /* how many of each */
 	g_autoptr(GPtrArray) changed = g_ptr_array_new();
 
-	FOR_EACH(const struct placed_site, placed, builder->sources[!side].placed)
+	FOR_EACH(const struct placed_site, placed, builder->inputs[!side].placed)
 		if (has_several_calls(builder->tree, placed))
 			add_to_count(twins, fingerprint(placed), 1);
-	FOR_EACH(struct placed_site, placed, builder->sources[side].placed)
+	FOR_EACH(struct placed_site, placed, builder->inputs[side].placed)
 		if (has_several_calls(builder->tree, placed) &&
 		    add_to_count(twins, fingerprint(placed), -1) < 0)
 			g_ptr_array_add(changed, placed);
@@ -252,7 +251,7 @@ static void open_source(struct site_tree_builder *builder, const struct view *vi
 {
 	GHashTable *modules = g_hash_table_new(g_str_hash, g_str_equal);
 
-	builder->sources[side] = (struct source){
+	builder->inputs[side] = (struct tree_input){
 		.side = side,
 		.modules = modules,
 		.index = stack_index_new(),
@@ -270,13 +269,13 @@ static void open_source(struct site_tree_builder *builder, const struct view *vi
 			g_hash_table_add(builder->inlined_names, (void *)frame->name);
 }
 
-static void close_source(struct source *source)
+static void close_source(struct tree_input *input)
 {
-	g_hash_table_unref(source->modules);
-	stack_index_free(source->index);
-	g_array_unref(source->node_of_link);
-	g_free(source->step_of_frame);
-	g_array_unref(source->placed);
+	g_hash_table_unref(input->modules);
+	stack_index_free(input->index);
+	g_array_unref(input->node_of_link);
+	g_free(input->step_of_frame);
+	g_array_unref(input->placed);
 }
 
 struct site_tree *site_tree_new(const struct view *const *views)
@@ -301,7 +300,7 @@ struct site_tree *site_tree_new(const struct view *const *views)
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		show_changed_calls(&builder, side);
 	for (enum side side = 0; side < SIDE_COUNT; side++)
-		close_source(&builder.sources[side]);
+		close_source(&builder.inputs[side]);
 	log_progress_end();
 	return tree;
 }

@@ -23,7 +23,7 @@ struct site_tree {
 	GArray *changes;      /* struct site_change */
 };
 
-/* The views must outlive the tree. One that is on both sides counts only as the new. */
+/* The views must outlive the tree. A view given for both sides counts only as the new side. */
 struct site_tree *site_tree_new(const struct view *const *views);
 void site_tree_free(struct site_tree *tree);
 DEFINE_AUTO(site_tree, site_tree_free)

@@ -160,7 +160,7 @@ static void print_introduction(const struct diff_printer *printer,
 			printer->style.reset);
 }
 
-void comparison_write_text(const struct comparison *comparison, FILE *out)
+void diff_text_write(const struct comparison *comparison, FILE *out)
 {
 	const struct diff_printer printer = { out, style_for(out) };
 

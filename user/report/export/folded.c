@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-/* Ends in a semicolon. One within the name would split it into two frames. */
+/* Ends in a semicolon. A semicolon within the name would split the frame in two. */
 static char *folded_name(const char *name)
 {
 	g_autofree char *printable = g_strdelimit(text_printable(name), ";", ':');

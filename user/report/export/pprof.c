@@ -93,7 +93,7 @@ static uint64_t mapping_id(struct pprof *pprof, const struct module *module)
 	if (mapping.id || !module)
 		return mapping.id;
 	mapping.id = g_hash_table_size(pprof->mappings) + 1;
-	/* Our addresses are the file's own, as if it were mapped at 0. */
+	/* A profile's addresses are relative to the file, as if the file were mapped at 0. */
 	mapping.memory_limit = UINT64_C(1) << 48;
 	mapping.filename = string_index(pprof, module->path);
 	mapping.build_id = string_index(pprof, module->build_id);

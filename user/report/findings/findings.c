@@ -52,7 +52,7 @@ char *process_ending(const struct process *process)
 
 bool process_crashed(const struct process *process)
 {
-	/* These two are how pipelines and parents end their parts in good order. */
+	/* Pipelines and parents use these two signals to end a process in good order. */
 	return process->ending == ENDING_OUT_OF_MEMORY ||
 	       (process->ending == ENDING_KILLED && process->end_code != SIGPIPE &&
 		process->end_code != SIGTERM);
@@ -72,7 +72,7 @@ struct phrase count_of_threads(const struct process *process, guint named, const
 {
 	struct phrase count = count_of(process->threads->len - named, noun);
 
-	/* Those that were too many to list are one entry. */
+	/* Threads that were too many to list are one entry. */
 	FOR_EACH(const struct thread_totals, thread, process->threads)
 		if (!thread->tid)
 			g_strlcat(count.text, " or more", sizeof(count.text));

@@ -148,7 +148,7 @@ void findings_add_growth(GArray *findings, const struct view *view,
 			     format_size(rest->bytes_per_minute).text);
 }
 
-/* The deepest fall of the live heap: how much of it comes and goes with the work in hand. */
+/* The deepest fall of the live heap: the part of the heap that varies with the load. */
 static uint64_t swing_bytes(const struct process *process)
 {
 	uint64_t highest = 0, swing = 0;
@@ -167,18 +167,18 @@ static void describe_net_growth(GString *text, const struct process *process)
 	const int64_t growth = signed_figure_or(process->net_growth_bytes, 0);
 	const int64_t rate = signed_figure_or(process->net_growth_bytes_per_minute, 0);
 	const uint64_t swing = swing_bytes(process);
-	const bool is_clouded = swing > magnitude(growth) / 4;
+	const bool is_noisy = swing > magnitude(growth) / 4;
 
 	g_string_append_printf(text, "%s%s", growth < 0 ? "-" : "",
 			       format_size(magnitude(growth)).text);
-	if (!is_clouded && rate > 0 && growth > 0)
+	if (!is_noisy && rate > 0 && growth > 0)
 		g_string_append_printf(text, " (%s/min)", format_size(rate).text);
 	if (process->totals.unmatched_frees && is_measured(process->unmatched_bytes))
 		g_string_append_printf(
 			text, ", with %s freed in %s",
 			format_size(figure_or_zero(process->unmatched_bytes)).text,
 			count_of(process->totals.unmatched_frees, "older block").text);
-	if (is_clouded && growth > 0)
+	if (is_noisy && growth > 0)
 		g_string_append_printf(text, ". Up to %s comes and goes with the work in hand",
 				       format_size(swing).text);
 }

@@ -4,7 +4,7 @@
 #include "report/findings/findings.h"
 #include "report/view/phrases.h"
 
-/* findings_growth.c */
+/* growth.c */
 /* The sites that grow. */
 void findings_add_growth(GArray *findings, const struct view *view,
 			 const struct view_process *shown);
@@ -15,7 +15,7 @@ const struct view_site *findings_largest_rising(const struct view_process *shown
 /* False if a site grows, or may have grown unseen. */
 bool findings_rule_out_growth(const struct view *view, const struct view_process *shown);
 
-/* findings_timeline.c */
+/* timeline.c */
 /* Steady growth of the RSS or the heap that the growing sites do not account for. */
 void findings_add_trends(GArray *findings, const struct view *view,
 			 const struct view_process *shown);

@@ -21,7 +21,7 @@ struct name_group {
 };
 
 /* A sample holds until the next, or the end; one taken at the very end holds for no time. */
-static bool counts(const struct process *process, const struct timeline_sample *sample)
+static bool has_usable_rss(const struct process *process, const struct timeline_sample *sample)
 {
 	return is_measured(sample->rss_bytes) && sample->time_ns < process->end_ns;
 }
@@ -31,7 +31,7 @@ static void add_steps(GArray *steps, const struct process *process)
 	uint64_t level = 0;
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
-		if (!counts(process, sample) || figure_or_zero(sample->rss_bytes) == level)
+		if (!has_usable_rss(process, sample) || figure_or_zero(sample->rss_bytes) == level)
 			continue;
 		g_array_append_val(steps,
 				   ((struct step){ sample->time_ns,
@@ -70,7 +70,7 @@ static uint64_t rss_at(const struct process *process, uint64_t time_ns)
 	uint64_t level = 0;
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline)
-		if (counts(process, sample) && sample->time_ns <= time_ns)
+		if (has_usable_rss(process, sample) && sample->time_ns <= time_ns)
 			level = figure_or_zero(sample->rss_bytes);
 	return time_ns < process->end_ns ? level : 0;
 }

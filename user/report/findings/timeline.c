@@ -49,11 +49,11 @@ void findings_describe_rss(GString *text, const struct process *process)
 
 	if (!is_measured(memory->peak_rss_bytes))
 		return;
-	/* The kernel takes a victim's pages before they can be counted. */
+	/* The kernel takes a killed process's pages before they can be counted. */
 	if (process->ending == ENDING_OUT_OF_MEMORY || !is_measured(last))
 		g_string_append_printf(text, " RSS was seen to reach %s.",
 				       format_size(figure_or_zero(memory->peak_rss_bytes)).text);
-	/* Its peak may be from long before the attach. */
+	/* The peak of RSS may be from long before the attach. */
 	else if (process->origin == ORIGIN_ATTACH && is_measured(first))
 		g_string_append_printf(text, " RSS went from %s to %s.",
 				       format_size(figure_or_zero(first)).text,
@@ -180,11 +180,11 @@ static uint64_t time_at_work_ns(const struct process *process)
 {
 	const uint64_t duration_ns = process_duration_ns(process);
 	const uint64_t peak_ns = process_age_ns(process, figure_or_zero(process->peak_ns));
-	const bool tidied_up = process->ending == ENDING_EXITED &&
-			       process->totals.live_bytes < process->totals.peak_bytes / 2 &&
-			       peak_ns > duration_ns - duration_ns / 2 / STRETCHES;
+	const bool freed_at_exit = process->ending == ENDING_EXITED &&
+				   process->totals.live_bytes < process->totals.peak_bytes / 2 &&
+				   peak_ns > duration_ns - duration_ns / 2 / STRETCHES;
 
-	return tidied_up ? peak_ns : duration_ns;
+	return freed_at_exit ? peak_ns : duration_ns;
 }
 
 static struct floors find_heap_floors(const struct process *process)

@@ -2,10 +2,10 @@
 
 #include "report/findings/findings.h"
 
-/* One process; or where they are many, all that share a name and any reason not to be traced. */
-struct process_row {
+/* A row of the table: one process, or all with the same name and untraced_reason. */
+struct process_group {
 	const struct process *first; /* the one most worth a look */
-	uint64_t members;
+	uint64_t count;
 	uint64_t crashed;
 	const struct process *first_crashed;
 	bool grows;
@@ -13,30 +13,30 @@ struct process_row {
 	uint64_t peak_rss_bytes;
 };
 
-static void join(struct process_row *family, const struct view_process *member)
+static void add_to_group(struct process_group *group, const struct view_process *shown)
 {
-	const struct process *process = member->process;
+	const struct process *process = shown->process;
 
-	family->members++;
-	if (process_crashed(process) && !family->crashed++)
-		family->first_crashed = process;
-	family->grows |= view_process_grows(member);
-	family->totals.allocations += process->totals.allocations;
-	family->totals.live_bytes += process->totals.live_bytes;
-	family->totals.peak_bytes = MAX(family->totals.peak_bytes, process->totals.peak_bytes);
-	family->peak_rss_bytes =
-		MAX(family->peak_rss_bytes, figure_or_zero(process->memory.peak_rss_bytes));
+	group->count++;
+	if (process_crashed(process) && !group->crashed++)
+		group->first_crashed = process;
+	group->grows |= view_process_grows(shown);
+	group->totals.allocations += process->totals.allocations;
+	group->totals.live_bytes += process->totals.live_bytes;
+	group->totals.peak_bytes = MAX(group->totals.peak_bytes, process->totals.peak_bytes);
+	group->peak_rss_bytes =
+		MAX(group->peak_rss_bytes, figure_or_zero(process->memory.peak_rss_bytes));
 }
 
-static GArray *gather_families(const GPtrArray *ranked, guint first, bool untraced, bool by_name)
+static GArray *group_processes(const GPtrArray *ranked, guint first, bool untraced, bool by_name)
 {
 	g_autoptr(GHashTable) positions =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	GArray *families = g_array_new(FALSE, FALSE, sizeof(struct process_row));
+	GArray *groups = g_array_new(FALSE, FALSE, sizeof(struct process_group));
 
 	for (guint i = first; i < ranked->len; i++) {
-		const struct view_process *member = ranked->pdata[i];
-		const struct process *process = member->process;
+		const struct view_process *shown = ranked->pdata[i];
+		const struct process *process = shown->process;
 
 		if ((process->untraced_reason != NULL) != untraced)
 			continue;
@@ -44,85 +44,85 @@ static GArray *gather_families(const GPtrArray *ranked, guint first, bool untrac
 		char *key = g_strconcat(process->name, "/", process->untraced_reason, NULL);
 		const guint position =
 			GPOINTER_TO_UINT(by_name ? g_hash_table_lookup(positions, key) : NULL)
-				?: families->len + 1;
+				?: groups->len + 1;
 
 		g_hash_table_insert(positions, key, GUINT_TO_POINTER(position));
-		if (position > families->len)
-			g_array_append_val(families, (struct process_row){ .first = process });
-		join(&g_array_index(families, struct process_row, position - 1), member);
+		if (position > groups->len)
+			g_array_append_val(groups, (struct process_group){ .first = process });
+		add_to_group(&g_array_index(groups, struct process_group, position - 1), shown);
 	}
-	return families;
+	return groups;
 }
 
-static void print_family_name(const struct printer *printer, const struct process_row *family)
+static void print_group_name(const struct printer *printer, const struct process_group *group)
 {
-	g_autofree char *name = text_printable(family->first->name);
+	g_autofree char *name = text_printable(group->first->name);
 
 	fprintf(printer->out, "%s%s%s (", printer->style.bold, name, printer->style.reset);
-	if (family->members > 1)
-		fprintf(printer->out, "%s, such as ", format_count(family->members).text);
-	fprintf(printer->out, "pid %d)", family->first->pid);
+	if (group->count > 1)
+		fprintf(printer->out, "%s, such as ", format_count(group->count).text);
+	fprintf(printer->out, "pid %d)", group->first->pid);
 }
 
-static void print_family(const struct printer *printer, const struct process_row *family)
+static void print_group(const struct printer *printer, const struct process_group *group)
 {
 	fprintf(printer->out, "%14s %13s %13s %12s  ",
-		family->peak_rss_bytes ? format_size(family->peak_rss_bytes).text : "unknown",
-		format_size(family->totals.peak_bytes).text,
-		format_count(family->totals.allocations).text,
-		format_size(family->totals.live_bytes).text);
-	print_family_name(printer, family);
+		group->peak_rss_bytes ? format_size(group->peak_rss_bytes).text : "unknown",
+		format_size(group->totals.peak_bytes).text,
+		format_count(group->totals.allocations).text,
+		format_size(group->totals.live_bytes).text);
+	print_group_name(printer, group);
 	fputs(printer->style.red, printer->out);
-	if (family->grows)
+	if (group->grows)
 		fputs(" GROWING", printer->out);
-	if (family->crashed) {
-		g_autofree char *ending = process_ending(family->first_crashed);
+	if (group->crashed) {
+		g_autofree char *ending = process_ending(group->first_crashed);
 
-		fprintf(printer->out, " pid %d %s", family->first_crashed->pid, ending);
+		fprintf(printer->out, " pid %d %s", group->first_crashed->pid, ending);
 	}
-	if (family->crashed > 1)
-		fprintf(printer->out, ", and %s more died", format_count(family->crashed - 1).text);
+	if (group->crashed > 1)
+		fprintf(printer->out, ", and %s more died", format_count(group->crashed - 1).text);
 	fprintf(printer->out, "%s\n", printer->style.reset);
 }
 
-static uint64_t count_members(const GArray *families)
+static uint64_t count_processes(const GArray *groups)
 {
-	uint64_t members = 0;
+	uint64_t count = 0;
 
-	FOR_EACH(const struct process_row, family, families)
-		members += family->members;
-	return members;
+	FOR_EACH(const struct process_group, group, groups)
+		count += group->count;
+	return count;
 }
 
-static void print_traced(const struct printer *printer, const GArray *families)
+static void print_traced(const struct printer *printer, const GArray *groups)
 {
 	uint64_t unlisted = 0;
 	unsigned rows = 0;
 
 	print_heading(printer, "ALSO TRACED", "%s; --process PID shows one in full",
-		      count_of(count_members(families), "process").text);
+		      count_of(count_processes(groups), "process").text);
 	fprintf(printer->out, "%s%14s %13s %13s %12s%s\n", printer->style.dim, "largest RSS",
 		"largest heap", "allocations", "live in all", printer->style.reset);
-	FOR_EACH(const struct process_row, family, families) {
-		if (rows++ < 2 * printer->rows || family->crashed || family->grows)
-			print_family(printer, family);
+	FOR_EACH(const struct process_group, group, groups) {
+		if (rows++ < 2 * printer->rows || group->crashed || group->grows)
+			print_group(printer, group);
 		else
-			unlisted += family->members;
+			unlisted += group->count;
 	}
 	if (unlisted)
 		fprintf(printer->out, "  and %s\n", count_of(unlisted, "smaller process").text);
 }
 
-static void print_untraced(const struct printer *printer, const GArray *families)
+static void print_untraced(const struct printer *printer, const GArray *groups)
 {
 	print_heading(printer, "NOT TRACED", "%s",
-		      count_of(count_members(families), "process").text);
-	for (guint i = 0; i < MIN(families->len, 2 * printer->rows); i++) {
-		const struct process_row *family = &g_array_index(families, struct process_row, i);
-		g_autofree char *reason = text_printable(family->first->untraced_reason);
+		      count_of(count_processes(groups), "process").text);
+	for (guint i = 0; i < MIN(groups->len, 2 * printer->rows); i++) {
+		const struct process_group *group = &g_array_index(groups, struct process_group, i);
+		g_autofree char *reason = text_printable(group->first->untraced_reason);
 
 		fputs("  ", printer->out);
-		print_family_name(printer, family);
+		print_group_name(printer, group);
 		fprintf(printer->out, ": %s\n", reason);
 	}
 }
@@ -130,8 +130,8 @@ static void print_untraced(const struct printer *printer, const GArray *families
 void print_other_processes(const struct printer *printer, const GPtrArray *ranked, guint first)
 {
 	const bool are_many = ranked->len - first > 2 * printer->rows;
-	g_autoptr(GArray) traced = gather_families(ranked, first, false, are_many);
-	g_autoptr(GArray) untraced = gather_families(ranked, first, true, true);
+	g_autoptr(GArray) traced = group_processes(ranked, first, false, are_many);
+	g_autoptr(GArray) untraced = group_processes(ranked, first, true, true);
 
 	if (traced->len)
 		print_traced(printer, traced);

@@ -2,7 +2,7 @@
 
 #include "report/findings/findings.h"
 
-/* That a site has been level for a last moment says nothing. */
+/* A site that levelled off only at the very end is not called level. */
 #define LEVEL_BY 0.75
 #define ALL_FACTS_COLUMNS 100
 

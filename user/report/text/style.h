@@ -17,5 +17,5 @@ struct style {
 
 struct style style_for(FILE *stream);
 
-/* Breaks lines between words, to fit the columns. Those after the first start with `indent`. */
+/* Breaks lines between words, to fit the columns. Later lines start with `indent`. */
 void print_wrapped(FILE *out, const char *text, size_t columns, const char *indent);

@@ -99,7 +99,7 @@ static void print_process(const struct printer *printer, const struct view_proce
 	print_memory(printer, shown);
 }
 
-/* Beside the first: one that was asked for, or that grows, or a large one that is not its twin. */
+/* After the first process: any that was asked for, grows, or is large and has another name. */
 static bool deserves_full_report(const struct view *view, const GPtrArray *ranked, guint position)
 {
 	const struct view_process *shown = ranked->pdata[position];
@@ -158,12 +158,12 @@ static void print_report(const struct printer *printer)
 		return;
 	}
 
-	const bool told_of_tree = print_tree_findings(printer);
+	const bool has_tree_findings = print_tree_findings(printer);
 
 	do {
 		const struct view_process *shown = ranked->pdata[position];
 
-		if (position || told_of_tree || shown->process != root)
+		if (position || has_tree_findings || shown->process != root)
 			print_headline(printer, "\n== ", shown->process);
 		print_process(printer, shown);
 	} while (++position < ranked->len && deserves_full_report(view, ranked, position));

@@ -24,5 +24,5 @@ bool filters_have_focus(const struct filters *filters);
 unsigned filters_match_function(const struct filters *filters, const char *function);
 unsigned filters_match_path(const struct filters *filters, const char *path);
 
-/* For the names that LeakSanitizer has in a stack and we do not show. */
+/* For the names that LeakSanitizer has in a stack and heaptap does not show. */
 bool filters_suppress(const struct filters *filters, const char *name);

@@ -5,7 +5,7 @@
 
 #include "elf/symbols/symbols.h"
 
-/* These must be the whole name. A program's own leaky_malloc() is not among them. */
+/* Wrappers matched by their whole name, so that a program's own leaky_malloc() is not one. */
 static const char *const prefixes[] = {
 	"",	     "__",	   "__libc_",	"__GI___",     "__GI___libc_",
 	"x",	     "ck",	   "e",		"safe_",       "g_",
