@@ -4,7 +4,7 @@
 #include "memory/allocators/in_use.h"
 #include "memory/reading.h"
 #include "report/export/formats.h"
-#include "report/text/memory.h"
+#include "report/text/text.h"
 #include "report/view/phrases.h"
 #include "target/process.h"
 
@@ -103,7 +103,7 @@ static struct error *run_explain(char **operands, int *status G_GNUC_UNUSED)
 		TRY(view_new(profile, NULL, &view));
 		json_report_write(view, output_stream(output));
 	} else {
-		memory_text_explain(profile->processes->pdata[0], output_stream(output));
+		text_write_explanation(profile->processes->pdata[0], output_stream(output));
 		point_to_descendants(pid, output_stream(output));
 	}
 	return output_commit(output);

@@ -25,6 +25,8 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 
 /* What several processes did together; nothing if one of them tells the whole story. */
 void findings_add_tree(GArray *findings, const struct view *view);
+/* Where the RSS is and how to lower it, the largest part first. Often nothing. */
+void findings_add_memory(GArray *findings, const struct process *process);
 /* Makes the text printable. */
 void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)
 	G_GNUC_PRINTF(4, 5);

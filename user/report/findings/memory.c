@@ -1,8 +1,6 @@
-#include "report/text/memory.h"
+#include "report/findings/findings.h"
 
 #include "base/text.h"
-#include "report/findings/findings.h"
-#include "report/view/phrases.h"
 
 /* Less than either is not worth a reader's attention. */
 #define NOTABLE_BYTES (4 * MIB)
@@ -162,7 +160,7 @@ static const char *obstacle_text(enum heap_obstacle obstacle)
 	return NULL;
 }
 
-void memory_findings_add(GArray *findings, const struct process *process)
+void findings_add_memory(GArray *findings, const struct process *process)
 {
 	const struct memory_reading *memory = &process->memory;
 	const char *obstacle = obstacle_text(memory->heap_obstacle);

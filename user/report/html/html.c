@@ -2,7 +2,6 @@
 
 #include "report/export/formats.h"
 #include "report/html/sites.h"
-#include "report/text/memory.h"
 
 /* About how much JSON a group of processes has, unless one process alone has more. */
 #define GROUP_BYTES (2 * MIB)
@@ -62,7 +61,7 @@ static void write_process(struct page *page, const struct view *view,
 	g_autofree char *headline = process_headline(process->process);
 	GArray *findings = findings_about_process(view, process);
 
-	memory_findings_add(findings, process->process);
+	findings_add_memory(findings, process->process);
 	json_begin_object(&page->json, NULL);
 	page_text(page, "headline", headline);
 	page_findings(page, findings);

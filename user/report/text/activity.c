@@ -1,6 +1,4 @@
-#include "report/text/parts.h"
-
-#include "report/findings/findings.h"
+#include "report/text/sections.h"
 
 #define MIN_UNMAPPED_BYTES MIB
 

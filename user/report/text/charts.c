@@ -1,9 +1,8 @@
-#include "report/text/parts.h"
+#include "report/text/sections.h"
 
 #include <math.h>
 
 #include "base/clock.h"
-#include "report/findings/findings.h"
 
 #define MAX_SPARK_COLUMNS 48
 #define MIN_SPARK_COLUMNS 12

@@ -1,7 +1,6 @@
-#include "report/text/parts.h"
+#include "report/text/sections.h"
 
 #include "base/clock.h"
-#include "report/findings/findings.h"
 
 #define NUMBER_COLUMNS 8
 /* Where the listed sites explain less than this, the same figures are also summed by function. */

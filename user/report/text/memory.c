@@ -1,8 +1,7 @@
-#include "report/text/memory.h"
+#include "report/text/text.h"
 
 #include "profile/names.h"
-#include "report/findings/findings.h"
-#include "report/text/parts.h"
+#include "report/text/sections.h"
 
 /* A list such as "12 MiB trimmable, 3 MiB pinned", without what is 0 or unmeasured. */
 static void append_amount(GString *list, struct figure bytes, const char *what)
@@ -94,7 +93,7 @@ static guint print_reading(const struct printer *printer, const struct process *
 		      memory->exact || memory->heap_obstacle ? "" : " (the split is approximate)");
 	print_ledger(printer, memory);
 	print_mallinfo(printer, memory);
-	memory_findings_add(findings, process);
+	findings_add_memory(findings, process);
 
 	const guint count = findings->len;
 
@@ -114,7 +113,7 @@ void print_rss(const struct printer *printer, const struct process *process)
 		print_reading(printer, process, title);
 }
 
-void memory_text_explain(const struct process *process, FILE *out)
+void text_write_explanation(const struct process *process, FILE *out)
 {
 	const struct printer printer = { .out = out, .style = style_for(out) };
 	g_autofree char *name = text_printable(process->name);

@@ -1,6 +1,4 @@
-#include "report/text/parts.h"
-
-#include "report/findings/findings.h"
+#include "report/text/sections.h"
 
 /* A row of the table: one process, or all with the same name and untraced_reason. */
 struct process_group {

@@ -1,6 +1,4 @@
-#include "report/text/parts.h"
-
-#include "report/findings/findings.h"
+#include "report/text/sections.h"
 
 /* A site that levelled off only at the very end is not called level. */
 #define LEVEL_BY 0.75

@@ -1,33 +1,12 @@
-/* What the files of the text report share. */
+/* The sections of the text report, which text.c puts in order. */
 #pragma once
 
-#include "base/text.h"
-#include "report/text/style.h"
-#include "report/view/label.h"
-#include "report/view/phrases.h"
-#include "report/view/view.h"
+#include "report/text/printer.h"
 
-#define AMOUNT_COLUMNS 11
-
-struct printer {
-	FILE *out;
-	struct style style;
-	const struct view *view;
-	unsigned rows; /* in each list */
-};
-
-/* After an empty line: the title, and then a summary. */
-void print_heading(const struct printer *printer, const char *title, const char *format, ...)
-	G_GNUC_PRINTF(3, 4);
-/* Ends a line that is `column` wide so far with the label of one of some struct view_call. */
-void print_call(const struct printer *printer, const GArray *calls, guint row, int column);
-/* Frees the array of struct finding. */
-void print_findings(const struct printer *printer, const char *indent, GArray *findings);
-
-/* memory_text.c */
+/* memory.c */
 void print_rss(const struct printer *printer, const struct process *process);
 
-/* text_charts.c */
+/* charts.c */
 void print_timeline(const struct printer *printer, const struct process *process);
 
 struct chart_column {
@@ -45,7 +24,7 @@ enum chart_axis {
 void print_chart(const struct printer *printer, enum chart_axis axis,
 		 const struct chart_column *columns, size_t count);
 
-/* text_site.c */
+/* site.c */
 /* Marked with ~ if it is an estimate. */
 struct phrase site_amount(const struct printer *printer, enum metric metric, uint64_t value);
 /* The 95% margin of an estimate; nothing otherwise. */
@@ -56,7 +35,7 @@ void print_block_facts(const struct printer *printer, const struct site *site);
 void print_site_in_full(const struct printer *printer, const struct view_process *process,
 			const struct view_site *site);
 
-/* text_lists.c */
+/* lists.c */
 void print_live(const struct printer *printer, const struct view_process *process);
 void print_peak(const struct printer *printer, const struct view_process *process);
 void print_churn(const struct printer *printer, const struct view_process *shown);
@@ -64,14 +43,11 @@ void print_ranking(const struct printer *printer, const struct view_process *pro
 		   enum metric metric);
 void print_pinning(const struct printer *printer, const struct view_process *process);
 
-/* text_activity.c */
+/* activity.c */
 void print_threads(const struct printer *printer, const struct process *process);
 void print_regions(const struct printer *printer, const struct process *process);
 void print_mappings(const struct printer *printer, const struct process *process);
 void print_lock_waits(const struct printer *printer, const struct process *process);
 
-/* text_processes.c: in brief, those of the ranked processes that start at `first`. */
+/* processes.c: in brief, those of the ranked processes that start at `first`. */
 void print_other_processes(const struct printer *printer, const GPtrArray *ranked, guint first);
-
-/* "AT EXIT", or "AT THE END" of the trace. */
-const char *end_title(const struct process *process);
