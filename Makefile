@@ -16,7 +16,7 @@ endif
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	$(if $(WERROR),-Werror)
-PACKAGES := glib-2.0 json-c libbpf libdw libelf libdeflate zlib liblzma libzstd capstone libprotobuf-c \
+PACKAGES := glib-2.0 libbpf libdw libelf libdeflate zlib liblzma libzstd capstone libprotobuf-c \
 	libevent_extra libevent_core ncursesw minizip
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(PKG_CONFIG) --cflags $(PACKAGES))))
 LIBS := -Wl,--as-needed,--gc-sections $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -liberty -lm -pthread

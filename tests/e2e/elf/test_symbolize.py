@@ -17,7 +17,7 @@ from harness import HEAPTAP, execute, heaptap, program
 
 LIBC = execute("gcc", "-print-file-name=libc.so.6").stdout.strip()
 LIBRARIES = """libc libm libstdc++ libgcc_s libz liblzma libbz2 libelf libdw libbpf libglib-2.0
-    libgio-2.0 libjson-c libcapstone libncursesw libtinfo libcmocka libasan libprotobuf-c
+    libgio-2.0 libzstd libcapstone libncursesw libtinfo libcmocka libasan libprotobuf-c
     libpcre2-8 libevent_core-2.1 libLLVM-*""".split()
 # Enough lookups for a table to be indexed.
 WARM_UP = list(range(0x1000, 0x1100, 4))

@@ -1,7 +1,6 @@
 #include "report/export/json_writer.h"
 
 #include <inttypes.h>
-#include <json_object.h>
 
 #include "base/clock.h"
 
@@ -84,16 +83,24 @@ void json_raw_string(struct json_writer *json, const char *key, const GString *v
 }
 
 /* JSON allows the controls from DEL on as they are, but a terminal would act on them. */
-static void put_without_controls(const char *text, FILE *out)
+static void put_escaped(const char *text, FILE *out)
 {
+	static const char specials[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
 	const char *unwritten = text;
 
 	for (; *text; text = g_utf8_next_char(text)) {
-		if (!g_ascii_isprint(*text) && g_unichar_iscntrl(g_utf8_get_char(text))) {
-			fprintf(out, "%.*s\\u%04x", (int)(text - unwritten), unwritten,
-				g_utf8_get_char(text));
-			unwritten = g_utf8_next_char(text);
-		}
+		if (g_ascii_isprint(*text) ? *text != '"' && *text != '\\'
+					   : !g_unichar_iscntrl(g_utf8_get_char(text)))
+			continue;
+
+		const char *special = strchr(specials, *text);
+
+		fwrite_unlocked(unwritten, 1, text - unwritten, out);
+		if (special)
+			fprintf(out, "\\%c", letters[special - specials]);
+		else
+			fprintf(out, "\\u%04x", g_utf8_get_char(text));
+		unwritten = g_utf8_next_char(text);
 	}
 	fputs_unlocked(unwritten, out);
 }
@@ -101,12 +108,12 @@ static void put_without_controls(const char *text, FILE *out)
 void json_text(struct json_writer *json, const char *key, const char *text)
 {
 	g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
-	struct json_object *string = valid ? json_object_new_string(valid) : NULL;
 
-	begin_item(json, key);
-	put_without_controls(json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE),
-			     json->out);
-	json_object_put(string);
+	json_raw(json, key, valid ? "\"" : "null");
+	if (valid) {
+		put_escaped(valid, json->out);
+		putc_unlocked('"', json->out);
+	}
 }
 
 /* Large reports are mostly numbers, and printf would take half of their time. */
