@@ -42,8 +42,5 @@ COMMAND(.name = "diff", .rank = 65, .operands = "OLD NEW",
 	.examples = "heaptap diff before.heap after.heap\n"
 		    "heaptap diff before.heap after.heap --metric allocations --top 20\n"
 		    "heaptap diff before.heap after.heap --format html -o change.html",
-	.min_operands = 2, .max_operands = 2,
-	.groups = { { options, 0 },
-		    { report_options, 0 },
-		    { filter_options, offsetof(struct report_settings, view) } },
+	.min_operands = 2, .max_operands = 2, .groups = REPORT_OPTION_GROUPS(options),
 	.settings = &settings, .run = run_diff);

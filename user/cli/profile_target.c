@@ -52,7 +52,7 @@ struct error *profile_target_open(struct profile_target *target, const char *pat
 	if (place) {
 		safe_path_clear(&target->place);
 		target->place = safe_path_copy(place, place->name);
-		/* That was a trial: each checkpoint makes a draft of its own. */
+		/* The stream only showed that the path can be written: each save opens its own. */
 		g_clear_pointer(&target->stream, output_free);
 	}
 	return NULL;
@@ -77,8 +77,8 @@ static struct error *save(const struct profile *profile, const struct safe_path 
 	return output_commit(output);
 }
 
-static bool save_in_passing(struct profile *profile, const struct safe_path *place,
-			    const char *path)
+static bool save_during_trace(struct profile *profile, const struct safe_path *place,
+			      const char *path)
 {
 	struct error *error = save(profile, place, path);
 
@@ -92,7 +92,7 @@ void profile_target_checkpoint(struct profile *profile, void *context)
 {
 	const struct profile_target *target = context;
 
-	save_in_passing(profile, &target->place, target->path);
+	save_during_trace(profile, &target->place, target->path);
 }
 
 void profile_target_snapshot(struct profile *profile, void *context)
@@ -101,20 +101,20 @@ void profile_target_snapshot(struct profile *profile, void *context)
 	g_autofree char *path = unused_path(target->snapshot_stem, 1);
 	g_autofree char *name = g_path_get_basename(path);
 
-	if (save_in_passing(profile, &(struct safe_path){ target->snapshot_place.folder, name },
-			    path))
+	if (save_during_trace(profile, &(struct safe_path){ target->snapshot_place.folder, name },
+			      path))
 		log_notice("saved a snapshot as %s", path);
 }
 
-static struct error *rescue(struct error *error, const struct profile_target *target,
-			    const struct profile *profile)
+static struct error *save_elsewhere(struct error *error, const struct profile_target *target,
+				    const struct profile *profile)
 {
 	const char *const folders[] = { g_get_tmp_dir(), "/var/tmp", "/dev/shm",
 					"/data/local/tmp" };
 	g_autofree char *name = g_path_get_basename(target->snapshot_stem);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(folders); i++) {
-		/* In a folder of our own, where nobody can have put a link. */
+		/* In a new folder, where nobody can have put a link. */
 		g_autofree char *folder = g_build_filename(folders[i], "heaptap-XXXXXX", NULL);
 
 		if (!g_mkdtemp_full(folder, 0711))
@@ -141,5 +141,5 @@ struct error *profile_target_save(struct profile_target *target, const struct pr
 	struct error *error = target->stream ? output_commit(target->stream)
 					     : save(profile, &target->place, target->path);
 
-	return error ? rescue(error, target, profile) : NULL;
+	return error ? save_elsewhere(error, target, profile) : NULL;
 }

@@ -77,8 +77,5 @@ COMMAND(.name = "report", .rank = 60, .operands = "FILE",
 		    "heaptap report app.heap --metric temporary --top 20 --skip-frame pool_get\n"
 		    "heaptap report app.heap --format html -o app.html\n"
 		    "heaptap report app.heap --format pprof -o app.pb.gz",
-	.min_operands = 1, .max_operands = 1,
-	.groups = { { options, 0 },
-		    { report_options, 0 },
-		    { filter_options, offsetof(struct report_settings, view) } },
+	.min_operands = 1, .max_operands = 1, .groups = REPORT_OPTION_GROUPS(options),
 	.settings = &settings, .run = run_report);

@@ -177,7 +177,7 @@ static struct error *answer_input(struct symbolizer *symbolizer, GArray *address
 		struct error *malformed = parse_addresses(input, whole, addresses);
 
 		if (malformed) {
-			failed(answer(symbolizer, addresses));
+			error_log_debug(answer(symbolizer, addresses));
 			malformed->is_usage = false;
 			return error_prefix(malformed, "standard input");
 		}

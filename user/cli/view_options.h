@@ -17,6 +17,14 @@ extern const struct option_spec report_options[];
 /* --process, --focus, --skip-frame, --suppressions and --symbols: a struct view_options. */
 extern const struct option_spec filter_options[];
 
+#define REPORT_OPTION_GROUPS(own)                                              \
+	{                                                                      \
+		{ own, 0 }, { report_options, 0 },                             \
+		{                                                              \
+			filter_options, offsetof(struct report_settings, view) \
+		}                                                              \
+	}
+
 /* A view of a profile file. The view is never freed, since freeing a large one is slow. */
 struct error *view_load(const char *path, const struct view_options *options, struct view **out);
 /* Opens --output, unless that would replace one of the profiles, which end with NULL. */
