@@ -1,4 +1,4 @@
-/* A source of counts and events. It follows the target's processes, and writes into a recording. */
+/* An engine follows the target's processes, and is the source of their counts and events. */
 #pragma once
 
 #include "heap/recording.h"
@@ -14,7 +14,7 @@ struct engine_settings {
 
 	/* Called while the process is held just before its end, if the engine can do that. */
 	void (*before_exit)(struct image *image, void *context);
-	/* Called once its counts are final, just before recording_end_image(). */
+	/* Called once the image's counts are final, just before recording_end_image(). */
 	void (*after_exit)(struct image *image, void *context);
 	void *context;
 };
@@ -26,19 +26,17 @@ struct engine {
 
 struct engine_operations {
 	/*
-	 * Does a millisecond or so of work, and returns true if more is waiting. It is called when
-	 * fd is readable, after each SIGCHLD, and every few milliseconds. It reaps the command.
+	 * Does a millisecond or so of work, and returns true if more is waiting. Called when fd is
+	 * readable, after each SIGCHLD, and every few milliseconds. Also reaps the command.
 	 */
 	bool (*advance)(struct engine *engine);
-	/* Whether every process that it follows has ended. */
+	/* Whether every followed process has ended. */
 	bool (*is_done)(const struct engine *engine);
 	/* Brings the image's allocator, totals, histograms and overhead_ns up to date. */
 	void (*read_counts)(struct engine *engine, struct image *image);
-	/* Before a snapshot: does that for every image, and also losses and living threads. */
+	/* Before a snapshot: read_counts() for every image, and also losses and living threads. */
 	void (*synchronize)(struct engine *engine);
-	/*
-	 * The largest share of a thread's time that tracing took since the last call. May be NULL.
-	 */
+	/* The largest share of a thread's time spent in tracing since the last call. Optional. */
 	double (*overhead)(struct engine *engine);
 	/* Lets go of the targets, which run on, and takes the last events. */
 	void (*stop)(struct engine *engine);
@@ -55,6 +53,6 @@ struct file_operations {
 
 extern const struct file_operations bpf_file_operations, preload_file_operations;
 
-/* If they fail, the command has not been released. errnum is EPERM for a lack of privileges. */
+/* After a failure the command is still held. errnum is EPERM for a lack of privileges. */
 struct error *bpf_engine_start(const struct engine_settings *settings, struct engine **out);
 struct error *preload_engine_start(const struct engine_settings *settings, struct engine **out);

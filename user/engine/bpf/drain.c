@@ -19,7 +19,7 @@ void drain_task_events(void *context)
 		control->holds_answered = holds;
 }
 
-/* Task events come first, so that each stack finds the code that it ran. */
+/* Task events come first, so that a stack's code is known before the stack is unwound. */
 static uint64_t begin_reading(struct bpf_engine *self)
 {
 	const uint64_t end = ring_end(&self->ring);
@@ -29,7 +29,7 @@ static uint64_t begin_reading(struct bpf_engine *self)
 	return end;
 }
 
-/* Returns true if it stopped before the end. */
+/* Returns true if records are left before `end`. */
 static bool read_records(struct bpf_engine *self, uint64_t end)
 {
 	const uint64_t start = self->ring.position;
@@ -41,7 +41,7 @@ static bool read_records(struct bpf_engine *self, uint64_t end)
 			ring_release(&self->ring);
 	}
 	ring_release(&self->ring);
-	/* The thread that is still writing the next one may need our CPU. */
+	/* The thread that is still writing the next record may need our CPU. */
 	if (self->ring.position == start && start < end)
 		g_usleep(BUSY_RECORD_PAUSE_US);
 	return self->ring.position < end;
@@ -94,7 +94,7 @@ void drain_reconcile_if_bloated(struct bpf_engine *self)
 
 void drain_judge_allocator(struct bpf_engine *self, struct image *image)
 {
-	const struct image_state *state = image->engine_state;
+	const struct image_state *state = state_of(image);
 
 	if (!state->allocators && !state->is_loading)
 		recording_mark_untraced(self->settings.recording, image->process,
@@ -111,7 +111,7 @@ void drain_before_exit(struct image *image, void *context)
 	self->settings.before_exit(image, self->settings.context);
 }
 
-/* Then its zeros would be a guess. */
+/* True if the image counted nothing, and may have allocated before its probes worked. */
 static bool may_have_been_missed(const struct bpf_engine *self, const struct image *image)
 {
 	const struct image_state *state = state_of(image);
@@ -121,7 +121,7 @@ static bool may_have_been_missed(const struct bpf_engine *self, const struct ima
 	       (state->is_late || self->programs->control->slotless_ns > start_ns);
 }
 
-/* Such a process never stops for the ptrace follower, and its loader has brought no library yet. */
+/* A process that is killed in its exec never stops for ptrace, and has loaded no library. */
 static bool was_killed_in_exec(const struct bpf_engine *self, const struct image *image)
 {
 	const struct image_state *state = state_of(image);
@@ -134,7 +134,7 @@ static bool was_killed_in_exec(const struct bpf_engine *self, const struct image
 
 static void close_image(struct bpf_engine *self, struct image *image)
 {
-	struct image_state *state = image->engine_state;
+	struct image_state *state = state_of(image);
 	struct process *process = image->process;
 
 	drain_reconcile(self, image);
@@ -162,7 +162,7 @@ void drain_close_ended_images(struct bpf_engine *self)
 	GPtrArray *ended = self->tracees.ended;
 
 	while (ended->len) {
-		const guint count = ended->len; /* catching up may end more */
+		const guint count = ended->len; /* drain_all() may end more */
 
 		drain_all(self);
 		for (guint i = 0; i < count; i++)

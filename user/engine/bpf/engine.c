@@ -60,7 +60,7 @@ static void read_counts(struct engine *engine, struct image *image)
 	read_image_counts(image);
 }
 
-/* The first reading may bring processes that are gone already. */
+/* The first drain may announce processes that are gone already. */
 static void read_up_to_deaths(struct bpf_engine *self)
 {
 	drain_all(self);

@@ -6,14 +6,14 @@
 #include "target/process.h"
 
 #define EXEC_PATIENCE_NS (50 * NS_PER_MS)
-/* The probes count an exec only at its end, and its event comes at its start. */
+/* The probes count an exec at its end, but the task event comes at its start. */
 #define SLOWEST_EXEC_NS NS_PER_S
-/* The threads of a process that exits all end within this, unless its memory is large. */
+/* The threads of a process that exits all end within this time, unless the process is large. */
 #define GROUP_EXIT_NS (50 * NS_PER_MS)
 #define MAX_LISTINGS 4
-/* The kernel's time to take the probes off grows with the cube of their number. */
+/* The kernel's time to take the probes off grows with the cube of the number of processes. */
 #define MAX_PROCESSES_FOUND 1000
-/* Any of them may fork. Being the oldest, their events are searched last and slow nobody. */
+/* Any thread of the root may fork. Their perf events are searched last, and so slow nobody. */
 #define HOSTS_OF_ROOT 32
 
 struct error *perf_follower_init(struct perf_follower *follower, struct tracees *tracees,
@@ -52,20 +52,20 @@ static void join_descendant(struct tracees *tracees, pid_t pid, pid_t parent_pid
 		struct error *error = join_running(tracees, tracee, binds);
 		const int cause = error ? error->errnum : 0;
 
-		failed(error);
+		error_log_debug(error);
 		if (cause != ESRCH)
 			return;
 		image_discard(tracees, tracee);
 	}
-	/* It is gone, or about to start a program. */
+	/* The child is gone, or is a vfork child that is about to exec. */
 	if (parent) {
 		tracee_take_root(tracee, parent);
 		attachment_add_all(&tracee->attachment, &parent->attachment);
-		failed(attachment_refresh(&tracee->attachment));
+		error_log_debug(attachment_refresh(&tracee->attachment));
 	}
 }
 
-/* Returns whether there were new ones. */
+/* Returns whether any descendant was new. */
 static bool join_descendants(struct tracees *tracees, bool binds)
 {
 	if (!tracees->settings->follow_children)
@@ -99,7 +99,7 @@ static struct error *check_tree_size(pid_t root)
 			  "attach to one of them, or give --no-children");
 }
 
-/* Sites go live one by one, so counting waits for the last. Nothing before that is a loss. */
+/* Sites go live one by one, so counting waits for the last. Earlier calls are no loss. */
 static void begin_counting(struct perf_follower *follower)
 {
 	struct tracees *tracees = follower->tracees;
@@ -126,7 +126,7 @@ struct error *perf_follower_attach(struct perf_follower *follower, pid_t root)
 		tracee->attachment.wanted_threads = HOSTS_OF_ROOT;
 	}
 	TRY(error_prefix(join_running(tracees, tracee, true), "cannot trace pid %d", root));
-	/* One may have forked before its probes were in place. */
+	/* A descendant may have forked before its probes were in place. */
 	for (bool has_joined = true; has_joined && listings < MAX_LISTINGS; listings++) {
 		follower->listed_ns = clock_now_ns();
 		probes_defer(tracees->probes);
@@ -148,8 +148,8 @@ static uint64_t page_frame(int pagemap, uint64_t address)
 }
 
 /*
- * A child inherits its parent's breakpoints, and the kernel takes out each one that it hits before
- * we arrive. If it still shares all those pages with its parent, it has not called the allocator.
+ * A child inherits its parent's breakpoints, and the kernel removes each one that the child hits
+ * before we arrive. A child that still shares all those pages has not called the allocator.
  */
 static bool kept_breakpoints(struct tracees *tracees, const struct tracee *child, pid_t parent)
 {
@@ -199,7 +199,7 @@ static void on_fork(struct perf_follower *follower, const struct task_event *eve
 
 	const bool is_thread = event->pid == event->parent_pid;
 
-	/* Any one thread's events probe them all. */
+	/* The perf events of any one thread probe the whole process. */
 	if (parent->image &&
 	    attachment_was_at_risk(&parent->attachment, event->parent_tid, event->time_ns) &&
 	    !((is_thread || parent->is_held) &&
@@ -209,7 +209,7 @@ static void on_fork(struct perf_follower *follower, const struct task_event *eve
 	if (is_thread) {
 		attachment_add_thread(&parent->attachment, event->tid, event->parent_tid,
 				      event->time_ns);
-		failed(attachment_refresh(&parent->attachment));
+		error_log_debug(attachment_refresh(&parent->attachment));
 	} else if (follower->tracees->settings->follow_children && event->pid == event->tid &&
 		   event->time_ns > follower->listed_ns) {
 		g_hash_table_insert(follower->unborn, GINT_TO_POINTER(event->parent_tid),
@@ -229,7 +229,7 @@ static void on_birth(struct perf_follower *follower, const struct tracee *parent
 	struct tracee *child = tracees_find(tracees, GPOINTER_TO_INT(pid));
 
 	if (child)
-		return; /* a listing has found it */
+		return; /* join_descendants() has found the child */
 	child = tracee_new(tracees, GPOINTER_TO_INT(pid));
 	child->parent_pid = parent->pid;
 	tracee_take_root(child, parent);
@@ -238,7 +238,7 @@ static void on_birth(struct perf_follower *follower, const struct tracee *parent
 						   event->tid, event->time_ns);
 
 	if (event->probe.kind == MESSAGE_VFORK || !parent->image)
-		failed(attachment_refresh(&child->attachment));
+		error_log_debug(attachment_refresh(&child->attachment));
 	else if (!failed(image_start_as_fork(tracees, child, parent->image,
 					     trace_time(tracees, event))))
 		state_of(child->image)->is_late =
@@ -253,16 +253,16 @@ static void on_claim(struct tracees *tracees, struct tracee *tracee, const struc
 
 	if (!slot)
 		return;
-	/* We have missed its birth, or its exec. */
+	/* We have missed the process's birth or exec. */
 	if (!tracee || !tracee->image || image_turnover(state_of(tracee->image))) {
 		tracee = tracee ?: tracee_new(tracees, event->pid);
-		failed(join_running(tracees, tracee, false));
+		error_log_debug(join_running(tracees, tracee, false));
 		state_of(tracee->image)->is_late = true;
 	}
 	image_adopt_slot(tracees, tracee->image, slot);
 }
 
-/* The event comes early in the exec. The stack is the last thing that it sets up. */
+/* The task event comes early in the exec, whose last step is to set up the stack. */
 static void await_exec(pid_t pid)
 {
 	const uint64_t deadline_ns = clock_now_ns() + EXEC_PATIENCE_NS;
@@ -275,14 +275,15 @@ static void await_exec(pid_t pid)
 static void on_exec(struct tracees *tracees, struct tracee *tracee, const struct task_event *event)
 {
 	if (event->time_ns < tracee->bound_ns)
-		return; /* we found it with the new program already */
+		return; /* the process had its new program when we found it */
 
 	const bool had_probes = attachment_has_host_from(&tracee->attachment, event->time_ns);
 
 	await_exec(tracee->pid);
 	tracee->hostless_ns = 0;
 	tracee->is_held = false;
-	failed(image_start_as_exec(tracees, tracee, event->name, trace_time(tracees, event)));
+	error_log_debug(
+		image_start_as_exec(tracees, tracee, event->name, trace_time(tracees, event)));
 	state_of(tracee->image)->is_late = !had_probes;
 }
 
@@ -325,7 +326,7 @@ static void take_event(const struct task_event *event, void *context)
 	struct tracees *tracees = follower->tracees;
 	struct tracee *tracee = tracees_find(tracees, event->pid);
 
-	/* Some of its threads ran on when the last one that had probes was gone. */
+	/* Some threads ran on after the last host thread had exited. */
 	if (tracee && tracee->image && tracee->hostless_ns &&
 	    event->time_ns > tracee->hostless_ns + GROUP_EXIT_NS)
 		state_of(tracee->image)->has_gap = true;

@@ -17,7 +17,7 @@ void image_state_free(struct image_state *state)
 static void note_traits(struct image *image, const struct code_mapping *code)
 {
 	const struct object_traits *traits = object_traits(code->object);
-	struct image_state *state = image->engine_state;
+	struct image_state *state = state_of(image);
 
 	state->allocators |= traits->allocators;
 	state->needs_ptrace |= traits->needs_ptrace;
@@ -29,7 +29,7 @@ static void note_traits(struct image *image, const struct code_mapping *code)
 
 static void note_sites(struct image *image, const struct probe_set *set)
 {
-	struct image_state *state = image->engine_state;
+	struct image_state *state = state_of(image);
 
 	for (guint i = 0; i < set->sites->len; i++) {
 		const struct call_shape *shape =
@@ -51,12 +51,12 @@ static bool is_probed(const struct image_state *state, const struct object *obje
 }
 
 /* A file that we could not open may hold an allocator. */
-static bool is_out_of_reach(const struct tracee *tracee, const struct object *object)
+static bool is_unopened(const struct tracee *tracee, const struct object *object)
 {
 	return object->is_unreadable || (!object->size && !thread_has_memory(tracee->pid));
 }
 
-/* Returns whether any is new. */
+/* Returns whether any perf event is new. */
 static bool add_events(struct tracee *tracee, const struct probe_set *set)
 {
 	bool is_new = false;
@@ -70,17 +70,16 @@ static bool add_events(struct tracee *tracee, const struct probe_set *set)
 	return is_new;
 }
 
-/* Adds the object's events to the attachment. *is_new is set if the process did not have them all.
- */
-static struct error *take_in(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
-			     const struct code_mapping *code, bool *is_new)
+/* Adds the object's perf events to the attachment. Sets *is_new if the process lacked any. */
+static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
+				 const struct code_mapping *code, bool *is_new)
 {
-	struct image_state *state = tracee->image->engine_state;
+	struct image_state *state = state_of(tracee->image);
 	const struct probe_set *set;
 
 	address_space_map(tracee->image->space, time_ns, code);
 	state->code_mappings++;
-	state->has_gap |= code->object && is_out_of_reach(tracee, code->object);
+	state->has_gap |= code->object && is_unopened(tracee, code->object);
 	if (!code->object || !code->object->elf || is_probed(state, code->object))
 		return NULL;
 	if (elf_file_header(code->object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
@@ -108,14 +107,15 @@ static struct error *scan(struct tracees *tracees, struct tracee *tracee, uint64
 	if (!mappings->len)
 		return error_errno(ESRCH, "pid %d has no memory", tracee->pid);
 	for (guint i = 0; i < mappings->len; i++)
-		TRY(take_in(tracees, tracee, time_ns,
-			    &g_array_index(mappings, struct code_mapping, i), has_new_probes));
+		TRY(add_mapping(tracees, tracee, time_ns,
+				&g_array_index(mappings, struct code_mapping, i), has_new_probes));
 	if (tracee->image->process->origin == ORIGIN_ATTACH)
 		state_of(tracee->image)->allocator = allocator_in_use(tracee->pid, mappings);
 	return attachment_refresh(&tracee->attachment);
 }
 
-static struct error *give_up(struct tracees *tracees, struct image *image, struct error *error)
+static struct error *untraced_on_error(struct tracees *tracees, struct image *image,
+				       struct error *error)
 {
 	if (error)
 		recording_mark_untraced(tracees->settings->recording, image->process,
@@ -162,14 +162,14 @@ static void publish_size_map(struct image *image)
 		site_table_expect_size_map(image->sites);
 }
 
-/* For a process that has blocks which we did not see allocated. A parent's forks are all alike. */
+/* For a process that has blocks which we did not see allocated. Forks share their parent's map. */
 static void find_size_map(const struct tracees *tracees, struct tracee *tracee,
 			  const struct image *parent)
 {
 	struct image_state *state = state_of(tracee->image);
 	struct size_map *known = parent ? &state_of(parent)->size_map : &state->size_map;
 
-	/* Without live blocks to compare, the rounding of its classes could not be taken off. */
+	/* Without live blocks to compare, the rounding to size classes could not be taken off. */
 	if (!known->root && tracees->settings->recording->profile->has_stacks)
 		*known = allocator_find_size_map(tracee->pid, state->probed);
 	state->size_map = *known;
@@ -202,7 +202,7 @@ struct error *image_start_as_found(struct tracees *tracees, struct tracee *trace
 	struct error *error = start(tracees, tracee, origin, parent, now_ns)
 				      ?: probe_as_found(tracees, tracee, parent, binds);
 
-	return give_up(tracees, tracee->image, error);
+	return untraced_on_error(tracees, tracee->image, error);
 }
 
 /* A process that has ended needs no probes, and may have counted already. */
@@ -239,7 +239,7 @@ struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee
 
 	if (!error && parent->process->untraced_reason)
 		error = error_new("%s", parent->process->untraced_reason);
-	return give_up(tracees, tracee->image, error);
+	return untraced_on_error(tracees, tracee->image, error);
 }
 
 struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee, const char *name,
@@ -249,11 +249,11 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
 				      ?: unless_gone(introduce(tracees, tracee));
 	struct process *process = tracee->image->process;
 
-	/* It has gone on to another program, or ended. */
+	/* The process has gone on to another program, or ended. */
 	if (!g_str_equal(process->name, name))
 		process->name = process->command =
 			profile_string(tracees->settings->recording->profile, name);
-	return give_up(tracees, tracee->image, error);
+	return untraced_on_error(tracees, tracee->image, error);
 }
 
 /* The image of the tracee's parent, if that is still the one that forked it. */
@@ -298,7 +298,8 @@ bool image_count_from_start(struct tracees *tracees, struct tracee *tracee)
 		return false;
 	tracee->is_held = true;
 	tracee->hostless_ns = 0;
-	failed(give_up(tracees, tracee->image, unless_gone(probe_from_start(tracees, tracee))));
+	error_log_debug(untraced_on_error(tracees, tracee->image,
+					  unless_gone(probe_from_start(tracees, tracee))));
 	return true;
 }
 
@@ -333,12 +334,12 @@ void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot 
 static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, struct error *error,
 			      bool has_new_probes)
 {
-	struct image_state *state = tracee->image->engine_state;
+	struct image_state *state = state_of(tracee->image);
 	const bool has_waited = state->is_loading || (tracee->is_held && state->has_loader_hook &&
 						      !state->slot->counts->has_outrun_reader);
 
 	state->is_late |= has_new_probes && !has_waited;
-	failed(give_up(tracees, tracee->image, unless_gone(error)));
+	error_log_debug(untraced_on_error(tracees, tracee->image, unless_gone(error)));
 }
 
 void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
@@ -350,7 +351,7 @@ void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t tim
 	const struct code_mapping code = object_cache_resolve(
 		tracees->settings->recording->objects, tracee->pid, tracee->image->root, mapping);
 	bool has_new_probes = false;
-	struct error *error = take_in(tracees, tracee, time_ns, &code, &has_new_probes);
+	struct error *error = add_mapping(tracees, tracee, time_ns, &code, &has_new_probes);
 
 	if (!error && has_new_probes)
 		error = attachment_refresh(&tracee->attachment);
@@ -389,7 +390,7 @@ void image_lose_thread(struct tracees *tracees, struct tracee *tracee, pid_t tid
 		unless_gone(attachment_replace_host(&tracee->attachment, tid, &has_lapsed));
 	struct image *image = tracee->image;
 
-	failed(image ? give_up(tracees, image, error) : error);
+	error_log_debug(image ? untraced_on_error(tracees, image, error) : error);
 	if (image && has_lapsed && state_of(image)->bytes_at_gap == UNMEASURED)
 		state_of(image)->bytes_at_gap = image_turnover(state_of(image));
 }

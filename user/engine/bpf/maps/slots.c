@@ -9,8 +9,8 @@ struct slots {
 	struct programs *programs;
 	struct live_table *blocks;
 	GPtrArray *all;	   /* struct slot *, by index */
-	GPtrArray *free;   /* some of those */
-	GPtrArray *spares; /* others, which are on offer or claimed */
+	GPtrArray *free;   /* the slots that are not in use */
+	GPtrArray *spares; /* the slots that are on offer or claimed */
 };
 
 static struct error *add_chunk(struct slots *slots)
@@ -80,7 +80,7 @@ static uint32_t vacant_namespace(const struct slots *slots)
 	return index;
 }
 
-/* A probe can learn a task's pid only in the task's own namespace, so it is told of each one. */
+/* A probe can learn a task's pid only in the task's own namespace, so `control` lists each one. */
 static struct error *find_namespace(struct slots *slots, pid_t pid, uint32_t *index)
 {
 	volatile struct control *control = slots->programs->control;
@@ -173,7 +173,7 @@ void slots_offer_spares(struct slots *slots)
 	while (slots->spares->len < slots->programs->sizes.spare_slots) {
 		struct slot *slot = NULL;
 
-		failed(slots_take(slots, &slot));
+		error_log_debug(slots_take(slots, &slot));
 		if (!slot)
 			return;
 		slot->counts->use = SLOT_SPARE;
