@@ -38,20 +38,14 @@ struct engine_operations {
 	void (*synchronize)(struct engine *engine);
 	/* The largest share of a thread's time spent in tracing since the last call. Optional. */
 	double (*overhead)(struct engine *engine);
+	/* Reads every event up to now. */
+	void (*catch_up)(struct engine *engine);
+	/* For a file that has probes, and that no target maps. NULL if the engine sets none. */
+	void (*remove_probes)(struct engine *engine, struct object *object);
 	/* Lets go of the targets, which run on, and takes the last events. */
 	void (*stop)(struct engine *engine);
 	void (*free)(struct engine *engine);
 };
-
-/* What an engine does before a target's file is closed. */
-struct file_operations {
-	/* Takes in every event up to now. */
-	void (*catch_up)(struct engine *engine);
-	/* For a file that has probes, and that no target maps. NULL if the engine sets none. */
-	void (*remove_probes)(struct engine *engine, struct object *object);
-};
-
-extern const struct file_operations bpf_file_operations, preload_file_operations;
 
 /* After a failure the command is still held. errnum is EPERM for a lack of privileges. */
 struct error *bpf_engine_start(const struct engine_settings *settings, struct engine **out);

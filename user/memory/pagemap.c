@@ -47,6 +47,11 @@ static uint64_t read_entry(int pagemap_fd, uint64_t address)
 	return pread(pagemap_fd, &entry, sizeof(entry), offset) > 0 ? entry : 0;
 }
 
+uint64_t pagemap_frame(int pagemap_fd, uint64_t address)
+{
+	return read_entry(pagemap_fd, address) & ENTRY_FRAME;
+}
+
 enum page_state pagemap_state(int pagemap_fd, uint64_t address)
 {
 	const uint64_t entry = read_entry(pagemap_fd, address);

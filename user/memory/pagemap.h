@@ -11,6 +11,8 @@ enum page_state {
 };
 
 enum page_state pagemap_state(int pagemap_fd, uint64_t address);
+/* The number of the physical page behind an address, or 0. */
+uint64_t pagemap_frame(int pagemap_fd, uint64_t address);
 
 /*
  * Fills an empty array of struct address_range with the pages that the area counts as anonymous

@@ -109,7 +109,7 @@ void file_release_run(struct file_release *release, struct recording *recording,
 	if (!unused->len)
 		return;
 	/* Stacks that ran in these files may be unread, and so may news of their other users. */
-	release->operations->catch_up(engine);
+	engine->operations->catch_up(engine);
 	confirm_uses(recording);
 	for (guint i = 0; i < unused->len; i++) {
 		struct object *object = unused->pdata[i];
@@ -119,7 +119,7 @@ void file_release_run(struct file_release *release, struct recording *recording,
 		if (object->use != USE_NONE)
 			continue;
 		if (object->has_probes)
-			release->operations->remove_probes(engine, object);
+			engine->operations->remove_probes(engine, object);
 		close_file(release, recording, object);
 	}
 	for (guint i = 0; i < recording->images->len; i++)

@@ -3,9 +3,8 @@
 
 #include "engine/engine.h"
 
-/* Starts as zeros, but for the operations. */
+/* Starts as zeros. */
 struct file_release {
-	const struct file_operations *operations;
 	uint64_t due_ns;
 	GQueue recent; /* struct object *: closed, but still parsed; the newest first */
 };

@@ -81,19 +81,12 @@ static void trace_free(struct trace *trace)
 }
 DEFINE_AUTO(trace, trace_free)
 
-static struct error *start_preload(struct trace *trace, const struct engine_settings *settings)
-{
-	trace->release.operations = &preload_file_operations;
-	return preload_engine_start(settings, &trace->engine);
-}
-
 static struct error *start_engine(struct trace *trace, const struct engine_settings *settings)
 {
 	const enum engine_choice choice = settings->command ? trace->settings.engine : CHOOSE_BPF;
 
 	if (choice == CHOOSE_PRELOAD)
-		return start_preload(trace, settings);
-	trace->release.operations = &bpf_file_operations;
+		return preload_engine_start(settings, &trace->engine);
 
 	struct error *error = bpf_engine_start(settings, &trace->engine);
 
@@ -101,7 +94,7 @@ static struct error *start_engine(struct trace *trace, const struct engine_setti
 		return error;
 	error_free(error);
 	log_notice("no permission to use BPF, so tracing with --engine preload");
-	return start_preload(trace, settings);
+	return preload_engine_start(settings, &trace->engine);
 }
 
 static struct error *start(const struct trace_settings *settings, struct started_command *command,

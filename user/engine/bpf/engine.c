@@ -141,6 +141,25 @@ static void stop(struct engine *engine)
 	drain_all(self);
 }
 
+static void catch_up(struct engine *engine)
+{
+	drain_all(from(engine));
+}
+
+static void remove_probes(struct engine *engine, struct object *object)
+{
+	struct bpf_engine *self = from(engine);
+
+	for (guint i = 0; i < self->settings.recording->images->len; i++) {
+		GArray *probed = state_at(self, i)->probed;
+
+		for (guint j = probed->len; j--;)
+			if (g_array_index(probed, struct code_mapping, j).object == object)
+				g_array_remove_index(probed, j);
+	}
+	probes_remove(self->probes, object);
+}
+
 static void free_engine(struct engine *engine)
 {
 	struct bpf_engine *self = from(engine);
@@ -163,5 +182,6 @@ static void free_engine(struct engine *engine)
 }
 
 const struct engine_operations bpf_engine_operations = {
-	advance, is_done, read_counts, synchronize, overhead, stop, free_engine,
+	advance,  is_done,	 read_counts, synchronize, overhead,
+	catch_up, remove_probes, stop,	      free_engine,
 };

@@ -150,11 +150,10 @@ static const struct engine_operations operations = {
 	.is_done = is_done,
 	.read_counts = read_counts,
 	.synchronize = synchronize,
+	.catch_up = catch_up,
 	.stop = stop,
 	.free = free_engine,
 };
-
-const struct file_operations preload_file_operations = { .catch_up = catch_up };
 
 static struct error *check_command(const char *name)
 {

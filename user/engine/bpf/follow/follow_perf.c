@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/clock.h"
+#include "memory/pagemap.h"
 #include "target/process.h"
 
 #define EXEC_PATIENCE_NS (50 * NS_PER_MS)
@@ -137,16 +138,6 @@ struct error *perf_follower_attach(struct perf_follower *follower, pid_t root)
 	return NULL;
 }
 
-/* The physical page behind an address, or 0. */
-static uint64_t page_frame(int pagemap, uint64_t address)
-{
-	uint64_t entry = 0;
-
-	if (pread(pagemap, &entry, sizeof(entry), address / getpagesize() * sizeof(entry)) < 0)
-		return 0;
-	return entry & ((UINT64_C(1) << 55) - 1);
-}
-
 /*
  * A child inherits its parent's breakpoints, and the kernel removes each one that the child hits
  * before we arrive. A child that still shares all those pages has not called the allocator.
@@ -172,9 +163,9 @@ static bool kept_breakpoints(struct tracees *tracees, const struct tracee *child
 			    !elf_file_address_of(code->object->elf, site->file_offset, &address))
 				continue;
 
-			const uint64_t frame = page_frame(child_pages, code->bias + address);
+			const uint64_t frame = pagemap_frame(child_pages, code->bias + address);
 
-			if (!frame || frame != page_frame(parent_pages, code->bias + address))
+			if (!frame || frame != pagemap_frame(parent_pages, code->bias + address))
 				return false;
 		}
 	}

@@ -4,13 +4,11 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "target/pidfd.h"
-#include "target/process.h"
 
 #define SLOW_TO_RELEASE 200
 
@@ -137,40 +135,19 @@ GArray *tracees_deaths(const struct tracees *tracees)
 	return pids;
 }
 
-/* From /proc while it is a zombie; once it is reaped only Linux 6.15 and later remember. */
-static bool read_wait_status(const struct tracee *tracee, int *wait_status)
-{
-	enum {
-		WANT_EXIT_STATUS = 8
-	};
-	struct {
-		uint64_t wanted, cgroup;
-		uint32_t ids[11];
-		int32_t wait_status;
-	} info = { .wanted = WANT_EXIT_STATUS };
-	struct process_status status;
-
-	*wait_status = (int)process_stat_field(tracee->pid, STAT_EXIT_STATUS);
-	if (!failed(process_read_status(tracee->pid, &status)) && status.state == 'Z' &&
-	    !pidfd_is_reaped(tracee->pidfd))
-		return true;
-	if (ioctl(tracee->pidfd, _IOWR(0xff, 11, info), &info) || !(info.wanted & WANT_EXIT_STATUS))
-		return false;
-	*wait_status = info.wait_status;
-	return true;
-}
-
 static void remove_if_dead(struct tracees *tracees, pid_t pid)
 {
 	struct tracee *tracee = tracees_find(tracees, pid);
-	int wait_status;
 
 	/* The pid may have gone to another process since the list was made. */
 	if (!tracee || !tracee_is_dead(tracee))
 		return;
-	if (tracee->image && tracee->image->process->ending == ENDING_RUNNING &&
-	    read_wait_status(tracee, &wait_status))
-		process_set_ending(tracee->image->process, wait_status);
+	if (tracee->image && tracee->image->process->ending == ENDING_RUNNING) {
+		const int wait_status = pidfd_wait_status(tracee->pidfd, pid, true);
+
+		if (wait_status != NO_STATUS)
+			process_set_ending(tracee->image->process, wait_status);
+	}
 	tracee_remove(tracees, tracee);
 }
 

@@ -5,8 +5,6 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#define NO_STATUS (-1)
-
 /* Both are 0 if unknown. */
 struct kernel_evidence {
 	uint64_t child_faults; /* grows with every child that the process reaps */
@@ -14,9 +12,6 @@ struct kernel_evidence {
 };
 
 struct kernel_evidence kernel_evidence_read(pid_t pid);
-
-/* For an ended process. Before Linux 6.15, NO_STATUS if the parent has already reaped it. */
-int wait_status_of(pid_t pid, int pid_fd);
 
 /*
  * Notices any exec by a process that has one thread so far, or by its descendants. Returns a

@@ -4,6 +4,7 @@
 #include "engine/preload/exec_audit/kernel_evidence.h"
 #include "engine/preload/follow/obstacles.h"
 #include "memory/allocators/in_use.h"
+#include "target/pidfd.h"
 #include "target/process.h"
 
 static struct recording *recording_of(const struct preload_tracee *tracee)
@@ -258,7 +259,7 @@ static void audit_exit(struct preload_tracee *tracee)
 void preload_tracee_finish(struct preload_tracee *tracee)
 {
 	if (tracee->pid_fd >= 0 && tracee->wait_status == NO_STATUS)
-		tracee->wait_status = wait_status_of(tracee->pid, tracee->pid_fd);
+		tracee->wait_status = pidfd_wait_status(tracee->pid_fd, tracee->pid, !geteuid());
 	if (is_counted(tracee))
 		audit_exit(tracee);
 	give_up_on_join(tracee);
