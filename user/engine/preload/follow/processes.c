@@ -113,6 +113,10 @@ int processes_join(struct processes *processes, pid_t pid, const struct client_r
 	const int channel_fd = preload_tracee_join(
 		tracee, request, parent && parent != tracee ? parent->image : NULL);
 
+	/* Refuses the command while it waits for the reply, before any code of its own has run. */
+	if (request->obstacle == OBSTACLE_OWN_MALLOC && pid == processes->command->pid &&
+	    tracee->image_number == 1)
+		SYSCALL(pidfd_send_signal, tracee->pid_fd, SIGKILL);
 	if (tracee->pid_fd < 0)
 		finish_and_remove(processes, tracee);
 	return channel_fd;
