@@ -18,6 +18,7 @@
 #include <wordexp.h>
 
 #include "../../user/agent/shared/system.h"
+#include "scenes.h"
 
 #define MARKED 7777
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition))
@@ -255,10 +256,7 @@ static void list_descriptors(void)
 
 int main(int count, char **words)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} cases[] = {
+	static const struct scene scenes[] = {
 		{ "churn", churn },
 		{ "seven-ways", start_in_seven_ways },
 		{ "spawn", spawn_one },
@@ -280,11 +278,5 @@ int main(int count, char **words)
 	};
 
 	self = child_arguments[0] = words[0];
-	for (size_t i = 0; count > 1 && i < sizeof(cases) / sizeof(*cases); i++) {
-		if (strcmp(words[1], cases[i].name) == 0) {
-			cases[i].run();
-			return 0;
-		}
-	}
-	return 2;
+	return PLAY_SCENE(scenes, count > 1 ? words[1] : NULL);
 }

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "marked.h"
+#include "scenes.h"
 
 static char *self;
 static int number;
@@ -246,10 +247,7 @@ static void moves_coroutine(void)
 		in_thread(resume);
 }
 
-static const struct {
-	const char *name;
-	void (*play)(void);
-} scenes[] = {
+static const struct scene scenes[] = {
 	{ "keep", keep },
 	{ "fork", forks },
 	{ "exec", execs },
@@ -272,11 +270,5 @@ int main(int argc, char **argv)
 {
 	self = argv[0];
 	number = argc > 2 ? atoi(argv[2]) : 0;
-	for (size_t i = 0; argc > 1 && i < sizeof(scenes) / sizeof(*scenes); i++) {
-		if (strcmp(argv[1], scenes[i].name) == 0) {
-			scenes[i].play();
-			return 0;
-		}
-	}
-	return 2;
+	return PLAY_SCENE(scenes, argc > 1 ? argv[1] : NULL);
 }

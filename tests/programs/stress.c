@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "marked.h"
+#include "scenes.h"
 
 static char *self;
 static int number;
@@ -222,10 +223,7 @@ static void busy(void)
 	puts("unharmed");
 }
 
-static const struct {
-	const char *name;
-	void (*play)(void);
-} scenes[] = {
+static const struct scene scenes[] = {
 	{ "keep", keep },
 	{ "crowd", crowd },
 	{ "crowd-execs", crowd_execs },
@@ -244,11 +242,5 @@ int main(int argc, char **argv)
 	self = argv[0];
 	number = argc > 2 ? atoi(argv[2]) : 0;
 	setbuf(stdout, NULL);
-	for (size_t i = 0; argc > 1 && i < sizeof(scenes) / sizeof(*scenes); i++) {
-		if (strcmp(argv[1], scenes[i].name) == 0) {
-			scenes[i].play();
-			return 0;
-		}
-	}
-	return 2;
+	return PLAY_SCENE(scenes, argc > 1 ? argv[1] : NULL);
 }

@@ -21,6 +21,8 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "scenes.h"
+
 #define MARKED 7777
 #define THREADS 4
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition))
@@ -293,10 +295,7 @@ static void find_auxiliary_vector(void)
 
 int main(int count, char **words)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} cases[] = {
+	static const struct scene scenes[] = {
 		{ "churn", churn_a_little },
 		{ "threads", many_small_threads },
 		{ "close", close_everything },
@@ -318,11 +317,5 @@ int main(int count, char **words)
 	};
 
 	arguments = words;
-	for (size_t i = 0; count > 1 && i < sizeof(cases) / sizeof(*cases); i++) {
-		if (strcmp(words[1], cases[i].name) == 0) {
-			cases[i].run();
-			return 0;
-		}
-	}
-	return 2;
+	return PLAY_SCENE(scenes, count > 1 ? words[1] : NULL);
 }
