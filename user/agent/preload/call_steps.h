@@ -1,4 +1,4 @@
-/* The steps of counting a call, whether we wait for its result or a sanitizer reports it. */
+/* The steps of counting a call, shared by the hooks and by the reports of a sanitizer. */
 #pragma once
 
 #include "agent/preload/sampler.h"
@@ -8,18 +8,42 @@
 
 struct call {
 	struct call_shape shape;
-	void *const *function; /* read late, since the call may be what starts the library */
+	void *const *function; /* read late, since this call may start the library */
 	const uint64_t *arguments;
 	uint64_t *second_result; /* or NULL, if there is none */
 	const struct caller *caller;
 	const struct redirect *throwing;
-	uint64_t own_bytes; /* of the size, that are asked for only because we are here */
+	uint64_t own_bytes; /* the part of the size that only this library causes */
 	bool is_from_allocator;
 };
 
 HOT_INLINE bool is_within(uint64_t address, uint64_t start, uint64_t end)
 {
 	return address >= start && address < end;
+}
+
+HOT_INLINE struct call redirected_call(const struct redirect *entry, const uint64_t *arguments,
+				       const struct caller *caller)
+{
+	return (struct call){
+		.shape = entry->shape,
+		.arguments = arguments,
+		.caller = caller,
+		.throwing = entry->shape.action == CALL_NEW ? entry : NULL,
+		.is_from_allocator = is_within(caller->pc, entry->code_start, entry->code_end),
+	};
+}
+
+/* Whether the allocator itself calls. An sp, unlike a flag, recovers after a longjmp() out. */
+HOT_INLINE bool is_inner_call(const struct caller *caller)
+{
+	extern HIDDEN const char __ehdr_start[], _end[];
+	const struct redirect *throwing = thread.outer.throwing;
+
+	if (LIKELY(caller->sp >= thread.outer.sp))
+		return false;
+	return !throwing || is_within(caller->pc, throwing->code_start, throwing->code_end) ||
+	       is_within(caller->pc, (uint64_t)__ehdr_start, (uint64_t)_end);
 }
 
 HOT_INLINE uint64_t argument(const struct call *call, unsigned position)
@@ -42,7 +66,7 @@ HOT_INLINE bool is_sampling(void)
 	return library.settings.sample_bytes;
 }
 
-/* Returns whether it wrote a record. */
+/* Returns whether a record was written. */
 HOT_INLINE bool note_result(uint64_t address, uint64_t size, enum allocation_function function,
 			    const struct caller *caller)
 {

@@ -9,37 +9,6 @@
 #include "agent/preload/call_steps.h"
 #include "agent/preload/sanitizer.h"
 
-extern HIDDEN const char __ehdr_start[], _end[];
-
-struct real_functions real;
-
-void calls_start(void)
-{
-	real = (struct real_functions){
-		.malloc = symbol_next("malloc"),
-		.calloc = symbol_next("calloc"),
-		.realloc = symbol_next("realloc"),
-		.reallocarray = symbol_next("reallocarray"),
-		.free = symbol_next("free"),
-		.posix_memalign = symbol_next("posix_memalign"),
-		.aligned_alloc = symbol_next("aligned_alloc"),
-		.memalign = symbol_next("memalign"),
-		.valloc = symbol_next("valloc"),
-		.pvalloc = symbol_next("pvalloc"),
-	};
-}
-
-/* An sp, unlike a flag, is set right again after a signal handler has jumped out of a call. */
-bool is_inner_call(const struct caller *caller)
-{
-	const struct redirect *throwing = thread.outer.throwing;
-
-	if (LIKELY(caller->sp >= thread.outer.sp))
-		return false;
-	return !throwing || is_within(caller->pc, throwing->code_start, throwing->code_end) ||
-	       is_within(caller->pc, (uint64_t)__ehdr_start, (uint64_t)_end);
-}
-
 HOT_INLINE uint64_t forward(const struct call *call)
 {
 	const uint64_t *words = call->arguments;
@@ -91,8 +60,7 @@ __attribute__((used)) static _Unwind_Reason_Code on_throw(__attribute__((unused)
 
 /*
  * A cleanup attribute would do the same, but only by loading libgcc_s into every target. The call
- * comes as a copy, so that the compiler need not build it in memory for the hooks that cannot
- * throw.
+ * is passed by value, so that hooks that cannot throw need not build it in memory.
  */
 static __attribute__((noinline)) uint64_t forward_throwing(struct call call)
 {
@@ -158,17 +126,12 @@ struct result_words call_redirected(const struct redirect *entry, const uint64_t
 				    const struct caller *caller)
 {
 	void *function = (void *)entry->address;
+	struct call call = redirected_call(entry, arguments, caller);
 	struct result_words result;
 
-	result.first = intercept(&(struct call){
-		.shape = entry->shape,
-		.function = &function,
-		.arguments = arguments,
-		.second_result = &result.second,
-		.caller = caller,
-		.throwing = entry->shape.action == CALL_NEW ? entry : NULL,
-		.is_from_allocator = is_within(caller->pc, entry->code_start, entry->code_end),
-	});
+	call.function = &function;
+	call.second_result = &result.second;
+	result.first = intercept(&call);
 	return result;
 }
 
@@ -186,8 +149,8 @@ struct result_words call_redirected(const struct redirect *entry, const uint64_t
 	}
 
 /*
- * Counts a call and returns its result. Nothing of ours may stay on the stack during the jump to a
- * sanitizer, so the call's description ends with an inner block.
+ * Counts a call and returns its result. No frame of the hook may stay on the stack during the jump
+ * to a sanitizer, so the call's description ends with an inner block.
  */
 #define RETURN_COUNTED(count, name, call, ...)                                       \
 	do {                                                                         \
@@ -226,7 +189,7 @@ EXPORTED void *malloc(size_t size)
 	return counted_malloc(size, SPREAD(CALLER));
 }
 
-/* For each thread the loader keeps two words per library with thread-local data, as we are. */
+/* For each thread the loader keeps two words per library with thread-local data, like this one. */
 HOT_INLINE struct call *deduct_own_bytes(struct call *call)
 {
 	const uint64_t size = argument(call, call->shape.size_arg);
@@ -293,7 +256,7 @@ static uint64_t intercept_rare(const struct call *call)
 	return intercept(call);
 }
 
-/* glibc's own goes on to realloc() from a frame that would hide the caller's. */
+/* glibc's reallocarray() calls realloc() from a frame that would hide the caller's. */
 EXPORTED void *reallocarray(void *block, size_t count, size_t size)
 {
 	size_t product;

@@ -4,9 +4,11 @@
 #include <poll.h>
 #include <string.h>
 
-#define NS_PER_S UINT64_C(1000000000)
+#include "base/clock.h"
+
 #define MAX_SILENCE_NS (2 * NS_PER_S)
-/* A new program has no heartbeat to listen to yet, so it cannot tell stopped from busy. */
+/* A new program has no heartbeat to watch yet, and cannot tell a stopped heaptap from a busy one.
+ */
 #define MAX_FIRST_SILENCE_NS (10 * NS_PER_S)
 #define NOTE_PAUSE_NS 200000
 
@@ -25,7 +27,7 @@ void client_wake_heaptap(void)
 	futex_wake(&session->wakeups);
 }
 
-/* A slice counts for no more than its length, since we may have been stopped as well. */
+/* A slice counts for no more than its length, since the target may have been stopped as well. */
 static void count_silence(struct reply_timeout *timeout)
 {
 	struct timespec now = { 0 };

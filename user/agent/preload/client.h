@@ -1,4 +1,4 @@
-/* Speaking to heaptap, which may be stopped or gone. */
+/* Sends requests and exit notes to heaptap, which may be stopped or gone. */
 #pragma once
 
 #include "agent/preload/library.h"
@@ -7,10 +7,10 @@
 bool heaptap_is_alive(void);
 void client_wake_heaptap(void);
 void client_note_exit(enum exit_note_kind kind, pid_t pid, int wait_status);
-/* Leaves word that heaptap has missed something. */
+/* Counts a request or note that did not reach heaptap. */
 void client_count_missed(void);
 
-/* One wait for heaptap, which is made of slices. It starts as zeros. */
+/* Limits one wait for heaptap, which is made in slices. Starts zeroed. */
 struct reply_timeout {
 	uint32_t heartbeat;
 	uint64_t checked_ns;
@@ -28,7 +28,7 @@ struct connection_reply {
 	struct server_reply reply;
 };
 
-/* If it returns true, the caller closes the socket and as many descriptors as it asked for. */
+/* On success, the caller closes the socket and descriptor_count descriptors. */
 bool client_ask(const struct client_request *request, size_t descriptor_count,
 		struct connection_reply *answer);
 void client_send(int socket, const struct client_request *request);

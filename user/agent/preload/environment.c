@@ -9,7 +9,7 @@
 #define OUR_TEXT_BYTES \
 	(sizeof(PRELOAD_PREFIX ":" TICKET_PREFIX) + LIBRARY_PATH_BYTES + sizeof(struct ticket) + 1)
 
-/* Of several, the loader goes by the last. */
+/* Of several entries with one name, the loader uses the last. */
 static char *const *find_entry(char *const *environment, const char *name)
 {
 	const size_t length = strlen(name);
@@ -28,7 +28,7 @@ const char *environment_get(char *const *environment, const char *name)
 	return entry ? *entry + strlen(name) + 1 : NULL;
 }
 
-/* The text goes too, or a program could pass it on from /proc/self/environ. */
+/* The text is wiped too, or a program could pass it on from /proc/self/environ. */
 static void remove_entry(char **entry)
 {
 	memset(*entry, 0, strlen(*entry));
@@ -145,7 +145,7 @@ size_t command_room(const char *command)
 	return size;
 }
 
-/* One that a shell can name, and will not inherit; or 0. */
+/* A descriptor that a shell can name and will not inherit, or 0. */
 static char spare_descriptor_digit(void)
 {
 	for (int fd = 9; fd > 2; fd--)

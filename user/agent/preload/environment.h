@@ -1,18 +1,18 @@
 /*
- * The program never sees our two variables: they leave its environment as it starts, and join that
- * of each program that it starts, for as long as heaptap is there.
+ * The program never sees heaptap's two variables. They are removed from its environment at the
+ * start, and added to the environment of each program that it starts while heaptap is alive.
  */
 #pragma once
 
 #include "agent/preload/library.h"
 
-/* The loader takes a library for one that it has if their paths match, so no other is spelt so. */
+/* The loader skips a library whose path is already loaded, so this spelling must be unique. */
 #define LENT_PATH_PREFIX "/proc/self/./fd/"
 
 /* The value of a variable, or NULL. */
 const char *environment_get(char *const *environment, const char *name);
 
-/* Takes out our variables, and closes the descriptor that the library was loaded through. */
+/* Removes heaptap's variables, and closes the descriptor that the library was loaded through. */
 bool environment_take_ticket(char **environment, struct ticket *ticket);
 
 /* The bytes that environment_extend() needs. */

@@ -1,5 +1,6 @@
 #include "agent/preload/exit.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,7 +17,8 @@ int __cxa_at_quick_exit(void (*handler)(void), void *dso);
 __attribute__((destructor)) static void report_exit(void)
 {
 	const pid_t pid = SYSCALL(getpid);
-	const bool is_mid_record = thread.writer && thread.writer->busy_sp; /* in a handler */
+	const bool is_mid_record =
+		thread.writer && thread.writer->busy_sp; /* in a signal handler */
 
 	/* A vfork's child runs in its parent's memory. */
 	if (!image.channel || (pid > 0 && pid != image.pid))
@@ -28,8 +30,21 @@ __attribute__((destructor)) static void report_exit(void)
 		write_and_wait(RECORD_EXITING, NULL);
 }
 
+static void on_thread_exit(__attribute__((unused)) void *value)
+{
+	const struct thread_body body = describe_thread();
+
+	sanitizer_note_failure();
+	if (is_counting())
+		write_record(RECORD_THREAD_NAMED, &body);
+}
+
 void exit_hooks_start(void)
 {
+	__typeof__(&pthread_key_create) create_key = LIBC(pthread_key_create);
+
+	if (create_key && !create_key(&library.exit_key, on_thread_exit))
+		library.set_key = LIBC(pthread_setspecific);
 	LIBC(__cxa_at_quick_exit)(report_exit, NULL);
 }
 
@@ -46,7 +61,7 @@ EXPORTED void _Exit(int status)
 	_exit(status);
 }
 
-/* Its parent's half ends inside libc. */
+/* The parent exits inside daemon(), where no hook sees it. */
 EXPORTED int daemon(int keeps_folder, int keeps_descriptors)
 {
 	report_exit();

@@ -1,4 +1,4 @@
-/* The ways in which a program ends through libc. Any other end may hide an exec; see audit.h. */
+/* Reports the ends of threads, and exits through libc. Any other exit may hide an exec. */
 #pragma once
 
 void exit_hooks_start(void);

@@ -82,7 +82,7 @@ static bool should_lend(enum launch_way way, const struct connection_reply *answ
 {
 	if (way == LAUNCH_SHELL || (way == LAUNCH_SPAWN && has_other_threads()))
 		return !leads_to(answer->reply.library_path, answer->descriptors[0]);
-	return way != LAUNCH_DRASTIC_SPAWN;
+	return way != LAUNCH_SPAWN_CLOSING;
 }
 
 static void offer_library(struct launch *launch, enum launch_way way,
@@ -124,7 +124,7 @@ void launch_begin(struct launch *launch, enum launch_way way,
 	const bool is_found = exists(program);
 
 	/* Shells try one folder after another. */
-	if (!is_found && way != LAUNCH_DRASTIC_SPAWN)
+	if (!is_found && way != LAUNCH_SPAWN_CLOSING)
 		return;
 	describe(program->arguments, launch->request.command, sizeof(launch->request.command));
 	launch->request.obstacle = is_found ? find_obstacle(program) : OBSTACLE_OUT_OF_REACH;

@@ -10,7 +10,7 @@
 
 #include "agent/preload/environment.h"
 
-/* Out of the way of those that programs choose by number. */
+/* Above the descriptors that programs choose by number. */
 #define FIRST_LENT_DESCRIPTOR 900
 
 struct launched_program {
@@ -23,21 +23,22 @@ struct launched_program {
 /* A program about to be started. */
 struct launch {
 	struct client_request request;
-	int socket;			       /* or -1 if heaptap has not heard of it */
+	int socket;			       /* or -1 if heaptap has not been told */
 	int lent_fd;			       /* or -1 */
-	char library_path[LIBRARY_PATH_BYTES]; /* empty unless it is to be traced */
+	char library_path[LIBRARY_PATH_BYTES]; /* empty unless the program is to be traced */
 };
 
 enum launch_way {
 	LAUNCH_EXEC,
 	LAUNCH_SPAWN,
-	LAUNCH_DRASTIC_SPAWN, /* its actions may change the folder, or close every descriptor */
+	LAUNCH_SPAWN_CLOSING, /* the file actions may change the folder, or close every descriptor
+			       */
 	LAUNCH_SHELL,
 };
 
 void launch_begin(struct launch *launch, enum launch_way way,
 		  const struct launched_program *program);
-/* Call it once, and then launch_end() when the program has been started, or has failed to be. */
+/* Call launch_tell() once, and launch_end() when the program has started or failed to. */
 void launch_tell(struct launch *launch, enum request_kind outcome, pid_t child);
 void launch_end(const struct launch *launch);
 
@@ -50,5 +51,5 @@ void launch_end(const struct launch *launch);
 /* program_find() along the process's own PATH. */
 const char *launch_search(const char *name, char *buffer);
 
-/* In spawn.c: asks for its hooks of what not every glibc has. */
+/* In spawn.c: hooks pidfd_spawn(), which not every glibc has. */
 void spawn_start(void);

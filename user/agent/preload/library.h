@@ -14,8 +14,8 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 /*
- * Leak checkers and garbage collectors search our variables for pointers too, and would take a
- * block for reachable. A second call restores the address.
+ * Leak checkers and garbage collectors search the library's variables for pointers too, and would
+ * take a block for reachable. A second call restores the address.
  */
 HOT_INLINE uint64_t disguised(uint64_t address)
 {
@@ -33,6 +33,13 @@ struct caller {
 	((struct caller){ (uint64_t)__builtin_return_address(0), (uint64_t)__builtin_dwarf_cfa(), \
 			  *(uint64_t *)__builtin_frame_address(0) })
 
+/* The allocator's functions, behind the hooks. */
+struct real_functions {
+	void *malloc, *calloc, *realloc, *free;
+	void *posix_memalign, *aligned_alloc, *memalign, *valloc, *pvalloc;
+	void *reallocarray; /* NULL before glibc 2.26 */
+};
+
 /* What a fork's child inherits. */
 struct library {
 	bool is_started;
@@ -40,7 +47,9 @@ struct library {
 	struct ticket ticket;
 	struct trace_session *session; /* NULL unless heaptap follows this process */
 	struct channel_settings settings;
-	void *main_thread; /* its thread pointer */
+	void *main_thread;	/* the thread pointer */
+	pthread_key_t exit_key; /* whose destructor notes the end of a thread */
+	int (*set_key)(pthread_key_t key, const void *value); /* NULL without libpthread */
 };
 
 enum image_state {
@@ -53,7 +62,7 @@ enum image_state {
 #define SAMPLE_BUCKETS (1U << 16)
 #define SAMPLE_WAYS 6
 
-/* What the kernel wipes in a fork's child, however that was made. */
+/* What the kernel wipes in a fork's child, however the child was made. */
 struct image_data {
 	_Alignas(LARGEST_PAGE) _Atomic enum image_state state;
 	pid_t pid;
@@ -75,11 +84,11 @@ struct image_data {
 /* The call of the allocator that a thread is in. */
 struct outer_call {
 	uint64_t sp;			 /* or 0 */
-	const struct redirect *throwing; /* if it is operator new, which runs the program's code */
+	const struct redirect *throwing; /* set for operator new, which runs the program's code */
 };
 
 struct thread {
-	/* Bytes to go until the next sample. Hooks check the first before anything else. */
+	/* Bytes to go until the next sample. Only quick_gap lets a hook skip all other work. */
 	uint64_t quick_gap;
 	uint64_t guarded_gap;
 	uint64_t random;
@@ -88,10 +97,10 @@ struct thread {
 	bool has_no_writer;
 };
 
-/* Just above the main thread's frames. __libc_stack_end is stale after `ld.so PROGRAM`,
- * before 2.36. */
+/* Just above the main thread's frames. Before 2.36, `ld.so CMD` leaves __libc_stack_end stale. */
 extern char **_dl_argv;
 
+extern HIDDEN struct real_functions real;
 extern HIDDEN struct library library;
 extern HIDDEN struct image_data image;
 extern HIDDEN __thread struct thread thread __attribute__((tls_model("initial-exec")));

@@ -1,10 +1,8 @@
-/* mmap and its kin. libc's calls of its own wrappers, those of its malloc too, pass us by. */
+/* The hooks of mmap and its kin. libc's internal calls, such as its malloc's, bypass them. */
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "agent/preload/calls.h"
-#include "agent/preload/symbols.h"
-#include "agent/preload/writer.h"
+#include "agent/preload/call_steps.h"
 
 static void note(struct map_body call, const struct caller *caller)
 {

@@ -16,7 +16,7 @@ struct detour {
 	uint64_t hook;
 };
 
-/* An ifunc takes two: for its resolver, and for the function that this picks. */
+/* An ifunc takes two detours: for the resolver, and for the function that the resolver picks. */
 static struct detour detours[2 * MAX_REDIRECTS + MAX_OTHER_DETOURS];
 static uint32_t detour_count;
 /* A large program has a million references, and nearly all fall outside of these bounds. */
@@ -87,7 +87,7 @@ static int protection_at(const struct dl_phdr_info *object, uint64_t address, ui
 	for (unsigned i = 0; i < object->dlpi_phnum; i++) {
 		const Elf64_Phdr *segment = &object->dlpi_phdr[i];
 
-		/* The loader leaves the last page of this one writable, unless it is full. */
+		/* The loader leaves the last page of this segment writable, unless it is full. */
 		if (segment->p_type == PT_GNU_RELRO &&
 		    holds(object, segment, address | (page_bytes - 1)))
 			return PROT_READ;

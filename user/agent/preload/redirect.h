@@ -1,13 +1,13 @@
 /*
- * Hooks for what only some libraries have: operator new, mallocx, pidfd_spawn. To export those
- * names would tell every program that it has them. So where they do exist, their symbols and the
- * references already bound to them are pointed at hooks that have no name.
+ * Hooks functions that only some libraries have: operator new, mallocx, pidfd_spawn. Exporting
+ * those names would make every program find them. So where such a function exists, its symbol and
+ * the references already bound to it are pointed at a hook that has no exported name.
  */
 #pragma once
 
 #include "agent/preload/library.h"
 
-/* Adds a function, which may be NULL, to those that the next call will hook. Returns it. */
+/* Registers a function, or NULL, for redirect_entry_points() to hook. Returns the function. */
 void *redirect_function(void *function, void *hook);
-/* Call it once, before the program has threads. */
+/* Call once, before the program has threads. */
 void redirect_entry_points(const struct redirect *entries, uint32_t count);

@@ -1,4 +1,4 @@
-/* Picks one allocation in about sample_bytes, and knows the picked blocks again when they go. */
+/* Picks one allocation in about sample_bytes, and recognizes the picked blocks when freed. */
 #pragma once
 
 #include "agent/preload/library.h"
@@ -13,9 +13,7 @@ HOT_INLINE uint32_t sample_bucket(uint64_t address)
 	return (address >> 8) % SAMPLE_BUCKETS;
 }
 
-/*
- * One look tells that the image has started, that it samples, and that this block was not picked.
- */
+/* One load tells that the image has started, that it samples, and that the block was not picked. */
 HOT_INLINE bool is_known_unsampled(const void *block)
 {
 	return LOAD(image.sampled_ways[sample_bucket((uint64_t)block)], relaxed) == BUCKET_QUICK;

@@ -1,17 +1,16 @@
 #include "agent/preload/sanitizer.h"
 
 #include "agent/preload/call_steps.h"
-#include "agent/preload/calls.h"
 
 /* More than the recording of an allocation uses. */
 #define WIPED_STACK_BYTES 2048
 
 /* A call that awaits its report. */
 struct announced_call {
-	struct caller
-		caller; /* sp is 0 if there is none; fp is disguised, as it may hold anything */
+	/* sp is 0 if no call is pending. fp may hold any pointer, so it is disguised. */
+	struct caller caller;
 	uint64_t size;
-	uint64_t old; /* disguised: the followed block that it replaces, or 0 */
+	uint64_t old; /* disguised: the followed block that the call replaces, or 0 */
 	bool copies_string;
 	enum allocation_function function;
 };
@@ -118,11 +117,7 @@ bool sanitizer_announce(const struct call *call)
 bool sanitizer_announce_redirected(const struct redirect *entry, const uint64_t *arguments,
 				   const struct caller *caller)
 {
-	return sanitizer_reports && sanitizer_announce(&(struct call){
-					    .shape = entry->shape,
-					    .arguments = arguments,
-					    .caller = caller,
-					    .is_from_allocator = is_within(
-						    caller->pc, entry->code_start, entry->code_end),
-				    });
+	const struct call call = redirected_call(entry, arguments, caller);
+
+	return sanitizer_reports && sanitizer_announce(&call);
 }

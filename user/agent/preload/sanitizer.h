@@ -1,7 +1,7 @@
 /*
- * ASan and LSan judge a block by the stack of its allocation: rules match its few frames, and a
- * block that the loader asked for is no leak. So our hooks must add no frame. They announce the
- * call and jump to the sanitizer, which reports the result to a function of ours.
+ * ASan and LSan judge a block by the stack of its allocation: suppressions match the first frames,
+ * and a block that the loader asked for is no leak. So a hook must add no frame. It announces the
+ * call and jumps to the sanitizer, which reports the result to a callback in sanitizer.c.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ extern HIDDEN bool sanitizer_reports;
 
 void sanitizer_start(void);
 
-/* True if the call is taken care of, and the hook is to jump. False if the hook must count it. */
+/* True if the hook is to jump to the sanitizer. False if the hook must count the call itself. */
 bool sanitizer_announce(const struct call *call);
 bool sanitizer_announce_redirected(const struct redirect *entry, const uint64_t *arguments,
 				   const struct caller *caller);

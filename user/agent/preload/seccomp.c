@@ -5,7 +5,7 @@
 #include <linux/seccomp.h>
 #include <string.h>
 
-#include "agent/preload/writer.h"
+#include "agent/shared/system.h"
 
 #ifdef __aarch64__
 #define OUR_AUDIT_ARCH AUDIT_ARCH_AARCH64
@@ -13,10 +13,8 @@
 #define OUR_AUDIT_ARCH AUDIT_ARCH_X86_64
 #endif
 
-/* The kernel's limit for all of a thread's filters, in which each counts four more than it has. */
+/* The kernel's limit for all of a thread's filters, with four extra for each filter. */
 #define MAX_INSTRUCTIONS 32768
-/* How much stack is probed while that is still allowed. */
-#define STACK_RESERVE_BYTES (256U << 10)
 
 /* Every thread's filters, each after an instruction whose k is its length. */
 static struct sock_filter filters[MAX_INSTRUCTIONS];
@@ -31,7 +29,7 @@ static bool jump_is_taken(uint16_t code, uint32_t value, uint32_t operand)
 					 : value & operand;
 }
 
-/* Knows the instructions that libseccomp and most people use, and assumes the worst of others. */
+/* Knows the instructions that libseccomp and most people use, and takes any other for a kill. */
 static uint32_t run_filter(const struct sock_filter *step, const struct sock_filter *end,
 			   const struct seccomp_data *call)
 {
@@ -93,27 +91,15 @@ bool seccomp_admits_library(void)
 	return true;
 }
 
-static void prepare_thread(void)
-{
-	const uint64_t sp = (uint64_t)__builtin_dwarf_cfa();
-	struct ring_writer *writer = is_counting() ? writer_acquire(sp) : NULL;
-
-	if (!writer)
-		return;
-	walker_owns(&writer->walker, sp - STACK_RESERVE_BYTES);
-	writer_release(writer);
-}
-
 void seccomp_learn_filter(const struct sock_fprog *filter)
 {
 	const uint32_t start = filters_end;
 
-	if (!is_readable((uint64_t)filter) || !is_readable((uint64_t)filter->filter)) {
-		/* Either the call will fail, or we are no longer allowed to look. */
-		forbids_everything |= filter && start;
+	if (!filter) {
+		/* Either the call will fail, or an earlier filter forbids looking. */
+		forbids_everything |= start;
 		return;
 	}
-	prepare_thread();
 	if (start + 1 + filter->len > MAX_INSTRUCTIONS) {
 		forbids_everything = true;
 		return;

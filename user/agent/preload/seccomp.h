@@ -1,10 +1,10 @@
-/* A seccomp filter that was written for the program alone may kill it for a call of ours. */
+/* A seccomp filter that was written for the program alone may kill it for the library's calls. */
 #pragma once
 
 #include <linux/filter.h>
 #include <stdbool.h>
 
-/* Call these before the kernel hears of them, since a filter may bind other threads at once. */
+/* Call these before the system call, which may bind other threads at once. NULL: unreadable. */
 void seccomp_learn_filter(const struct sock_fprog *filter);
 void seccomp_forbid_everything(void);
 

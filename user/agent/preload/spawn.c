@@ -25,7 +25,7 @@ struct action {
 	uint64_t rest[2];
 };
 
-static bool are_drastic(const posix_spawn_file_actions_t *actions)
+static bool may_close_or_chdir(const posix_spawn_file_actions_t *actions)
 {
 	for (int i = 0; actions && i < actions->__used; i++) {
 		const struct action *action = (const struct action *)actions->__actions + i;
@@ -41,7 +41,7 @@ static bool are_drastic(const posix_spawn_file_actions_t *actions)
 struct spawner {
 	__typeof__(&posix_spawn) function;
 	bool searches;
-	int (*pid_of)(int pid_fd); /* NULL if it gives the pid itself */
+	int (*pid_of)(int pid_fd); /* NULL if the function gives a pid, not a pidfd */
 };
 
 static int spawn(struct spawner spawner, int *result, const char *name,
@@ -53,7 +53,8 @@ static int spawn(struct spawner spawner, int *result, const char *name,
 	struct launch launch;
 	int child = 0;
 
-	launch_begin(&launch, are_drastic(actions) ? LAUNCH_DRASTIC_SPAWN : LAUNCH_SPAWN, &program);
+	launch_begin(&launch, may_close_or_chdir(actions) ? LAUNCH_SPAWN_CLOSING : LAUNCH_SPAWN,
+		     &program);
 
 	char *const *extended = LAUNCH_ENVIRONMENT(launch, environment);
 	const struct wait_call wait_call = wait_call_begin(); /* of a child whose exec fails */
@@ -95,7 +96,7 @@ void spawn_start(void)
 	next_pidfd_spawnp = redirect_function(symbol_of_libc("pidfd_spawnp"), hooked_pidfd_spawnp);
 }
 
-/* system() and popen() pass on environ from inside libc, so our variables travel in the command. */
+/* system() and popen() pass on environ from inside libc, so the variables go in the command. */
 struct shell_launch {
 	struct launch launch;
 	const char *command;
@@ -129,7 +130,7 @@ static void shell_begin(struct shell_launch *shell, const char *command)
 	launch_begin(&shell->launch, LAUNCH_SHELL, &program);
 	if (command && *shell->launch.library_path)
 		extend_command(shell);
-	/* Ahead of the fact, since system() may last long, or be cancelled. */
+	/* Sent in advance, since system() may last long, or be cancelled. */
 	launch_tell(&shell->launch, REQUEST_SPAWNED, 0);
 }
 

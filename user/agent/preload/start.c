@@ -1,7 +1,6 @@
-/* The beginning of an image. */
+/* Starts the library after an exec or a fork, and joins the trace. */
 #include <unistd.h>
 
-#include "agent/preload/calls.h"
 #include "agent/preload/client.h"
 #include "agent/preload/environment.h"
 #include "agent/preload/exit.h"
@@ -14,6 +13,7 @@
 
 int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso);
 
+struct real_functions real;
 struct library library;
 struct image_data image;
 __thread struct thread thread __attribute__((tls_model("initial-exec")));
@@ -82,11 +82,6 @@ static bool join_after_fork(void)
 	return false;
 }
 
-static void on_fork(void)
-{
-	image_join();
-}
-
 static bool has_ticket;
 
 static void start(void)
@@ -95,8 +90,8 @@ static void start(void)
 }
 
 /*
- * The loader calls this once or twice as it relocates us, so no constructor sees our variables.
- * Ours is linked to come first, but before glibc 2.34 libpthread takes that place.
+ * The loader calls this resolver once or twice as it relocates the library, so no constructor sees
+ * heaptap's variables. A constructor would be too late: before glibc 2.34, libpthread's runs first.
  */
 __attribute__((used)) static __typeof__(&start) take_ticket(void)
 {
@@ -115,10 +110,21 @@ static bool join_after_exec(void)
 {
 	library.is_started = true;
 	library.main_thread = __builtin_thread_pointer();
-	calls_start();
+	real = (struct real_functions){
+		.malloc = symbol_next("malloc"),
+		.calloc = symbol_next("calloc"),
+		.realloc = symbol_next("realloc"),
+		.reallocarray = symbol_next("reallocarray"),
+		.free = symbol_next("free"),
+		.posix_memalign = symbol_next("posix_memalign"),
+		.aligned_alloc = symbol_next("aligned_alloc"),
+		.memalign = symbol_next("memalign"),
+		.valloc = symbol_next("valloc"),
+		.pvalloc = symbol_next("pvalloc"),
+	};
 	/*
-	 * Our path leads nowhere from now on. Debuggers and sanitizers know that a library named
-	 * like the kernel's own has no file, and ASan lets it come first.
+	 * The library's path is no longer valid. Debuggers and sanitizers expect no file behind a
+	 * name like the vDSO's, and ASan allows such a library to come first.
 	 */
 	own_link_map()->l_name = "linux-heaptap.so";
 	if (!has_ticket || SYSCALL(madvise, &image, sizeof(image), MADV_WIPEONFORK) ||
@@ -126,8 +132,7 @@ static bool join_after_exec(void)
 		library.session = NULL;
 		return false;
 	}
-	LIBC(__register_atfork)(NULL, NULL, on_fork, NULL);
-	writers_start();
+	LIBC(__register_atfork)(NULL, NULL, start, NULL);
 	exit_hooks_start();
 	spawn_start();
 	sanitizer_start();

@@ -165,6 +165,6 @@ void *symbol_of_libc(const char *name)
 
 	while (object && !function_in(object, "gnu_get_libc_version"))
 		object = object->l_next;
-	/* Before glibc 2.34, some of it is in libraries that may not be there. */
+	/* Before glibc 2.34, parts of glibc are in libraries that may not be there. */
 	return object ? function_in(object, name) : NULL;
 }

@@ -23,11 +23,10 @@ size_t symbol_count(const struct dynamic_tables *tables);
 /* What an ifunc's resolver picks, when it is asked as the loader asks it. */
 void *resolve_ifunc(void *resolver);
 
-/* Each returns a function or NULL: the one that the program would call without us... */
+/* Each returns NULL if there is no such function. The definition after this library's: */
 void *symbol_next(const char *name);
-/* ...the one that it calls in spite of us... */
+/* A definition that comes before this library's, and so hides the hook. */
 void *symbol_before(const char *name);
-/* ...and glibc's own. */
 void *symbol_of_libc(const char *name);
 
 struct link_map *own_link_map(void);

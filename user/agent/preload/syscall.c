@@ -1,4 +1,4 @@
-/* syscall() and prctl(), by which a program can do what the other hooks watch for, and more. */
+/* Hooks syscall() and prctl(), by which a program can exec, wait, exit or install a filter. */
 #include <linux/prctl.h>
 #include <linux/seccomp.h>
 #include <unistd.h>
@@ -8,9 +8,12 @@
 #include "agent/preload/wait.h"
 #include "agent/preload/writer.h"
 
+/* How much stack is probed before a filter can forbid the probing. */
+#define STACK_RESERVE_BYTES (256U << 10)
+
 typedef long (*wrapper)(long, long, long, long, long, long, long);
 
-/* These have every argument that a caller might pass, and so other names than libc's header. */
+/* The hooks take every argument that a caller might pass, so they cannot use libc's prototypes. */
 EXPORTED long hooked_prctl(long option, long a, long b, long c, long d) __asm__("prctl");
 EXPORTED long hooked_syscall(long number, long a, long b, long c, long d, long e,
 			     long f) __asm__("syscall");
@@ -30,10 +33,25 @@ static void enter_strict_mode(void)
 	seccomp_forbid_everything();
 }
 
+static void learn_filter(const struct sock_fprog *filter)
+{
+	const uint64_t sp = (uint64_t)__builtin_dwarf_cfa();
+	const bool can_read =
+		is_readable((uint64_t)filter) && is_readable((uint64_t)filter->filter);
+	struct ring_writer *writer = can_read && is_counting() ? writer_acquire(sp) : NULL;
+
+	if (writer) {
+		walker_owns(&writer->walker, sp - STACK_RESERVE_BYTES);
+		writer_release(writer);
+	}
+	if (filter)
+		seccomp_learn_filter(can_read ? filter : NULL);
+}
+
 static void watch_prctl(int option, long mode, long filter)
 {
 	if (option == PR_SET_SECCOMP && mode == SECCOMP_MODE_FILTER)
-		seccomp_learn_filter((const struct sock_fprog *)filter);
+		learn_filter((const struct sock_fprog *)filter);
 	else if (option == PR_SET_SECCOMP && mode == SECCOMP_MODE_STRICT)
 		enter_strict_mode();
 	else if (option == PR_SET_TSC && mode == PR_TSC_SIGSEGV)
@@ -86,7 +104,7 @@ long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 	if (number == SYS_prctl)
 		watch_prctl(a, b, c);
 	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_FILTER)
-		seccomp_learn_filter((const struct sock_fprog *)c);
+		learn_filter((const struct sock_fprog *)c);
 	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_STRICT && !(int)b)
 		enter_strict_mode();
 	return next_syscall()(number, a, b, c, d, e, f);

@@ -56,7 +56,7 @@ void check_reaped_children(void)
 	wait_call_end(wait_call_begin());
 }
 
-/* A debugger also hears of the ends of threads and grandchildren, which it does not reap. */
+/* A debugger is also told of the ends of threads and grandchildren, which it does not reap. */
 static void end_wait(struct wait_call wait_call, pid_t child, int wait_status)
 {
 	const bool has_reaped = wait_call_end(wait_call);

@@ -1,6 +1,6 @@
 /*
- * The calls of libc that may reap a child. They tell heaptap how it ended, and set apart the
- * children that were reaped in some other way; see struct conduct.
+ * Hooks the calls of libc that may reap a child. The hooks tell heaptap how the child ended, and
+ * reveal children that were reaped without libc; see struct libc_usage.
  */
 #pragma once
 
@@ -14,12 +14,12 @@ struct wait_call {
 };
 
 struct wait_call wait_call_begin(void);
-/* Returns whether some child has been reaped since the beginning. */
+/* Returns whether some child has been reaped since wait_call_begin(). */
 bool wait_call_end(struct wait_call wait_call);
 /* The same, given the result of waitpid(), of waitid(), or of system(), which they return. */
 pid_t wait_call_end_wait(struct wait_call wait_call, pid_t child, const int *wait_status);
 int wait_call_end_waitid(struct wait_call wait_call, int result, const siginfo_t *child);
 int wait_call_end_shell(struct wait_call wait_call, int wait_status);
 
-/* Looks for a child that was reaped in none of those calls. */
+/* Looks for a child that was reaped outside of these calls. */
 void check_reaped_children(void);

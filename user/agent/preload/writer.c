@@ -1,23 +1,17 @@
 #include "agent/preload/writer.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <sys/prctl.h>
 
 #include "agent/preload/client.h"
-#include "agent/preload/sanitizer.h"
-#include "agent/preload/symbols.h"
 
 /* How much a thread writes between looks at the reader's progress. */
 #define STRIDE_BYTES (RING_BYTES / 16)
 #define WAKING_BYTES (RING_BYTES / 4)
-/* How many rings a new thread tries for one whose thread has ended. */
+/* How many rings a new thread examines to find a ring whose thread has ended. */
 #define REUSE_TRIES 8
 
-static pthread_key_t exit_key;
-static int (*set_key)(pthread_key_t key, const void *value);
-
-static struct thread_body describe_thread(void)
+struct thread_body describe_thread(void)
 {
 	struct thread_body body = { .tid = SYSCALL(gettid) };
 
@@ -25,24 +19,7 @@ static struct thread_body describe_thread(void)
 	return body;
 }
 
-static void on_thread_exit(__attribute__((unused)) void *value)
-{
-	const struct thread_body body = describe_thread();
-
-	sanitizer_note_failure();
-	if (is_counting())
-		write_record(RECORD_THREAD_NAMED, &body);
-}
-
-void writers_start(void)
-{
-	__typeof__(&pthread_key_create) create_key = LIBC(pthread_key_create);
-
-	if (create_key && !create_key(&exit_key, on_thread_exit))
-		set_key = LIBC(pthread_setspecific);
-}
-
-/* A thread can free until its very last instruction, so only the kernel knows that it is over. */
+/* A thread can free until its last instruction, so only the kernel knows that it has ended. */
 static struct ring_writer *reuse_writer(pid_t tid)
 {
 	const uint32_t count = image.channel->ring_count;
@@ -102,8 +79,8 @@ static struct ring_writer *claim_writer(uint64_t sp)
 	thread.writer = writer;
 	thread.has_no_writer = false;
 	writer_put(writer, RECORD_THREAD_BEGAN, &body);
-	if (set_key)
-		set_key(exit_key, writer);
+	if (library.set_key)
+		library.set_key(library.exit_key, writer);
 	return writer;
 }
 

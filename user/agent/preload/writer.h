@@ -3,19 +3,19 @@
 
 #include "agent/preload/walk.h"
 
-/* It is zeros in a fork's child. When its thread has ended, it passes to another. */
+/* Zeroed in a fork's child. After its thread has ended, another thread may reuse a writer. */
 struct ring_writer {
 	uint8_t *ring;
 	struct ring_ends *ends;
 	uint32_t head;
-	uint32_t limit;	  /* up to where it may write without looking at the tail */
+	uint32_t limit;	  /* the head may reach this without a look at the tail */
 	uint64_t busy_sp; /* of the hook that is writing, or 0 */
 	uint32_t seen_code_changes;
 	_Atomic pid_t tid;
 	struct walker walker;
 };
 
-void writers_start(void);
+struct thread_body describe_thread(void);
 
 struct ring_writer *writer_acquire_slowly(uint64_t sp);
 bool writer_make_room(struct ring_writer *writer, uint32_t bytes);

@@ -2,8 +2,8 @@
  * The memory that one image shares with heaptap: a struct channel, and then a ring for each thread.
  *
  * A thread publishes a free before the allocator sees it, and an allocation before the program
- * does. So whenever a record is visible, all that led to it are visible too, with smaller stamps,
- * and the reader can restore their order without ever waiting for a thread.
+ * does. So whenever a record is visible, the records that led to it are visible too, with smaller
+ * stamps, and the reader can restore their order without ever waiting for a thread.
  */
 #pragma once
 
@@ -20,7 +20,7 @@
 #define MAX_REDIRECTS 256
 
 enum ring_record_kind {
-	RECORD_WRAP, /* the next one is at the start of the ring; it ends before its stamp */
+	RECORD_WRAP, /* has no stamp; the next record is at the start of the ring */
 	RECORD_FREED,
 	RECORD_ALLOCATED,
 	RECORD_FAILED,
@@ -39,7 +39,7 @@ enum ring_record_kind {
 	RECORD_REGION_BEGAN,
 	RECORD_REGION_ENDED,
 	RECORD_MALLINFO,
-	/* After these the thread waits until the reader has come so far. */
+	/* After each of these, the thread waits until the reader has applied the record. */
 	RECORD_RULE_WANTED,
 	RECORD_CODE_CHANGED,
 	RECORD_EXITING,
@@ -48,13 +48,13 @@ enum ring_record_kind {
 
 enum stack_flag {
 	STACK_COMPLETE = 1,
-	/* It starts with `kept` frames of the latest such stack, and replaces that one. */
+	/* Starts with `kept` frames of the previous remembered stack, and replaces that stack. */
 	STACK_REMEMBERED = 2,
-	/* Its outer part follows the addresses, as a struct cursor and the bytes above its sp. */
+	/* The outer part follows the addresses, as a struct cursor and the bytes above its sp. */
 	STACK_COPIED = 4,
 };
 
-/* Then come the body, and any stack's addresses, outermost first. */
+/* A record's header. Then come the body, and any stack's addresses, outermost first. */
 struct ring_record {
 	uint8_t kind;  /* enum record_kind */
 	uint8_t flags; /* enum stack_flag */
@@ -127,11 +127,11 @@ struct ring_ends {
 
 /*
  * An entry point that the library is to hook at its definition. Exporting its name would not do:
- * the allocator may not have it, and dlsym() or RTLD_DEEPBIND can reach past our exports.
+ * the allocator may not have it, and dlsym() or RTLD_DEEPBIND can reach past the library's exports.
  */
 struct redirect {
 	uint64_t address;
-	uint64_t code_start; /* of the mapping that holds it */
+	uint64_t code_start; /* of the mapping that holds the address */
 	uint64_t code_end;
 	struct call_shape shape;
 	bool is_resolver; /* the address is that of an ifunc's resolver */
@@ -140,9 +140,9 @@ struct redirect {
 struct channel_settings {
 	uint32_t image;
 	uint32_t ring_limit;
-	bool is_counted; /* if not, only its children are followed */
+	bool is_counted; /* if not, only children are followed */
 	bool has_stacks;
-	bool ticks_give_order;	/* they are fine enough, and the same on every processor */
+	bool ticks_give_order;	/* ticks are fine enough, and the same on every processor */
 	bool is_self_contained; /* malloc, calloc, realloc and free do not call each other */
 	uint64_t sample_bytes;
 };
@@ -176,7 +176,7 @@ static inline void libc_usage_check_children(struct libc_usage *libc_usage, uint
 struct channel {
 	_Alignas(LARGEST_PAGE) struct channel_settings settings;
 	uint32_t bytes;		   /* where the rules end and the rings begin */
-	_Atomic bool is_too_large; /* for the target to map more than this start of it */
+	_Atomic bool is_too_large; /* for the target to map more than the first page */
 	uint32_t redirect_count;
 	/* The table of N slots starts at rules[N], so a smaller one stays whole for its readers. */
 	_Atomic uint32_t rule_slots;

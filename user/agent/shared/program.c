@@ -18,7 +18,7 @@
 /* The kernel's limits. */
 #define MAX_SCRIPT_DEPTH 4
 #define SCRIPT_LINE_BYTES 256
-/* glibc's loader has about 20 in its dynamic section. */
+/* glibc's loader has about 20 entries in its dynamic section. */
 #define MAX_LOADER_ENTRIES 40
 
 union file_start {
@@ -36,7 +36,7 @@ static bool is_named_as_glibc_loader(const char *path)
 	return strncmp(name, "ld-linux", strlen("ld-linux")) == 0 || strcmp(name, "ld.so") == 0;
 }
 
-/* The loader then takes no library from the environment. */
+/* The loader of such a program takes no library from the environment. */
 static bool gains_privileges(int fd)
 {
 	const uid_t user = SYSCALL(getuid);
@@ -49,7 +49,7 @@ static bool gains_privileges(int fd)
 	       (user != 0 && SYSCALL(fgetxattr, fd, "security.capability") > 0);
 }
 
-/* Its offset in the file, or 0. */
+/* The segment's offset in the file, or 0. */
 static uint64_t find_segment(int fd, uint32_t type)
 {
 	Elf64_Ehdr header = { 0 };
@@ -125,7 +125,7 @@ static bool is_executable_file(int folder, const char *path)
 
 static enum obstacle find_obstacle(int folder, const char *path, int depth)
 {
-	/* Its exec will fail, and say why. */
+	/* The exec will fail, and say why. */
 	if (depth > MAX_SCRIPT_DEPTH || (*path && !is_executable_file(folder, path)))
 		return OBSTACLE_NONE;
 

@@ -9,7 +9,7 @@ enum obstacle {
 	OBSTACLE_OTHER_MACHINE,
 	OBSTACLE_PRIVILEGED,
 	OBSTACLE_UNREADABLE,
-	/* Seen as it starts, or later. */
+	/* Seen as the program starts, or later. */
 	OBSTACLE_LISTING,
 	OBSTACLE_OTHER_TRACE,
 	OBSTACLE_SANDBOX,
@@ -22,7 +22,7 @@ enum obstacle {
 	OBSTACLE_COUNT,
 };
 
-/* For a script, that of its interpreter. An empty path stands for the descriptor itself. */
+/* A script has its interpreter's obstacle. An empty path stands for the descriptor itself. */
 enum obstacle program_obstacle(int folder, const char *path);
 
 /*

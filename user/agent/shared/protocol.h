@@ -1,7 +1,7 @@
 /*
  * How a process and heaptap find each other. A process holds no descriptor while it runs: it
  * connects to heaptap's abstract socket only when it starts, and when it starts a program. heaptap
- * answers its own descendants alone, and proves who it is with a secret that is never sent to it.
+ * answers its own descendants alone, and proves its identity with a secret that no request carries.
  */
 #pragma once
 
@@ -32,14 +32,15 @@ enum request_kind {
 	/* The reply brings the session and a channel. */
 	REQUEST_EXECED,
 	REQUEST_FORKED,
-	/* The reply brings the library. The exec has happened if the socket closes in silence. */
+	/* The reply brings the library. The exec has happened if the socket closes with no request.
+	 */
 	REQUEST_WILL_EXEC,
 	REQUEST_WILL_SPAWN,
-	/* These follow one of those two on the same socket, and get no reply. */
+	/* These follow a WILL_EXEC or WILL_SPAWN on its socket, and get no reply. */
 	REQUEST_LATE_OBSTACLE, /* an obstacle has turned up since */
 	REQUEST_FAILED,
 	REQUEST_SPAWNED,
-	/* This follows one of the first two that has had no reply in time. */
+	/* This follows an EXECED or FORKED that has had no reply in time. */
 	REQUEST_GAVE_UP,
 };
 
@@ -65,7 +66,7 @@ union descriptors {
 	char bytes[CMSG_SPACE(2 * sizeof(int))];
 };
 
-/* Each tells how a process has ended. Its pid is in the namespace of the one that tells. */
+/* An exit note tells how a process has ended. The pid is in the sender's namespace. */
 enum exit_note_kind {
 	NOTE_NONE,
 	NOTE_EXITING, /* from the process itself */
@@ -89,9 +90,9 @@ struct trace_session {
 	/* A robust futex: the kernel marks it FUTEX_OWNER_DIED when the trace is over. */
 	_Atomic uint32_t owner;
 	_Atomic uint32_t heartbeat; /* counts up for as long as heaptap is not stopped or blocked */
-	_Atomic uint32_t stalled_heartbeat; /* the one at which a process gave up waiting */
+	_Atomic uint32_t stalled_heartbeat; /* at which a process gave up waiting */
 	_Atomic uint32_t wakeups;
-	_Atomic uint32_t is_awake;	       /* and heaptap has not gone idle since */
-	_Atomic uint32_t missed_calls;	       /* on heaptap, that found no socket, reply or room */
+	_Atomic uint32_t is_awake;	       /* woken, and not yet idle again */
+	_Atomic uint32_t missed_calls;	       /* requests and notes that did not get through */
 	_Atomic uint64_t notes[SESSION_NOTES]; /* in no order */
 };
