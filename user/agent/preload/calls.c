@@ -283,33 +283,16 @@ EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
 		       block, alignment, size);
 }
 
-EXPORTED void *aligned_alloc(size_t alignment, size_t size)
-{
-	RETURN_COUNTED(intercept_rare, aligned_alloc,
-		       CALL(aligned_alloc, SHAPE(FUNCTION_ALIGNED_ALLOC, CALL_ALLOCATE, 0, 2, 0),
-			    &CALLER, alignment, size),
-		       alignment, size);
-}
+#define DEFINE_ALIGNED(name, function, size_arg, parameters, ...)                                  \
+	EXPORTED void *name parameters                                                             \
+	{                                                                                          \
+		RETURN_COUNTED(intercept_rare, name,                                               \
+			       CALL(name, SHAPE(function, CALL_ALLOCATE, 0, size_arg, 0), &CALLER, \
+				    __VA_ARGS__),                                                  \
+			       __VA_ARGS__);                                                       \
+	}
 
-EXPORTED void *memalign(size_t alignment, size_t size)
-{
-	RETURN_COUNTED(intercept_rare, memalign,
-		       CALL(memalign, SHAPE(FUNCTION_MEMALIGN, CALL_ALLOCATE, 0, 2, 0), &CALLER,
-			    alignment, size),
-		       alignment, size);
-}
-
-EXPORTED void *valloc(size_t size)
-{
-	RETURN_COUNTED(intercept_rare, valloc,
-		       CALL(valloc, SHAPE(FUNCTION_VALLOC, CALL_ALLOCATE, 0, 1, 0), &CALLER, size),
-		       size);
-}
-
-EXPORTED void *pvalloc(size_t size)
-{
-	RETURN_COUNTED(
-		intercept_rare, pvalloc,
-		CALL(pvalloc, SHAPE(FUNCTION_PVALLOC, CALL_ALLOCATE, 0, 1, 0), &CALLER, size),
-		size);
-}
+DEFINE_ALIGNED(aligned_alloc, FUNCTION_ALIGNED_ALLOC, 2, (size_t unit, size_t size), unit, size)
+DEFINE_ALIGNED(memalign, FUNCTION_MEMALIGN, 2, (size_t unit, size_t size), unit, size)
+DEFINE_ALIGNED(valloc, FUNCTION_VALLOC, 1, (size_t size), size)
+DEFINE_ALIGNED(pvalloc, FUNCTION_PVALLOC, 1, (size_t size), size)

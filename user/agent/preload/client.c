@@ -7,8 +7,7 @@
 #include "base/clock.h"
 
 #define MAX_SILENCE_NS (2 * NS_PER_S)
-/* A new program has no heartbeat to watch yet, and cannot tell a stopped heaptap from a busy one.
- */
+/* A new program cannot see the heartbeat yet, to tell a stopped heaptap from a busy one. */
 #define MAX_FIRST_SILENCE_NS (10 * NS_PER_S)
 #define NOTE_PAUSE_NS 200000
 

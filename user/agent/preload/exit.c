@@ -23,7 +23,7 @@ __attribute__((destructor)) static void report_exit(void)
 	/* A vfork's child runs in its parent's memory. */
 	if (!image.channel || (pid > 0 && pid != image.pid))
 		return;
-	check_reaped_children();
+	wait_call_end(wait_call_begin()); /* notices a child that was reaped without libc */
 	sanitizer_note_failure();
 	image.channel->libc_usage.has_reported_exit = true;
 	if (image.state == IMAGE_COUNTED && pid > 0 && !is_mid_record)

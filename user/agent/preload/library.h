@@ -22,6 +22,15 @@ HOT_INLINE uint64_t disguised(uint64_t address)
 	return ~address;
 }
 
+/* Private zeroed memory, or NULL. */
+static inline void *map_private(size_t size)
+{
+	const long address = SYSCALL(mmap, NULL, size, PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+
+	return address < 0 ? NULL : (void *)address;
+}
+
 /* Who called a hook. */
 struct caller {
 	uint64_t pc;

@@ -1,5 +1,4 @@
 /* The ways in which libc starts a child program. */
-#include <errno.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,17 +105,14 @@ struct shell_launch {
 static void extend_command(struct shell_launch *shell)
 {
 	const size_t size = command_room(shell->command);
-	const long room = size > MAX_COMMAND_BYTES
-				  ? -E2BIG
-				  : SYSCALL(mmap, NULL, size, PROT_READ | PROT_WRITE,
-					    MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	char *room = size > MAX_COMMAND_BYTES ? NULL : map_private(size);
 
-	if (room < 0) {
+	if (!room) {
 		shell->launch.request.obstacle = OBSTACLE_OUT_OF_REACH;
 		return;
 	}
-	command_extend(shell->command, shell->launch.library_path, (char *)room);
-	shell->command = (char *)room;
+	command_extend(shell->command, shell->launch.library_path, room);
+	shell->command = room;
 	shell->mapped_bytes = size;
 }
 

@@ -51,32 +51,24 @@ int wait_call_end_shell(struct wait_call wait_call, int wait_status)
 	return wait_status;
 }
 
-void check_reaped_children(void)
-{
-	wait_call_end(wait_call_begin());
-}
-
 /* A debugger is also told of the ends of threads and grandchildren, which it does not reap. */
-static void end_wait(struct wait_call wait_call, pid_t child, int wait_status)
+pid_t wait_call_end_wait(struct wait_call wait_call, pid_t child, const int *wait_status)
 {
 	const bool has_reaped = wait_call_end(wait_call);
 
-	if (child > 0 && (WIFEXITED(wait_status) || WIFSIGNALED(wait_status)))
-		client_note_exit(has_reaped ? NOTE_REAPED : NOTE_ENDED, child, wait_status);
-}
-
-pid_t wait_call_end_wait(struct wait_call wait_call, pid_t child, const int *wait_status)
-{
-	end_wait(wait_call, child, child > 0 ? *wait_status : 0);
+	if (child > 0 && (WIFEXITED(*wait_status) || WIFSIGNALED(*wait_status)))
+		client_note_exit(has_reaped ? NOTE_REAPED : NOTE_ENDED, child, *wait_status);
 	return child;
 }
 
 int wait_call_end_waitid(struct wait_call wait_call, int result, const siginfo_t *child)
 {
 	if (!result && child->si_code == CLD_EXITED)
-		end_wait(wait_call, child->si_pid, W_EXITCODE(child->si_status, 0));
+		wait_call_end_wait(wait_call, child->si_pid,
+				   &(int){ W_EXITCODE(child->si_status, 0) });
 	else if (!result && (child->si_code == CLD_KILLED || child->si_code == CLD_DUMPED))
-		end_wait(wait_call, child->si_pid, W_EXITCODE(0, child->si_status));
+		wait_call_end_wait(wait_call, child->si_pid,
+				   &(int){ W_EXITCODE(0, child->si_status) });
 	else
 		wait_call_end(wait_call);
 	return result;

@@ -20,6 +20,3 @@ bool wait_call_end(struct wait_call wait_call);
 pid_t wait_call_end_wait(struct wait_call wait_call, pid_t child, const int *wait_status);
 int wait_call_end_waitid(struct wait_call wait_call, int result, const siginfo_t *child);
 int wait_call_end_shell(struct wait_call wait_call, int wait_status);
-
-/* Looks for a child that was reaped outside of these calls. */
-void check_reaped_children(void);

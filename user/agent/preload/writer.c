@@ -41,15 +41,9 @@ static struct ring_writer *new_writer(pid_t tid)
 	uint8_t *ring = index < library.settings.ring_limit
 				? channel_map_ring(image.channel, image.channel->bytes, index)
 				: NULL;
+	struct ring_writer *writer = ring ? map_private(sizeof(*writer)) : NULL;
 
-	if (!ring)
-		return NULL;
-
-	const long memory = SYSCALL(mmap, NULL, sizeof(struct ring_writer), PROT_READ | PROT_WRITE,
-				    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-	struct ring_writer *writer = (struct ring_writer *)memory;
-
-	if (memory < 0)
+	if (!writer)
 		return NULL;
 	SYSCALL(madvise, writer, sizeof(*writer), MADV_WIPEONFORK);
 	if (index)

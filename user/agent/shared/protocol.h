@@ -32,8 +32,7 @@ enum request_kind {
 	/* The reply brings the session and a channel. */
 	REQUEST_EXECED,
 	REQUEST_FORKED,
-	/* The reply brings the library. The exec has happened if the socket closes with no request.
-	 */
+	/* The reply brings the library. If the socket then just closes, the exec has happened. */
 	REQUEST_WILL_EXEC,
 	REQUEST_WILL_SPAWN,
 	/* These follow a WILL_EXEC or WILL_SPAWN on its socket, and get no reply. */

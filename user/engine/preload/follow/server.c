@@ -142,8 +142,7 @@ static void serve_join(struct request_server *server, const struct client_connec
 	char byte;
 
 	g_hash_table_foreach(server->connections, forget_exec, GINT_TO_POINTER(connection->pid));
-	/* Only a process that gave up waiting sends more. A killed process has allocated nothing.
-	 */
+	/* Only a process that gave up sends more. A killed process has allocated nothing. */
 	if (recv(connection->fd, &byte, 1, MSG_PEEK) > 0)
 		request->obstacle = OBSTACLE_TIMED_OUT;
 
