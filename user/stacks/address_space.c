@@ -203,41 +203,58 @@ static bool is_in_blank_page(const struct stack_copy *copy, uint64_t address)
 	return true;
 }
 
+struct unwinding {
+	struct address_space *space;
+	uint32_t *locations;
+	uint64_t top; /* the last sp that lay in the copy */
+};
+
+static inline bool is_on_copy(const struct stack_walk *walk)
+{
+	return walk->cursor.sp - walk->stack.address <= walk->stack.size;
+}
+
+static inline const struct unwind_rule *visit_frame(struct stack_walk *walk, void *context)
+{
+	struct unwinding *unwinding = context;
+	/* Only the first address is beyond doubt: a wrong rule may lead anywhere. */
+	const struct code_point *point =
+		point_at(unwinding->space, walk->cursor.address, walk->depth > 0);
+
+	if (G_UNLIKELY(!point))
+		return NULL;
+	if (G_LIKELY(is_on_copy(walk)))
+		unwinding->top = walk->cursor.sp;
+	unwinding->locations[walk->depth] = point->location;
+	return &point->rule;
+}
+
 struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,
 				    const struct registers *registers,
 				    const struct stack_copy *copy)
 {
 	uint32_t locations[MAX_STACK_DEPTH];
-	struct cursor cursor = cursor_start(registers, TRACK_ALL);
-	enum step_result result = STEP_MOVED;
-	uint64_t top = cursor.sp, wanted_top = 0;
-	bool is_on_copy = true;
-	size_t depth = 0;
+	struct stack_walk walk = { .cursor = cursor_start(registers, TRACK_ALL), .stack = *copy };
+	struct unwinding unwinding = { space, locations, registers->sp };
 
 	advance(space, time_ns);
-	while (result == STEP_MOVED && depth < MAX_STACK_DEPTH) {
-		/* Only the first address is beyond doubt: a wrong rule may lead anywhere. */
-		const struct code_point *point = point_at(space, cursor.address, depth > 0);
 
-		if (!point)
-			break;
-		locations[depth++] = point->location;
-		result = cursor_step(&cursor, &point->rule, copy, TRACK_ALL);
-		is_on_copy = cursor.sp - copy->address <= copy->size;
-		top = is_on_copy ? cursor.sp : top;
-		if (G_UNLIKELY(result == STEP_PAST_COPY) && point->rule.kind == RULE_PLAIN)
-			wanted_top = plain_cfa(&cursor, &point->rule);
-	}
-	if (result == STEP_OUTERMOST && cursor.address + 1 == 0 &&
-	    is_in_blank_page(copy, cursor.sp - sizeof(uint64_t)))
-		result = STEP_STUCK;
+	const enum step_result result = stack_walk_run(&walk, visit_frame, &unwinding);
+	const uint64_t top = is_on_copy(&walk) ? walk.cursor.sp : unwinding.top;
+	const bool is_cut = result == STEP_PAST_COPY;
+	const bool is_complete = result == STEP_OUTERMOST &&
+				 (walk.cursor.address + 1 != 0 ||
+				  !is_in_blank_page(copy, walk.cursor.sp - sizeof(uint64_t)));
+
 	return (struct unwound){
-		.stack = stack_ref_of(stack_table_intern(space->table, locations, depth),
-				      result == STEP_OUTERMOST),
+		.stack = stack_ref_of(stack_table_intern(space->table, locations, walk.depth),
+				      is_complete),
 		.top = top,
 		/* A signal handler may have a stack of its own. */
-		.wanted_more = result == STEP_PAST_COPY && (is_on_copy || !cursor.signal_frame),
-		.wanted_top = MAX(top, wanted_top),
+		.wanted_more = is_cut && (is_on_copy(&walk) || !walk.cursor.signal_frame),
+		.wanted_top = is_cut && walk.rule->kind == RULE_PLAIN
+				      ? MAX(top, plain_cfa(&walk.cursor, walk.rule))
+				      : top,
 	};
 }
 

@@ -165,7 +165,7 @@ STEP_INLINE enum step_result step_signal(struct cursor *cursor, const struct sta
 	return STEP_MOVED;
 }
 
-/* Moves to the caller, by the rule for cursor->address. A walk must bound its own depth. */
+/* Moves to the caller, by the rule for cursor->address. */
 STEP_INLINE enum step_result cursor_step(struct cursor *cursor, const struct unwind_rule *rule,
 					 const struct stack_copy *stack, enum tracking tracking)
 {
@@ -181,4 +181,29 @@ STEP_INLINE enum step_result cursor_step(struct cursor *cursor, const struct unw
 	if (rule->kind == RULE_PLANTED && !cursor->assumed && !cursor->signal_frame)
 		return STEP_OUTERMOST;
 	return STEP_STUCK;
+}
+
+struct stack_walk {
+	struct cursor cursor;
+	struct stack_copy stack;
+	size_t depth;
+	const struct unwind_rule *rule; /* of the last frame that was visited */
+};
+
+/*
+ * Steps outwards until a step fails or the stack is too deep. visit() records the cursor's frame as
+ * number walk->depth and returns its rule, or returns NULL to end the walk with STEP_MOVED.
+ */
+STEP_INLINE enum step_result
+stack_walk_run(struct stack_walk *walk,
+	       const struct unwind_rule *(*visit)(struct stack_walk *, void *), void *context)
+{
+	enum step_result result = STEP_MOVED;
+
+	while (result == STEP_MOVED && walk->depth < MAX_STACK_DEPTH &&
+	       (walk->rule = visit(walk, context))) {
+		walk->depth++;
+		result = cursor_step(&walk->cursor, walk->rule, &walk->stack, TRACK_ALL);
+	}
+	return result;
 }

@@ -12,13 +12,6 @@
 /* An sp further below the known part is on another stack: the kernel keeps a wider gap. */
 #define MAX_STACK_LEAP (64U << 20)
 
-/* A walk's result. Its new frames are in walker->walked. */
-struct live_walk {
-	struct ring_record record;
-	struct cursor rest; /* if the stack is copied */
-	uint32_t copy_bytes;
-};
-
 /* The kernel reads the mask before it refuses the request. */
 bool is_readable(uint64_t address)
 {
@@ -183,33 +176,16 @@ static struct stack_copy stack_around(struct walker *walker, uint64_t sp)
 	return live_stack(page, is_readable(page) ? page + PROBE_STEP : page);
 }
 
-static bool extend_foreign_stack(const struct walker *walker, struct stack_copy *stack,
-				 const struct cursor *cursor, const struct unwind_rule *rule)
+static bool extend_foreign_stack(const struct walker *walker, struct stack_walk *walk,
+				 const struct unwind_rule *rule)
 {
-	const uint64_t end = stack->address + stack->size;
-	const uint64_t reach = cursor->sp + (uint32_t)rule->cfa_offset + MAX_COPY_BYTES;
+	const uint64_t end = walk->stack.address + walk->stack.size;
+	const uint64_t limit = walk->cursor.sp + (uint32_t)rule->cfa_offset + MAX_COPY_BYTES;
 
-	if (end == walker->top || end > reach || !is_readable(end))
+	if (end == walker->top || end > limit || !is_readable(end))
 		return false;
-	stack->size += PROBE_STEP;
+	walk->stack.size += PROBE_STEP;
 	return true;
-}
-
-static enum step_result step_anywhere(struct walker *walker, struct cursor *cursor,
-				      const struct unwind_rule *rule, struct stack_copy *stack)
-{
-	/* The kernel's frame is read in pieces, and only the first failure would be noticed. */
-	if (rule->kind == RULE_SIGNAL)
-		extend_foreign_stack(walker, stack, cursor, rule);
-	for (;;) {
-		const enum step_result result = cursor_step(cursor, rule, stack, TRACK_ALL);
-
-		if (result == STEP_MOVED && rule->kind == RULE_SIGNAL &&
-		    cursor->sp - stack->address > stack->size)
-			*stack = stack_around(walker, cursor->sp);
-		if (result != STEP_PAST_COPY || !extend_foreign_stack(walker, stack, cursor, rule))
-			return result;
-	}
 }
 
 static const struct unwind_rule *ask_for_rule(struct ring_writer *writer, uint64_t address)
@@ -219,31 +195,37 @@ static const struct unwind_rule *ask_for_rule(struct ring_writer *writer, uint64
 	return find_rule(published_rules(), address);
 }
 
-/* At an unknown address it leaves the rest to heaptap, or else waits to be told the rule. */
-static void walk_thoroughly(struct ring_writer *writer, const struct registers *start,
-			    struct live_walk *walk)
+/* At an address with no published rule, leaves the rest to heaptap or else waits for the rule. */
+static inline const struct unwind_rule *visit_frame(struct stack_walk *walk, void *context)
 {
+	static const struct unwind_rule no_rule = { .kind = RULE_NONE };
+	struct ring_writer *writer = context;
 	struct walker *walker = &writer->walker;
-	struct stack_copy stack = stack_around(walker, start->sp);
-	struct cursor cursor = cursor_start(start, TRACK_ALL);
-	enum step_result result = STEP_MOVED;
-	uint16_t *count = &walk->record.addresses;
+	const struct cursor *cursor = &walk->cursor;
+	const struct unwind_rule *rule = find_rule(published_rules(), cursor->address);
 
-	while (result == STEP_MOVED && *count < MAX_STACK_DEPTH) {
-		const struct unwind_rule *rule = find_rule(published_rules(), cursor.address);
+	if (!rule && !cursor->signal_frame && walker_owns(walker, cursor->sp) &&
+	    walker->top - cursor->sp <= MAX_COPY_BYTES)
+		return NULL;
+	if (cursor->signal_frame && cursor->sp - walk->stack.address > walk->stack.size)
+		walk->stack = stack_around(walker, cursor->sp);
+	walker->walked[walk->depth].address = cursor->address;
+	rule = rule ?: ask_for_rule(writer, cursor->address) ?: &no_rule;
+	/* The kernel's frame is read in pieces, and only the first failure would be noticed. */
+	if (rule->kind == RULE_SIGNAL)
+		extend_foreign_stack(walker, walk, rule);
+	return rule;
+}
 
-		if (!rule && !cursor.signal_frame && walker_owns(walker, cursor.sp) &&
-		    walker->top - cursor.sp <= MAX_COPY_BYTES) {
-			walk->record.flags = STACK_COPIED;
-			walk->rest = cursor;
-			walk->copy_bytes = (walker->top - cursor.sp) / 8 * 8;
-			return;
-		}
-		walker->walked[(*count)++].address = cursor.address;
-		rule = rule ?: ask_for_rule(writer, cursor.address);
-		result = rule ? step_anywhere(walker, &cursor, rule, &stack) : STEP_STUCK;
-	}
-	walk->record.flags = result == STEP_OUTERMOST ? STACK_COMPLETE : 0;
+/* Returns the record's flags. With STACK_COPIED, heaptap goes on from the cursor. */
+static unsigned walk_thoroughly(struct ring_writer *writer, struct stack_walk *walk)
+{
+	enum step_result result;
+
+	while ((result = stack_walk_run(walk, visit_frame, writer)) == STEP_PAST_COPY &&
+	       extend_foreign_stack(&writer->walker, walk, walk->rule))
+		walk->depth--;
+	return !walk->rule ? STACK_COPIED : result == STEP_OUTERMOST ? STACK_COMPLETE : 0;
 }
 
 /* Once the loader is done, heaptap must see the new code before it is gone, and drop old rules. */
@@ -287,21 +269,20 @@ static __attribute__((noinline)) void put_thoroughly(struct ring_writer *writer,
 						     const struct caller *caller)
 {
 	const struct registers start = { caller->pc, caller->sp, { caller->fp } };
-	struct live_walk walk = { .record.kind = kind };
-
-	walk_thoroughly(writer, &start, &walk);
-
-	const uint32_t rest_bytes =
-		walk.record.flags & STACK_COPIED ? sizeof(walk.rest) + walk.copy_bytes : 0;
-	void *place =
-		writer_begin(writer, walk.record, body, 8 * walk.record.addresses + rest_bytes);
+	struct stack_walk walk = { .cursor = cursor_start(&start, TRACK_ALL),
+				   .stack = stack_around(&writer->walker, start.sp) };
+	const unsigned flags = walk_thoroughly(writer, &walk);
+	const struct ring_record record = { .kind = kind, .flags = flags, .addresses = walk.depth };
+	const struct cursor rest = walk.cursor;
+	const uint32_t copy_bytes = (writer->walker.top - rest.sp) / 8 * 8;
+	const uint32_t rest_bytes = flags & STACK_COPIED ? sizeof(rest) + copy_bytes : 0;
+	void *place = writer_begin(writer, record, body, 8 * record.addresses + rest_bytes);
 
 	if (!place)
 		return;
-	place = put_addresses(&writer->walker, walk.record.addresses, place);
+	place = put_addresses(&writer->walker, record.addresses, place);
 	if (rest_bytes)
-		memcpy(mempcpy(place, &walk.rest, sizeof(walk.rest)), (void *)walk.rest.sp,
-		       walk.copy_bytes);
+		memcpy(mempcpy(place, &rest, sizeof(rest)), (void *)rest.sp, copy_bytes);
 	writer_publish(writer);
 }
 

@@ -155,21 +155,32 @@ struct unwind_rule code_publish_rule(struct image_code *code, uint64_t time_ns, 
 	return rule;
 }
 
+struct copied_walk {
+	struct image_code *code;
+	uint64_t time_ns;
+	uint64_t *addresses; /* filled from the end, so that the outermost comes first */
+	struct unwind_rule rule;
+};
+
+static const struct unwind_rule *visit_frame(struct stack_walk *walk, void *context)
+{
+	struct copied_walk *copied = context;
+
+	copied->addresses[MAX_STACK_DEPTH - 1 - walk->depth] = walk->cursor.address;
+	copied->rule = code_publish_rule(copied->code, copied->time_ns, walk->cursor.address);
+	return &copied->rule;
+}
+
 struct stack_ref code_finish_walk(struct image_code *code, uint64_t time_ns, struct cursor cursor,
 				  const struct stack_copy *copy)
 {
 	uint64_t addresses[MAX_STACK_DEPTH];
 	stack_id ids[MAX_STACK_DEPTH + 1];
-	enum step_result result = STEP_MOVED;
-	size_t depth = 0;
+	struct stack_walk walk = { .cursor = cursor, .stack = *copy };
+	struct copied_walk copied = { code, time_ns, addresses, NO_RULE };
+	const enum step_result result = stack_walk_run(&walk, visit_frame, &copied);
 
-	while (result == STEP_MOVED && depth < MAX_STACK_DEPTH) {
-		const struct unwind_rule rule = code_publish_rule(code, time_ns, cursor.address);
-
-		addresses[MAX_STACK_DEPTH - ++depth] = cursor.address;
-		result = cursor_step(&cursor, &rule, copy, TRACK_ALL);
-	}
 	ids[0] = NO_STACK;
-	code_extend_stack(code, time_ns, &addresses[MAX_STACK_DEPTH - depth], depth, ids);
-	return stack_ref_of(ids[depth], result == STEP_OUTERMOST);
+	code_extend_stack(code, time_ns, &addresses[MAX_STACK_DEPTH - walk.depth], walk.depth, ids);
+	return stack_ref_of(ids[walk.depth], result == STEP_OUTERMOST);
 }
