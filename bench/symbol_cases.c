@@ -224,7 +224,8 @@ struct error *symbol_suite_add_machine(struct symbol_suite *suite)
 
 		if (glob(patterns[i], GLOB_BRACE, NULL, &found) != 0)
 			continue;
-		failed(symbol_suite_add_file(suite, found.gl_pathv[found.gl_pathc - 1], NULL));
+		error_log_debug(
+			symbol_suite_add_file(suite, found.gl_pathv[found.gl_pathc - 1], NULL));
 		globfree(&found);
 	}
 	if (suite->cases->len == count_before)

@@ -1,5 +1,7 @@
 #include "base/job.h"
 
+#include <sys/eventfd.h>
+
 #include "base/log.h"
 
 #define POLL_US 500
@@ -14,6 +16,8 @@ static gpointer perform(gpointer data)
 	job->work(job->context);
 	own_job = NULL;
 	job->is_running = false;
+	if (job->on_end)
+		eventfd_write(job->end_fd, 1);
 	return NULL;
 }
 
@@ -28,6 +32,7 @@ void job_start(struct job *job, void (*work)(void *context), void *context)
 	job->work = work;
 	job->context = context;
 	job->total = 0;
+	job->is_pending = true;
 	job->is_running = true;
 	job->thread = g_thread_try_new("heaptap-job", perform, job, NULL);
 	if (!job->thread)
@@ -36,8 +41,13 @@ void job_start(struct job *job, void (*work)(void *context), void *context)
 
 void job_wait(struct job *job)
 {
+	if (!job->is_pending)
+		return;
 	if (job->thread)
 		g_thread_join(g_steal_pointer(&job->thread));
+	job->is_pending = false;
+	if (job->on_end)
+		job->on_end(job->context);
 }
 
 void job_wait_showing(struct job *job, const char *work)

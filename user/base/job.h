@@ -6,6 +6,11 @@
 #include <stdbool.h>
 
 struct job {
+	/* For an event loop, which sets both fields. on_end() is called once by job_wait(). */
+	void (*on_end)(void *context);
+	int end_fd; /* an eventfd, written when the work ends */
+
+	bool is_pending; /* from job_start() until job_wait() */
 	GThread *thread;
 	atomic_bool is_running;
 	void (*work)(void *context);
@@ -13,12 +18,12 @@ struct job {
 	atomic_uint done, total;
 };
 
-/* Once it is not, all that the work wrote is visible. */
+/* Once this is false, all that the work wrote is visible. */
 bool job_is_running(const struct job *job);
 /* Waits for the previous piece first. If no thread can be had, the work is done here and now. */
 void job_start(struct job *job, void (*work)(void *context), void *context);
 void job_wait(struct job *job);
-/* The same, while a terminal shows how far the work has come, even during its long steps. */
+/* Like job_wait(), while a terminal shows the work's progress, even during its long steps. */
 void job_wait_showing(struct job *job, const char *work);
-/* Called by the work itself. On a thread that is no job's, it does nothing. */
+/* For the work to call. Does nothing on a thread that runs no job. */
 void job_set_progress(unsigned done, unsigned total);

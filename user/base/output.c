@@ -32,7 +32,7 @@ static void give_to_sudo_user(int fd)
 	/* Some file systems have no owners, and the file is still worth having there. */
 	if (user && group && !geteuid() &&
 	    fchown(fd, strtoul(user, NULL, 10), strtoul(group, NULL, 10)))
-		failed(error_errno(errno, "cannot give the output to user %s", user));
+		error_log_debug(error_errno(errno, "cannot give the output to user %s", user));
 }
 
 static char *new_draft_name(void)

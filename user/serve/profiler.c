@@ -8,13 +8,13 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/job.h"
 #include "base/units.h"
 #include "report/export/formats.h"
 #include "serve/access.h"
 #include "serve/reply.h"
 #include "serve/running_sums.h"
 #include "serve/watched.h"
-#include "serve/worker.h"
 #include "target/process.h"
 
 #define WINDOW_PATH "/debug/pprof/heap"
@@ -31,7 +31,7 @@
 /* For this long, a trace may go over the overhead limit before that ends it. */
 #define UNGUARDED_NS (2 * NS_PER_S)
 
-/* The worker owns what it makes until it is done. */
+/* The job owns the fields from `error` on until it ends. */
 struct profile_request {
 	struct evhttp_request *request;
 	int socket; /* the request's */
@@ -51,7 +51,7 @@ struct profile_request {
 struct profiler {
 	const GPtrArray *targets;
 	const struct trace_settings *settings;
-	struct worker worker;
+	struct job job;
 	struct profile_request order;
 	atomic_bool is_cancelled;
 };
@@ -278,10 +278,10 @@ static void start(struct profiler *profiler, struct profile_request order)
 	order.start_ns = MAX(clock_now_ns(), order.target->rests_until_ns);
 	profiler->order = order;
 	profiler->is_cancelled = false;
-	worker_start(&profiler->worker);
+	job_start(&profiler->job, work, profiler);
 }
 
-/* A stranger must not hold the worker, and so keep others from their traces. */
+/* A stranger must not occupy the job, and so keep others from their traces. */
 static struct error *check_target(const struct profile_request *order)
 {
 	pid_t pid;
@@ -310,7 +310,7 @@ void profiler_handle(struct profiler *profiler, struct evhttp_request *request, 
 		reply_error(request, HTTP_BADREQUEST, error);
 	else if (refusal)
 		reply_error(request, HTTP_FORBIDDEN, refusal);
-	else if (profiler->worker.is_busy)
+	else if (profiler->job.is_pending)
 		refuse_until(request, profiler->order.start_ns + profiler->order.duration_ns,
 			     "another trace is under way");
 	else if (order.target->rests_until_ns > clock_now_ns() + max_wait_ns)
@@ -320,15 +320,21 @@ void profiler_handle(struct profiler *profiler, struct evhttp_request *request, 
 		start(profiler, order);
 }
 
-struct error *profiler_new(struct event_base *loop, const GPtrArray *targets,
-			   const struct trace_settings *settings, struct profiler **out)
+struct profiler *profiler_new(const GPtrArray *targets, const struct trace_settings *settings,
+			      int end_fd)
 {
-	struct profiler *profiler = *out = g_new0(struct profiler, 1);
+	struct profiler *profiler = g_new0(struct profiler, 1);
 
 	profiler->targets = targets;
 	profiler->settings = settings;
-	profiler->worker = (struct worker){ .work = work, .done = on_done, .context = profiler };
-	return worker_init(&profiler->worker, loop);
+	profiler->job = (struct job){ .on_end = on_done, .end_fd = end_fd };
+	return profiler;
+}
+
+void profiler_collect(struct profiler *profiler)
+{
+	if (!job_is_running(&profiler->job))
+		job_wait(&profiler->job);
 }
 
 void profiler_free(struct profiler *profiler)
@@ -336,6 +342,6 @@ void profiler_free(struct profiler *profiler)
 	if (!profiler)
 		return;
 	profiler->is_cancelled = true;
-	worker_clear(&profiler->worker);
+	job_wait(&profiler->job);
 	g_free(profiler);
 }

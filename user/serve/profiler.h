@@ -8,8 +8,10 @@
 struct profiler;
 
 /* targets holds struct watched *. It and the settings must outlive the profiler. */
-struct error *profiler_new(struct event_base *loop, const GPtrArray *targets,
-			   const struct trace_settings *settings, struct profiler **out);
+struct profiler *profiler_new(const GPtrArray *targets, const struct trace_settings *settings,
+			      int end_fd);
+/* Answers the requests whose job has ended. Call it when end_fd, an eventfd, is readable. */
+void profiler_collect(struct profiler *profiler);
 /* Ends a trace that is under way. */
 void profiler_free(struct profiler *profiler);
 

@@ -1,11 +1,13 @@
 #include "serve/scraper.h"
 
+#include <event2/event.h>
+
 #include "base/clock.h"
+#include "base/job.h"
 #include "memory/allocators/in_use.h"
 #include "memory/reading.h"
 #include "serve/exposition.h"
 #include "serve/reply.h"
-#include "serve/worker.h"
 #include "target/process.h"
 
 /* After this a request gets the previous reading, well before Prometheus gives up at 10 s. */
@@ -24,9 +26,9 @@ struct scraper {
 	const GPtrArray *targets;
 	bool with_children;
 	struct round latest;
-	struct round next; /* the worker's while it is busy */
+	struct round next; /* the job's while it is pending */
 	atomic_bool is_closing;
-	struct worker worker;
+	struct job job;
 	GPtrArray *waiting; /* struct evhttp_request * */
 	struct event *deadline;
 };
@@ -61,7 +63,7 @@ static struct error *read_target(struct scraper *scraper, struct watched *target
 	/* Children come and go, so one that cannot be read is simply not there. */
 	FOR_EACH(const pid_t, pid, tree)
 		if (*pid != root)
-			error_free(read_process(scraper, target, *pid));
+			error_log_debug(read_process(scraper, target, *pid));
 	return NULL;
 }
 
@@ -118,29 +120,34 @@ void scraper_handle(struct scraper *scraper, struct evhttp_request *request)
 	const struct round *latest = &scraper->latest;
 
 	g_ptr_array_add(scraper->waiting, request);
-	if (!scraper->worker.is_busy &&
+	if (!scraper->job.is_pending &&
 	    clock_now_ns() - latest->start_ns >= LIFE_PER_COST * latest->cost_ns)
-		worker_start(&scraper->worker);
-	if (!scraper->worker.is_busy)
+		job_start(&scraper->job, read_targets, scraper);
+	if (!scraper->job.is_pending)
 		answer_waiting(scraper);
 	else if (scraper->waiting->len == 1)
 		event_add(scraper->deadline, &patience);
 }
 
-struct error *scraper_new(struct event_base *loop, const GPtrArray *targets, bool with_children,
-			  struct scraper **out)
+struct scraper *scraper_new(struct event_base *loop, const GPtrArray *targets, bool with_children,
+			    int end_fd)
 {
-	struct scraper *scraper = *out = g_new0(struct scraper, 1);
+	struct scraper *scraper = g_new0(struct scraper, 1);
 
 	scraper->targets = targets;
 	scraper->with_children = with_children;
 	scraper->latest.readings = g_array_new(FALSE, FALSE, sizeof(struct process_reading));
 	scraper->next.readings = g_array_new(FALSE, FALSE, sizeof(struct process_reading));
-	scraper->worker =
-		(struct worker){ .work = read_targets, .done = on_read, .context = scraper };
+	scraper->job = (struct job){ .on_end = on_read, .end_fd = end_fd };
 	scraper->waiting = g_ptr_array_new();
 	scraper->deadline = evtimer_new(loop, on_deadline, scraper);
-	return worker_init(&scraper->worker, loop);
+	return scraper;
+}
+
+void scraper_collect(struct scraper *scraper)
+{
+	if (!job_is_running(&scraper->job))
+		job_wait(&scraper->job);
 }
 
 void scraper_free(struct scraper *scraper)
@@ -148,7 +155,7 @@ void scraper_free(struct scraper *scraper)
 	if (!scraper)
 		return;
 	scraper->is_closing = true;
-	worker_clear(&scraper->worker);
+	job_wait(&scraper->job);
 	event_free(scraper->deadline);
 	g_ptr_array_unref(scraper->waiting);
 	g_array_unref(scraper->latest.readings);

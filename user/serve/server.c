@@ -4,7 +4,9 @@
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 
+#include "base/cleanup.h"
 #include "base/log.h"
 #include "serve/access.h"
 #include "serve/browsers.h"
@@ -24,6 +26,8 @@ struct http_server {
 	GPtrArray *targets; /* struct watched * */
 	struct event_base *loop;
 	struct event *signals[G_N_ELEMENTS(ending_signals)];
+	int job_end_fd;
+	struct event *job_end;
 	struct evhttp *http;
 	bool is_on_loopback;
 	const char *token; /* or NULL */
@@ -111,6 +115,15 @@ static void on_ending_signal(int number G_GNUC_UNUSED, short what G_GNUC_UNUSED,
 	event_base_loopbreak(loop);
 }
 
+static void on_job_end(int fd, short what G_GNUC_UNUSED, void *context)
+{
+	const struct http_server *server = context;
+
+	eventfd_read(fd, &(eventfd_t){ 0 });
+	scraper_collect(server->scraper);
+	profiler_collect(server->profiler);
+}
+
 static void catch_signals(struct http_server *server)
 {
 	signal(SIGPIPE, SIG_IGN);
@@ -132,8 +145,15 @@ static struct error *serve(struct http_server *server, char *const *targets,
 	server->loop = event_base_new();
 	if (!server->loop)
 		return error_errno(errno, "cannot make an event loop");
-	TRY(scraper_new(server->loop, server->targets, !settings->no_children, &server->scraper));
-	TRY(profiler_new(server->loop, server->targets, settings, &server->profiler));
+	server->job_end_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (server->job_end_fd < 0)
+		return error_errno(errno, "cannot make an eventfd");
+	server->job_end = event_new(server->loop, server->job_end_fd, EV_READ | EV_PERSIST,
+				    on_job_end, server);
+	event_add(server->job_end, NULL);
+	server->scraper = scraper_new(server->loop, server->targets, !settings->no_children,
+				      server->job_end_fd);
+	server->profiler = profiler_new(server->targets, settings, server->job_end_fd);
 	TRY(listener_open(server->loop, address, &listener));
 	server->is_on_loopback = listen_address_is_loopback(address);
 	server->http = new_http(server);
@@ -154,11 +174,13 @@ struct error *server_run(char *const *targets, const struct listen_address *addr
 			 const char *token, const struct trace_settings *settings)
 {
 	g_autoptr(GPtrArray) watched = g_ptr_array_new_with_free_func(watched_free);
-	struct http_server server = { .targets = watched, .token = token };
+	struct http_server server = { .targets = watched, .job_end_fd = -1, .token = token };
 	struct error *error = serve(&server, targets, address, settings);
 
 	profiler_free(server.profiler);
 	scraper_free(server.scraper);
+	g_clear_pointer(&server.job_end, event_free);
+	close_fd(&server.job_end_fd);
 	g_clear_pointer(&server.http, evhttp_free);
 	for (size_t i = 0; i < G_N_ELEMENTS(server.signals); i++)
 		g_clear_pointer(&server.signals[i], event_free);
