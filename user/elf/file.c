@@ -1,4 +1,3 @@
-/* Everything is read with pread(): a mapping would raise SIGBUS if the file shrank. */
 #include "elf/file.h"
 
 #include <errno.h>
@@ -10,46 +9,9 @@
 #include "elf/records.h"
 #include "elf/xz.h"
 
-#define MAX_LOADED_BYTES GIB
 #define MAX_SECTION_NAME_BYTES (64 * MIB)
 /* Linkers make about a dozen. */
 #define MAX_SEGMENTS_CONSULTED 64
-
-bool elf_holds_range(const struct elf_file *file, uint64_t offset, uint64_t size)
-{
-	return offset <= file->size && size <= file->size - offset;
-}
-
-bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, size_t size)
-{
-	if (!elf_holds_range(file, offset, size))
-		return false;
-	if (file->xz)
-		return xz_read(file->xz, offset, buffer, size);
-	/* One read gives 2 GiB at most. */
-	for (size_t done = 0; done < size;) {
-		const ssize_t length = pread(file->fd, (char *)buffer + done, size - done,
-					     file->start + offset + done);
-
-		if (length <= 0)
-			return false;
-		done += length;
-	}
-	return true;
-}
-
-void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size)
-{
-	if (size > MAX_LOADED_BYTES || !elf_holds_range(file, offset, size))
-		return NULL;
-
-	g_autofree char *bytes = g_try_malloc(size + 1);
-
-	if (!bytes || !elf_read_at(file, offset, bytes, size))
-		return NULL;
-	bytes[size] = '\0';
-	return g_steal_pointer(&bytes);
-}
 
 static struct error *read_headers(struct elf_file *file)
 {

@@ -17,3 +17,6 @@ struct indexed_function {
 
 /* The last function that starts at or before the address. The index may be NULL. */
 bool frame_index_find(struct frame_index *index, uint64_t address, struct indexed_function *found);
+
+/* Where the function around an address ends, by its symbol or the unwind index; 0 if unknown. */
+uint64_t elf_function_end(struct elf_file *file, uint64_t address);

@@ -39,11 +39,6 @@ static inline bool elf_is_64_bit(const struct elf_file *file)
 	return file->header.e_ident[EI_CLASS] == ELFCLASS64;
 }
 
-/* Here offsets count from the ELF header. False unless all the bytes could be read. */
-bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, size_t size);
-/* The same into new memory, with a NUL after it; or NULL. */
-void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size);
-bool elf_holds_range(const struct elf_file *file, uint64_t offset, uint64_t size);
 /* Whether it lies in a segment, but in none that is executable. */
 bool elf_is_data_address(const struct elf_file *file, uint64_t address);
 

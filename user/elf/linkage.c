@@ -3,9 +3,7 @@
 #include <limits.h>
 
 #include "base/units.h"
-#include "elf/frame_index.h"
 #include "elf/records.h"
-#include "elf/symbols/symbols.h"
 
 #define MAX_DYNAMIC_ENTRIES 4096
 #define MAX_RELOCATION_BYTES (64 * MIB)
@@ -79,34 +77,4 @@ bool elf_slot_symbol(const struct elf_file *file, uint64_t slot, struct elf_link
 					      "" };
 	elf_file_read(file, names + symbol.st_name, linked->name, sizeof(linked->name) - 1);
 	return true;
-}
-
-/* The start of a frame description in .eh_frame, as compilers write it. */
-struct frame_description {
-	uint32_t length;
-	uint32_t common_part;
-	int32_t function;
-	uint32_t function_size;
-};
-
-static uint64_t end_by_unwind_index(const struct elf_file *file, uint64_t address)
-{
-	AUTO(frame_index) *index = frame_index_open(file);
-	struct indexed_function function;
-	struct frame_description description;
-
-	if (!frame_index_find(index, address, &function) ||
-	    !elf_file_read_all(file, function.fde, &description, sizeof(description)) ||
-	    address - function.start >= description.function_size)
-		return 0;
-	return function.start + description.function_size;
-}
-
-uint64_t elf_function_end(struct elf_file *file, uint64_t address)
-{
-	const uint64_t end = end_by_unwind_index(file, address);
-	struct elf_function function;
-
-	return end || !elf_function_at(file, address, &function) ? end
-								 : function.address + function.size;
 }

@@ -16,6 +16,3 @@ struct elf_linked_symbol {
 
 /* The symbol that fills a slot of a 64-bit file's global offset table. */
 bool elf_slot_symbol(const struct elf_file *file, uint64_t slot, struct elf_linked_symbol *linked);
-
-/* Where the function around an address ends, by its symbol or the unwind index; 0 if unknown. */
-uint64_t elf_function_end(struct elf_file *file, uint64_t address);

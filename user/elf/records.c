@@ -1,7 +1,11 @@
+/* Everything is read with pread(): a mapping would raise SIGBUS if the file shrank. */
 #include "elf/records.h"
 
+#include "base/units.h"
 #include "elf/internal.h"
+#include "elf/xz.h"
 
+#define MAX_LOADED_BYTES GIB
 #define OUR_BYTE_ORDER (G_BYTE_ORDER == G_LITTLE_ENDIAN ? ELFDATA2LSB : ELFDATA2MSB)
 
 static const struct {
@@ -17,6 +21,42 @@ static const struct {
 	[ELF_T_NHDR] = { sizeof(Elf32_Nhdr), sizeof(Elf64_Nhdr) },
 	[ELF_T_WORD] = { sizeof(Elf32_Word), sizeof(Elf64_Word) },
 };
+
+bool elf_holds_range(const struct elf_file *file, uint64_t offset, uint64_t size)
+{
+	return offset <= file->size && size <= file->size - offset;
+}
+
+bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, size_t size)
+{
+	if (!elf_holds_range(file, offset, size))
+		return false;
+	if (file->xz)
+		return xz_read(file->xz, offset, buffer, size);
+	/* One read gives 2 GiB at most. */
+	for (size_t done = 0; done < size;) {
+		const ssize_t length = pread(file->fd, (char *)buffer + done, size - done,
+					     file->start + offset + done);
+
+		if (length <= 0)
+			return false;
+		done += length;
+	}
+	return true;
+}
+
+void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size)
+{
+	if (size > MAX_LOADED_BYTES || !elf_holds_range(file, offset, size))
+		return NULL;
+
+	g_autofree char *bytes = g_try_malloc(size + 1);
+
+	if (!bytes || !elf_read_at(file, offset, bytes, size))
+		return NULL;
+	bytes[size] = '\0';
+	return g_steal_pointer(&bytes);
+}
 
 size_t elf_record_size(const struct elf_file *file, Elf_Type type)
 {

@@ -1,6 +1,7 @@
 #include "naming/frames.h"
 
 #include "base/text.h"
+#include "elf/dwarf/source.h"
 #include "elf/symbols/symbols.h"
 #include "profile/notices.h"
 

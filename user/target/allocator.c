@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "elf/frame_index.h"
 #include "elf/linkage.h"
 #include "elf/symbols/symbols.h"
 #include "heaptap.h"

@@ -9,7 +9,6 @@
 #include "base/units.h"
 #include "elf/dwarf/debug_folders.h"
 #include "elf/dwarf/sections.h"
-#include "elf/dwarf/source.h"
 #include "elf/records.h"
 #include "elf/symbols/table.h"
 #include "elf/xz.h"

@@ -1,7 +1,7 @@
-/* Separate debug files, and source lines. */
+/* Separate debug files. */
 #pragma once
 
-#include "elf/file.h"
+#include "elf/dwarf/source.h"
 
 struct debug_search {
 	const char *path; /* of the ELF file, for its debuglink */
@@ -38,20 +38,3 @@ void elf_resume_debug_file(struct elf_file *file, const struct debug_search *sea
  */
 enum debug_status elf_open_build(const char *build_id, const struct debug_search *search,
 				 struct elf_file **out);
-
-struct source_frame {
-	const char *function; /* not demangled, without a suffix such as .isra.0; or NULL */
-	const char *file;     /* or NULL */
-	uint32_t line;	      /* or 0 */
-};
-
-#define MAX_SOURCE_FRAMES 128
-
-struct source_frames {
-	size_t count;
-	struct source_frame frames[MAX_SOURCE_FRAMES]; /* innermost inlined function first */
-	bool is_damaged; /* damage has cost it a line, a name or inlined frames */
-};
-
-/* From DWARF, or else one frame from the symbols. Strings last until the next call on the file. */
-void elf_source_at(struct elf_file *file, uint64_t address, struct source_frames *source);

@@ -1,9 +1,7 @@
-/* Source lines and inlined frames. */
 #include "elf/dwarf/source.h"
 
 #include <dwarf.h>
 
-#include "elf/dwarf/debug_files.h"
 #include "elf/dwarf/function_name.h"
 #include "elf/dwarf/scopes.h"
 #include "elf/dwarf/sections.h"

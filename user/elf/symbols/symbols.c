@@ -1,6 +1,7 @@
 /* A table is scanned, until many lookups call for an index, which costs about a hundred scans. */
 #include "elf/symbols/symbols.h"
 
+#include "elf/records.h"
 #include "elf/symbols/index.h"
 #include "elf/symbols/linear_search.h"
 #include "elf/xz.h"

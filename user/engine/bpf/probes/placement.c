@@ -1,6 +1,7 @@
 #include "engine/bpf/probes/placement.h"
 
 #include "base/clock.h"
+#include "elf/frame_index.h"
 #include "elf/linkage.h"
 #include "engine/bpf/probes/placement_prologue.h"
 #include "profile/figures.h"
