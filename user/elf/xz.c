@@ -34,6 +34,7 @@ struct xz_block {
 struct xz_decoder {
 	lzma_stream stream;
 	lzma_block header;
+	lzma_filter filters[LZMA_FILTERS_MAX + 1]; /* the header's */
 	struct xz_block *block; /* that the stream is in the middle of, or NULL */
 	uint64_t input_offset;	/* of the bytes after those in the stream's input */
 	uint8_t input[INPUT_BYTES];
@@ -191,7 +192,6 @@ static bool start_block(const struct xz_reader *reader, struct xz_decoder *decod
 			struct xz_block *block)
 {
 	lzma_block *header = &decoder->header;
-	lzma_filter filters[LZMA_FILTERS_MAX + 1];
 
 	decoder->block = block;
 	decoder->input_offset = block->packed_start;
@@ -203,7 +203,7 @@ static bool start_block(const struct xz_reader *reader, struct xz_decoder *decod
 		.version = 1,
 		.header_size = lzma_block_header_size_decode(decoder->input[0]),
 		.check = block->check,
-		.filters = filters,
+		.filters = decoder->filters,
 	};
 	if (header->header_size > decoder->stream.avail_in ||
 	    lzma_block_header_decode(header, NULL, decoder->input) != LZMA_OK)
@@ -212,12 +212,11 @@ static bool start_block(const struct xz_reader *reader, struct xz_decoder *decod
 	decoder->stream.avail_in -= header->header_size;
 	header->uncompressed_size = block_size(block);
 	header->ignore_check = !reader->tests_checksums;
-	limit_dictionary(filters, block_size(block));
+	limit_dictionary(decoder->filters, block_size(block));
 
 	const lzma_ret status = lzma_block_decoder(&decoder->stream, header);
 
-	lzma_filters_free(filters, NULL);
-	header->filters = NULL;
+	lzma_filters_free(decoder->filters, NULL);
 	return status == LZMA_OK;
 }
 

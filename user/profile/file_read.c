@@ -1,8 +1,8 @@
 #include "profile/file.h"
 
 #include <errno.h>
-#include <libdeflate.h>
 
+#include "base/deflate.h"
 #include "base/units.h"
 #include "profile/decode.h"
 #include "profile/encoding.h"
@@ -56,18 +56,6 @@ static struct error *read_rest(FILE *stream, const char *path, GString *contents
 	return ferror(stream) ? error_errno(errno, "cannot read %s", path) : NULL;
 }
 
-/* False unless it gives just so many bytes. *used is how much of the input that took. */
-static bool inflate_body(const GString *packed, uint8_t *body, size_t body_bytes, size_t *used)
-{
-	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
-	const bool is_whole = inflater && libdeflate_zlib_decompress_ex(
-						  inflater, packed->str, packed->len, body,
-						  body_bytes, used, NULL) == LIBDEFLATE_SUCCESS;
-
-	libdeflate_free_decompressor(inflater);
-	return is_whole;
-}
-
 static struct error *unpack(const GString *packed, uint64_t body_bytes, struct profile **out)
 {
 	const uint64_t allowed = memory_allowed(packed->len);
@@ -76,11 +64,13 @@ static struct error *unpack(const GString *packed, uint64_t body_bytes, struct p
 		return error_new("it is too short for the data that it claims");
 
 	g_autofree uint8_t *body = g_try_malloc(body_bytes + 1);
-	size_t used;
 
 	if (!body)
 		return error_new("it claims more data than fits in memory");
-	if (!inflate_body(packed, body, body_bytes, &used))
+
+	const size_t used = inflate_bytes(packed->str, packed->len, body, body_bytes);
+
+	if (!used)
 		return error_new("it is cut short, or some of its bytes have changed");
 	if (used != packed->len)
 		return error_new("other data follows its end");

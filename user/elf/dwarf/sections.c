@@ -1,11 +1,11 @@
 #include "elf/dwarf/sections.h"
 
 #include <dwarf.h>
-#include <libdeflate.h>
 #include <sys/mman.h>
 #include <zstd.h>
 
 #include "base/address_limit.h"
+#include "base/deflate.h"
 #include "base/units.h"
 #include "elf/internal.h"
 #include "elf/records.h"
@@ -113,14 +113,7 @@ static bool unpack(const struct stored_section *stored, const uint8_t *packed, u
 	if (stored->packing == ELFCOMPRESS_ZSTD)
 		return ZSTD_decompress(bytes, stored->size, packed, stored->stored_size) ==
 		       stored->size;
-
-	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
-	const bool is_whole =
-		inflater && libdeflate_zlib_decompress(inflater, packed, stored->stored_size, bytes,
-						       stored->size, NULL) == LIBDEFLATE_SUCCESS;
-
-	libdeflate_free_decompressor(inflater);
-	return is_whole;
+	return inflate_bytes(packed, stored->stored_size, bytes, stored->size);
 }
 
 static bool read_section(const struct elf_file *file, const struct stored_section *stored,
