@@ -9,7 +9,8 @@ import subprocess
 import threading
 import time
 
-from timing import HEAPTAP, ROOT, best_in_turns, fail, heading, output_of, scratch, show
+from timing import (HEAPTAP, ROOT, best_in_turns, cpu_seconds, fail, heading, output_of, running,
+                    scratch, show)
 
 GIB = float(os.environ.get("GIB") or 1)
 TRACE_SECONDS = 10
@@ -20,17 +21,6 @@ HEAPS = {
     "the same, in fastbins": "fastbins",
     "direct and malloc's mappings": "large",
 }
-
-
-@contextlib.contextmanager
-def running(*command, **options):
-    process = subprocess.Popen([str(word) for word in command], stdin=subprocess.PIPE,
-                               stdout=subprocess.PIPE, text=True, **options)
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
 
 
 @contextlib.contextmanager
@@ -102,24 +92,16 @@ def time_server():
         show("p99 added", p99["read"] - p99["alone"], "ms")
 
 
-def worker_seconds(pid):
-    """The CPU time of a process's threads but the first, those that have ended too."""
-    def ticks(path):
-        return sum(map(int, pathlib.Path(path).read_text().rsplit(")", 1)[1].split()[11:13]))
-
-    return (ticks(f"/proc/{pid}/stat") - ticks(f"/proc/{pid}/task/{pid}/stat")) / os.sysconf(
-        "SC_CLK_TCK")
-
-
 def time_sampling():
     heading(f"sampling, over {TRACE_SECONDS} s of attach to an idle process")
     for mib in (32, int(GIB * 1024)):
         with heap("bins", mib) as pid, running(HEAPTAP, "attach", pid, "-o", os.devnull,
                                                stderr=subprocess.PIPE) as tracer:
             tracer.stderr.readline()
-            before = worker_seconds(tracer.pid)
+            all_before, first_before = cpu_seconds(tracer.pid)
             time.sleep(TRACE_SECONDS)
-            share = (worker_seconds(tracer.pid) - before) / TRACE_SECONDS
+            all_after, first_after = cpu_seconds(tracer.pid)
+            share = (all_after - all_before - (first_after - first_before)) / TRACE_SECONDS
             show(f"share of a core, fragmented heap of {mib} MiB", 100 * share, "%", at_most=2)
 
 

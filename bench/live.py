@@ -6,7 +6,6 @@ import pathlib
 import pty
 import re
 import select
-import signal
 import subprocess
 import time
 import urllib.request
@@ -14,24 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import timing
 from reports import MANY, many_stacks
-from timing import HEAPTAP, heading, scratch, show
+from timing import HEAPTAP, cpu_seconds, heading, running, scratch, show
 
 CHILDREN = 300
 TRACE_SECONDS = 10
 WATCH_SECONDS = 10
 
 
-@contextlib.contextmanager
-def running(*command, **options):
-    with subprocess.Popen(command, text=True, start_new_session=True, **options) as process:
-        try:
-            yield process
-        finally:
-            os.killpg(process.pid, signal.SIGTERM)
-
-
 def waiting_target():
-    return running(*many_stacks().command, "wait", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    return running(*many_stacks().command, "wait")
 
 
 def allocate_once_traced(target):
@@ -70,18 +60,11 @@ def time_serve():
         allocate_once_traced(target)
         show(f"the same with {MANY}", trace.result() - TRACE_SECONDS, "s")
     script = f"for _ in $(seq {CHILDREN}); do sleep 600 & done; echo; wait"
-    with running("sh", "-c", script, stdout=subprocess.PIPE) as parent:
+    with running("sh", "-c", script) as parent:
         parent.stdout.readline()
         with serving(parent) as request:
             show(f"a scrape of {CHILDREN} processes", 1000 * request("/metrics"), "ms")
             show("one that shares that reading", 1000 * request("/metrics"), "ms")
-
-
-def cpu_seconds(pid):
-    """Of all its threads, and of the first, which runs the trace."""
-    stats = [pathlib.Path(f"/proc/{pid}/{name}").read_text().rsplit(")", 1)[1].split()
-             for name in ("stat", f"task/{pid}/stat")]
-    return [(int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for stat in stats]
 
 
 def watch(screen, seconds, until=None):

@@ -6,13 +6,12 @@ import json
 import os
 import pathlib
 import re
-import signal
 import subprocess
 import sys
 import time
 
 from timing import (BUILD, HEAPTAP, TURNS, Workload, best_in_turns, fail, heading, heaptap_run,
-                    loop, output_of, private_libc, program, real_programs, scratch, show,
+                    loop, output_of, private_libc, program, real_programs, running, scratch, show,
                     target_seconds, wall_seconds)
 
 PEERS = os.environ.get("PEERS")
@@ -37,29 +36,25 @@ uprobe:LIBC:free /@live[arg0]/ {
 
 
 @contextlib.contextmanager
-def running(command, greeting):
+def tracing(command, greeting):
     """Keeps a tracer running, from the line that says that it has attached."""
-    with subprocess.Popen(["stdbuf", "-oL", *map(str, command)], stdin=subprocess.PIPE, text=True,
-                          stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tracer:
-        try:
-            if not any(greeting in line for line in tracer.stdout):
-                fail(f"{command[0]} did not attach")
-            yield
-        finally:
-            tracer.kill()
+    with running("stdbuf", "-oL", *command, stderr=subprocess.DEVNULL) as tracer:
+        if not any(greeting in line for line in tracer.stdout):
+            fail(f"{command[0]} did not attach")
+        yield
 
 
 def floor(pid):
-    return running([BUILD / "floor", private_libc(), pid], "ready")
+    return tracing([BUILD / "floor", private_libc(), pid], "ready")
 
 
 def memleak(pid):
-    return running([f"{PEERS}/memleak", "-p", pid, "-O", private_libc(), 3600], "Tracing")
+    return tracing([f"{PEERS}/memleak", "-p", pid, "-O", private_libc(), 3600], "Tracing")
 
 
 def bpftrace(pid):
     script = BPFTRACE_SCRIPT.replace("LIBC", str(private_libc()))
-    return running([f"{PEERS}/bpftrace", "-p", pid, "-e", script], "ready")
+    return tracing([f"{PEERS}/bpftrace", "-p", pid, "-e", script], "ready")
 
 
 def timer(workload, launcher=(), attached=None):
@@ -134,8 +129,7 @@ def attach_to_crowd(workers):
     """Seconds to attach, nanoseconds for a pair in the oldest process, and seconds to let go."""
     script = (f"for i in $(seq {workers}); do sleep 600 & done; echo; read -r _;"
               f"exec {program('pairs')} {5 * PAIRS}")
-    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-                          start_new_session=True) as master:
+    with running("sh", "-c", script) as master:
         master.stdout.readline()
         start = time.perf_counter()
         with subprocess.Popen([HEAPTAP, "attach", str(master.pid), "--max-overhead", "none", "-qo",
@@ -148,7 +142,6 @@ def attach_to_crowd(workers):
             start = time.perf_counter()
             tracer.terminate()
         leaving = time.perf_counter() - start
-        os.killpg(master.pid, signal.SIGKILL)
     return joining, pair_ns, leaving
 
 

@@ -7,6 +7,7 @@ import os
 import pathlib
 import select
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -27,6 +28,26 @@ class Workload:
 
 def output_of(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+@contextlib.contextmanager
+def running(*command, **options):
+    """Keeps a command running, with pipes by default, and then ends its process group."""
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **options}
+    with subprocess.Popen([str(word) for word in command], text=True, start_new_session=True,
+                          **options) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+
+
+def cpu_seconds(pid):
+    """The CPU time of all of a process's threads, ended ones too, and that of its first thread."""
+    stats = [pathlib.Path(f"/proc/{pid}/{name}").read_text().rsplit(")", 1)[1].split()
+             for name in ("stat", f"task/{pid}/stat")]
+    return [(int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for stat in stats]
 
 
 @functools.cache
