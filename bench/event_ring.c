@@ -15,7 +15,7 @@
 
 EMBED(stamp_object, "bpf/stamp.o");
 
-/* It starts with a jump, which the kernel emulates, as it does at a well-placed probe. */
+/* The function starts with a jump, which the kernel emulates, as it does at a well-placed probe. */
 #ifdef __aarch64__
 #define JUMP "b"
 #else

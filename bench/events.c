@@ -41,7 +41,7 @@ struct timing {
 	const struct way *way;
 	struct error *error;
 	uint64_t ns[MEASURE_COUNT][EVENTS]; /* sorted */
-	/* While it runs: */
+	/* Used during a run: */
 	struct event_channel *channel;
 	sem_t received;
 	_Atomic bool is_lost; /* the reader has given up */

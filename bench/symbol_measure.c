@@ -33,7 +33,7 @@ static struct error *time_iteration(const struct symbol_case *symbol_case, struc
 
 	TRY(iteration_open(&iteration, symbol_case));
 
-	/* The CPU clock takes a system call, so it is read while the other stands still. */
+	/* The CPU clock takes a system call, so it is read outside the wall clock's interval. */
 	const uint64_t open_ns = clock_now_ns() - start_ns;
 	const uint64_t opened_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 	const uint64_t opened_ns = clock_now_ns();

@@ -8,7 +8,7 @@
 #include "base/cleanup.h"
 #include "base/units.h"
 
-/* Shares of the room that there is at the start. */
+/* Shares of the address space that is free at the start. */
 #define RESERVE_SHARE 4
 #define THREAD_STACK_SHARE 64
 #define MIN_THREAD_STACK_BYTES MIB
@@ -108,7 +108,7 @@ void address_limit_start(void)
 	const uint64_t room = measure_room();
 
 	reserve_bytes = MAX(room / RESERVE_SHARE, 1);
-	mallopt(M_ARENA_MAX, 1); /* each further one would reserve 64 MiB */
+	mallopt(M_ARENA_MAX, 1); /* each further arena would reserve 64 MiB */
 	limit_thread_stacks(room);
 	g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, on_glib_error, NULL);
 	sigaction(SIGABRT,

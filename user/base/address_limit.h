@@ -1,4 +1,4 @@
-/* Living within ulimit -v and ulimit -d, which heaptap inherits together with its command. */
+/* Stays within ulimit -v and ulimit -d, which heaptap inherits together with its command. */
 #pragma once
 
 #include <signal.h>
@@ -8,7 +8,7 @@
 #define NO_ADDRESS_LIMIT UINT64_MAX
 #define ADDRESS_LIMIT_HINT "raise ulimit -v and ulimit -d, or set them for the command alone"
 
-/* Call it first. Makes threads modest under a limit, and a failed allocation a plain error. */
+/* Call first. Under a limit, makes threads reserve less and a failed allocation a plain error. */
 void address_limit_start(void);
 /* What the tighter of the two limits leaves now, or NO_ADDRESS_LIMIT. */
 uint64_t address_limit_room(void);
@@ -17,7 +17,7 @@ bool address_limit_is_near(uint64_t more_bytes);
 
 /* Prints that memory has run out, and ends. */
 __attribute__((noreturn)) void address_limit_fail(void);
-/* What to do after that error, instead of exiting with 1. It may not allocate, nor return. */
+/* Sets what runs after that error, instead of exit(1). The handler may not allocate or return. */
 void address_limit_on_failure(void (*leave)(void));
 /* For a handler of SIGABRT: does not return if a library is aborting for lack of memory. */
 void address_limit_check_abort(const siginfo_t *signal);

@@ -10,7 +10,7 @@
 #define SMALL_TABLE_BYTES (512 * KIB)
 #define HUGE_PAGE_BYTES (2 * MIB)
 
-/* They read as zeros afterwards. */
+/* The released pages read as zeros afterwards. */
 static void drop_pages(char *bytes, size_t size)
 {
 	if (madvise(bytes, size, MADV_DONTNEED))
@@ -36,7 +36,7 @@ void flat_clear(struct flat_table *table)
 	*table = (struct flat_table){ 0 };
 }
 
-/* Both tables are in the order of the hashes, so the old one can go as the new one fills. */
+/* Both tables are in the order of the hashes, so the old table is freed as the new one fills. */
 void flat_grow(struct flat_table *table, size_t entry_size)
 {
 	const size_t capacity = MAX(2 * table->capacity, MIN_CAPACITY);

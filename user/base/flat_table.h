@@ -1,7 +1,7 @@
 /*
  * A hash table for the paths that every event takes, where GHashTable's indirect calls and
  * separate arrays cost more than the rest of the work. Entries are stored in place and begin with
- * a uint64_t key, which is never 0. Adding or removing one moves others. All zeros is an empty
+ * a uint64_t key, which is never 0. Adding or removing an entry moves others. All zeros is an empty
  * table. The macros take the type of an entry, so that its size is a constant.
  */
 #pragma once
@@ -34,7 +34,7 @@ void *flat_next(const struct flat_table *table, size_t entry_size, const void *e
 
 #define FLAT_INLINE static inline __attribute__((always_inline))
 
-/* Its top bits are the best. */
+/* The top bits of the result are the best mixed. */
 FLAT_INLINE uint64_t flat_hash(uint64_t key)
 {
 	const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
@@ -91,7 +91,7 @@ FLAT_INLINE void *flat_ensure(struct flat_table *table, size_t entry_size, uint6
 	return entry;
 }
 
-/* Closes the gap with the entries that had to probe past it, so that no tombstones build up. */
+/* Closes the gap with the entries that probed past the gap, so that no tombstones build up. */
 FLAT_INLINE void flat_remove(struct flat_table *table, size_t entry_size, void *entry)
 {
 	const size_t mask = table->capacity - 1;

@@ -40,7 +40,7 @@ static char *new_draft_name(void)
 	return g_strdup_printf(".heaptap-%08x%08x", g_random_int(), g_random_int());
 }
 
-/* A draft with no name goes away if we are killed. That takes /proc, and most file systems. */
+/* A nameless draft vanishes if heaptap is killed. Needs /proc, and O_TMPFILE support. */
 static int open_draft(struct output *output)
 {
 	const int folder = output->location.folder;
@@ -58,7 +58,7 @@ static int open_draft(struct output *output)
 	return fd;
 }
 
-/* /dev/stdout and its kin must go on from where the shell has left the file. */
+/* /dev/stdout and /dev/fd/N must write on from the shell's position in the file. */
 static int standard_stream_at(const struct stat *file)
 {
 	struct stat stream;

@@ -15,10 +15,10 @@ struct error *output_open(const char *path, struct output **out);
 /* Replaces whatever is there, so a link or pipe that was put there does no harm. */
 struct error *output_replace(const struct safe_path *location, const char *shown_path,
 			     struct output **out);
-/* Where the links on its path have led; NULL for what is written in place. */
+/* The path with its links resolved; NULL for an output that is written in place. */
 const struct safe_path *output_path(const struct output *output);
 FILE *output_stream(const struct output *output);
-/* Whether what is written to the two would get mixed up. */
+/* Whether the two outputs write to the same file. */
 bool output_shares_file(const struct output *output, FILE *other);
 /* Reports any earlier write error. On failure a file that was at the path is untouched. */
 struct error *output_commit(struct output *output);

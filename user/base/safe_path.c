@@ -43,7 +43,7 @@ static bool is_worth_reading(const struct safe_path *path, bool is_last)
 		file.st_nlink);
 }
 
-/* If the name is a link, puts what it says in front of the rest of the path. */
+/* If the name is a link, puts the link's text in front of the rest of the path. */
 static struct error *expand_link(const struct safe_path *path, GString *rest, bool *is_link)
 {
 	AUTO_CLOSE int entry = openat(path->folder, path->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);

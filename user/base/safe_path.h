@@ -1,4 +1,4 @@
-/* A name in a folder that is held open, so that nobody can lead a later write elsewhere. */
+/* A name in a folder that is held open, so that no new link can redirect a later write. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +18,7 @@ struct error *safe_path_find(const char *text, bool follows_last_link, struct sa
 struct safe_path safe_path_copy(const struct safe_path *path, const char *name);
 void safe_path_clear(struct safe_path *path);
 
-/* Whether root can rely on what this user has made. Other users rely on everyone. */
+/* Whether root can rely on what this user has made. Always true unless heaptap is root. */
 bool is_trusted_owner(uid_t owner);
-/* There, links lead to open files and not to paths. */
+/* In /proc, links lead to open files and not to paths. */
 bool safe_path_is_in_proc(const struct safe_path *path);

@@ -9,7 +9,7 @@
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
 
-/* Each failure is a usage error that shows the forms that we take. */
+/* Each failure is a usage error that shows the accepted forms. */
 struct error *parse_count(const char *text, uint64_t *count);	/* 1000, 1,000, 10k */
 struct error *parse_size(const char *text, uint64_t *bytes);	/* 4096, 64M, 1.5 GiB */
 struct error *parse_duration(const char *text, uint64_t *ns);	/* 30, 30s, 250ms, 1m30s */

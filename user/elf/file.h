@@ -19,11 +19,11 @@ struct error *elf_file_adopt(int fd, uint64_t start, const char *name, struct el
 void elf_file_close(struct elf_file *file);
 DEFINE_AUTO(elf_file, elf_file_close)
 
-/* Closes its descriptor and its debug file's, and keeps what was read. Reads fail meanwhile. */
+/* Closes the descriptors of the file and its debug file, but keeps caches. Reads then fail. */
 void elf_file_suspend(struct elf_file *file);
 /* Takes a new descriptor of the same bytes. */
 void elf_file_resume(struct elf_file *file, int fd);
-/* Frees its symbols and debug data. */
+/* Frees the file's symbols and debug data. */
 void elf_file_unload(struct elf_file *file);
 
 int elf_file_fd(const struct elf_file *file);
@@ -31,7 +31,7 @@ uint64_t elf_file_start(const struct elf_file *file);
 /* Widened to 64 bits and in our byte order, whatever the file's class. */
 const Elf64_Ehdr *elf_file_header(const struct elf_file *file);
 const Elf64_Phdr *elf_file_segments(const struct elf_file *file, size_t *count);
-/* The first of a type, or NULL. */
+/* The first segment of a type, or NULL. */
 const Elf64_Phdr *elf_find_segment(const struct elf_file *file, uint32_t type);
 bool elf_file_section(struct elf_file *file, const char *name, Elf64_Shdr *section);
 
@@ -42,7 +42,7 @@ bool elf_file_address_of(const struct elf_file *file, uint64_t offset, uint64_t 
 size_t elf_file_read(const struct elf_file *file, uint64_t address, void *buffer, size_t size);
 bool elf_file_read_all(const struct elf_file *file, uint64_t address, void *buffer, size_t size);
 
-/* Saves system calls where small reads follow one another. It starts as zeros. */
+/* Saves system calls where small reads follow one another. Initialize with zeros. */
 struct elf_window {
 	uint64_t address;
 	size_t size;

@@ -12,7 +12,7 @@ struct index_header {
 	uint32_t count;
 };
 
-/* Both count from the header. */
+/* Both offsets count from the header. */
 struct entry {
 	int32_t start;
 	int32_t fde;
@@ -22,7 +22,7 @@ struct frame_index {
 	const struct elf_file *file;
 	uint64_t address;
 	uint32_t count;
-	GHashTable *pieces; /* those that have been read, by their first position */
+	GHashTable *pieces; /* pieces read so far, by their first position */
 };
 
 struct frame_index *frame_index_open(const struct elf_file *file)
@@ -51,7 +51,7 @@ void frame_index_close(struct frame_index *index)
 	g_free(index);
 }
 
-/* NULL if it cannot be read. */
+/* NULL if the entry cannot be read. */
 static const struct entry *entry_at(struct frame_index *index, uint32_t position)
 {
 	const uint32_t first = position - position % PIECE_ENTRIES;

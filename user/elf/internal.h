@@ -6,7 +6,7 @@
 struct elf_file {
 	char *name;
 	int fd;		      /* -1 for MiniDebugInfo */
-	struct xz_reader *xz; /* its bytes, for MiniDebugInfo */
+	struct xz_reader *xz; /* the source of bytes, for MiniDebugInfo */
 	bool is_stand_in;     /* for a file that is gone */
 	uint64_t start;
 	uint64_t size;
@@ -39,7 +39,7 @@ static inline bool elf_is_64_bit(const struct elf_file *file)
 	return file->header.e_ident[EI_CLASS] == ELFCLASS64;
 }
 
-/* Whether it lies in a segment, but in none that is executable. */
+/* Whether the address lies in a segment, but in none that is executable. */
 bool elf_is_data_address(const struct elf_file *file, uint64_t address);
 
 const Elf64_Shdr *elf_sections(struct elf_file *file, size_t *count);

@@ -1,4 +1,4 @@
-/* Where a file's code goes once it is loaded, for those who follow its jumps. */
+/* A file's dynamic segment and relocations, which tell where its jumps lead once it is loaded. */
 #pragma once
 
 #include "elf/file.h"

@@ -19,10 +19,10 @@ bool elf_read_records(const struct elf_file *file, Elf_Type type, uint64_t offse
 		      void *records);
 /* For records that have been read to the start of such an array. */
 bool elf_convert_records(const struct elf_file *file, Elf_Type type, size_t count, void *records);
-/* Reads them into new memory; or returns NULL. */
+/* Reads records into new memory; or returns NULL. */
 void *elf_load_records(const struct elf_file *file, Elf_Type type, uint64_t offset, uint64_t count);
 
-/* Leaves them in the file's own class, for a scan that skips most. */
+/* Leaves the records in the file's own class, for a scan that skips most. */
 bool elf_read_raw_records(const struct elf_file *file, Elf_Type type, uint64_t offset, size_t count,
 			  void *records);
 Elf64_Sym elf_widen_symbol(const Elf32_Sym *symbol);

@@ -8,17 +8,17 @@
 #include "base/job.h"
 #include "base/units.h"
 
-/* Symbol tables pack five to ten times. Anything far beyond that is a bomb. */
+/* Symbol tables pack five to ten times. A far higher ratio means a crafted file. */
 #define MAX_RATIO 64
 #define ALWAYS_ALLOWED_BYTES (16 * MIB)
 #define MAX_UNPACKED_BYTES (256 * MIB)
 #define MAX_INDEX_BYTES MIB
-/* A block that is started on this often is decoded to its end, to bound the repeated work. */
+/* A block that has been restarted this often is decoded to its end, to bound the repeated work. */
 #define MAX_STARTS 3
 #define INPUT_BYTES 4096
-/* Going just past what was decoded means starting the block again, and neighbours come together. */
+/* A read past the decoded part restarts the block, and lookups often ask for nearby bytes. */
 #define READ_AHEAD_BYTES 512
-/* Less is unpacked before another thread would be of use. */
+/* A smaller range is unpacked before a second thread could start. */
 #define MIN_SHARED_BYTES (32 * KIB)
 
 struct xz_block {
@@ -45,7 +45,7 @@ struct xz_reader {
 	uint64_t offset;
 	uint64_t packed_size;
 	bool tests_checksums;
-	bool reads_ahead; /* a single lookup does not pay for it */
+	bool reads_ahead; /* not at first: a single lookup would gain nothing */
 	struct xz_decoder *decoder;
 	size_t block_count;
 	struct xz_block *blocks; /* and one more, which marks the end */
@@ -326,7 +326,7 @@ void xz_prepare(struct xz_reader *reader, uint64_t offset, uint64_t size)
 		missing += block_size(&reader->blocks[i]) - reader->blocks[i].decoded;
 	if (missing < MIN_SHARED_BYTES || !has_second_cpu())
 		return;
-	/* The helper may take over the block that we are in the middle of. */
+	/* The helper may take over the block that this thread has half decoded. */
 	ensure_decoder(reader)->block = NULL;
 	job_start(&helper, help_with_batch, &batch);
 	decode_batch(&batch, reader->decoder);

@@ -23,9 +23,9 @@ uint64_t xz_block_start(const struct xz_reader *reader, size_t block);
 
 /* For a range that is about to be read: decodes it now, if a second thread can help. */
 void xz_prepare(struct xz_reader *reader, uint64_t offset, uint64_t size);
-/* Decodes the rest of the block that was read last, which saves starting on it again. */
+/* Decodes the rest of the block that was read last, so that the block need not be restarted. */
 void xz_finish_block(struct xz_reader *reader);
 /* Frees the decoder until it is needed again. */
 void xz_free_decoder(struct xz_reader *reader);
-/* Decodes everything and tests every checksum. Reads do so only if there is a single block. */
+/* Decodes everything and tests every checksum. xz_read() tests only a lone block's. */
 bool xz_verify(struct xz_reader *reader);

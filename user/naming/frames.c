@@ -82,7 +82,7 @@ static const struct frame *innermost_frame(const struct stacks *stacks, const st
 	return &g_array_index(stacks->frames, struct frame, at->first_frame);
 }
 
-/* One with source lines has its debug data already, though that may not name all its assembly. */
+/* A module with source lines has its debug data, even if some assembly stays unnamed. */
 static void find_unnamed_modules(const struct stacks *stacks, struct naming_outcome *outcomes)
 {
 	const struct location *locations = (struct location *)stacks->locations->data;

@@ -23,8 +23,8 @@ struct naming_outcome {
 enum naming_fault naming_fault_of(enum debug_status status);
 
 /*
- * Appends a location's frames to the profile's, at least one, and points it at them. Returns false
- * if damage has cost it a line, a name or inlined frames.
+ * Appends a location's frames to the profile's, at least one, and records their range. Returns
+ * false if damaged debug data has cost a line, a name or inlined frames.
  */
 bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file);
 /* One frame. The name may be NULL. */

@@ -5,7 +5,7 @@
 #include "base/each.h"
 #include "elf/symbols/symbols.h"
 
-/* What the loop's thread hands over. */
+/* The work that the trace loop's thread leaves for a naming thread. */
 struct naming_request {
 	GArray *addresses; /* uint64_t, or NULL */
 	int fd;		   /* of the file, if it has been opened since the last request; or -1 */
@@ -18,7 +18,7 @@ struct module_names {
 	const struct object *object;
 	uint64_t start; /* of the ELF file in its descriptor */
 
-	/* The loop's own. */
+	/* Only the trace loop's thread uses these fields. */
 	uint32_t count;
 	bool has_lent_file;
 

@@ -16,9 +16,9 @@ uint32_t module_names_add(struct module_names *names, uint64_t address);
 void module_names_close(struct module_names *names);
 void module_names_unload(struct module_names *names);
 
-/* Names every address so far, and then does what was asked. */
+/* Names every address so far, and then closes or unloads the file if that was asked for. */
 void module_names_flush(struct module_names *names);
-/* Settles if need be, and gives the location the frames of the address with that index. */
+/* Flushes if need be, and gives the location the frames of the address with that index. */
 void module_names_copy(struct module_names *names, uint32_t index, struct profile *profile,
 		       struct location *location);
 struct naming_outcome module_names_outcome(struct module_names *names);

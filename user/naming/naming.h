@@ -3,7 +3,7 @@
 
 #include "naming/module_names.h"
 
-/* What a user is told who has to wait. */
+/* The label of the progress line. */
 #define NAMING_PROGRESS "reading debug data to name the frames"
 
 struct code_module {
@@ -21,7 +21,7 @@ struct unnamed_location {
 	const char *name; /* of JIT code or a signal frame, or NULL */
 };
 
-/* Copies both arrays. What they point to must outlive the job. */
+/* Copies both arrays. The data that they point to must outlive the job. */
 struct naming_job *naming_job_new(struct profile *profile, GArray *modules, GArray *unnamed);
 /* Names the frames in the job's profile, adds notices about debug data, and frees the job. */
 void naming_job_run(struct naming_job *job);

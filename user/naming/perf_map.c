@@ -22,8 +22,8 @@ struct perf_map {
 	pid_t own_pid;
 	int fd;
 	off_t position;
-	char tail[TAIL_BYTES]; /* what lay before it */
-	bool skips_line;       /* it is too long, or we have not read its start */
+	char tail[TAIL_BYTES]; /* the last bytes that were read */
+	bool skips_line;       /* the line is too long, or its start was not read */
 	GTree *functions;      /* start to struct jit_function; none overlap */
 	size_t held_bytes;
 };
@@ -118,7 +118,7 @@ static bool read_piece(struct perf_map *map)
 	return line > piece;
 }
 
-/* Forgets every name, since lines that we do not read may have replaced it. */
+/* Forgets every name, since skipped lines may have replaced any of them. */
 static void restart_at(struct perf_map *map, off_t position)
 {
 	g_tree_remove_all(map->functions);
@@ -135,7 +135,7 @@ static void read_tail(const struct perf_map *map, char *tail)
 	memset(tail + MAX(length, 0), 0, TAIL_BYTES - MAX(length, 0));
 }
 
-/* It was an earlier process's, or the runtime writes it anew each time, as Java does. */
+/* The file was an earlier process's, or the runtime rewrites the file, as Java does. */
 static bool was_rewritten(const struct perf_map *map, off_t size)
 {
 	char tail[TAIL_BYTES];

@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 
-/* A page can read our answers only by pointing a host name of its own at us. */
+/* A page can read answers only by pointing a host name of its own at this server. */
 struct error *browsers_check_host(struct evhttp_request *request);
 
-/* For work that does harm even if nobody reads the answer. No browser may ask for it. */
+/* Refuses every browser: a trace slows its target even if nobody reads the answer. */
 struct error *browsers_check_client(struct evhttp_request *request);

@@ -34,7 +34,7 @@ static void copy_end(const struct listen_address *end, __be32 *host, __be16 *por
 	}
 }
 
-/* The client's socket has our two addresses, the other way round. */
+/* The client's socket has the same two addresses as the server's, swapped. */
 static bool describe_client(int connection, struct inet_diag_req_v2 *wanted)
 {
 	struct listen_address ours = { .length = sizeof(ours.v6) };

@@ -23,12 +23,12 @@
 #define DEFAULT_DURATION_NS (10 * NS_PER_S)
 #define MAX_DURATION_NS (300 * NS_PER_S)
 #define TURN_NS (50 * NS_PER_MS)
-/* A request waits out a rest this short, which any client's timeout allows for. */
+/* A request waits this long for a target's pause between traces; client timeouts allow that. */
 #define MAX_WAIT_NS (5 * NS_PER_S)
 /* Alloy gives up after 10 s, which must also cover attaching and naming. */
 #define SCRAPE_DURATION_NS (5 * NS_PER_S)
 #define SCRAPE_MAX_WAIT_NS NS_PER_S
-/* For this long, a trace may go over the overhead limit before that ends it. */
+/* For this long, a trace may go over the overhead limit before the limit ends the trace. */
 #define UNGUARDED_NS (2 * NS_PER_S)
 
 /* The job owns the fields from `error` on until it ends. */
@@ -134,7 +134,7 @@ static struct error *make_profile(struct profiler *profiler, struct profile_requ
 	order->profile = trace_finish(trace);
 	TRY(forbid(order, refusal));
 	TRY(check_traced(order->profile));
-	/* A moment's trace must not stand for a whole pause. */
+	/* A cancelled trace is too short to be scaled up to the time since the last request. */
 	order->is_cumulative &= !profiler->is_cancelled;
 	if (order->is_cumulative)
 		running_sums_extend(order->profile, order->target->sums);
@@ -281,7 +281,7 @@ static void start(struct profiler *profiler, struct profile_request order)
 	job_start(&profiler->job, work, profiler);
 }
 
-/* A stranger must not occupy the job, and so keep others from their traces. */
+/* Checked before the job starts, so that a refused client cannot delay other clients. */
 static struct error *check_target(const struct profile_request *order)
 {
 	pid_t pid;

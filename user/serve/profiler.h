@@ -7,7 +7,7 @@
 
 struct profiler;
 
-/* targets holds struct watched *. It and the settings must outlive the profiler. */
+/* targets holds struct watched *. targets and settings must outlive the profiler. */
 struct profiler *profiler_new(const GPtrArray *targets, const struct trace_settings *settings,
 			      int end_fd);
 /* Answers the requests whose job has ended. Call it when end_fd, an eventfd, is readable. */

@@ -41,7 +41,7 @@ static char *node_key(struct stack_node node)
 	return g_strdup_printf("%u %u", node.caller, node.location);
 }
 
-/* Takes the key. If that is new, it gets *index, and the result is true; else *index is set. */
+/* Takes the key. A new key is stored with *index and gives true; a known key sets *index. */
 static bool enter(GHashTable *table, char *key, uint32_t *index)
 {
 	void *known;
@@ -180,7 +180,7 @@ static void add_previous(struct profile *window, const struct profile *previous)
 	}
 }
 
-/* How many times its own length a window stands for. */
+/* The factor that scales a window up to the time since the previous window. */
 static double weight_of(const struct profile *window, const struct profile *previous)
 {
 	/* If the clock was set back, this wraps round and is too long. */

@@ -12,7 +12,7 @@
 
 /* After this a request gets the previous reading, well before Prometheus gives up at 10 s. */
 static const struct timeval patience = { .tv_sec = 4 };
-/* However often we are scraped, reading takes at most a twentieth of a core. */
+/* However often Prometheus scrapes, reading takes at most a twentieth of a core. */
 #define LIFE_PER_COST 20
 #define PROCESS_BUDGET_NS (10 * NS_PER_S)
 
@@ -60,7 +60,7 @@ static struct error *read_target(struct scraper *scraper, struct watched *target
 
 	g_autoptr(GArray) tree = process_tree(root);
 
-	/* Children come and go, so one that cannot be read is simply not there. */
+	/* Children come and go, so a child that cannot be read is left out. */
 	FOR_EACH(const pid_t, pid, tree)
 		if (*pid != root)
 			error_log_debug(read_process(scraper, target, *pid));

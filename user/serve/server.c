@@ -48,7 +48,7 @@ static struct error *watch(struct http_server *server, char *const *names)
 	return NULL;
 }
 
-/* With a token set, the client's user counts for nothing: it may be a proxy's. */
+/* With a token set, the client's user is ignored, since the client may be a proxy. */
 static void admit_to_trace(const struct http_server *server, struct evhttp_request *request)
 {
 	uid_t owner = ANY_OWNER;

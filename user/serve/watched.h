@@ -26,19 +26,19 @@ struct watched {
 	struct trace_counts counts;
 	uint64_t rests_until_ns; /* on the monotonic clock */
 
-	struct profile *sums; /* the last cumulative answer, or NULL; for whoever has the trace */
-	bool is_down;	      /* for the thread that reads its memory */
+	struct profile *sums; /* the last cumulative answer, or NULL; for the profiler's job */
+	bool is_down;	      /* for the scraper's job */
 
-	GMutex lock; /* over the next two */
+	GMutex lock; /* guards pid and folder */
 	pid_t pid;
 	int folder; /* /proc/PID, which stays with that process if the pid is reused */
 };
 
-/* Fails unless the target is running, and ours to look at. The name must outlive it. */
+/* Fails unless the target is running, and may be read. The name must outlive the result. */
 struct error *watched_new(const char *name, struct watched **out);
 void watched_free(void *object);
 
-/* Its process as of now. Safe on any thread. */
+/* The target's current process. Safe on any thread. */
 struct error *watched_find(struct watched *watched, pid_t *pid);
 
 /* Takes the outcome of a reading, and logs when the target goes down or comes back. */

@@ -17,7 +17,7 @@ struct mapped_point {
 	struct code_point point;
 };
 
-/* These outlast the cache of points, since they are in no file's. */
+/* Kept when `points` is cleared, since no file's table could give a JIT point back. */
 struct jit_point {
 	uint64_t key;
 	struct code_point point;
@@ -91,7 +91,7 @@ struct file_uses *address_space_files(const struct address_space *space)
 	return space->files;
 }
 
-/* Gives a point the perf map's name for it. Other code at the same address is another point. */
+/* Gives a point its name from the perf map. New code at the same address gets a new point. */
 static void update_jit_point(struct address_space *space, struct jit_point *jit)
 {
 	const char *name = perf_map_name(space->perf_map, jit->key - 1);
@@ -130,7 +130,7 @@ static struct code_point jit_point_at(struct address_space *space, uint64_t addr
 
 	if (point.location == NO_ROOM)
 		return point;
-	/* The map may still name code that has made way for this. */
+	/* The perf map may still name older code at this address. */
 	space->has_new_names |= perf_map_update(space->perf_map);
 	if (!space->jit_points.count)
 		space->perf_map_due_ns = space->steady_until_ns = 0;
@@ -191,7 +191,7 @@ static inline const struct code_point *point_at(struct address_space *space, uin
 	return G_LIKELY(known) ? &known->point : add_point(space, address, must_be_mapped);
 }
 
-/* Such a page could not be read, so a null return address in it means nothing. */
+/* A blank page could not be read, so a null return address in it means nothing. */
 static bool is_in_blank_page(const struct stack_copy *copy, uint64_t address)
 {
 	const uint64_t page = address & -SMALLEST_PAGE_BYTES;

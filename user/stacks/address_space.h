@@ -10,18 +10,18 @@ struct address_space;
 /* own_pid, the pid in the process's own namespace, and root locate its perf map file. */
 struct address_space *address_space_new(struct stack_table *table, struct target_root *root,
 					pid_t own_pid);
-/* A fork's child: it starts with all that was announced to its parent. */
+/* For a fork's child, which starts with all of its parent's mappings. */
 struct address_space *address_space_fork(const struct address_space *parent, pid_t own_pid);
 void address_space_free(struct address_space *space);
 
 /*
- * From time_ns on, this replaces whatever it overlaps. It may be announced ahead of earlier stacks
+ * From time_ns on, the mapping replaces any that it overlaps. It may come before earlier stacks
  * that are still to be unwound, and more than once.
  */
 void address_space_map(struct address_space *space, uint64_t time_ns,
 		       const struct code_mapping *mapping);
 
-/* The files of all that has been announced. */
+/* The files of all the mappings so far. */
 struct file_uses *address_space_files(const struct address_space *space);
 
 /* Before an export: names JIT code whose line in the perf map came after its stacks. */
@@ -30,8 +30,8 @@ void address_space_name_jit_code(struct address_space *space);
 struct unwound {
 	struct stack_ref stack;
 	uint64_t top;	     /* the end of the stack bytes that were needed */
-	bool wanted_more;    /* it ended because the copy did */
-	uint64_t wanted_top; /* it then needed at least this much */
+	bool wanted_more;    /* the walk ran past the end of the copy */
+	uint64_t wanted_top; /* the copy then had to reach this address */
 };
 
 struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,

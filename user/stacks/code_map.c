@@ -1,6 +1,6 @@
 #include "stacks/code_map.h"
 
-/* Changes wait for stacks, which may never come. */
+/* Changes are applied when a later stack arrives, and none may ever arrive. */
 enum {
 	MAX_WAITING_CHANGES = 16384
 };

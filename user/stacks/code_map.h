@@ -9,7 +9,7 @@ struct code_map *code_map_new(void);
 struct code_map *code_map_copy(const struct code_map *map);
 void code_map_free(struct code_map *map);
 
-/* From time_ns on, this replaces whatever it overlaps. */
+/* From time_ns on, the mapping replaces any that it overlaps. */
 void code_map_announce(struct code_map *map, uint64_t time_ns, const struct code_mapping *mapping);
 /* UINT64_MAX if none is announced. */
 uint64_t code_map_next_change_ns(const struct code_map *map);

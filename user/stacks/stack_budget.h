@@ -1,6 +1,6 @@
 /*
  * The memory that distinct stacks may take: the tree, its locations, and every image's sites. A
- * program can make new stacks without end. Once the budget is spent, known ones still count.
+ * program can make new stacks without end. Once the budget is spent, known stacks still count.
  */
 #pragma once
 
@@ -11,11 +11,11 @@
 
 struct stack_budget {
 	int64_t bytes_left;
-	struct profile *profile; /* is told of the allocations that lost their stack */
+	struct profile *profile; /* counts the allocations that lost their stack */
 	bool has_overflowed;
 };
 
-/* What each takes, with the slack of its table and its copy in a profile. */
+/* The bytes that each item takes, with the slack of its table and its copy in a profile. */
 enum stack_cost {
 	COST_OF_NODE = 64,
 	COST_OF_LOCATION = 320,

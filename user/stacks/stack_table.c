@@ -126,7 +126,7 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 	if (stack_budget_is_spent(table->budget))
 		return (struct code_point){ .location = NO_ROOM };
 
-	/* Code that we cannot read may well have no frame pointers, so it gets no rule. */
+	/* Unreadable code may well have no frame pointers, and so gets no rule. */
 	struct code_point point = { .rule.kind = RULE_NONE };
 
 	if (object->elf && object_is_intact(object)) {
@@ -138,7 +138,7 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 	struct unnamed_location unnamed = { .module = file->module,
 					    .address = follows_call ? address : address + 1 };
 
-	/* Its symbol, if it has one, has no size. */
+	/* The signal trampoline's symbol, if there is one, has no size. */
 	if (point.rule.kind == RULE_SIGNAL)
 		unnamed.name = "[signal]";
 	else
@@ -181,7 +181,7 @@ struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_
 const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
 				       const char *name)
 {
-	/* Once here, and once in a profile. */
+	/* The name is stored twice: here, and in a profile. */
 	table->budget->bytes_left -= 2 * (int64_t)strlen(name);
 	return g_array_index(table->locations, struct unnamed_location, location).name =
 		       g_string_chunk_insert_const(table->names, name);

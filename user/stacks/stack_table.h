@@ -12,7 +12,7 @@ struct stack_ref {
 	bool had_no_room; /* and so is NO_STACK */
 };
 
-/* Stands for a new location or stack once the budget is spent, and for all that it calls. */
+/* Stands for a new location or stack once the budget is spent, and for all of its callees. */
 #define NO_ROOM UINT32_MAX
 
 /* From an id that may be NO_ROOM. */
@@ -24,7 +24,7 @@ static inline struct stack_ref stack_ref_of(stack_id id, bool complete)
 
 struct stack_table;
 
-/* The budget, and the objects whose code it is told of, must outlive it. */
+/* The budget, and every object passed to the table, must outlive the table. */
 struct stack_table *stack_table_new(struct stack_budget *budget);
 void stack_table_free(struct stack_table *table);
 

@@ -51,7 +51,7 @@ static struct unwind_rule rule_after_call(struct elf_file *file, uint64_t pc)
 
 	if (rule.kind != RULE_NONE)
 		return rule;
-	/* Only now: a library's entry point may be just its first function, which returns. */
+	/* Tested last: a library's entry point may be just its first function, which returns. */
 	if (code_is_outermost(file, pc))
 		return (struct unwind_rule){ .kind = RULE_OUTERMOST };
 	return rule_by_prologue(file, pc);

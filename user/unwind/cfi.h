@@ -6,7 +6,7 @@
 
 struct cfi;
 
-/* The file must outlive it. One without CFI, or of another machine, gives rules all the same. */
+/* The file must outlive the result. A file without CFI, or of another machine, is accepted. */
 struct cfi *cfi_open(struct elf_file *file);
 void cfi_close(struct cfi *cfi);
 DEFINE_AUTO(cfi, cfi_close)

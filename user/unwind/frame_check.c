@@ -92,7 +92,7 @@ static bool instructions_are_modest(struct cfi_reader reader)
 
 		if (opcode & OPCODE_MASK)
 			kinds = (opcode & OPCODE_MASK) == DW_CFA_offset ? "n" : "";
-		/* libdw stops there too. */
+		/* libdw stops at such an instruction too. */
 		if (!kinds)
 			return true;
 		remembered += opcode == DW_CFA_remember_state;
@@ -125,7 +125,7 @@ static unsigned address_bytes_of(const Dwarf_CIE *cie)
 	if (*cie->augmentation != 'z')
 		return strspn(cie->augmentation, "S") == strlen(cie->augmentation) ? bytes : 0;
 	for (const char *letter = cie->augmentation + 1; *letter; letter++) {
-		/* Each of these three has an encoding, and P then a value in it. */
+		/* L, P and R each have an encoding, and P also has a value in that encoding. */
 		if (!strchr("LRP", *letter))
 			continue;
 		if (!skip(&data, 1))

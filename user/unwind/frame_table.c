@@ -62,7 +62,7 @@ static struct cfi_image *image_new(const struct elf_file *file, uint64_t address
 	return image;
 }
 
-/* Takes the image. */
+/* Takes ownership of the image. */
 static struct excerpt excerpt_open(struct cfi_image *image)
 {
 	Elf *elf = elf_memory((char *)image, sizeof(*image) + image->sections[1].sh_size);

@@ -16,7 +16,7 @@ struct code_path {
 	int64_t intact_from; /* what lies below may have been pushed on the way */
 	bool has_changed_fp;
 	int64_t slots[OTHER_REGISTER + 1]; /* where the caller's registers are */
-	uint16_t has_slots;		   /* a bit for each of those */
+	uint16_t has_slots;		   /* a bit for each slot */
 };
 
 /* Breadth first. */
@@ -25,7 +25,7 @@ struct path_search {
 	GHashTable *seen; /* a pc to the sp there */
 	GArray *queue;	  /* struct code_path */
 	guint taken;
-	bool sp_varies; /* two paths met with different ones, as in a loop that pushes */
+	bool sp_varies; /* two paths met with different sp, as in a loop that pushes */
 };
 
 static struct path_search *search_new(const struct elf_file *file, const struct code_path *start)
@@ -120,12 +120,12 @@ static bool follow_loads(struct code_path *path, const struct stack_effect *inst
 	return move_past(path, instruction);
 }
 
-/* They are where they are first stored. */
+/* The caller's registers are where they are first stored. */
 static bool follow_stores(struct code_path *path, const struct stack_effect *instruction)
 {
 	const struct transfer *transfer = &instruction->transfer;
 
-	/* A frame pointer is the surer way on: V8's callees leave sp other than they found it. */
+	/* A frame pointer is more reliable than sp: V8's callees return with sp changed. */
 	if (instruction->sets_fp_to_sp && path->sp == -8)
 		return false;
 	for (uint8_t i = 0; transfer->is_store && i < transfer->count; i++)
@@ -165,7 +165,7 @@ static bool fits_a_call(const struct unwind_rule *rule)
 	return !rule->flags && rule->cfa_offset && rule->cfa_offset % STACK_ALIGNMENT == 0;
 }
 
-/* Other code than that after a call has no such check, so its paths avoid calls. */
+/* An interrupted instruction's rule has no such check, so its paths avoid calls. */
 static struct unwind_rule search_for_return(const struct elf_file *file, uint64_t pc,
 					    bool follows_call)
 {

@@ -4,7 +4,7 @@
 #include "unwind/machine.h"
 
 enum rule_kind {
-	RULE_NONE,  /* there is no way on */
+	RULE_NONE,  /* the caller cannot be found */
 	RULE_PLAIN, /* the CFA is an offset from BASE_SP or BASE_FP, and slots count from it */
 	RULE_FRAME_POINTER, /* the same, but assumed, for code that has no CFI */
 	RULE_GENERAL,	    /* any base, and the flags and masks below */

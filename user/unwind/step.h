@@ -177,7 +177,7 @@ STEP_INLINE enum step_result cursor_step(struct cursor *cursor, const struct unw
 		return step_general(cursor, rule, stack, tracking);
 	if (rule->kind == RULE_SIGNAL)
 		return step_signal(cursor, stack, tracking);
-	/* What a frame pointer led to may be any pointer to a function. */
+	/* A return address found by a frame pointer may be any pointer to a function. */
 	if (rule->kind == RULE_PLANTED && !cursor->assumed && !cursor->signal_frame)
 		return STEP_OUTERMOST;
 	return STEP_STUCK;

@@ -90,7 +90,7 @@ static int open_as_it_is(const char *path, void *context G_GNUC_UNUSED)
 	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 }
 
-/* Takes the path. */
+/* Frees the path. */
 static void try_path(struct file_query *query, bool is_users, char *path)
 {
 	g_autofree char *owned = path;
@@ -209,7 +209,7 @@ enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debu
 	return query.status;
 }
 
-/* dwz moves what several files have in common into one more. */
+/* dwz moves what several files have in common into a shared file. */
 static struct elf_file *open_shared_dwarf(struct elf_file *linking, const char *linking_path,
 					  const struct debug_search *search)
 {
@@ -254,7 +254,7 @@ enum debug_status elf_find_debug_file(struct elf_file *file, const struct debug_
 
 	if (source_lookup_load(file, shared))
 		return has_sound_symbols ? status : DEBUG_CORRUPT;
-	/* The damage may reach its symbols too. */
+	/* The damage may affect the debug file's symbols too. */
 	g_clear_pointer(&file->symbols, symbol_lookup_free);
 	g_clear_pointer(&file->debug, elf_file_close);
 	return DEBUG_CORRUPT;

@@ -5,9 +5,9 @@
 
 struct debug_search {
 	const char *path; /* of the ELF file, for its debuglink */
-	/* The user's, searched first and in depth. NULL, or ends with NULL. */
+	/* The user's folders, searched first and in depth. NULL, or ends with NULL. */
 	const char *const *folders;
-	/* For all but the folders. Returns a descriptor or -1. NULL opens paths as they are. */
+	/* For paths outside them. Returns a descriptor or -1. NULL opens paths as they are. */
 	int (*open)(const char *path, void *context);
 	void *context;
 };
@@ -23,7 +23,7 @@ enum debug_status {
 };
 
 /*
- * Looks by build id and debuglink, unless the file has DWARF of its own. What it finds then serves
+ * Looks by build id and debuglink, unless the file has DWARF of its own. The file found then serves
  * every lookup on the file. Reads no DWARF, so it is quick.
  */
 enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debug_search *search);

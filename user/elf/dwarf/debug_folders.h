@@ -3,5 +3,5 @@
 
 #include <glib.h>
 
-/* The paths of those that have this build id, or this base name; or NULL. Never freed. */
+/* The paths of the files that have this build id, or this base name; or NULL. Never freed. */
 const GPtrArray *debug_folder_files(const char *folder, const char *build_id_or_name);

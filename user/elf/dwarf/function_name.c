@@ -9,14 +9,14 @@
 #define MAX_QUALIFIERS 32
 #define MAX_PART_BYTES (256 * KIB)
 
-/* What an entry and those that it completes say between them. */
+/* The attributes of an entry, merged with those of the declarations that it refers to. */
 struct declaration {
-	Dwarf_Die die; /* the last of them, which lies where the source declares it */
+	Dwarf_Die die; /* the last entry, which lies where the source declares it */
 	const char *name;
 	const char *linkage_name;
 };
 
-/* Unless an earlier entry had the text. False if it is there but cannot be read. */
+/* Keeps the text of an earlier entry. False if the attribute exists but cannot be read. */
 static bool read_text(Dwarf_Die *die, unsigned name, const char **text)
 {
 	Dwarf_Attribute attribute;
@@ -63,7 +63,7 @@ static bool is_cxx(int language)
 	       language == 0x2a || language == 0x2b;
 }
 
-/* In the demangler's words, as far as they can be had. */
+/* Spelt as the demangler would spell the name, as far as DWARF allows. */
 static const char *own_name(struct declaration *scope, const char *member)
 {
 	if (scope->name)

@@ -10,7 +10,7 @@ struct range_map;
 struct range_map *range_map_new(void);
 void range_map_free(struct range_map *map);
 
-/* In any order, and before the seal. */
+/* Ranges are added in any order, before the map is sealed. */
 void range_map_add(struct range_map *map, uint64_t start, uint64_t end, uint32_t value);
 void range_map_seal(struct range_map *map);
 

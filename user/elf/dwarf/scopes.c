@@ -5,7 +5,7 @@
 
 /* How much of the tree a map covers. */
 enum reach {
-	TOP_FUNCTIONS, /* most are, and this skips the classes that fill a C++ unit */
+	TOP_FUNCTIONS, /* most functions; skips the classes that fill a C++ unit */
 	ALL_FUNCTIONS, /* also lambdas and other nested ones */
 	INLINED_CODE,
 };
@@ -23,7 +23,7 @@ struct scope_collection {
 	const struct scope *enclosing[MAX_DIE_DEPTH + 1]; /* by depth */
 };
 
-/* Neighbours are joined, lest the second seem nested in a scope that spans both. */
+/* Neighbours are joined, or the second would seem nested in a scope that spans both. */
 bool add_ranges_of(struct dwarf_reading *reading, Dwarf_Die *die, struct range_map *map,
 		   uint32_t value)
 {
@@ -151,7 +151,7 @@ const struct scope *unit_scope_at(struct dwarf_reading *reading, struct compile_
 
 	if (!function)
 		return NULL;
-	/* Without that link, children that were cut short show only at the end of the unit. */
+	/* Without a sibling link, children that were cut short show only at the end of the unit. */
 	reading->met_damage |=
 		unit->top_functions->is_damaged && !dwarf_hasattr(&function->die, DW_AT_sibling);
 	if (!function->inlined)

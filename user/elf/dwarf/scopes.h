@@ -21,7 +21,7 @@ struct compile_unit {
 
 /* What the lookups in one file share. */
 struct dwarf_reading {
-	/* A range takes bytes of the file, unless it is hostile and shares them. */
+	/* Each real range takes bytes of the file; a crafted file shares one list many times. */
 	uint64_t ranges_left;
 	bool met_damage; /* set by whatever could not read all that it needed */
 };

@@ -18,7 +18,7 @@ struct dwarf_copy {
 /* `suffix` is "info" for .debug_info, which may be compressed. */
 bool elf_has_debug_section(struct elf_file *file, const char *suffix);
 
-/* Copies those of the sections that exist; the list ends with NULL. NULL if one is damaged. */
+/* Copies the listed sections that exist; the list ends with NULL. NULL if one is damaged. */
 struct dwarf_copy *dwarf_copy_sections(struct elf_file *file, const char *const *suffixes);
 /* .debug_frame, from the file, else from an attached debug file, else from MiniDebugInfo. */
 struct dwarf_copy *dwarf_copy_frames(struct elf_file *file);

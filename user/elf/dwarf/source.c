@@ -15,7 +15,7 @@ struct source_lookup {
 	GArray *units; /* struct compile_unit */
 	struct range_map *unit_at;
 	Dwarf_Aranges *listed_ranges; /* the compiler's own list of the same, or NULL */
-	bool lacks_units;	      /* damage hides some */
+	bool lacks_units;	      /* damage hides some units */
 	struct die_parents *parents;
 	GString *name;
 	GStringChunk *strings; /* of the last answer */

@@ -20,7 +20,7 @@ struct source_frame {
 struct source_frames {
 	size_t count;
 	struct source_frame frames[MAX_SOURCE_FRAMES]; /* innermost inlined function first */
-	bool is_damaged; /* damage has cost it a line, a name or inlined frames */
+	bool is_damaged; /* a line, a name or inlined frames were unreadable */
 };
 
 /* From DWARF, or else one frame from the symbols. Strings last until the next call on the file. */

@@ -1,6 +1,6 @@
 /*
  * A crafted name of 200 bytes can keep libiberty's demanglers busy for years, whether they print or
- * not. They offer no way to stop, but keep their state on the stack, so we jump out of them.
+ * not. The demanglers cannot be told to stop, but keep their state on the stack, so a jump is safe.
  */
 #include <libiberty/demangle.h>
 #include <setjmp.h>
@@ -14,14 +14,14 @@
 /* The C++ demangler recurses, so unless told otherwise it refuses names of more than 1 KiB. */
 #define MAX_MANGLED_BYTES (8 * KIB)
 /*
- * It also takes up to 64 bytes of stack for each pair of a template (I) and a reference (R, O).
- * Under `ulimit -s unlimited` a thread has only 2 MiB.
+ * That demangler takes up to 64 bytes of stack for each pair of a template (I) and a reference
+ * (R, O). Under `ulimit -s unlimited` a thread has only 2 MiB.
  */
 #define MAX_SCOPES 16384
 #define MAX_DEMANGLED_BYTES (64 * KIB)
 #define MAX_REMEMBERED_BYTES (32 * MIB)
 #define MAX_CPU_NS (20 * NS_PER_MS)
-/* Back references can double the work at each step. So few do no harm, and spare us the timer. */
+/* Back references can double the work at each step. Names with this few need no timer. */
 #define HARMLESS_BACK_REFERENCES 24
 
 typedef int (*demangler)(const char *name, int options, demangle_callbackref append, void *text);
@@ -83,7 +83,7 @@ static bool counts_many_lifetimes(const char *name, struct text *scratch)
 	return changed && !run(rust_demangle_callback, changed, 0, scratch);
 }
 
-/* It may be inside malloc at any moment, so no timer can stop it. */
+/* This demangler may be inside malloc at any moment, so no timer can stop it. */
 static bool demangle_rust(const char *name, struct text *text)
 {
 	if (name[1] == 'R' && counts_many_lifetimes(name, text))

@@ -3,7 +3,7 @@
 #include "elf/records.h"
 #include "elf/xz.h"
 
-/* From xz, where every byte costs. */
+/* A smaller piece for xz, where every byte must be decoded. */
 #define SYMBOLS_PER_PROBE 4
 #define SYMBOLS_PER_STEP 16
 
@@ -16,7 +16,7 @@ static void offer_symbol(const struct symbol_table *table, const Elf64_Sym *symb
 						      symbol->st_size, symbol->st_name });
 }
 
-/* These two loops are where a lookup spends its time. The test lets a Thumb bit be. */
+/* These two loops are where a lookup spends its time. The test allows for a Thumb bit. */
 static void scan_narrow(const struct symbol_table *table, const Elf32_Sym *symbols, uint32_t count,
 			uint64_t address, struct match *match)
 {

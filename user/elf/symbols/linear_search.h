@@ -8,7 +8,7 @@
 void scan_table(const struct symbol_table *table, uint64_t address, struct match *match);
 
 /*
- * For a table packed in several xz blocks: bets that it is sorted, and decodes little of it.
- * False if that finds nothing. In a sorted table, what it finds is what a scan would.
+ * For a table packed in several xz blocks: assumes sorted symbols, and so decodes little.
+ * False if nothing is found. In a sorted table, the result is the same as a scan's.
  */
 bool bisect_packed_table(const struct symbol_table *table, uint64_t address, struct match *match);

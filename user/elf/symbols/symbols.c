@@ -73,8 +73,8 @@ static void search(struct searched_table *searched, uint64_t address, struct mat
 	/* A scan would take descriptors for code. */
 	if (!searched->index && (++searched->searches > SCANS_BEFORE_INDEX || table->descriptors))
 		searched->index = function_index_new(table);
-	/* In a table out of order the bet may pick another of two overlapping functions than the
-	 * index does. It then stays first, so that the answer does not change. */
+	/* In an unsorted table, a sorted search may pick another of two overlapping functions than
+	 * the index. That search then stays first, so that the answer does not change. */
 	if (table->file->xz && !(searched->index && function_index_was_sorted(searched->index)) &&
 	    bisect_packed_table(table, address, match))
 		return;

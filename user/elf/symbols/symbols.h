@@ -23,7 +23,7 @@ bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_functio
  */
 bool elf_innermost_function_at(struct elf_file *file, uint64_t address,
 			       struct elf_function *function);
-/* Tells of lookups to come. If they are many, the first goes straight to an index. */
+/* Announces lookups. If there are many, the first lookup builds an index at once. */
 void elf_expect_lookups(struct elf_file *file, uint32_t count);
 
 struct elf_symbol {
@@ -38,7 +38,7 @@ struct elf_symbol {
 /* Visits .dynsym and .symtab, or the dynamic segment's symbols if there are no section headers. */
 void elf_each_symbol(struct elf_file *file,
 		     void (*visit)(const struct elf_symbol *symbol, void *context), void *context);
-/* Visits those that strip took away, as far as an attached debug file or MiniDebugInfo has them. */
+/* Visits the symbols that strip removed, from an attached debug file or MiniDebugInfo. */
 void elf_each_stripped_symbol(struct elf_file *file,
 			      void (*visit)(const struct elf_symbol *symbol, void *context),
 			      void *context);
@@ -47,5 +47,5 @@ void elf_each_stripped_symbol(struct elf_file *file,
 const char *elf_skip_linker_prefix(const char *name);
 /* A C++ or Rust name as it was written; any other as it is. The caller frees it. */
 char *elf_demangle(const char *name);
-/* The same, remembered with the file, since inlined functions recur. Valid until the next call. */
+/* Likewise, but cached in the file, since inlined functions recur. Valid until the next call. */
 const char *elf_demangle_in(struct elf_file *file, const char *name);

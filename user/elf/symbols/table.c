@@ -136,7 +136,7 @@ uint32_t symbol_table_read(const struct symbol_table *table, uint32_t first, uin
 bool symbol_table_read_name(const struct symbol_table *table, uint32_t position, GString *name)
 {
 	char piece[256];
-	/* In a file each read costs, and in xz each byte. */
+	/* A plain file costs a system call per read, and xz costs decoding per byte. */
 	const size_t step = table->file->xz ? 32 : sizeof(piece);
 
 	g_string_truncate(name, 0);

@@ -16,7 +16,7 @@ struct symbol_table {
 	const struct elf_file *descriptors;
 };
 
-/* SHT_DYNSYM or SHT_SYMTAB. The first is also found through the dynamic segment. */
+/* SHT_DYNSYM or SHT_SYMTAB. SHT_DYNSYM is also found through the dynamic segment. */
 struct symbol_table symbol_table_locate(struct elf_file *file, uint32_t type);
 
 uint64_t symbol_table_offset_of(const struct symbol_table *table, uint32_t index);
@@ -41,7 +41,7 @@ static inline bool symbol_is_code(const Elf64_Sym *symbol)
 	return type == STT_FUNC || type == STT_GNU_IFUNC;
 }
 
-/* One that can contain an address. */
+/* Whether the symbol is defined code with a size, and so can contain an address. */
 static inline bool symbol_is_function(const Elf64_Sym *symbol)
 {
 	return symbol_is_code(symbol) && symbol->st_shndx != SHN_UNDEF && symbol->st_name &&

@@ -79,7 +79,7 @@ static bool is_forwarder(const struct plan *plan, const struct prologue_site *si
 	       (next.size_arg == own->size_arg && next.count_arg == own->count_arg);
 }
 
-/* Whether an operator new begins by calling malloc or its kin, whose probes cost much less. */
+/* Whether an operator new begins by calling a C allocator, whose probes cost much less. */
 static bool is_wrapper(const struct plan *plan, struct machine_code function)
 {
 	struct probe_instruction next;
@@ -130,7 +130,7 @@ static bool add_return(struct plan *plan, const struct probe_instruction *instru
 	return add_site(plan, instruction, shape, false);
 }
 
-/* Inside glibc these have no name, as the loader picks them by processor. */
+/* Inside glibc these functions have no name, as the loader picks them by processor. */
 static bool returns_first_argument(const struct elf_linked_symbol *function)
 {
 	static const char *const names[] = { "memset", "memcpy", "memmove", "", NULL };

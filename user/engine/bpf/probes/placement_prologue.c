@@ -1,6 +1,6 @@
 #include "engine/bpf/probes/placement_prologue.h"
 
-/* As many as the probes read. */
+/* The probes read this many arguments. */
 #define ARGUMENT_REGISTERS 5
 
 /* For each scratch register: the one whose value at entry it now holds, or 0. */
