@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-/* A file goes at the second look that finds it unused, so that a short gap costs nothing. */
+/* A file is closed at the second look that finds it unused, so that a short gap costs nothing. */
 #define PERIOD_NS (20 * NS_PER_MS)
 /* With very many files the period stretches, to keep looking under a twentieth of a core. */
 #define IDLE_PER_LOOKING 20
@@ -50,7 +50,7 @@ static void close_file(struct file_release *release, const struct recording *rec
 	}
 }
 
-/* Trades our descriptor for one on a mount that is still in use. */
+/* Reopens the file through a mount that is still in use. */
 static void change_mount(const struct recording *recording, struct object *object)
 {
 	const uint64_t old_mount = object->identity.mount;
@@ -66,7 +66,7 @@ static void change_mount(const struct recording *recording, struct object *objec
 
 /*
  * Taking probes off stalls the kernel's tracing for a tenth of a second, and a file that has a name
- * on the root mount is in nobody's way.
+ * on the root mount blocks neither disk space nor umount.
  */
 static bool may_keep_probes(const struct object *object)
 {
@@ -108,7 +108,8 @@ void file_release_run(struct file_release *release, struct recording *recording,
 	release->due_ns = recording_now_ns(recording) + MAX(PERIOD_NS, cost_ns * IDLE_PER_LOOKING);
 	if (!unused->len)
 		return;
-	/* Stacks that ran in these files may be unread, and so may news of their other users. */
+	/* Unread events may hold stacks through these files, or tell of other processes that map
+	 * them. */
 	engine->operations->catch_up(engine);
 	confirm_uses(recording);
 	for (guint i = 0; i < unused->len; i++) {

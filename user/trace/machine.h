@@ -1,4 +1,4 @@
-/* What the machine that we run on has to spare. */
+/* The memory and descriptors that are available to heaptap. */
 #pragma once
 
 #include <stdint.h>
@@ -7,5 +7,5 @@
 uint64_t machine_free_bytes(void);
 /* How many processes the kernel has killed for lack of memory. */
 uint64_t machine_oom_kills(void);
-/* Raises our limit as far as we may: every process and file that we follow takes some. */
+/* Raises RLIMIT_NOFILE to its maximum: every traced process and file takes descriptors. */
 void machine_allow_all_descriptors(void);

@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "memory/reading.h"
 
-/* Readings earn one nanosecond of CPU time in this many. */
+/* Periodic readings may use one nanosecond of CPU time in this many. */
 #define NS_PER_EARNED_NS 67
 /* The same where calls are sampled in the target, which is meant to be hardly slowed at all. */
 #define LIGHT_NS_PER_EARNED_NS 200
@@ -21,7 +21,7 @@
 /* Other processes wait for the trace's own thread, so a longer last reading is made beside it. */
 #define MAX_PROMPT_READING_NS (20 * NS_PER_MS)
 #define MAX_PROMPT_RSS_BYTES (64 * MIB)
-/* Each takes memory of its own. */
+/* Each slow reading takes memory of its own. */
 #define MAX_SLOW_READINGS 4
 #define QUEUE_POLL_US 2000
 /* Blocks are copied on the trace's own thread, which must not fall behind. */
@@ -31,7 +31,7 @@
 
 /* One reading. While the job runs, only `cancelled` and `image` may be touched. */
 struct task {
-	struct image *image; /* NULL once it is forgotten */
+	struct image *image; /* NULL once the image has ended */
 	uint64_t start_ns;   /* in the trace */
 	struct memory_request request;
 	GArray *ranges;
@@ -54,7 +54,7 @@ struct memory_sampler {
 	struct job job;
 	struct task *task;
 	guint turn;	    /* the position of the next image */
-	int64_t savings_ns; /* earned and not yet spent */
+	int64_t savings_ns; /* CPU time that has accrued and is unspent */
 	uint64_t earned_until_ns;
 	GHashTable *costs_ns; /* struct image * -> what its next reading is expected to cost */
 	/* struct process * that had a last reading -> its pinned bytes by site's index, or NULL */
@@ -225,7 +225,7 @@ static int64_t expected_cost_ns(const struct memory_sampler *sampler, const stru
 	return MAX(least_ns, GPOINTER_TO_SIZE(g_hash_table_lookup(sampler->costs_ns, image)));
 }
 
-/* A reading is paid for before it starts, so that even a short trace keeps to the share. */
+/* A reading starts only once its CPU time has accrued, so a short trace keeps to the share too. */
 static void start_if_paid_for(struct memory_sampler *sampler, struct recording *recording)
 {
 	struct image *image = recording->images->pdata[sampler->turn % recording->images->len];
@@ -319,7 +319,7 @@ static void perform_slow(void *context)
 	slow->task->image->is_being_read = false;
 }
 
-/* One that is still under way is given up. */
+/* Cancels the reading if it is still under way. */
 static void end_slow_reading(struct memory_sampler *sampler, const struct image *image)
 {
 	struct slow_reading *slow = g_hash_table_lookup(sampler->slow_readings, image);
@@ -353,7 +353,7 @@ void memory_sampler_read_now(struct memory_sampler *sampler, const struct record
 	task_free(task);
 }
 
-/* Returns false if it takes more time, and may have it. */
+/* Returns false if the reading needs more time, and its budget allows that. */
 static bool perform_promptly(struct task *task, struct figure rss_bytes)
 {
 	const uint64_t budget_ns = task->request.budget_ns;
@@ -404,7 +404,7 @@ void memory_sampler_apply_pins(const struct memory_sampler *sampler,
 		if (!g_hash_table_lookup_extended(sampler->last_readings,
 						  recording->profile->processes->pdata[i], NULL,
 						  &pins)) {
-			/* If it has ended, the reading is of some earlier moment. */
+			/* If the process has ended, the reading is of some earlier moment. */
 			process->memory.exact &= process->ending == ENDING_RUNNING;
 			continue;
 		}

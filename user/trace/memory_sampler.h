@@ -13,8 +13,8 @@ struct memory_sampler *memory_sampler_new(void);
 void memory_sampler_free(struct memory_sampler *sampler);
 
 /*
- * Call it after adding each interval's timeline samples; it never waits. A finished reading also
- * goes into the sample at which it began. The next starts when 1.5% of a core has paid for it.
+ * Call after adding each interval's timeline samples. Never waits. A finished reading also
+ * goes into the sample at which it began. Readings are spaced to use 1.5% of a core.
  */
 void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recording);
 
@@ -25,11 +25,11 @@ void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recor
 void memory_sampler_read_now(struct memory_sampler *sampler, const struct recording *recording,
 			     struct image *image);
 
-/* The same for one that is held at its end. A long reading goes on while image->is_being_read. */
+/* The same for an image held at its exit. A long reading goes on while image->is_being_read. */
 void memory_sampler_read_held(struct memory_sampler *sampler, const struct recording *recording,
 			      struct image *image, struct figure rss_bytes);
 
-/* Call it for every image before recording_end_image(). */
+/* Call for every image before recording_end_image(). */
 void memory_sampler_forget(struct memory_sampler *sampler, struct image *image);
 
 /* Puts the last readings into a snapshot: their times, the timelines' ends, the sites' pins. */

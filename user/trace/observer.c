@@ -74,7 +74,7 @@ static void add_sample(struct image *image, uint64_t time_ns, struct figure rss_
 	timeline_add(process, &observed(image)->mark, time_ns, rss_bytes);
 }
 
-/* The kernel does not tell whom it killed, but it counts. */
+/* The kernel counts its kills for lack of memory, but does not name the processes. */
 static bool memory_ran_out(struct observer *observer)
 {
 	const uint64_t now_ns = clock_now_ns();
@@ -93,7 +93,7 @@ static void explain_kill(struct observer *observer, struct process *process)
 		process->ending = ENDING_OUT_OF_MEMORY;
 }
 
-/* A server's workers name themselves soon after the fork, so it looks ever less often. */
+/* A server's workers name themselves soon after the fork, so titles are read ever less often. */
 static void read_title(const struct recording *recording, struct image *image)
 {
 	const uint64_t samples = ++observed(image)->samples;
@@ -133,7 +133,8 @@ void observer_before_exit(struct image *image, void *context)
 
 	const struct figure rss_bytes = read_rss(image);
 
-	/* The kernel is taking a victim's pages away already, and others are waiting for them. */
+	/* The kernel is already freeing the killed process's pages, which other processes wait for.
+	 */
 	if (image->process->ending == ENDING_OUT_OF_MEMORY)
 		return;
 	observed(image)->last_rss_bytes = rss_bytes;

@@ -36,14 +36,14 @@ struct trace {
 	uint64_t next_sample_ns;
 	uint64_t next_guard_ns;
 	uint64_t next_naming_ns;
-	uint64_t within_limit_ns; /* when the overhead last was */
+	uint64_t within_limit_ns; /* when the overhead was last within its limit */
 	enum stop_reason stop_reason;
-	bool is_snapshot_wanted; /* and was refused */
+	bool is_snapshot_wanted; /* while another was under way */
 	struct job snapshot_job;
 	struct snapshot snapshot;
 };
 
-/* Any thread may get the signal, and it must wake the one that waits. */
+/* Any thread may get the signal, which must wake the loop's thread. */
 static int child_signals = -1;
 
 static void on_child_signal(int signal_number)
