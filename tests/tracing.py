@@ -8,6 +8,8 @@ import pathlib
 import signal
 import subprocess
 
+import pytest
+
 import harness
 from harness import BUILD, HEAPTAP, execute, program
 
@@ -19,6 +21,8 @@ LINK_FLAGS = {
     "mimalloc": ("-lmimalloc",),
 }
 MARKED_BYTES = 13  # as in programs/marked.h
+needs_grandchildren = pytest.mark.skipif(
+    [int(part) for part in os.uname().release.split(".")[:2]] < [6, 12], reason="needs Linux 6.12")
 
 
 def linked_with(allocator, source):

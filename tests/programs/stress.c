@@ -167,8 +167,18 @@ static void *await_end(void *unused)
 	return unused;
 }
 
+static pthread_barrier_t first_wave;
+
+static void *await_first_wave(void *unused)
+{
+	pthread_barrier_wait(&first_wave);
+	return unused;
+}
+
 static void *outlive_elders(void *unused)
 {
+	say_pid_and_await_line();
+	pthread_barrier_wait(&first_wave);
 	say_pid_and_await_line();
 	pthread_barrier_wait(&barrier);
 	usleep(100000);
@@ -180,11 +190,12 @@ static void *outlive_elders(void *unused)
 
 static void elders_leave(void)
 {
-	const int elders = 40; /* more than carry the probes */
+	const int wave = 20; /* two waves are more threads than host the probes */
 
-	pthread_barrier_init(&barrier, NULL, elders + 2);
-	for (int i = 0; i < elders; i++)
-		start_thread(await_end);
+	pthread_barrier_init(&first_wave, NULL, wave + 1);
+	pthread_barrier_init(&barrier, NULL, wave + 2);
+	for (int i = 0; i < 2 * wave; i++)
+		start_thread(i < wave ? await_first_wave : await_end);
 	start_thread(outlive_elders);
 	pthread_exit(await_end(NULL));
 }

@@ -12,12 +12,10 @@ import pytest
 
 from sites import assert_sites_add_up, functions, of_size
 from harness import attach, heaptap, needs_root, program, wait_until
-from tracing import (LIBRARIES, MARKED_BYTES, Server, all_marked, children, finish, stopped,
-                     takes_traps)
+from tracing import (LIBRARIES, MARKED_BYTES, Server, all_marked, children, finish,
+                     needs_grandchildren, stopped, takes_traps)
 
 pytestmark = needs_root
-needs_grandchildren = pytest.mark.skipif(
-    [int(part) for part in os.uname().release.split(".")[:2]] < [6, 12], reason="needs Linux 6.12")
 
 
 class Shell(Server):

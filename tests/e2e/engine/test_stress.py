@@ -11,7 +11,8 @@ import pytest
 
 import harness
 from harness import HEAPTAP, attach, execute, heaptap, needs_root, program, trace, wait_until
-from tracing import Server, all_marked, finish, marked, only_process, stopped, takes_traps
+from tracing import (Server, all_marked, finish, marked, needs_grandchildren, only_process, stopped,
+                     takes_traps)
 
 pytestmark = needs_root
 
@@ -130,17 +131,36 @@ def test_the_oldest_threads_leave_while_heaptap_is_stopped(spawn, ends):
     tracer = attach(spawn, scene.pid)
     with stopped(tracer):
         scene.step()
+        scene.step()
         if ends:
             scene.process.communicate(timeout=60)
     report = finish(tracer, stop=None if ends else signal.SIGINT)
     assert report["losses"] == {"not_followed": 1}
 
 
+def open_perf_events(pid):
+    return execute("ls", "-l", f"/proc/{pid}/fd", status=None).stdout.count("perf_event")
+
+
 def test_the_oldest_threads_leave_while_heaptap_runs(spawn):
     scene = Scene(spawn, "elders-leave", 100)
     tracer = attach(spawn, scene.pid)
+    before = open_perf_events(tracer.pid)
+    scene.step()
+    # Fewer events are open only once every thread that is left has its own.
+    wait_until(lambda: open_perf_events(tracer.pid) < before - 10)
     scene.step()
     assert marked(only_process(finish(tracer))) == 100
+
+
+@needs_grandchildren
+def test_a_commands_oldest_threads_leave_while_heaptap_is_stopped(spawn):
+    scene = Scene(spawn, "elders-leave", 100, HEAPTAP, "run", "-qo", "trace.heap", "--")
+    with stopped(scene.process):
+        scene.step()
+        scene.step()
+    scene.process.communicate(timeout=60)
+    assert marked(only_process(harness.report("trace.heap"))) == 100
 
 
 def test_the_overhead_limit_sees_threads_that_serve_one_request_each(spawn):

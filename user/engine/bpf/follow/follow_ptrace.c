@@ -39,6 +39,7 @@ static void finish_loading(struct tracee *tracee)
 	struct image_state *state = state_of(tracee->image);
 
 	state->is_loading = false;
+	tracee->attachment.copies_are_complete = true;
 	/* glibc's loader has yet to announce the libraries that we have just seen. */
 	if (state->slot && !state->needs_ptrace)
 		state->slot->counts->loader_holds =
@@ -146,6 +147,7 @@ static struct tracee *on_arrival(struct ptrace_follower *follower, pid_t pid, bo
 		return NULL;
 	}
 	state_of(tracee->image)->is_loading = has_execed;
+	tracee->attachment.copies_are_complete = !has_execed;
 	if (has_execed && has_left_loader(state_of(tracee->image), position.instruction_pointer))
 		finish_loading(tracee);
 	return tracee;

@@ -391,6 +391,14 @@ void image_lose_thread(struct tracees *tracees, struct tracee *tracee, pid_t tid
 	struct image *image = tracee->image;
 
 	error_log_debug(image ? untraced_on_error(tracees, image, error) : error);
-	if (image && has_lapsed && state_of(image)->bytes_at_gap == UNMEASURED)
-		state_of(image)->bytes_at_gap = image_turnover(state_of(image));
+	if (!image || !has_lapsed)
+		return;
+
+	struct image_state *state = state_of(image);
+
+	/* Copies lack only the loader's hook, so a library may have come without a hold. */
+	if (state->slot && attachment_has_complete_inheritor(&tracee->attachment))
+		state->slot->counts->has_outrun_reader = true;
+	else if (state->bytes_at_gap == UNMEASURED)
+		state->bytes_at_gap = image_turnover(state);
 }

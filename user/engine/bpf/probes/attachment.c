@@ -76,6 +76,7 @@ bool attachment_add(struct attachment *attachment, struct probe_event *event)
 	if (g_ptr_array_find(attachment->events, event, NULL))
 		return false;
 	g_ptr_array_add(attachment->events, event);
+	attachment->copies_are_complete = false;
 	return true;
 }
 
@@ -199,20 +200,30 @@ struct error *attachment_replace_host(struct attachment *attachment, pid_t tid, 
 	if (!g_ptr_array_find(attachment->hosts, host_of(attachment, tid), &index))
 		return NULL;
 
-	g_autoptr(GArray) dead = attachment_dead_hosts(attachment);
-
-	*has_lapsed = dead->len == attachment->hosts->len;
-
+	const uint64_t before_ns = clock_now_ns();
 	/* The new events first, so that the breakpoints never go. */
 	struct host_thread *old = g_ptr_array_steal_index(attachment->hosts, index);
 	struct error *error = attachment_refresh(attachment);
 
+	*has_lapsed = !attachment_has_live_host_from(attachment, before_ns);
 	host_unref(old);
 	return error;
 }
 
+static gboolean is_alive(void *tid, G_GNUC_UNUSED void *source, G_GNUC_UNUSED void *unused)
+{
+	return thread_has_memory(GPOINTER_TO_INT(tid));
+}
+
+bool attachment_has_complete_inheritor(const struct attachment *attachment)
+{
+	return attachment->copies_are_complete &&
+	       g_hash_table_find(attachment->inheritors, is_alive, NULL);
+}
+
 void attachment_after_exec(struct attachment *attachment)
 {
+	attachment->copies_are_complete = false;
 	attachment_forget_inheritors(attachment);
 	for (guint i = attachment->hosts->len; i--;) {
 		const pid_t tid = ((const struct host_thread *)attachment->hosts->pdata[i])->tid;

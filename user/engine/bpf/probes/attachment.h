@@ -11,6 +11,8 @@ struct attachment {
 	pid_t pid;
 	unsigned wanted_threads;
 	bool is_heritable;
+	/* The process was stopped with one thread after the last event was added. */
+	bool copies_are_complete;
 	GPtrArray *events;	   /* struct probe_event * */
 	GPtrArray *hosts;	   /* struct host_thread * */
 	struct host_thread *front; /* a second opening, for the search order; or NULL */
@@ -32,8 +34,10 @@ void attachment_add_host(struct attachment *attachment, pid_t tid);
 struct error *attachment_refresh(struct attachment *attachment);
 /* An exec leaves one thread, under the id of the process. */
 void attachment_after_exec(struct attachment *attachment);
-/* Replaces a host that has exited. Sets *has_lapsed if all the hosts have exited. */
+/* Replaces a host that has exited. Sets *has_lapsed if no other host lived meanwhile. */
 struct error *attachment_replace_host(struct attachment *attachment, pid_t tid, bool *has_lapsed);
+/* Whether a live thread has copies of every heritable event, and so probes the process. */
+bool attachment_has_complete_inheritor(const struct attachment *attachment);
 /* An array of the pid_t of the hosts that have exited. */
 GArray *attachment_dead_hosts(const struct attachment *attachment);
 
