@@ -54,7 +54,7 @@ static void limit_memory(const struct preload *preload)
 	const bool is_full = bytes + 2 * largest > preload->settings.max_memory_bytes;
 
 	FOR_EACH_READER(reader, preload)
-		books_limit(&reader->books, is_full);
+		counters_limit(&reader->counters, is_full);
 }
 
 static void follow_processes(struct preload *preload)

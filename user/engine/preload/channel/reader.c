@@ -54,7 +54,7 @@ struct error *reader_new(const struct engine_settings *settings, struct image *i
 	reader->scale = scale;
 	reader->ring_limit = ring_limit;
 	reader->rings = g_ptr_array_new_with_free_func(g_free);
-	books_init(&reader->books, settings->recording, image);
+	counters_init(&reader->counters, settings->recording, image);
 	*out = reader;
 	return NULL;
 }
@@ -65,7 +65,7 @@ void reader_free(struct channel_reader *reader)
 		if (ring_at(reader, i)->bytes)
 			munmap((void *)ring_at(reader, i)->bytes, RING_BYTES);
 	g_ptr_array_unref(reader->rings);
-	books_clear(&reader->books);
+	counters_clear(&reader->counters);
 	code_free(reader->code);
 	munmap(reader->channel, reader->channel_bytes);
 	g_free(reader);
@@ -73,7 +73,7 @@ void reader_free(struct channel_reader *reader)
 
 void reader_export_counts(const struct channel_reader *reader)
 {
-	books_export(&reader->books);
+	counters_export(&reader->counters);
 	reader->image->process->overhead_ns = reader->work_ns;
 }
 
@@ -84,7 +84,7 @@ static void tell_of_waiting(const struct channel_reader *reader)
 	const double waited_ns = (double)reader->channel->waited_ticks * reader->scale->ns_per_tick;
 
 	if (waited_ns > NS_PER_S &&
-	    waited_ns > LONG_WAIT_SHARE * (double)(reader->books.time_ns - process->start_ns))
+	    waited_ns > LONG_WAIT_SHARE * (double)(reader->counters.time_ns - process->start_ns))
 		profile_notice(reader->settings->recording->profile, "%s" NOTICE_WAITED,
 			       process->name);
 }
@@ -95,13 +95,13 @@ void reader_rename_threads(struct channel_reader *reader)
 	g_autoptr(GHashTable) threads = g_hash_table_new(NULL, NULL);
 
 	for (guint i = 0; i < reader->rings->len; i++) {
-		struct thread_books *thread = &ring_at(reader, i)->thread;
+		struct thread_counters *thread = &ring_at(reader, i)->thread;
 
 		g_hash_table_insert(threads, GUINT_TO_POINTER(thread->tid), thread);
 	}
 	FOR_EACH(const pid_t, tid, tids) {
 		struct process_status status;
-		struct thread_books *thread =
+		struct thread_counters *thread =
 			failed(process_read_status(*tid, &status))
 				? NULL
 				: g_hash_table_lookup(threads, GINT_TO_POINTER(status.own_tid));
@@ -117,13 +117,13 @@ void reader_export_threads(const struct channel_reader *reader)
 	struct thread_totals totals;
 
 	for (guint i = 0; i < reader->rings->len; i++)
-		if (books_thread_totals(&reader->books, &ring_at(reader, i)->thread, &totals))
+		if (counters_thread_totals(&reader->counters, &ring_at(reader, i)->thread, &totals))
 			g_array_append_val(threads, totals);
 }
 
 void reader_before_exit(struct channel_reader *reader)
 {
-	code_scan(reader->code, reader->books.time_ns);
+	code_scan(reader->code, reader->counters.time_ns);
 	reader_rename_threads(reader);
 	reader_export_counts(reader);
 	reader->settings->before_exit(reader->image, reader->settings->context);

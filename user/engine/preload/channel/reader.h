@@ -3,8 +3,8 @@
 
 #include "engine/engine.h"
 #include "engine/preload/channel/code.h"
-#include "engine/preload/channel/counters.h"
 #include "engine/preload/channel/ticks.h"
+#include "heap/counters.h"
 
 /* One ring. */
 struct ring_reader {
@@ -15,7 +15,7 @@ struct ring_reader {
 	uint32_t settled_head; /* all that led to the records before this is within some head */
 	uint32_t prefetched;
 	struct ring_record next; /* a checked copy of the header at the tail */
-	struct thread_books thread;
+	struct thread_counters thread;
 	uint32_t depth;
 	stack_id stack[MAX_STACK_DEPTH + 1]; /* the remembered one, at each depth */
 };
@@ -33,7 +33,7 @@ struct channel_reader {
 	uint64_t dropped_records;
 	uint64_t work_ns; /* what its records cost the target, as estimated */
 	bool is_damaged;
-	struct books books;
+	struct counters counters;
 };
 
 static inline struct ring_reader *ring_at(const struct channel_reader *reader, guint index)

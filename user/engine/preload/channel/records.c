@@ -1,8 +1,8 @@
-/* What each record means. */
+/* Decodes the library's records, and passes them on to the counters and the sink. */
 #include "engine/preload/channel/allocators.h"
 #include "engine/preload/channel/reader.h"
 
-/* What the library takes for a record, and for each word of it, on a recent server. */
+/* The library's time for a record, and for each word of a record, on a recent server. */
 #define RECORD_COST_NS 15
 #define WORD_COST_NS 2
 
@@ -22,7 +22,7 @@ static bool read_copied_part(struct channel_reader *reader, const uint8_t *start
 				 .assumed = start[offsetof(struct cursor, assumed)] != 0 };
 
 	memcpy(cursor.preserved, written.preserved, sizeof(cursor.preserved));
-	*stack = code_finish_walk(reader->code, reader->books.time_ns, cursor, &copy);
+	*stack = code_finish_walk(reader->code, reader->counters.time_ns, cursor, &copy);
 	return true;
 }
 
@@ -38,7 +38,8 @@ static G_GNUC_NO_INLINE bool read_lone_stack(struct channel_reader *reader,
 	    !read_copied_part(reader, start + 8 * count, size - 8 * count, stack))
 		return false;
 	ids[0] = stack->had_no_room ? NO_ROOM : stack->id;
-	code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start, count, ids);
+	code_extend_stack(reader->code, reader->counters.time_ns, (const uint64_t *)start, count,
+			  ids);
 	*stack = stack_ref_of(ids[count], stack->complete);
 	return true;
 }
@@ -56,7 +57,7 @@ static inline bool read_stack(struct channel_reader *reader, struct ring_reader 
 	if (G_UNLIKELY(record->kept > ring->depth))
 		return false;
 	if (record->addresses)
-		code_extend_stack(reader->code, reader->books.time_ns, (const uint64_t *)start,
+		code_extend_stack(reader->code, reader->counters.time_ns, (const uint64_t *)start,
 				  record->addresses, &ring->stack[record->kept]);
 	ring->depth = depth;
 	*stack = stack_ref_of(ring->stack[depth], record->flags & STACK_COMPLETE);
@@ -81,30 +82,30 @@ static void record_map_call(struct channel_reader *reader, const struct map_body
 static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
 		       union record_body *body, struct stack_ref stack)
 {
-	struct books *books = &reader->books;
-	struct thread_books *thread = &ring->thread;
+	struct counters *counters = &reader->counters;
+	struct thread_counters *thread = &ring->thread;
 
 	switch ((enum ring_record_kind)ring->next.kind) {
 	case RECORD_FAILED:
-		books_failed(books, body->block.size);
+		counters_failed(counters, body->block.size);
 		break;
 	case RECORD_RELEASING:
-		books_releasing(books, thread, body->address);
+		counters_releasing(counters, thread, body->address);
 		break;
 	case RECORD_RELEASED:
-		books_released(books, thread);
+		counters_released(counters, thread);
 		break;
 	case RECORD_KEPT:
-		books_releasing(books, thread, 0);
+		counters_releasing(counters, thread, 0);
 		break;
 	case RECORD_FREED_BY_ALLOCATOR:
-		books_tidied(books, thread, body->address);
+		counters_freed_if_known(counters, thread, body->address);
 		break;
 	case RECORD_MAP_CALL:
 		record_map_call(reader, &body->map, stack);
 		break;
 	case RECORD_THREAD_BEGAN:
-		books_thread_ended(books, thread);
+		counters_thread_ended(counters, thread);
 		thread->tid = body->thread.tid;
 		G_GNUC_FALLTHROUGH;
 	case RECORD_THREAD_NAMED:
@@ -112,19 +113,19 @@ static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
 		break;
 	case RECORD_REGION_BEGAN:
 		body->region[sizeof(body->region) - 1] = '\0';
-		books_region_began(books, thread, body->region);
+		counters_region_began(counters, thread, body->region);
 		break;
 	case RECORD_REGION_ENDED:
-		books_region_ended(books, thread);
+		counters_region_ended(counters, thread);
 		break;
 	case RECORD_MALLINFO:
 		reader->image->reported_mallinfo = mallinfo_figures_from(&body->mallinfo);
 		break;
 	case RECORD_RULE_WANTED:
-		code_publish_rule(reader->code, books->time_ns, body->address);
+		code_publish_rule(reader->code, counters->time_ns, body->address);
 		break;
 	case RECORD_CODE_CHANGED:
-		code_scan(reader->code, books->time_ns);
+		code_scan(reader->code, counters->time_ns);
 		break;
 	case RECORD_EXITING:
 		reader->exiting = ring;
@@ -139,7 +140,7 @@ bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const
 {
 	const struct ring_record *record = &ring->next;
 	const size_t bytes = 8 * record->words;
-	struct books *books = &reader->books;
+	struct counters *counters = &reader->counters;
 	struct stack_ref stack;
 	union record_body copy;
 
@@ -151,11 +152,11 @@ bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const
 
 	if (G_UNLIKELY(bytes < sizeof(*record) + body_bytes))
 		return false;
-	books->time_ns = MAX(books->time_ns, time_ns);
+	counters->time_ns = MAX(counters->time_ns, time_ns);
 	reader->work_ns += RECORD_COST_NS + WORD_COST_NS * MIN(record->words, 64);
 	if (record->kind == RECORD_FREED) {
 		memcpy(&copy.address, body, sizeof(copy.address));
-		books_freed(books, &ring->thread, copy.address);
+		counters_freed(counters, &ring->thread, copy.address);
 		return true;
 	}
 	if (G_UNLIKELY(!read_stack(reader, ring, body + body_bytes,
@@ -165,8 +166,8 @@ bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const
 		memcpy(&copy.allocation, body, sizeof(copy.allocation));
 		if (G_UNLIKELY(copy.allocation.function >= FUNCTION_COUNT))
 			return false;
-		books_allocated(books, &ring->thread, copy.allocation.address, copy.allocation.size,
-				copy.allocation.function, stack);
+		counters_allocated(counters, &ring->thread, copy.allocation.address,
+				   copy.allocation.size, copy.allocation.function, stack);
 	} else {
 		memcpy(&copy, body, body_bytes);
 		apply_rare(reader, ring, &copy, stack);

@@ -1,0 +1,258 @@
+#include "heap/counters.h"
+
+#define FRACTION_BITS 10
+#define FEW_BLOCKS 1024
+
+/* What one call stands for. */
+struct weight {
+	uint64_t calls;
+	uint64_t bytes;
+};
+
+void counters_init(struct counters *counters, struct recording *recording, struct image *image)
+{
+	*counters = (struct counters){ .image = image,
+				       .losses = recording->profile->losses,
+				       .sample_bytes = recording->profile->sample_bytes,
+				       .time_ns = image->process->start_ns,
+				       .max_kept_blocks = UINT64_MAX,
+				       .in_realloc = g_ptr_array_new() };
+	if (counters->sample_bytes)
+		region_table_expect_estimates(image->regions);
+}
+
+void counters_clear(struct counters *counters)
+{
+	g_ptr_array_unref(counters->in_realloc);
+}
+
+void counters_limit(struct counters *counters, bool is_short)
+{
+	if (!is_short)
+		counters->max_kept_blocks = UINT64_MAX;
+	else if (counters->max_kept_blocks == UINT64_MAX)
+		counters->max_kept_blocks = MAX(counters->kept_blocks, FEW_BLOCKS);
+}
+
+static inline struct weight weight_of(const struct counters *counters, uint64_t size)
+{
+	if (G_LIKELY(!counters->sample_bytes))
+		return (struct weight){ 1, size };
+
+	const double weight = sample_weight(size, counters->sample_bytes);
+
+	return (struct weight){ MIN(weight * (1 << FRACTION_BITS), 0x1p62),
+				MIN(weight * (double)size, 0x1p62) };
+}
+
+static uint64_t whole_calls(const struct counters *counters, uint64_t calls)
+{
+	return counters->sample_bytes ? (calls + (1 << FRACTION_BITS) / 2) >> FRACTION_BITS : calls;
+}
+
+static inline void remove_live(struct counters *counters, struct weight weight)
+{
+	counters->kept_blocks--;
+	counters->totals.live_blocks -= weight.calls;
+	counters->totals.live_bytes -= weight.bytes;
+}
+
+void counters_freed(struct counters *counters, struct thread_counters *thread, uint64_t address)
+{
+	const struct block_event event = { .time_ns = counters->time_ns,
+					   .address = address,
+					   .size = UNMEASURED,
+					   .tid = thread->tid };
+	const uint64_t size = site_table_freed(counters->image->sites, &event);
+
+	if (G_UNLIKELY(size == UNMEASURED)) {
+		counters->totals.unmatched_frees++;
+		return;
+	}
+
+	const struct weight weight = weight_of(counters, size);
+
+	remove_live(counters, weight);
+	counters->totals.frees += weight.calls;
+	counters->totals.freed_bytes += weight.bytes;
+	counters->free_sizes[size_bin(size)] += weight.calls;
+	thread->counts.frees += weight.calls;
+	thread->counts.freed_bytes += weight.bytes;
+}
+
+void counters_freed_if_known(struct counters *counters, struct thread_counters *thread,
+			     uint64_t address)
+{
+	const uint64_t unmatched_frees = counters->totals.unmatched_frees;
+
+	counters_freed(counters, thread, address);
+	counters->totals.unmatched_frees = unmatched_frees;
+}
+
+static void stop_releasing(struct counters *counters, struct thread_counters *thread)
+{
+	if (thread->releasing)
+		g_ptr_array_remove_fast(counters->in_realloc, thread);
+	thread->releasing = 0;
+}
+
+void counters_releasing(struct counters *counters, struct thread_counters *thread, uint64_t address)
+{
+	stop_releasing(counters, thread);
+	thread->releasing = address;
+	if (address)
+		g_ptr_array_add(counters->in_realloc, thread);
+}
+
+void counters_released(struct counters *counters, struct thread_counters *thread)
+{
+	if (thread->releasing)
+		counters_freed(counters, thread, thread->releasing);
+	stop_releasing(counters, thread);
+}
+
+/* An allocation ends the thread's own realloc, and proves any realloc of this address done. */
+static void settle_reallocs(struct counters *counters, struct thread_counters *thread,
+			    uint64_t address)
+{
+	counters_released(counters, thread);
+	for (guint i = counters->in_realloc->len; i--;) {
+		struct thread_counters *other = counters->in_realloc->pdata[i];
+
+		if (other->releasing == address)
+			counters_released(counters, other);
+	}
+}
+
+static inline void keep_block(struct counters *counters, const struct block_event *event,
+			      struct stack_ref stack)
+{
+	if (G_UNLIKELY(counters->kept_blocks >= counters->max_kept_blocks)) {
+		counters->losses[LOSS_TABLE_FULL]++;
+		return;
+	}
+
+	const uint64_t displaced = site_table_allocated(counters->image->sites, event, stack);
+
+	counters->kept_blocks++;
+	if (G_UNLIKELY(displaced != UNMEASURED)) {
+		counters->losses[LOSS_FREE_UNSEEN]++;
+		remove_live(counters, weight_of(counters, displaced));
+	}
+}
+
+void counters_allocated(struct counters *counters, struct thread_counters *thread, uint64_t address,
+			uint64_t size, enum allocation_function function, struct stack_ref stack)
+{
+	const struct block_event event = { .time_ns = counters->time_ns,
+					   .address = address,
+					   .size = size,
+					   .function = function,
+					   .tid = thread->tid };
+	const struct weight weight = weight_of(counters, size);
+	struct totals *totals = &counters->totals;
+	struct thread_counts *counts = &thread->counts;
+
+	if (counters->in_realloc->len)
+		settle_reallocs(counters, thread, address);
+	keep_block(counters, &event, stack);
+	totals->allocations += weight.calls;
+	totals->allocated_bytes += weight.bytes;
+	totals->live_blocks += weight.calls;
+	totals->live_bytes += weight.bytes;
+	totals->peak_bytes = MAX(totals->peak_bytes, totals->live_bytes);
+	counters->allocation_sizes[size_bin(size)] += weight.calls;
+	counts->allocations += weight.calls;
+	counts->allocated_bytes += weight.bytes;
+	if (G_UNLIKELY(thread->open_regions) && !counters->sample_bytes) {
+		counts->high_water_bytes =
+			MAX(counts->high_water_bytes,
+			    (int64_t)(counts->allocated_bytes - counts->freed_bytes));
+		region_table_allocated(counters->image->regions, thread->tid, size);
+		region_table_attribute(counters->image->regions, thread->tid, size, stack.id);
+	}
+}
+
+void counters_failed(struct counters *counters, uint64_t size)
+{
+	counters->totals.failed += weight_of(counters, size).calls;
+}
+
+/* Also restarts high_water_bytes, which is measured from one mark to the next. */
+static struct thread_counts counts_at_mark(const struct counters *counters,
+					   struct thread_counters *thread)
+{
+	struct thread_counts counts = thread->counts;
+
+	counts.allocations = whole_calls(counters, counts.allocations);
+	counts.frees = whole_calls(counters, counts.frees);
+	thread->counts.high_water_bytes = counts.allocated_bytes - counts.freed_bytes;
+	return counts;
+}
+
+void counters_region_began(struct counters *counters, struct thread_counters *thread,
+			   const char *name)
+{
+	const struct thread_counts counts = counts_at_mark(counters, thread);
+
+	region_table_begin(counters->image->regions, thread->tid, ++thread->open_regions, name,
+			   &counts);
+}
+
+void counters_region_ended(struct counters *counters, struct thread_counters *thread)
+{
+	const struct thread_counts counts = counts_at_mark(counters, thread);
+
+	if (thread->open_regions)
+		region_table_end(counters->image->regions, thread->tid, thread->open_regions--,
+				 &counts);
+}
+
+bool counters_thread_totals(const struct counters *counters, const struct thread_counters *thread,
+			    struct thread_totals *totals)
+{
+	*totals = (struct thread_totals){ .tid = thread->tid,
+					  .allocations =
+						  whole_calls(counters, thread->counts.allocations),
+					  .allocated_bytes = thread->counts.allocated_bytes,
+					  .frees = whole_calls(counters, thread->counts.frees),
+					  .freed_bytes = thread->counts.freed_bytes };
+	memcpy(totals->name, thread->name, sizeof(totals->name) - 1);
+	return totals->allocations || totals->frees;
+}
+
+void counters_thread_ended(struct counters *counters, struct thread_counters *thread)
+{
+	struct thread_totals totals;
+
+	stop_releasing(counters, thread);
+	if (counters_thread_totals(counters, thread, &totals))
+		process_add_thread(counters->image->process, &totals);
+	*thread = (struct thread_counters){ 0 };
+}
+
+static void export_sizes(const struct counters *counters, const __u64 *sizes,
+			 struct histogram *histogram)
+{
+	__u64 counts[SIZE_BINS];
+
+	for (size_t i = 0; i < SIZE_BINS; i++)
+		counts[i] = whole_calls(counters, sizes[i]);
+	histogram_set(histogram, counts);
+}
+
+void counters_export(const struct counters *counters)
+{
+	struct process *process = counters->image->process;
+	struct totals *totals = &process->totals;
+
+	*totals = counters->totals;
+	totals->allocations = whole_calls(counters, totals->allocations);
+	totals->frees = whole_calls(counters, totals->frees);
+	totals->failed = whole_calls(counters, totals->failed);
+	totals->live_blocks = whole_calls(counters, totals->live_blocks);
+	if (counters->sample_bytes)
+		totals->unmatched_frees = UNMEASURED;
+	export_sizes(counters, counters->allocation_sizes, &process->allocation_sizes);
+	export_sizes(counters, counters->free_sizes, &process->free_sizes);
+}

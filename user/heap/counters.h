@@ -1,0 +1,55 @@
+/* Counts one image's allocations and frees, given in order, and passes each on to the sink. */
+#pragma once
+
+#include "heap/recording.h"
+
+/* Counts of calls here and below are in fixed point if they are estimates. */
+struct thread_counters {
+	uint32_t tid; /* 0 until a thread has begun */
+	char name[THREAD_NAME_BYTES];
+	struct thread_counts counts;
+	uint32_t open_regions;
+	uint64_t releasing; /* the block that the thread has passed to realloc, or 0 */
+};
+
+struct counters {
+	struct image *image;
+	uint64_t *losses;
+	uint64_t sample_bytes;
+	uint64_t time_ns; /* of the current call */
+	struct totals totals;
+	uint64_t kept_blocks; /* by the site table */
+	uint64_t max_kept_blocks;
+	GPtrArray *in_realloc; /* struct thread_counters * */
+	__u64 allocation_sizes[SIZE_BINS];
+	__u64 free_sizes[SIZE_BINS];
+};
+
+void counters_init(struct counters *counters, struct recording *recording, struct image *image);
+void counters_clear(struct counters *counters);
+/* While memory is short, the site table gets no more blocks than it holds now. */
+void counters_limit(struct counters *counters, bool is_short);
+
+void counters_allocated(struct counters *counters, struct thread_counters *thread, uint64_t address,
+			uint64_t size, enum allocation_function function, struct stack_ref stack);
+void counters_freed(struct counters *counters, struct thread_counters *thread, uint64_t address);
+/* The same, but an unknown block is not counted as an unmatched free. */
+void counters_freed_if_known(struct counters *counters, struct thread_counters *thread,
+			     uint64_t address);
+void counters_failed(struct counters *counters, uint64_t size);
+/* See RECORD_RELEASING. An address of 0 says that the block was kept. */
+void counters_releasing(struct counters *counters, struct thread_counters *thread,
+			uint64_t address);
+void counters_released(struct counters *counters, struct thread_counters *thread);
+
+void counters_region_began(struct counters *counters, struct thread_counters *thread,
+			   const char *name);
+void counters_region_ended(struct counters *counters, struct thread_counters *thread);
+
+/* Moves the thread's totals into the process, and resets the thread's counters. */
+void counters_thread_ended(struct counters *counters, struct thread_counters *thread);
+/* False for a thread that has neither allocated nor freed. */
+bool counters_thread_totals(const struct counters *counters, const struct thread_counters *thread,
+			    struct thread_totals *totals);
+/* Sets the process's totals and histograms. */
+void counters_export(const struct counters *counters);
