@@ -112,7 +112,7 @@ static void free_unmatched(struct simulation *simulation, struct block_event eve
 		g_array_append_val(simulation->vacated, block);
 		process->unmatched_bytes = figure_of(event.size = UNMEASURED);
 	}
-	site_table_freed_unmatched(simulation->table, &event);
+	site_table_freed_unmatched(simulation->table, &event, 1);
 }
 
 void simulate_free(struct simulation *simulation, struct simulated_block block)

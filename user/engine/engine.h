@@ -1,7 +1,7 @@
 /* An engine follows the target's processes, and is the source of their counts and events. */
 #pragma once
 
-#include "heap/recording.h"
+#include "heap/sink.h"
 #include "target/command.h"
 
 struct engine_settings {

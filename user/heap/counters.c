@@ -9,11 +9,11 @@ struct weight {
 	uint64_t bytes;
 };
 
-void counters_init(struct counters *counters, struct recording *recording, struct image *image)
+void counters_init(struct counters *counters, struct image *image)
 {
 	*counters = (struct counters){ .image = image,
-				       .losses = recording->profile->losses,
-				       .sample_bytes = recording->profile->sample_bytes,
+
+				       .sample_bytes = image->profile->sample_bytes,
 				       .time_ns = image->process->start_ns,
 				       .max_kept_blocks = UINT64_MAX,
 				       .in_realloc = g_ptr_array_new() };
@@ -63,7 +63,7 @@ void counters_freed(struct counters *counters, struct thread_counters *thread, u
 					   .address = address,
 					   .size = UNMEASURED,
 					   .tid = thread->tid };
-	const uint64_t size = site_table_freed(counters->image->sites, &event);
+	const uint64_t size = sink_freed(counters->image, &event);
 
 	if (G_UNLIKELY(size == UNMEASURED)) {
 		counters->totals.unmatched_frees++;
@@ -128,15 +128,15 @@ static inline void keep_block(struct counters *counters, const struct block_even
 			      struct stack_ref stack)
 {
 	if (G_UNLIKELY(counters->kept_blocks >= counters->max_kept_blocks)) {
-		counters->losses[LOSS_TABLE_FULL]++;
+		sink_count_loss(counters->image->profile, LOSS_TABLE_FULL, 1);
 		return;
 	}
 
-	const uint64_t displaced = site_table_allocated(counters->image->sites, event, stack);
+	const uint64_t displaced = sink_allocated(counters->image, event, stack);
 
 	counters->kept_blocks++;
 	if (G_UNLIKELY(displaced != UNMEASURED)) {
-		counters->losses[LOSS_FREE_UNSEEN]++;
+		sink_count_loss(counters->image->profile, LOSS_FREE_UNSEEN, 1);
 		remove_live(counters, weight_of(counters, displaced));
 	}
 }
@@ -168,8 +168,7 @@ void counters_allocated(struct counters *counters, struct thread_counters *threa
 		counts->high_water_bytes =
 			MAX(counts->high_water_bytes,
 			    (int64_t)(counts->allocated_bytes - counts->freed_bytes));
-		region_table_allocated(counters->image->regions, thread->tid, size);
-		region_table_attribute(counters->image->regions, thread->tid, size, stack.id);
+		sink_allocated_in_region(counters->image, thread->tid, size, &stack);
 	}
 }
 
@@ -178,56 +177,42 @@ void counters_failed(struct counters *counters, uint64_t size)
 	counters->totals.failed += weight_of(counters, size).calls;
 }
 
-/* Also restarts high_water_bytes, which is measured from one mark to the next. */
-static struct thread_counts counts_at_mark(const struct counters *counters,
-					   struct thread_counters *thread)
+static struct thread_counts whole_counts(const struct counters *counters,
+					 const struct thread_counters *thread)
 {
 	struct thread_counts counts = thread->counts;
 
 	counts.allocations = whole_calls(counters, counts.allocations);
 	counts.frees = whole_calls(counters, counts.frees);
-	thread->counts.high_water_bytes = counts.allocated_bytes - counts.freed_bytes;
 	return counts;
 }
 
-void counters_region_began(struct counters *counters, struct thread_counters *thread,
-			   const char *name)
+void counters_region_mark(struct counters *counters, struct thread_counters *thread,
+			  const char *name)
 {
-	const struct thread_counts counts = counts_at_mark(counters, thread);
+	const struct thread_counts counts = whole_counts(counters, thread);
 
-	region_table_begin(counters->image->regions, thread->tid, ++thread->open_regions, name,
-			   &counts);
-}
-
-void counters_region_ended(struct counters *counters, struct thread_counters *thread)
-{
-	const struct thread_counts counts = counts_at_mark(counters, thread);
-
-	if (thread->open_regions)
-		region_table_end(counters->image->regions, thread->tid, thread->open_regions--,
+	/* High water is measured from one mark to the next. */
+	thread->counts.high_water_bytes = counts.allocated_bytes - counts.freed_bytes;
+	if (name || thread->open_regions)
+		sink_region_mark(counters->image, thread->tid,
+				 name ? ++thread->open_regions : thread->open_regions--, name,
 				 &counts);
 }
 
-bool counters_thread_totals(const struct counters *counters, const struct thread_counters *thread,
-			    struct thread_totals *totals)
+void counters_export_thread(const struct counters *counters, const struct thread_counters *thread)
 {
-	*totals = (struct thread_totals){ .tid = thread->tid,
-					  .allocations =
-						  whole_calls(counters, thread->counts.allocations),
-					  .allocated_bytes = thread->counts.allocated_bytes,
-					  .frees = whole_calls(counters, thread->counts.frees),
-					  .freed_bytes = thread->counts.freed_bytes };
-	memcpy(totals->name, thread->name, sizeof(totals->name) - 1);
-	return totals->allocations || totals->frees;
+	const struct thread_counts counts = whole_counts(counters, thread);
+
+	sink_thread(counters->image, thread->tid, thread->name, &counts, false);
 }
 
 void counters_thread_ended(struct counters *counters, struct thread_counters *thread)
 {
-	struct thread_totals totals;
+	const struct thread_counts counts = whole_counts(counters, thread);
 
 	stop_releasing(counters, thread);
-	if (counters_thread_totals(counters, thread, &totals))
-		process_add_thread(counters->image->process, &totals);
+	sink_thread(counters->image, thread->tid, thread->name, &counts, true);
 	*thread = (struct thread_counters){ 0 };
 }
 

@@ -1,7 +1,7 @@
 /* Counts one image's allocations and frees, given in order, and passes each on to the sink. */
 #pragma once
 
-#include "heap/recording.h"
+#include "heap/sink.h"
 
 /* Counts of calls here and below are in fixed point if they are estimates. */
 struct thread_counters {
@@ -14,7 +14,6 @@ struct thread_counters {
 
 struct counters {
 	struct image *image;
-	uint64_t *losses;
 	uint64_t sample_bytes;
 	uint64_t time_ns; /* of the current call */
 	struct totals totals;
@@ -25,7 +24,7 @@ struct counters {
 	__u64 free_sizes[SIZE_BINS];
 };
 
-void counters_init(struct counters *counters, struct recording *recording, struct image *image);
+void counters_init(struct counters *counters, struct image *image);
 void counters_clear(struct counters *counters);
 /* While memory is short, the site table gets no more blocks than it holds now. */
 void counters_limit(struct counters *counters, bool is_short);
@@ -42,14 +41,12 @@ void counters_releasing(struct counters *counters, struct thread_counters *threa
 			uint64_t address);
 void counters_released(struct counters *counters, struct thread_counters *thread);
 
-void counters_region_began(struct counters *counters, struct thread_counters *thread,
-			   const char *name);
-void counters_region_ended(struct counters *counters, struct thread_counters *thread);
+/* name is NULL at a region's end. */
+void counters_region_mark(struct counters *counters, struct thread_counters *thread,
+			  const char *name);
 
 /* Moves the thread's totals into the process, and resets the thread's counters. */
 void counters_thread_ended(struct counters *counters, struct thread_counters *thread);
-/* False for a thread that has neither allocated nor freed. */
-bool counters_thread_totals(const struct counters *counters, const struct thread_counters *thread,
-			    struct thread_totals *totals);
+void counters_export_thread(const struct counters *counters, const struct thread_counters *thread);
 /* Sets the process's totals and histograms. */
 void counters_export(const struct counters *counters);

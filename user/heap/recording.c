@@ -117,6 +117,15 @@ void recording_end_image(struct recording *recording, struct image *image)
 	image_free(image);
 }
 
+void recording_discard_image(struct recording *recording, struct image *image)
+{
+	struct process *process = image->process;
+
+	recording_end_image(recording, image);
+	profile_remove_process(recording->profile, process);
+	recording->profile->losses[LOSS_UNTRACED]--;
+}
+
 void recording_mark_untraced(struct recording *recording, struct process *process,
 			     const char *reason)
 {

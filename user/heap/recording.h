@@ -34,7 +34,8 @@ struct recording {
 	struct object_cache *objects;
 	struct stack_budget stack_budget; /* without limit, until one is set */
 	struct stack_table *stacks;
-	GPtrArray *images; /* struct image * */
+	GPtrArray *images;		       /* struct image * */
+	uint64_t recounted_losses[LOSS_COUNT]; /* part of the profile's; see sink.h */
 };
 
 struct recording *recording_new(bool has_stacks, uint64_t sample_bytes);
@@ -50,6 +51,9 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 				    const struct image *parent);
 /* Exports the tables into the process and frees the image. Set totals, ending and end_ns first. */
 void recording_end_image(struct recording *recording, struct image *image);
+
+/* Ends an untraced image, and removes its process and its loss from the profile. */
+void recording_discard_image(struct recording *recording, struct image *image);
 
 /* Says that a process is not traced, and why; its totals become UNMEASURED. */
 void recording_mark_untraced(struct recording *recording, struct process *process,

@@ -29,8 +29,6 @@ struct bpf_engine {
 	uint64_t refilled_ns;
 	uint64_t lost_records; /* when the sites' tables were last rid of their lost frees */
 	uint64_t next_reconciling_ns;
-	/* What the last synchronize() added to the profile's. */
-	uint64_t passing_losses[LOSS_COUNT];
 };
 
 extern const struct engine_operations bpf_engine_operations;

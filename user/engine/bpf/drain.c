@@ -72,8 +72,7 @@ void drain_reconcile(struct bpf_engine *self, struct image *image)
 	g_autoptr(GHashTable) live = live_table_reported_blocks(self->blocks, slot->counts->tag);
 
 	drain_all(self);
-	site_table_lost_records(image->sites);
-	site_table_reconcile(image->sites, before_ns, block_set_has, live);
+	sink_reconcile(image, before_ns, block_set_has, live);
 }
 
 void drain_reconcile_if_bloated(struct bpf_engine *self)
@@ -149,7 +148,11 @@ static void close_image(struct bpf_engine *self, struct image *image)
 	if (state->slot)
 		state->slot->living_cost_ns = 0;
 	read_image_counts(image);
-	add_image_doubts(image, self->settings.recording->profile->losses);
+
+	const struct image_doubts doubts = read_image_doubts(image);
+
+	sink_count_loss(image->profile, LOSS_JOINED_LATE, doubts.joined_late);
+	sink_count_loss(image->profile, LOSS_NOT_FOLLOWED, doubts.not_followed);
 	self->settings.after_exit(image, self->settings.context);
 	recording_end_image(self->settings.recording, image);
 	if (state->slot)

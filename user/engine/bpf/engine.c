@@ -75,7 +75,7 @@ static void read_up_to_deaths(struct bpf_engine *self)
 static void synchronize(struct engine *engine)
 {
 	struct bpf_engine *self = from(engine);
-	const struct recording *recording = self->settings.recording;
+	struct recording *recording = self->settings.recording;
 	struct profile *profile = recording->profile;
 
 	read_up_to_deaths(self);
@@ -87,19 +87,9 @@ static void synchronize(struct engine *engine)
 	}
 	drain_close_ended_images(self);
 	read_living_threads(self->programs, self->slots, recording);
-
-	uint64_t losses[LOSS_COUNT];
-
-	for (size_t i = 0; i < LOSS_COUNT; i++)
-		losses[i] = profile->losses[i] -= self->passing_losses[i];
-	for (guint i = 0; i < recording->images->len; i++) {
+	for (guint i = 0; i < recording->images->len; i++)
 		read_image_counts(recording->images->pdata[i]);
-		add_image_doubts(recording->images->pdata[i], profile->losses);
-	}
-	add_probe_losses(self->programs, profile->losses);
-	profile->losses[LOSS_NOT_FOLLOWED] += self->by_perf.may_have_missed;
-	for (size_t i = 0; i < LOSS_COUNT; i++)
-		self->passing_losses[i] = profile->losses[i] - losses[i];
+	read_losses(self->programs, recording, self->by_perf.may_have_missed);
 	profile->kernel_map_bytes = self->programs->sizes.fixed_bytes +
 				    live_table_peak_bytes(self->blocks) +
 				    slots_added_bytes(self->slots);

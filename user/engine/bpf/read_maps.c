@@ -1,7 +1,6 @@
 #include "engine/bpf/read_maps.h"
 
 #include "base/clock.h"
-#include "engine/bpf/records.h"
 #include "memory/allocators/in_use.h"
 #include "profile/notices.h"
 #include "target/process.h"
@@ -30,17 +29,17 @@ void read_image_counts(struct image *image)
 	const volatile struct image_counts *counts = state->slot->counts;
 
 	if (counts->lost_records != state->slot->lost_records)
-		site_table_lost_records(image->sites);
+		sink_lost_events(image);
 	slot_read_counts(state->slot, process);
 	process->allocator = allocator_among_called(counts->allocators) ?: state->allocator;
 	process->overhead_ns = counts->ended_threads_cost_ns + state->slot->living_cost_ns;
 	image->sees_waits = state->lockers & 1U << process->allocator;
-	/* A single one may be what ended the process, with no handler. */
+	/* A single signal may have ended the process without running a handler. */
 	if (counts->hidden_caller_signals > 1)
 		profile_notice(image->profile, "%s" NOTICE_OWN_STACKS_CUT, process->name);
 }
 
-/* Probes also lapse while a process exits, but then nothing follows. */
+/* Probes also lapse while a process exits, but no calls follow an exit. */
 static bool ran_without_probes(const struct image *image)
 {
 	const struct image_state *state = state_of(image);
@@ -52,27 +51,34 @@ static bool ran_without_probes(const struct image *image)
 		 thread_has_memory(process_live_thread(process->pid))));
 }
 
-void add_image_doubts(const struct image *image, uint64_t *losses)
+struct image_doubts read_image_doubts(const struct image *image)
 {
 	const struct image_state *state = image->engine_state;
 
 	if (image->process->untraced_reason)
-		return;
-	losses[LOSS_JOINED_LATE] += state->is_late;
-	losses[LOSS_NOT_FOLLOWED] += state->has_gap || ran_without_probes(image);
+		return (struct image_doubts){ 0 };
+	return (struct image_doubts){ state->is_late, state->has_gap || ran_without_probes(image) };
 }
 
-void add_probe_losses(const struct programs *programs, uint64_t *losses)
+void read_losses(const struct programs *programs, struct recording *recording, bool may_have_missed)
 {
-	for (size_t i = 0; i < PROBE_LOSS_COUNT; i++) {
-		const uint64_t count = programs->control->losses[i];
+	uint64_t counts[LOSS_COUNT] = { 0 };
 
-		/* The probes count calls here, and do not know by how many processes. */
-		if (i == PROBE_LOSS_UNBOUND_CALL)
-			losses[loss_of[i]] = MAX(losses[loss_of[i]], count > 0);
-		else
-			losses[loss_of[i]] += count;
+	for (size_t i = 0; i < PROBE_LOSS_COUNT; i++)
+		counts[loss_of[i]] = programs->control->losses[i];
+
+	/* The probes count unbound calls, and do not know how many processes made them. */
+	const bool some_joined_late = counts[LOSS_JOINED_LATE];
+
+	counts[LOSS_JOINED_LATE] = 0;
+	counts[LOSS_NOT_FOLLOWED] = may_have_missed;
+	for (guint i = 0; i < recording->images->len; i++) {
+		const struct image_doubts doubts = read_image_doubts(recording->images->pdata[i]);
+
+		counts[LOSS_JOINED_LATE] += doubts.joined_late;
+		counts[LOSS_NOT_FOLLOWED] += doubts.not_followed;
 	}
+	sink_set_recounted_losses(recording, counts, some_joined_late);
 }
 
 static void add_living_thread(__u64 task, const void *value, void *slots)
@@ -83,13 +89,8 @@ static void add_living_thread(__u64 task, const void *value, void *slots)
 	(void)task;
 	if (!slot || slot->counts->tag != thread->tag)
 		return;
-
-	const struct thread_totals totals =
-		thread_totals_from(thread->tid, thread->name, &thread->counts);
-
 	slot->living_cost_ns += thread->cost_ns;
-	if (totals.allocations || totals.frees)
-		g_array_append_val(slot->image->living_threads, totals);
+	sink_thread(slot->image, thread->tid, thread->name, &thread->counts, false);
 }
 
 void read_living_threads(const struct programs *programs, const struct slots *slots,
@@ -121,7 +122,7 @@ static void read_cost(__u64 task, const void *value, void *context)
 		reading->before ? GPOINTER_TO_SIZE(g_hash_table_lookup(reading->before,
 								       GSIZE_TO_POINTER(task)))
 				: 0;
-	/* It is less if a new thread has the old one's place. */
+	/* The cost falls if a new thread has reused an ended thread's task address. */
 	const uint64_t added_ns = cost_ns - (cost_ns < before_ns ? 0 : before_ns);
 
 	g_hash_table_insert(reading->now, GSIZE_TO_POINTER(task), GSIZE_TO_POINTER(cost_ns));

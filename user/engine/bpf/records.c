@@ -37,29 +37,27 @@ static struct stack_ref unwind(const struct record_reader *reader, const struct 
 static void deliver_block(const struct record_reader *reader, const struct slot *slot,
 			  const struct probe_record *record)
 {
-	struct site_table *sites = slot->image->sites;
 	struct block_event event = { .time_ns = trace_time(reader, record),
 				     .address = record->address,
 				     .size = record->size,
 				     .tid = record->tid,
 				     .serial = record->serial };
 
-	if (record->flags & RECORD_IN_REGION)
-		region_table_allocated(slot->image->regions, record->tid, record->size);
 	if (record->kind == RECORD_ALLOCATION) {
 		const struct stack_ref stack = unwind(reader, slot, record);
 
 		if (record->flags & RECORD_HAS_STACK)
 			event.function = record->function;
-		site_table_allocated(sites, &event, stack);
+		sink_allocated(slot->image, &event, stack);
 		if (record->flags & RECORD_IN_REGION)
-			region_table_attribute(slot->image->regions, record->tid, record->size,
-					       stack.id);
+			sink_allocated_in_region(slot->image, record->tid, record->size, &stack);
+	} else if (record->kind == RECORD_REGION_SIZE) {
+		sink_allocated_in_region(slot->image, record->tid, record->size, NULL);
 	} else if (record->kind == RECORD_FREE) {
-		site_table_freed(sites, &event);
+		sink_freed(slot->image, &event);
 	} else if (record->kind == RECORD_UNMATCHED_FREE) {
 		event.size = event.size ?: UNMEASURED;
-		site_table_freed_unmatched(sites, &event);
+		sink_freed_unmatched(slot->image, &event, 1);
 	}
 }
 
@@ -75,7 +73,7 @@ static void deliver_map_call(const struct record_reader *reader, const struct sl
 
 	memcpy(call.arguments, record->arguments, sizeof(call.arguments));
 	allocator_code_judge(slot->image, record->registers.pc, &call);
-	map_table_record(slot->image->maps, &call);
+	sink_map_call(slot->image, &call);
 }
 
 static void deliver_lock_wait(const struct record_reader *reader, const struct slot *slot,
@@ -89,7 +87,7 @@ static void deliver_lock_wait(const struct record_reader *reader, const struct s
 					  .tid = record->tid,
 					  .stack = unwind(reader, slot, record) };
 
-	wait_table_record(slot->image->waits, &event);
+	sink_lock_wait(slot->image, &event);
 }
 
 static void deliver_mark(struct image *image, const struct thread_record *record)
@@ -97,39 +95,17 @@ static void deliver_mark(struct image *image, const struct thread_record *record
 	const struct probe_record *head = &record->head;
 
 	if (head->address == HEAPTAP_MARK_BEGIN)
-		region_table_begin(image->regions, head->tid, head->size, record->text,
-				   &record->counts);
+		sink_region_mark(image, head->tid, head->size, record->text, &record->counts);
 	else if (head->address == HEAPTAP_MARK_END)
-		region_table_end(image->regions, head->tid, head->size, &record->counts);
+		sink_region_mark(image, head->tid, head->size, NULL, &record->counts);
 	else if (head->address == HEAPTAP_MARK_MALLINFO)
 		image->reported_mallinfo = mallinfo_figures_from(record->text);
-}
-
-struct thread_totals thread_totals_from(uint32_t tid, const char *name,
-					const struct thread_counts *counts)
-{
-	struct thread_totals totals = { .tid = tid,
-					.allocations = counts->allocations,
-					.allocated_bytes = counts->allocated_bytes,
-					.frees = counts->frees,
-					.freed_bytes = counts->freed_bytes };
-
-	memcpy(totals.name, name, sizeof(totals.name) - 1);
-	return totals;
-}
-
-static void deliver_thread_end(struct image *image, const struct thread_record *record)
-{
-	const struct thread_totals totals =
-		thread_totals_from(record->head.tid, record->text, &record->counts);
-
-	if (totals.allocations || totals.frees)
-		process_add_thread(image->process, &totals);
 }
 
 void record_deliver(const struct record_reader *reader, const struct probe_record *record)
 {
 	struct slot *slot = slots_at(reader->slots, record->slot);
+	const struct thread_record *of_thread = (const struct thread_record *)record;
 
 	if (!slot || record->kind == RECORD_WAKE)
 		return;
@@ -141,10 +117,10 @@ void record_deliver(const struct record_reader *reader, const struct probe_recor
 		deliver_lock_wait(reader, slot, record);
 		break;
 	case RECORD_MARK:
-		deliver_mark(slot->image, (const struct thread_record *)record);
+		deliver_mark(slot->image, of_thread);
 		break;
 	case RECORD_THREAD_END:
-		deliver_thread_end(slot->image, (const struct thread_record *)record);
+		sink_thread(slot->image, record->tid, of_thread->text, &of_thread->counts, true);
 		break;
 	default:
 		deliver_block(reader, slot, record);

@@ -1,4 +1,4 @@
-/* Passes the probes' records on to the tables of their image. */
+/* Passes the probes' records on to the sink. */
 #pragma once
 
 #include "engine/bpf/maps/slots.h"
@@ -10,6 +10,3 @@ struct record_reader {
 };
 
 void record_deliver(const struct record_reader *reader, const struct probe_record *record);
-
-struct thread_totals thread_totals_from(uint32_t tid, const char *name,
-					const struct thread_counts *counts);

@@ -45,7 +45,7 @@ static void limit_memory(const struct preload *preload)
 	uint64_t bytes = 0, largest = 0;
 
 	FOR_EACH_READER(reader, preload) {
-		const uint64_t own = site_table_memory_bytes(reader->image->sites);
+		const uint64_t own = sink_memory_bytes(reader->image);
 
 		bytes += own;
 		largest = MAX(largest, own);

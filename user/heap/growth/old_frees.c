@@ -39,13 +39,15 @@ static void pass_time(struct old_frees *frees, uint64_t time_ns)
 	}
 }
 
-void old_frees_add(struct old_frees *frees, uint64_t time_ns, uint64_t address, uint64_t size)
+void old_frees_add(struct old_frees *frees, uint64_t time_ns, uint64_t address, uint64_t size,
+		   uint64_t weight)
 {
 	pass_time(frees, time_ns);
-	frees->total++;
+	frees->total += weight;
 	if (size != UNMEASURED) {
-		frees->counts[size_class(size)]++;
-		frees->mapped += size >= GLIBC_MIN_MMAP_BYTES && size % getpagesize() == 0;
+		frees->counts[size_class(size)] += weight;
+		frees->mapped +=
+			weight * (size >= GLIBC_MIN_MMAP_BYTES && size % getpagesize() == 0);
 		return;
 	}
 	frees->counts[UNKNOWN_CLASS]++;

@@ -50,8 +50,9 @@ struct old_frees {
 struct old_frees *old_frees_new(uint64_t start_ns);
 void old_frees_free(struct old_frees *frees);
 
-/* The size may be UNMEASURED. */
-void old_frees_add(struct old_frees *frees, uint64_t time_ns, uint64_t address, uint64_t size);
+/* The size may be UNMEASURED, and the weight is then 1. */
+void old_frees_add(struct old_frees *frees, uint64_t time_ns, uint64_t address, uint64_t size,
+		   uint64_t weight);
 void old_frees_see_allocation(struct old_frees *frees, uint64_t time_ns, uint64_t address,
 			      uint64_t size);
 /*

@@ -264,9 +264,9 @@ static inline void count_allocation(struct site_table *table, const struct live_
 	}
 }
 
-void site_table_prefetch(const struct site_table *table, uint64_t address, uint16_t serial)
+void site_table_prefetch(const struct site_table *table, uint64_t address)
 {
-	flat_prefetch(&table->blocks, sizeof(struct live_block), block_key(address, serial));
+	flat_prefetch(&table->blocks, sizeof(struct live_block), block_key(address, 0));
 }
 
 /* One call instruction may reach several functions, through a pointer or a tail call. */
@@ -330,11 +330,12 @@ uint64_t site_table_freed(struct site_table *table, const struct block_event *ev
 	return size;
 }
 
-void site_table_freed_unmatched(struct site_table *table, const struct block_event *event)
+void site_table_freed_unmatched(struct site_table *table, const struct block_event *event,
+				uint64_t weight)
 {
 	if (!table->old_frees)
 		table->old_frees = old_frees_new(event->time_ns);
-	old_frees_add(table->old_frees, event->time_ns, event->address, event->size);
+	old_frees_add(table->old_frees, event->time_ns, event->address, event->size, weight);
 }
 
 void site_table_expect_size_map(struct site_table *table)

@@ -31,14 +31,18 @@ void site_table_free(struct site_table *table);
 double sample_weight(uint64_t size, uint64_t sample_bytes);
 
 /* For a reader that can look some events ahead: hides the cache miss in a large table. */
-void site_table_prefetch(const struct site_table *table, uint64_t address, uint16_t serial);
+void site_table_prefetch(const struct site_table *table, uint64_t address);
 /* Returns the size of an earlier block at the address, whose free was missed; else UNMEASURED. */
 uint64_t site_table_allocated(struct site_table *table, const struct block_event *event,
 			      struct stack_ref stack);
 /* Returns the block's size, or UNMEASURED if there is no such block. */
 uint64_t site_table_freed(struct site_table *table, const struct block_event *event);
-/* A block from before the trace. Its size is as glibc rounds it, as requested, or UNMEASURED. */
-void site_table_freed_unmatched(struct site_table *table, const struct block_event *event);
+/*
+ * A block from before the attach or fork. The size is as glibc rounds it, as requested, or
+ * UNMEASURED. weight is in proportion to the frees that this one stands for; 1 if sizes may lack.
+ */
+void site_table_freed_unmatched(struct site_table *table, const struct block_event *event,
+				uint64_t weight);
 /* Those sizes will instead be jemalloc's classes, rounded up to a multiple of 16. */
 void site_table_expect_size_map(struct site_table *table);
 

@@ -305,8 +305,8 @@ static void on_loss(struct perf_follower *follower)
 		follower->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
 	}
 	g_hash_table_remove_all(follower->unborn);
-	tracees->settings->recording->profile->losses[LOSS_JOINED_LATE] +=
-		slots_void_claims(tracees->slots);
+	sink_count_loss(tracees->settings->recording->profile, LOSS_JOINED_LATE,
+			slots_void_claims(tracees->slots));
 	if (!tracees->settings->command)
 		join_descendants(tracees, false);
 }

@@ -1,5 +1,6 @@
 #include "engine/preload/channel/allocators.h"
 
+#include "heap/sink.h"
 #include "target/allocator.h"
 
 static const struct object_traits *traits_of(const struct code_mapping *mapping)
@@ -20,7 +21,7 @@ bool holds_allocator(const struct code_mapping *mapping)
 static void miss(struct profile *profile, const struct code_mapping *mapping,
 		 const char *circumstance)
 {
-	profile->losses[LOSS_ENTRY_UNPROBED]++;
+	sink_count_loss(profile, LOSS_ENTRY_UNPROBED, 1);
 	profile_notice(profile,
 		       "%s has an allocator %s, whose calls a preloaded library cannot see; "
 		       "--engine bpf counts them.",

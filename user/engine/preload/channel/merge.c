@@ -9,10 +9,10 @@ static void lose_records(struct channel_reader *reader, uint64_t count, const ch
 {
 	struct profile *profile = reader->settings->recording->profile;
 
-	profile->losses[LOSS_THREAD_UNTRACKED] += count;
+	sink_count_loss(profile, LOSS_THREAD_UNTRACKED, count);
 	profile_notice(profile, "Some calls of %s went uncounted: %s.",
 		       reader->image->process->name, cause);
-	site_table_lost_records(reader->image->sites);
+	sink_lost_events(reader->image);
 }
 
 /* From then on its records are thrown away, so that the target need not wait. */
@@ -93,7 +93,7 @@ static inline void prefetch(const struct channel_reader *reader, struct ring_rea
 		const struct ring_record *record =
 			(const void *)(ring->bytes + ring->prefetched % RING_BYTES);
 
-		site_table_prefetch(reader->image->sites, *(const uint64_t *)(record + 1), 0);
+		sink_prefetch(reader->image, *(const uint64_t *)(record + 1));
 		ring->prefetched += 8 * MAX(record->words, 1);
 	}
 }

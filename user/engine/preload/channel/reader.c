@@ -54,7 +54,7 @@ struct error *reader_new(const struct engine_settings *settings, struct image *i
 	reader->scale = scale;
 	reader->ring_limit = ring_limit;
 	reader->rings = g_ptr_array_new_with_free_func(g_free);
-	counters_init(&reader->counters, settings->recording, image);
+	counters_init(&reader->counters, image);
 	*out = reader;
 	return NULL;
 }
@@ -113,12 +113,9 @@ void reader_rename_threads(struct channel_reader *reader)
 
 void reader_export_threads(const struct channel_reader *reader)
 {
-	GArray *threads = g_array_set_size(reader->image->living_threads, 0);
-	struct thread_totals totals;
-
+	g_array_set_size(reader->image->living_threads, 0);
 	for (guint i = 0; i < reader->rings->len; i++)
-		if (counters_thread_totals(&reader->counters, &ring_at(reader, i)->thread, &totals))
-			g_array_append_val(threads, totals);
+		counters_export_thread(&reader->counters, &ring_at(reader, i)->thread);
 }
 
 void reader_before_exit(struct channel_reader *reader)

@@ -76,7 +76,7 @@ static void record_map_call(struct channel_reader *reader, const struct map_body
 	};
 
 	memcpy(call.arguments, body->arguments, sizeof(call.arguments));
-	map_table_record(reader->image->maps, &call);
+	sink_map_call(reader->image, &call);
 }
 
 static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
@@ -113,10 +113,10 @@ static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
 		break;
 	case RECORD_REGION_BEGAN:
 		body->region[sizeof(body->region) - 1] = '\0';
-		counters_region_began(counters, thread, body->region);
+		counters_region_mark(counters, thread, body->region);
 		break;
 	case RECORD_REGION_ENDED:
-		counters_region_ended(counters, thread);
+		counters_region_mark(counters, thread, NULL);
 		break;
 	case RECORD_MALLINFO:
 		reader->image->reported_mallinfo = mallinfo_figures_from(&body->mallinfo);

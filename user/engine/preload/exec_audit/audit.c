@@ -1,5 +1,7 @@
 #include "engine/preload/exec_audit/audit.h"
 
+#include "heap/sink.h"
+
 #include <sys/wait.h>
 
 struct exec_audit {
@@ -79,7 +81,7 @@ void audit_add_suspect(struct exec_audit *audit, const struct process *process)
 
 void audit_count_missed(struct exec_audit *audit, const char *name, const char *what_happened)
 {
-	audit->profile->losses[LOSS_NOT_FOLLOWED]++;
+	sink_count_loss(audit->profile, LOSS_NOT_FOLLOWED, 1);
 	profile_notice(audit->profile, "%s %s without libc; only --engine bpf follows those.", name,
 		       what_happened);
 }

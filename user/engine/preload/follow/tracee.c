@@ -122,7 +122,7 @@ static void start_counting(struct preload_tracee *tracee, struct channel_reader 
 	/* These allocators call mmap directly, and not through a symbol that can be hooked. */
 	if (allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_TCMALLOC ||
 	    allocator == ALLOCATOR_SANITIZER || allocator == ALLOCATOR_OTHER)
-		map_table_miss_allocator_calls(image->maps);
+		sink_miss_allocator_maps(image);
 	if (request->kind == REQUEST_EXECED)
 		allocators_publish(profile, code_mappings(reader->code), reader->channel);
 	reader->channel->settings = (struct channel_settings){
