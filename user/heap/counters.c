@@ -2,6 +2,7 @@
 
 #define FRACTION_BITS 10
 #define FEW_BLOCKS 1024
+#define MAX_BLOCK_BYTES (UINT64_C(1) << 48)
 
 /* What one call stands for. */
 struct weight {
@@ -57,16 +58,42 @@ static inline void remove_live(struct counters *counters, struct weight weight)
 	counters->totals.live_bytes -= weight.bytes;
 }
 
-void counters_freed(struct counters *counters, struct thread_counters *thread, uint64_t address)
+/* The site table expects the sizes of glibc's chunks, but a sample comes with the requested size.
+ */
+static uint64_t rounded_size(const struct counters *counters, uint64_t size)
 {
-	const struct block_event event = { .time_ns = counters->time_ns,
-					   .address = address,
-					   .size = UNMEASURED,
-					   .tid = thread->tid };
+	if (counters->sample_bytes && counters->image->process->allocator == ALLOCATOR_GLIBC)
+		return MAX(32, (size + 8 + 15) & ~UINT64_C(15));
+	return size;
+}
+
+static G_GNUC_NO_INLINE void count_unmatched_free(struct counters *counters,
+						  struct block_event *event, uint64_t size)
+{
+	/* The library also reports unsampled blocks where its table of samples has overflowed. */
+	if (counters->sample_bytes && !size)
+		return;
+
+	const uint64_t weight = weight_of(counters, size).calls;
+
+	event->size = size ? rounded_size(counters, size) : UNMEASURED;
+	counters->totals.unmatched_frees += weight;
+	counters->unmatched_bytes += size ? whole_calls(counters, weight * event->size) : 0;
+	counters->has_unsized_frees |= !size;
+	sink_freed_unmatched(counters->image, event, weight);
+}
+
+void counters_freed(struct counters *counters, struct thread_counters *thread, uint64_t address,
+		    uint64_t old_size)
+{
+	struct block_event event = { .time_ns = counters->time_ns,
+				     .address = address,
+				     .tid = thread->tid };
 	const uint64_t size = sink_freed(counters->image, &event);
 
 	if (G_UNLIKELY(size == UNMEASURED)) {
-		counters->totals.unmatched_frees++;
+		if (old_size != IGNORE_IF_UNKNOWN)
+			count_unmatched_free(counters, &event, MIN(old_size, MAX_BLOCK_BYTES));
 		return;
 	}
 
@@ -80,15 +107,6 @@ void counters_freed(struct counters *counters, struct thread_counters *thread, u
 	thread->counts.freed_bytes += weight.bytes;
 }
 
-void counters_freed_if_known(struct counters *counters, struct thread_counters *thread,
-			     uint64_t address)
-{
-	const uint64_t unmatched_frees = counters->totals.unmatched_frees;
-
-	counters_freed(counters, thread, address);
-	counters->totals.unmatched_frees = unmatched_frees;
-}
-
 static void stop_releasing(struct counters *counters, struct thread_counters *thread)
 {
 	if (thread->releasing)
@@ -96,10 +114,12 @@ static void stop_releasing(struct counters *counters, struct thread_counters *th
 	thread->releasing = 0;
 }
 
-void counters_releasing(struct counters *counters, struct thread_counters *thread, uint64_t address)
+void counters_releasing(struct counters *counters, struct thread_counters *thread, uint64_t address,
+			uint64_t old_size)
 {
 	stop_releasing(counters, thread);
 	thread->releasing = address;
+	thread->releasing_size = old_size;
 	if (address)
 		g_ptr_array_add(counters->in_realloc, thread);
 }
@@ -107,7 +127,7 @@ void counters_releasing(struct counters *counters, struct thread_counters *threa
 void counters_released(struct counters *counters, struct thread_counters *thread)
 {
 	if (thread->releasing)
-		counters_freed(counters, thread, thread->releasing);
+		counters_freed(counters, thread, thread->releasing, thread->releasing_size);
 	stop_releasing(counters, thread);
 }
 
@@ -236,8 +256,14 @@ void counters_export(const struct counters *counters)
 	totals->frees = whole_calls(counters, totals->frees);
 	totals->failed = whole_calls(counters, totals->failed);
 	totals->live_blocks = whole_calls(counters, totals->live_blocks);
-	if (counters->sample_bytes)
+	totals->unmatched_frees = whole_calls(counters, totals->unmatched_frees);
+	process->unmatched_bytes =
+		counters->has_unsized_frees ? NOT_MEASURED : figure_of(counters->unmatched_bytes);
+	/* A sample shows the frees of inherited blocks, but no invalid free. */
+	if (counters->sample_bytes && process->origin == ORIGIN_EXEC) {
 		totals->unmatched_frees = UNMEASURED;
+		process->unmatched_bytes = NOT_MEASURED;
+	}
 	export_sizes(counters, counters->allocation_sizes, &process->allocation_sizes);
 	export_sizes(counters, counters->free_sizes, &process->free_sizes);
 }

@@ -3,6 +3,9 @@
 
 #include "heap/sink.h"
 
+/* For a free by the allocator itself, whose own blocks are never reported. */
+#define IGNORE_IF_UNKNOWN UINT64_MAX
+
 /* Counts of calls here and below are in fixed point if they are estimates. */
 struct thread_counters {
 	uint32_t tid; /* 0 until a thread has begun */
@@ -10,6 +13,7 @@ struct thread_counters {
 	struct thread_counts counts;
 	uint32_t open_regions;
 	uint64_t releasing; /* the block that the thread has passed to realloc, or 0 */
+	uint64_t releasing_size;
 };
 
 struct counters {
@@ -17,6 +21,8 @@ struct counters {
 	uint64_t sample_bytes;
 	uint64_t time_ns; /* of the current call */
 	struct totals totals;
+	uint64_t unmatched_bytes;
+	bool has_unsized_frees;
 	uint64_t kept_blocks; /* by the site table */
 	uint64_t max_kept_blocks;
 	GPtrArray *in_realloc; /* struct thread_counters * */
@@ -31,14 +37,16 @@ void counters_limit(struct counters *counters, bool is_short);
 
 void counters_allocated(struct counters *counters, struct thread_counters *thread, uint64_t address,
 			uint64_t size, enum allocation_function function, struct stack_ref stack);
-void counters_freed(struct counters *counters, struct thread_counters *thread, uint64_t address);
-/* The same, but an unknown block is not counted as an unmatched free. */
-void counters_freed_if_known(struct counters *counters, struct thread_counters *thread,
-			     uint64_t address);
+/*
+ * old_size counts only if the block is from before the fork. It is the requested size of a sample,
+ * else glibc's chunk size or the size that the caller gave, else 0; or IGNORE_IF_UNKNOWN.
+ */
+void counters_freed(struct counters *counters, struct thread_counters *thread, uint64_t address,
+		    uint64_t old_size);
 void counters_failed(struct counters *counters, uint64_t size);
 /* See RECORD_RELEASING. An address of 0 says that the block was kept. */
-void counters_releasing(struct counters *counters, struct thread_counters *thread,
-			uint64_t address);
+void counters_releasing(struct counters *counters, struct thread_counters *thread, uint64_t address,
+			uint64_t old_size);
 void counters_released(struct counters *counters, struct thread_counters *thread);
 
 /* name is NULL at a region's end. */

@@ -1,6 +1,7 @@
 /* The steps of counting a call, shared by the hooks and by the reports of a sanitizer. */
 #pragma once
 
+#include "agent/preload/calls.h"
 #include "agent/preload/sampler.h"
 #include "agent/preload/symbols.h"
 #include "agent/preload/writer.h"
@@ -74,7 +75,7 @@ HOT_INLINE bool note_result(uint64_t address, uint64_t size, enum allocation_fun
 		if (!sampler_picks(size))
 			return false;
 		if (address)
-			sampler_remember(address);
+			sampler_remember((struct block_body){ address, size ?: 1 });
 	}
 	if (!is_counting())
 		return false;
@@ -86,31 +87,60 @@ HOT_INLINE bool note_result(uint64_t address, uint64_t size, enum allocation_fun
 	return true;
 }
 
-HOT_INLINE bool is_followed(uint64_t address)
+/* In a fork's child heaptap may not know the block. 0 if neither glibc nor the caller tells. */
+HOT_INLINE uint64_t size_before_free(const struct call *call, uint64_t address)
 {
-	return address && (!is_sampling() || sampler_forget(address));
+	const bool is_glibc = call->shape.allocator == ALLOCATOR_GLIBC ||
+			      (library.settings.has_chunk_headers &&
+			       (call->function == &real.free || call->function == &real.realloc));
+
+	/* With memory tagging, the header has another tag than the pointer. */
+	if (is_glibc && !(address >> 56))
+		return ((const uint64_t *)address)[-1] & ~UINT64_C(7);
+	return call->shape.action == CALL_FREE ? requested_bytes(call) : 0;
+}
+
+/* The block that a free or realloc is given. The address is 0 if the block is not to be reported.
+ */
+HOT_INLINE struct block_body old_block(const struct call *call)
+{
+	const uint64_t address = argument(call, call->shape.pointer_arg);
+
+	if (address && is_sampling()) {
+		struct block_body block = { address, 0 };
+
+		return sampler_forget(&block) ? block : (struct block_body){ 0 };
+	}
+	return (struct block_body){ address, address && library.is_forked
+						     ? size_before_free(call, address)
+						     : 0 };
 }
 
 HOT_INLINE void note_free(const struct call *call)
 {
-	const uint64_t pointer = argument(call, call->shape.pointer_arg);
+	const struct block_body block = old_block(call);
 
-	if (is_followed(pointer))
+	if (!block.address)
+		return;
+	if (library.is_forked && !call->is_from_allocator)
+		write_record(RECORD_FREED_IN_FORK, &block);
+	else
 		write_record(call->is_from_allocator ? RECORD_FREED_BY_ALLOCATOR : RECORD_FREED,
-			     &pointer);
+			     &block.address);
 }
 
-/* Before a realloc. Returns whether the old block is followed. */
-HOT_INLINE bool note_releasing(uint64_t old)
+/* Before a realloc. Returns old_block(). */
+HOT_INLINE struct block_body note_releasing(const struct call *call)
 {
-	if (!is_followed(old))
-		return false;
-	write_record(RECORD_RELEASING, &old);
-	return true;
+	const struct block_body block = old_block(call);
+
+	if (block.address)
+		write_record(RECORD_RELEASING, &block);
+	return block;
 }
 
-/* After a realloc of a followed block has failed. */
-HOT_INLINE void note_kept(uint64_t old)
+/* After a realloc of a reported block has failed. */
+HOT_INLINE void note_kept(struct block_body old)
 {
 	if (is_sampling())
 		sampler_remember(old);

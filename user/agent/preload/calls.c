@@ -25,7 +25,8 @@ HOT_INLINE uint64_t reallocate(const struct call *call)
 	const enum call_action action = call->shape.action;
 	const uint64_t old = argument(call, call->shape.pointer_arg);
 	const uint64_t size = requested_bytes(call);
-	const bool follows_old = note_releasing(old);
+	const struct block_body reported = note_releasing(call);
+	const bool follows_old = reported.address;
 	const uint64_t result = forward(call);
 	const uint64_t block = action != CALL_RESIZE ? result : result >= size ? old : 0;
 
@@ -40,7 +41,7 @@ HOT_INLINE uint64_t reallocate(const struct call *call)
 	if (follows_old && (only_frees || action == CALL_REALLOCATE_OR_FREE))
 		write_record(RECORD_RELEASED, NULL);
 	else if (follows_old)
-		note_kept(old);
+		note_kept(reported);
 	if (!only_frees)
 		note_result(0, size, call->shape.function, call->caller);
 	return result;

@@ -52,6 +52,7 @@ struct real_functions {
 /* What a fork's child inherits. */
 struct library {
 	bool is_started;
+	bool is_forked; /* since the last exec */
 	bool has_no_clock;
 	struct ticket ticket;
 	struct trace_session *session; /* NULL unless heaptap follows this process */
@@ -68,9 +69,6 @@ enum image_state {
 	IMAGE_UNCOUNTED,
 };
 
-#define SAMPLE_BUCKETS (1U << 16)
-#define SAMPLE_WAYS 6
-
 /* What the kernel wipes in a fork's child, however the child was made. */
 struct image_data {
 	_Alignas(LARGEST_PAGE) _Atomic enum image_state state;
@@ -82,10 +80,6 @@ struct image_data {
 
 	_Alignas(CACHE_LINE) _Atomic uint64_t last_stamp;
 	_Atomic uint32_t next_reused;
-
-	/* The sampled blocks that are live: a bit for each way of a bucket, and their addresses. */
-	_Alignas(CACHE_LINE) _Atomic uint8_t sampled_ways[SAMPLE_BUCKETS];
-	_Atomic uint64_t sampled[SAMPLE_WAYS][SAMPLE_BUCKETS];
 
 	struct ring_writer *_Atomic writers[MAX_RINGS];
 };

@@ -5,12 +5,15 @@
 #define LOG_FRACTION_BITS 24
 #define LN2_TIMES_2_TO_32 UINT64_C(2977044472)
 
+struct sampled_blocks sampled;
+
 void sampler_start(void)
 {
 	/* If two images drew the same numbers, their errors would add up. */
 	thread.random = thread.quick_gap = thread.guarded_gap = 0;
-	if (library.settings.sample_bytes && library.settings.is_self_contained)
-		memset((void *)image.sampled_ways, BUCKET_QUICK, sizeof(image.sampled_ways));
+	if (library.settings.sample_bytes && library.settings.is_self_contained &&
+	    !library.is_forked)
+		memset((void *)sampled.ways, BUCKET_QUICK, sizeof(sampled.ways));
 }
 
 /* SplitMix64 */
@@ -67,30 +70,32 @@ bool sampler_picks(uint64_t size)
 	return true;
 }
 
-void sampler_remember(uint64_t address)
+void sampler_remember(struct block_body block)
 {
-	const uint32_t bucket = sample_bucket(address);
+	const uint32_t bucket = sample_bucket(block.address);
 
 	for (unsigned way = 0; way < SAMPLE_WAYS; way++) {
-		if (!(atomic_fetch_or(&image.sampled_ways[bucket], 1U << way) & 1U << way)) {
-			image.sampled[way][bucket] = disguised(address);
+		if (!(atomic_fetch_or(&sampled.ways[bucket], 1U << way) & 1U << way)) {
+			sampled.blocks[way][bucket].size = block.size;
+			sampled.blocks[way][bucket].address = disguised(block.address);
 			return;
 		}
 	}
-	image.sampled_ways[bucket] |= BUCKET_OVERFLOWED;
+	sampled.ways[bucket] |= BUCKET_OVERFLOWED;
 }
 
-bool sampler_forget(uint64_t address)
+bool sampler_forget(struct block_body *block)
 {
-	const uint32_t bucket = sample_bucket(address);
-	const unsigned ways = image.sampled_ways[bucket];
+	const uint32_t bucket = sample_bucket(block->address);
+	const unsigned ways = sampled.ways[bucket];
 
 	for (unsigned rest = ways % BUCKET_OVERFLOWED; rest; rest &= rest - 1) {
 		const unsigned way = __builtin_ctz(rest);
 
-		if (image.sampled[way][bucket] == disguised(address)) {
-			image.sampled[way][bucket] = 0;
-			image.sampled_ways[bucket] &= ~(1U << way);
+		if (sampled.blocks[way][bucket].address == disguised(block->address)) {
+			block->size = sampled.blocks[way][bucket].size;
+			sampled.blocks[way][bucket].address = 0;
+			sampled.ways[bucket] &= ~(1U << way);
 			return true;
 		}
 	}

@@ -3,6 +3,20 @@
 
 #include "agent/preload/library.h"
 
+#define SAMPLE_BUCKETS (1U << 16)
+#define SAMPLE_WAYS 6
+
+/* The live sampled blocks. A fork's child inherits the table, and so reports their frees too. */
+struct sampled_blocks {
+	_Alignas(CACHE_LINE) _Atomic uint8_t ways[SAMPLE_BUCKETS]; /* a bit for each way in use */
+	struct {
+		_Atomic uint64_t address;
+		uint64_t size;
+	} blocks[SAMPLE_WAYS][SAMPLE_BUCKETS];
+};
+
+extern HIDDEN struct sampled_blocks sampled;
+
 /* The bits of a bucket above those of its ways. */
 #define BUCKET_OVERFLOWED (1U << SAMPLE_WAYS)
 #define BUCKET_QUICK (2U << SAMPLE_WAYS)
@@ -13,15 +27,18 @@ HOT_INLINE uint32_t sample_bucket(uint64_t address)
 	return (address >> 8) % SAMPLE_BUCKETS;
 }
 
-/* One load tells that the image has started, that it samples, and that the block was not picked. */
+/* One load tells that the library has started, that it samples, and that the block is no sample. */
 HOT_INLINE bool is_known_unsampled(const void *block)
 {
-	return LOAD(image.sampled_ways[sample_bucket((uint64_t)block)], relaxed) == BUCKET_QUICK;
+	return LOAD(sampled.ways[sample_bucket((uint64_t)block)], relaxed) == BUCKET_QUICK;
 }
 
 void sampler_start(void);
 /* Counts the bytes off; true with probability 1 - e^(-size / sample_bytes). */
 bool sampler_picks(uint64_t size);
-void sampler_remember(uint64_t address);
-/* Whether the block was remembered. In a bucket that has overflowed, every block may have been. */
-bool sampler_forget(uint64_t address);
+void sampler_remember(struct block_body block);
+/*
+ * Whether the block was remembered; if so, sets its size. In a bucket that has overflowed, every
+ * block may have been.
+ */
+bool sampler_forget(struct block_body *block);

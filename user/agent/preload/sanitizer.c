@@ -79,7 +79,7 @@ void sanitizer_note_failure(void)
 	if (announced.copies_string || !is_counting())
 		return;
 	if (disguised(announced.old))
-		note_kept(disguised(announced.old));
+		note_kept((struct block_body){ .address = disguised(announced.old) });
 	note_result(0, announced.size, announced.function, NULL);
 }
 
@@ -99,8 +99,7 @@ bool sanitizer_announce(const struct call *call)
 		return true;
 	}
 	if (action == CALL_REALLOCATE && reports_realloc && size) {
-		old = argument(call, call->shape.pointer_arg);
-		old = note_releasing(old) ? old : 0;
+		old = note_releasing(call).address;
 	} else if (action != CALL_ALLOCATE && action != CALL_ALLOCATE_INTO && action != CALL_NEW) {
 		return false;
 	}

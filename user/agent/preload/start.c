@@ -72,6 +72,7 @@ static bool open_channel(enum request_kind kind)
 
 static bool join_after_fork(void)
 {
+	library.is_forked = true;
 	thread.has_no_writer = false;
 	if (!heaptap_is_alive())
 		return false;

@@ -22,6 +22,7 @@
 enum ring_record_kind {
 	RECORD_WRAP, /* has no stamp; the next record is at the start of the ring */
 	RECORD_FREED,
+	RECORD_FREED_IN_FORK, /* with a size or 0, since the block may be the parent's */
 	RECORD_ALLOCATED,
 	RECORD_FAILED,
 	/*
@@ -103,9 +104,10 @@ static inline uint32_t record_body_bytes(enum ring_record_kind kind)
 {
 	static const uint8_t bytes[RECORD_KINDS] = {
 		[RECORD_FREED] = sizeof(uint64_t),
+		[RECORD_FREED_IN_FORK] = sizeof(struct block_body),
 		[RECORD_ALLOCATED] = sizeof(struct allocation_body),
 		[RECORD_FAILED] = sizeof(struct block_body),
-		[RECORD_RELEASING] = sizeof(uint64_t),
+		[RECORD_RELEASING] = sizeof(struct block_body),
 		[RECORD_FREED_BY_ALLOCATOR] = sizeof(uint64_t),
 		[RECORD_MAP_CALL] = sizeof(struct map_body),
 		[RECORD_THREAD_BEGAN] = sizeof(struct thread_body),
@@ -144,6 +146,7 @@ struct channel_settings {
 	bool has_stacks;
 	bool ticks_give_order;	/* ticks are fine enough, and the same on every processor */
 	bool is_self_contained; /* malloc, calloc, realloc and free do not call each other */
+	bool has_chunk_headers; /* malloc is glibc's, which keeps a size before each block */
 	uint64_t sample_bytes;
 };
 

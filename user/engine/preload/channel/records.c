@@ -90,16 +90,16 @@ static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
 		counters_failed(counters, body->block.size);
 		break;
 	case RECORD_RELEASING:
-		counters_releasing(counters, thread, body->address);
+		counters_releasing(counters, thread, body->block.address, body->block.size);
 		break;
 	case RECORD_RELEASED:
 		counters_released(counters, thread);
 		break;
 	case RECORD_KEPT:
-		counters_releasing(counters, thread, 0);
+		counters_releasing(counters, thread, 0, 0);
 		break;
 	case RECORD_FREED_BY_ALLOCATOR:
-		counters_freed_if_known(counters, thread, body->address);
+		counters_freed(counters, thread, body->address, IGNORE_IF_UNKNOWN);
 		break;
 	case RECORD_MAP_CALL:
 		record_map_call(reader, &body->map, stack);
@@ -156,7 +156,12 @@ bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const
 	reader->work_ns += RECORD_COST_NS + WORD_COST_NS * MIN(record->words, 64);
 	if (record->kind == RECORD_FREED) {
 		memcpy(&copy.address, body, sizeof(copy.address));
-		counters_freed(counters, &ring->thread, copy.address);
+		counters_freed(counters, &ring->thread, copy.address, 0);
+		return true;
+	}
+	if (record->kind == RECORD_FREED_IN_FORK) {
+		memcpy(&copy.block, body, sizeof(copy.block));
+		counters_freed(counters, &ring->thread, copy.block.address, copy.block.size);
 		return true;
 	}
 	if (G_UNLIKELY(!read_stack(reader, ring, body + body_bytes,

@@ -134,6 +134,7 @@ static void start_counting(struct preload_tracee *tracee, struct channel_reader 
 		.is_self_contained = allocator == ALLOCATOR_GLIBC ||
 				     allocator == ALLOCATOR_JEMALLOC ||
 				     allocator == ALLOCATOR_TCMALLOC,
+		.has_chunk_headers = allocator == ALLOCATOR_GLIBC,
 		.sample_bytes = profile->sample_bytes,
 	};
 	reader->channel->libc_usage.child_faults = evidence.child_faults;
