@@ -44,19 +44,19 @@ HOT_INLINE struct stack_copy live_stack(uint64_t sp, uint64_t end)
 	return (struct stack_copy){ .address = sp, .size = end - sp, .bytes = (uint8_t *)sp };
 }
 
-struct rule_table {
+struct rule_slots {
 	struct rule_slot *slots;
 	uint32_t mask;
 };
 
-HOT_INLINE struct rule_table published_rules(void)
+HOT_INLINE struct rule_slots published_rules(void)
 {
 	const uint32_t count = LOAD(image.channel->rule_slots, acquire);
 
-	return (struct rule_table){ &image.channel->rules[count], count - 1 };
+	return (struct rule_slots){ &image.channel->rules[count], count - 1 };
 }
 
-HOT_INLINE const struct unwind_rule *find_rule(struct rule_table table, uint64_t address)
+HOT_INLINE const struct unwind_rule *find_rule(struct rule_slots table, uint64_t address)
 {
 	for (uint32_t i = rule_hash(address);; i++) {
 		struct rule_slot *slot = &table.slots[i & table.mask];
@@ -124,7 +124,7 @@ HOT_INLINE bool walk_quickly(struct walker *walker, const struct registers *star
 			     struct ring_record *record)
 {
 	const struct stack_copy stack = live_stack(start->sp, walker->top);
-	const struct rule_table rules = published_rules();
+	const struct rule_slots rules = published_rules();
 	struct cursor cursor = cursor_start(start, TRACK_FRAME_POINTER);
 	uint32_t kept = count_intact(walker, start->sp);
 	uint32_t count = 0;
