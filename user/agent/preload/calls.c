@@ -284,6 +284,7 @@ EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
 		       block, alignment, size);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the macro defines a function */
 #define DEFINE_ALIGNED(name, function, size_arg, parameters, ...)                                  \
 	EXPORTED void *name parameters                                                             \
 	{                                                                                          \
@@ -292,6 +293,7 @@ EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
 				    __VA_ARGS__),                                                  \
 			       __VA_ARGS__);                                                       \
 	}
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 DEFINE_ALIGNED(aligned_alloc, FUNCTION_ALIGNED_ALLOC, 2, (size_t unit, size_t size), unit, size)
 DEFINE_ALIGNED(memalign, FUNCTION_MEMALIGN, 2, (size_t unit, size_t size), unit, size)

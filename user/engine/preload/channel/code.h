@@ -24,6 +24,6 @@ void code_extend_stack(struct image_code *code, uint64_t time_ns, const uint64_t
 
 /* Publishes the rule for an address, if that has not been done, and returns it. */
 struct unwind_rule code_publish_rule(struct image_code *code, uint64_t time_ns, uint64_t address);
-/* Finishes a walk that the library has begun, and teaches it every rule on the way. */
+/* Finishes a walk that the library has begun, and publishes every rule on the way. */
 struct stack_ref code_finish_walk(struct image_code *code, uint64_t time_ns, struct cursor cursor,
 				  const struct stack_copy *copy);

@@ -6,18 +6,18 @@
 #include "engine/preload/channel/ticks.h"
 #include "heap/counters.h"
 
-/* One ring. */
+/* heaptap's end of one thread's ring. */
 struct ring_reader {
 	const uint8_t *bytes;
 	struct ring_ends *ends;
 	uint32_t tail;
 	uint32_t head;
-	uint32_t settled_head; /* all that led to the records before this is within some head */
+	uint32_t settled_head; /* earlier records can be ordered: their causes are visible */
 	uint32_t prefetched;
 	struct ring_record next; /* a checked copy of the header at the tail */
 	struct thread_counters thread;
 	uint32_t depth;
-	stack_id stack[MAX_STACK_DEPTH + 1]; /* the remembered one, at each depth */
+	stack_id stack[MAX_STACK_DEPTH + 1]; /* the remembered stack, at each depth */
 };
 
 struct channel_reader {
@@ -28,10 +28,10 @@ struct channel_reader {
 	struct image_code *code;
 	struct tick_scale *scale;
 	GPtrArray *rings;
-	const struct ring_reader *exiting; /* its thread waits for its tail */
+	const struct ring_reader *exiting; /* the ring of a thread that waits to exit */
 	uint32_t ring_limit;
 	uint64_t dropped_records;
-	uint64_t work_ns; /* what its records cost the target, as estimated */
+	uint64_t work_ns; /* what the records cost the target, as estimated */
 	bool is_damaged;
 	struct counters counters;
 };
@@ -48,17 +48,17 @@ void reader_free(struct channel_reader *reader);
 
 /* In merge.c: takes some records, in the order of their calls. Returns true if more are waiting. */
 bool reader_advance(struct channel_reader *reader);
-/* Takes all that have been written so far. */
+/* Takes all records that have been written so far. */
 void reader_drain(struct channel_reader *reader);
 
 void reader_export_counts(const struct channel_reader *reader);
 /* Asks the kernel what the threads are called now. */
 void reader_rename_threads(struct channel_reader *reader);
 void reader_export_threads(const struct channel_reader *reader);
-/* While the process is being held: takes all that will go with it. */
+/* While the process is being held: reads everything that will end with the process. */
 void reader_before_exit(struct channel_reader *reader);
-/* Once the image has ended: takes the rest, exports it all, and frees the reader. */
+/* Once the image has ended: takes the last records, exports the counts, and frees the reader. */
 void reader_finish(struct channel_reader *reader);
 
-/* In records.c: acts on the strand's next record. Returns false if it makes no sense. */
+/* In records.c: acts on the ring's next record. Returns false if the record is invalid. */
 bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const uint8_t *body);
