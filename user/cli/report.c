@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "cli/view_options.h"
-#include "report/export/eventlog.h"
 #include "report/export/formats.h"
 #include "report/html/html.h"
 #include "report/text/text.h"

@@ -24,11 +24,7 @@ static int compare_progress(gconstpointer left, gconstpointer right, gpointer un
 	return figure_compare(a->start_ns, b->start_ns) ?: figure_compare(a->pid, b->pid);
 }
 
-static int compare_items(gconstpointer left, gconstpointer right)
-{
-	return figure_compare(((const struct feed_item *)left)->time_ns,
-			      ((const struct feed_item *)right)->time_ns);
-}
+DEFINE_SMALLEST_FIRST(earliest_first, struct feed_item, time_ns)
 
 struct event_feed *event_feed_new(struct event_sink sink)
 {
@@ -62,30 +58,20 @@ static struct progress *progress_of(struct event_feed *feed, const struct proces
 	return progress;
 }
 
-/* The sample, with each count replaced by combine(own, other's). An unmeasured count is 0. */
+/* The sample, with the other's counts added (sign 1) or taken off (-1). Unmeasured counts are 0. */
 static struct timeline_sample combine_counts(struct timeline_sample sample,
-					     const struct timeline_sample *other,
-					     uint64_t (*combine)(uint64_t, uint64_t))
+					     const struct timeline_sample *other, int64_t sign)
 {
-	sample.allocations = combine(sample.allocations, other->allocations);
-	sample.allocated_bytes = combine(sample.allocated_bytes, other->allocated_bytes);
-	sample.frees = combine(sample.frees, other->frees);
-	sample.freed_bytes = combine(sample.freed_bytes, other->freed_bytes);
-	sample.given_back_calls = figure_of(combine(figure_or_zero(sample.given_back_calls),
-						    figure_or_zero(other->given_back_calls)));
-	sample.given_back_bytes = figure_of(combine(figure_or_zero(sample.given_back_bytes),
-						    figure_or_zero(other->given_back_bytes)));
+	sample.allocations = raw_or_zero(sample.allocations) + sign * other->allocations;
+	sample.allocated_bytes =
+		raw_or_zero(sample.allocated_bytes) + sign * other->allocated_bytes;
+	sample.frees = raw_or_zero(sample.frees) + sign * other->frees;
+	sample.freed_bytes = raw_or_zero(sample.freed_bytes) + sign * other->freed_bytes;
+	sample.given_back_calls = figure_of(figure_or_zero(sample.given_back_calls) +
+					    sign * figure_or_zero(other->given_back_calls));
+	sample.given_back_bytes = figure_of(figure_or_zero(sample.given_back_bytes) +
+					    sign * figure_or_zero(other->given_back_bytes));
 	return sample;
-}
-
-static uint64_t add(uint64_t count, uint64_t sum)
-{
-	return raw_or_zero(count) + sum;
-}
-
-static uint64_t subtract(uint64_t sum, uint64_t earlier_sum)
-{
-	return sum - earlier_sum;
 }
 
 static void collect_intervals(struct progress *progress, const struct process *process,
@@ -94,7 +80,7 @@ static void collect_intervals(struct progress *progress, const struct process *p
 	struct timeline_sample sum = { 0 };
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
-		sum = combine_counts(*sample, &sum, add);
+		sum = combine_counts(*sample, &sum, 1);
 		if (sum.time_ns <= progress->sum.time_ns)
 			continue;
 		if (is_measured(sample->mallinfo.uordblks))
@@ -103,7 +89,7 @@ static void collect_intervals(struct progress *progress, const struct process *p
 		struct feed_item item = {
 			.process = process,
 			.time_ns = sum.time_ns,
-			.interval = combine_counts(sum, &progress->sum, subtract),
+			.interval = combine_counts(sum, &progress->sum, -1),
 			.interval_ns = sum.time_ns - progress->sum.time_ns,
 		};
 
@@ -159,7 +145,7 @@ void event_feed_advance(struct event_feed *feed, const struct profile *profile,
 		collect_intervals(progress, process, items);
 		collect_waits(progress, process, items);
 	}
-	g_array_sort(items, compare_items);
+	g_array_sort(items, earliest_first);
 	assign_losses(feed, profile, items);
 	FOR_EACH(const struct feed_item, item, items)
 		events_emit(item, profile->start_unix_ns, &feed->sink);

@@ -79,6 +79,18 @@ static inline int figure_compare(uint64_t a, uint64_t b)
 	return (a > b) - (a < b);
 }
 
+/* Each defines a function for sorting structs by an unsigned member. */
+#define DEFINE_LARGEST_FIRST(name, type, member)                                             \
+	static int name(const void *a, const void *b)                                        \
+	{                                                                                    \
+		return figure_compare(((const type *)b)->member, ((const type *)a)->member); \
+	}
+#define DEFINE_SMALLEST_FIRST(name, type, member)                                            \
+	static int name(const void *a, const void *b)                                        \
+	{                                                                                    \
+		return figure_compare(((const type *)a)->member, ((const type *)b)->member); \
+	}
+
 struct bin_count {
 	uint32_t bin; /* size_bin() of a size, or of a time in ns */
 	uint64_t count;

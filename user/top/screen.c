@@ -89,8 +89,8 @@ static void draw_gauges(const struct gauges *gauges)
 	draw_level("RSS", TINT_RSS, gauges->rss_bytes, gauges);
 	if (is_measured(gauges->heap_in_use_bytes) && is_measured(gauges->heap_free_bytes))
 		terminal_print(A_NORMAL, " heap: %s in use, %s free",
-			       format_size(figure_or_zero(gauges->heap_in_use_bytes)).text,
-			       format_size(figure_or_zero(gauges->heap_free_bytes)).text);
+			       format_measured_size(gauges->heap_in_use_bytes).text,
+			       format_measured_size(gauges->heap_free_bytes).text);
 }
 
 /* In two columns. */

@@ -114,13 +114,7 @@ static void region_view_free(struct region_view *region)
 }
 DEFINE_AUTO(region_view, region_view_free)
 
-static int most_to_blame_first(const void *a, const void *b)
-{
-	const struct blame *left = a;
-	const struct blame *right = b;
-
-	return figure_compare(right->amount, left->amount);
-}
+DEFINE_LARGEST_FIRST(most_to_blame_first, struct blame, amount)
 
 static GArray *find_blames(struct blamer *blamer, const struct budget *budget, bool *is_growth)
 {

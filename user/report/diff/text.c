@@ -1,10 +1,6 @@
 #include "report/diff/comparison.h"
 
-#include "base/text.h"
-#include "report/findings/findings.h"
-#include "report/text/style.h"
-#include "report/view/label.h"
-#include "report/view/phrases.h"
+#include "report/text/printer.h"
 
 enum {
 	DEFAULT_TOP = 5,
@@ -14,17 +10,12 @@ enum {
 	SITE_FIGURES_WIDTH = 3 * FIGURE_WIDTH + 6,
 };
 
-struct diff_printer {
-	FILE *out;
-	struct style style;
-};
-
 static struct short_text format_figure(uint64_t figure, bool is_bytes)
 {
 	return metric_format(is_bytes ? METRIC_LIVE_BYTES : METRIC_ALLOCATIONS, figure);
 }
 
-static void print_change(const struct diff_printer *printer, int64_t change, bool is_bytes)
+static void print_change(const struct printer *printer, int64_t change, bool is_bytes)
 {
 	const struct style *style = &printer->style;
 	const bool is_known = change != UNMEASURED_SIGNED;
@@ -39,7 +30,7 @@ static void print_change(const struct diff_printer *printer, int64_t change, boo
 	fprintf(printer->out, "%s%*s%s", colour, FIGURE_WIDTH, text, style->reset);
 }
 
-static void print_figure(const struct diff_printer *printer, const char *name, uint64_t old,
+static void print_figure(const struct printer *printer, const char *name, uint64_t old,
 			 uint64_t new)
 {
 	const bool is_bytes = strstr(name, "bytes");
@@ -55,14 +46,14 @@ static void print_figure(const struct diff_printer *printer, const char *name, u
 	fputc('\n', printer->out);
 }
 
-static void print_fields(const struct diff_printer *printer, const struct field *fields,
-			 const void *old, const void *new)
+static void print_fields(const struct printer *printer, const struct field *fields, const void *old,
+			 const void *new)
 {
 	for (; fields->name; fields++)
 		print_figure(printer, fields->name, field_get(fields, old), field_get(fields, new));
 }
 
-static void print_heading(const struct diff_printer *printer, const char *kind, const char *name)
+static void print_title(const struct printer *printer, const char *kind, const char *name)
 {
 	g_autofree char *printable = text_printable(name);
 
@@ -70,7 +61,7 @@ static void print_heading(const struct diff_printer *printer, const char *kind, 
 		printer->style.reset);
 }
 
-static void print_totals(const struct diff_printer *printer, const struct summary *summaries)
+static void print_totals(const struct printer *printer, const struct summary *summaries)
 {
 	fprintf(printer->out, "\n%s%-*s%s%*s %*s %*s\n", printer->style.bold, NAME_WIDTH + 2,
 		"TOTALS", printer->style.reset, FIGURE_WIDTH, "old", FIGURE_WIDTH, "new",
@@ -81,7 +72,7 @@ static void print_totals(const struct diff_printer *printer, const struct summar
 		     summaries[SIDE_NEW].peak_rss_bytes);
 }
 
-static void print_site(const struct diff_printer *printer, const struct site_change *site,
+static void print_site(const struct printer *printer, const struct site_change *site,
 		       enum metric metric, const char *label)
 {
 	const struct site_sum *old = &site->sums[SIDE_OLD];
@@ -98,7 +89,7 @@ static void print_site(const struct diff_printer *printer, const struct site_cha
 }
 
 /* False if no site changed in this metric. */
-static bool print_sites(const struct diff_printer *printer, const GArray *sites, enum metric metric,
+static bool print_sites(const struct printer *printer, const GArray *sites, enum metric metric,
 			uint64_t top)
 {
 	g_autoptr(GPtrArray) ranked = site_changes_rank(sites, metric);
@@ -107,7 +98,7 @@ static bool print_sites(const struct diff_printer *printer, const GArray *sites,
 	uint64_t rest = 0;
 
 	if (ranked->len)
-		print_heading(printer, title, "");
+		print_title(printer, title, "");
 	for (guint i = 0; i < ranked->len; i++) {
 		const struct site_change *site = ranked->pdata[i];
 
@@ -129,8 +120,7 @@ static bool print_sites(const struct diff_printer *printer, const GArray *sites,
 	return ranked->len;
 }
 
-static void print_site_sections(const struct diff_printer *printer,
-				const struct comparison *comparison)
+static void print_site_sections(const struct printer *printer, const struct comparison *comparison)
 {
 	static const enum metric usual[] = { METRIC_LIVE_BYTES, METRIC_BYTES_AT_PEAK,
 					     METRIC_ALLOCATED_BYTES, METRIC_ALLOCATIONS };
@@ -146,8 +136,7 @@ static void print_site_sections(const struct diff_printer *printer,
 		fputs("\nNo site changed.\n", printer->out);
 }
 
-static void print_introduction(const struct diff_printer *printer,
-			       const struct comparison *comparison)
+static void print_introduction(const struct printer *printer, const struct comparison *comparison)
 {
 	g_autoptr(GArray) caveats = comparison_caveats(comparison);
 	g_autofree char *old_path = text_printable(comparison->paths[SIDE_OLD]);
@@ -162,13 +151,13 @@ static void print_introduction(const struct diff_printer *printer,
 
 void diff_text_write(const struct comparison *comparison, FILE *out)
 {
-	const struct diff_printer printer = { out, style_for(out) };
+	const struct printer printer = { .out = out, .style = style_for(out) };
 
 	print_introduction(&printer, comparison);
 	print_totals(&printer, comparison->summaries);
 	print_site_sections(&printer, comparison);
 	FOR_EACH(const struct region_change, region, comparison->regions) {
-		print_heading(&printer, "REGION ", region->name);
+		print_title(&printer, "REGION ", region->name);
 		print_fields(&printer, region_summary_fields, region->sides[SIDE_OLD],
 			     region->sides[SIDE_NEW]);
 	}

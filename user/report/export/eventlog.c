@@ -1,4 +1,4 @@
-#include "report/export/eventlog.h"
+#include "report/export/formats.h"
 
 #include "eventlog/feed.h"
 

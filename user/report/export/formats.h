@@ -16,3 +16,5 @@ void pprof_write_cumulative(const struct view *view, FILE *out);
 void folded_write(const struct view *view, FILE *out);
 /* The two histogram lines of an Android runtime's dump. */
 void art_write(const struct view *view, FILE *out);
+/* Records of Android's event log, as `logcat -B` writes them. */
+void eventlog_write(const struct view *view, FILE *out);

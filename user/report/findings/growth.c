@@ -176,7 +176,7 @@ static void describe_net_growth(GString *text, const struct process *process)
 	if (process->totals.unmatched_frees && is_measured(process->unmatched_bytes))
 		g_string_append_printf(
 			text, ", with %s freed in %s",
-			format_size(figure_or_zero(process->unmatched_bytes)).text,
+			format_measured_size(process->unmatched_bytes).text,
 			count_of(process->totals.unmatched_frees, "older block").text);
 	if (is_noisy && growth > 0)
 		g_string_append_printf(text, ". Up to %s comes and goes with the work in hand",

@@ -47,7 +47,7 @@ static void advise_on_glibc(struct adviser *adviser)
 		       count_of(extra_arenas, "extra arena").text,
 		       format_size(figure_or_zero(memory->extra_arena_free_bytes) / extra_arenas)
 			       .text,
-		       format_size(figure_or_zero(memory->most_arena_free_bytes)).text,
+		       format_measured_size(memory->most_arena_free_bytes).text,
 		       figure_or_zero(memory->heap_free_parts.arena_tops) >
 				       figure_or_zero(memory->extra_arena_free_bytes) / 2
 			       ? ", and a trim leaves most of it"
@@ -127,43 +127,26 @@ static void advise_on_rest(struct adviser *adviser)
 	advise(adviser, memory->swap_bytes, "more is in swap, so RSS understates what it uses.");
 }
 
-static int largest_first(const void *a, const void *b)
-{
-	const struct advice *left = a, *right = b;
+DEFINE_LARGEST_FIRST(largest_first, struct advice, bytes)
 
-	return figure_compare(right->bytes, left->bytes);
-}
-
-static const char *obstacle_text(enum heap_obstacle obstacle)
-{
-	switch (obstacle) {
-	case HEAP_OBSTACLE_ALLOCATOR:
-		return "only glibc's can be read from outside. Another is split by `heaptap run`, "
-		       "if that sees the program's exec, every stack, and the allocator's calls of "
-		       "mmap";
-	case HEAP_OBSTACLE_LAYOUT:
-		return "it is not laid out as in 64-bit glibc 2.31 to 2.43";
-	case HEAP_OBSTACLE_DENIED:
-		return "we may not read the process's memory. Run heaptap as root";
-	case HEAP_OBSTACLE_SWAPPED:
-		return "part of it is in swap, and reading would bring that back";
-	case HEAP_OBSTACLE_UNSTEADY:
-		return "it changed too fast to be read, or is damaged. Try again at a quieter "
-		       "moment";
-	case HEAP_OBSTACLE_SCATTERED:
-		return "brk failed, and glibc keeps no list of what it mapped instead";
-	case HEAP_OBSTACLE_TIME:
-		return "reading it took too long. `heaptap explain` has no time limit";
-	case HEAP_OBSTACLE_NONE:
-		break;
-	}
-	return NULL;
-}
+static const char *const obstacle_texts[] = {
+	[HEAP_OBSTACLE_ALLOCATOR] =
+		"only glibc's can be read from outside. Another is split by `heaptap run`, "
+		"if that sees the program's exec, every stack, and the allocator's calls of "
+		"mmap",
+	[HEAP_OBSTACLE_LAYOUT] = "it is not laid out as in 64-bit glibc 2.31 to 2.43",
+	[HEAP_OBSTACLE_DENIED] = "we may not read the process's memory. Run heaptap as root",
+	[HEAP_OBSTACLE_SWAPPED] = "part of it is in swap, and reading would bring that back",
+	[HEAP_OBSTACLE_UNSTEADY] =
+		"it changed too fast to be read, or is damaged. Try again at a quieter "
+		"moment",
+	[HEAP_OBSTACLE_SCATTERED] = "brk failed, and glibc keeps no list of what it mapped instead",
+	[HEAP_OBSTACLE_TIME] = "reading it took too long. `heaptap explain` has no time limit",
+};
 
 void findings_add_memory(GArray *findings, const struct process *process)
 {
 	const struct memory_reading *memory = &process->memory;
-	const char *obstacle = obstacle_text(memory->heap_obstacle);
 	g_autoptr(GArray) advice = g_array_new(false, false, sizeof(struct advice));
 	struct adviser adviser = { process, memory, advice };
 
@@ -173,14 +156,13 @@ void findings_add_memory(GArray *findings, const struct process *process)
 		advise_on_heap(&adviser);
 	advise_on_rest(&adviser);
 	g_array_sort(advice, largest_first);
-	for (guint i = 0; i < advice->len; i++) {
-		const struct advice *item = &g_array_index(advice, struct advice, i);
-
+	FOR_EACH(const struct advice, item, advice) {
 		findings_add(findings, FINDING_ADVICE, 0, "%s %s", format_size(item->bytes).text,
 			     item->text);
 		g_free(item->text);
 	}
-	if (obstacle)
+	if (memory->heap_obstacle)
 		findings_add(findings, FINDING_FACT, 0,
-			     "The heap is counted as anonymous memory: %s.", obstacle);
+			     "The heap is counted as anonymous memory: %s.",
+			     obstacle_texts[memory->heap_obstacle]);
 }

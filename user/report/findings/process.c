@@ -36,7 +36,7 @@ static const struct view_site *largest_site(const struct view_process *process, 
 	uint64_t most = 0;
 
 	FOR_EACH(const struct view_site, site, process->sites) {
-		const uint64_t value = figure_or_zero(metric_value(metric, site->figures));
+		const uint64_t value = view_site_value(site, metric);
 
 		if (site->call.stack && value > most) {
 			largest = site;
@@ -49,6 +49,7 @@ static const struct view_site *largest_site(const struct view_process *process, 
 static void add_peak(GArray *findings, const struct view *view, const struct process *process)
 {
 	const char *about = view->profile->totals_estimated ? "~" : "";
+	const uint64_t peak_ns = process_age_ns(process, figure_or_zero(process->peak_ns));
 	g_autoptr(GString) text = g_string_new(NULL);
 
 	g_string_printf(text, "%s peaked at %s%s",
@@ -58,10 +59,7 @@ static void add_peak(GArray *findings, const struct view *view, const struct pro
 			about,
 			metric_format(METRIC_BYTES_AT_PEAK, process->totals.peak_bytes).text);
 	if (is_measured(process->peak_ns) && process->totals.peak_bytes)
-		g_string_append_printf(
-			text, " (%s in)",
-			format_duration(process_age_ns(process, figure_or_zero(process->peak_ns)))
-				.text);
+		g_string_append_printf(text, " (%s in)", format_duration(peak_ns).text);
 	g_string_append_printf(text, " and ended at %s%s.", about,
 			       format_size(process->totals.live_bytes).text);
 	findings_describe_rss(text, process);
@@ -119,9 +117,9 @@ static void add_churn(GArray *findings, const struct view_process *process)
 {
 	const struct view_site *site = largest_site(process, METRIC_TEMPORARY);
 	const uint64_t allocations = process->process->totals.allocations;
+	const uint64_t temporary = site ? figure_or_zero(site->figures->temporary) : 0;
 
-	if (!site || figure_or_zero(site->figures->temporary) <
-			     MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
+	if (temporary < MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
 		return;
 
 	g_autofree char *name = name_site(site);
@@ -129,8 +127,7 @@ static void add_churn(GArray *findings, const struct view_process *process)
 	findings_add(findings, FINDING_ADVICE, site->number,
 		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "
 		     "Reuse a buffer there, or size it ahead.",
-		     name, format_count(figure_or_zero(site->figures->temporary)).text,
-		     format_share(figure_or_zero(site->figures->temporary), allocations).text);
+		     name, format_count(temporary).text, format_share(temporary, allocations).text);
 }
 
 /* glibc maps 8 MiB for each thread's stack, of which a few pages are ever touched. */

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 
 #define MAX_PROGRAMS_NAMED 3
-/* A joint peak is news only if it is this many times the largest single one. */
+/* A joint peak is reported only if it is this many times the largest single one. */
 #define MIN_JOINT_FACTOR 1.25
 #define MIN_PROGRAM_SHARE 0.05
 
@@ -31,22 +31,17 @@ static void add_steps(GArray *steps, const struct process *process)
 	uint64_t level = 0;
 
 	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
-		if (!has_usable_rss(process, sample) || figure_or_zero(sample->rss_bytes) == level)
+		const uint64_t bytes = figure_or_zero(sample->rss_bytes);
+
+		if (!has_usable_rss(process, sample) || bytes == level)
 			continue;
-		g_array_append_val(steps,
-				   ((struct step){ sample->time_ns,
-						   figure_or_zero(sample->rss_bytes) - level }));
-		level = figure_or_zero(sample->rss_bytes);
+		g_array_append_val(steps, ((struct step){ sample->time_ns, bytes - level }));
+		level = bytes;
 	}
 	g_array_append_val(steps, ((struct step){ process->end_ns, -level }));
 }
 
-static int earliest_first(const void *a, const void *b)
-{
-	const struct step *left = a, *right = b;
-
-	return figure_compare(left->time_ns, right->time_ns);
-}
+DEFINE_SMALLEST_FIRST(earliest_first, struct step, time_ns)
 
 /* The largest sum, and when it was reached. */
 static struct step find_joint_peak(const struct view *view)
@@ -75,12 +70,7 @@ static uint64_t rss_at(const struct process *process, uint64_t time_ns)
 	return time_ns < process->end_ns ? level : 0;
 }
 
-static int largest_first(const void *a, const void *b)
-{
-	const struct name_group *left = a, *right = b;
-
-	return figure_compare(right->rss_bytes, left->rss_bytes);
-}
+DEFINE_LARGEST_FIRST(largest_first, struct name_group, rss_bytes)
 
 static GArray *programs_at(const struct view *view, uint64_t time_ns)
 {
@@ -116,7 +106,7 @@ static void add_joint_peak(GArray *findings, const struct view *view)
 
 	FOR_EACH(const struct view_process, shown, view->processes)
 		largest = MAX(largest, figure_or_zero(shown->process->memory.peak_rss_bytes));
-	/* A waiting shell or two beside a small program are no news either. */
+	/* A waiting shell or two beside a small program are not worth reporting either. */
 	if (peak.bytes < MAX(MIN_JOINT_FACTOR * largest, largest + 8.0 * MIB))
 		return;
 
@@ -139,7 +129,7 @@ static void add_joint_peak(GArray *findings, const struct view *view)
 		format_size(peak.bytes).text, format_duration(peak.time_ns).text, list->str);
 }
 
-/* Only those that were still running: the steps of a build all grow, and then end. */
+/* Only processes that were still running: the steps of a build all grow, and then end. */
 static void add_joint_growth(GArray *findings, const struct view *view)
 {
 	uint64_t running = 0, growing = 0, level = 0, bytes_per_minute = 0;

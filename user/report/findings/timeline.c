@@ -52,66 +52,59 @@ void findings_describe_rss(GString *text, const struct process *process)
 	/* The kernel takes a killed process's pages before they can be counted. */
 	if (process->ending == ENDING_OUT_OF_MEMORY || !is_measured(last))
 		g_string_append_printf(text, " RSS was seen to reach %s.",
-				       format_size(figure_or_zero(memory->peak_rss_bytes)).text);
+				       format_measured_size(memory->peak_rss_bytes).text);
 	/* The peak of RSS may be from long before the attach. */
 	else if (process->origin == ORIGIN_ATTACH && is_measured(first))
 		g_string_append_printf(text, " RSS went from %s to %s.",
-				       format_size(figure_or_zero(first)).text,
-				       format_size(figure_or_zero(last)).text);
+				       format_measured_size(first).text,
+				       format_measured_size(last).text);
 	else
 		g_string_append_printf(text, " RSS peaked at %s and ended at %s.",
-				       format_size(figure_or_zero(memory->peak_rss_bytes)).text,
-				       format_size(figure_or_zero(last)).text);
+				       format_measured_size(memory->peak_rss_bytes).text,
+				       format_measured_size(last).text);
 }
 
 /* The lowest level in each stretch, which bursts of work do not move. */
 struct floors {
 	uint64_t stretch_ns;
-	uint64_t rss[STRETCHES];
-	uint64_t live[STRETCHES];
-	/* RSS follows the heap's highest level, with the allocator's overhead, even once it is
-	 * freed. */
-	uint64_t heap_tops[STRETCHES];
+	struct figure rss[STRETCHES];
+	struct figure live[STRETCHES];
+	/* RSS follows the heap's highest level, with overhead, even after frees. */
+	struct figure heap_tops[STRETCHES];
 };
 
-static void lower(uint64_t *floor, uint64_t level)
+static void lower(struct figure *floor, struct figure level)
 {
-	*floor = MIN(*floor, level);
+	if (figure_or(level, UINT64_MAX) < figure_or(*floor, UINT64_MAX))
+		*floor = level;
 }
 
-/* A stretch with no sample is UNMEASURED. */
+/* A stretch with no sample is not measured. */
 static struct floors find_floors(const struct process *process, uint64_t stretch_ns)
 {
 	struct floors floors = { .stretch_ns = stretch_ns };
 
-	for (size_t i = 0; i < STRETCHES; i++)
-		floors.rss[i] = floors.live[i] = UNMEASURED;
 	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
 		const uint64_t at =
 			process_age_ns(process, sample->time_ns) / stretch_ns - STRETCHES;
 
 		if (at >= STRETCHES || sample->live_bytes == UNMEASURED)
 			continue;
-		lower(&floors.rss[at], figure_or(sample->rss_bytes, UNMEASURED));
-		lower(&floors.live[at], sample->live_bytes);
-		floors.heap_tops[at] =
-			MAX(floors.heap_tops[at],
-			    sample->live_bytes + BLOCK_OVERHEAD_BYTES * sample->live_blocks);
+		lower(&floors.rss[at], sample->rss_bytes);
+		lower(&floors.live[at], figure_of(sample->live_bytes));
+		figure_raise(&floors.heap_tops[at],
+			     sample->live_bytes + BLOCK_OVERHEAD_BYTES * sample->live_blocks);
 	}
 	return floors;
 }
 
-static uint64_t rise(uint64_t from, uint64_t to)
+/* 0 unless both levels are measured. */
+static uint64_t rise(struct figure from, struct figure to)
 {
-	return from != UNMEASURED && to != UNMEASURED && to > from ? to - from : 0;
+	return figure_or_zero(to) - MIN(figure_or_zero(to), figure_or(from, UINT64_MAX));
 }
 
-static uint64_t figure_rise(struct figure from, struct figure to)
-{
-	return rise(figure_or(from, UNMEASURED), figure_or_zero(to));
-}
-
-static uint64_t rise_per_minute(const struct floors *floors, const uint64_t *levels)
+static uint64_t rise_per_minute(const struct floors *floors, const struct figure *levels)
 {
 	const double minutes = (STRETCHES - 1.0) * floors->stretch_ns / (60 * NS_PER_S);
 
@@ -119,7 +112,7 @@ static uint64_t rise_per_minute(const struct floors *floors, const uint64_t *lev
 }
 
 /* Every stretch must have a fair share in the rise. */
-static bool rises_steadily(const uint64_t *levels)
+static bool rises_steadily(const struct figure *levels)
 {
 	const uint64_t whole = rise(levels[0], levels[STRETCHES - 1]);
 
@@ -139,7 +132,7 @@ static const char *where_it_grows(const struct process *process)
 	FOR_EACH(const struct timeline_sample, sample, process->timeline)
 		if (is_measured(sample->ledger.files) && (!from || sample->time_ns <= halfway_ns))
 			from = sample;
-	if (!from || !figure_rise(from->rss_bytes, last->rss_bytes))
+	if (!from || !rise(from->rss_bytes, last->rss_bytes))
 		return NULL;
 
 	const bool is_split =
@@ -149,9 +142,9 @@ static const char *where_it_grows(const struct process *process)
 		const size_t offset = ledger_parts[i].offset;
 
 		if ((is_split || offset != offsetof(struct ledger, anonymous)) &&
-		    figure_rise(G_STRUCT_MEMBER(struct figure, &from->ledger, offset),
-				G_STRUCT_MEMBER(struct figure, &last->ledger, offset)) >
-			    figure_rise(from->rss_bytes, last->rss_bytes) / 2)
+		    rise(G_STRUCT_MEMBER(struct figure, &from->ledger, offset),
+			 G_STRUCT_MEMBER(struct figure, &last->ledger, offset)) >
+			    rise(from->rss_bytes, last->rss_bytes) / 2)
 			return ledger_parts[i].where;
 	}
 	return NULL;

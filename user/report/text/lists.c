@@ -55,24 +55,13 @@ static GArray *calls_of(const GPtrArray *sites)
 	return calls;
 }
 
-static uint64_t value_of(const struct view_site *site, enum metric metric)
-{
-	return figure_or_zero(metric_value(metric, site->figures));
-}
-
 struct function_sum {
 	const char *name;
 	uint64_t value;
 	uint64_t sites;
 };
 
-static int largest_sum_first(const void *a, const void *b)
-{
-	const struct function_sum *left = a;
-	const struct function_sum *right = b;
-
-	return figure_compare(right->value, left->value);
-}
+DEFINE_LARGEST_FIRST(largest_sum_first, struct function_sum, value)
 
 static GArray *sum_by_function(const GArray *sites, enum metric metric)
 {
@@ -81,7 +70,7 @@ static GArray *sum_by_function(const GArray *sites, enum metric metric)
 
 	FOR_EACH(const struct view_site, site, sites) {
 		view_prefetch(sites, site);
-		if (!value_of(site, metric))
+		if (!view_site_value(site, metric))
 			continue;
 
 		const struct view_stack *named =
@@ -96,7 +85,7 @@ static GArray *sum_by_function(const GArray *sites, enum metric metric)
 
 		struct function_sum *sum = &g_array_index(sums, struct function_sum, position - 1);
 
-		*sum = (struct function_sum){ name, sum->value + value_of(site, metric),
+		*sum = (struct function_sum){ name, sum->value + view_site_value(site, metric),
 					      sum->sites + 1 };
 	}
 	g_array_sort(sums, largest_sum_first);
@@ -141,8 +130,8 @@ static guint count_leading(const struct listing *listing)
 
 static int largest_first(const void *a, const void *b, void *metric)
 {
-	const uint64_t left = value_of(*(void *const *)a, GPOINTER_TO_INT(metric));
-	const uint64_t right = value_of(*(void *const *)b, GPOINTER_TO_INT(metric));
+	const uint64_t left = view_site_value(*(void *const *)a, GPOINTER_TO_INT(metric));
+	const uint64_t right = view_site_value(*(void *const *)b, GPOINTER_TO_INT(metric));
 
 	return figure_compare(right, left);
 }
@@ -152,7 +141,7 @@ static uint64_t keep_largest(GPtrArray *sites, guint rows, enum metric metric)
 {
 	g_ptr_array_sort_with_data(sites, largest_first, GINT_TO_POINTER(metric));
 	g_ptr_array_set_size(sites, MIN(sites->len, rows));
-	return sites->len ? value_of(sites->pdata[sites->len - 1], metric) : 0;
+	return sites->len ? view_site_value(sites->pdata[sites->len - 1], metric) : 0;
 }
 
 /* The sites that get a row. *count is how many have any to show. */
@@ -167,7 +156,7 @@ static GPtrArray *pick_sites(const struct listing *listing, guint *count)
 
 	*count = leading;
 	for (guint i = leading; i < all->len; i++) {
-		const uint64_t value = value_of(&sites[i], listing->metric);
+		const uint64_t value = view_site_value(&sites[i], listing->metric);
 
 		view_prefetch(all, &sites[i]);
 		*count += value > 0;
@@ -197,7 +186,7 @@ static void list_sites(const struct printer *printer, const struct view_process 
 	for (guint i = 0; i < sites->len; i++, unlisted--) {
 		print_figures(&listing, sites->pdata[i]);
 		print_call(printer, calls, i, fprintf(printer->out, "%*s", NUMBER_COLUMNS, ""));
-		rest -= value_of(sites->pdata[i], metric);
+		rest -= view_site_value(sites->pdata[i], metric);
 	}
 	if (!unlisted)
 		return;
@@ -276,12 +265,10 @@ void print_ranking(const struct printer *printer, const struct view_process *pro
 
 static int most_pinning_first(const void *a, const void *b)
 {
-	const uint64_t left =
-		figure_or_zero((*(const struct view_site *const *)a)->figures->pinned_bytes);
-	const uint64_t right =
-		figure_or_zero((*(const struct view_site *const *)b)->figures->pinned_bytes);
+	const struct view_site *left = *(void *const *)a, *right = *(void *const *)b;
 
-	return figure_compare(right, left);
+	return figure_compare(figure_or_zero(right->figures->pinned_bytes),
+			      figure_or_zero(left->figures->pinned_bytes));
 }
 
 void print_pinning(const struct printer *printer, const struct view_process *process)
@@ -306,7 +293,7 @@ void print_pinning(const struct printer *printer, const struct view_process *pro
 
 		column += fprintf(
 			printer->out, "%*s by %s live  ", AMOUNT_COLUMNS,
-			format_size(figure_or_zero(site->figures->pinned_bytes)).text,
+			format_measured_size(site->figures->pinned_bytes).text,
 			site_amount(printer, METRIC_LIVE_BYTES, site->figures->live_bytes).text);
 		print_call(printer, calls, i, column);
 	}

@@ -8,7 +8,7 @@ static void append_amount(GString *list, struct figure bytes, const char *what)
 {
 	if (figure_or_zero(bytes))
 		g_string_append_printf(list, "%s%s %s", list->len ? ", " : "",
-				       format_size(figure_or_zero(bytes)).text, what);
+				       format_measured_size(bytes).text, what);
 }
 
 /* Empties the note, which may be reused. */
@@ -16,8 +16,7 @@ static void print_part(const struct printer *printer, const struct memory_readin
 		       struct figure bytes, const char *name, GString *note)
 {
 	if (is_measured(bytes) && (figure_or_zero(bytes) || note->len))
-		fprintf(printer->out, "  %9s %4s  %s%s%s\n",
-			format_size(figure_or_zero(bytes)).text,
+		fprintf(printer->out, "  %9s %4s  %s%s%s\n", format_measured_size(bytes).text,
 			format_share(figure_or_zero(bytes), figure_or_zero(memory->rss_bytes)).text,
 			name, note->len ? ": " : "", note->str);
 	g_string_truncate(note, 0);
@@ -63,9 +62,7 @@ static void print_mallinfo(const struct printer *printer, const struct memory_re
 		"  mallinfo%s:", memory->mallinfo_from_program ? ", from the program" : "");
 	for (size_t i = 0; i < G_N_ELEMENTS(figures); i++)
 		fprintf(printer->out, "%s %s %s", i ? "," : "", figures[i].name,
-			!is_measured(figures[i].bytes)
-				? "unknown"
-				: format_size(figure_or_zero(figures[i].bytes)).text);
+			format_measured_size(figures[i].bytes).text);
 	if (is_measured(memory->arenas))
 		fprintf(printer->out, "; %s",
 			count_of(figure_or_zero(memory->arenas), "arena").text);
@@ -77,8 +74,7 @@ static guint print_reading(const struct printer *printer, const struct process *
 			   const char *title)
 {
 	const struct memory_reading *memory = &process->memory;
-	g_autoptr(GString) summary =
-		g_string_new(format_size(figure_or_zero(memory->rss_bytes)).text);
+	g_autoptr(GString) summary = g_string_new(format_measured_size(memory->rss_bytes).text);
 	GArray *findings = findings_new();
 
 	append_amount(summary, memory->peak_rss_bytes, "at its peak");

@@ -33,6 +33,9 @@ static struct phrase block_size(const struct site *site, uint64_t bytes, uint64_
 static void print_trend(const struct printer *printer, const struct process *process,
 			const struct site *site)
 {
+	const uint64_t level_ns =
+		process_age_ns(process, figure_or(site->level_since_ns, UINT64_MAX));
+
 	if (site->trend == TREND_GROWING)
 		fprintf(printer->out, ", %sGROWING %s/min%s", printer->style.red,
 			site_amount(printer, METRIC_LIVE_BYTES,
@@ -42,13 +45,9 @@ static void print_trend(const struct printer *printer, const struct process *pro
 	else if (site->trend == TREND_TURNOVER)
 		fputs(", replacing blocks from before the trace", printer->out);
 	else if (site->trend == TREND_LEVEL && site->live_blocks &&
-		 is_measured(site->level_since_ns) &&
-		 process_age_ns(process, figure_or_zero(site->level_since_ns)) <=
-			 LEVEL_BY * process_duration_ns(process))
-		fprintf(printer->out, ", level since %s",
-			format_duration(
-				process_age_ns(process, figure_or_zero(site->level_since_ns)))
-				.text);
+
+		 level_ns <= LEVEL_BY * process_duration_ns(process))
+		fprintf(printer->out, ", level since %s", format_duration(level_ns).text);
 }
 
 void print_live_facts(const struct printer *printer, const struct process *process,
@@ -133,7 +132,7 @@ void print_site_in_full(const struct printer *printer, const struct view_process
 	print_live_facts(printer, process->process, figures);
 	if (figure_or_zero(figures->pinned_bytes))
 		fprintf(printer->out, "; they keep %s of free memory resident",
-			format_size(figure_or_zero(figures->pinned_bytes)).text);
+			format_measured_size(figures->pinned_bytes).text);
 	fputc('\n', printer->out);
 
 	print_heading(printer, "STACK", "%s",

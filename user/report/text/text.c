@@ -24,7 +24,7 @@ static void print_memory(const struct printer *printer, const struct view_proces
 	if (figure_or_zero(process->given_back_bytes))
 		print_heading(printer, "GIVEN BACK",
 			      "the allocator returned %s to the kernel, in %s",
-			      format_size(figure_or_zero(process->given_back_bytes)).text,
+			      format_measured_size(process->given_back_bytes).text,
 			      count_of(figure_or_zero(process->given_back_calls), "call").text);
 	print_pinning(printer, shown);
 }

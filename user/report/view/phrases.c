@@ -13,6 +13,12 @@ struct phrase count_of(uint64_t count, const char *noun)
 	return phrase;
 }
 
+struct short_text format_measured_size(struct figure bytes)
+{
+	return is_measured(bytes) ? format_size(figure_or_zero(bytes))
+				  : (struct short_text){ "unknown" };
+}
+
 struct short_text format_share(uint64_t part, uint64_t whole)
 {
 	const double percent = 100.0 * part / MAX(whole, 1);

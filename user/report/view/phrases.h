@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/units.h"
+#include "profile/figures.h"
 
 struct phrase {
 	char text[64];
@@ -9,5 +10,7 @@ struct phrase {
 
 /* "1 site", "1,200 sites", "2 processes" */
 struct phrase count_of(uint64_t count, const char *noun);
+/* "12 MiB", or "unknown". */
+struct short_text format_measured_size(struct figure bytes);
 /* "37%". Only none is "0%", and only all is "100%". */
 struct short_text format_share(uint64_t part, uint64_t whole);

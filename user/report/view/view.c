@@ -66,14 +66,14 @@ static double site_weight(const struct site *site, struct scale scale)
 	return MAX(bytes / scale.bytes, raw_or_zero(site->allocations) / scale.allocations);
 }
 
-/* Where a site comes by its weight. */
-struct standing {
+/* A site's rank by weight. */
+struct site_rank {
 	uint32_t number;   /* among all sites, from 1 */
 	uint32_t position; /* among those of its process */
 };
 
 /* For each site, in the order of the processes and their sites. */
-static struct standing *rank_sites(const struct profile *profile)
+static struct site_rank *rank_sites(const struct profile *profile)
 {
 	const struct scale scale = scale_of(profile);
 	g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct weighed));
@@ -90,16 +90,16 @@ static struct standing *rank_sites(const struct profile *profile)
 	}
 	g_array_sort(order, heaviest_first);
 
-	struct standing *standings = g_new0(struct standing, order->len + 1);
+	struct site_rank *ranks = g_new0(struct site_rank, order->len + 1);
 
 	for (uint32_t i = 0; i < order->len; i++) {
 		const uint32_t index = g_array_index(order, struct weighed, i).index;
 
-		standings[index] =
-			(struct standing){ i + 1,
-					   ranked_so_far[g_array_index(owners, guint, index)]++ };
+		ranks[index] =
+			(struct site_rank){ i + 1,
+					    ranked_so_far[g_array_index(owners, guint, index)]++ };
 	}
-	return standings;
+	return ranks;
 }
 
 static bool process_matches(const struct process *process, const char *wanted)
@@ -152,7 +152,7 @@ static void close_gaps(GArray *sites)
 }
 
 static void add_process(struct view *view, const struct process *process,
-			const struct standing *standings)
+			const struct site_rank *ranks)
 {
 	struct view_process added = {
 		.process = process,
@@ -161,8 +161,8 @@ static void add_process(struct view *view, const struct process *process,
 
 	g_array_set_size(added.sites, process->sites->len);
 	FOR_EACH(const struct site, figures, process->sites) {
-		const struct standing standing = *standings++;
-		struct view_site site = { .figures = figures, .number = standing.number };
+		const struct site_rank rank = *ranks++;
+		struct view_site site = { .figures = figures, .number = rank.number };
 		const enum call_verdict verdict = call_tree_resolve(view->tree, figures->stack,
 								    figures->function, &site.call);
 		const bool is_shown = verdict == CALL_SHOWN &&
@@ -172,7 +172,7 @@ static void add_process(struct view *view, const struct process *process,
 		if (verdict == CALL_SUPPRESSED)
 			site_sum_add(&added.suppressed, figures);
 		if (is_shown)
-			g_array_index(added.sites, struct view_site, standing.position) = site;
+			g_array_index(added.sites, struct view_site, rank.position) = site;
 	}
 	if (added.hidden.sites)
 		close_gaps(added.sites);
@@ -186,7 +186,7 @@ static struct error *add_processes(struct view *view)
 {
 	const struct profile *profile = view->profile;
 	const GPtrArray *wanted = view->options.processes;
-	g_autofree struct standing *standings = rank_sites(profile);
+	g_autofree struct site_rank *ranks = rank_sites(profile);
 	size_t site_count = 0;
 
 	for (guint i = 0; wanted && i < wanted->len; i++)
@@ -195,7 +195,7 @@ static struct error *add_processes(struct view *view)
 		const struct process *process = profile->processes->pdata[i];
 
 		if (is_wanted(process, wanted))
-			add_process(view, process, standings + site_count);
+			add_process(view, process, ranks + site_count);
 		site_count += process->sites->len;
 	}
 	if (view->options.site > site_count)
@@ -248,23 +248,13 @@ bool view_resolve(const struct view *view, stack_id stack, struct view_call *out
 	       !view->options.site;
 }
 
-static int by_number(const void *a, const void *b)
-{
-	const struct view_site *left = a;
-	const struct view_site *right = b;
-
-	return left->number < right->number ? -1 : 1;
-}
+DEFINE_SMALLEST_FIRST(by_number, struct view_site, number)
 
 static int by_metric(const void *a, const void *b, void *metric_pointer)
 {
 	const enum metric metric = *(const enum metric *)metric_pointer;
-	const uint64_t left =
-		figure_or_zero(metric_value(metric, ((const struct view_site *)a)->figures));
-	const uint64_t right =
-		figure_or_zero(metric_value(metric, ((const struct view_site *)b)->figures));
 
-	return figure_compare(right, left);
+	return figure_compare(view_site_value(b, metric), view_site_value(a, metric));
 }
 
 void view_keep_top(struct view *view)
@@ -335,7 +325,7 @@ const struct process *view_root(const struct view *view)
 	return root;
 }
 
-/* Each consideration adds up to 1, but for the one that settles the matter. */
+/* Each term adds up to 1; a process killed for lack of memory outranks all others. */
 static double process_weight(const struct view_process *shown, struct scale largest,
 			     const struct process *root)
 {

@@ -102,3 +102,9 @@ uint64_t view_growth_per_minute(const struct view_process *process);
 uint64_t process_footprint(const struct process *process);
 
 void site_sum_add(struct site_sum *sum, const struct site *site);
+
+/* A site's figure for a ranking, in which "not measured" counts as 0. */
+static inline uint64_t view_site_value(const struct view_site *site, enum metric metric)
+{
+	return figure_or_zero(metric_value(metric, site->figures));
+}
