@@ -1,6 +1,7 @@
 """Under stress the target is unharmed, and counts are exact or the report says otherwise."""
 
 import os
+import pathlib
 import random
 import resource
 import signal
@@ -155,10 +156,15 @@ def test_the_oldest_threads_leave_while_heaptap_runs(spawn):
 
 @needs_grandchildren
 def test_a_commands_oldest_threads_leave_while_heaptap_is_stopped(spawn):
-    scene = Scene(spawn, "elders-leave", 100, HEAPTAP, "run", "-qo", "trace.heap", "--")
+    scene = Scene(spawn, "elders-leave", 100, HEAPTAP, "run", "-qo", "trace.heap",
+                  "--checkpoint", "10ms", "--")
     with stopped(scene.process):
         scene.step()
         scene.step()
+    for _ in range(3):  # the first checkpoints may be from before the stop
+        pathlib.Path("trace.heap").unlink(missing_ok=True)
+        wait_until(lambda: os.path.exists("trace.heap"))
+    assert not harness.report("trace.heap")["losses"]
     scene.process.communicate(timeout=60)
     assert marked(only_process(harness.report("trace.heap"))) == 100
 
