@@ -92,7 +92,7 @@ static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee,
 	g_array_append_val(state->probed, *code);
 	state->allocator = allocator_in_use(tracee->pid, state->probed);
 	note_sites(tracee->image, set);
-	tracees->settings->recording->profile->losses[LOSS_ENTRY_UNPROBED] += set->unplaced;
+	sink_count_loss(tracees->settings->recording->profile, LOSS_ENTRY_UNPROBED, set->unplaced);
 	*is_new |= add_events(tracee, set);
 	return NULL;
 }
@@ -159,7 +159,7 @@ static void publish_size_map(struct image *image)
 
 	state->slot->counts->size_map = state->size_map;
 	if (state->size_map.root)
-		site_table_expect_size_map(image->sites);
+		sink_expect_size_map(image);
 }
 
 /* For a process that has blocks which we did not see allocated. Forks share their parent's map. */
@@ -307,13 +307,10 @@ void image_discard(struct tracees *tracees, struct tracee *tracee)
 {
 	struct recording *recording = tracees->settings->recording;
 	struct image *image = g_steal_pointer(&tracee->image);
-	struct process *process = image->process;
 
 	slots_release(tracees->slots, state_of(image)->slot, false);
 	image_state_free(state_of(image));
-	recording_end_image(recording, image);
-	profile_remove_process(recording->profile, process);
-	recording->profile->losses[LOSS_UNTRACED]--;
+	recording_discard_image(recording, image);
 	tracee->bound_ns = 0;
 }
 
