@@ -5,6 +5,7 @@
 #include "profile/decode.h"
 #include "profile/encoding.h"
 #include "profile/file.h"
+#include "profile/notices.h"
 #include "report/export/formats.h"
 #include "report/html/html.h"
 #include "report/text/text.h"
@@ -107,7 +108,7 @@ static struct profile *any_profile(GRand *random)
 	fill(&filler, profile_fields, profile);
 	link_stacks(random, &profile->stacks);
 	profile->losses[below(random, LOSS_COUNT)] = any_figure(random);
-	profile_notice(profile, "%s", any_text(&filler));
+	notice_add(profile, below(random, NOTICE_KINDS), any_text(&filler), below(random, 1000));
 	for (uint32_t count = below(random, 5); count; count--) {
 		struct process *process = profile_add_process(profile);
 

@@ -17,8 +17,6 @@
 /* timeout and others send one request twice: to heaptap, and to its process group. */
 #define SAME_REQUEST_NS (200 * NS_PER_MS)
 #define DAEMON_NOTICE_NS (300 * NS_PER_MS)
-#define NO_ROOM_NOTICE \
-	"The trace ended early, as heaptap ran short of memory: " ADDRESS_LIMIT_HINT "."
 #define FIELD(name) offsetof(struct session_settings, name)
 
 const struct option_spec session_options[] = {
@@ -187,7 +185,7 @@ static struct profile *follow(struct session *session)
 
 	if (!has_room) {
 		profile->losses[LOSS_NOT_FOLLOWED]++;
-		profile_notice(profile, NO_ROOM_NOTICE);
+		notice_add(profile, NOTICE_OUT_OF_MEMORY, "", 0);
 	}
 	if (session->logd)
 		profile->losses[LOSS_EVENT_LOG] = logd_send_news(session->logd, profile);

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "profile/notices.h"
 #include "target/process.h"
 
 enum {
@@ -200,8 +201,8 @@ struct profile *recording_snapshot(struct recording *recording, struct naming_jo
 	profile->processes = empty.processes;
 	profile->stacks = empty.stacks;
 	profile->strings = empty.strings;
-	for (guint i = 0; i < live->notices->len; i++)
-		profile_notice(profile, "%s", (const char *)live->notices->pdata[i]);
+	FOR_EACH(const struct notice, notice, live->notices)
+		notice_add(profile, notice->kind, notice->subject, notice->count);
 
 	for (guint i = 0; i < recording->images->len; i++) {
 		struct image *image = recording->images->pdata[i];

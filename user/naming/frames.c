@@ -5,18 +5,11 @@
 #include "elf/symbols/symbols.h"
 #include "profile/notices.h"
 
-/* Modules are listed between the two halves. */
-static const struct {
-	const char *opening;
-	const char *closing;
-} wordings[FAULT_COUNT] = {
-	[FAULT_NO_SYMBOLS] = { NOTICE_NO_SYMBOLS_OPENING, NOTICE_NO_SYMBOLS_CLOSING },
-	[FAULT_MISMATCHED] = { "Ignored a debug file of another build for ",
-			       ". Give the right one with `report --symbols DIR`." },
-	[FAULT_CORRUPT] = { "Ignored corrupt debug data for ",
-			    ". Give a sound copy with `report --symbols DIR`." },
-	[FAULT_UNREADABLE] = { "Could not read the code that ran as ",
-			       ": the file was out of reach, or was written over." },
+static const enum notice_kind notice_of[FAULT_COUNT] = {
+	[FAULT_NO_SYMBOLS] = NOTICE_NO_SYMBOLS,
+	[FAULT_MISMATCHED] = NOTICE_DEBUG_MISMATCHED,
+	[FAULT_CORRUPT] = NOTICE_DEBUG_CORRUPT,
+	[FAULT_UNREADABLE] = NOTICE_CODE_UNREADABLE,
 };
 
 enum naming_fault naming_fault_of(enum debug_status status)
@@ -102,13 +95,6 @@ static void find_unnamed_modules(const struct stacks *stacks, struct naming_outc
 	}
 }
 
-static void remove_notices(struct profile *profile, const char *opening)
-{
-	for (guint i = profile->notices->len; i-- > 0;)
-		if (g_str_has_prefix(profile->notices->pdata[i], opening))
-			g_ptr_array_remove_index(profile->notices, i);
-}
-
 static void replace_notice(struct profile *profile, const struct naming_outcome *outcomes,
 			   enum naming_fault fault)
 {
@@ -119,17 +105,14 @@ static void replace_notice(struct profile *profile, const struct naming_outcome 
 
 	g_autofree char *list = notice_list_modules(&profile->stacks, has_fault);
 
-	remove_notices(profile, wordings[fault].opening);
+	notices_remove(profile, notice_of[fault], NULL);
 	if (list)
-		profile_notice(profile, "%s%s%s", wordings[fault].opening, list,
-			       wordings[fault].closing);
+		notice_add(profile, notice_of[fault], list, 0);
 }
 
-static char *damage_opening(const struct profile *profile, uint32_t module)
+static const char *module_name(const struct profile *profile, uint32_t module)
 {
-	return g_strdup_printf(
-		"The debug data for %s is corrupt or incomplete: ",
-		file_name(g_array_index(profile->stacks.modules, struct module, module).path));
+	return file_name(g_array_index(profile->stacks.modules, struct module, module).path);
 }
 
 void frames_add_notices(struct profile *profile, struct naming_outcome *outcomes)
@@ -137,23 +120,13 @@ void frames_add_notices(struct profile *profile, struct naming_outcome *outcomes
 	find_unnamed_modules(&profile->stacks, outcomes);
 	for (enum naming_fault fault = FAULT_NO_SYMBOLS; fault < FAULT_COUNT; fault++)
 		replace_notice(profile, outcomes, fault);
-	for (guint i = 0; i < profile->stacks.modules->len; i++) {
-		if (!outcomes[i].damaged_locations)
-			continue;
-
-		g_autofree char *opening = damage_opening(profile, i);
-
-		profile_notice(
-			profile,
-			"%s%u of its addresses may lack names, lines or inlined calls. Give a "
-			"sound copy with `report --symbols DIR`.",
-			opening, outcomes[i].damaged_locations);
-	}
+	for (guint i = 0; i < profile->stacks.modules->len; i++)
+		if (outcomes[i].damaged_locations)
+			notice_add(profile, NOTICE_DEBUG_INCOMPLETE, module_name(profile, i),
+				   outcomes[i].damaged_locations);
 }
 
 void frames_forget_damage(struct profile *profile, uint32_t module)
 {
-	g_autofree char *opening = damage_opening(profile, module);
-
-	remove_notices(profile, opening);
+	notices_remove(profile, NOTICE_DEBUG_INCOMPLETE, module_name(profile, module));
 }

@@ -1,6 +1,7 @@
 #include "profile/decode.h"
 
 #include "profile/encoding.h"
+#include "profile/notices.h"
 
 /* All the columns of so many rows are filled before the next. */
 #define ROWS_IN_CACHE 128
@@ -318,6 +319,20 @@ static void take_process(struct profile_decoder *decoder, struct span span)
 		require(decoder, site->region < process->regions->len, "a region is missing");
 }
 
+static struct notice take_notice(struct profile_decoder *decoder, struct span *span,
+				 enum section tag)
+{
+	const uint64_t kind = tag == SECTION_NOTICES ? take_number(decoder, span) : NOTICE_TEXT;
+	const char *subject = take_text(decoder, span);
+
+	if (!require(decoder, kind < NOTICE_KINDS, "a notice is of an unknown kind") ||
+	    !charge(decoder, 1, sizeof(struct notice) + strlen(subject)))
+		return (struct notice){ 0 };
+	if (tag == SECTION_SENTENCES)
+		return notice_from_text(decoder->profile, subject);
+	return (struct notice){ kind, subject, take_number(decoder, span) };
+}
+
 static void take_section(struct profile_decoder *decoder, uint64_t tag, struct span span)
 {
 	struct profile *profile = decoder->profile;
@@ -326,9 +341,11 @@ static void take_section(struct profile_decoder *decoder, uint64_t tag, struct s
 		take_losses(decoder, span);
 	if (tag == SECTION_PROCESS && charge(decoder, 1, PROCESS_COST))
 		take_process(decoder, span);
-	while (tag == SECTION_NOTICES && has_more(decoder, &span) &&
-	       charge(decoder, 1, sizeof(char *)))
-		g_ptr_array_add(profile->notices, (void *)take_text(decoder, &span));
+	while ((tag == SECTION_NOTICES || tag == SECTION_SENTENCES) && has_more(decoder, &span)) {
+		const struct notice notice = take_notice(decoder, &span, tag);
+
+		g_array_append_val(profile->notices, notice);
+	}
 }
 
 static struct span take_leading_section(struct profile_decoder *decoder, struct span *span,

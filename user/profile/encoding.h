@@ -18,8 +18,9 @@ enum section {
 	SECTION_STRINGS = 1,
 	SECTION_PROFILE,
 	SECTION_LOSSES,
-	SECTION_NOTICES,
+	SECTION_SENTENCES, /* the notices of older profiles */
 	SECTION_PROCESS,
+	SECTION_NOTICES,
 };
 
 /* Records of one kind, or the same member of each. */

@@ -2,6 +2,7 @@
 
 #include "base/deflate.h"
 #include "profile/encoding.h"
+#include "profile/notices.h"
 
 /* The user is waiting, and higher levels take several times as long for little gain. */
 #define COMPRESSION_LEVEL 1
@@ -130,8 +131,11 @@ static void put_sections(struct profile_writer *writer, GString *out, const stru
 		put_number(section, profile->losses[loss]);
 	put_tagged(out, SECTION_LOSSES, section);
 
-	for (guint i = 0; i < profile->notices->len; i++)
-		put_number(section, string_number(writer, profile->notices->pdata[i]));
+	FOR_EACH(const struct notice, notice, profile->notices) {
+		put_number(section, notice->kind);
+		put_number(section, string_number(writer, notice->subject));
+		put_number(section, notice->count);
+	}
 	put_tagged(out, SECTION_NOTICES, section);
 
 	for (guint i = 0; i < profile->processes->len; i++) {

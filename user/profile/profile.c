@@ -1,6 +1,7 @@
 #include "profile/profile.h"
 
 #include "base/text.h"
+#include "profile/notices.h"
 
 #define NEW_ARRAY(type) g_array_new(FALSE, TRUE, sizeof(type))
 
@@ -41,7 +42,7 @@ struct profile *profile_new(void)
 {
 	struct profile *profile = g_new0(struct profile, 1);
 
-	profile->notices = g_ptr_array_new();
+	profile->notices = g_array_new(FALSE, FALSE, sizeof(struct notice));
 	profile->processes = g_ptr_array_new_with_free_func(free_process);
 	profile->stacks = (struct stacks){
 		.modules = NEW_ARRAY(struct module),
@@ -57,7 +58,7 @@ void profile_free(struct profile *profile)
 {
 	if (!profile)
 		return;
-	g_ptr_array_unref(profile->notices);
+	g_array_unref(profile->notices);
 	g_ptr_array_unref(profile->processes);
 	g_array_unref(profile->stacks.modules);
 	g_array_unref(profile->stacks.frames);
@@ -70,14 +71,6 @@ void profile_free(struct profile *profile)
 const char *profile_string(struct profile *profile, const char *text)
 {
 	return text ? g_string_chunk_insert_const(profile->strings, text) : NULL;
-}
-
-void profile_notice(struct profile *profile, const char *format, ...)
-{
-	g_autofree char *text = FORMAT_ARGUMENTS(format);
-
-	if (!g_ptr_array_find_with_equal_func(profile->notices, text, g_str_equal, NULL))
-		g_ptr_array_add(profile->notices, (void *)profile_string(profile, text));
 }
 
 static struct process *append_process(struct profile *profile, const struct process *figures)

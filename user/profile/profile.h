@@ -181,7 +181,7 @@ struct profile {
 	uint64_t tracer_cpu_ns;	   /* heaptap's own */
 	uint64_t kernel_map_bytes; /* at their largest */
 	uint64_t losses[LOSS_COUNT];
-	GPtrArray *notices;   /* const char *: what else the reader should know, a sentence each */
+	GArray *notices;      /* struct notice */
 	GPtrArray *processes; /* struct process *, in the order of their start */
 	struct stacks stacks;
 	GStringChunk *strings;
@@ -193,8 +193,6 @@ DEFINE_AUTO(profile, profile_free)
 
 /* A copy that lives as long as the profile, stored once. NULL gives NULL. */
 const char *profile_string(struct profile *profile, const char *text);
-/* Adds a notice, unless it is there already. */
-void profile_notice(struct profile *profile, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* Appends a process with zero totals, empty arrays, and no figure measured. */
 struct process *profile_add_process(struct profile *profile);
 /* Appends a deep copy of a process of another profile. Stack ids stay as they are. */

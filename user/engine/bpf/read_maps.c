@@ -36,7 +36,7 @@ void read_image_counts(struct image *image)
 	image->sees_waits = state->lockers & 1U << process->allocator;
 	/* A single signal may have ended the process without running a handler. */
 	if (counts->hidden_caller_signals > 1)
-		profile_notice(image->profile, "%s" NOTICE_OWN_STACKS_CUT, process->name);
+		notice_add(image->profile, NOTICE_OWN_STACKS_CUT, process->name, 0);
 }
 
 /* Probes also lapse while a process exits, but no calls follow an exit. */

@@ -29,40 +29,29 @@ static char *list_unnamed_modules(const struct view *view)
 	return notice_list_modules(stacks, is_unnamed);
 }
 
-/* NULL if nothing is left of it. */
-static char *narrow(const struct view *view, const char *notice)
+/* NULL if the notice is only about processes that the view leaves out. */
+static char *narrowed_text(const struct view *view, const struct notice *notice)
 {
-	static const char *const after_name[] = { NOTICE_WAITED, NOTICE_OWN_STACKS_CUT };
+	if (notice->kind == NOTICE_WAITED || notice->kind == NOTICE_OWN_STACKS_CUT)
+		return shows_process(view, notice->subject) ? notice_text(notice) : NULL;
+	if (notice->kind != NOTICE_NO_SYMBOLS)
+		return notice_text(notice);
 
-	for (size_t i = 0; i < G_N_ELEMENTS(after_name); i++) {
-		if (!g_str_has_suffix(notice, after_name[i]))
-			continue;
+	g_autofree char *list = list_unnamed_modules(view);
 
-		g_autofree char *name = g_strndup(notice, strlen(notice) - strlen(after_name[i]));
-
-		return shows_process(view, name) ? g_strdup(notice) : NULL;
-	}
-	if (g_str_has_prefix(notice, NOTICE_NO_SYMBOLS_OPENING)) {
-		g_autofree char *list = list_unnamed_modules(view);
-
-		return list ? g_strconcat(NOTICE_NO_SYMBOLS_OPENING, list,
-					  NOTICE_NO_SYMBOLS_CLOSING, NULL)
-			    : NULL;
-	}
-	return g_strdup(notice);
+	return list ? notice_text(&(struct notice){ notice->kind, list, 0 }) : NULL;
 }
 
 GPtrArray *view_notices(const struct view *view)
 {
-	const GPtrArray *all = view->profile->notices;
-	GPtrArray *notices = g_ptr_array_new_with_free_func(g_free);
+	GPtrArray *texts = g_ptr_array_new_with_free_func(g_free);
 
-	for (guint i = 0; i < all->len; i++) {
-		char *notice = view->options.processes ? narrow(view, all->pdata[i])
-						       : g_strdup(all->pdata[i]);
+	FOR_EACH(const struct notice, notice, view->profile->notices) {
+		char *text =
+			view->options.processes ? narrowed_text(view, notice) : notice_text(notice);
 
-		if (notice)
-			g_ptr_array_add(notices, notice);
+		if (text)
+			g_ptr_array_add(texts, text);
 	}
-	return notices;
+	return texts;
 }

@@ -1,6 +1,7 @@
 #include "engine/preload/channel/allocators.h"
 
 #include "heap/sink.h"
+#include "profile/notices.h"
 #include "target/allocator.h"
 
 static const struct object_traits *traits_of(const struct code_mapping *mapping)
@@ -19,13 +20,10 @@ bool holds_allocator(const struct code_mapping *mapping)
 }
 
 static void miss(struct profile *profile, const struct code_mapping *mapping,
-		 const char *circumstance)
+		 enum notice_kind cause)
 {
 	sink_count_loss(profile, LOSS_ENTRY_UNPROBED, 1);
-	profile_notice(profile,
-		       "%s has an allocator %s, whose calls a preloaded library cannot see; "
-		       "--engine bpf counts them.",
-		       mapping->object->path, circumstance);
+	notice_add(profile, cause, mapping->object->path, 0);
 }
 
 /* Returns false if some of the mapping's entry points cannot be hooked. */
@@ -53,7 +51,7 @@ void allocators_publish(struct profile *profile, const GArray *mappings, struct 
 		const struct object_traits *traits = traits_of(mapping);
 
 		if (traits && !publish_entry_points(channel, mapping, traits))
-			miss(profile, mapping, "built in");
+			miss(profile, mapping, NOTICE_BUILT_IN_ALLOCATOR);
 	}
 }
 
@@ -62,5 +60,5 @@ void allocators_check_late(struct profile *profile, const struct code_mapping *m
 	const struct object_traits *traits = traits_of(mapping);
 
 	if (traits && traits->allocators)
-		miss(profile, mapping, "that was loaded after the start");
+		miss(profile, mapping, NOTICE_LATE_ALLOCATOR);
 }

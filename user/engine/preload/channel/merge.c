@@ -1,17 +1,17 @@
 /* Takes the records of an image's rings in the order of their calls; see channel.h. */
 #include "engine/preload/channel/reader.h"
+#include "profile/notices.h"
 
 /* About half a millisecond of work. */
 #define BATCH_WORDS 32768
 #define PREFETCH_BYTES 512
 
-static void lose_records(struct channel_reader *reader, uint64_t count, const char *cause)
+static void lose_records(struct channel_reader *reader, uint64_t count, enum notice_kind cause)
 {
 	struct profile *profile = reader->settings->recording->profile;
 
 	sink_count_loss(profile, LOSS_THREAD_UNTRACKED, count);
-	profile_notice(profile, "Some calls of %s went uncounted: %s.",
-		       reader->image->process->name, cause);
+	notice_add(profile, cause, reader->image->process->name, 0);
 	sink_lost_events(reader->image);
 }
 
@@ -19,7 +19,7 @@ static void lose_records(struct channel_reader *reader, uint64_t count, const ch
 static void declare_damaged(struct channel_reader *reader)
 {
 	if (!reader->is_damaged)
-		lose_records(reader, 1, "it wrote over the memory that it shares with heaptap");
+		lose_records(reader, 1, NOTICE_CHANNEL_OVERWRITTEN);
 	reader->is_damaged = true;
 }
 
@@ -29,8 +29,7 @@ static void count_dropped_records(struct channel_reader *reader)
 
 	if (dropped <= reader->dropped_records)
 		return;
-	lose_records(reader, dropped - reader->dropped_records,
-		     "heaptap was stopped, a signal handler interrupted a call, or memory ran out");
+	lose_records(reader, dropped - reader->dropped_records, NOTICE_CALLS_DROPPED);
 	reader->dropped_records = dropped;
 }
 

@@ -85,8 +85,7 @@ static void tell_of_waiting(const struct channel_reader *reader)
 
 	if (waited_ns > NS_PER_S &&
 	    waited_ns > LONG_WAIT_SHARE * (double)(reader->counters.time_ns - process->start_ns))
-		profile_notice(reader->settings->recording->profile, "%s" NOTICE_WAITED,
-			       process->name);
+		notice_add(reader->image->profile, NOTICE_WAITED, process->name, 0);
 }
 
 void reader_rename_threads(struct channel_reader *reader)

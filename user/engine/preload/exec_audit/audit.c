@@ -79,18 +79,16 @@ void audit_add_suspect(struct exec_audit *audit, const struct process *process)
 	g_ptr_array_add(audit->suspects, (void *)process);
 }
 
-void audit_count_missed(struct exec_audit *audit, const char *name, const char *what_happened)
+void audit_count_missed(struct exec_audit *audit, const char *name, enum notice_kind cause)
 {
 	sink_count_loss(audit->profile, LOSS_NOT_FOLLOWED, 1);
-	profile_notice(audit->profile, "%s %s without libc; only --engine bpf follows those.", name,
-		       what_happened);
+	notice_add(audit->profile, cause, name, 0);
 }
 
 static gboolean count_unknown_children(G_GNUC_UNUSED void *pid, void *balance, void *audit)
 {
 	for (int i = GPOINTER_TO_INT(balance); i < 0; i++)
-		audit_count_missed(audit, "Some children",
-				   "ended unheard, so they may be programs started");
+		audit_count_missed(audit, "", NOTICE_UNHEARD_CHILDREN);
 	return GPOINTER_TO_INT(balance) < 0;
 }
 
@@ -103,9 +101,7 @@ void audit_judge(struct exec_audit *audit)
 		if (process->ending == ENDING_GONE && audit->killed_shells)
 			audit->killed_shells--;
 		else if (process->ending == ENDING_GONE || process->ending == ENDING_EXITED)
-			audit_count_missed(
-				audit, process->name,
-				"did not end through exit(), so it may have run other programs");
+			audit_count_missed(audit, process->name, NOTICE_ENDED_WITHOUT_LIBC);
 	}
 	g_ptr_array_set_size(audit->suspects, 0);
 }

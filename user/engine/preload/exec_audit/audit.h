@@ -6,6 +6,7 @@
 #pragma once
 
 #include "heap/recording.h"
+#include "profile/notices.h"
 
 struct exec_audit;
 
@@ -26,4 +27,4 @@ void audit_add_suspect(struct exec_audit *audit, const struct process *process);
 /* Counts as losses the unknown children and the suspects so far. */
 void audit_judge(struct exec_audit *audit);
 /* Counts a loss at once, such as "make started programs". */
-void audit_count_missed(struct exec_audit *audit, const char *name, const char *what_happened);
+void audit_count_missed(struct exec_audit *audit, const char *name, enum notice_kind cause);

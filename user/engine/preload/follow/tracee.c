@@ -173,7 +173,7 @@ static void miss_programs(struct preload_tracee *tracee)
 {
 	if (!tracee->has_missed_programs)
 		audit_count_missed(tracee->shared->audit, tracee->image->process->name,
-				   "started programs");
+				   NOTICE_STARTED_WITHOUT_LIBC);
 	tracee->has_missed_programs = true;
 }
 
