@@ -173,8 +173,8 @@ void processes_take_notes(struct processes *processes, struct trace_session *ses
 			take_note(processes,
 				  (union exit_note){ atomic_exchange(&session->notes[i], 0) });
 	if (processes->descendants)
-		processes->shared.settings->recording->profile->losses[LOSS_NOT_FOLLOWED] +=
-			atomic_exchange(&session->missed_calls, 0);
+		sink_count_loss(processes->shared.settings->recording->profile, LOSS_NOT_FOLLOWED,
+				atomic_exchange(&session->missed_calls, 0));
 }
 
 static void reap_children(struct processes *processes)
