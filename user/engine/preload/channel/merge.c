@@ -15,7 +15,7 @@ static void lose_records(struct channel_reader *reader, uint64_t count, enum not
 	sink_lost_events(reader->image);
 }
 
-/* From then on its records are thrown away, so that the target need not wait. */
+/* From then on the records are thrown away, so that the target need not wait. */
 static void declare_damaged(struct channel_reader *reader)
 {
 	if (!reader->is_damaged)
@@ -102,7 +102,7 @@ static inline bool is_settled(const struct ring_reader *ring)
 	return (int32_t)(ring->settled_head - ring->tail) > 0;
 }
 
-/* Takes records up to a stamp. Returns whether the strand has another. */
+/* Takes records up to a stamp. Returns whether the ring has another. */
 static bool take_run(struct channel_reader *reader, struct ring_reader *ring, uint64_t last_stamp,
 		     int64_t *budget_words)
 {
@@ -124,7 +124,7 @@ static bool take_run(struct channel_reader *reader, struct ring_reader *ring, ui
 	return true;
 }
 
-/* Moves the first strand back to its place among the others, which are in order. */
+/* Moves the first ring back to its place among the others, which are in order. */
 static void sink_first(struct ring_reader **queue, size_t length)
 {
 	struct ring_reader *first = queue[0];
@@ -137,10 +137,8 @@ static void sink_first(struct ring_reader **queue, size_t length)
 
 static int earliest_first(const void *left, const void *right)
 {
-	const uint64_t a = (*(struct ring_reader *const *)left)->next.stamp;
-	const uint64_t b = (*(struct ring_reader *const *)right)->next.stamp;
-
-	return (a > b) - (a < b);
+	return figure_compare((*(struct ring_reader *const *)left)->next.stamp,
+			      (*(struct ring_reader *const *)right)->next.stamp);
 }
 
 static void merge(struct channel_reader *reader, int64_t budget_words)
@@ -203,7 +201,7 @@ bool reader_advance(struct channel_reader *reader)
 
 void reader_drain(struct channel_reader *reader)
 {
-	/* The first may stop at a record that came between its two looks. */
+	/* The first take() may stop at a record that came between its two looks. */
 	if (take(reader, INT64_MAX))
 		take(reader, INT64_MAX);
 }
