@@ -1,4 +1,4 @@
-"""Older kernels cannot preempt a probe that waits for the catcher."""
+"""Older kernels cannot preempt a probe that waits for the ptrace thread."""
 
 import pytest
 

@@ -154,16 +154,23 @@ def test_the_oldest_threads_leave_while_heaptap_runs(spawn):
     assert marked(only_process(finish(tracer))) == 100
 
 
+def await_fresh_checkpoint():
+    for _ in range(3):  # the first ones may have been under way already
+        pathlib.Path("trace.heap").unlink(missing_ok=True)
+        wait_until(lambda: os.path.exists("trace.heap"))
+
+
 @needs_grandchildren
 def test_a_commands_oldest_threads_leave_while_heaptap_is_stopped(spawn):
     scene = Scene(spawn, "elders-leave", 100, HEAPTAP, "run", "-qo", "trace.heap",
                   "--checkpoint", "10ms", "--")
+    await_fresh_checkpoint()
     with stopped(scene.process):
         scene.step()
         scene.step()
-    for _ in range(3):  # the first checkpoints may be from before the stop
-        pathlib.Path("trace.heap").unlink(missing_ok=True)
-        wait_until(lambda: os.path.exists("trace.heap"))
+        # pthread_exit() loads a library, for which the main thread waits a while.
+        wait_until(lambda: "zombie" in pathlib.Path(f"/proc/{scene.pid}/status").read_text())
+    await_fresh_checkpoint()
     assert not harness.report("trace.heap")["losses"]
     scene.process.communicate(timeout=60)
     assert marked(only_process(harness.report("trace.heap"))) == 100
