@@ -20,30 +20,18 @@ const volatile struct {
 } constants;
 #define settings constants.settings
 
-#define ARRAY(name, entry, count, flags)           \
-	struct {                                   \
-		__uint(type, BPF_MAP_TYPE_ARRAY);  \
-		__uint(map_flags, flags);          \
-		__uint(max_entries, count);        \
-		__uint(key_size, sizeof(__u32));   \
-		__uint(value_size, sizeof(entry)); \
+#define MAP(name, kind, key_bytes, value_bytes, count, flags) \
+	struct {                                              \
+		__uint(type, BPF_MAP_TYPE_##kind);            \
+		__uint(key_size, key_bytes);                  \
+		__uint(value_size, value_bytes);              \
+		__uint(max_entries, count);                   \
+		__uint(map_flags, flags);                     \
 	} name SEC(".maps")
-
-#define HASH(name, key, entry)                     \
-	struct {                                   \
-		__uint(type, BPF_MAP_TYPE_HASH);   \
-		__uint(max_entries, 1);            \
-		__uint(key_size, sizeof(key));     \
-		__uint(value_size, sizeof(entry)); \
-	} name SEC(".maps")
-
-#define TABLE_OF(name, map_type, count)            \
-	struct {                                   \
-		__uint(type, map_type);            \
-		__uint(max_entries, count);        \
-		__uint(key_size, sizeof(__u32));   \
-		__uint(value_size, sizeof(__u32)); \
-	} name SEC(".maps")
+#define ARRAY(name, entry, count, flags) \
+	MAP(name, ARRAY, sizeof(__u32), sizeof(entry), count, flags)
+#define HASH(name, key, entry) MAP(name, HASH, sizeof(key), sizeof(entry), 1, 0)
+#define TABLE_OF(name, kind, count) MAP(name, kind, sizeof(__u32), sizeof(__u32), count, 0)
 
 ARRAY(control, struct control, 1, BPF_F_MMAPABLE);
 ARRAY(sites, struct site_slot, SITE_SLOTS, 0);
@@ -51,30 +39,15 @@ ARRAY(buckets, struct bucket, 1, BPF_F_MMAPABLE);
 ARRAY(stack_extents, struct stack_extent, 1, BPF_F_MMAPABLE);
 HASH(processes, struct process_key, struct slot_ref);
 HASH(threads, __u64, struct thread_state); /* by the address of the kernel's task */
-TABLE_OF(image_chunks, BPF_MAP_TYPE_ARRAY_OF_MAPS, 1);
-TABLE_OF(tiers, BPF_MAP_TYPE_ARRAY_OF_MAPS, MAX_TIERS);
-TABLE_OF(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1);
-TABLE_OF(task_events, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
-TABLE_OF(seize_requests, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0);
-
+TABLE_OF(image_chunks, ARRAY_OF_MAPS, 1);
+TABLE_OF(tiers, ARRAY_OF_MAPS, MAX_TIERS);
+TABLE_OF(no_programs, PROG_ARRAY, 1);
+TABLE_OF(task_events, PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
+TABLE_OF(seize_requests, PERF_EVENT_ARRAY, 0);
+MAP(spare_slots, QUEUE, 0, sizeof(__u32), 1, 0);
+MAP(ring, RINGBUF, 0, 0, 65536, 0);
 /* Tasks of the command's tree that have not been seized yet, and so have no slot to show that. */
-struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 4096);
-	__uint(key_size, sizeof(__u64));
-	__uint(value_size, sizeof(__u8));
-} unseized SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_QUEUE);
-	__uint(max_entries, 1);
-	__uint(value_size, sizeof(__u32));
-} spare_slots SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 65536);
-} ring SEC(".maps");
+MAP(unseized, LRU_HASH, sizeof(__u64), sizeof(__u8), 4096, 0);
 
 /*
  * The verifier checks a function that is not static once, instead of at every call. Before

@@ -20,7 +20,7 @@ static const enum loss loss_of[PROBE_LOSS_COUNT] = {
 
 void read_image_counts(struct image *image)
 {
-	const struct image_state *state = image->engine_state;
+	const struct image_state *state = state_of(image);
 	struct process *process = image->process;
 
 	if (process->untraced_reason)
@@ -53,7 +53,7 @@ static bool ran_without_probes(const struct image *image)
 
 struct image_doubts read_image_doubts(const struct image *image)
 {
-	const struct image_state *state = image->engine_state;
+	const struct image_state *state = state_of(image);
 
 	if (image->process->untraced_reason)
 		return (struct image_doubts){ 0 };

@@ -17,18 +17,18 @@
 /* Any thread of the root may fork. Their perf events are searched last, and so slow nobody. */
 #define HOSTS_OF_ROOT 32
 
-struct error *perf_follower_init(struct perf_follower *follower, struct tracees *tracees,
+struct error *perf_follower_init(struct perf_follower *self, struct tracees *tracees,
 				 const struct programs *programs)
 {
-	*follower = (struct perf_follower){ .tracees = tracees,
-					    .unborn = g_hash_table_new(NULL, NULL) };
-	return task_events_open(programs, READ_TASK_EVENTS, &follower->reader);
+	*self = (struct perf_follower){ .tracees = tracees,
+					.unborn = g_hash_table_new(NULL, NULL) };
+	return task_events_open(programs, READ_TASK_EVENTS, &self->reader);
 }
 
-void perf_follower_clear(struct perf_follower *follower)
+void perf_follower_clear(struct perf_follower *self)
 {
-	g_clear_pointer(&follower->reader, task_events_close);
-	g_clear_pointer(&follower->unborn, g_hash_table_unref);
+	g_clear_pointer(&self->reader, task_events_close);
+	g_clear_pointer(&self->unborn, g_hash_table_unref);
 }
 
 static struct error *join_running(struct tracees *tracees, struct tracee *tracee, bool binds)
@@ -101,12 +101,12 @@ static struct error *check_tree_size(pid_t root)
 }
 
 /* Sites go live one by one, so counting waits for the last. Earlier calls are no loss. */
-static void begin_counting(struct perf_follower *follower)
+static void begin_counting(struct perf_follower *self)
 {
-	struct tracees *tracees = follower->tracees;
+	struct tracees *tracees = self->tracees;
 	const GPtrArray *images = tracees->settings->recording->images;
 
-	perf_follower_read(follower);
+	perf_follower_read(self);
 	for (guint i = 0; i < images->len; i++)
 		state_of(images->pdata[i])->is_late = false;
 	slots_set_counting(tracees->slots, true);
@@ -115,9 +115,9 @@ static void begin_counting(struct perf_follower *follower)
 	tracees->programs->control->slotless_ns = 0;
 }
 
-struct error *perf_follower_attach(struct perf_follower *follower, pid_t root)
+struct error *perf_follower_attach(struct perf_follower *self, pid_t root)
 {
-	struct tracees *tracees = follower->tracees;
+	struct tracees *tracees = self->tracees;
 	struct tracee *tracee = tracee_new(tracees, root);
 	unsigned listings = 0;
 
@@ -129,12 +129,12 @@ struct error *perf_follower_attach(struct perf_follower *follower, pid_t root)
 	TRY(error_prefix(join_running(tracees, tracee, true), "cannot trace pid %d", root));
 	/* A descendant may have forked before its probes were in place. */
 	for (bool has_joined = true; has_joined && listings < MAX_LISTINGS; listings++) {
-		follower->listed_ns = clock_now_ns();
+		self->listed_ns = clock_now_ns();
 		probes_defer(tracees->probes);
 		has_joined = join_descendants(tracees, true);
 		TRY(probes_apply_deferred(tracees->probes));
 	}
-	begin_counting(follower);
+	begin_counting(self);
 	return NULL;
 }
 
@@ -148,15 +148,12 @@ static bool kept_breakpoints(struct tracees *tracees, const struct tracee *child
 	AUTO_CLOSE int child_pages = process_open(child->pid, "pagemap", O_RDONLY);
 	AUTO_CLOSE int parent_pages = process_open(parent, "pagemap", O_RDONLY);
 
-	for (guint i = 0; i < probed->len; i++) {
-		const struct code_mapping *code = &g_array_index(probed, struct code_mapping, i);
+	FOR_EACH(const struct code_mapping, code, probed) {
 		const struct probe_set *set;
 
 		if (failed(probes_of_object(tracees->probes, code->object, &set)))
 			return false;
-		for (guint j = 0; j < set->sites->len; j++) {
-			const struct probe_site *site =
-				&g_array_index(set->sites, struct probe_site, j);
+		FOR_EACH(const struct probe_site, site, set->sites) {
 			uint64_t address;
 
 			if (site->shape.action > CALL_FREE ||
@@ -177,16 +174,16 @@ static uint64_t trace_time(const struct tracees *tracees, const struct task_even
 	return event->time_ns - MIN(event->time_ns, tracees->settings->recording->start_ns);
 }
 
-static void on_fork(struct perf_follower *follower, const struct task_event *event)
+static void on_fork(struct perf_follower *self, const struct task_event *event)
 {
 	if (event->pid == event->tid)
-		tracees_note_birth(follower->tracees, event->pid, event->time_ns);
+		tracees_note_birth(self->tracees, event->pid, event->time_ns);
 
-	struct tracee *parent = tracees_find(follower->tracees, event->parent_pid);
+	struct tracee *parent = tracees_find(self->tracees, event->parent_pid);
 
 	if (!parent)
 		return;
-	follower->tracees->new_tasks++;
+	self->tracees->new_tasks++;
 
 	const bool is_thread = event->pid == event->parent_pid;
 
@@ -201,20 +198,20 @@ static void on_fork(struct perf_follower *follower, const struct task_event *eve
 		attachment_add_thread(&parent->attachment, event->tid, event->parent_tid,
 				      event->time_ns);
 		error_log_debug(attachment_refresh(&parent->attachment));
-	} else if (follower->tracees->settings->follow_children && event->pid == event->tid &&
-		   event->time_ns > follower->listed_ns) {
-		g_hash_table_insert(follower->unborn, GINT_TO_POINTER(event->parent_tid),
+	} else if (self->tracees->settings->follow_children && event->pid == event->tid &&
+		   event->time_ns > self->listed_ns) {
+		g_hash_table_insert(self->unborn, GINT_TO_POINTER(event->parent_tid),
 				    GINT_TO_POINTER(event->pid));
 	}
 }
 
-static void on_birth(struct perf_follower *follower, const struct tracee *parent,
+static void on_birth(struct perf_follower *self, const struct tracee *parent,
 		     const struct task_event *event)
 {
-	struct tracees *tracees = follower->tracees;
+	struct tracees *tracees = self->tracees;
 	void *pid;
 
-	if (!g_hash_table_steal_extended(follower->unborn, GINT_TO_POINTER(event->tid), NULL, &pid))
+	if (!g_hash_table_steal_extended(self->unborn, GINT_TO_POINTER(event->tid), NULL, &pid))
 		return;
 
 	struct tracee *child = tracees_find(tracees, GPOINTER_TO_INT(pid));
@@ -288,9 +285,9 @@ static void on_thread_exit(struct tracees *tracees, struct tracee *tracee, pid_t
 		tracee->hostless_ns = time_ns;
 }
 
-static void on_loss(struct perf_follower *follower)
+static void on_loss(struct perf_follower *self)
 {
-	struct tracees *tracees = follower->tracees;
+	struct tracees *tracees = self->tracees;
 	g_autoptr(GList) all = g_hash_table_get_values(tracees->by_pid);
 
 	for (GList *each = all; each; each = each->next) {
@@ -302,9 +299,9 @@ static void on_loss(struct perf_follower *follower)
 				       clock_now_ns());
 		attachment_forget_inheritors(&tracee->attachment);
 		image_rescan(tracees, tracee);
-		follower->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
+		self->doubt_until_ns = clock_now_ns() + SLOWEST_EXEC_NS;
 	}
-	g_hash_table_remove_all(follower->unborn);
+	g_hash_table_remove_all(self->unborn);
 	sink_count_loss(tracees->settings->recording->profile, LOSS_JOINED_LATE,
 			slots_void_claims(tracees->slots));
 	if (!tracees->settings->command)
@@ -313,8 +310,8 @@ static void on_loss(struct perf_follower *follower)
 
 static void take_event(const struct task_event *event, void *context)
 {
-	struct perf_follower *follower = context;
-	struct tracees *tracees = follower->tracees;
+	struct perf_follower *self = context;
+	struct tracees *tracees = self->tracees;
 	struct tracee *tracee = tracees_find(tracees, event->pid);
 
 	/* Some threads ran on after the last host thread had exited. */
@@ -323,15 +320,15 @@ static void take_event(const struct task_event *event, void *context)
 		state_of(tracee->image)->has_gap = true;
 
 	if (event->kind == TASK_LOST)
-		on_loss(follower);
+		on_loss(self);
 	else if (event->kind == TASK_FORK)
-		on_fork(follower, event);
+		on_fork(self, event);
 	else if (event->kind == TASK_CLAIM)
 		on_claim(tracees, tracee, event);
 	else if (!tracee)
 		return;
 	else if (event->kind == TASK_BIRTH)
-		on_birth(follower, tracee, event);
+		on_birth(self, tracee, event);
 	else if (event->kind == TASK_EXEC)
 		on_exec(tracees, tracee, event);
 	else if (event->kind == TASK_DYING)
@@ -342,22 +339,22 @@ static void take_event(const struct task_event *event, void *context)
 		on_thread_exit(tracees, tracee, event->tid, event->time_ns);
 }
 
-static uint64_t changes_so_far(const struct perf_follower *follower)
+static uint64_t changes_so_far(const struct perf_follower *self)
 {
-	const volatile struct control *control = follower->tracees->programs->control;
+	const volatile struct control *control = self->tracees->programs->control;
 
 	return control->forks + control->execs;
 }
 
-void perf_follower_read(struct perf_follower *follower)
+void perf_follower_read(struct perf_follower *self)
 {
-	const uint64_t changes = changes_so_far(follower);
+	const uint64_t changes = changes_so_far(self);
 
-	task_events_read(follower->reader, take_event, follower);
-	if (follower->doubt_until_ns) {
-		follower->may_have_missed |= changes_so_far(follower) != follower->changes;
-		if (clock_now_ns() > follower->doubt_until_ns)
-			follower->doubt_until_ns = 0;
+	task_events_read(self->reader, take_event, self);
+	if (self->doubt_until_ns) {
+		self->may_have_missed |= changes_so_far(self) != self->changes;
+		if (clock_now_ns() > self->doubt_until_ns)
+			self->doubt_until_ns = 0;
 	}
-	follower->changes = changes;
+	self->changes = changes;
 }

@@ -15,11 +15,11 @@ struct perf_follower {
 	bool may_have_missed;	 /* a fork or an exec */
 };
 
-struct error *perf_follower_init(struct perf_follower *follower, struct tracees *tracees,
+struct error *perf_follower_init(struct perf_follower *self, struct tracees *tracees,
 				 const struct programs *programs);
-void perf_follower_clear(struct perf_follower *follower);
+void perf_follower_clear(struct perf_follower *self);
 
 /* Joins a running process and, if children are followed, all its descendants. */
-struct error *perf_follower_attach(struct perf_follower *follower, pid_t root);
+struct error *perf_follower_attach(struct perf_follower *self, pid_t root);
 /* Acts on all the task events so far. */
-void perf_follower_read(struct perf_follower *follower);
+void perf_follower_read(struct perf_follower *self);

@@ -9,15 +9,14 @@
 #define STOPS_PER_TURN 64
 #define READING_POLL_US 1000
 
-struct error *ptrace_follower_start(struct ptrace_follower *follower,
-				    struct started_command *command)
+struct error *ptrace_follower_start(struct ptrace_follower *self, struct started_command *command)
 {
-	struct tracees *tracees = follower->tracees;
+	struct tracees *tracees = self->tracees;
 
 	TRY(ptrace_thread_start(tracees->programs, tracees->settings->follow_children,
-				&follower->tracer));
+				&self->tracer));
 
-	const int cause = ptrace_thread_seize(follower->tracer, command->pid);
+	const int cause = ptrace_thread_seize(self->tracer, command->pid);
 
 	if (cause)
 		log_notice(
@@ -90,7 +89,7 @@ static bool is_musl_loading(struct image_state *state, const struct __ptrace_sys
 	}
 }
 
-static void on_loader_step(struct ptrace_follower *follower, struct tracee *tracee)
+static void on_loader_step(struct ptrace_follower *self, struct tracee *tracee)
 {
 	struct image_state *state = state_of(tracee->image);
 
@@ -98,8 +97,7 @@ static void on_loader_step(struct ptrace_follower *follower, struct tracee *trac
 	if (!state->loader_is_in_call)
 		return;
 
-	const struct __ptrace_syscall_info call =
-		ptrace_thread_position(follower->tracer, tracee->pid);
+	const struct __ptrace_syscall_info call = ptrace_thread_position(self->tracer, tracee->pid);
 
 	state->loader_is_in_call = call.op == PTRACE_SYSCALL_INFO_ENTRY;
 	if (state->loader_is_in_call &&
@@ -126,11 +124,11 @@ static bool is_newborn(pid_t pid)
 }
 
 /* At a process's first stop. The perf follower has started the image, unless events were lost. */
-static struct tracee *on_arrival(struct ptrace_follower *follower, pid_t pid, bool is_exec_stop)
+static struct tracee *on_arrival(struct ptrace_follower *self, pid_t pid, bool is_exec_stop)
 {
-	struct tracees *tracees = follower->tracees;
+	struct tracees *tracees = self->tracees;
 	struct tracee *tracee = tracees_find(tracees, pid);
-	const struct __ptrace_syscall_info position = ptrace_thread_position(follower->tracer, pid);
+	const struct __ptrace_syscall_info position = ptrace_thread_position(self->tracer, pid);
 	/* The ptrace thread may have come just too late for the stop that the exec itself makes. */
 	const bool has_execed =
 		is_exec_stop || position.stack_pointer == process_stat_field(pid, STAT_STACK_START);
@@ -154,86 +152,85 @@ static struct tracee *on_arrival(struct ptrace_follower *follower, pid_t pid, bo
 }
 
 /* NULL if the task's memory is gone. */
-static struct image *image_of_task(const struct ptrace_follower *follower, pid_t tid)
+static struct image *image_of_task(const struct ptrace_follower *self, pid_t tid)
 {
 	struct process_status status;
 
 	if (failed(process_read_status(tid, &status)) || !status.has_memory)
 		return NULL;
 
-	const struct tracee *tracee = tracees_find(follower->tracees, status.pid);
+	const struct tracee *tracee = tracees_find(self->tracees, status.pid);
 
 	return tracee ? tracee->image : NULL;
 }
 
-static bool is_being_read(const struct ptrace_follower *follower, pid_t tid)
+static bool is_being_read(const struct ptrace_follower *self, pid_t tid)
 {
-	const struct image *image = image_of_task(follower, tid);
+	const struct image *image = image_of_task(self, tid);
 
 	return image && image->is_being_read;
 }
 
 /* Returns whether the task must still be held. */
-static bool on_ending(struct ptrace_follower *follower, pid_t tid, int wait_status)
+static bool on_ending(struct ptrace_follower *self, pid_t tid, int wait_status)
 {
-	struct image *image = image_of_task(follower, tid);
+	struct image *image = image_of_task(self, tid);
 
 	if (!image)
 		return false;
 	if (state_of(image)->slot)
 		state_of(image)->slot->counts->was_held_at_exit = true;
 	process_set_ending(image->process, wait_status);
-	follower->before_exit(image, follower->context);
-	return is_being_read(follower, tid);
+	self->before_exit(image, self->context);
+	return is_being_read(self, tid);
 }
 
-static void on_exit_stop(struct ptrace_follower *follower, pid_t tid)
+static void on_exit_stop(struct ptrace_follower *self, pid_t tid)
 {
-	if (on_ending(follower, tid, (int)ptrace_thread_event_message(follower->tracer, tid)))
-		g_queue_push_tail(&follower->exiting, GINT_TO_POINTER(tid));
+	if (on_ending(self, tid, (int)ptrace_thread_event_message(self->tracer, tid)))
+		g_queue_push_tail(&self->exiting, GINT_TO_POINTER(tid));
 	else
-		ptrace_thread_resume(follower->tracer, PTRACE_DETACH, tid, 0);
+		ptrace_thread_resume(self->tracer, PTRACE_DETACH, tid, 0);
 }
 
-static void serve_exiting(struct ptrace_follower *follower)
+static void serve_exiting(struct ptrace_follower *self)
 {
-	for (guint left = follower->exiting.length; left; left--) {
-		void *tid = g_queue_pop_head(&follower->exiting);
+	for (guint left = self->exiting.length; left; left--) {
+		void *tid = g_queue_pop_head(&self->exiting);
 
-		if (is_being_read(follower, GPOINTER_TO_INT(tid)))
-			g_queue_push_tail(&follower->exiting, tid);
+		if (is_being_read(self, GPOINTER_TO_INT(tid)))
+			g_queue_push_tail(&self->exiting, tid);
 		else
-			ptrace_thread_resume(follower->tracer, PTRACE_DETACH, GPOINTER_TO_INT(tid),
-					     0);
+			ptrace_thread_resume(self->tracer, PTRACE_DETACH, GPOINTER_TO_INT(tid), 0);
 	}
 }
 
-static void on_death(struct ptrace_follower *follower, pid_t pid, int status)
+static void on_death(struct ptrace_follower *self, pid_t pid, int status)
 {
-	struct tracee *tracee = tracees_find(follower->tracees, pid);
+	struct tracee *tracee = tracees_find(self->tracees, pid);
 
-	command_note_status(follower->tracees->settings->command, pid, status);
+	command_note_status(self->tracees->settings->command, pid, status);
 	if (!tracee || !tracee_is_dead(tracee))
 		return;
 	if (tracee->image && tracee->image->process->ending != ENDING_OUT_OF_MEMORY)
 		process_set_ending(tracee->image->process, status);
-	tracee_remove(follower->tracees, tracee);
+	tracee_remove(self->tracees, tracee);
 }
 
-static void on_stop(struct ptrace_follower *follower, pid_t tid, int status)
+static void on_stop(struct ptrace_follower *self, pid_t tid, int status)
 {
 	const int event = status >> 16;
-	struct tracee *tracee = tracees_find(follower->tracees, tid);
-	const struct started_command *command = follower->tracees->settings->command;
+	struct tracee *tracee = tracees_find(self->tracees, tid);
+	const struct started_command *command = self->tracees->settings->command;
 	const bool awaits_exec =
 		tid == command->pid && !command->has_ended && tracee && !tracee->image;
 	enum __ptrace_request next = PTRACE_CONT;
 
 	if (event == PTRACE_EVENT_EXEC ||
 	    (event == PTRACE_EVENT_STOP && !is_loading(tracee) && !awaits_exec))
-		tracee = on_arrival(follower, tid, event == PTRACE_EVENT_EXEC);
+		tracee = on_arrival(self, tid, event == PTRACE_EVENT_EXEC);
 	else if (WSTOPSIG(status) == SYSCALL_STOP && is_loading(tracee))
-		on_loader_step(follower, tracee);
+		on_loader_step(self, tracee);
 
 	if (!(is_loading(tracee) || (awaits_exec && event != PTRACE_EVENT_EXEC)))
 		next = PTRACE_DETACH;
@@ -241,48 +238,48 @@ static void on_stop(struct ptrace_follower *follower, pid_t tid, int status)
 		next = PTRACE_LISTEN; /* a stop by job control must last */
 	else if (is_loading(tracee))
 		next = PTRACE_SYSCALL;
-	ptrace_thread_resume(follower->tracer, next, tid, stop_pending_signal(status));
+	ptrace_thread_resume(self->tracer, next, tid, stop_pending_signal(status));
 }
 
-static void serve_dying(struct ptrace_follower *follower)
+static void serve_dying(struct ptrace_follower *self)
 {
-	GQueue *dying = &follower->tracees->dying;
+	GQueue *dying = &self->tracees->dying;
 
 	/* A thread's probe is not answered for as long as the thread is in the queue. */
 	for (guint left = dying->length; left; left--) {
 		const pid_t tid = GPOINTER_TO_INT(g_queue_peek_head(dying));
 
-		on_ending(follower, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
+		on_ending(self, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
 		/* Not for long: the probe soon lets the thread die, which ends the reading. */
-		while (is_being_read(follower, tid))
+		while (is_being_read(self, tid))
 			g_usleep(READING_POLL_US);
 		g_queue_pop_head(dying);
 	}
 }
 
-bool ptrace_follower_serve(struct ptrace_follower *follower)
+bool ptrace_follower_serve(struct ptrace_follower *self)
 {
-	serve_dying(follower);
-	serve_exiting(follower);
+	serve_dying(self);
+	serve_exiting(self);
 	for (int turn = 0; turn < STOPS_PER_TURN; turn++) {
 		int status;
 		const pid_t tid = waitpid(-1, &status, WNOHANG | __WALL);
 
 		if (tid <= 0)
 			return false;
-		follower->read_task_events(follower->context);
+		self->read_task_events(self->context);
 		if (status >> 16 == PTRACE_EVENT_EXIT)
-			on_exit_stop(follower, tid);
+			on_exit_stop(self, tid);
 		else if (WIFSTOPPED(status))
-			on_stop(follower, tid, status);
+			on_stop(self, tid, status);
 		else
-			on_death(follower, tid, status);
+			on_death(self, tid, status);
 	}
 	return true;
 }
 
-void ptrace_follower_release(struct ptrace_follower *follower)
+void ptrace_follower_release(struct ptrace_follower *self)
 {
-	g_clear_pointer(&follower->tracer, ptrace_thread_stop);
-	g_queue_clear(&follower->exiting);
+	g_clear_pointer(&self->tracer, ptrace_thread_stop);
+	g_queue_clear(&self->exiting);
 }

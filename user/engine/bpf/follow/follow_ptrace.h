@@ -20,9 +20,8 @@ struct ptrace_follower {
 };
 
 /* If the command has another tracer already, only the perf follower follows it. */
-struct error *ptrace_follower_start(struct ptrace_follower *follower,
-				    struct started_command *command);
+struct error *ptrace_follower_start(struct ptrace_follower *self, struct started_command *command);
 /* Serves the tasks that are waiting. Returns true if there may be more. */
-bool ptrace_follower_serve(struct ptrace_follower *follower);
+bool ptrace_follower_serve(struct ptrace_follower *self);
 /* Lets every task go. */
-void ptrace_follower_release(struct ptrace_follower *follower);
+void ptrace_follower_release(struct ptrace_follower *self);

@@ -31,21 +31,18 @@ static void note_sites(struct image *image, const struct probe_set *set)
 {
 	struct image_state *state = state_of(image);
 
-	for (guint i = 0; i < set->sites->len; i++) {
-		const struct call_shape *shape =
-			&g_array_index(set->sites, struct probe_site, i).shape;
-
-		image->sees_maps |= shape->action == CALL_MMAP;
-		state->has_loader_hook |= shape->action == CALL_LOADER_CHANGE;
-		if (shape->action == CALL_LOCK_WAIT)
-			state->lockers |= 1U << shape->allocator;
+	FOR_EACH(const struct probe_site, site, set->sites) {
+		image->sees_maps |= site->shape.action == CALL_MMAP;
+		state->has_loader_hook |= site->shape.action == CALL_LOADER_CHANGE;
+		if (site->shape.action == CALL_LOCK_WAIT)
+			state->lockers |= 1U << site->shape.allocator;
 	}
 }
 
 static bool is_probed(const struct image_state *state, const struct object *object)
 {
-	for (guint i = 0; i < state->probed->len; i++)
-		if (g_array_index(state->probed, struct code_mapping, i).object == object)
+	FOR_EACH(const struct code_mapping, code, state->probed)
+		if (code->object == object)
 			return true;
 	return false;
 }
@@ -106,9 +103,8 @@ static struct error *scan(struct tracees *tracees, struct tracee *tracee, uint64
 			      tracee->image->root, &mappings));
 	if (!mappings->len)
 		return error_errno(ESRCH, "pid %d has no memory", tracee->pid);
-	for (guint i = 0; i < mappings->len; i++)
-		TRY(add_mapping(tracees, tracee, time_ns,
-				&g_array_index(mappings, struct code_mapping, i), has_new_probes));
+	FOR_EACH(const struct code_mapping, code, mappings)
+		TRY(add_mapping(tracees, tracee, time_ns, code, has_new_probes));
 	if (tracee->image->process->origin == ORIGIN_ATTACH)
 		state_of(tracee->image)->allocator = allocator_in_use(tracee->pid, mappings);
 	return attachment_refresh(&tracee->attachment);
@@ -271,12 +267,10 @@ static struct error *probe_from_start(struct tracees *tracees, struct tracee *tr
 
 	TRY(introduce(tracees, tracee));
 	TRY(slots_bind(tracees->slots, state->slot));
-	for (guint i = 0; i < state->probed->len; i++) {
+	FOR_EACH(const struct code_mapping, code, state->probed) {
 		const struct probe_set *set;
 
-		TRY(probes_of_object(tracees->probes,
-				     g_array_index(state->probed, struct code_mapping, i).object,
-				     &set));
+		TRY(probes_of_object(tracees->probes, code->object, &set));
 		add_events(tracee, set);
 	}
 	TRY(attachment_refresh(&tracee->attachment));

@@ -21,7 +21,7 @@ struct cpu_reading {
 
 struct task_event_reader {
 	struct perf_buffer *buffers;
-	GArray *task_events; /* read, but not yet visited */
+	GArray *pending; /* read, but not yet visited */
 	struct cpu_reading *readings;
 	int64_t clock_offset_ns;
 	int cpus;
@@ -139,7 +139,7 @@ static enum bpf_perf_event_ret keep_event(void *context, int cpu, struct perf_ev
 		return LIBBPF_PERF_EVENT_CONT;
 	}
 	event.time_ns += reader->clock_offset_ns;
-	g_array_append_val(reader->task_events, event);
+	g_array_append_val(reader->pending, event);
 	return LIBBPF_PERF_EVENT_CONT;
 }
 
@@ -174,8 +174,8 @@ struct error *task_events_open(const struct programs *programs, enum task_events
 					 .wakeup_events = 1 /* bytes, or else samples */ };
 	struct task_event_reader *reader = *out = g_new0(struct task_event_reader, 1);
 
-	reader->task_events = g_array_new(FALSE, FALSE, sizeof(struct task_event));
-	g_array_set_clear_func(reader->task_events, clear_event);
+	reader->pending = g_array_new(FALSE, FALSE, sizeof(struct task_event));
+	g_array_set_clear_func(reader->pending, clear_event);
 	reader->clock_offset_ns = kernel_clock_offset_ns();
 	reader->cpus = MAX(libbpf_num_possible_cpus(), 0);
 	reader->readings = g_new0(struct cpu_reading, reader->cpus);
@@ -196,7 +196,7 @@ void task_events_close(struct task_event_reader *reader)
 	if (!reader)
 		return;
 	perf_buffer__free(reader->buffers);
-	g_array_unref(reader->task_events);
+	g_array_unref(reader->pending);
 	g_free(reader->readings);
 	g_free(reader);
 }
@@ -238,21 +238,21 @@ bool task_events_read(struct task_event_reader *reader,
 	/* A later event may be the effect of one on a CPU that we have passed already. */
 	const uint64_t until_ns = clock_now_ns();
 	const struct task_event loss = { .kind = TASK_LOST, .time_ns = until_ns };
-	GArray *task_events = reader->task_events;
+	GArray *pending = reader->pending;
 	guint visited = 0;
 
 	perf_buffer__consume(reader->buffers);
 	if (may_have_lost_any(reader))
-		g_array_append_val(task_events, loss);
-	g_array_sort(task_events, by_time);
-	for (; visited < task_events->len; visited++) {
+		g_array_append_val(pending, loss);
+	g_array_sort(pending, by_time);
+	for (; visited < pending->len; visited++) {
 		const struct task_event *event =
-			&g_array_index(task_events, struct task_event, visited);
+			&g_array_index(pending, struct task_event, visited);
 
 		if (event->time_ns > until_ns)
 			break;
 		visit(event, context);
 	}
-	g_array_remove_range(task_events, 0, visited);
-	return task_events->len;
+	g_array_remove_range(pending, 0, visited);
+	return pending->len;
 }

@@ -81,9 +81,8 @@ bool feature_lazy_hash_maps(void)
 
 #ifdef __x86_64__
 
-enum {
-	SYSCALL_URETPROBE = 335
-};
+#define SYSCALL_URETPROBE 335
+
 enum uretprobe_call {
 	CALL_IS_ABSENT,
 	CALL_IS_FILTERED,

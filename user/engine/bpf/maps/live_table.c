@@ -5,7 +5,6 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/job.h"
-#include "base/log.h"
 
 #define TAGS (UINT16_MAX + 1)
 #define GROWTH_RETRY_NS NS_PER_S
@@ -189,11 +188,11 @@ static void *set_member(uint64_t address, uint64_t serial)
 
 static void collect(__u64 key, const void *value, void *context)
 {
-	const struct block_search *collection = context;
+	const struct block_search *search = context;
 	const uint64_t serial = *(const __u64 *)value >> BLOCK_LOW_BITS;
 
-	if (key >> BLOCK_LOW_BITS == collection->tag && serial)
-		g_hash_table_add(collection->set, set_member(key, serial));
+	if (key >> BLOCK_LOW_BITS == search->tag && serial)
+		g_hash_table_add(search->set, set_member(key, serial));
 }
 
 static void collect_bucket_entry(volatile struct block_entry *entry, void *context)
@@ -205,12 +204,12 @@ static void collect_bucket_entry(volatile struct block_entry *entry, void *conte
 
 GHashTable *live_table_reported_blocks(const struct live_table *table, uint16_t tag)
 {
-	struct block_search collection = { g_hash_table_new(NULL, NULL), tag };
+	struct block_search search = { g_hash_table_new(NULL, NULL), tag };
 
-	each_bucket_entry(table->programs, collect_bucket_entry, &collection);
+	each_bucket_entry(table->programs, collect_bucket_entry, &search);
 	for (unsigned i = 0; i < table->tier_count; i++)
-		map_each(table->tiers[i], sizeof(__u64), collect, &collection);
-	return collection.set;
+		map_each(table->tiers[i], sizeof(__u64), collect, &search);
+	return search.set;
 }
 
 bool block_set_has(uint64_t address, uint16_t serial, void *set)

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 
 #include "base/clock.h"
+#include "base/each.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "target/files.h"
@@ -34,8 +35,7 @@ static struct error *define_event(struct tracefs *tracefs, uint32_t *event)
 	g_autoptr(GArray) mappings = NULL;
 
 	TRY(maps_read(getpid(), &mappings));
-	for (guint i = 0; i < mappings->len; i++) {
-		const struct mapping *own = &g_array_index(mappings, struct mapping, i);
+	FOR_EACH(const struct mapping, own, mappings) {
 		const uint64_t base = own->start - own->offset;
 		const uint64_t offsets[] = { (uintptr_t)start_emulated - base,
 					     (uintptr_t)start_stepped - base };

@@ -4,6 +4,7 @@
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 
+#include "base/each.h"
 #include "base/log.h"
 
 #define SLOW_TO_CLOSE 50
@@ -202,8 +203,7 @@ static struct error *define_set(struct probes *probes, int file_fd, GArray *site
 	set->sites = sites;
 	set->events = g_ptr_array_new();
 	g_ptr_array_add(probes->sets, set);
-	for (guint i = 0; i < sites->len; i++) {
-		const struct probe_site *site = &g_array_index(sites, struct probe_site, i);
+	FOR_EACH(const struct probe_site, site, sites) {
 		const bool is_loader = site->shape.action == CALL_LOADER_CHANGE;
 		unsigned lane = first_lane;
 
