@@ -263,12 +263,28 @@ static void histograms_stay_sparse_and_ascending(void **state G_GNUC_UNUSED)
 	histogram_clear(&added);
 }
 
+static void a_sentence_of_an_older_profile_gives_its_notice(G_GNUC_UNUSED void **state)
+{
+	AUTO(profile) *profile = profile_new();
+	const char *text =
+		"The debug data for a b.so is corrupt or incomplete: 12 of its addresses "
+		"may lack names, lines or inlined calls. Give a sound copy with "
+		"`report --symbols DIR`.";
+	const struct notice notice = notice_from_text(profile, text);
+
+	assert_int_equal(notice.kind, NOTICE_DEBUG_INCOMPLETE);
+	assert_string_equal(notice.subject, "a b.so");
+	assert_int_equal(notice.count, 12);
+	assert_int_equal(notice_from_text(profile, "The debug data for").kind, NOTICE_TEXT);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_field_survives_the_file_and_a_copy),
 		cmocka_unit_test(a_mutated_body_is_refused_or_reported_safely),
 		cmocka_unit_test(a_stack_may_not_be_endless),
+		cmocka_unit_test(a_sentence_of_an_older_profile_gives_its_notice),
 		cmocka_unit_test(histograms_stay_sparse_and_ascending),
 	};
 
