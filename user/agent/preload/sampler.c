@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define SIZE_FIELD ((uint64_t)(SAMPLE_BUCKETS - 1) << BUCKET_SHIFT)
+#define MANTISSA_BITS 11
 #define LOG_FRACTION_BITS 24
 #define LN2_TIMES_2_TO_32 UINT64_C(2977044472)
 
@@ -70,14 +72,34 @@ bool sampler_picks(uint64_t size)
 	return true;
 }
 
+/*
+ * The bucket implies 16 bits of the address, so those bits hold the size, rounded up to a mantissa
+ * and a shift. A larger table would keep the library from loading under a tight ulimit -v.
+ */
+static uint64_t pack(struct block_body block)
+{
+	uint64_t shift = 0;
+
+	for (; block.size >> MANTISSA_BITS; shift++)
+		block.size = (block.size + 1) / 2;
+	return (disguised(block.address) & ~SIZE_FIELD) |
+	       ((shift << MANTISSA_BITS | block.size) << BUCKET_SHIFT & SIZE_FIELD);
+}
+
+static uint64_t packed_size(uint64_t packed)
+{
+	const uint64_t field = (packed & SIZE_FIELD) >> BUCKET_SHIFT;
+
+	return field % (1U << MANTISSA_BITS) << (field >> MANTISSA_BITS);
+}
+
 void sampler_remember(struct block_body block)
 {
 	const uint32_t bucket = sample_bucket(block.address);
 
 	for (unsigned way = 0; way < SAMPLE_WAYS; way++) {
 		if (!(atomic_fetch_or(&sampled.ways[bucket], 1U << way) & 1U << way)) {
-			sampled.blocks[way][bucket].size = block.size;
-			sampled.blocks[way][bucket].address = disguised(block.address);
+			sampled.blocks[way][bucket] = pack(block);
 			return;
 		}
 	}
@@ -91,10 +113,11 @@ bool sampler_forget(struct block_body *block)
 
 	for (unsigned rest = ways % BUCKET_OVERFLOWED; rest; rest &= rest - 1) {
 		const unsigned way = __builtin_ctz(rest);
+		const uint64_t packed = sampled.blocks[way][bucket];
 
-		if (sampled.blocks[way][bucket].address == disguised(block->address)) {
-			block->size = sampled.blocks[way][bucket].size;
-			sampled.blocks[way][bucket].address = 0;
+		if (!((packed ^ disguised(block->address)) & ~SIZE_FIELD)) {
+			block->size = packed_size(packed);
+			sampled.blocks[way][bucket] = 0;
 			sampled.ways[bucket] &= ~(1U << way);
 			return true;
 		}

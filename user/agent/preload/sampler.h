@@ -5,14 +5,12 @@
 
 #define SAMPLE_BUCKETS (1U << 16)
 #define SAMPLE_WAYS 6
+#define BUCKET_SHIFT 8
 
 /* The live sampled blocks. A fork's child inherits the table, and so reports their frees too. */
 struct sampled_blocks {
 	_Alignas(CACHE_LINE) _Atomic uint8_t ways[SAMPLE_BUCKETS]; /* a bit for each way in use */
-	struct {
-		_Atomic uint64_t address;
-		uint64_t size;
-	} blocks[SAMPLE_WAYS][SAMPLE_BUCKETS];
+	_Atomic uint64_t blocks[SAMPLE_WAYS][SAMPLE_BUCKETS];	   /* see pack() */
 };
 
 extern HIDDEN struct sampled_blocks sampled;
@@ -24,7 +22,7 @@ extern HIDDEN struct sampled_blocks sampled;
 /* Neighbours share a bucket, so that the busy part of a heap takes few cache lines here. */
 HOT_INLINE uint32_t sample_bucket(uint64_t address)
 {
-	return (address >> 8) % SAMPLE_BUCKETS;
+	return (address >> BUCKET_SHIFT) % SAMPLE_BUCKETS;
 }
 
 /* One load tells that the library has started, that it samples, and that the block is no sample. */
