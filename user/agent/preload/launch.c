@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/preload/client.h"
+#include "agent/preload/sampler.h"
 #include "agent/preload/seccomp.h"
 
 static void describe(char *const *arguments, char *text, size_t size)
@@ -27,7 +28,8 @@ static bool has_room(void)
 	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
 
 	SYSCALL(prlimit64, 0, RLIMIT_AS, NULL, &limit);
-	return limit.rlim_cur >= 2 * (channel_bytes(MIN_RULE_SLOTS) + sizeof(struct image_data));
+	return limit.rlim_cur >=
+	       2 * (channel_bytes(MIN_RULE_SLOTS) + sizeof(image) + sizeof(sampled));
 }
 
 static enum obstacle find_obstacle(const struct launched_program *program)
