@@ -95,7 +95,7 @@ static void free_unmatched(struct simulation *simulation, struct block_event eve
 	struct process *process = simulation->process;
 
 	event.address = simulation->next_address += 16;
-	process->totals.unmatched_frees++;
+	process->totals.unmatched_frees = figure_add(process->totals.unmatched_frees, figure_of(1));
 	if (process->allocator == ALLOCATOR_GLIBC) {
 		event.size = MAX(32, (event.size + 8 + 15) / 16 * 16);
 		if (event.size >= 128 * KIB)

@@ -68,7 +68,7 @@ static void expect(struct bench *bench, uint64_t frees, uint64_t live_bytes, uin
 	reader_drain(bench->reader);
 	reader_export_counts(bench->reader);
 	assert_true(profile_is_complete(bench->settings.recording->profile));
-	assert_int_equal(totals->unmatched_frees, 0);
+	assert_int_equal(figure_or(totals->unmatched_frees, UNMEASURED), 0);
 	assert_int_equal(totals->frees, frees);
 	assert_int_equal(totals->live_bytes, live_bytes);
 	assert_int_equal(totals->peak_bytes, peak_bytes);

@@ -77,7 +77,7 @@ static G_GNUC_NO_INLINE void count_unmatched_free(struct counters *counters,
 	const uint64_t weight = weight_of(counters, size).calls;
 
 	event->size = size ? rounded_size(counters, size) : UNMEASURED;
-	counters->totals.unmatched_frees += weight;
+	counters->unmatched_frees += weight;
 	counters->unmatched_bytes += size ? whole_calls(counters, weight * event->size) : 0;
 	counters->has_unsized_frees |= !size;
 	sink_freed_unmatched(counters->image, event, weight);
@@ -256,14 +256,12 @@ void counters_export(const struct counters *counters)
 	totals->frees = whole_calls(counters, totals->frees);
 	totals->failed = whole_calls(counters, totals->failed);
 	totals->live_blocks = whole_calls(counters, totals->live_blocks);
-	totals->unmatched_frees = whole_calls(counters, totals->unmatched_frees);
+	totals->unmatched_frees = figure_of(whole_calls(counters, counters->unmatched_frees));
 	process->unmatched_bytes =
 		counters->has_unsized_frees ? NOT_MEASURED : figure_of(counters->unmatched_bytes);
 	/* A sample shows the frees of inherited blocks, but no invalid free. */
-	if (counters->sample_bytes && process->origin == ORIGIN_EXEC) {
-		totals->unmatched_frees = UNMEASURED;
-		process->unmatched_bytes = NOT_MEASURED;
-	}
+	if (counters->sample_bytes && process->origin == ORIGIN_EXEC)
+		totals->unmatched_frees = process->unmatched_bytes = NOT_MEASURED;
 	export_sizes(counters, counters->allocation_sizes, &process->allocation_sizes);
 	export_sizes(counters, counters->free_sizes, &process->free_sizes);
 }

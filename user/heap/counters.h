@@ -21,6 +21,7 @@ struct counters {
 	uint64_t sample_bytes;
 	uint64_t time_ns; /* of the current call */
 	struct totals totals;
+	uint64_t unmatched_frees;
 	uint64_t unmatched_bytes;
 	bool has_unsized_frees;
 	uint64_t kept_blocks; /* by the site table */

@@ -133,8 +133,7 @@ void recording_mark_untraced(struct recording *recording, struct process *proces
 	if (process->untraced_reason)
 		return;
 	process->untraced_reason = profile_string(recording->profile, reason);
-	_Static_assert(UNMEASURED == UINT64_MAX, "every byte of UNMEASURED is 0xff");
-	memset(&process->totals, 0xff, sizeof(process->totals));
+	process->totals = ZERO_TOTALS;
 	recording->profile->losses[LOSS_UNTRACED]++;
 }
 

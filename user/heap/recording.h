@@ -55,7 +55,7 @@ void recording_end_image(struct recording *recording, struct image *image);
 /* Ends an untraced image, and removes its process and its loss from the profile. */
 void recording_discard_image(struct recording *recording, struct image *image);
 
-/* Says that a process is not traced, and why; its totals become UNMEASURED. */
+/* Says that a process is not traced, and why; its totals become zeros. */
 void recording_mark_untraced(struct recording *recording, struct process *process,
 			     const char *reason);
 /* From a status as waitpid gives it. */

@@ -315,6 +315,8 @@ static void take_process(struct profile_decoder *decoder, struct span span)
 	struct process *process = profile_add_process(decoder->profile);
 
 	take_columns(decoder, span, process_fields, (struct rows){ (char *)process, 1, 0 });
+	if (process->untraced_reason)
+		process->totals = ZERO_TOTALS;
 	FOR_EACH(const struct region_site, site, process->region_sites)
 		require(decoder, site->region < process->regions->len, "a region is missing");
 }

@@ -20,7 +20,7 @@ struct signed_figure {
 #define NOT_MEASURED ((struct figure){ 0 })
 #define is_measured(figure) ((figure).bits != 0)
 
-/* "Not measured" as a raw integer: in files, in field_get(), and in the totals of a process. */
+/* "Not measured" as a raw integer: in files, in field_get(), and in sums of sites. */
 #define UNMEASURED UINT64_MAX
 #define UNMEASURED_SIGNED INT64_MIN
 

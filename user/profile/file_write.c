@@ -139,8 +139,10 @@ static void put_sections(struct profile_writer *writer, GString *out, const stru
 	put_tagged(out, SECTION_NOTICES, section);
 
 	for (guint i = 0; i < profile->processes->len; i++) {
+		struct process process = process_as_written(profile->processes->pdata[i]);
+
 		put_columns(writer, section, process_fields,
-			    (struct rows){ profile->processes->pdata[i], 1, 0 });
+			    (struct rows){ (char *)&process, 1, 0 });
 		put_tagged(out, SECTION_PROCESS, section);
 	}
 }

@@ -93,7 +93,8 @@ static struct process *append_process(struct profile *profile, const struct proc
 
 struct process *profile_add_process(struct profile *profile)
 {
-	return append_process(profile, &(struct process){ .name = "", .command = "" });
+	return append_process(
+		profile, &(struct process){ .name = "", .command = "", .totals = ZERO_TOTALS });
 }
 
 static void append_all(GArray *to, const GArray *from)

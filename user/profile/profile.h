@@ -39,11 +39,13 @@ struct totals {
 	uint64_t frees;
 	uint64_t freed_bytes;
 	uint64_t failed;
-	uint64_t unmatched_frees;
+	struct figure unmatched_frees; /* a sample cannot show invalid frees */
 	uint64_t live_blocks;
 	uint64_t live_bytes;
 	uint64_t peak_bytes;
 };
+
+#define ZERO_TOTALS ((struct totals){ .unmatched_frees = figure_of(0) })
 
 /* Counts are those since the previous sample, so that neighbours can be merged. */
 struct timeline_sample {
@@ -129,7 +131,7 @@ struct process {
 	const char *name;
 	const char *command;
 	enum allocator allocator;
-	const char *untraced_reason; /* NULL if it was traced; else its totals are UNMEASURED */
+	const char *untraced_reason; /* NULL if it was traced; else its totals are ZERO_TOTALS */
 	enum origin origin;
 	enum ending ending;
 	int32_t end_code;

@@ -324,6 +324,29 @@ const struct field profile_fields[] = {
 
 /* clang-format on */
 
+struct process process_as_written(const struct process *process)
+{
+	struct process copy = *process;
+
+	for (const struct field *field = totals_fields; copy.untraced_reason && field->name;
+	     field++)
+		field_set(field, &copy.totals, UNMEASURED);
+	return copy;
+}
+
+/* UNMEASURED is the largest figure, so a peak that is unknown anywhere stays unknown. */
+void fields_add(const struct field *fields, void *into, const void *from)
+{
+	for (; fields->name; fields++) {
+		const uint64_t so_far = field_get(fields, into);
+		const uint64_t next = field_get(fields, from);
+
+		field_set(fields, into,
+			  g_str_has_prefix(fields->name, "peak") ? MAX(so_far, next)
+								 : raw_add(so_far, next));
+	}
+}
+
 const struct field *field_find(const struct field *fields, const char *name)
 {
 	for (; fields->name; fields++)

@@ -39,6 +39,10 @@ extern const struct field totals_fields[];
 extern const struct field spread_fields[];
 extern const struct field site_fields[];
 
+/* A shallow copy for the file and JSON, where an untraced process's totals are not measured. */
+struct process process_as_written(const struct process *process);
+/* Adds up two records of figures. A peak takes the larger. */
+void fields_add(const struct field *fields, void *into, const void *from);
 /* NULL if there is none. */
 const struct field *field_find(const struct field *fields, const char *name);
 

@@ -188,7 +188,7 @@ static void on_done(void *context)
 		reply_error(order->request, HTTP_SERVUNAVAIL, order->error);
 	} else {
 		count_trace(profiler, order);
-		reply_with(order->request, "application/octet-stream", order->pprof,
+		reply_with(order->request, HTTP_OK, "application/octet-stream", order->pprof,
 			   order->pprof_size);
 		if (order->is_cumulative) {
 			profile_free(order->target->sums);

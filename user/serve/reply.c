@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 
-static void reply(struct evhttp_request *request, int status, const char *content_type,
-		  const void *body, size_t size)
+void reply_with(struct evhttp_request *request, int status, const char *content_type,
+		const void *body, size_t size)
 {
 	struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
 	struct evhttp_connection *connection = evhttp_request_get_connection(request);
@@ -24,12 +24,6 @@ static void reply(struct evhttp_request *request, int status, const char *conten
 		bufferevent_disable(evhttp_connection_get_bufferevent(connection), EV_READ);
 }
 
-void reply_with(struct evhttp_request *request, const char *content_type, const void *body,
-		size_t size)
-{
-	reply(request, HTTP_OK, content_type, body, size);
-}
-
 void reply_error(struct evhttp_request *request, int status, struct error *error)
 {
 	g_autofree char *text = g_strdup_printf("%s%s%s", error->message, error->hint ? "; " : "",
@@ -39,6 +33,6 @@ void reply_error(struct evhttp_request *request, int status, struct error *error
 
 	/* With this header, pprof shows the text to its user. */
 	evhttp_add_header(evhttp_request_get_output_headers(request), "X-Go-Pprof", "1");
-	reply(request, status, "text/plain; charset=utf-8", line, strlen(line));
+	reply_with(request, status, "text/plain; charset=utf-8", line, strlen(line));
 	error_free(error);
 }

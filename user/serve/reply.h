@@ -9,7 +9,7 @@
 #define HTTP_FORBIDDEN 403
 #define HTTP_TOO_MANY_REQUESTS 429
 
-void reply_with(struct evhttp_request *request, const char *content_type, const void *body,
-		size_t size);
+void reply_with(struct evhttp_request *request, int status, const char *content_type,
+		const void *body, size_t size);
 /* Frees the error too. */
 void reply_error(struct evhttp_request *request, int status, struct error *error);

@@ -90,7 +90,7 @@ static void answer_waiting(struct scraper *scraper)
 			 clock_now_ns() - latest->start_ns);
 	for (guint i = 0; i < scraper->waiting->len; i++) {
 		if (latest->start_ns)
-			reply_with(scraper->waiting->pdata[i],
+			reply_with(scraper->waiting->pdata[i], HTTP_OK,
 				   "text/plain; version=0.0.4; charset=utf-8", text->str,
 				   text->len);
 		else

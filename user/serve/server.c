@@ -83,7 +83,7 @@ static void route(struct evhttp_request *request, void *context)
 	else if (g_str_equal(path, "/metrics"))
 		scraper_handle(server->scraper, request);
 	else if (g_str_equal(path, "/"))
-		reply_with(request, "text/plain", paths, strlen(paths));
+		reply_with(request, HTTP_OK, "text/plain", paths, strlen(paths));
 	else
 		reply_error(request, HTTP_NOTFOUND, error_new("%s", paths));
 }

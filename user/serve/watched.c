@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "memory/allocators/in_use.h"
+#include "profile/schema.h"
 #include "target/process.h"
 
 static struct error *look_up(struct watched *watched)
@@ -96,11 +97,7 @@ void trace_counts_add(struct trace_counts *counts, const struct profile *profile
 		if (process->untraced_reason)
 			continue;
 		counts->overhead_ns += raw_or_zero(process->overhead_ns);
-		counts->totals.allocations += process->totals.allocations;
-		counts->totals.allocated_bytes += process->totals.allocated_bytes;
-		counts->totals.frees += process->totals.frees;
-		counts->totals.freed_bytes += process->totals.freed_bytes;
-		counts->totals.failed += process->totals.failed;
+		fields_add(totals_fields, &counts->totals, &process->totals);
 		histogram_merge(&counts->allocation_sizes, &process->allocation_sizes);
 		histogram_merge(&counts->free_sizes, &process->free_sizes);
 	}

@@ -27,8 +27,8 @@ static double commonest_live_size(const struct process *process)
 /* Without blocks to look at: the old ones are taken to be like most of the new, if they can be. */
 static double guess_glibc_overhead(const struct process *process)
 {
-	const double old_size =
-		(double)figure_or_zero(process->unmatched_bytes) / process->totals.unmatched_frees;
+	const double old_size = (double)figure_or_zero(process->unmatched_bytes) /
+				figure_or_zero(process->totals.unmatched_frees);
 	const double overhead = old_size - commonest_live_size(process);
 	const double possible = CLAMP(overhead, GLIBC_MIN_OVERHEAD, GLIBC_MAX_OVERHEAD);
 
@@ -103,7 +103,7 @@ void net_growth_set(const struct old_frees *frees, const struct holdings *holdin
 		if (process->allocator == ALLOCATOR_GLIBC ||
 		    (process->allocator == ALLOCATOR_JEMALLOC && has_size_map))
 			net += mean_overhead(frees, holdings, process) *
-			       process->totals.unmatched_frees;
+			       figure_or_zero(process->totals.unmatched_frees);
 	}
 	process->net_growth_bytes = signed_figure_of(llround(net));
 	if (duration_ns < NS_PER_S)

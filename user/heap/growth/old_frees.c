@@ -87,5 +87,6 @@ uint64_t old_frees_recent_ns(struct old_frees *frees, const struct process *proc
 
 bool has_old_frees(const struct process *process)
 {
-	return process->origin != ORIGIN_EXEC && process->totals.unmatched_frees > 0;
+	return process->origin != ORIGIN_EXEC &&
+	       figure_or_zero(process->totals.unmatched_frees) > 0;
 }

@@ -177,13 +177,15 @@ static double count_since(const struct old_frees *frees, const struct checkpoint
 static struct pools fill_pools(const struct old_frees *frees, const struct checkpoint *since,
 			       const struct process *process)
 {
-	struct pools pools = { .counts[UNKNOWN_CLASS] = process->totals.unmatched_frees };
+	struct pools pools = { .counts[UNKNOWN_CLASS] =
+				       figure_or_zero(process->totals.unmatched_frees) };
 
 	if (!frees)
 		return pools;
 
 	/* The frees that we were told of stand for those that were lost or not sampled. */
-	const double weight = (double)process->totals.unmatched_frees / frees->total;
+	const double weight =
+		(double)figure_or_zero(process->totals.unmatched_frees) / frees->total;
 	const double duration_ns = MAX((double)process->end_ns - frees->start_ns, 1);
 
 	pools.counts[UNKNOWN_CLASS] = weight * count_since(frees, since, UNKNOWN_CLASS);

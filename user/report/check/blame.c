@@ -30,8 +30,8 @@ const struct view_process *blame_process(const struct budget *budget, const stru
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		const struct process *process = shown->process;
-		const uint64_t peak = figure_or_zero(is_heap ? figure_of(process->totals.peak_bytes)
-							     : process->memory.peak_rss_bytes);
+		const uint64_t peak = is_heap ? process->totals.peak_bytes
+					      : figure_or_zero(process->memory.peak_rss_bytes);
 
 		largest = peak > most ? shown : largest;
 		most = MAX(most, peak);

@@ -108,7 +108,7 @@ static struct error *measure_region(const struct budget *budget, const struct vi
 
 static struct totals hidden_totals(const struct view *view)
 {
-	struct totals hidden = { 0 };
+	struct totals hidden = ZERO_TOTALS;
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		hidden.allocations += shown->hidden.of[METRIC_ALLOCATIONS];

@@ -17,11 +17,13 @@ struct json_report {
 
 static void write_field(struct json_report *report, const struct field *field, const void *record);
 
+/* Leaves out the field named `exception`, which may be NULL. */
 static void write_members(struct json_report *report, const struct field *fields,
-			  const void *record)
+			  const void *record, const char *exception)
 {
 	for (; fields->name; fields++)
-		write_field(report, fields, record);
+		if (!exception || !g_str_equal(fields->name, exception))
+			write_field(report, fields, record);
 }
 
 static void write_array(struct json_report *report, const struct field *field, GArray *array)
@@ -38,7 +40,7 @@ static void write_array(struct json_report *report, const struct field *field, G
 		if (stack && !view_resolve(report->view, field_get(stack, element), &call))
 			continue;
 		json_begin_object(report->json, NULL);
-		write_members(report, field->members, element);
+		write_members(report, field->members, element, NULL);
 		if (stack)
 			json_call(report->json, report->frames, &call);
 		json_end_object(report->json);
@@ -95,7 +97,7 @@ static void write_field(struct json_report *report, const struct field *field, c
 		break;
 	case FIELD_STRUCT:
 		json_begin_object(json, field->name);
-		write_members(report, field->members, cell);
+		write_members(report, field->members, cell, NULL);
 		if (field->members == spread_fields)
 			write_average(json, cell, record);
 		json_end_object(json);
@@ -104,14 +106,6 @@ static void write_field(struct json_report *report, const struct field *field, c
 		write_array(report, field, *(GArray *const *)cell);
 		break;
 	}
-}
-
-static void write_members_except(struct json_report *report, const struct field *fields,
-				 const void *record, const char *exception)
-{
-	for (; fields->name; fields++)
-		if (!g_str_equal(fields->name, exception))
-			write_field(report, fields, record);
 }
 
 static void write_site_sum(struct json_writer *json, const char *key, const struct site_sum *sum)
@@ -129,8 +123,9 @@ static void write_site_sum(struct json_writer *json, const char *key, const stru
 static void write_traced_process(struct json_report *report, const struct view_process *process)
 {
 	struct json_writer *json = report->json;
+	const struct process written = process_as_written(process->process);
 
-	write_members_except(report, process_fields, process->process, "sites");
+	write_members(report, process_fields, &written, "sites");
 	write_site_sum(json, "hidden", &process->hidden);
 	write_site_sum(json, "suppressed", &process->suppressed);
 	json_begin_array(json, "sites");
@@ -142,7 +137,7 @@ static void write_traced_process(struct json_report *report, const struct view_p
 			json_flag(json, "growing", site->figures->trend == TREND_GROWING);
 		else
 			json_figure(json, "growing", UNMEASURED);
-		write_members(report, site_fields, site->figures);
+		write_members(report, site_fields, site->figures, NULL);
 		json_call(report->json, report->frames, &site->call);
 		json_end_object(json);
 	}
@@ -177,7 +172,9 @@ static void write_trust(struct json_writer *json, const struct view *view)
 
 void json_process_figures(struct json_writer *json, const struct process *process)
 {
-	write_members(&(struct json_report){ .json = json }, process_fields, process);
+	const struct process written = process_as_written(process);
+
+	write_members(&(struct json_report){ .json = json }, process_fields, &written, NULL);
 }
 
 void json_report_write(const struct view *view, FILE *out)
@@ -191,7 +188,7 @@ void json_report_write(const struct view *view, FILE *out)
 	json_begin_object(&json, NULL);
 	json_figure(&json, "version", JSON_VERSION);
 	if (is_trace)
-		write_members_except(&report, profile_fields, profile, "stacks");
+		write_members(&report, profile_fields, profile, "stacks");
 	else
 		json_text(&json, "engine", engine_name(profile->engine));
 	write_trust(&json, view);

@@ -173,11 +173,13 @@ static void describe_net_growth(GString *text, const struct process *process)
 			       format_size(magnitude(growth)).text);
 	if (!is_noisy && rate > 0 && growth > 0)
 		g_string_append_printf(text, " (%s/min)", format_size(rate).text);
-	if (process->totals.unmatched_frees && is_measured(process->unmatched_bytes))
+	if (figure_or_zero(process->totals.unmatched_frees) &&
+	    is_measured(process->unmatched_bytes))
 		g_string_append_printf(
 			text, ", with %s freed in %s",
 			format_measured_size(process->unmatched_bytes).text,
-			count_of(process->totals.unmatched_frees, "older block").text);
+			count_of(figure_or_zero(process->totals.unmatched_frees), "older block")
+				.text);
 	if (is_noisy && growth > 0)
 		g_string_append_printf(text, ". Up to %s comes and goes with the work in hand",
 				       format_size(swing).text);
@@ -185,7 +187,7 @@ static void describe_net_growth(GString *text, const struct process *process)
 
 void findings_add_net_growth(GArray *findings, const struct process *process)
 {
-	const uint64_t older = process->totals.unmatched_frees;
+	const uint64_t older = figure_or_zero(process->totals.unmatched_frees);
 	const char *start = process->origin == ORIGIN_ATTACH ? "attach" : "fork";
 	g_autoptr(GString) text = g_string_new(NULL);
 

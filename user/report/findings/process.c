@@ -72,7 +72,7 @@ static bool explains_peak(const struct process *process, const struct site_sum *
 	const uint64_t rss_bytes = figure_or_zero(process->memory.peak_rss_bytes);
 	const bool heap_is_trivial = rss_bytes >= MIN_NOTABLE_BYTES && peak < rss_bytes / 100;
 	const bool may_only_replace =
-		process->origin != ORIGIN_EXEC && process->totals.unmatched_frees &&
+		process->origin != ORIGIN_EXEC && figure_or_zero(process->totals.unmatched_frees) &&
 		held->of[METRIC_LIVE_BYTES] > held->of[METRIC_BYTES_AT_PEAK] / 2;
 
 	return held->of[METRIC_BYTES_AT_PEAK] >= MIN_PEAK_SHARE * peak && !heap_is_trivial &&

@@ -140,7 +140,7 @@ static void add_joint_growth(GArray *findings, const struct view *view)
 		running++;
 		growing += view_process_grows(shown);
 		level += findings_rule_out_growth(view, shown) ||
-			 shown->process->totals.live_blocks == 0;
+			 (!shown->process->untraced_reason && !shown->process->totals.live_blocks);
 		bytes_per_minute += view_growth_per_minute(shown);
 	}
 	if (running > 1 && growing)

@@ -158,7 +158,8 @@ static void add_rss_trend(GArray *findings, const struct view *view,
 	const uint64_t sites_rate = view_growth_per_minute(shown);
 	const char *where = where_it_grows(shown->process);
 	/* New blocks pile up in the timeline even where they only replace older ones. */
-	const bool only_turns_over = where && shown->process->totals.unmatched_frees &&
+	const bool only_turns_over = where &&
+				     figure_or_zero(shown->process->totals.unmatched_frees) &&
 				     findings_rule_out_growth(view, shown);
 
 	if (rises_steadily(floors->rss) &&

@@ -1,5 +1,6 @@
 #include "report/html/html.h"
 
+#include "profile/schema.h"
 #include "report/export/formats.h"
 #include "report/html/sites.h"
 
@@ -98,7 +99,8 @@ static void write_choices(struct page *page, struct group group)
 		json_begin_object(&page->json, NULL);
 		page_text(page, "name", process->name);
 		json_signed(&page->json, "pid", process->pid);
-		json_figure(&page->json, "peak_bytes", process->totals.peak_bytes);
+		json_figure(&page->json, "peak_bytes",
+			    process_as_written(process).totals.peak_bytes);
 		json_flag(&page->json, "is_traced", !process->untraced_reason);
 		json_end_object(&page->json);
 	}

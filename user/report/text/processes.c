@@ -1,5 +1,7 @@
 #include "report/text/sections.h"
 
+#include "profile/schema.h"
+
 /* A row of the table: one process, or all with the same name and untraced_reason. */
 struct process_group {
 	const struct process *first; /* the one most worth a look */
@@ -19,9 +21,7 @@ static void add_to_group(struct process_group *group, const struct view_process 
 	if (process_crashed(process) && !group->crashed++)
 		group->first_crashed = process;
 	group->grows |= view_process_grows(shown);
-	group->totals.allocations += process->totals.allocations;
-	group->totals.live_bytes += process->totals.live_bytes;
-	group->totals.peak_bytes = MAX(group->totals.peak_bytes, process->totals.peak_bytes);
+	fields_add(totals_fields, &group->totals, &process->totals);
 	group->peak_rss_bytes =
 		MAX(group->peak_rss_bytes, figure_or_zero(process->memory.peak_rss_bytes));
 }

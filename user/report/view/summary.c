@@ -14,19 +14,6 @@ const struct field region_summary_fields[] = {
 	{ 0 },
 };
 
-/* UNMEASURED is the largest figure, so a peak that is unknown anywhere stays unknown. */
-static void combine(const struct field *fields, void *into, const void *from)
-{
-	for (; fields->name; fields++) {
-		const uint64_t so_far = field_get(fields, into);
-		const uint64_t next = field_get(fields, from);
-
-		field_set(fields, into,
-			  g_str_has_prefix(fields->name, "peak") ? MAX(so_far, next)
-								 : raw_add(so_far, next));
-	}
-}
-
 static void append_regions(GArray *all, const struct process *process)
 {
 	FOR_EACH(const struct region, region, process->regions) {
@@ -58,7 +45,7 @@ static void merge_by_name(GArray *regions)
 	g_array_sort(regions, by_name);
 	FOR_EACH(const struct region_summary, region, regions) {
 		if (count && !by_name(&merged[count - 1], region))
-			combine(region_summary_fields, &merged[count - 1], region);
+			fields_add(region_summary_fields, &merged[count - 1], region);
 		else
 			merged[count++] = *region;
 	}
@@ -67,7 +54,8 @@ static void merge_by_name(GArray *regions)
 
 struct summary summary_of(const struct view *view)
 {
-	struct summary summary = { .regions = g_array_sized_new(FALSE, FALSE,
+	struct summary summary = { .totals = ZERO_TOTALS,
+				   .regions = g_array_sized_new(FALSE, FALSE,
 								sizeof(struct region_summary), 1) };
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
@@ -75,7 +63,7 @@ struct summary summary_of(const struct view *view)
 
 		if (process->untraced_reason)
 			continue;
-		combine(totals_fields, &summary.totals, &process->totals);
+		fields_add(totals_fields, &summary.totals, &process->totals);
 		/* A fork often execs before its first reading, with only its parent's pages. */
 		if (process->ending != ENDING_EXEC || is_measured(process->memory.peak_rss_bytes))
 			summary.peak_rss_bytes =

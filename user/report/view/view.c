@@ -26,8 +26,8 @@ static struct scale scale_of(const struct profile *profile)
 	for (guint i = 0; i < profile->processes->len; i++) {
 		const struct process *process = profile->processes->pdata[i];
 
-		scale.bytes += raw_or_zero(process->totals.peak_bytes);
-		scale.allocations += raw_or_zero(process->totals.allocations);
+		scale.bytes += process->totals.peak_bytes;
+		scale.allocations += process->totals.allocations;
 	}
 	return scale;
 }
@@ -308,8 +308,7 @@ uint64_t view_growth_per_minute(const struct view_process *process)
 
 uint64_t process_footprint(const struct process *process)
 {
-	return raw_or_zero(process->totals.peak_bytes) / 2 +
-	       figure_or_zero(process->memory.peak_rss_bytes) / 2;
+	return process->totals.peak_bytes / 2 + figure_or_zero(process->memory.peak_rss_bytes) / 2;
 }
 
 const struct process *view_root(const struct view *view)
@@ -339,7 +338,7 @@ static double process_weight(const struct view_process *shown, struct scale larg
 	if (process->ending == ENDING_OUT_OF_MEMORY)
 		return 4 + process_footprint(process) / largest.bytes;
 	return process_footprint(process) / largest.bytes +
-	       raw_or_zero(process->totals.allocations) / largest.allocations / 2 + runs_on +
+	       process->totals.allocations / largest.allocations / 2 + runs_on +
 	       view_process_grows(shown);
 }
 
@@ -352,8 +351,7 @@ GPtrArray *view_rank_processes(const struct view *view)
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		largest.bytes = MAX(largest.bytes, process_footprint(shown->process));
-		largest.allocations =
-			MAX(largest.allocations, raw_or_zero(shown->process->totals.allocations));
+		largest.allocations = MAX(largest.allocations, shown->process->totals.allocations);
 	}
 	FOR_EACH(const struct view_process, shown, view->processes)
 		weigh_next(order, process_weight(shown, largest, root));

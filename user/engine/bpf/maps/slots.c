@@ -245,7 +245,7 @@ void slot_read_counts(const struct slot *slot, struct process *process)
 	totals->live_bytes = totals->allocated_bytes - totals->freed_bytes;
 	totals->peak_bytes = MAX((uint64_t)counts->peak_bytes, totals->live_bytes);
 	totals->failed = counts->failed;
-	totals->unmatched_frees = counts->unmatched_frees;
+	totals->unmatched_frees = figure_of(counts->unmatched_frees);
 	process->unmatched_bytes =
 		counts->unmatched_unsized ? NOT_MEASURED : figure_of(counts->unmatched_bytes);
 }
