@@ -113,6 +113,8 @@ static struct profile *any_profile(GRand *random)
 		struct process *process = profile_add_process(profile);
 
 		fill(&filler, process_fields, process);
+		if (process->untraced_reason)
+			process->totals = ZERO_TOTALS;
 		FOR_EACH(struct region_site, site, process->region_sites)
 			site->region %= process->regions->len;
 	}
@@ -187,7 +189,7 @@ static void every_field_survives_the_file_and_a_copy(void **state G_GNUC_UNUSED)
 		assert_no_error(profile_decode(body->data, body->len, GIB, &loaded));
 		for (guint i = 0; i < loaded->processes->len; i++) {
 			profile_copy_process(loaded, loaded->processes->pdata[0]);
-			profile_remove_process(loaded, loaded->processes->pdata[0]);
+			g_ptr_array_remove_index(loaded->processes, 0);
 		}
 
 		g_autofree char *before = written_as(json_report_write, profile, NULL);

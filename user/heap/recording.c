@@ -123,7 +123,7 @@ void recording_discard_image(struct recording *recording, struct image *image)
 	struct process *process = image->process;
 
 	recording_end_image(recording, image);
-	profile_remove_process(recording->profile, process);
+	g_ptr_array_remove(recording->profile->processes, process);
 	recording->profile->losses[LOSS_UNTRACED]--;
 }
 

@@ -129,11 +129,6 @@ struct process *profile_copy_process(struct profile *profile, const struct proce
 	return copy;
 }
 
-void profile_remove_process(struct profile *profile, struct process *process)
-{
-	g_ptr_array_remove(profile->processes, process);
-}
-
 bool loss_spoils_totals(enum loss loss)
 {
 	return loss < LOSS_STACK_DROPPED;

@@ -199,8 +199,6 @@ const char *profile_string(struct profile *profile, const char *text);
 struct process *profile_add_process(struct profile *profile);
 /* Appends a deep copy of a process of another profile. Stack ids stay as they are. */
 struct process *profile_copy_process(struct profile *profile, const struct process *process);
-/* Removes a process, and keeps the order of the others. */
-void profile_remove_process(struct profile *profile, struct process *process);
 
 bool loss_spoils_totals(enum loss loss);
 /* False if a total may be wrong, or a descendant went untraced. */

@@ -51,7 +51,7 @@ static void draw_title(const struct screen *screen)
 		terminal_print(A_REVERSE, " PAUSED ");
 	if (!gauges->is_complete)
 		terminal_print(A_BOLD | COLOR_PAIR(TINT_ALERT), " counts incomplete");
-	if (screen->list.view && profile_is_estimated(screen->list.view->profile))
+	if (screen->list->view && profile_is_estimated(screen->list->view->profile))
 		terminal_print(A_NORMAL, " sites are estimates");
 }
 
@@ -159,12 +159,12 @@ static void draw_site(const struct site_list *list, const struct listed_site *li
 
 static void draw_list(struct screen *screen, int row)
 {
-	const struct site_list *list = &screen->list;
+	const struct site_list *list = screen->list;
 	const int selected = list->selected;
 
 	if (start_row(row++))
 		draw_headings(list);
-	if (!site_list_length(list) && start_row(row))
+	if (!list->sites->len && start_row(row))
 		terminal_print(A_DIM, screen->has_stacks ? "No site yet." : "No stacks are taken.");
 	screen->page_rows = MAX(1, LINES - 1 - row);
 	screen->scroll = CLAMP(screen->scroll, selected - screen->page_rows + 1, selected);
@@ -185,9 +185,9 @@ static void draw_stack(struct screen *screen, const struct listed_site *listed, 
 	int depth = 0;
 
 	if (start_row(row++))
-		draw_headings(&screen->list);
+		draw_headings(screen->list);
 	if (start_row(row++))
-		draw_site(&screen->list, listed, A_NORMAL);
+		draw_site(screen->list, listed, A_NORMAL);
 	row++;
 	for (const struct view_stack *at = listed->site->call.stack; at; at = at->caller)
 		depth++;
@@ -221,7 +221,7 @@ static void draw_keys(const struct screen *screen)
 
 void screen_draw(struct screen *screen)
 {
-	const struct listed_site *selected = site_list_at(&screen->list, screen->list.selected);
+	const struct listed_site *selected = site_list_at(screen->list, screen->list->selected);
 	const bool shows_stack = screen->shows_stack && selected;
 	int row = GAUGE_ROWS + 1;
 

@@ -7,7 +7,7 @@
 struct screen {
 	const char *title;
 	struct gauges gauges;
-	struct site_list list;
+	struct site_list *list;
 	bool has_stacks;
 	bool is_paused;
 	bool shows_stack; /* of the selected site, in place of the list */

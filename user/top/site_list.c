@@ -1,13 +1,8 @@
 #include "top/site_list.h"
 
-guint site_list_length(const struct site_list *list)
-{
-	return list->sites ? list->sites->len : 0;
-}
-
 const struct listed_site *site_list_at(const struct site_list *list, guint position)
 {
-	return position < site_list_length(list)
+	return position < list->sites->len
 		       ? &g_array_index(list->sites, struct listed_site, position)
 		       : NULL;
 }
@@ -26,8 +21,6 @@ void site_list_sort(struct site_list *list, enum metric metric)
 	list->metric = metric;
 	list->selected = 0;
 	list->follows_selected = false;
-	if (!list->sites)
-		return;
 	FOR_EACH(struct listed_site, listed, list->sites) {
 		listed->keys[0] = figure_or_zero(metric_value(metric, listed->site->figures));
 		/* Most sites hold nothing, and of those the busiest matter. */
@@ -56,7 +49,10 @@ struct site_list *site_list_new(struct view *view, enum metric metric)
 
 	list->view = view;
 	list->sites = g_array_new(FALSE, FALSE, sizeof(struct listed_site));
-	FOR_EACH(const struct view_process, process, view->processes) {
+	for (guint i = 0; view && i < view->processes->len; i++) {
+		const struct view_process *process =
+			&g_array_index(view->processes, struct view_process, i);
+
 		FOR_EACH(const struct view_site, site, process->sites) {
 			const struct listed_site listed = { .site = site,
 							    .process = process->process };
@@ -70,38 +66,32 @@ struct site_list *site_list_new(struct view *view, enum metric metric)
 
 void site_list_free(struct site_list *list)
 {
-	if (list)
-		site_list_clear(list);
+	if (!list)
+		return;
+	g_array_unref(list->sites);
+	view_free(list->view);
 	g_free(list);
 }
 
-void site_list_replace(struct site_list *list, struct site_list *newer)
+struct site_list *site_list_replace(struct site_list *previous, struct site_list *list)
 {
-	struct site_list previous = *list;
 	const struct listed_site *followed =
-		previous.follows_selected ? site_list_at(&previous, previous.selected) : NULL;
+		previous->follows_selected ? site_list_at(previous, previous->selected) : NULL;
 
-	*list = *newer;
-	g_free(newer);
-	if (list->metric != previous.metric)
-		site_list_sort(list, previous.metric);
+	if (list->metric != previous->metric)
+		site_list_sort(list, previous->metric);
 	for (guint i = 0; followed && i < list->sites->len && !list->follows_selected; i++) {
 		list->follows_selected = is_same_site(followed, site_list_at(list, i));
 		list->selected = list->follows_selected ? i : 0;
 	}
-	site_list_clear(&previous);
+	site_list_free(previous);
+	return list;
 }
 
 void site_list_move(struct site_list *list, int rows)
 {
-	const int64_t last = MAX(site_list_length(list), 1) - 1;
+	const int64_t last = MAX(list->sites->len, 1) - 1;
 
 	list->selected = CLAMP((int64_t)list->selected + rows, 0, last);
 	list->follows_selected = list->selected;
-}
-
-void site_list_clear(struct site_list *list)
-{
-	g_clear_pointer(&list->sites, g_array_unref);
-	g_clear_pointer(&list->view, view_free);
 }

@@ -9,7 +9,6 @@ struct listed_site {
 	uint64_t keys[2]; /* copied here, so that sorting reads nothing else */
 };
 
-/* Start from zeros and a metric. */
 struct site_list {
 	struct view *view; /* NULL until the first snapshot */
 	GArray *sites;	   /* struct listed_site */
@@ -18,15 +17,14 @@ struct site_list {
 	bool follows_selected; /* as the order changes; otherwise the first site is selected */
 };
 
-/* Takes over the view. Sorting many sites is slow, so this is for the snapshot's thread. */
+/* Takes over the view, or NULL. Sorting many sites is slow, so this is for the snapshot's thread.
+ */
 struct site_list *site_list_new(struct view *view, enum metric metric);
 void site_list_free(struct site_list *list);
-/* Takes over the sites of the newer list, and frees it. The metric and the selection stay. */
-void site_list_replace(struct site_list *list, struct site_list *newer);
+/* Frees the previous list, and returns the new list with the same metric and selection. */
+struct site_list *site_list_replace(struct site_list *previous, struct site_list *list);
 void site_list_sort(struct site_list *list, enum metric metric);
 void site_list_move(struct site_list *list, int rows);
-void site_list_clear(struct site_list *list);
 
-guint site_list_length(const struct site_list *list);
 /* NULL past the end. */
 const struct listed_site *site_list_at(const struct site_list *list, guint position);

@@ -34,7 +34,8 @@ struct error *top_open(const char *title, struct top **out)
 	TRY(terminal_open(&terminal));
 	*out = g_new0(struct top, 1);
 	(*out)->terminal = terminal;
-	(*out)->screen = (struct screen){ .title = title, .list.metric = screen_columns[0] };
+	(*out)->screen =
+		(struct screen){ .title = title, .list = site_list_new(NULL, screen_columns[0]) };
 	return NULL;
 }
 
@@ -43,7 +44,7 @@ void top_close(struct top *top)
 	if (!top)
 		return;
 	terminal_close(top->terminal);
-	site_list_clear(&top->screen.list);
+	site_list_free(top->screen.list);
 	site_list_free(top->delivered);
 	g_free(top->screen.message);
 	g_free(top);
@@ -59,22 +60,22 @@ void top_leave(void *context)
 static void sort_by_column(struct screen *screen, int column)
 {
 	screen->shows_stack = false;
-	site_list_sort(&screen->list, screen_columns[(column + METRIC_COUNT) % METRIC_COUNT]);
+	site_list_sort(screen->list, screen_columns[(column + METRIC_COUNT) % METRIC_COUNT]);
 }
 
 static int sorted_column(const struct screen *screen)
 {
 	int column = 0;
 
-	while (screen_columns[column] != screen->list.metric)
+	while (screen_columns[column] != screen->list->metric)
 		column++;
 	return column;
 }
 
 static void show_stack(struct screen *screen, bool shows_stack)
 {
-	screen->shows_stack = shows_stack && site_list_length(&screen->list);
-	screen->list.follows_selected |= screen->shows_stack;
+	screen->shows_stack = shows_stack && screen->list->sites->len;
+	screen->list->follows_selected |= screen->shows_stack;
 	screen->scroll = 0;
 }
 
@@ -105,7 +106,7 @@ static void take_key(struct screen *screen, int key)
 	if (rows && screen->shows_stack)
 		screen->scroll = CLAMP((int64_t)screen->scroll + rows, 0, FAR_ROWS);
 	else if (rows)
-		site_list_move(&screen->list, rows);
+		site_list_move(screen->list, rows);
 	else if (key == '\n' || key == KEY_ENTER || key == ESCAPE)
 		show_stack(screen, key != ESCAPE && !screen->shows_stack);
 	else if (key == KEY_LEFT || key == KEY_RIGHT)
@@ -133,9 +134,9 @@ static void refresh_figures(struct top *top, struct trace *trace, uint64_t now_n
 	struct screen *screen = &top->screen;
 	struct site_list *newer = atomic_exchange(&top->delivered, NULL);
 
-	top->wanted_metric = screen->list.metric;
+	top->wanted_metric = screen->list->metric;
 	if (newer) {
-		site_list_replace(&screen->list, newer);
+		screen->list = site_list_replace(screen->list, newer);
 		top->needs_drawing = true;
 	}
 	if (now_ns < top->refresh_ns)
