@@ -13,4 +13,4 @@ $(BUILD)/heaptap.1: $(HOST_HEAPTAP)
 $(BUILD)/heaptap.bash: $(HOST_HEAPTAP)
 	$(call say,GEN)rm -f $@ && $< generate bash-completion >$@
 
-$(OBJ)/user/cli/manual.o: $(wildcard user/cli/manual/*)
+$(OBJ)/user/cli/generate.o: $(wildcard user/cli/manual/*)

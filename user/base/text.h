@@ -6,9 +6,7 @@
 /* Windows puts this before the text of a UTF-8 file. */
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/*
- * A copy that is valid UTF-8, with control characters spelt out, as in \x1b. The caller frees it.
- */
+/* A new string of valid UTF-8, with control characters spelt out, as in \x1b. */
 char *text_printable(const char *text);
 
 /* In a function like printf: its arguments as a new string. */

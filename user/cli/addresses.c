@@ -1,6 +1,7 @@
 #include "cli/addresses.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#include "base/text.h"
+
 #define MAX_SHOWN_BYTES 40
 
 /* Each hexadecimal digit's value, plus one. */

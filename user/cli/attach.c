@@ -31,12 +31,11 @@ static struct error *trace_target(struct session *session, const char *target)
 	return session_complete(session, stdout);
 }
 
-static struct error *attach(char **operands, int *status)
+static struct error *attach(char **operands, int *status G_GNUC_UNUSED)
 {
 	struct session session = { 0 };
 	struct error *error = trace_target(&session, operands[0]);
 
-	(void)status;
 	session_close(&session);
 	return error;
 }

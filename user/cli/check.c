@@ -13,15 +13,9 @@ static struct check_settings {
 } settings = { .view = VIEW_OPTIONS_DEFAULT };
 
 static const struct option_spec options[] = {
-	{ .name = "max",
-	  .type = OPTION_LIST,
-	  .offset = offsetof(struct check_settings, budgets),
-	  .value_name = "NAME=VALUE",
+	{ "max", 0, OPTION_LIST, offsetof(struct check_settings, budgets), "NAME=VALUE",
 	  .help = "A budget; may be repeated" },
-	{ .name = "baseline",
-	  .type = OPTION_TEXT,
-	  .offset = offsetof(struct check_settings, baseline_path),
-	  .value_name = "FILE",
+	{ "baseline", 0, OPTION_TEXT, offsetof(struct check_settings, baseline_path), "FILE",
 	  .help = "The profile that budgets such as +5% start from" },
 	{ 0 },
 };

@@ -33,27 +33,25 @@ void verdict_limit(const char *topic, struct error *limit)
 	print_error(style_for(stdout).yellow, "limit", topic, limit);
 }
 
-void verdict_problem(struct examination *examination, const char *topic, struct error *problem)
+void verdict_problem(const char *topic, struct error *problem)
 {
-	examination->problems++;
 	print_error(style_for(stdout).red, "problem", topic, problem);
 }
 
 static struct error *run(char **operands, int *status)
 {
-	struct examination examination = { 0 };
 	pid_t pid = 0;
 
 	if (operands[0])
 		TRY(process_find(operands[0], &pid));
-	examine_machine(&examination);
-	if (pid)
-		examine_target(&examination, pid);
-	if (examination.problems)
+	if (!examine_machine())
+		*status = 1;
+	if (pid && !examine_target(pid))
+		*status = 1;
+	if (*status)
 		printf("\nTracing with BPF will not work until each problem is mended.\n");
 	else
 		printf("\nReady to trace.\n");
-	*status = examination.problems > 0;
 	return NULL;
 }
 

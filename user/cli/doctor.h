@@ -5,16 +5,13 @@
 
 #include "base/error.h"
 
-struct examination {
-	unsigned problems;
-};
-
 /* Something works. */
 void verdict_ok(const char *topic, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* Tracing works, with the limit that the error describes. These two take the error. */
 void verdict_limit(const char *topic, struct error *limit);
 /* Tracing does not work. */
-void verdict_problem(struct examination *examination, const char *topic, struct error *problem);
+void verdict_problem(const char *topic, struct error *problem);
 
-void examine_machine(struct examination *examination);
-void examine_target(struct examination *examination, pid_t pid);
+/* Each returns false if it found a problem. */
+bool examine_machine(void);
+bool examine_target(pid_t pid);

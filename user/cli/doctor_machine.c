@@ -16,16 +16,12 @@ struct feature {
 	const char *remedy;
 };
 
-static bool file_starts_with(const char *path, const char *text)
-{
-	g_autofree char *contents = NULL;
-
-	return g_file_get_contents(path, &contents, NULL, NULL) && g_str_has_prefix(contents, text);
-}
-
 static bool may_use_ptrace(void)
 {
-	return !file_starts_with("/proc/sys/kernel/yama/ptrace_scope", "3");
+	g_autofree char *scope = NULL;
+
+	return !g_file_get_contents("/proc/sys/kernel/yama/ptrace_scope", &scope, NULL, NULL) ||
+	       scope[0] != '3';
 }
 
 static bool has_page_tables_in_proc(void)
@@ -75,19 +71,19 @@ static struct error *check_capabilities(void)
 			  : "start the container with --privileged");
 }
 
-static bool examine_probes(struct examination *examination)
+static bool examine_probes(void)
 {
 	struct error *error = check_capabilities();
 	struct probe_costs costs;
 
 	if (error) {
-		verdict_problem(examination, "rights", error);
+		verdict_problem("rights", error);
 		return false;
 	}
 	verdict_ok("rights", "may load probes and read other processes");
 	error = bpf_engine_rehearse(&costs);
 	if (error) {
-		verdict_problem(examination, "probes", error);
+		verdict_problem("probes", error);
 		return false;
 	}
 	verdict_ok("probes", "load and fire; a hit costs %s ns, or %s ns if it is single-stepped",
@@ -95,15 +91,15 @@ static bool examine_probes(struct examination *examination)
 	return true;
 }
 
-void examine_machine(struct examination *examination)
+bool examine_machine(void)
 {
 	struct utsname system;
 
 	uname(&system);
 	printf("%s %s on %s\n", system.sysname, system.release, system.machine);
 	/* Without working probes, most features cannot be tried. */
-	if (!examine_probes(examination))
-		return;
+	if (!examine_probes())
+		return false;
 	for (size_t i = 0; i < G_N_ELEMENTS(features); i++) {
 		const struct feature *feature = &features[i];
 
@@ -113,4 +109,5 @@ void examine_machine(struct examination *examination)
 			verdict_limit(feature->topic, error_hint(error_new("%s", feature->without),
 								 "%s", feature->remedy));
 	}
+	return true;
 }

@@ -26,13 +26,10 @@ static void examine_allocator(struct object *object)
 		if (traits->allocators & 1U << allocator)
 			g_string_append_printf(names, "%s%s", names->len ? " and " : "",
 					       allocator_name(allocator));
-	for (guint i = 0; i < sites->len; i++) {
-		const struct probe_site *site = &g_array_index(sites, struct probe_site, i);
-
+	FOR_EACH(const struct probe_site, site, sites)
 		if (is_busy(site) && !site->is_emulated)
 			g_string_append_printf(stepped, "%s%s", stepped->len ? ", " : "",
 					       site->function);
-	}
 	verdict_ok("allocator", "%s in %s, %u probe sites", names->str, object->path, sites->len);
 	if (stepped->len)
 		verdict_limit("speed", error_new("the kernel must single-step the probes on %s",
@@ -73,23 +70,19 @@ static struct error *examine_files(pid_t pid, const GArray *mappings)
 	return NULL;
 }
 
-static struct error *examine_process(pid_t pid)
+bool examine_target(pid_t pid)
 {
 	AUTO(object_cache) *cache = object_cache_new();
 	g_autoptr(GArray) mappings = NULL;
-
-	return object_cache_scan_untraced(cache, pid, &mappings) ?: examine_files(pid, mappings);
-}
-
-void examine_target(struct examination *examination, pid_t pid)
-{
 	g_autofree char *command = process_command(pid);
 	g_autofree char *printable = text_printable(command);
 
 	printf("\npid %d: %s\n", pid, printable);
 
-	struct error *error = examine_process(pid);
+	struct error *error =
+		object_cache_scan_untraced(cache, pid, &mappings) ?: examine_files(pid, mappings);
 
 	if (error)
-		verdict_problem(examination, "target", error);
+		verdict_problem("target", error);
+	return !error;
 }

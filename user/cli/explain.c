@@ -56,12 +56,7 @@ struct descendant {
 	uint64_t rss_bytes;
 };
 
-static int largest_first(const void *a, const void *b)
-{
-	const struct descendant *left = a, *right = b;
-
-	return figure_compare(right->rss_bytes, left->rss_bytes);
-}
+DEFINE_LARGEST_FIRST(largest_first, struct descendant, rss_bytes)
 
 /* A server's name leads to its master, though the workers hold the memory. */
 static void point_to_descendants(pid_t pid, FILE *out)

@@ -1,5 +1,6 @@
 #include <getopt.h>
 
+#include "base/each.h"
 #include "base/units.h"
 #include "cli/command.h"
 
@@ -100,9 +101,7 @@ static void describe_to_getopt(const GArray *bound, GString *letters, struct opt
 
 static struct error *apply(const GArray *bound, int code, const char *word)
 {
-	for (guint i = 0; i < bound->len; i++) {
-		const struct bound_option *option = &g_array_index(bound, struct bound_option, i);
-
+	FOR_EACH(const struct bound_option, option, bound) {
 		if (option->code == code)
 			return error_prefix(store(option->spec, optarg, option->field), "--%s",
 					    option->spec->name);

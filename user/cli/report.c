@@ -28,15 +28,10 @@ static struct report_settings settings = { .view = VIEW_OPTIONS_DEFAULT };
 static const struct option_spec options[] = {
 	FORMAT_OPTION(offsetof(struct report_settings, format), FORMAT_NAMES,
 		      "What to write (default: text)"),
-	{ .name = "site",
-	  .type = OPTION_COUNT,
-	  .offset = offsetof(struct report_settings, view.site),
-	  .value_name = "N",
+	{ "site", 0, OPTION_COUNT, offsetof(struct report_settings, view.site), "N",
 	  .help = "One site in full: its whole stack, sizes and lifetimes",
 	  .must_be_positive = true },
-	{ .name = "dalvik-tags",
-	  .type = OPTION_FLAG,
-	  .offset = offsetof(struct report_settings, view.dalvik_tags),
+	{ "dalvik-tags", 0, OPTION_FLAG, offsetof(struct report_settings, view.dalvik_tags),
 	  .help = "With --format eventlog: add Dalvik's events 20001 and 20002" },
 	{ 0 },
 };

@@ -35,8 +35,7 @@ static int await_status(struct started_command *command)
 		       : WEXITSTATUS(command->wait_status);
 }
 
-/* With no memory left, only an exec releases the targets while heaptap stays the command's parent.
- */
+/* Out of memory, only an exec releases the targets and keeps heaptap the command's parent. */
 static void start_afresh(void)
 {
 	sigset_t all;

@@ -20,18 +20,11 @@ static struct symbolize_settings {
 } settings;
 
 static const struct option_spec options[] = {
-	{ .name = "no-demangle",
-	  .type = OPTION_FLAG,
-	  .offset = offsetof(struct symbolize_settings, no_demangle),
+	{ "no-demangle", 0, OPTION_FLAG, offsetof(struct symbolize_settings, no_demangle),
 	  .help = "Print C++ and Rust names as the file has them" },
-	{ .name = "lines",
-	  .type = OPTION_FLAG,
-	  .offset = offsetof(struct symbolize_settings, lines),
+	{ "lines", 0, OPTION_FLAG, offsetof(struct symbolize_settings, lines),
 	  .help = "Add the source line and inlined functions, indented, under each address" },
-	{ .name = "symbols",
-	  .type = OPTION_LIST,
-	  .offset = offsetof(struct symbolize_settings, folders),
-	  .value_name = "DIR",
+	{ "symbols", 0, OPTION_LIST, offsetof(struct symbolize_settings, folders), "DIR",
 	  .help = "Look for debug files anywhere under this folder too" },
 	{ 0 },
 };

@@ -13,8 +13,7 @@ struct region_counts {
 };
 
 struct pass {
-	struct region_counts
-		*state; /* NULL if a mark was lost, so that the pass cannot be measured */
+	struct region_counts *state; /* NULL if a lost mark left the pass unmeasured */
 	struct thread_counts start;
 	int64_t high_water_bytes;
 	struct histogram sizes;

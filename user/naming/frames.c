@@ -78,21 +78,17 @@ static const struct frame *innermost_frame(const struct stacks *stacks, const st
 /* A module with source lines has its debug data, even if some assembly stays unnamed. */
 static void find_unnamed_modules(const struct stacks *stacks, struct naming_outcome *outcomes)
 {
-	const struct location *locations = (struct location *)stacks->locations->data;
 	g_autofree bool *has_lines = g_new0(bool, stacks->modules->len);
 
-	for (guint i = 0; i < stacks->locations->len; i++)
-		if (locations[i].module != NO_MODULE &&
-		    innermost_frame(stacks, &locations[i])->file)
-			has_lines[locations[i].module] = true;
-	for (guint i = 0; i < stacks->locations->len; i++) {
-		const uint32_t module = locations[i].module;
-
-		if (module != NO_MODULE && !has_lines[module] &&
-		    outcomes[module].fault == FAULT_NONE && !outcomes[module].damaged_locations &&
-		    !innermost_frame(stacks, &locations[i])->function)
-			outcomes[module].fault = FAULT_NO_SYMBOLS;
-	}
+	FOR_EACH(const struct location, at, stacks->locations)
+		if (at->module != NO_MODULE && innermost_frame(stacks, at)->file)
+			has_lines[at->module] = true;
+	FOR_EACH(const struct location, at, stacks->locations)
+		if (at->module != NO_MODULE && !has_lines[at->module] &&
+		    outcomes[at->module].fault == FAULT_NONE &&
+		    !outcomes[at->module].damaged_locations &&
+		    !innermost_frame(stacks, at)->function)
+			outcomes[at->module].fault = FAULT_NO_SYMBOLS;
 }
 
 static void replace_notice(struct profile *profile, const struct naming_outcome *outcomes,

@@ -25,9 +25,8 @@ struct module_names {
 	GMutex request_lock;
 	struct naming_request request;
 
-	GMutex naming_lock; /* for the rest */
-	struct elf_file
-		*file; /* our own handle, since the object's is in use on the loop; or NULL */
+	GMutex naming_lock;    /* for the rest */
+	struct elf_file *file; /* NULL, or a second handle: the loop uses the object's */
 	struct profile *known; /* a location for each address that has been named */
 	struct naming_outcome outcome;
 };
@@ -191,10 +190,7 @@ void module_names_copy(struct module_names *names, uint32_t index, struct profil
 
 struct naming_outcome module_names_outcome(struct module_names *names)
 {
-	g_mutex_lock(&names->naming_lock);
+	g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&names->naming_lock);
 
-	const struct naming_outcome outcome = names->outcome;
-
-	g_mutex_unlock(&names->naming_lock);
-	return outcome;
+	return names->outcome;
 }

@@ -31,8 +31,7 @@ static unsigned rename_module(struct renaming *renaming, uint32_t module, struct
 	unsigned damaged = 0;
 	bool has_improved = false;
 
-	for (guint i = 0; i < stacks->locations->len; i++) {
-		struct location *location = &g_array_index(stacks->locations, struct location, i);
+	FOR_EACH(struct location, location, stacks->locations) {
 		struct location renamed = *location;
 
 		if (location->module != module)

@@ -28,7 +28,7 @@ struct address_space {
 	struct stack_table *table;
 	struct target_root *root;
 	struct code_map *code;
-	struct file_uses *files;
+	GArray *files;		  /* see file_uses.h */
 	struct flat_table points; /* struct mapped_point */
 	struct flat_table jit_points;
 	struct perf_map *perf_map;
@@ -38,13 +38,12 @@ struct address_space {
 };
 
 static struct address_space *space_new(struct stack_table *table, struct target_root *root,
-				       pid_t own_pid, struct code_map *code,
-				       struct file_uses *files)
+				       pid_t own_pid, struct code_map *code, GArray *files)
 {
 	struct address_space *space = g_new(struct address_space, 1);
 
 	*space = (struct address_space){ .table = table,
-					 .root = root ? target_root_ref(root) : NULL,
+					 .root = target_root_ref(root),
 					 .code = code,
 					 .files = files,
 					 .perf_map_due_ns = UINT64_MAX };
@@ -73,7 +72,7 @@ void address_space_free(struct address_space *space)
 	flat_clear(&space->jit_points);
 	flat_clear(&space->points);
 	code_map_free(space->code);
-	file_uses_free(space->files);
+	g_array_unref(space->files);
 	target_root_unref(space->root);
 	g_free(space);
 }
@@ -86,7 +85,7 @@ void address_space_map(struct address_space *space, uint64_t time_ns,
 	space->steady_until_ns = 0;
 }
 
-struct file_uses *address_space_files(const struct address_space *space)
+GArray *address_space_files(const struct address_space *space)
 {
 	return space->files;
 }

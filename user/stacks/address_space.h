@@ -22,7 +22,7 @@ void address_space_map(struct address_space *space, uint64_t time_ns,
 		       const struct code_mapping *mapping);
 
 /* The files of all the mappings so far. */
-struct file_uses *address_space_files(const struct address_space *space);
+GArray *address_space_files(const struct address_space *space);
 
 /* Before an export: names JIT code whose line in the perf map came after its stacks. */
 void address_space_name_jit_code(struct address_space *space);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/each.h"
 #include "elf/frame_index.h"
 #include "elf/linkage.h"
 #include "elf/symbols/symbols.h"
@@ -150,13 +151,9 @@ static const struct definition *find(const struct allocator_search *search, cons
 
 const struct entry_point *entry_point_at(const struct object_traits *traits, uint64_t address)
 {
-	for (guint i = 0; i < traits->entry_points->len; i++) {
-		const struct entry_point *entry =
-			&g_array_index(traits->entry_points, struct entry_point, i);
-
+	FOR_EACH(const struct entry_point, entry, traits->entry_points)
 		if (entry->address == address)
 			return entry;
-	}
 	return NULL;
 }
 

@@ -11,43 +11,29 @@ struct file_use {
 	bool is_unmapped;
 };
 
-struct file_uses {
-	GArray *all; /* struct file_use */
-};
-
-struct file_uses *file_uses_new(void)
+GArray *file_uses_new(void)
 {
-	struct file_uses *uses = g_new(struct file_uses, 1);
-
-	uses->all = g_array_new(FALSE, FALSE, sizeof(struct file_use));
-	return uses;
+	return g_array_new(FALSE, FALSE, sizeof(struct file_use));
 }
 
-struct file_uses *file_uses_copy(const struct file_uses *parent)
+GArray *file_uses_copy(GArray *parent)
 {
-	struct file_uses *uses = file_uses_new();
+	GArray *uses = g_array_copy(parent);
 
-	g_array_append_vals(uses->all, parent->all->data, parent->all->len);
-	FOR_EACH(struct file_use, use, uses->all)
+	FOR_EACH(struct file_use, use, uses)
 		use->is_unmapped = false;
 	return uses;
 }
 
-void file_uses_free(struct file_uses *uses)
+static struct file_use *use_of(const GArray *uses, const struct object *object)
 {
-	g_array_unref(uses->all);
-	g_free(uses);
-}
-
-static struct file_use *use_of(const struct file_uses *uses, const struct object *object)
-{
-	FOR_EACH(struct file_use, use, uses->all)
+	FOR_EACH(struct file_use, use, uses)
 		if (use->object == object)
 			return use;
 	return NULL;
 }
 
-void file_uses_add(struct file_uses *uses, const struct code_mapping *code)
+void file_uses_add(GArray *uses, const struct code_mapping *code)
 {
 	if (!code->object || !code->object->is_held)
 		return;
@@ -58,14 +44,14 @@ void file_uses_add(struct file_uses *uses, const struct code_mapping *code)
 	if (known)
 		*known = fresh;
 	else
-		g_array_append_val(uses->all, fresh);
+		g_array_append_val(uses, fresh);
 }
 
-void file_uses_prune(struct file_uses *uses)
+void file_uses_prune(GArray *uses)
 {
-	for (guint i = uses->all->len; i--;)
-		if (!g_array_index(uses->all, struct file_use, i).object->is_held)
-			g_array_remove_index_fast(uses->all, i);
+	for (guint i = uses->len; i--;)
+		if (!g_array_index(uses, struct file_use, i).object->is_held)
+			g_array_remove_index_fast(uses, i);
 }
 
 /* `unknown` is the answer if the kernel will not say, as it will not without privileges. */
@@ -100,12 +86,12 @@ static enum object_use seek(struct file_use *use, pid_t pid, GArray *mappings)
 	return USE_NONE;
 }
 
-void file_uses_confirm(struct file_uses *uses, pid_t pid)
+void file_uses_confirm(GArray *uses, pid_t pid)
 {
 	g_autoptr(GArray) mappings = NULL;
 	int refusal = 0;
 
-	FOR_EACH(struct file_use, use, uses->all) {
+	FOR_EACH(struct file_use, use, uses) {
 		if (use->is_unmapped || use->object->use == USE_MAPPED)
 			continue;
 
@@ -126,7 +112,7 @@ void file_uses_confirm(struct file_uses *uses, pid_t pid)
 	}
 }
 
-void file_uses_reopen(const struct file_uses *uses, pid_t pid, struct target_root *root,
+void file_uses_reopen(const GArray *uses, pid_t pid, struct target_root *root,
 		      struct object *object)
 {
 	const struct file_use *use = use_of(uses, object);

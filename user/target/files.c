@@ -12,6 +12,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
+#include "base/each.h"
 #include "target/process.h"
 
 #define NOBODY 65534
@@ -199,12 +200,9 @@ static int open_other_range(pid_t pid, const struct mapping *mapping)
 
 	if (failed(maps_read(pid, &mappings)))
 		return -1;
-	for (guint i = 0; i < mappings->len; i++) {
-		const struct mapping *other = &g_array_index(mappings, struct mapping, i);
-
+	FOR_EACH(const struct mapping, other, mappings)
 		if (other->inode == mapping->inode && g_str_has_suffix(other->name, mapping->name))
 			return open_range(pid, other);
-	}
 	errno = ENOENT;
 	return -1;
 }

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/each.h"
+#include "base/text.h"
 #include "target/process.h"
 
 enum {
@@ -41,9 +43,7 @@ static struct error *check_alive(pid_t id, pid_t *pid)
 
 static bool is_path_of(const char *path, const char *name)
 {
-	const char *slash = strrchr(path, '/');
-
-	return g_str_equal(path, name) || (slash && g_str_equal(slash + 1, name));
+	return g_str_equal(path, name) || g_str_equal(file_name(path), name);
 }
 
 typedef bool name_test(pid_t pid, const struct process_status *status, const char *name);
@@ -110,16 +110,13 @@ static GArray *roots_named(const char *name, name_test *test)
 	g_autoptr(GHashTable) matches = g_hash_table_new(NULL, NULL);
 	GArray *roots = g_array_new(FALSE, FALSE, sizeof(pid_t));
 
-	for (guint i = 0; i < all->len; i++)
-		if (passes(test, g_array_index(all, pid_t, i), name))
-			g_hash_table_add(matches, GINT_TO_POINTER(g_array_index(all, pid_t, i)));
-	for (guint i = 0; i < all->len; i++) {
-		const pid_t pid = g_array_index(all, pid_t, i);
-
-		if (g_hash_table_contains(matches, GINT_TO_POINTER(pid)) &&
-		    !descends_from_any(pid, matches))
-			g_array_append_val(roots, pid);
-	}
+	FOR_EACH(const pid_t, pid, all)
+		if (passes(test, *pid, name))
+			g_hash_table_add(matches, GINT_TO_POINTER(*pid));
+	FOR_EACH(const pid_t, pid, all)
+		if (g_hash_table_contains(matches, GINT_TO_POINTER(*pid)) &&
+		    !descends_from_any(*pid, matches))
+			g_array_append_val(roots, *pid);
 	return roots;
 }
 

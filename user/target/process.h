@@ -82,7 +82,5 @@ GArray *process_tree(pid_t root);
 /* The pid of every process that we can see. */
 GArray *process_list(void);
 
-/*
- * TARGET as a user types it: a pid, or a name that matches one process tree, whose root it gives.
- */
+/* TARGET as typed: a pid, or a name that matches one process tree, whose root it gives. */
 struct error *process_find(const char *target, pid_t *pid);
