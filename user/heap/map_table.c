@@ -27,7 +27,7 @@ static int compare_starts(const void *a, const void *b, G_GNUC_UNUSED void *cont
 {
 	const struct mapped_range *left = a, *right = b;
 
-	return (left->start > right->start) - (left->start < right->start);
+	return figure_compare(left->start, right->start);
 }
 
 struct map_table *map_table_new(void)
@@ -258,8 +258,8 @@ static void record(struct map_table *table, const struct map_call *call)
 
 static bool is_allocator_caller(const struct map_table *table, uint64_t address)
 {
-	for (guint i = 0; i < table->allocator_callers->len; i++)
-		if (g_array_index(table->allocator_callers, uint64_t, i) == address)
+	FOR_EACH(const uint64_t, caller, table->allocator_callers)
+		if (*caller == address)
 			return true;
 	return false;
 }

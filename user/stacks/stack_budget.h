@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/notices.h"
 
 /* Stacks get one part in this many of the cap on all tables. */
 #define STACK_BUDGET_SHARE 4
@@ -30,4 +30,10 @@ static inline bool stack_budget_is_spent(const struct stack_budget *budget)
 }
 
 /* Counts an allocation whose stack there was no room for. */
-void stack_budget_count_loss(struct stack_budget *budget);
+static inline void stack_budget_count_loss(struct stack_budget *budget)
+{
+	budget->profile->losses[LOSS_STACK_DROPPED]++;
+	if (!budget->has_overflowed)
+		notice_add(budget->profile, NOTICE_STACK_TABLE_FULL, "", 0);
+	budget->has_overflowed = true;
+}

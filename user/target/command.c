@@ -47,20 +47,15 @@ struct error *command_start(char **argv, struct started_command *command)
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return error_errno(errno, "cannot start %s", argv[0]);
 
+	AUTO_CLOSE int child_end = ends[1];
 	const pid_t pid = fork();
 
-	if (!pid) {
+	if (pid <= 0)
 		close(ends[0]);
-		become(argv, ends[1]);
-	}
-
-	struct error *error = pid < 0 ? error_errno(errno, "cannot start %s", argv[0]) : NULL;
-
-	close(ends[1]);
-	if (error) {
-		close(ends[0]);
-		return error;
-	}
+	if (!pid)
+		become(argv, child_end);
+	if (pid < 0)
+		return error_errno(errno, "cannot start %s", argv[0]);
 	/* Our own parent may have left SIGCHLD ignored, which would throw the exit status away. */
 	signal(SIGCHLD, SIG_DFL);
 	*command = (struct started_command){ .argv = argv, .pid = pid, .channel = ends[0] };
