@@ -241,14 +241,11 @@ static struct error *run(char **operands, int *status)
 
 	if (operands[0])
 		TRY(process_find(operands[0], &pid));
-	if (!examine_machine())
-		*status = 1;
+	*status = !examine_machine();
 	if (pid && !examine_target(pid))
 		*status = 1;
-	if (*status)
-		printf("\nTracing with BPF will not work until each problem is mended.\n");
-	else
-		printf("\nReady to trace.\n");
+	puts(*status ? "\nTracing with BPF will not work until each problem is mended."
+		     : "\nReady to trace.");
 	return NULL;
 }
 
