@@ -143,8 +143,7 @@ static __always_inline void send_message(void *program_context, struct probe_mes
 		atomic_add(&state->unsent_messages, 1);
 }
 
-/* The task counts under the current thread's id. It is that thread, or that thread's vfork child.
- */
+/* The task is the current thread or its vfork child, and counts under the thread's id. */
 VERIFIED_ONCE int bind_task(__u64 task, __u64 slot)
 {
 	const struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);

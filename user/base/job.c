@@ -21,11 +21,6 @@ static gpointer perform(gpointer data)
 	return NULL;
 }
 
-bool job_is_running(const struct job *job)
-{
-	return job->is_running;
-}
-
 void job_start(struct job *job, void (*work)(void *context), void *context)
 {
 	job_wait(job);

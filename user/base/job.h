@@ -12,14 +12,12 @@ struct job {
 
 	bool is_pending; /* from job_start() until job_wait() */
 	GThread *thread;
-	atomic_bool is_running;
+	atomic_bool is_running; /* once false, all that the work wrote is visible */
 	void (*work)(void *context);
 	void *context;
 	atomic_uint done, total;
 };
 
-/* Once this is false, all that the work wrote is visible. */
-bool job_is_running(const struct job *job);
 /* Waits for the previous piece first. If no thread can be had, the work is done here and now. */
 void job_start(struct job *job, void (*work)(void *context), void *context);
 void job_wait(struct job *job);

@@ -58,8 +58,7 @@ static inline void remove_live(struct counters *counters, struct weight weight)
 	counters->totals.live_bytes -= weight.bytes;
 }
 
-/* The site table expects the sizes of glibc's chunks, but a sample comes with the requested size.
- */
+/* The site table expects the sizes of glibc's chunks, but a sample has the requested size. */
 static uint64_t rounded_size(const struct counters *counters, uint64_t size)
 {
 	if (counters->sample_bytes && counters->image->process->allocator == ALLOCATOR_GLIBC)

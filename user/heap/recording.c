@@ -151,8 +151,7 @@ static int busiest_first(gconstpointer left, gconstpointer right)
 
 	if (!a->tid != !b->tid)
 		return a->tid ? -1 : 1;
-	return (a->allocated_bytes < b->allocated_bytes) -
-	       (a->allocated_bytes > b->allocated_bytes);
+	return figure_compare(b->allocated_bytes, a->allocated_bytes);
 }
 
 static void add_totals(struct thread_totals *sum, const struct thread_totals *thread)

@@ -1,5 +1,4 @@
-/* A record for each of a process's resident anonymous pages, that says what the page is used for.
- */
+/* What each of a process's resident anonymous pages is used for. */
 #pragma once
 
 #include "memory/range.h"

@@ -104,8 +104,7 @@ struct error *access_check_process(pid_t pid, uid_t owner)
 	if (owner == ANY_OWNER)
 		return NULL;
 
-	/* A set-user-id program, or a daemon that acts for a user, has other ids beside the user's.
-	 */
+	/* A set-user-id program, or a daemon that acts for a user, has other ids too. */
 	g_autofree char *ids = g_strdup_printf("\nUid:\t%1$u\t%1$u\t%1$u\t%1$u\n", owner);
 
 	if (failed(process_read(pid, "status", &status, NULL)) ? kill(pid, 0) && errno == ESRCH

@@ -333,7 +333,7 @@ struct profiler *profiler_new(const GPtrArray *targets, const struct trace_setti
 
 void profiler_collect(struct profiler *profiler)
 {
-	if (!job_is_running(&profiler->job))
+	if (!profiler->job.is_running)
 		job_wait(&profiler->job);
 }
 

@@ -146,7 +146,7 @@ struct scraper *scraper_new(struct event_base *loop, const GPtrArray *targets, b
 
 void scraper_collect(struct scraper *scraper)
 {
-	if (!job_is_running(&scraper->job))
+	if (!scraper->job.is_running)
 		job_wait(&scraper->job);
 }
 

@@ -17,8 +17,7 @@ struct site_list {
 	bool follows_selected; /* as the order changes; otherwise the first site is selected */
 };
 
-/* Takes over the view, or NULL. Sorting many sites is slow, so this is for the snapshot's thread.
- */
+/* Takes over the view, or NULL. Sorting is slow, so call this on the snapshot's thread. */
 struct site_list *site_list_new(struct view *view, enum metric metric);
 void site_list_free(struct site_list *list);
 /* Frees the previous list, and returns the new list with the same metric and selection. */

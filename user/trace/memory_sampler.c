@@ -261,7 +261,7 @@ void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recor
 		(now_ns - sampler->earned_until_ns) /
 		(recording->profile->totals_estimated ? LIGHT_NS_PER_EARNED_NS : NS_PER_EARNED_NS);
 	sampler->earned_until_ns = now_ns;
-	if (job_is_running(&sampler->job))
+	if (sampler->job.is_running)
 		return;
 	if (sampler->task)
 		collect(sampler, sampler->task);

@@ -133,8 +133,7 @@ void observer_before_exit(struct image *image, void *context)
 
 	const struct figure rss_bytes = read_rss(image);
 
-	/* The kernel is already freeing the killed process's pages, which other processes wait for.
-	 */
+	/* The kernel is already freeing the killed process's pages, which others wait for. */
 	if (image->process->ending == ENDING_OUT_OF_MEMORY)
 		return;
 	observed(image)->last_rss_bytes = rss_bytes;

@@ -191,7 +191,7 @@ static void discard(struct profile *profile, G_GNUC_UNUSED void *context)
 /* Names are remembered, so those found while the command runs do not delay its report. */
 static void name_ahead(struct trace *trace, uint64_t now_ns)
 {
-	if (trace->is_snapshot_wanted || job_is_running(&trace->snapshot_job))
+	if (trace->is_snapshot_wanted || trace->snapshot_job.is_running)
 		return;
 	trace->next_naming_ns = now_ns + now_ns / 4 + IDLE_TURN_NS;
 	trace->snapshot = (struct snapshot){ .profile = profile_new(), .done = discard };
@@ -280,7 +280,7 @@ static struct profile *take_snapshot(struct trace *trace, struct naming_job **na
 bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, void *context),
 		    void *context)
 {
-	trace->is_snapshot_wanted = job_is_running(&trace->snapshot_job);
+	trace->is_snapshot_wanted = trace->snapshot_job.is_running;
 	if (trace->is_snapshot_wanted)
 		return false;
 	trace->engine->operations->synchronize(trace->engine);

@@ -100,8 +100,7 @@ HOT_INLINE uint64_t size_before_free(const struct call *call, uint64_t address)
 	return call->shape.action == CALL_FREE ? requested_bytes(call) : 0;
 }
 
-/* The block that a free or realloc is given. The address is 0 if the block is not to be reported.
- */
+/* The block given to free or realloc. The address is 0 if the block is not to be reported. */
 HOT_INLINE struct block_body old_block(const struct call *call)
 {
 	const uint64_t address = argument(call, call->shape.pointer_arg);

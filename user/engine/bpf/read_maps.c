@@ -144,9 +144,7 @@ double read_overhead(const struct programs *programs, struct overhead_meter *met
 
 	const double period_ns = (double)(meter->time_ns - last.time_ns);
 	const double ended_ns = (double)(meter->ended_cost_ns - last.ended_cost_ns);
-	/*
-	 * Threads that serve one request each come and go between readings, so they count as one.
-	 */
+	/* Threads that serve one request each end between readings, so they count as one. */
 	const double of_ended =
 		ended_ns / MAX((double)(meter->ended_life_ns - last.ended_life_ns), period_ns);
 	/* Threads that outnumber the CPUs also wait for each other's probes. */

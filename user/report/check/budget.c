@@ -146,9 +146,7 @@ uint64_t budget_limit(const struct budget *budget, uint64_t baseline)
 	if (budget->kind == BUDGET_ABSOLUTE)
 		return budget->amount;
 
-	/*
-	 * The nudge keeps a percentage such as 0.3, which binary cannot hold, from falling short.
-	 */
+	/* The nudge keeps a percentage that binary cannot hold, such as 0.3, whole. */
 	const long double more =
 		budget->kind == BUDGET_AMOUNT_MORE
 			? budget->amount

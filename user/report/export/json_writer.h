@@ -5,9 +5,7 @@
 
 #include "profile/figures.h"
 
-/*
- * Start with { .out = stream }, and set indent_depth to have that many levels on their own lines.
- */
+/* Start with { .out = stream }. indent_depth levels get lines of their own. */
 struct json_writer {
 	FILE *out;
 	unsigned indent_depth;

@@ -27,8 +27,7 @@ struct pprof {
 	GHashTable *strings;   /* by text, to the index */
 	GHashTable *functions; /* by the indices of name and file, to the id */
 	GHashTable *mappings;  /* by struct module *, to the id */
-	/* By frame index; 0 until it is written. Parca demands ids of 1, 2, 3 in the file's order.
-	 */
+	/* By frame; 0 until written. Parca demands ids of 1, 2, 3 in the order of the file. */
 	uint32_t *location_ids;
 	uint32_t location_count;
 	bool is_cumulative;

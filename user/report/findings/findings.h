@@ -38,9 +38,7 @@ char *process_ending(const struct process *process);
 /* "4 threads" or "900 threads or more", beyond those that are named. */
 struct phrase count_of_threads(const struct process *process, guint named, const char *noun);
 bool process_crashed(const struct process *process);
-/*
- * Whether the RSS moved on after the last reading of memory, as it does when a process dies fast.
- */
+/* Whether the RSS changed after the last reading of memory, as when a process dies fast. */
 bool process_reading_is_stale(const struct process *process);
 /* How long the process had been traced at a time of the trace. */
 uint64_t process_age_ns(const struct process *process, uint64_t trace_time_ns);

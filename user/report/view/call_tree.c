@@ -113,8 +113,7 @@ static uint8_t name_frame(struct builder *builder, struct view_frame *frame, uin
 
 	if (!(function.traits & IS_NEW) || !(module.traits & IS_WRAPPER))
 		return (function.traits & ~IS_NEW) | of_place;
-	/* LeakSanitizer has an operator new of its own, so leak:libstdc++ does not hide every new.
-	 */
+	/* LeakSanitizer has its own operator new, so leak:libstdc++ does not hide every new. */
 	return function.traits | (of_place & ~MATCHES_SUPPRESSION);
 }
 

@@ -55,9 +55,7 @@ struct view {
 	struct profile *owned_profile; /* or NULL */
 };
 
-/*
- * The profile must outlive the view. With NULL for options, nothing is filtered and it cannot fail.
- */
+/* The profile must outlive the view. NULL for options filters nothing, and cannot fail. */
 struct error *view_new(const struct profile *profile, const struct view_options *options,
 		       struct view **out);
 void view_free(struct view *view);

@@ -146,7 +146,7 @@ static void maintain_tags(struct live_table *table, uint64_t tier_blocks)
 {
 	const uint64_t enough = MAX(table->programs->sizes.first_tier / 16, tier_blocks / 8);
 
-	if (job_is_running(&table->sweep) ||
+	if (table->sweep.is_running ||
 	    (table->dead.blocks < enough && table->dead.count < TAGS / 8))
 		return;
 	for (unsigned tag = 0; tag < TAGS; tag++)
@@ -164,7 +164,7 @@ void live_table_maintain(struct live_table *table)
 	table->peak_bytes =
 		MAX(table->peak_bytes, map_sizes_tier_bytes(sizes, table->capacity, blocks));
 	maintain_tags(table, blocks);
-	if (job_is_running(&table->growth) || table->tier_count == MAX_TIERS)
+	if (table->growth.is_running || table->tier_count == MAX_TIERS)
 		return;
 	table->next_tier = map_sizes_next_tier(sizes, table->capacity, blocks);
 	if (table->next_tier && clock_now_ns() >= table->no_growth_before_ns)

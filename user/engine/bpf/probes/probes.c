@@ -93,7 +93,7 @@ void probes_remove(struct probes *probes, struct object *object)
 	for (guint i = 0; i < probes->events->len; i++) {
 		struct probe_event *event = probes->events->pdata[i];
 
-		if (!job_is_running(&event->removal))
+		if (!event->removal.is_running)
 			job_wait(&event->removal);
 	}
 	/* Returns go last, so that every call that is seen to begin is seen to end. */

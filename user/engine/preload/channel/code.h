@@ -16,9 +16,7 @@ void code_scan(struct image_code *code, uint64_t time_ns);
 const GArray *code_mappings(const struct image_code *code);
 const struct code_mapping *code_mapping_at(const struct image_code *code, uint64_t address);
 
-/*
- * Extends a stack by calls at these addresses, outermost first. ids[0] is given; it sets the rest.
- */
+/* Extends the stack ids[0] by calls at these addresses, outermost first, into ids[1...]. */
 void code_extend_stack(struct image_code *code, uint64_t time_ns, const uint64_t *addresses,
 		       size_t count, stack_id *ids);
 
