@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/each.h"
 #include "memory/pagemap.h"
 
 void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *smaps)
@@ -11,16 +12,22 @@ void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *sma
 
 	*table = (struct page_table){ .page_bytes = getpagesize() };
 	for (size_t i = 0; i < smaps->count; i++) {
+		struct area *area = &smaps->areas[i];
+
 		/* What a loader has relocated and sealed is neither heap nor stack. */
-		if (smaps->areas[i].mapping.inode && !smaps->areas[i].mapping.writable)
+		if (area->mapping.inode && !area->mapping.writable)
 			continue;
 		g_array_set_size(ranges, 0);
-		smaps_recount(smaps, &smaps->areas[i],
-			      pagemap_find_anonymous(pagemap_fd, &smaps->areas[i], ranges));
-		for (guint j = 0; j < ranges->len; j++) {
-			const struct page_run run = {
-				g_array_index(ranges, struct address_range, j), table->page_count
-			};
+
+		const int64_t change = pagemap_find_anonymous(pagemap_fd, area, ranges) -
+				       area->usage.anonymous_bytes;
+
+		area->usage.anonymous_bytes += change;
+		area->usage.rss_bytes += change;
+		smaps->total.anonymous_bytes += change;
+		smaps->total.rss_bytes += change;
+		FOR_EACH(const struct address_range, range, ranges) {
+			const struct page_run run = { *range, table->page_count };
 
 			g_array_append_val(runs, run);
 			table->page_count += (run.range.end - run.range.start) / table->page_bytes;

@@ -129,16 +129,6 @@ void smaps_clear(struct smaps *smaps)
 	g_free(smaps->areas);
 }
 
-void smaps_recount(struct smaps *smaps, struct area *area, uint64_t anonymous_bytes)
-{
-	const uint64_t change = anonymous_bytes - area->usage.anonymous_bytes; /* may wrap round */
-
-	area->usage.anonymous_bytes += change;
-	area->usage.rss_bytes += change;
-	smaps->total.anonymous_bytes += change;
-	smaps->total.rss_bytes += change;
-}
-
 static int compare_address(const void *key, const void *element)
 {
 	const uint64_t address = *(const uint64_t *)key;

@@ -29,7 +29,5 @@ struct smaps {
 struct error *smaps_read(const struct process_status *status, int pagemap_fd, struct smaps *smaps);
 void smaps_clear(struct smaps *smaps);
 
-void smaps_recount(struct smaps *smaps, struct area *area, uint64_t anonymous_bytes);
-
 /* The area that holds an address, or NULL. */
 const struct area *smaps_find(const struct smaps *smaps, uint64_t address);

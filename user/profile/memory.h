@@ -45,16 +45,14 @@ enum heap_obstacle {
 const char *heap_obstacle_name(enum heap_obstacle obstacle);
 
 struct memory_reading {
-	struct figure
-		time_ns; /* in a trace: the process's end_ns, unless its memory was gone by then */
+	struct figure time_ns; /* the process's end_ns, unless its memory was gone by then */
 	struct figure rss_bytes;
 	struct figure peak_rss_bytes;
 	struct figure swap_bytes;
 	struct figure huge_page_bytes; /* of rss_bytes, in transparent huge pages */
-	struct figure
-		lazy_free_bytes;     /* of rss_bytes, left for the kernel to take with MADV_FREE */
-	struct figure hugetlb_bytes; /* beside rss_bytes */
-	struct figure tracer_bytes;  /* of ledger.shared, in the preload engine's own buffers */
+	struct figure lazy_free_bytes; /* of rss_bytes, given up with MADV_FREE */
+	struct figure hugetlb_bytes;   /* beside rss_bytes */
+	struct figure tracer_bytes;    /* of ledger.shared, in the preload engine's own buffers */
 	struct figure heap_resident_bytes; /* may be known even if its split in the ledger is not */
 	struct figure arenas;
 	struct figure extra_arena_free_bytes; /* of heap_free, in all arenas but the main one */

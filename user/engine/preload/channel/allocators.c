@@ -2,7 +2,6 @@
 
 #include "heap/sink.h"
 #include "profile/notices.h"
-#include "target/allocator.h"
 
 static const struct object_traits *traits_of(const struct code_mapping *mapping)
 {
