@@ -8,15 +8,17 @@
 #     Symbol lookup. ANDROID holds libunwindstack's files, and PEERS its driver.
 # make bench-explain [GIB=N]
 #     How long explain takes, what it adds to a busy server's latency, and what sampling costs.
+# make bench-scan [GIB=N]
+#     A scan beside LeakSanitizer, and on a heap of N GiB (default 10).
 # make bench-report bench-page [STACKS=N]
 #     Each report beside heaptrack_print, with serve and top if root; how fast a large page opens.
 
-.PHONY: bench bench-preload bench-symbols bench-explain bench-report bench-page
+.PHONY: bench bench-preload bench-symbols bench-explain bench-scan bench-report bench-page
 
 bench: all $(BUILD)/floor
 	$(PYTHON) -B bench/overhead.py $(PARTS)
 
-bench-preload bench-symbols bench-explain bench-page: bench-%: all
+bench-preload bench-symbols bench-explain bench-scan bench-page: bench-%: all
 	$(PYTHON) -B bench/$*.py $(ARGS)
 
 bench-report: all

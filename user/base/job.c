@@ -60,3 +60,32 @@ void job_set_progress(unsigned done, unsigned total)
 	own_job->done = done;
 	own_job->total = total;
 }
+
+struct parted_work {
+	void (*work)(unsigned part, void *context);
+	void *context;
+	unsigned count;
+	atomic_uint next;
+};
+
+static void take_parts(void *context)
+{
+	struct parted_work *parted = context;
+
+	for (unsigned part; (part = parted->next++) < parted->count;)
+		parted->work(part, parted->context);
+}
+
+void job_run_parts(unsigned count, bool is_large, void (*work)(unsigned part, void *context),
+		   void *context)
+{
+	struct parted_work parted = { work, context, count, 0 };
+	const unsigned helpers = is_large ? MIN(count, g_get_num_processors()) - 1 : 0;
+	g_autofree struct job *jobs = g_new0(struct job, helpers);
+
+	for (unsigned i = 0; i < helpers; i++)
+		job_start(&jobs[i], take_parts, &parted);
+	take_parts(&parted);
+	for (unsigned i = 0; i < helpers; i++)
+		job_wait(&jobs[i]);
+}

@@ -25,3 +25,8 @@ void job_wait(struct job *job);
 void job_wait_showing(struct job *job, const char *work);
 /* For the work to call. Does nothing on a thread that runs no job. */
 void job_set_progress(unsigned done, unsigned total);
+
+/* Calls work() once for each part, on this thread and on others if `is_large`, and waits for all.
+ */
+void job_run_parts(unsigned count, bool is_large, void (*work)(unsigned part, void *context),
+		   void *context);

@@ -70,16 +70,27 @@ uint64_t claim_blocks(struct process_memory *memory)
 	return stray_bytes;
 }
 
-void note_glibc_blocks(struct process_memory *memory)
+void note_known_blocks(struct process_memory *memory)
 {
+	const bool has_headers = memory->request.allocator == ALLOCATOR_GLIBC;
+
 	FOR_EACH(const struct known_block, block, memory->request.blocks) {
 		const uint64_t chunk = (uint64_t)block->address - CHUNK_HEADER_BYTES;
 		const uint64_t size = round_up(block->size + sizeof(uint64_t), CHUNK_ALIGNMENT);
 
-		/* A chunk keeps a remainder that is too small to split off. */
-		note_block(&memory->pages,
-			   (struct address_range){ chunk, chunk + MAX(size, MIN_CHUNK_BYTES) },
-			   block->site, MIN_CHUNK_BYTES - CHUNK_ALIGNMENT);
+		/* A chunk keeps a remainder that is too small to split off, and a size class adds a
+		 * quarter. */
+		if (!has_headers)
+			note_block(&memory->pages,
+				   (struct address_range){ block->address,
+							   (uint64_t)block->address +
+								   MAX(block->size, 1) },
+				   block->site, block->size / 4 + CHUNK_ALIGNMENT);
+		else
+			note_block(
+				&memory->pages,
+				(struct address_range){ chunk, chunk + MAX(size, MIN_CHUNK_BYTES) },
+				block->site, MIN_CHUNK_BYTES - CHUNK_ALIGNMENT);
 	}
 }
 

@@ -11,8 +11,8 @@ bool claim_allocator_mappings(struct process_memory *memory);
  * Returns the size of the pages that hold a block, but had not been claimed.
  */
 uint64_t claim_blocks(struct process_memory *memory);
-/* For glibc, whose pages are claimed already: only notes whose chunks lie on them. */
-void note_glibc_blocks(struct process_memory *memory);
+/* Once a reader has claimed the pages: only notes which sites' blocks lie on them. */
+void note_known_blocks(struct process_memory *memory);
 
 /* After either: a new table from a site to the free bytes on pages that only its blocks hold. */
 GHashTable *pinned_bytes_by_site(const struct process_memory *memory);

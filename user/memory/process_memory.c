@@ -16,6 +16,7 @@ struct process_memory *process_memory_open_unlisted(pid_t pid)
 	struct process_memory *memory = g_new0(struct process_memory, 1);
 
 	memory->request.pid = pid;
+	memory->owner = g_thread_self();
 	memory->max_reads = MAX_UNLISTED_READS;
 	memory->pages.page_bytes = getpagesize();
 	/* Unlike process_vm_readv(), this file leaves pages that are shared with a fork shared. */
@@ -96,7 +97,7 @@ static bool is_resident(struct process_memory *memory, uint64_t address, uint64_
 
 bool process_memory_read(struct process_memory *memory, uint64_t address, void *buffer, size_t size)
 {
-	if (++memory->reads % READS_BETWEEN_CHECKS == 0)
+	if (++memory->reads % READS_BETWEEN_CHECKS == 0 && memory->owner == g_thread_self())
 		check_limits(memory);
 	if (memory->has_stopped || address > INT64_MAX ||
 	    !is_resident(memory, address, address + size))

@@ -19,13 +19,14 @@ struct process_memory {
 	struct page_table pages;
 	int fd; /* -1 if we may count the process's pages, but not read them */
 	int pagemap_fd;
-	uint64_t deadline_ns; /* on this thread's CPU clock, or 0 */
-	uint64_t reads;
+	GThread *owner;	      /* which opened it, and alone checks the limits and shows progress */
+	uint64_t deadline_ns; /* on the owner's CPU clock, or 0 */
+	_Atomic uint64_t reads;
 	uint64_t max_reads;
-	uint64_t bytes_read; /* for progress: each read counts as a page at least */
+	_Atomic uint64_t bytes_read; /* for progress: each read counts as a page at least */
 	bool has_claimed_stacks;
-	bool has_stopped; /* by a cancellation or a limit: every read fails */
-	bool met_swap;	  /* a read failed because its page was swapped out */
+	atomic_bool has_stopped; /* by a cancellation or a limit: every read fails */
+	atomic_bool met_swap;	 /* a read failed because its page was swapped out */
 };
 
 struct error *process_memory_open(const struct memory_request *request, uint64_t deadline_ns,
@@ -38,7 +39,7 @@ struct process_memory *process_memory_open_unlisted(pid_t pid);
 void process_memory_close(struct process_memory *memory);
 DEFINE_AUTO(process_memory, process_memory_close)
 
-/* Reads all of the bytes or fails. */
+/* Reads all of the bytes or fails. Several threads may read at once. */
 bool process_memory_read(struct process_memory *memory, uint64_t address, void *buffer,
 			 size_t size);
 /* 0 if the word is not aligned, or cannot be read. */

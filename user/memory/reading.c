@@ -117,11 +117,11 @@ static bool read_heap_from_trace(struct process_memory *memory, struct memory_re
 static bool read_heap(struct process_memory *memory, struct memory_reading *reading)
 {
 	reading->heap_obstacle = allocator_measure(memory, reading);
-	if (!is_measured(reading->arenas))
+	if (reading->heap_obstacle && !is_measured(reading->arenas))
 		return read_heap_from_trace(memory, reading);
 	claim_thread_stacks(memory);
 	if (!reading->heap_obstacle && memory->request.blocks)
-		note_glibc_blocks(memory);
+		note_known_blocks(memory);
 	return !reading->heap_obstacle;
 }
 

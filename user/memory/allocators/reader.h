@@ -1,19 +1,19 @@
 /* Reading an allocator from outside, with no symbols. Each has a file or a folder here. */
 #pragma once
 
-#include "memory/process_memory.h"
-#include "profile/memory.h"
+#include "memory/allocators/listing.h"
 #include "target/object.h"
 
-/* A reader checks what it reads, and gives an obstacle rather than a guess. NULL means "cannot". */
+/*
+ * A reader checks what it reads, and gives an obstacle rather than a guess. HEAP_OBSTACLE_LAYOUT
+ * says that the allocator's state was not found, or is of an unknown version. If the request names
+ * no allocator, one that has never been used counts as not found. Any function may be NULL.
+ */
 struct allocator_reader {
 	enum allocator allocator;
-	/*
-	 * Fills mallinfo, and claims the heap's pages with their free bytes. Those claims count
-	 * only without an obstacle. HEAP_OBSTACLE_LAYOUT says that the allocator's state was not
-	 * found. If the request names no allocator, one that has never been used counts as not
-	 * found.
-	 */
+	/* Fills an empty listing. */
+	enum heap_obstacle (*list)(struct process_memory *memory, struct heap_listing *listing);
+	/* Does what heap_listing_measure() would, for an allocator that has a quicker way. */
 	enum heap_obstacle (*measure)(struct process_memory *memory,
 				      struct memory_reading *reading);
 	/* Tells the probes where a block's size is kept. `code` holds the allocator. */
@@ -24,10 +24,12 @@ struct allocator_reader {
 extern const struct allocator_reader glibc_reader, jemalloc_reader;
 
 /*
- * Measures with the reader of the request's allocator, or with the first that recognises the heap
- * if the request names none. That reader's allocator is then put into memory->request.
+ * These use the reader of the request's allocator, or the first that recognises the heap if the
+ * request names none; that one's allocator is then put into memory->request.
  */
 enum heap_obstacle allocator_measure(struct process_memory *memory, struct memory_reading *reading);
+/* Gives a finished listing. Clear it even after an obstacle. */
+enum heap_obstacle allocator_list(struct process_memory *memory, struct heap_listing *listing);
 
 /* code_mappings has the process's files, or just those with allocators. All 0 if none is found. */
 struct size_map allocator_find_size_map(pid_t pid, const GArray *code_mappings);

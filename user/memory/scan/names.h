@@ -1,0 +1,25 @@
+/* Names for the classes of blocks and for roots, from the process's files and never its data. */
+#pragma once
+
+#include "memory/scan/roots.h"
+
+#define NO_CLASS 0
+#define MAX_CLASSES (1 << 20)
+
+struct scan_names;
+
+/* memory must stay open while the next two are called, by one thread at a time. symbol_folders may
+ * be NULL. */
+struct scan_names *scan_names_new(struct process_memory *memory, const GArray *threads,
+				  const char *const *symbol_folders);
+void scan_names_free(struct scan_names *names);
+
+/* The number of the class whose vtable a block's first word points at, or NO_CLASS. */
+uint32_t scan_names_class(struct scan_names *names, uint64_t first_word);
+
+/*
+ * The number of the name for the word at an address of a root: a symbol, a thread's function, or a
+ * module and offset. The name holds up to *until. address is 0 for a root that is a value.
+ */
+uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint64_t address,
+			 uint64_t *until);

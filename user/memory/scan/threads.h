@@ -1,0 +1,30 @@
+/* The registers and stack pointers of a process's threads, taken without disturbing them. */
+#pragma once
+
+#include "memory/process_memory.h"
+
+/* The general registers, the thread pointer, and the vector registers where they can be had. */
+#define MAX_REGISTER_WORDS 128
+
+struct thread_sample {
+	pid_t tid;
+	char name[16];
+	uint64_t sp;	      /* 0 if unknown, or if the thread is running */
+	bool has_registers;   /* all the general ones; else unreferenced blocks are unsure */
+	bool is_in_user_code; /* rather than in a system call, so it may be inside malloc */
+	uint32_t word_count;
+	uint64_t words[MAX_REGISTER_WORDS];
+};
+
+struct thread_reader;
+
+/* With `stops`, the process stays stopped until the reader is freed. A core has its own threads. */
+struct error *thread_reader_new(const struct memory_request *request, bool stops,
+				struct thread_reader **out);
+void thread_reader_free(struct thread_reader *reader);
+DEFINE_AUTO(thread_reader, thread_reader_free)
+
+/* A new array of struct thread_sample. Called up to a hundred times in a scan. */
+GArray *thread_reader_sample(struct thread_reader *reader);
+/* Whether no thread has run any of the program's code since the reader was made. */
+bool thread_reader_was_still(struct thread_reader *reader);
