@@ -28,6 +28,11 @@ def test_a_seccomp_filter_that_kills_by_default(engine):
     assert marked(only_process(trace(program("lives.c"), "seccomp", engine=engine)[0])) == 100
 
 
+def test_an_inherited_seccomp_filter_kills_no_later_program(engine):
+    _, result = trace(program("forbidding.c"), "env", "echo", "alive", engine=engine)
+    assert result.stdout == "alive\n"
+
+
 def test_gdb_works(engine):
     _, result = trace("gdb", "-nx", "-batch", "-ex", "break main", "-ex", "run", "-ex", "continue",
                       "--args", program("lives.c"), "keep", 1, engine=engine,

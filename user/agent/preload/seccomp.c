@@ -75,11 +75,13 @@ long guarded_system_call(long number, long a, long b, long c, long d, long e, lo
 
 bool seccomp_admits_library(void)
 {
+	/* The next program's library will not know the filters. The loader's calls are left out. */
 	static const int used[] = {
 		SYS_clock_gettime,  SYS_connect,   SYS_fcntl,	  SYS_fgetxattr, SYS_futex,
 		SYS_getpid,	    SYS_gettid,	   SYS_getrusage, SYS_getuid,	 SYS_madvise,
 		SYS_mremap,	    SYS_nanosleep, SYS_ppoll,	  SYS_prctl,	 SYS_recvmsg,
-		SYS_rt_sigprocmask, SYS_sendto,	   SYS_faccessat, SYS_tgkill
+		SYS_rt_sigprocmask, SYS_sendto,	   SYS_faccessat, SYS_tgkill,	 SYS_getgid,
+		SYS_geteuid,	    SYS_getegid,   SYS_prlimit64, SYS_fstat,	 SYS_newfstatat
 	};
 	struct seccomp_data call = { .arch = OUR_AUDIT_ARCH };
 
