@@ -70,12 +70,12 @@ int on_site(struct cpu_state *cpu)
 	case CALL_MARK:
 		/* A lost mark spoils a whole region, so it is worth waiting for room. */
 		if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.crowded_bytes)
-			hold_for_reader(0);
+			hold_for_reader(cpu, 0);
 		send_mark(context.thread, argument(cpu, 1), argument(cpu, 2));
 		break;
 	case CALL_LOADER_CHANGE:
 		if (context.image->loader_holds == HOLD_ALWAYS)
-			context.image->has_outrun_reader = !hold_for_reader(0);
+			context.image->has_outrun_reader = !hold_for_reader(cpu, 0);
 		else if (context.image->loader_holds == HOLD_AFTER_NEXT)
 			context.image->loader_holds = HOLD_ALWAYS;
 		break;
@@ -154,7 +154,7 @@ int on_last_exit(struct bpf_raw_tracepoint_args *arguments)
 		return 0;
 	send_message(arguments, (struct probe_message){ .kind = MESSAGE_DYING }, false);
 	/* Half of the budget is kept for the loader's holds, on which counts depend. */
-	hold_for_reader(HOLD_BUDGET_NS / 2);
+	hold_for_reader(arguments, HOLD_BUDGET_NS / 2);
 	return 0;
 }
 

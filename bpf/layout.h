@@ -68,6 +68,16 @@ enum seize_scope {
 	SEIZE_TREE
 };
 
+#define WAIT_CELLS 1024
+#define NO_CPU (~0U)
+
+/* What a probe is spinning for. */
+enum cpu_wait {
+	WAIT_NONE,
+	WAIT_SEIZE,
+	WAIT_READER
+};
+
 enum seize_answer {
 	SEIZE_MISSED,
 	SEIZE_HELD,
@@ -94,9 +104,11 @@ struct control {
 	__u64 tier_blocks;
 	__u64 sample_gaps[SAMPLE_GAPS];	  /* quantiles of the distance between samples, in bytes */
 	__u32 seize_scope;		  /* enum seize_scope */
-	__u32 ptrace_thread_cpu;	  /* if pinned with real-time priority; else -1 */
+	__u32 ptrace_thread_cpu;	  /* if pinned with real-time priority; else NO_CPU */
+	__u32 standby_cpu;		  /* where the standby thread is pinned, or NO_CPU */
 	__u32 ptrace_thread_is_away;	  /* a request timed out, so probes do not wait */
 	__u16 seize_answers[SEIZE_CELLS]; /* enum seize_answer */
+	__u8 cpu_waits[WAIT_CELLS];	  /* enum cpu_wait */
 };
 
 struct process_key {
@@ -125,6 +137,7 @@ enum probe_message_kind {
 	MESSAGE_SEIZE_CHILD,
 	MESSAGE_SEIZE_EXEC,
 	MESSAGE_SEIZE_EXIT,
+	MESSAGE_HOLD, /* to the ptrace thread: a probe waits for the reader on CPU `slot` */
 };
 
 /* Sent through the buffers of the kernel's task events, so that both are in order. */

@@ -45,6 +45,7 @@ TABLE_OF(no_programs, PROG_ARRAY, 1);
 TABLE_OF(task_events, PERF_EVENT_ARRAY, 0); /* one entry for each CPU */
 TABLE_OF(seize_requests, PERF_EVENT_ARRAY, 0);
 MAP(spare_slots, QUEUE, 0, sizeof(__u32), 1, 0);
+MAP(standby_calls, RINGBUF, 0, 0, 65536, 0);
 MAP(ring, RINGBUF, 0, 0, 65536, 0);
 /* Tasks of the command's tree that have not been seized yet, and so have no slot to show that. */
 MAP(unseized, LRU_HASH, sizeof(__u64), sizeof(__u8), 4096, 0);

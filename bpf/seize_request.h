@@ -7,15 +7,36 @@
 #include "bpf/side_calls.h"
 #include "bpf/threads.h"
 
-/* Where a probe cannot be preempted, a ptrace thread on the same CPU runs only after the probe. */
+/* Enough for a kernel that preempts probes to run the ptrace thread on the probe's own CPU. */
 #define SAME_CPU_PATIENCE_NS 200000
 
-VERIFIED_ONCE int seize_is_over(__u64 ticket, __u64 deadline_ns)
+/*
+ * Whether the ptrace thread can run only once this probe has ended, because probes spin on the
+ * standby thread's CPU too. The ptrace thread then comes before this thread leaves the kernel.
+ */
+VERIFIED_ONCE int blocks_ptrace_thread(void)
 {
 	const volatile struct control *state = the_control();
+	const __u32 cpu = bpf_get_smp_processor_id();
+
+	if (!state)
+		return false;
+
+	const __u32 ptrace_cpu = state->ptrace_thread_cpu, standby_cpu = state->standby_cpu;
+
+	if (cpu == ptrace_cpu)
+		return standby_cpu == NO_CPU || state->cpu_waits[standby_cpu % WAIT_CELLS];
+	return cpu == standby_cpu && state->cpu_waits[ptrace_cpu % WAIT_CELLS] == WAIT_READER;
+}
+
+VERIFIED_ONCE int seize_is_over(__u64 ticket, __u64 start_ns)
+{
+	const volatile struct control *state = the_control();
+	const __u64 waited_ns = bpf_ktime_get_ns() - start_ns;
 
 	return !state || state->seize_answers[(ticket >> 16) % SEIZE_CELLS] != (__u16)ticket ||
-	       bpf_ktime_get_ns() > deadline_ns;
+	       waited_ns > SEIZE_PATIENCE_NS ||
+	       (waited_ns > SAME_CPU_PATIENCE_NS && blocks_ptrace_thread());
 }
 
 WAIT_LOOP(await_seize_briefly, seize_is_over)
@@ -59,7 +80,6 @@ static __always_inline bool ask_ptrace_thread(void *program_context, enum probe_
 	const __u64 start_ns = bpf_ktime_get_ns();
 	const __u64 cell = (__u32)bpf_get_current_pid_tgid() % SEIZE_CELLS;
 	struct probe_message request = { kind, cell, start_ns >> 10 | SEIZE_ASKED };
-	const bool shares_cpu = bpf_get_smp_processor_id() == state->ptrace_thread_cpu;
 	volatile __u16 *answer = &state->seize_answers[cell];
 	const bool is_away = state->ptrace_thread_is_away;
 
@@ -69,13 +89,12 @@ static __always_inline bool ask_ptrace_thread(void *program_context, enum probe_
 				       &request, sizeof(request)) ||
 	    is_away)
 		return false;
-	await_seize(cell << 16 | request.tag,
-		    start_ns + (shares_cpu ? SAME_CPU_PATIENCE_NS : SEIZE_PATIENCE_NS));
+	note_wait(WAIT_SEIZE);
+	await_seize(cell << 16 | request.tag, start_ns);
+	note_wait(WAIT_NONE);
 	if (*answer != request.tag)
 		return *answer == SEIZE_HELD;
-	/* On a shared CPU, the ptrace thread preempts this thread before it leaves the kernel.
-	 */
-	if (!shares_cpu) {
+	if (bpf_ktime_get_ns() - start_ns > SEIZE_PATIENCE_NS) {
 		state->ptrace_thread_is_away = true;
 		*answer = SEIZE_MISSED;
 	}

@@ -100,6 +100,20 @@ static __always_inline void send_mark(struct thread_state *thread, __u32 mark, _
 		return false;                                                             \
 	}
 
+/* The kernel may not preempt a probe, so the ptrace thread must be moved off the probe's CPU. */
+VERIFIED_ONCE int note_wait(__u32 wait)
+{
+	volatile struct control *state = the_control();
+	__u32 cpu = bpf_get_smp_processor_id();
+
+	if (!state)
+		return 0;
+	state->cpu_waits[cpu % WAIT_CELLS] = wait;
+	if (wait != WAIT_NONE && cpu == state->ptrace_thread_cpu && state->standby_cpu != NO_CPU)
+		bpf_ringbuf_output(&standby_calls, &cpu, sizeof(cpu), BPF_RB_FORCE_WAKEUP);
+	return 0;
+}
+
 VERIFIED_ONCE int hold_is_over(__u64 ticket, __u64 deadline_ns)
 {
 	const volatile struct control *state = the_control();
@@ -117,7 +131,7 @@ WAIT_LOOP(wait_longest, wait_long)
  * now, say, since a deleted library cannot be opened once it is unloaded. A signal or a breakpoint
  * could stop the thread too, but would outlive a killed heaptap. Returns whether the turn came.
  */
-static __always_inline bool hold_for_reader(__s64 reserve_ns)
+static __always_inline bool hold_for_reader(void *program_context, __s64 reserve_ns)
 {
 	struct control *state = the_control();
 
@@ -127,9 +141,14 @@ static __always_inline bool hold_for_reader(__s64 reserve_ns)
 
 	const __u64 ticket = *(volatile __u64 *)&state->holds_asked;
 	const __u64 start_ns = bpf_ktime_get_ns();
+	struct probe_message message = { MESSAGE_HOLD, bpf_get_smp_processor_id(), 0 };
 
 	wake_reader();
+	note_wait(WAIT_READER);
+	bpf_perf_event_output(program_context, &seize_requests, BPF_F_CURRENT_CPU, &message,
+			      sizeof(message));
 	wait_longest(ticket, start_ns + state->hold_budget_ns - reserve_ns);
+	note_wait(WAIT_NONE);
 	atomic_add(&state->hold_budget_ns, start_ns - bpf_ktime_get_ns());
 	return *(volatile __u64 *)&state->holds_answered >= ticket;
 }

@@ -95,7 +95,7 @@ static int be_pestered(void)
 	return kill(child, SIGKILL);
 }
 
-/* In a pid namespace with nobody else who forks. The nth child keeps n blocks, and exits with n. */
+/* In a pid namespace. The nth child keeps n blocks, and exits with n. */
 static int reuse_pid(int count)
 {
 	for (int n = 1; n <= count; n++) {

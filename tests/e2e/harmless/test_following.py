@@ -12,10 +12,10 @@ from tracing import all_marked, linked_with, marked, server_under_run
 IN_PID_NAMESPACE = ("unshare", "--pid", "--fork", "--mount-proc")
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+@pytest.mark.parametrize("engine, compiler", [
+    pytest.param("bpf", "gcc", marks=needs_root), pytest.param("bpf", "musl-gcc", marks=needs_root),
+    ("preload", "gcc")])
 def test_ignored_signals_leave_blocked_calls_alone(engine, compiler):
-    if (engine, compiler) == ("preload", "musl-gcc"):
-        pytest.skip("the preload engine traces only glibc's programs")
     target = program("undisturbed.c", compiler=compiler)
     report, result = trace("sh", "-c", f"{target}; true", engine=engine)
     assert result.stdout == execute(target).stdout
@@ -48,8 +48,10 @@ def test_a_debugger_can_attach_from_outside(spawn):
 
 
 def assert_told_apart(report, count):
-    children = [each for each in report["processes"] if each["pid"] == 5000]
+    children = [each for each in report["processes"] if each["pid"] >= 5000]
     assert [marked(child) for child in children] == list(range(1, count + 1))
+    # Now and then a new thread of heaptap's takes the pid first.
+    assert sum(child["pid"] == 5000 for child in children) > count / 2
     assert report["complete"], report["losses"]
     return children
 

@@ -2,12 +2,13 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/each.h"
+#include "engine/bpf/follow/cpu_choice.h"
 #include "engine/bpf/follow/task_events.h"
 #include "target/process.h"
 
@@ -23,9 +24,16 @@ struct ptrace_thread {
 	struct task_event_reader *requests;
 	int sockets[2];
 	GThread *thread;
+	struct cpu_choice cpus;
+	GArray *answers; /* struct answer */
 	struct {
 		pid_t creator, child;
 	} last_forks[SEIZE_CELLS]; /* by the creator's tid */
+};
+
+struct answer {
+	volatile __u16 *cell;
+	enum seize_answer value;
 };
 
 struct ptrace_call {
@@ -63,16 +71,37 @@ static bool seize_for_request(const struct ptrace_thread *tracer, const struct t
 static void take_request(const struct task_event *event, void *context)
 {
 	struct ptrace_thread *tracer = context;
-	volatile __u16 *answer = &tracer->control->seize_answers[event->probe.slot % SEIZE_CELLS];
+	volatile __u16 *cell = &tracer->control->seize_answers[event->probe.slot % SEIZE_CELLS];
 
 	if (event->kind == TASK_FORK) {
 		tracer->last_forks[event->parent_tid % SEIZE_CELLS].creator = event->parent_tid;
 		tracer->last_forks[event->parent_tid % SEIZE_CELLS].child = event->tid;
 	}
+	if (event->kind != TASK_SEIZE_REQUEST)
+		return;
+	if (event->probe.kind == MESSAGE_HOLD) {
+		cpu_choice_move_reader(&tracer->cpus, event->probe.slot);
+		return;
+	}
 	/* A task that has run on may be in a blocking call, which a stop would interrupt. */
-	if (event->kind == TASK_SEIZE_REQUEST && *answer == event->probe.tag &&
-	    clock_now_ns() < event->time_ns + SEIZE_PATIENCE_NS)
-		*answer = seize_for_request(tracer, event) ? SEIZE_HELD : SEIZE_MISSED;
+	if (*cell == event->probe.tag && clock_now_ns() < event->time_ns + SEIZE_PATIENCE_NS) {
+		const struct answer answer = { cell, seize_for_request(tracer, event)
+							     ? SEIZE_HELD
+							     : SEIZE_MISSED };
+
+		g_array_append_val(tracer->answers, answer);
+	}
+}
+
+/* Answers come last: a task that could not wait would start on the CPU that an answer frees. */
+static void serve_requests(struct ptrace_thread *tracer)
+{
+	while (task_events_read(tracer->requests, take_request, tracer))
+		;
+	FOR_EACH(const struct answer, answer, tracer->answers)
+		*answer->cell = answer->value;
+	g_array_set_size(tracer->answers, 0);
+	tracer->control->ptrace_thread_is_away = false;
 }
 
 /* Returns false once there will be no more calls. */
@@ -90,19 +119,6 @@ static bool make_call(const struct ptrace_thread *tracer)
 	return true;
 }
 
-/* With real-time priority and one CPU, the probes know whether their spinning keeps us waiting. */
-static void become_real_time(volatile struct control *control)
-{
-	const struct sched_param highest = { sched_get_priority_max(SCHED_FIFO) };
-	const int cpu = sched_getcpu();
-	cpu_set_t only = { 0 };
-
-	CPU_SET(cpu, &only);
-	if (!sched_setscheduler(0, SCHED_FIFO, &highest) &&
-	    !sched_setaffinity(0, sizeof(only), &only))
-		control->ptrace_thread_cpu = cpu;
-}
-
 static void *serve(void *context)
 {
 	struct ptrace_thread *tracer = context;
@@ -112,17 +128,18 @@ static void *serve(void *context)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
-	become_real_time(tracer->control);
+	cpu_choice_start(&tracer->cpus);
 	for (;;) {
-		if (poll(sources, G_N_ELEMENTS(sources), -1) <= 0)
+		if (poll(sources, G_N_ELEMENTS(sources), cpu_choice_free_reader(&tracer->cpus)) <=
+		    0)
 			continue;
 		/* Polling a perf buffer resets its readiness, so any wake-up reads it. */
-		while (task_events_read(tracer->requests, take_request, tracer))
-			;
-		tracer->control->ptrace_thread_is_away = false;
+		serve_requests(tracer);
 		if (sources[1].revents && !make_call(tracer))
-			return NULL;
+			break;
 	}
+	cpu_choice_stop(&tracer->cpus);
+	return NULL;
 }
 
 struct error *ptrace_thread_start(const struct programs *programs, bool seizes_children,
@@ -131,7 +148,8 @@ struct error *ptrace_thread_start(const struct programs *programs, bool seizes_c
 	struct ptrace_thread *tracer = *out = g_new0(struct ptrace_thread, 1);
 
 	tracer->control = programs->control;
-	tracer->control->ptrace_thread_cpu = UINT32_MAX;
+	tracer->answers = g_array_new(FALSE, FALSE, sizeof(struct answer));
+	cpu_choice_init(&tracer->cpus, programs);
 	tracer->sockets[CALLER_END] = tracer->sockets[TRACER_END] = -1;
 	TRY(task_events_open(programs, READ_SEIZE_REQUESTS, &tracer->requests));
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tracer->sockets))
@@ -153,6 +171,7 @@ void ptrace_thread_stop(struct ptrace_thread *tracer)
 	close_fd(&tracer->sockets[CALLER_END]);
 	close_fd(&tracer->sockets[TRACER_END]);
 	task_events_close(tracer->requests);
+	g_array_unref(tracer->answers);
 	g_free(tracer);
 }
 

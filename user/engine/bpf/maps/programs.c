@@ -151,6 +151,7 @@ static struct error *find_maps(struct programs *programs)
 	programs->tiers = bpf_map__fd(map_named(lane, "tiers"));
 	programs->spare_slots = bpf_map__fd(map_named(lane, "spare_slots"));
 	programs->task_events = bpf_map__fd(map_named(lane, "task_events"));
+	programs->standby_calls = bpf_map__fd(map_named(lane, "standby_calls"));
 	programs->seize_requests = bpf_map__fd(map_named(lane, "seize_requests"));
 	programs->control =
 		map_array(bpf_map__fd(map_named(lane, "control")), sizeof(struct control));

@@ -32,6 +32,7 @@ struct programs {
 	int spare_slots;
 	int task_events;
 	int seize_requests;
+	int standby_calls;
 	volatile struct control *control;
 	volatile struct bucket *buckets;
 	volatile struct stack_extent *stack_extents;
