@@ -12,7 +12,7 @@ enum list_result {
 	LIST_TOO_LONG, /* a sweep is quicker */
 };
 
-/* From 2.32, a fastbin's link is scrambled with its own address. */
+/* From 2.32, the link of a fastbin or a tcache is scrambled with its own address. */
 enum link_style {
 	LINKS_UNKNOWN,
 	LINKS_PLAIN,

@@ -1,5 +1,5 @@
 /* glibc's heap, read from outside. docs/memory.md describes the method. */
-#include "memory/allocators/glibc/free_chunks.h"
+#include "memory/allocators/glibc/blocks.h"
 #include "memory/allocators/glibc/mmapped_chunks.h"
 #include "memory/allocators/reader.h"
 #include "memory/thread_stacks.h"
@@ -102,17 +102,23 @@ static enum heap_obstacle read_arenas(struct process_memory *memory,
 	return first_obstacle;
 }
 
+static void clear_state(struct glibc_state *glibc)
+{
+	g_clear_pointer(&glibc->arenas, g_array_unref);
+}
+
+/* glibc's idle arena is there under any allocator, and would read as an empty heap. */
+static bool find_state_in_use(struct process_memory *memory, struct glibc_state *glibc)
+{
+	return glibc_find_state(memory, glibc) &&
+	       (memory->request.allocator || glibc->has_been_used);
+}
+
 static enum heap_obstacle measure(struct process_memory *memory, struct memory_reading *reading)
 {
-	struct glibc_state glibc;
+	__attribute__((cleanup(clear_state))) struct glibc_state glibc;
 
-	if (!glibc_find_state(memory, &glibc))
-		return HEAP_OBSTACLE_LAYOUT;
-
-	G_GNUC_UNUSED g_autoptr(GArray) arenas = glibc.arenas;
-
-	/* glibc's idle arena is there under any allocator, and would read as an empty heap. */
-	if (!memory->request.allocator && !glibc.has_been_used)
+	if (!find_state_in_use(memory, &glibc))
 		return HEAP_OBSTACLE_LAYOUT;
 
 	const enum heap_obstacle obstacle = read_arenas(memory, &glibc, reading);
@@ -124,4 +130,12 @@ static enum heap_obstacle measure(struct process_memory *memory, struct memory_r
 	return glibc_claim_mmapped_chunks(memory, &glibc, &reading->exact);
 }
 
-const struct allocator_reader glibc_reader = { ALLOCATOR_GLIBC, .measure = measure };
+static enum heap_obstacle list(struct process_memory *memory, struct heap_listing *listing)
+{
+	__attribute__((cleanup(clear_state))) struct glibc_state glibc;
+
+	return find_state_in_use(memory, &glibc) ? glibc_list_blocks(memory, &glibc, listing)
+						 : HEAP_OBSTACLE_LAYOUT;
+}
+
+const struct allocator_reader glibc_reader = { ALLOCATOR_GLIBC, .measure = measure, .list = list };

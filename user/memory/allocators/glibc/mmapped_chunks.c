@@ -6,6 +6,7 @@
 struct chunk_search {
 	struct process_memory *memory;
 	const struct glibc_state *glibc;
+	struct heap_listing *listing; /* or NULL */
 	uint64_t chunks;
 	uint64_t bytes;
 	uint64_t wanted_bytes;
@@ -33,23 +34,84 @@ static uint64_t mapping_size(const struct chunk_search *search, struct word_pair
 	return size <= search->glibc->mmapped_bytes ? size : 0;
 }
 
+struct mmapped_chunk {
+	uint64_t mapping_bytes; /* 0 if there is no chunk */
+	uint64_t offset;	/* of the header */
+	uint64_t stated_bytes;
+};
+
+static struct mmapped_chunk chunk_of(const struct chunk_search *search, struct word_pair header,
+				     uint64_t offset)
+{
+	return (struct mmapped_chunk){ mapping_size(search, header, offset), offset,
+				       header.second & ~CHUNK_FLAGS };
+}
+
+/* The header of a block that starts at `block`, in the mapping at `start`. */
+static struct mmapped_chunk chunk_before(const struct chunk_search *search, uint64_t start,
+					 uint64_t block)
+{
+	struct word_pair header = { 0 };
+
+	if (page_table_find(&search->memory->pages, block - sizeof(header)))
+		process_memory_read(search->memory, block - sizeof(header), &header,
+				    sizeof(header));
+	return chunk_of(search, header, block - sizeof(header) - start);
+}
+
+/* For an alignment beyond the first line, the header ends the next page that has been touched. */
+static struct mmapped_chunk far_aligned_chunk(const struct chunk_search *search,
+					      struct address_range mapping)
+{
+	const struct page_table *pages = &search->memory->pages;
+	const struct page_walk next = page_walk_start(
+		pages, (struct address_range){ mapping.start + pages->page_bytes, mapping.end });
+	struct mmapped_chunk chunk = { 0 };
+
+	if (next.page)
+		chunk = chunk_before(search, mapping.start, next.address + pages->page_bytes);
+	/* A huge page makes untouched pages resident too. */
+	for (uint64_t alignment = 2 * CACHE_LINE_BYTES;
+	     !chunk.mapping_bytes && alignment < mapping.end - mapping.start; alignment *= 2)
+		chunk = chunk_before(search, mapping.start, round_up(mapping.start + 1, alignment));
+	return chunk;
+}
+
 /* An aligned block has a second header just before it, and realloc() updates only that one. */
-static uint64_t size_at(const struct chunk_search *search, uint64_t address)
+static struct mmapped_chunk chunk_at(const struct chunk_search *search, uint64_t address)
 {
 	struct word_pair line[CACHE_LINE_BYTES / sizeof(struct word_pair)];
 
 	if (!process_memory_read(search->memory, address, line, sizeof(line[0])) ||
 	    (line[0].second & CHUNK_FLAGS) != IS_MMAPPED || line[0].first > 1 ||
 	    !process_memory_read(search->memory, address, line, sizeof(line)))
-		return 0;
-	for (size_t alignment = MIN_CHUNK_BYTES; alignment <= sizeof(line); alignment *= 2) {
-		const size_t offset = alignment - CHUNK_HEADER_BYTES;
-		const uint64_t size = mapping_size(search, line[offset / sizeof(line[0])], offset);
+		return (struct mmapped_chunk){ 0 };
 
-		if (size)
-			return size;
-	}
-	return mapping_size(search, line[0], 0);
+	const struct mmapped_chunk plain = chunk_of(search, line[0], 0);
+	size_t used = 1;
+
+	/* Nothing is ever written between the two headers. */
+	while (used < G_N_ELEMENTS(line) && !line[used].first && !line[used].second)
+		used++;
+
+	const uint64_t end = address + MIN(plain.stated_bytes, ADDRESS_LIMIT);
+	const struct mmapped_chunk aligned =
+		used < G_N_ELEMENTS(line)
+			? chunk_of(search, line[used], used * sizeof(*line))
+			: far_aligned_chunk(search, (struct address_range){ address, end });
+
+	return aligned.mapping_bytes ? aligned : plain;
+}
+
+static void list_chunk(struct heap_listing *listing, uint64_t address, struct mmapped_chunk chunk)
+{
+	/* From 2.43, a block has the use of a word beyond its chunk, as in an arena. */
+	const bool has_spare_word = chunk.offset + chunk.stated_bytes < chunk.mapping_bytes;
+
+	if (chunk.stated_bytes >= MIN_CHUNK_BYTES &&
+	    block_set_add(listing->blocks, address + chunk.offset + CHUNK_HEADER_BYTES,
+			  chunk.stated_bytes - CHUNK_HEADER_BYTES + has_spare_word * WORD_BYTES))
+		ranges_add(listing->heap, address, chunk.mapping_bytes);
 }
 
 static void claim_page(struct resident_page *page)
@@ -65,13 +127,19 @@ static void claim_from(struct chunk_search *search, uint64_t address)
 
 	while (!is_complete(search)) {
 		const struct resident_page *page = page_table_find(pages, address);
-		const uint64_t size =
-			page && page->use == USE_UNKNOWN ? size_at(search, address) : 0;
+
+		if (!page || page->use != USE_UNKNOWN)
+			return;
+
+		const struct mmapped_chunk chunk = chunk_at(search, address);
+		const uint64_t size = chunk.mapping_bytes;
 
 		if (!size || !smaps_find(&search->memory->smaps, address + size - 1))
 			return;
 		FOR_EACH_PAGE(walk, pages, ((struct address_range){ address, address + size }))
 			claim_page(walk.page);
+		if (search->listing)
+			list_chunk(search->listing, address, chunk);
 		search->chunks++;
 		search->bytes += size;
 		address += size;
@@ -79,13 +147,15 @@ static void claim_from(struct chunk_search *search, uint64_t address)
 }
 
 /* Returns by how many bytes they differ from glibc's count, or UINT64_MAX if that is not known. */
-static uint64_t claim_chunks(struct process_memory *memory, const struct glibc_state *glibc)
+static uint64_t claim_chunks(struct process_memory *memory, const struct glibc_state *glibc,
+			     struct heap_listing *listing)
 {
 	const struct page_table *pages = &memory->pages;
 	/* In 2.43, each realloc() of such a block adds a header too many to glibc's bytes. */
 	const bool trusts_bytes = glibc->head_bytes == sizeof(struct arena_head);
 	struct chunk_search search = { .memory = memory,
 				       .glibc = glibc,
+				       .listing = listing,
 				       .wanted_bytes = trusts_bytes ? glibc->mmapped_bytes : 0 };
 
 	/* Most start a mapping or follow an untouched page, which spares a look at every page. */
@@ -139,7 +209,7 @@ static bool look_again(struct process_memory *first, const struct glibc_state *g
 			walk.page->use = known->use;
 	}
 
-	const bool has_changed = claim_chunks(later, &now) != missing_bytes ||
+	const bool has_changed = claim_chunks(later, &now, NULL) != missing_bytes ||
 				 now.mmapped_bytes != glibc->mmapped_bytes;
 
 	first->has_stopped |= later->has_stopped;
@@ -159,7 +229,7 @@ static bool has_rss_moved(const struct process_memory *memory)
 enum heap_obstacle glibc_claim_mmapped_chunks(struct process_memory *memory,
 					      const struct glibc_state *glibc, bool *is_exact)
 {
-	const uint64_t missing_bytes = claim_chunks(memory, glibc);
+	const uint64_t missing_bytes = claim_chunks(memory, glibc, NULL);
 	const bool may_churn = glibc->has_parameters && glibc->has_mmapped &&
 			       (missing_bytes || has_rss_moved(memory));
 	const bool churns = may_churn &&
@@ -176,4 +246,10 @@ enum heap_obstacle glibc_claim_mmapped_chunks(struct process_memory *memory,
 	if (memory->smaps.total.swap_bytes)
 		return HEAP_OBSTACLE_SWAPPED;
 	return churns ? HEAP_OBSTACLE_NONE : HEAP_OBSTACLE_UNSTEADY;
+}
+
+bool glibc_list_mmapped_chunks(struct process_memory *memory, const struct glibc_state *glibc,
+			       struct heap_listing *listing)
+{
+	return !claim_chunks(memory, glibc, listing);
 }

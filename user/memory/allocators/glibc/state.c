@@ -154,6 +154,9 @@ static void find_parameters(const struct file_data *data, const struct arena_bod
 			state->mmapped_chunks = counts->chunks;
 			state->mmapped_bytes = totals->bytes;
 			state->sbrk_base = totals->sbrk_base;
+			state->sbrk_base_address =
+				data->start + ((const uint8_t *)&totals->sbrk_base - data->bytes);
+			state->is_2_35_or_later = i > 0;
 		}
 	}
 }

@@ -55,6 +55,8 @@ struct glibc_state {
 	uint64_t mmapped_chunks;
 	uint64_t mmapped_bytes;
 	uint64_t sbrk_base;
+	uint64_t sbrk_base_address;
+	bool is_2_35_or_later;
 };
 
 /* On success, the caller frees `arenas`. */

@@ -1,4 +1,6 @@
-#include "memory/allocators/glibc/free_chunks.h"
+#include "memory/allocators/glibc/blocks.h"
+
+#include "base/each.h"
 
 /* After a bad header, this many good ones in a row let the sweep resume. */
 #define CHAIN_LENGTH 4
@@ -13,6 +15,11 @@ struct sweep {
 	bool estimates_fastbins;
 	uint64_t limit;	     /* where the heap's ordinary chunks end */
 	uint64_t doubt_left; /* in bytes */
+
+	struct block_lister
+		*lister;       /* if given, used chunks are listed and no free one is marked */
+	uint64_t listed_until; /* the heap below this address is in the listing */
+	bool has_guessed;      /* the headers since `listed_until` were found by a search */
 };
 
 struct chunk {
@@ -117,11 +124,38 @@ static void catch_up(struct sweep *sweep)
 		sweep->limit = MIN(now.body.top, heap->range.end);
 }
 
+/* Lists the heap up to a gap in it. */
+static void list_until(struct sweep *sweep, uint64_t gap_start, uint64_t gap_end)
+{
+	if (sweep->lister && gap_start > sweep->listed_until)
+		ranges_add(sweep->lister->listing->heap, sweep->listed_until,
+			   gap_start - sweep->listed_until);
+	sweep->listed_until = gap_end;
+}
+
+/* `start` is that of the chunk that led to a bad header, or of that header. */
+static void list_unparsed(struct sweep *sweep, uint64_t start, uint64_t end)
+{
+	struct heap_listing *listing = sweep->lister->listing;
+
+	/* A search may hit on old headers inside a free chunk, and those end in a bad one. */
+	if (sweep->has_guessed && start > sweep->listed_until)
+		ranges_add(listing->doubtful, sweep->listed_until, start - sweep->listed_until);
+	sweep->has_guessed = true;
+	block_set_remove(listing->blocks, start + CHUNK_HEADER_BYTES);
+	/* A header's first word belongs to the block before it. */
+	ranges_add(listing->unparsed, start + WORD_BYTES, end - start);
+	list_until(sweep, start + WORD_BYTES, end + WORD_BYTES);
+}
+
 /* Moves on from a bad header. Nothing since `trusted` has been confirmed. */
 static bool recover(struct sweep *sweep, uint64_t *address, uint64_t trusted)
 {
 	if (is_fence(sweep, *address)) {
-		*address = find_chain(sweep, *address + MIN_CHUNK_BYTES, sweep->limit);
+		const uint64_t foreign = *address + MIN_CHUNK_BYTES;
+
+		*address = find_chain(sweep, foreign, sweep->limit);
+		list_until(sweep, foreign, *address + WORD_BYTES);
 		return true;
 	}
 	sweep->arena->is_exact = false;
@@ -130,10 +164,27 @@ static bool recover(struct sweep *sweep, uint64_t *address, uint64_t trusted)
 		return true;
 	*address = find_chain(sweep, *address + CHUNK_ALIGNMENT,
 			      MIN(sweep->limit, trusted + sweep->doubt_left + CHUNK_ALIGNMENT));
+	if (sweep->lister) {
+		list_unparsed(sweep, trusted, MAX(trusted, *address));
+		return true;
+	}
 	if (*address - trusted > sweep->doubt_left)
 		return false;
 	sweep->doubt_left -= *address - trusted;
 	return true;
+}
+
+/* What was left of the top of a heap that is full, if too little to be a free chunk. */
+static bool is_filler(const struct sweep *sweep, uint64_t address, uint64_t size)
+{
+	return address + size == sweep->limit && !has_top(sweep);
+}
+
+static void mark_if_free(const struct sweep *sweep, uint64_t address, struct chunk chunk)
+{
+	if (chunk.is_free ||
+	    (sweep->estimates_fastbins && seems_in_fastbin(sweep, address, chunk.size)))
+		arena_mark_free(sweep->arena, address, chunk.size);
 }
 
 static bool sweep_heap(struct sweep *sweep)
@@ -153,13 +204,14 @@ static bool sweep_heap(struct sweep *sweep)
 			trusted = address;
 			continue;
 		}
-		if (chunk.is_free ||
-		    (sweep->estimates_fastbins && seems_in_fastbin(sweep, address, chunk.size)))
-			arena_mark_free(sweep->arena, address, chunk.size);
+		if (!sweep->lister)
+			mark_if_free(sweep, address, chunk);
+		else if (!chunk.is_free && !is_filler(sweep, address, chunk.size))
+			lister_add_chunk(sweep->lister, address, chunk.size);
 		trusted = chunk.is_free ? address + chunk.size : address;
 		address += chunk.size;
 	}
-	if (has_top(sweep))
+	if (has_top(sweep) && !sweep->lister)
 		arena_mark_free(sweep->arena, sweep->limit, heap->range.end - sweep->limit);
 	return true;
 }
@@ -180,4 +232,19 @@ bool arena_sweep(struct arena *arena, bool estimate_fastbins)
 			return false;
 	}
 	return arena->heaps->len && !arena->memory->has_stopped;
+}
+
+void arena_sweep_blocks(struct arena *arena, struct block_lister *lister)
+{
+	word_cache_reset(arena->cache, false);
+	FOR_EACH(const struct arena_heap, heap, arena->heaps) {
+		struct sweep sweep = { .arena = arena,
+				       .heap = heap,
+				       .doubt_left = ADDRESS_LIMIT,
+				       .lister = lister,
+				       .listed_until = heap->first_chunk };
+
+		sweep_heap(&sweep);
+		list_until(&sweep, heap->accessible_end, heap->accessible_end);
+	}
 }
