@@ -1,14 +1,12 @@
 #include "base/log.h"
 #include "base/output.h"
 #include "cli/command.h"
+#include "cli/descendants.h"
 #include "memory/allocators/in_use.h"
 #include "memory/reading.h"
 #include "report/export/formats.h"
 #include "report/text/text.h"
-#include "report/view/phrases.h"
 #include "target/process.h"
-
-#define MAX_DESCENDANTS 5
 
 enum explain_format {
 	FORMAT_TEXT,
@@ -51,38 +49,6 @@ static struct error *read_process(pid_t pid, struct profile *profile)
 	return error;
 }
 
-struct descendant {
-	pid_t pid;
-	uint64_t rss_bytes;
-};
-
-DEFINE_LARGEST_FIRST(largest_first, struct descendant, rss_bytes)
-
-/* A server's name leads to its master, though the workers hold the memory. */
-static void point_to_descendants(pid_t pid, FILE *out)
-{
-	g_autoptr(GArray) tree = process_tree(pid);
-	g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct descendant));
-	struct process_status status;
-
-	for (guint i = 1; i < tree->len; i++)
-		if (!failed(process_read_status(g_array_index(tree, pid_t, i), &status)) &&
-		    status.has_memory)
-			g_array_append_vals(
-				found, &(struct descendant){ status.pid, status.rss_bytes }, 1);
-	if (!found->len)
-		return;
-	g_array_sort(found, largest_first);
-	fprintf(out, "\nNot counted here: its %s, by RSS\n",
-		count_of(found->len, "descendant").text);
-	for (guint i = 0; i < MIN(found->len, MAX_DESCENDANTS); i++) {
-		const struct descendant *descendant = &g_array_index(found, struct descendant, i);
-
-		fprintf(out, "  %9s  heaptap explain %d\n", format_size(descendant->rss_bytes).text,
-			descendant->pid);
-	}
-}
-
 static struct error *run_explain(char **operands, int *status G_GNUC_UNUSED)
 {
 	AUTO(profile) *profile = profile_new();
@@ -99,7 +65,7 @@ static struct error *run_explain(char **operands, int *status G_GNUC_UNUSED)
 		json_report_write(view, output_stream(output));
 	} else {
 		text_write_explanation(profile->processes->pdata[0], output_stream(output));
-		point_to_descendants(pid, output_stream(output));
+		point_to_descendants(pid, "explain", output_stream(output));
 	}
 	return output_commit(output);
 }

@@ -2,31 +2,11 @@
 
 #include "base/log.h"
 #include "cli/view_options.h"
-#include "report/export/formats.h"
-#include "report/html/html.h"
-#include "report/text/text.h"
-
-#define FORMAT_NAMES "text|json|html|pprof|folded|art|eventlog"
-
-/* In the order of FORMAT_NAMES. */
-static const struct format {
-	void (*write)(const struct view *view, FILE *out);
-	bool applies_top; /* itself, rather than take a view with only the top sites */
-	bool is_binary;
-} formats[] = {
-	{ .write = text_write, .applies_top = true },
-	{ .write = json_report_write },
-	{ .write = html_write },
-	{ .write = pprof_write, .is_binary = true },
-	{ .write = folded_write },
-	{ .write = art_write },
-	{ .write = eventlog_write, .is_binary = true },
-};
 
 static struct report_settings settings = { .view = VIEW_OPTIONS_DEFAULT };
 
 static const struct option_spec options[] = {
-	FORMAT_OPTION(offsetof(struct report_settings, format), FORMAT_NAMES,
+	FORMAT_OPTION(offsetof(struct report_settings, format), REPORT_FORMAT_NAMES,
 		      "What to write (default: text)"),
 	{ "site", 0, OPTION_COUNT, offsetof(struct report_settings, view.site), "N",
 	  .help = "One site in full: its whole stack, sizes and lifetimes",
@@ -46,7 +26,7 @@ static bool is_regular_file(FILE *stream)
 
 static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 {
-	const struct format *format = &formats[settings.format];
+	const struct report_format *format = &report_formats[settings.format];
 	AUTO(output) *output = NULL;
 	struct view *view;
 

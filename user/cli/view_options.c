@@ -7,9 +7,22 @@
 #include "base/address_limit.h"
 #include "naming/symbol_folders.h"
 #include "profile/file.h"
+#include "report/export/formats.h"
+#include "report/html/html.h"
+#include "report/text/text.h"
 
 #define HUGE_HEAP_BYTES (256 * MIB)
 #define OUTPUT_BUFFER_BYTES (128 * KIB)
+
+const struct report_format report_formats[] = {
+	{ .write = text_write, .applies_top = true },
+	{ .write = json_report_write },
+	{ .write = html_write },
+	{ .write = pprof_write, .is_binary = true },
+	{ .write = folded_write },
+	{ .write = art_write },
+	{ .write = eventlog_write, .is_binary = true },
+};
 
 #define FIELD(name) offsetof(struct view_options, name)
 
@@ -55,20 +68,22 @@ static void prefer_huge_pages(void)
 	madvise(start, (char *)sbrk(0) - start, MADV_HUGEPAGE);
 }
 
+const char **symbol_folders_list(const GPtrArray *folders)
+{
+	return folders ? memcpy(g_new0(const char *, folders->len + 1), folders->pdata,
+				folders->len * sizeof(const char *))
+		       : NULL;
+}
+
 struct error *view_load(const char *path, const struct view_options *options, struct view **out)
 {
-	const GPtrArray *folders = options->symbol_folders;
+	g_autofree const char **folders = symbol_folders_list(options->symbol_folders);
 	AUTO(profile) *profile = NULL;
 
 	if (address_limit_room() == NO_ADDRESS_LIMIT)
 		prefer_huge_pages();
 	TRY(profile_load(path, &profile));
-	if (folders) {
-		g_autofree const char **list = g_new0(const char *, folders->len + 1);
-
-		memcpy(list, folders->pdata, folders->len * sizeof(*list));
-		TRY(symbol_folders_apply(profile, list));
-	}
+	TRY(folders ? symbol_folders_apply(profile, folders) : NULL);
 	TRY(view_new(profile, options, out));
 	(*out)->owned_profile = g_steal_pointer(&profile);
 	return NULL;

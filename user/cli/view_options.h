@@ -5,6 +5,18 @@
 #include "cli/command.h"
 #include "report/view/view.h"
 
+#define STACK_FORMAT_NAMES "text|json|html|pprof|folded"
+#define REPORT_FORMAT_NAMES STACK_FORMAT_NAMES "|art|eventlog"
+
+struct report_format {
+	void (*write)(const struct view *view, FILE *out);
+	bool applies_top; /* itself, rather than take a view with only the top sites */
+	bool is_binary;
+};
+
+/* In the order of REPORT_FORMAT_NAMES. */
+extern const struct report_format report_formats[];
+
 /* The settings of report and diff. */
 struct report_settings {
 	int format;
@@ -25,6 +37,8 @@ extern const struct option_spec filter_options[];
 		}                                                              \
 	}
 
+/* The folders of --symbols as a new list that ends with NULL; NULL if there are none. */
+const char **symbol_folders_list(const GPtrArray *folders);
 /* A view of a profile file. The view is never freed, since freeing a large one is slow. */
 struct error *view_load(const char *path, const struct view_options *options, struct view **out);
 /* Opens --output, unless that would replace one of the profiles, which end with NULL. */

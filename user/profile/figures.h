@@ -20,7 +20,7 @@ struct signed_figure {
 #define NOT_MEASURED ((struct figure){ 0 })
 #define is_measured(figure) ((figure).bits != 0)
 
-/* "Not measured" as a raw integer: in files, in field_get(), and in sums of sites. */
+/* "Not measured" as a raw integer: in files, in field_get(), in sums of sites and in scans. */
 #define UNMEASURED UINT64_MAX
 #define UNMEASURED_SIGNED INT64_MIN
 

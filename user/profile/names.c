@@ -23,6 +23,7 @@ const char *engine_name(enum engine_kind engine)
 		[ENGINE_BPF] = "bpf",
 		[ENGINE_PRELOAD] = "preload",
 		[ENGINE_NONE] = "none",
+		[ENGINE_SCAN] = "scan",
 	};
 
 	return LOOK_UP(names, engine);

@@ -52,6 +52,8 @@ static const struct wording {
 	[NOTICE_DEBUG_INCOMPLETE] = { "The debug data for ", " is corrupt or incomplete: ",
 				      " of its addresses may lack names, lines or inlined "
 				      "calls" SOUND_COPY },
+	[NOTICE_UNNAMED_ROOTS] = { "No symbols for some holders in ",
+				   ". Install their debug files, or give `scan --symbols DIR`." },
 };
 
 void notice_add(struct profile *profile, enum notice_kind kind, const char *subject, uint64_t count)

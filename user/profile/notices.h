@@ -24,6 +24,7 @@ enum notice_kind {
 	NOTICE_DEBUG_CORRUPT,
 	NOTICE_CODE_UNREADABLE,
 	NOTICE_DEBUG_INCOMPLETE, /* with a count of addresses */
+	NOTICE_UNNAMED_ROOTS,
 	NOTICE_KINDS,
 };
 

@@ -35,6 +35,9 @@ static void free_process(void *element)
 	g_array_unref(process->region_sites);
 	g_array_unref(process->sites);
 	g_array_unref(process->map_sites);
+	histogram_clear(&process->scan.sizes);
+	g_array_unref(process->scan.kinds);
+	g_array_unref(process->scan.holders);
 	g_free(process);
 }
 
@@ -85,6 +88,8 @@ static struct process *append_process(struct profile *profile, const struct proc
 	process->region_sites = NEW_ARRAY(struct region_site);
 	process->sites = NEW_ARRAY(struct site);
 	process->map_sites = NEW_ARRAY(struct map_site);
+	process->scan.kinds = NEW_ARRAY(struct block_group);
+	process->scan.holders = NEW_ARRAY(struct block_group);
 	g_array_set_clear_func(process->regions, clear_region);
 	g_array_set_clear_func(process->sites, clear_site);
 	g_ptr_array_add(profile->processes, process);
@@ -100,6 +105,13 @@ struct process *profile_add_process(struct profile *profile)
 static void append_all(GArray *to, const GArray *from)
 {
 	g_array_append_vals(to, from->data, from->len);
+}
+
+static void copy_groups(struct profile *profile, GArray *to, const GArray *from)
+{
+	append_all(to, from);
+	FOR_EACH(struct block_group, group, to)
+		group->name = profile_string(profile, group->name);
 }
 
 struct process *profile_copy_process(struct profile *profile, const struct process *process)
@@ -120,6 +132,10 @@ struct process *profile_copy_process(struct profile *profile, const struct proce
 	append_all(copy->region_sites, process->region_sites);
 	append_all(copy->sites, process->sites);
 	append_all(copy->map_sites, process->map_sites);
+	copy->scan.runtime = profile_string(profile, process->scan.runtime);
+	copy->scan.sizes = histogram_copy(&process->scan.sizes);
+	copy_groups(profile, copy->scan.kinds, process->scan.kinds);
+	copy_groups(profile, copy->scan.holders, process->scan.holders);
 	FOR_EACH(struct region, region, copy->regions)
 		region->sizes = histogram_copy(&region->sizes);
 	FOR_EACH(struct site, site, copy->sites) {
@@ -142,7 +158,7 @@ bool profile_is_complete(const struct profile *profile)
 	for (guint i = 0; i < profile->processes->len; i++) {
 		const struct process *process = profile->processes->pdata[i];
 
-		if (process->untraced_reason)
+		if (process->untraced_reason || figure_or_zero(process->scan.unparsed_bytes))
 			return false;
 	}
 	return true;

@@ -3,6 +3,7 @@
 
 #include "base/cleanup.h"
 #include "profile/memory.h"
+#include "profile/scan.h"
 #include "profile/sites.h"
 
 /* Every enum here is saved in profiles: add only at the end. */
@@ -11,6 +12,7 @@ enum engine_kind {
 	ENGINE_BPF,
 	ENGINE_PRELOAD,
 	ENGINE_NONE, /* a reading of memory, with no trace */
+	ENGINE_SCAN, /* stacks are paths of pointers; only live and lost figures are measured */
 };
 
 enum loss {
@@ -43,6 +45,8 @@ struct totals {
 	uint64_t live_blocks;
 	uint64_t live_bytes;
 	uint64_t peak_bytes;
+	struct figure lost_blocks; /* live, but no pointer leads to them */
+	struct figure lost_bytes;
 };
 
 #define ZERO_TOTALS ((struct totals){ .unmatched_frees = figure_of(0) })
@@ -153,6 +157,7 @@ struct process {
 	struct figure given_back_bytes;
 	struct lock_waits lock_waits;
 	struct memory_reading memory; /* the last reading */
+	struct scan_summary scan;
 
 	GArray *timeline;     /* struct timeline_sample */
 	GArray *threads;      /* struct thread_totals */

@@ -27,6 +27,8 @@ const struct field totals_fields[] = {
 	FIELD(FIGURE, live_blocks),
 	FIELD(FIGURE, live_bytes),
 	FIELD(FIGURE, peak_bytes),
+	FIELD(FIGURE, lost_blocks),
+	FIELD(FIGURE, lost_bytes),
 	{ 0 },
 };
 #undef RECORD
@@ -148,6 +150,8 @@ const struct field site_fields[] = {
 	FIELD(FIGURE, allocated_bytes),
 	FIELD(FIGURE, live_blocks),
 	FIELD(FIGURE, live_bytes),
+	FIELD(FIGURE, lost_blocks),
+	FIELD(FIGURE, lost_bytes),
 	FIELD(FIGURE, bytes_at_peak),
 	FIELD(FIGURE, temporary),
 	FIELD(FIGURE, samples),
@@ -218,6 +222,36 @@ static const struct field lock_wait_fields[] = {
 };
 #undef RECORD
 
+#define RECORD struct block_group
+static const struct field block_group_fields[] = {
+	FIELD(TEXT, name),
+	FIELD(FIGURE, blocks),
+	FIELD(FIGURE, bytes),
+	FIELD(FIGURE, lost_blocks),
+	FIELD(FIGURE, lost_bytes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct scan_summary
+const struct field scan_fields[] = {
+	FIELD(FIGURE, blocks),
+	FIELD(FIGURE, bytes),
+	FIELD(FIGURE, lost_blocks),
+	FIELD(FIGURE, lost_bytes),
+	FIELD(FIGURE, unsure_blocks),
+	FIELD(FIGURE, unsure_bytes),
+	NAMED("unsure_reason", ENUM, doubt, .word = scan_doubt_name),
+	FIELD(OPTIONAL_TEXT, runtime),
+	FIELD(FIGURE, unparsed_bytes),
+	FIELD(FLAG, was_still),
+	FIELD(HISTOGRAM, sizes),
+	FIELD(ARRAY, kinds, .members = block_group_fields),
+	FIELD(ARRAY, holders, .members = block_group_fields),
+	{ 0 },
+};
+#undef RECORD
+
 #define RECORD struct process
 static const struct field histogram_fields[] = {
 	NAMED("allocation", HISTOGRAM, allocation_sizes),
@@ -247,6 +281,7 @@ const struct field process_fields[] = {
 	FIELD(FIGURE, given_back_calls),
 	FIELD(FIGURE, given_back_bytes),
 	FIELD(STRUCT, memory, .members = memory_fields),
+	FIELD(STRUCT, scan, .members = scan_fields),
 	FIELD(STRUCT, lock_waits, .members = lock_wait_fields),
 	FIELD(ARRAY, timeline, .members = timeline_fields),
 	FIELD(ARRAY, threads, .members = thread_fields),

@@ -38,6 +38,7 @@ extern const struct field process_fields[];
 extern const struct field totals_fields[];
 extern const struct field spread_fields[];
 extern const struct field site_fields[];
+extern const struct field scan_fields[];
 
 /* A shallow copy for the file and JSON, where an untraced process's totals are not measured. */
 struct process process_as_written(const struct process *process);

@@ -21,6 +21,8 @@ struct site {
 	uint64_t live_blocks;
 	uint64_t live_bytes;
 	uint64_t samples; /* allocations really seen: fewer than the above if they are estimates */
+	struct figure lost_blocks; /* of the live ones: no pointer leads to them */
+	struct figure lost_bytes;
 	struct figure bytes_at_peak;
 	struct figure temporary;
 	struct figure oldest_live_ns; /* the age of its oldest live block */

@@ -14,7 +14,7 @@ enum {
 	LEAST_LABEL_WIDTH = 44,
 };
 
-const enum metric screen_columns[METRIC_COUNT] = {
+const enum metric screen_columns[SCREEN_COLUMNS] = {
 	METRIC_LIVE_BYTES,    METRIC_ALLOCATIONS, METRIC_ALLOCATED_BYTES,
 	METRIC_BYTES_AT_PEAK, METRIC_TEMPORARY,
 };
@@ -120,7 +120,7 @@ static bool has_column(const struct site_list *list, int column)
 
 static void draw_headings(const struct site_list *list)
 {
-	for (int column = 0; column < METRIC_COUNT; column++) {
+	for (int column = 0; column < SCREEN_COLUMNS; column++) {
 		const enum metric metric = screen_columns[column];
 		g_autofree char *title =
 			g_strconcat(metric == list->metric ? "*" : "", column_titles[metric], NULL);
@@ -136,7 +136,7 @@ static void draw_site(const struct site_list *list, const struct listed_site *li
 {
 	const struct site *figures = listed->site->figures;
 
-	for (int column = 0; column < METRIC_COUNT; column++) {
+	for (int column = 0; column < SCREEN_COLUMNS; column++) {
 		const enum metric metric = screen_columns[column];
 
 		if (has_column(list, column))

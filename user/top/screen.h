@@ -4,6 +4,8 @@
 #include "top/gauges.h"
 #include "top/site_list.h"
 
+#define SCREEN_COLUMNS 5
+
 struct screen {
 	const char *title;
 	struct gauges gauges;
@@ -17,6 +19,6 @@ struct screen {
 };
 
 /* The metrics in the order of their columns, which is that of the keys 1 to 5. */
-extern const enum metric screen_columns[METRIC_COUNT];
+extern const enum metric screen_columns[SCREEN_COLUMNS];
 
 void screen_draw(struct screen *screen);

@@ -60,7 +60,7 @@ void top_leave(void *context)
 static void sort_by_column(struct screen *screen, int column)
 {
 	screen->shows_stack = false;
-	site_list_sort(screen->list, screen_columns[(column + METRIC_COUNT) % METRIC_COUNT]);
+	site_list_sort(screen->list, screen_columns[(column + SCREEN_COLUMNS) % SCREEN_COLUMNS]);
 }
 
 static int sorted_column(const struct screen *screen)
@@ -111,7 +111,7 @@ static void take_key(struct screen *screen, int key)
 		show_stack(screen, key != ESCAPE && !screen->shows_stack);
 	else if (key == KEY_LEFT || key == KEY_RIGHT)
 		sort_by_column(screen, sorted_column(screen) + (key == KEY_LEFT ? -1 : 1));
-	else if (key >= '1' && key < '1' + METRIC_COUNT)
+	else if (key >= '1' && key < '1' + SCREEN_COLUMNS)
 		sort_by_column(screen, key - '1');
 	else if (key == 'p' || key == ' ')
 		screen->is_paused = !screen->is_paused;

@@ -82,6 +82,11 @@ bool source_lookup_load(struct elf_file *file, struct elf_file *shared)
 	return lookup->own || !has_dwarf;
 }
 
+struct Dwarf *source_lookup_dwarf(const struct elf_file *file)
+{
+	return file->source && file->source->own ? file->source->own->dwarf : NULL;
+}
+
 void source_lookup_free(struct source_lookup *lookup)
 {
 	if (!lookup)

@@ -9,6 +9,9 @@
  */
 bool source_lookup_load(struct elf_file *file, struct elf_file *shared);
 
+/* What source_lookup_load() has loaded, or NULL. */
+struct Dwarf *source_lookup_dwarf(const struct elf_file *file);
+
 struct source_frame {
 	const char *function; /* not demangled, without a suffix such as .isra.0; or NULL */
 	const char *file;     /* or NULL */

@@ -1,29 +1,253 @@
 #include "memory/scan/names.h"
 
-struct scan_names {
-	struct process_memory *memory;
+#include <inttypes.h>
+
+#include "base/flat_table.h"
+#include "base/text.h"
+#include "elf/dwarf/sections.h"
+#include "elf/symbols/symbols.h"
+#include "memory/scan/vtables.h"
+
+/* Without symbols each word is a root of its own, until so many have followed each other closely.
+ */
+#define MAX_SINGLE_WORDS 256
+#define MAX_GAP_BYTES 4096
+#define MAX_REMEMBERED_WORDS (1 << 18)
+
+struct scan_name {
+	const char *text;
+	struct scan_module *module; /* or NULL */
+	uint64_t variable;	    /* its address in the module, or 0 if no symbol names it */
 };
 
-struct scan_names *scan_names_new(struct process_memory *memory,
-				  G_GNUC_UNUSED const GArray *threads,
-				  G_GNUC_UNUSED const char *const *symbol_folders)
+struct name_list {
+	GArray *names;	     /* struct scan_name; the first is no name */
+	GHashTable *numbers; /* by text; owns the texts */
+};
+
+struct scan_names {
+	struct process_memory *memory;
+	GArray *threads; /* struct thread_sample */
+	struct scan_modules *modules;
+	struct name_list classes;
+	struct name_list roots;
+	struct flat_table first_words; /* struct known_word */
+	struct {
+		uint64_t last, words, rest;
+	} run; /* of words with no symbol; `rest` is where they stopped getting their own names */
+};
+
+struct known_word {
+	uint64_t key;
+	uint32_t class; /* plus 1 */
+};
+
+static struct name_list name_list_new(void)
 {
-	return g_memdup2(&(struct scan_names){ memory }, sizeof(struct scan_names));
+	return (struct name_list){
+		g_array_set_size(g_array_new(false, true, sizeof(struct scan_name)), 1),
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+	};
+}
+
+static void name_list_clear(struct name_list *list)
+{
+	g_array_unref(list->names);
+	g_hash_table_unref(list->numbers);
+}
+
+static const struct scan_name *name_at(const struct name_list *list, uint32_t number)
+{
+	return &g_array_index(list->names, struct scan_name, number);
+}
+
+/* Takes the text. Equal texts get one number, but for variables, which two files may name alike. */
+static uint32_t number_name(struct name_list *list, char *text, struct scan_module *module,
+			    uint64_t variable)
+{
+	char *key = variable ? g_strdup_printf("%p %" PRIx64 "\n%s", module, variable, text) : text;
+	const uint32_t known = GPOINTER_TO_UINT(g_hash_table_lookup(list->numbers, key));
+	const struct scan_name name = { variable ? strchr(key, '\n') + 1 : key, module, variable };
+
+	if (variable)
+		g_free(text);
+	if (known) {
+		g_free(key);
+		return known;
+	}
+	g_hash_table_insert(list->numbers, key, GUINT_TO_POINTER(list->names->len));
+	return g_array_append_val(list->names, name)->len - 1;
+}
+
+struct scan_names *scan_names_new(struct process_memory *memory, const GArray *threads,
+				  const char *const *symbol_folders)
+{
+	struct scan_names *names = g_new0(struct scan_names, 1);
+
+	names->memory = memory;
+	names->threads = g_array_copy((GArray *)threads);
+	names->modules = scan_modules_new(memory, symbol_folders);
+	names->classes = name_list_new();
+	names->roots = name_list_new();
+	return names;
 }
 
 void scan_names_free(struct scan_names *names)
 {
+	if (!names)
+		return;
+	g_array_unref(names->threads);
+	scan_modules_free(names->modules);
+	name_list_clear(&names->classes);
+	name_list_clear(&names->roots);
+	flat_clear(&names->first_words);
 	g_free(names);
 }
 
-uint32_t scan_names_class(G_GNUC_UNUSED struct scan_names *names, G_GNUC_UNUSED uint64_t first_word)
+uint32_t scan_names_class(struct scan_names *names, uint64_t first_word)
 {
-	return NO_CLASS;
+	struct scan_module *module = first_word ? scan_module_at(names->modules, first_word) : NULL;
+
+	if (!module)
+		return NO_CLASS;
+	if (names->first_words.count > MAX_REMEMBERED_WORDS)
+		flat_clear(&names->first_words);
+
+	struct known_word *known = FLAT_ENSURE(&names->first_words, struct known_word, first_word);
+
+	if (!known->class) {
+		char *text = names->classes.names->len < MAX_CLASSES
+				     ? vtable_class_name(module, names->memory, first_word)
+				     : NULL;
+
+		known->class =
+			1 + (text ? number_name(&names->classes, text, module, 0) : NO_CLASS);
+	}
+	return known->class - 1;
 }
 
-uint32_t scan_names_root(G_GNUC_UNUSED struct scan_names *names, const struct root *root,
-			 G_GNUC_UNUSED uint64_t address, uint64_t *until)
+/* Compilers number the static variables of functions, as in cache.0, anew in each build. */
+static char *variable_name(const char *symbol)
 {
-	*until = root->range.end;
-	return root->kind;
+	g_autofree char *bare = g_strdup(elf_skip_linker_prefix(symbol));
+	char *suffix = strrchr(bare, '.');
+
+	if (suffix && suffix > bare && g_ascii_isdigit(suffix[1]))
+		*(strstr(bare, ".lto_priv") ?: strstr(bare, ".llvm.") ?: suffix) = '\0';
+	return elf_demangle(bare);
+}
+
+static uint32_t name_static(struct scan_names *names, struct scan_module *module, uint64_t address,
+			    uint64_t *until)
+{
+	const struct data_symbol *symbol = scan_module_symbol(module, address);
+	typeof(names->run) *run = &names->run;
+
+	if (symbol) {
+		*until = module->bias + symbol->address + symbol->size;
+		return number_name(&names->roots, variable_name(symbol->name), module,
+				   symbol->address);
+	}
+	run->words = address - run->last > MAX_GAP_BYTES ? 1 : run->words + 1;
+	run->last = address;
+	if (run->words <= MAX_SINGLE_WORDS)
+		run->rest = address;
+	*until = address + 1;
+	return number_name(&names->roots,
+			   g_strdup_printf("%s+0x%" PRIx64 "%s", file_name(module->path),
+					   run->rest - module->bias,
+					   run->words < MAX_SINGLE_WORDS ? "" : " and on"),
+			   module, 0);
+}
+
+static const struct thread_sample *find_thread(const struct scan_names *names, pid_t tid)
+{
+	FOR_EACH(const struct thread_sample, thread, names->threads)
+		if (thread->tid == tid)
+			return thread;
+	return NULL;
+}
+
+/* Threads of one name are one holder, since their ids differ from run to run. */
+static char *thread_text(const char *part, const struct thread_sample *thread)
+{
+	if (!thread || !*thread->name)
+		return g_strconcat(part, " of a thread", NULL);
+	return g_strdup_printf("%s of thread %.*s", part, (int)sizeof(thread->name), thread->name);
+}
+
+static char *mapping_text(const struct scan_names *names, uint64_t address, uint64_t *until)
+{
+	const struct area *area = smaps_find(&names->memory->smaps, address);
+
+	*until = area ? area->mapping.end : address + 1;
+	return area && *area->mapping.name ? g_strconcat("mapping of ", area->mapping.name, NULL)
+					   : g_strdup("anonymous mapping");
+}
+
+static char *root_text(struct scan_names *names, const struct root *root, uint64_t address,
+		       uint64_t *until)
+{
+	const struct thread_sample *thread = root->tid ? find_thread(names, root->tid) : NULL;
+
+	switch (root->kind) {
+	case ROOT_THREAD_LOCAL:
+		return thread_text("thread-local data", thread);
+	case ROOT_STACK:
+		return thread_text("stack", thread);
+	case ROOT_REGISTER:
+		return thread_text("registers", thread);
+	case ROOT_KERNEL:
+		return g_strdup("data kept by the kernel");
+	default:
+		return mapping_text(names, address, until);
+	}
+}
+
+uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint64_t address,
+			 uint64_t *until)
+{
+	const bool may_be_static = root->kind == ROOT_STATIC || root->kind == ROOT_MAPPING;
+	struct scan_module *module = may_be_static ? scan_module_at(names->modules, address) : NULL;
+
+	*until = UINT64_MAX;
+	return module ? name_static(names, module, address, until)
+		      : number_name(&names->roots, root_text(names, root, address, until), NULL, 0);
+}
+
+const char *scan_names_class_text(const struct scan_names *names, uint32_t class)
+{
+	return name_at(&names->classes, class)->text;
+}
+
+struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
+				   uint64_t held_bytes)
+{
+	const struct scan_name *name = name_at(&names->roots, root_name);
+	struct scan_module *module = name->module;
+	/* Every process has a few blocks of libc's, whose debug file takes long to unpack. */
+	const bool is_notable = held_bytes >= MIB;
+
+	if (module && !name->variable)
+		module->has_unnamed_root |= is_notable;
+	if (!name->variable ||
+	    !(is_notable || module->data || elf_has_debug_section(module->elf, "info")))
+		return (struct frame){ .function = name->text };
+
+	const struct source_frame place =
+		data_index_variable(scan_module_data(module), name->variable);
+
+	return (struct frame){ name->text, place.file, place.line };
+}
+
+char *scan_names_member(struct scan_names *names, uint32_t class, uint64_t offset)
+{
+	const struct scan_name *name = name_at(&names->classes, class);
+
+	return data_index_member(scan_module_data(name->module), name->text, offset);
+}
+
+void scan_names_add_notices(const struct scan_names *names, struct profile *profile)
+{
+	scan_modules_add_notices(names->modules, profile);
 }

@@ -2,14 +2,17 @@
 #pragma once
 
 #include "memory/scan/roots.h"
+#include "profile/profile.h"
 
 #define NO_CLASS 0
 #define MAX_CLASSES (1 << 20)
 
 struct scan_names;
 
-/* memory must stay open while the next two are called, by one thread at a time. symbol_folders may
- * be NULL. */
+/*
+ * memory must stay open while the next two functions are called, by one thread at a time.
+ * symbol_folders may be NULL.
+ */
 struct scan_names *scan_names_new(struct process_memory *memory, const GArray *threads,
 				  const char *const *symbol_folders);
 void scan_names_free(struct scan_names *names);
@@ -23,3 +26,13 @@ uint32_t scan_names_class(struct scan_names *names, uint64_t first_word);
  */
 uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint64_t address,
 			 uint64_t *until);
+
+/* The texts last as long as the names. */
+const char *scan_names_class_text(const struct scan_names *names, uint32_t class);
+/* held_bytes decides whether a separate debug file is worth loading for the file and line. */
+struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
+				   uint64_t held_bytes);
+/* A new text such as ".items", or NULL if there is no DWARF for the class. */
+char *scan_names_member(struct scan_names *names, uint32_t class, uint64_t offset);
+/* Says which files lack the symbols for the roots that scan_names_root_frame() was asked for. */
+void scan_names_add_notices(const struct scan_names *names, struct profile *profile);

@@ -208,6 +208,7 @@ static struct error *run_scanner(struct scanner *scanner)
 
 	TRY(thread_reader_new(&request->memory, request->stops, &scanner->threads));
 	TRY(heap_snapshot_take(&request->memory, scanner->deadline_ns, scanner->threads, first));
+	scan->status = first->memory->status;
 	scan->allocator = first->memory->request.allocator;
 	scan->block_set = first->listing.blocks;
 	FOR_EACH(const struct address_range, range, first->listing.unparsed)

@@ -13,6 +13,7 @@ struct scan_request {
 };
 
 struct heap_scan {
+	struct process_status status; /* at the start */
 	enum allocator allocator;
 	uint64_t blocks[FATE_COUNT];
 	uint64_t bytes[FATE_COUNT];

@@ -18,6 +18,8 @@ static uint64_t site_share(const struct budget *budget, const struct site_sum *s
 		return sum->of[figure->is_bytes ? METRIC_ALLOCATED_BYTES : METRIC_ALLOCATIONS];
 	if (figure->metric == METRIC_LIVE_BYTES && !figure->is_bytes)
 		return sum->live_blocks;
+	if (figure->metric == METRIC_LOST_BYTES && !figure->is_bytes)
+		return sum->lost_blocks;
 	return sum->of[figure->metric];
 }
 

@@ -15,6 +15,8 @@ static const struct budget_figure figures[] = {
 	{ "unmatched_frees", METRIC_NOT_CHOSEN, false, 0 },
 	{ "live_blocks", METRIC_LIVE_BYTES, false, 0 },
 	{ "live_bytes", METRIC_LIVE_BYTES, true, 0 },
+	{ "lost_blocks", METRIC_LOST_BYTES, false, 0 },
+	{ "lost_bytes", METRIC_LOST_BYTES, true, 0 },
 	{ "peak_bytes", METRIC_BYTES_AT_PEAK, true, IN_REGION(peak_bytes) },
 	{ "peak_rss_bytes", METRIC_BYTES_AT_PEAK, true, 0 },
 };
@@ -109,13 +111,18 @@ static struct error *measure_region(const struct budget *budget, const struct vi
 static struct totals hidden_totals(const struct view *view)
 {
 	struct totals hidden = ZERO_TOTALS;
+	uint64_t lost_blocks = 0, lost_bytes = 0;
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		hidden.allocations += shown->hidden.of[METRIC_ALLOCATIONS];
 		hidden.allocated_bytes += shown->hidden.of[METRIC_ALLOCATED_BYTES];
 		hidden.live_blocks += shown->hidden.live_blocks;
 		hidden.live_bytes += shown->hidden.of[METRIC_LIVE_BYTES];
+		lost_blocks += raw_or_zero(shown->hidden.lost_blocks);
+		lost_bytes += raw_or_zero(shown->hidden.of[METRIC_LOST_BYTES]);
 	}
+	hidden.lost_blocks = figure_of(lost_blocks);
+	hidden.lost_bytes = figure_of(lost_bytes);
 	hidden.frees = hidden.allocations - hidden.live_blocks;
 	hidden.freed_bytes = hidden.allocated_bytes - hidden.live_bytes;
 	return hidden;

@@ -21,6 +21,11 @@ static struct error *check_losses(const struct profile *profile)
 		if (process->untraced_reason)
 			return error_new("%s (pid %d) was not traced: %s", process->name,
 					 process->pid, process->untraced_reason);
+		if (figure_or_zero(process->scan.unparsed_bytes))
+			return error_hint(
+				error_new("%s of the heap could not be read",
+					  format_measured_size(process->scan.unparsed_bytes).text),
+				"'heaptap report' says more");
 	}
 	for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
 		if (profile->losses[loss] && loss_spoils_totals(loss))
@@ -180,6 +185,7 @@ static bool print_outcome(const struct checker *checker, const struct budget *bu
 			amount_text(budget, outcome.baseline).text);
 	fputc('\n', checker->out);
 	if (is_kept && budget->figure->metric != METRIC_NOT_CHOSEN &&
+	    budget->figure->metric != METRIC_LOST_BYTES &&
 	    !g_str_equal(budget->figure->name, "peak_rss_bytes"))
 		print_bypass(checker);
 	if (!is_kept && budget_is_on_peak(budget))
@@ -199,6 +205,34 @@ static bool may_vary(const struct budget *budget, const struct view *view)
 	return false;
 }
 
+/* A budget on what is lost is kept only if it would be with all the unsure blocks lost too. */
+static struct error *check_unsure(const struct budget *budget, const struct view *view,
+				  struct outcome outcome)
+{
+	const uint64_t limit = budget_limit(budget, outcome.baseline);
+	uint64_t most = outcome.figure;
+
+	if (budget->figure->metric != METRIC_LOST_BYTES || outcome.figure > limit)
+		return NULL;
+	FOR_EACH(const struct view_process, shown, view->processes) {
+		const struct process *process = shown->process;
+		const struct scan_summary *scan = &process->scan;
+
+		most += figure_or_zero(budget->figure->is_bytes ? scan->unsure_bytes
+								: scan->unsure_blocks);
+		if (most > limit)
+			return error_hint(
+				error_new("cannot tell %s: %s (pid %d) has %s in %s that may or "
+					  "may not be lost",
+					  budget->name, process->name, process->pid,
+					  format_measured_size(scan->unsure_bytes).text,
+					  count_of(figure_or_zero(scan->unsure_blocks), "block")
+						  .text),
+				"'heaptap report' says why, and what to try");
+	}
+	return NULL;
+}
+
 struct error *check_budgets(const GArray *budgets, const struct view *view,
 			    const struct view *baseline, FILE *out, bool *all_kept)
 {
@@ -214,6 +248,7 @@ struct error *check_budgets(const GArray *budgets, const struct view *view,
 			TRY(error_prefix(
 				budget_measure(&budget[i], baseline, &outcomes[i].baseline),
 				"in the baseline"));
+		TRY(check_unsure(&budget[i], view, outcomes[i]));
 		varies |= may_vary(&budget[i], view);
 	}
 	*all_kept = true;

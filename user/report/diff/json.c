@@ -83,6 +83,7 @@ static void write_site(struct json_writer *json, struct json_frames *frames,
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
 		add_pair(&pairs, metric_specs[metric].name, old->of[metric], new->of[metric]);
 	add_pair(&pairs, "live_blocks", old->live_blocks, new->live_blocks);
+	add_pair(&pairs, "lost_blocks", old->lost_blocks, new->lost_blocks);
 	json_begin_object(json, NULL);
 	json_text(json, "status", site_change_status(site));
 	write_pairs(json, &pairs);

@@ -115,6 +115,7 @@ static void move_into(struct site_change *partner, struct site_change *lone, enu
 	}
 	into->sites += from->sites;
 	into->live_blocks = raw_add(into->live_blocks, from->live_blocks);
+	into->lost_blocks = raw_add(into->lost_blocks, from->lost_blocks);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
 		into->of[metric] = raw_add(into->of[metric], from->of[metric]);
 	*from = (struct site_sum){ 0 };

@@ -90,6 +90,8 @@ static uint32_t number_step(struct site_tree_builder *builder, const char *text)
 /* Within one build, addresses tell sites apart. Across builds only names do. */
 static uint32_t step_of(struct site_tree_builder *builder, const struct view_frame *frame)
 {
+	if (frame->is_holder)
+		return number_step(builder, frame->name);
 	if (!frame->module || !is_on_both_sides(builder, frame->module->build_id))
 		return number_step(builder, lasting_name(builder, frame)) | IN_REBUILT_CODE;
 

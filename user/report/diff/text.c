@@ -36,7 +36,7 @@ static void print_figure(const struct printer *printer, const char *name, uint64
 	const bool is_bytes = strstr(name, "bytes");
 	const int64_t change = figure_change(old, new);
 
-	if (!old && !new)
+	if (old == new && !raw_or_zero(old))
 		return;
 	fprintf(printer->out, "  %-*s%*s %*s ", NAME_WIDTH, name, FIGURE_WIDTH,
 		format_figure(old, is_bytes).text, FIGURE_WIDTH, format_figure(new, is_bytes).text);
@@ -122,8 +122,9 @@ static bool print_sites(const struct printer *printer, const GArray *sites, enum
 
 static void print_site_sections(const struct printer *printer, const struct comparison *comparison)
 {
-	static const enum metric usual[] = { METRIC_LIVE_BYTES, METRIC_BYTES_AT_PEAK,
-					     METRIC_ALLOCATED_BYTES, METRIC_ALLOCATIONS };
+	static const enum metric usual[] = { METRIC_LOST_BYTES, METRIC_LIVE_BYTES,
+					     METRIC_BYTES_AT_PEAK, METRIC_ALLOCATED_BYTES,
+					     METRIC_ALLOCATIONS };
 	const struct view_options *options = &comparison->views[SIDE_NEW]->options;
 	const bool is_chosen = options->metric != METRIC_NOT_CHOSEN;
 	bool any_changed = false;

@@ -96,6 +96,11 @@ static void write_field(struct json_report *report, const struct field *field, c
 		json_histogram(json, field->name, cell);
 		break;
 	case FIELD_STRUCT:
+		if (field->members == scan_fields &&
+		    !is_measured(((const struct scan_summary *)cell)->unsure_blocks)) {
+			json_raw(json, field->name, "null");
+			break;
+		}
 		json_begin_object(json, field->name);
 		write_members(report, field->members, cell, NULL);
 		if (field->members == spread_fields)
@@ -115,6 +120,7 @@ static void write_site_sum(struct json_writer *json, const char *key, const stru
 	json_begin_object(json, key);
 	json_figure(json, "sites", sum->sites);
 	json_figure(json, "live_blocks", sum->live_blocks);
+	json_figure(json, "lost_blocks", sum->lost_blocks);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
 		json_figure(json, metric_specs[metric].name, sum->of[metric]);
 	json_end_object(json);
@@ -123,6 +129,7 @@ static void write_site_sum(struct json_writer *json, const char *key, const stru
 static void write_traced_process(struct json_report *report, const struct view_process *process)
 {
 	struct json_writer *json = report->json;
+	const struct profile *profile = report->view->profile;
 	const struct process written = process_as_written(process->process);
 
 	write_members(report, process_fields, &written, "sites");
@@ -133,7 +140,8 @@ static void write_traced_process(struct json_report *report, const struct view_p
 		json_begin_object(json, NULL);
 		view_progress(report->view, process, site);
 		json_figure(json, "number", site->number);
-		if (report->view->profile->has_stacks || site->figures->trend != TREND_UNKNOWN)
+		if ((profile->has_stacks && profile->engine != ENGINE_SCAN) ||
+		    site->figures->trend != TREND_UNKNOWN)
 			json_flag(json, "growing", site->figures->trend == TREND_GROWING);
 		else
 			json_figure(json, "growing", UNMEASURED);

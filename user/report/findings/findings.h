@@ -23,6 +23,9 @@ GArray *findings_about_trace(const struct view *view);
 /* The peak, growth and churn, most important first. */
 GArray *findings_about_process(const struct view *view, const struct view_process *shown);
 
+/* Of a scan: who holds the most, what is lost or unsure, and what the answer lacks. */
+GArray *findings_about_scan(const struct view_process *shown);
+
 /* What several processes did together; nothing if one of them tells the whole story. */
 void findings_add_tree(GArray *findings, const struct view *view);
 /* Where the RSS is and how to lower it, the largest part first. Often nothing. */
@@ -33,6 +36,8 @@ void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const
 
 /* "jq -n … (pid 4242, glibc, 4 threads) exited 0 after 2m00s". The caller frees it. */
 char *process_headline(const struct process *process);
+/* "orders (pid 4242, glibc): 1.0 GiB in 14,050,514 blocks". The caller frees it. */
+char *scan_headline(const struct process *process);
 /* "exited 0", "was killed by SIGSEGV". The caller frees it. */
 char *process_ending(const struct process *process);
 /* "4 threads" or "900 threads or more", beyond those that are named. */

@@ -96,9 +96,11 @@ static void advise_on_heap(struct adviser *adviser)
 	if (!is_traced &&
 	    figure_or_zero(ledger->heap_in_use) > figure_or_zero(memory->rss_bytes) / 2)
 		advise(adviser, ledger->heap_in_use,
-		       "is in blocks that the program holds. If that grows, `heaptap attach %d` "
-		       "shows who allocates them.",
-		       process->pid);
+		       "is in blocks that the program holds. `heaptap scan %d` shows what they "
+		       "are, who holds them and "
+		       "which are lost. If they grow, `heaptap attach %d` shows who allocates "
+		       "them.",
+		       process->pid, process->pid);
 	advise(adviser, ledger->anonymous,
 	       "is outside the heap: direct mmap calls, a runtime's own pools, or static data.%s",
 	       is_traced ? "" : " A trace lists mmap calls by site.");

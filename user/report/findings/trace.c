@@ -79,7 +79,7 @@ static void add_caveats(GArray *findings, const struct profile *profile)
 			     "Tracing stopped after %s, because it slowed the target by more than "
 			     "--max-overhead allows. Raise that limit, or try --stacks none.",
 			     format_duration(profile->duration_ns).text);
-	if (profile->stop_reason == STOP_SNAPSHOT)
+	if (profile->stop_reason == STOP_SNAPSHOT && profile->engine != ENGINE_SCAN)
 		findings_add(findings, FINDING_FACT, 0,
 			     "This is a snapshot, taken %s into the trace.",
 			     format_duration(profile->duration_ns).text);
@@ -105,8 +105,10 @@ GArray *findings_about_trace(const struct view *view)
 
 	describe_counts(summary, profile, &sums);
 	describe_cost(summary, profile, sums.overhead_ns);
-	findings_add(findings, profile_is_complete(profile) ? FINDING_FACT : FINDING_WARNING, 0,
-		     "%s", summary->str);
+	if (profile->engine != ENGINE_SCAN)
+		findings_add(findings,
+			     profile_is_complete(profile) ? FINDING_FACT : FINDING_WARNING, 0, "%s",
+			     summary->str);
 	add_losses(findings, profile);
 	add_caveats(findings, profile);
 	if (profile->engine == ENGINE_BPF && !profile->attached && sums.overhead_ns > SLOW_NS &&

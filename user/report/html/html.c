@@ -59,8 +59,10 @@ static void write_other_sites(struct page *page, const struct view *view,
 static void write_process(struct page *page, const struct view *view,
 			  const struct view_process *process)
 {
-	g_autofree char *headline = process_headline(process->process);
-	GArray *findings = findings_about_process(view, process);
+	const bool is_scan = view->profile->engine == ENGINE_SCAN;
+	g_autofree char *headline = (is_scan ? scan_headline : process_headline)(process->process);
+	GArray *findings =
+		is_scan ? findings_about_scan(process) : findings_about_process(view, process);
 
 	findings_add_memory(findings, process->process);
 	json_begin_object(&page->json, NULL);
@@ -161,6 +163,7 @@ void html_write(const struct view *view, FILE *out)
 
 	findings_add_tree(findings, view);
 	page_begin(&page, opening_metric(view, processes), out);
+	json_flag(&page.json, "is_scan", view->profile->engine == ENGINE_SCAN);
 	json_flag(&page.json, "attached", view->profile->attached);
 	json_flag(&page.json, "has_stacks", view->profile->has_stacks);
 	json_flag(&page.json, "totals_estimated", view->profile->totals_estimated);

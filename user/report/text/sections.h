@@ -6,6 +6,9 @@
 /* memory.c */
 void print_rss(const struct printer *printer, const struct process *process);
 
+/* scan.c: the whole report of a scanned process. */
+void print_scan(const struct printer *printer, const struct view_process *shown);
+
 /* charts.c */
 void print_timeline(const struct printer *printer, const struct process *process);
 

@@ -119,6 +119,9 @@ void print_site_in_full(const struct printer *printer, const struct view_process
 		const uint64_t whole =
 			raw_add(process->shown.of[metric], process->hidden.of[metric]);
 
+		if (metric == METRIC_LOST_BYTES && value == UNMEASURED)
+			continue;
+
 		fprintf(printer->out, "  %-22s%*s  ", metric_specs[metric].title, AMOUNT_COLUMNS,
 			site_amount(printer, metric, value).text);
 		if (raw_or_zero(value))

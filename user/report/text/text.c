@@ -100,6 +100,12 @@ static void print_report(const struct printer *printer)
 	}
 
 	const struct view_process *leader = ranked->pdata[0];
+
+	if (view->profile->engine == ENGINE_SCAN) {
+		print_scan(printer, leader);
+		return;
+	}
+
 	const struct process *root =
 		view->options.processes || view->options.site ? leader->process : view_root(view);
 
@@ -162,7 +168,11 @@ static void print_next_steps(const struct printer *printer, const char *path)
 		format_size(file.st_size).text);
 	fprintf(printer->out, "%sNext%s   heaptap report %s --format html -o heap.html\n",
 		style->bold, style->reset, word);
-	if (leader && leader->sites->len && printer->view->profile->has_stacks)
+	if (printer->view->profile->engine == ENGINE_SCAN)
+		fprintf(printer->out,
+			"       heaptap diff %s LATER.heap   %s# after another scan: what grew%s\n",
+			word, style->dim, style->reset);
+	else if (leader && leader->sites->len && printer->view->profile->has_stacks)
 		fprintf(printer->out,
 			"       heaptap report %s --site %u   %s# whole stack, sizes, "
 			"lifetimes%s\n",

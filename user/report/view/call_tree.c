@@ -39,6 +39,7 @@ struct builder {
 	GHashTable *functions; /* by pointer, to struct known_text */
 	GHashTable *paths;
 	const uint8_t *module_traits; /* by index, beyond those of the path */
+	bool are_paths;
 };
 
 static const char *keep_text(struct builder *builder, char *text)
@@ -51,7 +52,7 @@ static const char *keep_text(struct builder *builder, char *text)
 
 static struct known_text study_function(struct builder *builder, const char *function)
 {
-	g_autofree char *name = short_name(function);
+	g_autofree char *name = builder->are_paths ? g_strdup(function) : short_name(function);
 
 	return (struct known_text){
 		.shown = keep_text(builder, text_printable(name)),
@@ -106,7 +107,9 @@ static uint8_t name_frame(struct builder *builder, struct view_frame *frame, uin
 		file.shown && source->line
 			? keep_text(builder, g_strdup_printf("%s:%u", file.shown, source->line))
 			: file.shown;
-	frame->is_wrapper = (function.traits | file.traits | module.traits) & IS_WRAPPER;
+	frame->is_holder = builder->are_paths;
+	frame->is_wrapper =
+		!frame->is_holder && (function.traits | file.traits | module.traits) & IS_WRAPPER;
 
 	const uint8_t of_place = file.traits | module.traits |
 				 (frame->module ? builder->module_traits[module_index] : 0);
@@ -217,8 +220,8 @@ static void study_allocation_functions(struct call_tree *tree, const struct filt
 	}
 }
 
-struct call_tree *call_tree_new(const struct stacks *stacks, const struct filters *filters,
-				GArray *frames)
+struct call_tree *call_tree_new(const struct stacks *stacks, bool are_paths,
+				const struct filters *filters, GArray *frames)
 {
 	struct call_tree *tree = g_new0(struct call_tree, 1);
 	g_autoptr(GHashTable) functions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -226,7 +229,7 @@ struct call_tree *call_tree_new(const struct stacks *stacks, const struct filter
 	g_autoptr(GByteArray) traits = g_byte_array_new();
 	g_autofree uint32_t *starts = g_new0(uint32_t, stacks->locations->len + 1);
 	g_autofree uint8_t *module_traits = study_sonames(stacks->modules, filters);
-	struct builder builder = { tree, filters, functions, paths, module_traits };
+	struct builder builder = { tree, filters, functions, paths, module_traits, are_paths };
 
 	tree->texts = g_string_chunk_new(16384);
 	tree->has_focus = filters_have_focus(filters);

@@ -14,6 +14,7 @@ struct view_frame {
 	uint32_t index;	   /* in view.frames */
 	bool is_inlined;   /* into its caller */
 	bool is_wrapper;   /* allocates on behalf of its caller */
+	bool is_holder;	   /* a root or a step of a scan's path, and no function */
 	/* These two are printable, and equal texts are the same pointer. */
 	const char *name;  /* without template arguments and parameters, or "libc.so.6+0x1234" */
 	const char *place; /* "cache.cc:52", or NULL */
@@ -41,8 +42,8 @@ enum call_verdict {
 struct call_tree;
 
 /* Fills `frames` with struct view_frame. It and the stacks must outlive the tree. */
-struct call_tree *call_tree_new(const struct stacks *stacks, const struct filters *filters,
-				GArray *frames);
+struct call_tree *call_tree_new(const struct stacks *stacks, bool are_paths,
+				const struct filters *filters, GArray *frames);
 void call_tree_free(struct call_tree *tree);
 
 /* called is what the stack's innermost frame called. */

@@ -82,5 +82,9 @@ char *call_label_in_list(const GArray *calls, guint row, size_t columns)
 		if (fork.depth > deepest.depth)
 			deepest = fork;
 	}
+	/* The root of a scan's path says more than any step does. */
+	for (const struct view_stack *at = call[row].culprit; at && at->frame->is_holder;
+	     at = at->caller)
+		deepest.at = at->caller ?: deepest.at;
 	return label_with(&call[row], deepest.at, columns);
 }

@@ -13,6 +13,7 @@ const struct metric_spec metric_specs[METRIC_COUNT] = {
 	[METRIC_LIVE_BYTES] = SPEC(live_bytes, "bytes live at the end", true),
 	[METRIC_BYTES_AT_PEAK] = SPEC(bytes_at_peak, "bytes at the peak", true),
 	[METRIC_TEMPORARY] = SPEC(temporary, "temporary blocks", false),
+	[METRIC_LOST_BYTES] = SPEC(lost_bytes, "bytes lost", true),
 };
 
 struct short_text metric_format(enum metric metric, uint64_t value)

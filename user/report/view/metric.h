@@ -4,7 +4,7 @@
 #include "base/units.h"
 #include "profile/sites.h"
 
-#define METRIC_NAMES "allocations|allocated_bytes|live_bytes|bytes_at_peak|temporary"
+#define METRIC_NAMES "allocations|allocated_bytes|live_bytes|bytes_at_peak|temporary|lost_bytes"
 
 enum metric {
 	METRIC_ALLOCATIONS,
@@ -12,6 +12,7 @@ enum metric {
 	METRIC_LIVE_BYTES,
 	METRIC_BYTES_AT_PEAK,
 	METRIC_TEMPORARY,
+	METRIC_LOST_BYTES,
 	METRIC_COUNT,
 	METRIC_NOT_CHOSEN = METRIC_COUNT,
 };
@@ -29,7 +30,8 @@ static inline struct figure metric_value(enum metric metric, const struct site *
 {
 	const size_t offset = metric_specs[metric].offset;
 
-	if (metric == METRIC_BYTES_AT_PEAK || metric == METRIC_TEMPORARY)
+	if (metric == METRIC_BYTES_AT_PEAK || metric == METRIC_TEMPORARY ||
+	    metric == METRIC_LOST_BYTES)
 		return G_STRUCT_MEMBER(struct figure, site, offset);
 	return figure_of(G_STRUCT_MEMBER(uint64_t, site, offset));
 }

@@ -58,6 +58,7 @@ struct summary summary_of(const struct view *view)
 				   .regions = g_array_sized_new(FALSE, FALSE,
 								sizeof(struct region_summary), 1) };
 
+	summary.totals.lost_blocks = summary.totals.lost_bytes = figure_of(0);
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		const struct process *process = shown->process;
 

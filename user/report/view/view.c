@@ -8,6 +8,7 @@ void site_sum_add(struct site_sum *sum, const struct site *site)
 {
 	sum->sites++;
 	sum->live_blocks = raw_add(sum->live_blocks, site->live_blocks);
+	sum->lost_blocks = raw_add(sum->lost_blocks, figure_or(site->lost_blocks, UNMEASURED));
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
 		sum->of[metric] =
 			raw_add(sum->of[metric], figure_or(metric_value(metric, site), UNMEASURED));
@@ -214,16 +215,21 @@ struct error *view_new(const struct profile *profile, const struct view_options 
 	static const struct view_options defaults = VIEW_OPTIONS_DEFAULT;
 	AUTO(view) *view = g_new0(struct view, 1);
 	AUTO(filters) *filters = NULL;
+	const bool is_scan = profile->engine == ENGINE_SCAN;
+	const enum metric usual = is_scan ? METRIC_LIVE_BYTES : METRIC_ALLOCATED_BYTES;
 
 	options = options ?: &defaults;
 	view->profile = profile;
 	view->options = *options;
-	view->metric =
-		options->metric == METRIC_NOT_CHOSEN ? METRIC_ALLOCATED_BYTES : options->metric;
+	view->metric = options->metric == METRIC_NOT_CHOSEN ? usual : options->metric;
 	view->processes = g_array_new(FALSE, FALSE, sizeof(struct view_process));
 	view->frames = g_array_new(FALSE, FALSE, sizeof(struct view_frame));
+	if (is_scan && view->metric != METRIC_LIVE_BYTES && view->metric != METRIC_LOST_BYTES)
+		return error_hint(
+			error_usage("a scan does not measure %s", metric_specs[view->metric].name),
+			"choose live_bytes or lost_bytes");
 	TRY(filters_new(options->focus, options->skip_frames, options->suppressions, &filters));
-	view->tree = call_tree_new(&profile->stacks, filters, view->frames);
+	view->tree = call_tree_new(&profile->stacks, is_scan, filters, view->frames);
 	TRY(add_processes(view));
 	*out = g_steal_pointer(&view);
 	return NULL;

@@ -34,6 +34,7 @@ struct view_site {
 struct site_sum {
 	uint64_t sites;
 	uint64_t live_blocks;
+	uint64_t lost_blocks;	   /* may be UNMEASURED */
 	uint64_t of[METRIC_COUNT]; /* may be UNMEASURED */
 };
 
@@ -48,7 +49,7 @@ struct view_process {
 struct view {
 	const struct profile *profile;
 	struct view_options options;
-	enum metric metric; /* the chosen one, or else allocated bytes */
+	enum metric metric; /* the chosen one, or else allocated bytes; live bytes for a scan */
 	GArray *processes;  /* struct view_process, in the order of their start */
 	GArray *frames;	    /* struct view_frame */
 	struct call_tree *tree;

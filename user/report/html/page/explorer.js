@@ -9,6 +9,7 @@ const SHORT_TITLES = {
   live_bytes: 'Live at end',
   bytes_at_peak: 'At peak',
   temporary: 'Temporary',
+  lost_bytes: 'Lost',
 };
 
 // The flame graph and the table of sites, which follow one metric, search and zoom.

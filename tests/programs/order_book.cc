@@ -1,0 +1,111 @@
+// A heap whose classes, holders and lost blocks are known. Each line of input adds as many orders.
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <typeinfo>
+#include <vector>
+
+static char *secret_text(size_t size)
+{
+	char *text = static_cast<char *>(calloc(size, 1));
+
+	snprintf(text, size, "%s", getenv("SECRET") ?: "some words");
+	return text;
+}
+
+namespace shop
+{
+struct Record {
+	virtual ~Record() = default;
+	char *note = secret_text(200);
+};
+
+struct Order : Record {
+	struct {
+		long number = 1;
+		char *street = secret_text(40);
+	} address;
+};
+
+struct Audited {
+	virtual ~Audited() = default;
+	long checks = 0;
+};
+
+struct Refund : Record, Audited {
+};
+
+template <typename T> struct Box : virtual Audited {
+	T content = T();
+};
+} // namespace shop
+
+namespace
+{
+struct Orphan {
+	virtual ~Orphan() = default;
+	char *payload = secret_text(100);
+};
+} // namespace
+
+std::map<int, shop::Order *> g_orders;
+std::vector<shop::Audited *> g_audited; // points into the middle of each Refund
+shop::Box<int> *g_boxes[1000];
+void *g_forgeries[3];
+
+// Data that is laid out as a vtable and a type_info are, with a name that is the program's data.
+static char g_forged_name[64];
+static const void *g_forged_type[2];
+static const void *g_forged_vtable[3];
+
+static void forge()
+{
+	const char *secret = getenv("SECRET") ?: "";
+
+	snprintf(g_forged_name, sizeof(g_forged_name), "%zu%s", strlen(secret), secret);
+	g_forged_type[1] = g_forged_name;
+	g_forged_vtable[1] = g_forged_type;
+#ifdef __GXX_RTTI
+	memcpy(g_forged_type, &typeid(shop::Record), sizeof(void *));
+#endif
+	g_forgeries[0] = new const void *(&g_forged_vtable[2]);
+	g_forgeries[1] = new const void *("7Literal");
+	g_forgeries[2] = new const void *(reinterpret_cast<const void *>(forge));
+}
+
+static void add_orders(int count)
+{
+	while (count--)
+		g_orders.emplace(g_orders.size(), new shop::Order);
+}
+
+static __attribute__((noinline)) void lose_orphans(int count)
+{
+	for (Orphan *volatile orphan; count--; orphan = nullptr)
+		orphan = new Orphan, (void)orphan;
+}
+
+static __attribute__((noinline)) void serve()
+{
+	void *volatile buffer = calloc(50000, 1);
+	int count;
+
+	for (puts("ready"); !fflush(stdout) && scanf("%d", &count) == 1; puts("ready"))
+		add_orders(count);
+	free(buffer);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 3)
+		return 2;
+	add_orders(atoi(argv[1]));
+	for (int i = 0; i < 300; i++)
+		g_audited.push_back(new shop::Refund);
+	for (auto &box : g_boxes)
+		box = new shop::Box<int>;
+	forge();
+	lose_orphans(atoi(argv[2]));
+	serve();
+}

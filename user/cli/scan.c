@@ -1,0 +1,149 @@
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "cli/descendants.h"
+#include "cli/view_options.h"
+#include "elf/dwarf/debug_files.h"
+#include "memory/allocators/in_use.h"
+#include "memory/scan/export.h"
+#include "profile/file.h"
+#include "report/text/text.h"
+#include "trace/machine.h"
+
+static struct scan_settings {
+	int format;
+	const char *profile_path;
+	bool stops;
+	uint64_t max_memory_bytes;
+	GPtrArray *symbol_folders;
+} settings;
+
+#define FIELD(name) offsetof(struct scan_settings, name)
+
+static const struct option_spec options[] = {
+	FORMAT_OPTION(FIELD(format), STACK_FORMAT_NAMES, "What to print (default: text)"),
+	{ "output", 'o', OPTION_TEXT, FIELD(profile_path), "PROFILE",
+	  .help = "Also save a profile, for report, diff and check" },
+	{ "stop", 0, OPTION_FLAG, FIELD(stops),
+	  .help = "Stop the process while reading it, for one exact pass" },
+	{ "max-memory", 0, OPTION_SIZE, FIELD(max_memory_bytes), "SIZE",
+	  .help = "Cap on our tables (default: half of what is free)", .must_be_positive = true },
+	{ "symbols", 0, OPTION_LIST, FIELD(symbol_folders), "DIR",
+	  .help = "Take names from the programs and debug files under this folder" },
+	{ 0 },
+};
+
+static void show_progress(uint64_t done, uint64_t total)
+{
+	log_progress("scanning the heap", done, total);
+}
+
+/* A program in the current folder may have the name of the process that runs it. */
+static bool is_core_file(const char *path)
+{
+	AUTO(elf_file) *file = NULL;
+	struct stat status;
+
+	return !stat(path, &status) && S_ISREG(status.st_mode) &&
+	       !failed(elf_file_open(path, &file)) && elf_file_header(file)->e_type == ET_CORE;
+}
+
+static struct error *find_target(const char *target, struct memory_request *request)
+{
+	if (is_core_file(target))
+		return error_new("core files cannot be read yet");
+
+	struct error *error = process_find(target, &request->pid);
+
+	if (error && g_file_test(target, G_FILE_TEST_EXISTS))
+		error_prefix(error, "%s is no core file that can be read", target);
+	TRY(error);
+	return allocator_of_process(request->pid, &request->allocator);
+}
+
+static struct error *scan_into(const char *target, struct profile *profile, pid_t *pid)
+{
+	g_autofree const char **folders = symbol_folders_list(settings.symbol_folders);
+	struct scan_request request = {
+		.memory.progress = show_progress,
+		.stops = settings.stops,
+		.wants_names = true,
+		.symbol_folders = folders,
+		.max_memory_bytes = settings.max_memory_bytes ?: machine_free_bytes() / 2,
+	};
+	const uint64_t start_ns = clock_now_ns();
+	AUTO(heap_scan) *scan = NULL;
+
+	TRY(folders ? debug_folders_check(folders) : NULL);
+	TRY(find_target(target, &request.memory));
+	*pid = request.memory.pid;
+	profile->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
+
+	g_autofree char *command = *pid ? process_command(*pid) : NULL;
+	struct error *error = heap_scan_run(&request, &scan);
+
+	log_progress_end();
+	TRY(error_prefix(error, "cannot scan %s", target));
+
+	struct process *process = heap_scan_export(scan, profile);
+
+	process->command = profile_string(profile, command ?: process->name);
+	process->end_ns = profile->duration_ns = clock_now_ns() - start_ns;
+	profile->tracer_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+	return NULL;
+}
+
+static struct error *open_profile(const char *target, struct output **out)
+{
+	const struct report_settings saving = { .output_path = settings.profile_path };
+
+	TRY(report_output_open(&saving, (char *[]){ (char *)target, NULL }, out));
+	if (output_shares_file(*out, stdout))
+		return error_hint(error_usage("the profile and the report would go to one place"),
+				  "give -o a file of its own");
+	return NULL;
+}
+
+static struct error *run_scan(char **operands, int *status G_GNUC_UNUSED)
+{
+	const struct report_format *format = &report_formats[settings.format];
+	AUTO(profile) *profile = profile_new();
+	AUTO(output) *saved = NULL;
+	AUTO(output) *output = NULL;
+	AUTO(view) *view = NULL;
+	pid_t pid = 0;
+
+	if (format->is_binary && isatty(STDOUT_FILENO))
+		return error_hint(error_usage("this format is not text"),
+				  "send it to a file with >");
+	TRY(settings.profile_path ? open_profile(operands[0], &saved) : NULL);
+	TRY(output_open(NULL, &output));
+	TRY(scan_into(operands[0], profile, &pid));
+	if (saved) {
+		profile_write(profile, output_stream(saved));
+		TRY(output_commit(saved));
+	}
+	TRY(view_new(profile, NULL, &view));
+	if (format->write != text_write) {
+		format->write(view, output_stream(output));
+		return output_commit(output);
+	}
+	text_report_after_trace(profile, settings.profile_path, output_stream(output));
+	if (pid)
+		point_to_descendants(pid, "scan", output_stream(output));
+	return output_commit(output);
+}
+
+COMMAND(.name = "scan", .rank = 42, .operands = "TARGET|CORE",
+	.summary = "Show what is in a heap, who holds it, and what is lost",
+	.description =
+		"Reads the heap of a running process or of a core file, and follows its pointers. "
+		"It sets no probes and runs no code in the process, which runs on unless --stop is "
+		"given. A block that no chain of pointers leads to is lost. The diff of two saved "
+		"scans shows what grew, and who holds it.",
+	.examples = "heaptap scan 4242\n"
+		    "heaptap scan orders -o monday.heap\n"
+		    "heaptap scan core.4242 --symbols ./build --format json",
+	.min_operands = 1, .max_operands = 1, .groups = { { options, 0 } }, .settings = &settings,
+	.run = run_scan);
