@@ -141,3 +141,15 @@ const struct area *smaps_find(const struct smaps *smaps, uint64_t address)
 {
 	return bsearch(&address, smaps->areas, smaps->count, sizeof(struct area), compare_address);
 }
+
+bool smaps_cover(const struct smaps *smaps, uint64_t start, uint64_t size)
+{
+	for (uint64_t address = start; address - start < size;) {
+		const struct area *area = smaps_find(smaps, address);
+
+		if (!area)
+			return false;
+		address = area->mapping.end;
+	}
+	return true;
+}

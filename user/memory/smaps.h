@@ -31,3 +31,5 @@ void smaps_clear(struct smaps *smaps);
 
 /* The area that holds an address, or NULL. */
 const struct area *smaps_find(const struct smaps *smaps, uint64_t address);
+/* Whether all of these bytes are mapped. */
+bool smaps_cover(const struct smaps *smaps, uint64_t start, uint64_t size);

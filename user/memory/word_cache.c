@@ -69,3 +69,19 @@ bool word_cache_load(struct word_cache *cache, uint64_t address)
 	cache->cost += count > 1 ? 1 + count : LONE_LINE_COST;
 	return is_read;
 }
+
+void word_cache_copy(struct word_cache *cache, uint64_t address, void *words, size_t count)
+{
+	const size_t total = count * sizeof(uint64_t);
+	struct word_pair pair;
+
+	for (size_t done = 0, size; done < total; done += size, address += size) {
+		size = MIN(total - done, CACHE_LINE_BYTES - address % CACHE_LINE_BYTES);
+		if (word_cache_read(cache, round_down(address, sizeof(pair)), &pair))
+			memcpy((uint8_t *)words + done,
+			       cache->lines + (address & (cache->slots * CACHE_LINE_BYTES - 1)),
+			       size);
+		else
+			memset((uint8_t *)words + done, 0, size);
+	}
+}

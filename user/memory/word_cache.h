@@ -41,3 +41,23 @@ static inline bool word_cache_read(struct word_cache *cache, uint64_t address,
 	       sizeof(*pair));
 	return true;
 }
+
+/* 0 if the word is not aligned, or cannot be read. */
+static inline uint64_t word_cache_word(struct word_cache *cache, uint64_t address)
+{
+	struct word_pair pair;
+
+	if (address % sizeof(uint64_t) ||
+	    !word_cache_read(cache, round_down(address, sizeof(pair)), &pair))
+		return 0;
+	return address % sizeof(pair) ? pair.second : pair.first;
+}
+
+/* Words that cannot be read are copied as 0. */
+void word_cache_copy(struct word_cache *cache, uint64_t address, void *words, size_t count);
+
+/* The next read near the address goes to the process. */
+static inline void word_cache_forget(struct word_cache *cache, uint64_t address)
+{
+	cache->line_numbers[address / CACHE_LINE_BYTES & (cache->slots - 1)] = 0;
+}

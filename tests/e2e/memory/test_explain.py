@@ -172,7 +172,7 @@ def test_huge_pages_are_shown_apart(spawn):
     assert "transparent huge pages" in target.text()
 
 
-@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal", "mimalloc"])
+@pytest.mark.parametrize("library", ["tbbmalloc_proxy", "mimalloc"])
 def test_another_allocators_heap_is_not_guessed(spawn, library):
     target = Target(spawn, "16 live", LD_PRELOAD=ctypes.util.find_library(library))
     memory = target.explain()
@@ -309,7 +309,7 @@ def test_a_deleted_allocator_is_not_taken_for_an_empty_glibc_heap(spawn, nobody)
         target = spawn("cat", env={"LD_PRELOAD": library.name}, **user)
         print(file=target.stdin, flush=True)
         target.stdout.readline()
-    assert explain(target.pid, [binary], **user)["heap_obstacle"] == "allocator"
+    assert explain(target.pid, [binary], **user)["mallinfo"]["uordblks"] > 0
 
 
 def test_json_has_only_the_reading(spawn):

@@ -79,16 +79,29 @@ def assert_split(*command, engine):
                   shared=memory["tracer_bytes"] / MIB)
     assert memory["ledger"]["heap_in_use"] == pytest.approx(MIB / 2, rel=0.05)
     assert max(site["pinned_bytes"] for site in process["sites"]) > 7 * MIB
-    sees_waits = engine == "bpf" and process["allocator"] in ("jemalloc", "tcmalloc")
-    assert process["lock_waits"]["waits"] == (0 if sees_waits else None)
+    assert process["lock_waits"]["waits"] is None
     mapped = sum(site["mapped_bytes"] for site in process["map_sites"])
     assert mapped // MIB == 256 + 64  # the program's index of blocks, and `direct`
 
 
-@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal", "mimalloc"])
+@pytest.mark.parametrize("library", ["mimalloc"])
 def test_run_fills_the_ledger_of_other_allocators(engine, library):
     assert_split("env", f"LD_PRELOAD={ctypes.util.find_library(library)}", shapes_program(),
                  engine=engine)
+
+
+@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal"])
+def test_run_ends_with_a_reading_of_a_slab_allocator(engine, library):
+    process, _ = last_process("env", f"LD_PRELOAD={ctypes.util.find_library(library)}",
+                              shapes_program(), 8, "keep_one_in_16", 64, "direct", engine=engine,
+                              stdin=subprocess.DEVNULL)
+    memory = checked(process["memory"])
+    assert MIB / 2 < memory["mallinfo"]["uordblks"] < 0.7 * MIB
+    assert 7.5 * MIB < memory["ledger"]["heap_free"] < 9 * MIB
+    assert max(site["pinned_bytes"] for site in process["sites"]) > 7 * MIB
+    assert process["lock_waits"]["waits"] == (0 if engine == "bpf" else None)
+    mapped = sum(site["mapped_bytes"] for site in process["map_sites"])
+    assert mapped // MIB == 256 + 64  # the program's index of blocks, and `direct`
 
 
 @needs_root
@@ -105,7 +118,7 @@ def test_an_allocator_whose_mappings_are_unseen_gets_no_split(engine):
 
 @needs_root
 def test_a_sample_of_the_blocks_splits_no_heap():
-    process, _ = last_process("env", f"LD_PRELOAD={ctypes.util.find_library('jemalloc')}",
+    process, _ = last_process("env", f"LD_PRELOAD={ctypes.util.find_library('tbbmalloc_proxy')}",
                               shapes_program(), 4, "live", flags=["--sample", "64K"],
                               stdin=subprocess.DEVNULL)
     memory = checked(process["memory"])

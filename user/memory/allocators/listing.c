@@ -19,6 +19,18 @@ void heap_listing_clear(struct heap_listing *listing)
 	g_clear_pointer(&listing->doubtful, g_array_unref);
 }
 
+void heap_listing_set_mallinfo(struct heap_listing *listing, uint64_t heap_bytes)
+{
+	const uint64_t used_bytes = listing->blocks->bytes;
+
+	listing->mallinfo = (struct mallinfo_figures){
+		.arena = figure_of(heap_bytes),
+		.uordblks = figure_of(used_bytes),
+		.fordblks = figure_of(heap_bytes - MIN(used_bytes, heap_bytes)),
+		.hblkhd = figure_of(0),
+	};
+}
+
 void heap_listing_finish(struct heap_listing *listing)
 {
 	block_set_seal(listing->blocks);

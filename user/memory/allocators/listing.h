@@ -25,6 +25,8 @@ struct heap_listing {
 
 void heap_listing_init(struct heap_listing *listing);
 void heap_listing_clear(struct heap_listing *listing);
+/* For an allocator that maps no block apart. heap_bytes is what it holds, used or free. */
+void heap_listing_set_mallinfo(struct heap_listing *listing, uint64_t heap_bytes);
 /* Seals the blocks, and merges the ranges. */
 void heap_listing_finish(struct heap_listing *listing);
 

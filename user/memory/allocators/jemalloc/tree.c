@@ -5,13 +5,8 @@
  * of those classes. A leaf's entries also point to records that hold their page's address. So one
  * entry proves that a word of the static data points to a leaf, and tells its index in the root.
  */
-#include "memory/allocators/reader.h"
+#include "memory/allocators/jemalloc/tree.h"
 
-/* No page is smaller. */
-#define PIECE_BYTES (4 * KIB)
-#define MAX_STATIC_BYTES (128 * MIB)
-/* Of leaves and records. An entry has flags in the bits below. */
-#define RECORD_ALIGNMENT 64
 #define RECORD_ADDRESS_OFFSET 8
 /* From this class on, every fourth is twice the size. */
 #define FIRST_REGULAR_CLASS 8
@@ -19,35 +14,6 @@
 
 /* jemalloc may be built for larger pages than the machine's. */
 static const unsigned page_shifts[] = { 12, 14, 16 };
-
-/* Visits the words of a range's resident pages that are not 0. */
-struct word_scan {
-	struct address_range left;
-	uint64_t address; /* of `word` */
-	uint64_t word;
-	uint64_t piece_address;
-	uint64_t piece[PIECE_BYTES / sizeof(uint64_t)];
-};
-
-static bool scan_next(struct process_memory *memory, struct word_scan *scan)
-{
-	while (scan->left.start < scan->left.end) {
-		const uint64_t piece = round_down(scan->left.start, PIECE_BYTES);
-
-		if (piece != scan->piece_address &&
-		    !process_memory_read(memory, piece, scan->piece, PIECE_BYTES)) {
-			scan->left.start = piece + PIECE_BYTES;
-			continue;
-		}
-		scan->piece_address = piece;
-		scan->address = scan->left.start;
-		scan->word = scan->piece[scan->address % PIECE_BYTES / sizeof(uint64_t)];
-		scan->left.start += sizeof(uint64_t);
-		if (scan->word)
-			return true;
-	}
-	return false;
-}
 
 static bool is_class_table(struct process_memory *memory, uint64_t address)
 {
@@ -62,20 +28,16 @@ static bool is_class_table(struct process_memory *memory, uint64_t address)
 	return true;
 }
 
-static uint64_t level_bytes(unsigned page_shift)
-{
-	return sizeof(uint64_t) << size_map_level_bits(page_shift);
-}
-
 /* Sets the root, if the word at this address of the static data points to a leaf. */
 static void try_leaf(struct process_memory *memory, struct address_range statics, uint64_t address,
 		     uint64_t leaf, struct size_map *map)
 {
-	struct word_scan entries = { .left = { leaf, leaf + level_bytes(page_shifts[0]) } };
+	struct word_scan entries = { .left = { leaf,
+					       leaf + jemalloc_level_bytes(page_shifts[0]) } };
 	uint64_t record = 0;
 
-	while (!record && scan_next(memory, &entries))
-		record = round_down(entries.word & SIZE_MAP_RECORD_MASK, RECORD_ALIGNMENT);
+	while (!record && word_scan_next(memory, &entries))
+		record = jemalloc_entry_record(entries.word);
 
 	const uint64_t block =
 		record ? process_memory_word(memory, record + RECORD_ADDRESS_OFFSET) : 0;
@@ -86,28 +48,27 @@ static void try_leaf(struct process_memory *memory, struct address_range statics
 
 		if (entries.address == leaf + size_map_leaf_offset(shift, block) &&
 		    statics.start <= root && root <= address &&
-		    root + level_bytes(shift) <= statics.end) {
+		    root + jemalloc_level_bytes(shift) <= statics.end) {
 			map->root = root;
 			map->page_shift = shift;
 		}
 	}
 }
 
-static struct size_map search_statics(struct process_memory *memory, struct address_range statics)
+struct size_map jemalloc_search_statics(struct process_memory *memory, struct address_range statics)
 {
 	struct word_scan scan = { .left = statics };
 	struct size_map map = { 0 };
 
-	while (scan_next(memory, &scan)) {
-		if (!map.class_sizes && scan.word == 8 && is_class_table(memory, scan.address))
+	while (!map.class_sizes && word_scan_next(memory, &scan))
+		if (scan.word == 8 && is_class_table(memory, scan.address))
 			map.class_sizes = scan.address;
-		if (!map.root && scan.word % RECORD_ALIGNMENT == 0 && scan.word > UINT32_MAX &&
+	scan.left = statics;
+	while (map.class_sizes && !map.root && word_scan_next(memory, &scan))
+		if (scan.word % RECORD_ALIGNMENT == 0 && scan.word > UINT32_MAX &&
 		    scan.word < SIZE_MAP_RECORD_MASK)
 			try_leaf(memory, statics, scan.address, scan.word, &map);
-		if (map.class_sizes && map.root)
-			return map;
-	}
-	return (struct size_map){ 0 };
+	return map.root ? map : (struct size_map){ 0 };
 }
 
 /* The largest part of a file's image that starts out as zeros. */
@@ -129,10 +90,8 @@ static struct address_range zeroed_data(const struct code_mapping *code)
 	return largest;
 }
 
-static struct size_map find_size_map(struct process_memory *memory, const struct code_mapping *code)
+struct size_map jemalloc_find_size_map(struct process_memory *memory,
+				       const struct code_mapping *code)
 {
-	return search_statics(memory, zeroed_data(code));
+	return jemalloc_search_statics(memory, zeroed_data(code));
 }
-
-const struct allocator_reader jemalloc_reader = { ALLOCATOR_JEMALLOC,
-						  .find_size_map = find_size_map };

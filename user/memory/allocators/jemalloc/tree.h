@@ -1,0 +1,26 @@
+/* jemalloc's radix tree, which maps each page to a size class and to the record of an extent. */
+#pragma once
+
+#include "memory/allocators/word_scan.h"
+#include "target/object.h"
+
+/* Of leaves and records. An entry has flags in the bits below. */
+#define RECORD_ALIGNMENT 64
+/* The root is a static array, and smallest for the largest pages. */
+#define MIN_ROOT_BYTES (512 * KIB)
+
+static inline uint64_t jemalloc_level_bytes(unsigned page_shift)
+{
+	return sizeof(uint64_t) << size_map_level_bits(page_shift);
+}
+
+static inline uint64_t jemalloc_entry_record(uint64_t entry)
+{
+	return round_down(entry & SIZE_MAP_RECORD_MASK, RECORD_ALIGNMENT);
+}
+
+/* Both give all 0 if there is no tree. */
+struct size_map jemalloc_search_statics(struct process_memory *memory,
+					struct address_range statics);
+struct size_map jemalloc_find_size_map(struct process_memory *memory,
+				       const struct code_mapping *code);
