@@ -25,6 +25,7 @@ static struct error *run_diff(char **operands, int *status G_GNUC_UNUSED)
 
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		TRY(view_load(operands[side], &settings.view, &views[side]));
+	TRY(sites_check_comparable(views[SIDE_OLD], views[SIDE_NEW]));
 	TRY(report_output_open(&settings, operands, &output));
 
 	AUTO(comparison) *comparison = comparison_new((const struct view *const *)views, operands);
@@ -37,7 +38,8 @@ COMMAND(.name = "diff", .rank = 65, .operands = "OLD NEW",
 	.summary = "Show what changed between two profiles",
 	.description =
 		"Compares two profiles by call site and by region: two builds of a program, or "
-		"two moments of one trace. A renamed binary, moved lines, new addresses and "
+		"two moments of one trace. Two scans are compared by holder and by kind. A renamed "
+		"binary, moved lines, new addresses and "
 		"changed inlining are not differences.",
 	.examples = "heaptap diff before.heap after.heap\n"
 		    "heaptap diff before.heap after.heap --metric allocations --top 20\n"

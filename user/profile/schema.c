@@ -223,7 +223,7 @@ static const struct field lock_wait_fields[] = {
 #undef RECORD
 
 #define RECORD struct block_group
-static const struct field block_group_fields[] = {
+const struct field block_group_fields[] = {
 	FIELD(TEXT, name),
 	FIELD(FIGURE, blocks),
 	FIELD(FIGURE, bytes),

@@ -39,6 +39,8 @@ extern const struct field totals_fields[];
 extern const struct field spread_fields[];
 extern const struct field site_fields[];
 extern const struct field scan_fields[];
+extern const struct field block_group_fields[];
+#define BLOCK_GROUP_FIGURES (block_group_fields + 1) /* all but the name */
 
 /* A shallow copy for the file and JSON, where an untraced process's totals are not measured. */
 struct process process_as_written(const struct process *process);

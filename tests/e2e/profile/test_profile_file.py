@@ -35,7 +35,8 @@ def test_a_profile_of_the_first_release_still_opens():
         "many_stacks", "glibc", "exited")
     assert first["totals"] == {
         "allocations": 3, "allocated_bytes": 63, "frees": 2, "freed_bytes": 47, "failed": 0,
-        "unmatched_frees": 0, "live_blocks": 1, "live_bytes": 16, "peak_bytes": 42}
+        "unmatched_frees": 0, "live_blocks": 1, "live_bytes": 16, "peak_bytes": 42,
+        "lost_blocks": None, "lost_bytes": None}
     assert [each["allocated_bytes"] for each in first["sites"]] == [26, 16, 21]
     assert "main" in [frame["function"] for frame in first["sites"][0]["frames"]]
 

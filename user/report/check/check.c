@@ -242,6 +242,7 @@ struct error *check_budgets(const GArray *budgets, const struct view *view,
 	g_autofree struct outcome *outcomes = g_new0(struct outcome, budgets->len);
 	bool varies = false;
 
+	TRY(baseline ? sites_check_comparable(baseline, view) : NULL);
 	for (guint i = 0; i < budgets->len; i++) {
 		TRY(budget_measure(&budget[i], view, &outcomes[i].figure));
 		if (budget[i].kind != BUDGET_ABSOLUTE)

@@ -50,6 +50,8 @@ struct comparison *comparison_new(const struct view *const *views, char *const *
 	else
 		comparison->sites = g_array_new(FALSE, FALSE, sizeof(struct site_change));
 	comparison->regions = match_regions(comparison->summaries);
+	for (enum grouping grouping = 0; grouping < GROUPING_COUNT; grouping++)
+		comparison->groups[grouping] = groups_match(views, grouping);
 	return comparison;
 }
 
@@ -59,6 +61,8 @@ void comparison_free(struct comparison *comparison)
 		return;
 	g_array_unref(comparison->sites);
 	g_array_unref(comparison->regions);
+	for (enum grouping grouping = 0; grouping < GROUPING_COUNT; grouping++)
+		g_array_unref(comparison->groups[grouping]);
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		summary_clear(&comparison->summaries[side]);
 	g_free(comparison);
@@ -143,15 +147,50 @@ static void add_time_caveats(GArray *caveats, const struct profile *old, const s
 			format_duration(new->duration_ns).text);
 }
 
-GArray *comparison_caveats(const struct comparison *comparison)
+/* NULL if none grew. */
+static const struct group_change *most_grown(const GArray *groups)
+{
+	FOR_EACH(const struct group_change, change, groups)
+		if (group_change_bytes(change) > 0)
+			return change;
+	return NULL;
+}
+
+static void add_scan_growth(GArray *findings, const struct comparison *comparison)
+{
+	const struct group_change *holder = most_grown(comparison->groups[BY_HOLDER]);
+	const struct group_change *kind = most_grown(comparison->groups[BY_KIND]);
+	const uint64_t old_ns = comparison->views[SIDE_OLD]->profile->start_unix_ns;
+	const uint64_t new_ns = comparison->views[SIDE_NEW]->profile->start_unix_ns;
+
+	if (!holder || !kind) {
+		findings_add(findings, FINDING_FACT, 0,
+			     holder ? "No kind grew." : "No holder grew.");
+		return;
+	}
+	findings_add(findings, FINDING_FACT, 0,
+		     "%s grew most, by %s. The kind that grew most is %s, by %s.",
+		     g_str_equal(holder->name, HOLDER_NAME_LOST) ? "What is lost" : holder->name,
+		     format_size(group_change_bytes(holder)).text, kind->name,
+		     format_size(group_change_bytes(kind)).text);
+	if (new_ns < old_ns)
+		findings_add(findings, FINDING_FACT, 0,
+			     "The new scan was made before the old one.");
+}
+
+GArray *comparison_findings(const struct comparison *comparison)
 {
 	const struct view *const *views = comparison->views;
 	const struct module *unnamed = find_rebuilt_unnamed_module(comparison);
+	const bool is_scan = views[SIDE_NEW]->profile->engine == ENGINE_SCAN;
 	GArray *caveats = findings_new();
 
+	if (is_scan)
+		add_scan_growth(caveats, comparison);
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		add_profile_caveats(caveats, comparison->paths[side], views[side]->profile);
-	add_time_caveats(caveats, views[SIDE_OLD]->profile, views[SIDE_NEW]->profile);
+	if (!is_scan)
+		add_time_caveats(caveats, views[SIDE_OLD]->profile, views[SIDE_NEW]->profile);
 	if (unnamed)
 		findings_add(caveats, FINDING_WARNING, 0,
 			     "%s has no symbols and is not the same in both, so one site here may "

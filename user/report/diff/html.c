@@ -35,9 +35,10 @@ void diff_html_write(const struct comparison *comparison, FILE *out)
 						 comparison->paths[SIDE_NEW]);
 	struct page page;
 
-	page_begin(&page, comparison->views[SIDE_NEW]->metric, out);
+	page_begin(&page, comparison->views[SIDE_NEW]->profile, comparison->views[SIDE_NEW]->metric,
+		   out);
 	page_text(&page, "title", title);
-	page_findings(&page, comparison_caveats(comparison));
+	page_findings(&page, comparison_findings(comparison));
 	comparison_json_figures(&page.json, comparison);
 	write_sites(&page, comparison->sites);
 	page_end(&page);

@@ -50,6 +50,21 @@ static void write_pairs(struct json_writer *json, const struct pairs *pairs)
 	json_end_object(json);
 }
 
+static void write_groups(struct json_writer *json, const char *key, const GArray *groups)
+{
+	json_begin_array(json, key);
+	FOR_EACH(const struct group_change, group, groups) {
+		const struct pairs pairs = pair_fields(BLOCK_GROUP_FIGURES, &group->sides[SIDE_OLD],
+						       &group->sides[SIDE_NEW]);
+
+		json_begin_object(json, NULL);
+		json_text(json, "name", group->name);
+		write_pairs(json, &pairs);
+		json_end_object(json);
+	}
+	json_end_array(json);
+}
+
 void comparison_json_figures(struct json_writer *json, const struct comparison *comparison)
 {
 	const struct summary *old = &comparison->summaries[SIDE_OLD];
@@ -60,6 +75,9 @@ void comparison_json_figures(struct json_writer *json, const struct comparison *
 	json_begin_object(json, "totals");
 	write_pairs(json, &pairs);
 	json_end_object(json);
+
+	write_groups(json, "holders", comparison->groups[BY_HOLDER]);
+	write_groups(json, "kinds", comparison->groups[BY_KIND]);
 
 	json_begin_array(json, "regions");
 	FOR_EACH(const struct region_change, region, comparison->regions) {

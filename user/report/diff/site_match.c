@@ -156,6 +156,16 @@ static bool has_lone_sites(const struct site_tree *tree)
 	return false;
 }
 
+struct error *sites_check_comparable(const struct view *old_view, const struct view *new_view)
+{
+	if ((old_view->profile->engine == ENGINE_SCAN) ==
+	    (new_view->profile->engine == ENGINE_SCAN))
+		return NULL;
+	return error_hint(error_new("one profile is a scan and the other a trace, which count "
+				    "different things"),
+			  "compare two scans, or two traces");
+}
+
 GArray *sites_match(const struct view *old_view, const struct view *new_view)
 {
 	AUTO(site_tree) *tree = site_tree_new((const struct view *[]){ old_view, new_view });

@@ -16,6 +16,8 @@ struct site_change {
 	enum side call_side;
 };
 
+/* Fails for a scan and a trace. */
+struct error *sites_check_comparable(const struct view *old_view, const struct view *new_view);
 /* A new array of struct site_change, changed or not. The views must outlive it. */
 GArray *sites_match(const struct view *old_view, const struct view *new_view);
 /* The same for one view, as the new side: each site once, however many processes share it. */

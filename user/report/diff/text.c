@@ -93,7 +93,7 @@ static bool print_sites(const struct printer *printer, const GArray *sites, enum
 			uint64_t top)
 {
 	g_autoptr(GPtrArray) ranked = site_changes_rank(sites, metric);
-	g_autofree char *title = g_ascii_strup(metric_specs[metric].title, -1);
+	g_autofree char *title = g_ascii_strup(metric_title(printer->view->profile, metric), -1);
 	g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(struct view_call));
 	uint64_t rest = 0;
 
@@ -120,6 +120,27 @@ static bool print_sites(const struct printer *printer, const GArray *sites, enum
 	return ranked->len;
 }
 
+static void print_groups(const struct printer *printer, const char *title, const GArray *groups,
+			 uint64_t top)
+{
+	if (groups->len)
+		print_title(printer, title, "");
+	for (guint i = 0; i < MIN(groups->len, top); i++) {
+		const struct group_change *group = &g_array_index(groups, struct group_change, i);
+		g_autofree char *name = text_printable(group->name);
+		g_autofree char *course = g_strdup_printf(
+			"%s -> %s", format_count(group->sides[SIDE_OLD].blocks).text,
+			count_of(group->sides[SIDE_NEW].blocks, "block").text);
+
+		print_change(printer, group_change_bytes(group), true);
+		fprintf(printer->out, "  %s%-*s%s  %s\n", printer->style.dim, 3 * FIGURE_WIDTH,
+			course, printer->style.reset, name);
+	}
+	if (groups->len > top)
+		fprintf(printer->out, "%*s  and %s\n", FIGURE_WIDTH, "",
+			count_of(groups->len - top, "other").text);
+}
+
 static void print_site_sections(const struct printer *printer, const struct comparison *comparison)
 {
 	static const enum metric usual[] = { METRIC_LOST_BYTES, METRIC_LIVE_BYTES,
@@ -128,6 +149,10 @@ static void print_site_sections(const struct printer *printer, const struct comp
 	const struct view_options *options = &comparison->views[SIDE_NEW]->options;
 	const bool is_chosen = options->metric != METRIC_NOT_CHOSEN;
 	bool any_changed = false;
+
+	print_groups(printer, "BY HOLDER", comparison->groups[BY_HOLDER],
+		     options->top ?: DEFAULT_TOP);
+	print_groups(printer, "BY KIND", comparison->groups[BY_KIND], options->top ?: DEFAULT_TOP);
 
 	for (size_t i = 0; i < (is_chosen ? 1 : G_N_ELEMENTS(usual)); i++)
 		any_changed |= print_sites(printer, comparison->sites,
@@ -139,7 +164,7 @@ static void print_site_sections(const struct printer *printer, const struct comp
 
 static void print_introduction(const struct printer *printer, const struct comparison *comparison)
 {
-	g_autoptr(GArray) caveats = comparison_caveats(comparison);
+	g_autoptr(GArray) caveats = comparison_findings(comparison);
 	g_autofree char *old_path = text_printable(comparison->paths[SIDE_OLD]);
 	g_autofree char *new_path = text_printable(comparison->paths[SIDE_NEW]);
 
@@ -152,7 +177,9 @@ static void print_introduction(const struct printer *printer, const struct compa
 
 void diff_text_write(const struct comparison *comparison, FILE *out)
 {
-	const struct printer printer = { .out = out, .style = style_for(out) };
+	const struct printer printer = { .out = out,
+					 .style = style_for(out),
+					 .view = comparison->views[SIDE_NEW] };
 
 	print_introduction(&printer, comparison);
 	print_totals(&printer, comparison->summaries);

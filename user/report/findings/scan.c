@@ -42,7 +42,7 @@ static const char *scan_doubt_text(enum scan_doubt doubt)
 	}
 }
 
-/* The last step that more than half of a root's bytes lie behind; or else the largest first step.
+/* The last step that leads on to more than half of a root's bytes; or else the largest first step.
  */
 static const struct path_node *main_step(const struct path_node *root)
 {
@@ -51,7 +51,7 @@ static const struct path_node *main_step(const struct path_node *root)
 	while (step->children->len) {
 		const struct path_node *next = step->children->pdata[0];
 
-		if (step != root && next->bytes <= root->bytes / 2)
+		if (step != root && (next->bytes <= root->bytes / 2 || !next->children->len))
 			break;
 		step = next;
 	}

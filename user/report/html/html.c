@@ -162,8 +162,7 @@ void html_write(const struct view *view, FILE *out)
 	struct page page;
 
 	findings_add_tree(findings, view);
-	page_begin(&page, opening_metric(view, processes), out);
-	json_flag(&page.json, "is_scan", view->profile->engine == ENGINE_SCAN);
+	page_begin(&page, view->profile, opening_metric(view, processes), out);
 	json_flag(&page.json, "attached", view->profile->attached);
 	json_flag(&page.json, "has_stacks", view->profile->has_stacks);
 	json_flag(&page.json, "totals_estimated", view->profile->totals_estimated);

@@ -39,21 +39,22 @@ static ssize_t write_without_markup(void *out, const char *bytes, size_t size)
 	return size;
 }
 
-static void write_metrics(struct json_writer *json, enum metric chosen)
+static void write_metrics(struct json_writer *json, const struct profile *profile,
+			  enum metric chosen)
 {
 	json_text(json, "metric", metric_specs[chosen].name);
 	json_begin_array(json, "metrics");
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
 		json_begin_object(json, NULL);
 		json_text(json, "name", metric_specs[metric].name);
-		json_text(json, "title", metric_specs[metric].title);
+		json_text(json, "title", metric_title(profile, metric));
 		json_flag(json, "is_bytes", metric_specs[metric].is_bytes);
 		json_end_object(json);
 	}
 	json_end_array(json);
 }
 
-void page_begin(struct page *page, enum metric metric, FILE *out)
+void page_begin(struct page *page, const struct profile *profile, enum metric metric, FILE *out)
 {
 	g_autoptr(GString) text = g_string_new(page_template);
 	g_autofree char *hash = script_hash();
@@ -73,7 +74,8 @@ void page_begin(struct page *page, enum metric metric, FILE *out)
 		.tail = g_strdup(mark + strlen(DATA_MARK)),
 	};
 	json_begin_object(&page->json, NULL);
-	write_metrics(&page->json, metric);
+	json_flag(&page->json, "is_scan", profile->engine == ENGINE_SCAN);
+	write_metrics(&page->json, profile, metric);
 }
 
 void page_begin_packed(struct page *page)

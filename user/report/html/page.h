@@ -20,7 +20,7 @@ struct page {
 };
 
 /* The page opens on the given metric. */
-void page_begin(struct page *page, enum metric metric, FILE *out);
+void page_begin(struct page *page, const struct profile *profile, enum metric metric, FILE *out);
 void page_end(struct page *page);
 
 /* The one value that is written between these two goes into the data compressed, as a string. */

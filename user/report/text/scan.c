@@ -30,7 +30,8 @@ static char *step_label(const struct path_node *node)
 	g_autofree char *label = path_node_label(node);
 	const struct site *own = node->site ? node->site->figures : NULL;
 
-	if (!own || !own->live_blocks)
+	/* A name such as "24-byte struct" has the size already. */
+	if (!own || !own->live_blocks || g_ascii_isdigit(*node->frame->name))
 		return g_steal_pointer(&label);
 	return g_strdup_printf("%s, %s%s", label,
 			       format_size(own->live_bytes / own->live_blocks).text,

@@ -16,6 +16,13 @@ const struct metric_spec metric_specs[METRIC_COUNT] = {
 	[METRIC_LOST_BYTES] = SPEC(lost_bytes, "bytes lost", true),
 };
 
+const char *metric_title(const struct profile *profile, enum metric metric)
+{
+	return profile->engine == ENGINE_SCAN && metric == METRIC_LIVE_BYTES
+		       ? "bytes in use"
+		       : metric_specs[metric].title;
+}
+
 struct short_text metric_format(enum metric metric, uint64_t value)
 {
 	if (value == UNMEASURED)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/units.h"
-#include "profile/sites.h"
+#include "profile/profile.h"
 
 #define METRIC_NAMES "allocations|allocated_bytes|live_bytes|bytes_at_peak|temporary|lost_bytes"
 
@@ -36,6 +36,8 @@ static inline struct figure metric_value(enum metric metric, const struct site *
 	return figure_of(G_STRUCT_MEMBER(uint64_t, site, offset));
 }
 
+/* The title in the report of a trace, or of a scan. */
+const char *metric_title(const struct profile *profile, enum metric metric);
 struct short_text metric_format(enum metric metric, uint64_t value);
 
 /* The 95% margin of a sampled site's figure. */

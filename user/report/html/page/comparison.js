@@ -3,7 +3,7 @@
 'use strict';
 
 // The sections of a diff, but for its sites: those that go before them, and those that go after.
-function comparisonSections({ title, findings, totals, regions }) {
+function comparisonSections({ title, findings, totals, regions, holders, kinds }) {
   const formatOf = name => (name.includes('bytes') ? formatSize : formatCount);
   const wordsOf = name => name.replace(/_/g, ' ').replace('rss', 'RSS');
   const names = Object.keys(totals.new).filter(name => totals.old[name] || totals.new[name]);
@@ -17,14 +17,19 @@ function comparisonSections({ title, findings, totals, regions }) {
       row('New', name => formatOf(name)(totals.new[name])),
       row('Change', name => changeCell(totals.old[name], totals.new[name], formatOf(name))))));
 
-  const columns = [
-    { title: 'Region', wide: true, key: region => region.name, cell: region => region.name },
-    ...['allocated_bytes', 'allocations', 'peak_bytes', 'passes'].map(name => ({
-      title: wordsOf(name),
-      key: region => Math.abs(region.new[name] - region.old[name]),
-      cell: region => changeCell(region.old[name], region.new[name], formatOf(name)),
-    })),
-  ];
+  const changes = (name, nameTitle, items, figures) => {
+    const columns = [
+      { title: nameTitle, wide: true, key: item => item.name, cell: item => item.name },
+      ...figures.map(figure => ({
+        title: wordsOf(figure),
+        key: item => Math.abs(item.new[figure] - item.old[figure]),
+        cell: item => changeCell(item.old[figure], item.new[figure], formatOf(figure)),
+      })),
+    ];
+    return items.length && section({ name }, new Table(columns, items, columns[1]).element);
+  };
   return [overview,
-    regions.length && section({ name: 'Regions' }, new Table(columns, regions, columns[1]).element)];
+    changes('Regions', 'Region', regions, ['allocated_bytes', 'allocations', 'peak_bytes', 'passes']),
+    changes('Holders', 'Holder', holders, ['bytes', 'blocks']),
+    changes('Kinds', 'Kind', kinds, ['bytes', 'blocks', 'lost_bytes', 'lost_blocks'])];
 }

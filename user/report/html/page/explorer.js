@@ -1,12 +1,12 @@
 /* exported Explorer */
-/* global html, section, toggleButton, Box, FlameGraph, Table, formatCount, formatShare, sum */
+/* global html, section, toggleButton, Box, FlameGraph, Table, formatCount, formatShare, sum, words */
 'use strict';
 
 const MATCH_PAINT = { hue: 290, saturation: 90 };
 const SHORT_TITLES = {
   allocations: 'Allocations',
   allocated_bytes: 'Allocated',
-  live_bytes: 'Live at end',
+  get live_bytes() { return words.live; },
   bytes_at_peak: 'At peak',
   temporary: 'Temporary',
   lost_bytes: 'Lost',
@@ -25,8 +25,8 @@ class Explorer {
     this.scope = html('p', { class: 'muted' });
     this.flame = new FlameGraph(this);
     this.sections = [
-      section({ name: 'Flame graph' }, this.toolbar(), this.flame.element),
-      section({ name: 'Sites' }, this.scope, this.table.element),
+      section({ name: 'Flame graph', title: words.flame }, this.toolbar(), this.flame.element),
+      section({ name: words.sites }, this.scope, this.table.element),
     ];
     this.rebuild();
   }
@@ -36,13 +36,13 @@ class Explorer {
       type: 'button', 'aria-pressed': metric === this.metric, title: metric.title,
       click: () => this.chooseMetric(metric),
     }, SHORT_TITLES[metric.name]));
-    this.invertButton = toggleButton({ title: 'Start from the functions that allocate' }, false,
+    this.invertButton = toggleButton({ title: words.invert }, false,
       inverted => {
         this.inverted = inverted;
         this.rebuild();
       }, 'Invert');
     this.searchBox = html('input', {
-      type: 'search', placeholder: 'Search functions, files and modules', 'aria-label': 'Search',
+      type: 'search', placeholder: words.search, 'aria-label': 'Search',
       input: () => this.search(this.searchBox.value.trim()),
     });
     this.resetButton = html('button', {
@@ -109,7 +109,8 @@ class Explorer {
       (!covered || covered[starts[site]]) && (!this.matches || this.matches.stacks[stack[site]]));
     this.table.show(shown);
     this.resetButton.disabled = !box.parent;
-    this.scope.textContent = `${formatCount(shown.length)} ${shown.length === 1 ? 'site' : 'sites'}` +
+    this.scope.textContent = `${formatCount(shown.length)} ` +
+      (shown.length === 1 ? words.site : words.sites).toLowerCase() +
       (covered ? ` through ${box.frame.name}` : '') +
       (this.matches ? ` matching "${this.searchBox.value.trim()}"` : '') +
       `, ${formatShare(sum(shown.map(site => this.widths[site])), this.root.weight)} of the graph`;

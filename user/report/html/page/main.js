@@ -1,11 +1,12 @@
 /* global html, ProcessGroups, Stacks, Explorer, SiteFigures, SiteChanges, findingList, overviewSection,
-   memorySections, listSections, comparisonSections, formatSize */
+   memorySections, listSections, comparisonSections, scanSections, useScanWords, formatSize */
 'use strict';
 
 const data = JSON.parse(document.getElementById('data').textContent);
 const stacks = new Stacks(data.stacks);
 const choice = document.getElementById('process');
 let explorer = null;
+if (data.is_scan) useScanWords();
 
 // Only metrics that have something to show are offered; the user's last choice comes first.
 function explore(model) {
@@ -29,7 +30,7 @@ function showProcess(process) {
   show(process.name, [
     overviewSection(process, data, number => explorer && explorer.revealNumber(number)), timeline,
     data.has_stacks && explore(new SiteFigures(stacks, process.sites)), figures,
-    listSections(process, stacks),
+    data.is_scan ? scanSections(process.scan) : listSections(process, stacks),
   ]);
 }
 
@@ -56,8 +57,8 @@ function showProfile() {
 }
 
 function showComparison() {
-  const [overview, regions] = comparisonSections(data);
-  show(data.title, [overview, explore(new SiteChanges(stacks, data.sites)), regions]);
+  const [overview, ...lists] = comparisonSections(data);
+  show(data.title, [overview, explore(new SiteChanges(stacks, data.sites)), lists]);
 }
 
 function setTheme(isDark) {

@@ -1,6 +1,6 @@
 /* exported SiteFigures, SiteChanges, callLabel, stackList, changeCell */
 /* global html, histogramTable, formatCount, formatSize, formatSeconds, formatShare, formatChange,
-   formatterOf, estimated, fitName, sum */
+   formatterOf, estimated, fitName, sum, words */
 'use strict';
 
 // The two kinds of sites that the explorer shows. Both keep each figure as a column, and know a
@@ -25,7 +25,7 @@ function stackList(stacks, stack, isComplete = true) {
     html('span', { class: 'muted', title: frame.file || frame.module },
       frame.place || (frame.function && frame.module && frame.module.split('/').pop()),
       frame.is_inlined && ' (inlined)'));
-  return html('div', { class: 'stack' }, html('h3', {}, 'Stack, from the allocator\'s caller outwards'),
+  return html('div', { class: 'stack' }, html('h3', {}, words.stack),
     html('ol', { class: 'code' }, stacks.framesOf(stack).map(item)),
     !isComplete && html('p', { class: 'muted' }, 'Its outer frames could not be read.'));
 }
@@ -38,7 +38,7 @@ function changeCell(before, after, format) {
 
 function siteColumn(stacks, sites, badge) {
   return {
-    title: 'Site', wide: true,
+    title: words.site, wide: true,
     key: site => stacks.frameOf(sites.culprit[site]).name,
     cell: site => {
       const text = badge(site);
@@ -123,11 +123,13 @@ class SiteFigures {
       return bins.length > 0 && [html('h3', {}, title), histogramTable([{ colour, bins }], format)];
     };
     const formatNs = ns => formatSeconds(ns / 1e9);
-    const meanSize = Math.floor(sites.allocated_bytes[site] / sites.allocations[site]);
+    const meanSize = Math.floor(sites.allocations[site] === null
+      ? sites.live_bytes[site] / sites.live_blocks[site]
+      : sites.allocated_bytes[site] / sites.allocations[site]);
     return html('div', {}, stackList(this.stacks, sites.stack[site], sites.stack_complete[site]),
       html('aside', {}, this.margins(site, metrics),
         html('p', {}, meanSize && `The average block is ${formatSize(meanSize)}. `,
-          `Blocks still live: ${this.marked(formatCount)(sites.live_blocks[site])}.`,
+          `${words.liveBlocks}: ${this.marked(formatCount)(sites.live_blocks[site])}.`,
           sites.oldest_live_seconds[site] &&
             ` The oldest has lived ${formatSeconds(sites.oldest_live_seconds[site])}.`,
           sites.pinned_bytes[site] &&

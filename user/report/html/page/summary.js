@@ -1,6 +1,6 @@
-/* exported findingList, overviewSection, memorySections, listSections */
+/* exported findingList, overviewSection, memorySections, listSections, scanSections */
 /* global html, section, TimeChart, Table, barTable, histogramTable, callLabel, stackList,
-   formatCount, formatSize, formatSeconds, estimated */
+   formatCount, formatSize, formatSeconds, estimated, words */
 'use strict';
 
 // The sections about one process, but for its sites. Those with nothing to say are left out.
@@ -27,7 +27,7 @@ function findingList(findings, reveal) {
 }
 
 function overviewSection(process, trace, reveal) {
-  const { totals, memory } = process;
+  const { totals, memory, scan } = process;
   const [size, count] = [formatSize, formatCount]
     .map(format => (trace.totals_estimated ? estimated(format) : format));
   const warnings = trace.findings.filter(({ kind }) => kind === 'warning');
@@ -38,7 +38,10 @@ function overviewSection(process, trace, reveal) {
     findingList([...warnings, ...process.findings, ...notes], reveal),
     html('dl', { class: 'tiles' },
       tile(trace.attached ? 'New blocks at peak' : 'Heap at peak', totals.peak_bytes, size),
-      tile(trace.attached ? 'New blocks at end' : 'Live at end', totals.live_bytes, size),
+      tile(trace.attached && !trace.is_scan ? 'New blocks at end' : words.live, totals.live_bytes, size),
+      tile('Blocks', scan && scan.blocks, count),
+      tile('Lost', totals.lost_bytes, size),
+      tile('Unsure', (scan && scan.unsure_bytes) || null, size),
       tile('RSS at peak', memory.peak_rss_bytes, formatSize),
       tile('Allocated', totals.allocated_bytes, size),
       tile('Allocations', totals.allocations, count),
@@ -110,34 +113,56 @@ function memorySections(process, trace) {
   return [timelineSection(process, trace), ledgerSection(process), sizesSection(process)];
 }
 
+function figureColumn(title, key, format) {
+  return { title, key, cell: item => format(key(item)) };
+}
+
+function textColumn(title, key) {
+  return { title, key, cell: key, wide: true };
+}
+
+function listSection(name, items, columns, detail) {
+  return items.length && section({ name }, new Table(columns, items, columns[1], detail).element);
+}
+
+function scanSections({ holders, kinds, sizes }) {
+  const columns = title => [textColumn(title, group => group.name),
+    figureColumn('In use', group => group.bytes, formatSize),
+    figureColumn('Blocks', group => group.blocks, formatCount)];
+  return [
+    listSection('Holders', holders, columns('Holder')),
+    listSection('Kinds', kinds, [...columns('Kind'),
+      figureColumn('Lost', kind => kind.lost_bytes, formatSize),
+      figureColumn('Lost blocks', kind => kind.lost_blocks, formatCount)]),
+    sizes.length && section({ name: 'Sizes', title: 'Blocks by size' },
+      histogramTable([{ colour: 'blue', bins: sizes }], formatSize)),
+  ];
+}
+
 function listSections(process, stacks) {
-  const figure = (title, key, format) => ({ title, key, cell: item => format(key(item)) });
-  const text = (title, key) => ({ title, key, cell: key, wide: true });
   const call = {
     title: 'Site', wide: true, key: item => item.culprit, cell: item => callLabel(stacks, item.culprit),
   };
-  const list = (name, items, columns, detail) => items.length &&
-    section({ name }, new Table(columns, items, columns[1], detail).element);
   const stackOf = item => html('div', {}, stackList(stacks, item.stack));
   return [
-    list('Direct mappings', process.map_sites, [call,
-      figure('Live at end', site => site.live_bytes, formatSize),
-      figure('Mapped', site => site.mapped_bytes, formatSize),
-      figure('Calls', site => site.calls, formatCount)], stackOf),
-    list('Lock waits', process.wait_sites, [call,
-      figure('Waited', site => site.wait_seconds, formatSeconds),
-      figure('Waits', site => site.waits, formatCount),
-      figure('Thread', site => site.tid, String)], stackOf),
-    list('Regions', process.regions, [text('Region', region => region.name),
-      figure('Allocated', region => region.allocated_bytes.sum, formatSize),
-      figure('Allocations', region => region.allocations.sum, formatCount),
-      figure('Highest peak', region => region.peak_bytes.max, formatSize),
-      figure('Passes', region => region.passes, formatCount)]),
-    list('Threads', process.threads.length > 1 ? process.threads : [], [
-      text('Thread', thread => (thread.tid ? `${thread.name} (${thread.tid})` : 'all others')),
-      figure('Allocations', thread => thread.allocations, formatCount),
-      figure('Allocated', thread => thread.allocated_bytes, formatSize),
-      figure('Frees', thread => thread.frees, formatCount),
-      figure('Freed', thread => thread.freed_bytes, formatSize)]),
+    listSection('Direct mappings', process.map_sites, [call,
+      figureColumn('Live at end', site => site.live_bytes, formatSize),
+      figureColumn('Mapped', site => site.mapped_bytes, formatSize),
+      figureColumn('Calls', site => site.calls, formatCount)], stackOf),
+    listSection('Lock waits', process.wait_sites, [call,
+      figureColumn('Waited', site => site.wait_seconds, formatSeconds),
+      figureColumn('Waits', site => site.waits, formatCount),
+      figureColumn('Thread', site => site.tid, String)], stackOf),
+    listSection('Regions', process.regions, [textColumn('Region', region => region.name),
+      figureColumn('Allocated', region => region.allocated_bytes.sum, formatSize),
+      figureColumn('Allocations', region => region.allocations.sum, formatCount),
+      figureColumn('Highest peak', region => region.peak_bytes.max, formatSize),
+      figureColumn('Passes', region => region.passes, formatCount)]),
+    listSection('Threads', process.threads.length > 1 ? process.threads : [], [
+      textColumn('Thread', thread => (thread.tid ? `${thread.name} (${thread.tid})` : 'all others')),
+      figureColumn('Allocations', thread => thread.allocations, formatCount),
+      figureColumn('Allocated', thread => thread.allocated_bytes, formatSize),
+      figureColumn('Frees', thread => thread.frees, formatCount),
+      figureColumn('Freed', thread => thread.freed_bytes, formatSize)]),
   ];
 }
