@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/job.h"
 #include "base/log.h"
+#include "target/child_signals.h"
 #include "trace/file_release.h"
 #include "trace/machine.h"
 #include "trace/observer.h"
@@ -42,31 +42,6 @@ struct trace {
 	struct job snapshot_job;
 	struct snapshot snapshot;
 };
-
-/* Any thread may get the signal, which must wake the loop's thread. */
-static int child_signals = -1;
-
-static void on_child_signal(int signal_number)
-{
-	const int saved = errno;
-
-	(void)signal_number;
-	eventfd_write(child_signals, 1);
-	errno = saved;
-}
-
-static void listen_for_children(void)
-{
-	const struct sigaction action = { .sa_handler = on_child_signal, .sa_flags = SA_RESTART };
-	sigset_t signals;
-
-	if (child_signals < 0)
-		child_signals = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	sigaction(SIGCHLD, &action, NULL);
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGCHLD);
-	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
-}
 
 static void trace_free(struct trace *trace)
 {
@@ -123,7 +98,7 @@ static struct error *start(const struct trace_settings *settings, struct started
 	observer_init(&trace->observer, trace->recording);
 	machine_allow_all_descriptors();
 	if (command)
-		listen_for_children();
+		child_signals_listen();
 	TRY(start_engine(trace, &engine_settings));
 	trace->observer.engine = trace->engine;
 	*out = g_steal_pointer(&trace);
@@ -231,11 +206,11 @@ static bool wait_until(const struct trace *trace, uint64_t until_ns, int wake_fd
 	const struct timespec timeout = { wait_ns / NS_PER_S, wait_ns % NS_PER_S };
 	struct pollfd fds[] = { { .fd = wake_fd, .events = POLLIN },
 				{ .fd = trace->engine->fd, .events = POLLIN },
-				{ .fd = child_signals, .events = POLLIN } };
+				{ .fd = child_signals_fd(), .events = POLLIN } };
 	const bool is_interrupted = ppoll(fds, G_N_ELEMENTS(fds), &timeout, NULL) < 0;
 	eventfd_t count;
 	const bool has_child_news =
-		(is_interrupted || fds[2].revents) && !eventfd_read(child_signals, &count);
+		(is_interrupted || fds[2].revents) && !eventfd_read(fds[2].fd, &count);
 
 	return fds[0].revents || (is_interrupted && !has_child_news);
 }

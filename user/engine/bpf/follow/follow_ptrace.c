@@ -92,15 +92,9 @@ static bool is_musl_loading(struct image_state *state, const struct __ptrace_sys
 static void on_loader_step(struct ptrace_follower *self, struct tracee *tracee)
 {
 	struct image_state *state = state_of(tracee->image);
-
-	state->loader_is_in_call = !state->loader_is_in_call;
-	if (!state->loader_is_in_call)
-		return;
-
 	const struct __ptrace_syscall_info call = ptrace_thread_position(self->tracer, tracee->pid);
 
-	state->loader_is_in_call = call.op == PTRACE_SYSCALL_INFO_ENTRY;
-	if (state->loader_is_in_call &&
+	if (call.op == PTRACE_SYSCALL_INFO_ENTRY &&
 	    (has_left_loader(state, call.instruction_pointer) ||
 	     (state->allocators & 1U << ALLOCATOR_MUSL && !is_musl_loading(state, &call))))
 		finish_loading(tracee);
@@ -217,6 +211,15 @@ static void on_death(struct ptrace_follower *self, pid_t pid, int status)
 	tracee_remove(self->tracees, tracee);
 }
 
+static void step_loader(struct ptrace_follower *self, pid_t tid, const struct image_state *state,
+			int signal)
+{
+	const bool needs_every_call = state->allocators & 1U << ALLOCATOR_MUSL;
+
+	ptrace_thread_step(self->tracer, tid, signal, state->loader.start,
+			   needs_every_call ? 0 : state->loader.end);
+}
+
 static void on_stop(struct ptrace_follower *self, pid_t tid, int status)
 {
 	const int event = status >> 16;
@@ -238,7 +241,10 @@ static void on_stop(struct ptrace_follower *self, pid_t tid, int status)
 		next = PTRACE_LISTEN; /* a stop by job control must last */
 	else if (is_loading(tracee))
 		next = PTRACE_SYSCALL;
-	ptrace_thread_resume(self->tracer, next, tid, stop_pending_signal(status));
+	if (next == PTRACE_SYSCALL)
+		step_loader(self, tid, state_of(tracee->image), stop_pending_signal(status));
+	else
+		ptrace_thread_resume(self->tracer, next, tid, stop_pending_signal(status));
 }
 
 static void serve_dying(struct ptrace_follower *self)

@@ -18,7 +18,6 @@ struct image_state {
 	bool needs_ptrace;
 	bool has_loader_hook;
 	bool is_loading; /* the process is held, and only its loader has run */
-	bool loader_is_in_call;
 	bool loader_has_file;
 	bool has_gap;		  /* an allocator may have gone without probes */
 	bool is_late;		  /* the image may have allocated before its probes were in place */

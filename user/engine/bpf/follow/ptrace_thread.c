@@ -3,13 +3,16 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/each.h"
 #include "engine/bpf/follow/cpu_choice.h"
+#include "engine/bpf/follow/loader_steps.h"
 #include "engine/bpf/follow/task_events.h"
+#include "target/child_signals.h"
 #include "target/process.h"
 
 #define OPTIONS (PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT | PTRACE_O_TRACESYSGOOD)
@@ -23,7 +26,9 @@ struct ptrace_thread {
 	volatile struct control *control;
 	struct task_event_reader *requests;
 	int sockets[2];
+	int child_signals;
 	GThread *thread;
+	struct loader_steps steps;
 	struct cpu_choice cpus;
 	GArray *answers; /* struct answer */
 	struct {
@@ -41,6 +46,7 @@ struct ptrace_call {
 	pid_t tid;
 	uintptr_t address, data;
 	bool wants_reply;
+	uint64_t loader_start, loader_end; /* for PTRACE_SYSCALL */
 };
 
 /* A child starts on another CPU if its parent could not wait for us. */
@@ -105,12 +111,14 @@ static void serve_requests(struct ptrace_thread *tracer)
 }
 
 /* Returns false once there will be no more calls. */
-static bool make_call(const struct ptrace_thread *tracer)
+static bool make_call(struct ptrace_thread *tracer)
 {
 	struct ptrace_call call;
 
 	if (recv(tracer->sockets[TRACER_END], &call, sizeof(call), 0) != sizeof(call))
 		return false;
+	if (call.request == PTRACE_SYSCALL)
+		loader_steps_expect(&tracer->steps, call.tid, call.loader_start, call.loader_end);
 
 	const int cause = ptrace(call.request, call.tid, call.address, call.data) < 0 ? errno : 0;
 
@@ -123,12 +131,15 @@ static void *serve(void *context)
 {
 	struct ptrace_thread *tracer = context;
 	struct pollfd sources[] = { { task_events_fd(tracer->requests), POLLIN, 0 },
-				    { tracer->sockets[TRACER_END], POLLIN, 0 } };
+				    { tracer->sockets[TRACER_END], POLLIN, 0 },
+				    { tracer->child_signals, POLLIN, 0 } };
 	sigset_t all;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
 	cpu_choice_start(&tracer->cpus);
+	/* The kernel prefers this thread for the signals that tell of its tracees. */
+	child_signals_divert(tracer->child_signals);
 	for (;;) {
 		if (poll(sources, G_N_ELEMENTS(sources), cpu_choice_free_reader(&tracer->cpus)) <=
 		    0)
@@ -137,7 +148,12 @@ static void *serve(void *context)
 		serve_requests(tracer);
 		if (sources[1].revents && !make_call(tracer))
 			break;
+		if (sources[2].revents && !eventfd_read(tracer->child_signals, &(eventfd_t){ 0 }))
+			while (loader_steps_take(&tracer->steps))
+				serve_requests(tracer);
 	}
+	child_signals_divert(-1);
+	child_signals_pass_on();
 	cpu_choice_stop(&tracer->cpus);
 	return NULL;
 }
@@ -151,8 +167,10 @@ struct error *ptrace_thread_start(const struct programs *programs, bool seizes_c
 	tracer->answers = g_array_new(FALSE, FALSE, sizeof(struct answer));
 	cpu_choice_init(&tracer->cpus, programs);
 	tracer->sockets[CALLER_END] = tracer->sockets[TRACER_END] = -1;
+	tracer->child_signals = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	TRY(task_events_open(programs, READ_SEIZE_REQUESTS, &tracer->requests));
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tracer->sockets))
+	if (tracer->child_signals < 0 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tracer->sockets))
 		return error_errno(errno, "cannot prepare to follow the command");
 	tracer->thread = g_thread_try_new("heaptap-ptrace", serve, tracer, NULL);
 	if (!tracer->thread)
@@ -170,6 +188,7 @@ void ptrace_thread_stop(struct ptrace_thread *tracer)
 		g_thread_join(tracer->thread);
 	close_fd(&tracer->sockets[CALLER_END]);
 	close_fd(&tracer->sockets[TRACER_END]);
+	close_fd(&tracer->child_signals);
 	task_events_close(tracer->requests);
 	g_array_unref(tracer->answers);
 	g_free(tracer);
@@ -189,21 +208,29 @@ static int send_call(const struct ptrace_thread *tracer, struct ptrace_call call
 
 int ptrace_thread_seize(struct ptrace_thread *tracer, pid_t tid)
 {
-	return send_call(tracer, (struct ptrace_call){ PTRACE_SEIZE, tid, 0, OPTIONS, true });
+	return send_call(
+		tracer, (struct ptrace_call){ PTRACE_SEIZE, tid, 0, OPTIONS, .wants_reply = true });
 }
 
 void ptrace_thread_resume(struct ptrace_thread *tracer, enum __ptrace_request how, pid_t tid,
 			  int signal)
 {
-	send_call(tracer, (struct ptrace_call){ how, tid, 0, signal, false });
+	send_call(tracer, (struct ptrace_call){ how, tid, 0, signal, .wants_reply = false });
+}
+
+void ptrace_thread_step(struct ptrace_thread *tracer, pid_t tid, int signal, uint64_t start,
+			uint64_t end)
+{
+	send_call(tracer,
+		  (struct ptrace_call){ PTRACE_SYSCALL, tid, 0, signal, false, start, end });
 }
 
 unsigned long ptrace_thread_event_message(struct ptrace_thread *tracer, pid_t tid)
 {
 	unsigned long message = 0;
 
-	send_call(tracer,
-		  (struct ptrace_call){ PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&message, true });
+	send_call(tracer, (struct ptrace_call){ PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&message,
+						.wants_reply = true });
 	return message;
 }
 
@@ -212,6 +239,6 @@ struct __ptrace_syscall_info ptrace_thread_position(struct ptrace_thread *tracer
 	struct __ptrace_syscall_info info = { 0 };
 
 	send_call(tracer, (struct ptrace_call){ PTRACE_GET_SYSCALL_INFO, tid, sizeof(info),
-						(uintptr_t)&info, true });
+						(uintptr_t)&info, .wants_reply = true });
 	return info;
 }

@@ -20,6 +20,9 @@ int ptrace_thread_seize(struct ptrace_thread *tracer, pid_t tid);
 /* Does not wait for the request to be carried out. */
 void ptrace_thread_resume(struct ptrace_thread *tracer, enum __ptrace_request how, pid_t tid,
 			  int signal);
+/* As PTRACE_SYSCALL, but may pass over the calls from that range of code which map no code. */
+void ptrace_thread_step(struct ptrace_thread *tracer, pid_t tid, int signal, uint64_t start,
+			uint64_t end);
 /* These two give zeros if the task is gone. */
 unsigned long ptrace_thread_event_message(struct ptrace_thread *tracer, pid_t tid);
 struct __ptrace_syscall_info ptrace_thread_position(struct ptrace_thread *tracer, pid_t tid);
