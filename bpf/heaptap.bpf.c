@@ -70,12 +70,13 @@ int on_site(struct cpu_state *cpu)
 	case CALL_MARK:
 		/* A lost mark spoils a whole region, so it is worth waiting for room. */
 		if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.crowded_bytes)
-			hold_for_reader(cpu, 0);
+			hold_for_reader(cpu, 0, THIRD_CPU_PATIENCE_NS);
 		send_mark(context.thread, argument(cpu, 1), argument(cpu, 2));
 		break;
 	case CALL_LOADER_CHANGE:
 		if (context.image->loader_holds == HOLD_ALWAYS)
-			context.image->has_outrun_reader = !hold_for_reader(cpu, 0);
+			context.image->has_outrun_reader =
+				!hold_for_reader(cpu, 0, THIRD_CPU_PATIENCE_NS);
 		else if (context.image->loader_holds == HOLD_AFTER_NEXT)
 			context.image->loader_holds = HOLD_ALWAYS;
 		break;
@@ -154,7 +155,7 @@ int on_last_exit(struct bpf_raw_tracepoint_args *arguments)
 		return 0;
 	send_message(arguments, (struct probe_message){ .kind = MESSAGE_DYING }, false);
 	/* Half of the budget is kept for the loader's holds, on which counts depend. */
-	hold_for_reader(arguments, HOLD_BUDGET_NS / 2);
+	hold_for_reader(arguments, HOLD_BUDGET_NS / 2, SAME_CPU_PATIENCE_NS);
 	return 0;
 }
 

@@ -75,7 +75,8 @@ enum seize_scope {
 enum cpu_wait {
 	WAIT_NONE,
 	WAIT_SEIZE,
-	WAIT_READER
+	WAIT_READER,
+	WAIT_READER_KNOWN /* to the ptrace thread, which has run since */
 };
 
 enum seize_answer {

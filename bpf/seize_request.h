@@ -7,9 +7,6 @@
 #include "bpf/side_calls.h"
 #include "bpf/threads.h"
 
-/* Enough for a kernel that preempts probes to run the ptrace thread on the probe's own CPU. */
-#define SAME_CPU_PATIENCE_NS 200000
-
 /*
  * Whether the ptrace thread can run only once this probe has ended, because probes spin on the
  * standby thread's CPU too. The ptrace thread then comes before this thread leaves the kernel.
@@ -26,7 +23,7 @@ VERIFIED_ONCE int blocks_ptrace_thread(void)
 
 	if (cpu == ptrace_cpu)
 		return standby_cpu == NO_CPU || state->cpu_waits[standby_cpu % WAIT_CELLS];
-	return cpu == standby_cpu && state->cpu_waits[ptrace_cpu % WAIT_CELLS] == WAIT_READER;
+	return cpu == standby_cpu && state->cpu_waits[ptrace_cpu % WAIT_CELLS] >= WAIT_READER;
 }
 
 VERIFIED_ONCE int seize_is_over(__u64 ticket, __u64 start_ns)

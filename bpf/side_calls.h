@@ -100,6 +100,11 @@ static __always_inline void send_mark(struct thread_state *thread, __u32 mark, _
 		return false;                                                             \
 	}
 
+/* Enough for a kernel that preempts probes to run the ptrace thread on the probe's own CPU. */
+#define SAME_CPU_PATIENCE_NS 200000
+/* Enough for the reader to answer from a third CPU, if there is one. */
+#define THIRD_CPU_PATIENCE_NS 20000000
+
 /* The kernel may not preempt a probe, so the ptrace thread must be moved off the probe's CPU. */
 VERIFIED_ONCE int note_wait(__u32 wait)
 {
@@ -112,6 +117,21 @@ VERIFIED_ONCE int note_wait(__u32 wait)
 	if (wait != WAIT_NONE && cpu == state->ptrace_thread_cpu && state->standby_cpu != NO_CPU)
 		bpf_ringbuf_output(&standby_calls, &cpu, sizeof(cpu), BPF_RB_FORCE_WAKEUP);
 	return 0;
+}
+
+/* Whether this hold and another have taken both CPUs that the ptrace thread could run on. */
+VERIFIED_ONCE int hold_is_in_the_way(void)
+{
+	const volatile struct control *state = the_control();
+	const __u32 cpu = bpf_get_smp_processor_id();
+
+	if (!state || cpu != state->ptrace_thread_cpu ||
+	    state->cpu_waits[cpu % WAIT_CELLS] != WAIT_READER)
+		return false;
+
+	const __u32 standby_cpu = state->standby_cpu;
+
+	return standby_cpu == NO_CPU || state->cpu_waits[standby_cpu % WAIT_CELLS] >= WAIT_READER;
 }
 
 VERIFIED_ONCE int hold_is_over(__u64 ticket, __u64 deadline_ns)
@@ -130,8 +150,10 @@ WAIT_LOOP(wait_longest, wait_long)
  * Waits, within a budget, until user space has taken a turn: to open the libraries that are mapped
  * now, say, since a deleted library cannot be opened once it is unloaded. A signal or a breakpoint
  * could stop the thread too, but would outlive a killed heaptap. Returns whether the turn came.
+ * A hold that keeps heaptap from running ends after `patience_ns`.
  */
-static __always_inline bool hold_for_reader(void *program_context, __s64 reserve_ns)
+static __always_inline bool hold_for_reader(void *program_context, __s64 reserve_ns,
+					    __u64 patience_ns)
 {
 	struct control *state = the_control();
 
@@ -147,7 +169,9 @@ static __always_inline bool hold_for_reader(void *program_context, __s64 reserve
 	note_wait(WAIT_READER);
 	bpf_perf_event_output(program_context, &seize_requests, BPF_F_CURRENT_CPU, &message,
 			      sizeof(message));
-	wait_longest(ticket, start_ns + state->hold_budget_ns - reserve_ns);
+	wait_longest(ticket, start_ns + patience_ns);
+	if (!hold_is_in_the_way())
+		wait_longest(ticket, start_ns + state->hold_budget_ns - reserve_ns);
 	note_wait(WAIT_NONE);
 	atomic_add(&state->hold_budget_ns, start_ns - bpf_ktime_get_ns());
 	return *(volatile __u64 *)&state->holds_answered >= ticket;

@@ -122,13 +122,14 @@ void cpu_choice_stop(struct cpu_choice *self)
 
 void cpu_choice_move_reader(struct cpu_choice *self, uint32_t cpu)
 {
-	if (wait_on(self, cpu) == WAIT_READER)
+	if (__sync_bool_compare_and_swap(&self->programs->control->cpu_waits[cpu % WAIT_CELLS],
+					 WAIT_READER, WAIT_READER_KNOWN))
 		deny_to_reader(self, cpu);
 }
 
 int cpu_choice_free_reader(struct cpu_choice *self)
 {
-	if (self->denied_cpu != NO_CPU && wait_on(self, self->denied_cpu) == WAIT_READER)
+	if (self->denied_cpu != NO_CPU && wait_on(self, self->denied_cpu) >= WAIT_READER)
 		return HOLD_POLL_MS;
 	deny_to_reader(self, NO_CPU);
 	return -1;
