@@ -100,13 +100,13 @@ static void leave_display(const struct session *session)
 		session->display->leave(session->display->context);
 }
 
-/* The command's own SIGTSTP passes through heaptap, so the command must stop first. */
+/* A command that is still loading gets its SIGTSTP through heaptap, so it must stop first. */
 static void suspend(const struct session *session)
 {
 	if (command_is_running(session))
 		trace_advance(session->trace, TURN_NS, -1);
 	leave_display(session);
-	kill(getpid(), SIGSTOP);
+	signals_suspend();
 }
 
 static void take_signals(struct session *session, struct schedule *schedule)

@@ -90,3 +90,13 @@ int signals_next(void)
 
 	return read(queue[0], &number, sizeof(number)) == sizeof(number) ? number : 0;
 }
+
+/* Not by SIGSTOP, which a shell reports differently, and which also stops an orphaned group. */
+void signals_suspend(void)
+{
+	struct sigaction caught;
+
+	sigaction(SIGTSTP, &(struct sigaction){ .sa_handler = SIG_DFL }, &caught);
+	raise(SIGTSTP);
+	sigaction(SIGTSTP, &caught, NULL);
+}

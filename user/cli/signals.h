@@ -10,3 +10,5 @@
 int signals_catch(bool has_command);
 /* The number of the next one that was caught, or 0. */
 int signals_next(void);
+/* Stops heaptap as an uncaught SIGTSTP would. */
+void signals_suspend(void);

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import HEAPTAP, attach, needs_root, program, report, wait_until
+from harness import HEAPTAP, attach, execute, needs_root, program, report, wait_until
 from tracing import Server, children, finish
 
 PASSED_ON = [signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH,
@@ -111,3 +111,9 @@ def test_a_signal_while_heaptap_gets_ready_is_the_commands(spawn):
 def test_a_stray_signal_does_not_cost_an_attach_its_profile(spawn):
     tracer = attach(spawn, Server(spawn).pid)
     assert finish(tracer, stop=signal.SIGUSR2)["stop_reason"] == "interrupted"
+
+
+def test_sigtstp_is_discarded_where_no_shell_could_continue_the_job(engine):
+    result = execute("setsid", "--wait", HEAPTAP, "run", "--engine", engine, "-o", "trace.heap",
+                     "--", "sh", "-c", "kill -TSTP 0; sleep 0.2; echo alive")
+    assert result.stdout == "alive\n"
