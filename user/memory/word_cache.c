@@ -11,7 +11,9 @@ static void resize(struct word_cache *cache, size_t slots)
 {
 	if (slots != cache->slots) {
 		word_cache_clear(cache);
-		cache->lines = g_malloc(slots * CACHE_LINE_BYTES);
+		/* On some processors the kernel copies several times faster to an aligned buffer.
+		 */
+		cache->lines = g_aligned_alloc(slots, CACHE_LINE_BYTES, CACHE_LINE_BYTES);
 		cache->line_numbers = g_new(uint64_t, slots);
 		cache->slots = slots;
 	}
@@ -27,7 +29,7 @@ void word_cache_reset(struct word_cache *cache, bool may_grow)
 
 void word_cache_clear(struct word_cache *cache)
 {
-	g_free(cache->lines);
+	g_aligned_free(cache->lines);
 	g_free(cache->line_numbers);
 }
 

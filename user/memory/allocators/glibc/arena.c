@@ -22,7 +22,7 @@ bool arena_is_main(const struct arena *arena)
 	return arena->address == g_array_index(arena->glibc->arenas, uint64_t, 0);
 }
 
-static void add_heap(struct arena *arena, struct arena_heap heap)
+void arena_add_heap(struct arena *arena, struct arena_heap heap)
 {
 	const size_t bits = (heap.range.end - heap.range.start) / CHUNK_ALIGNMENT;
 	guint index = 0;
@@ -74,9 +74,9 @@ static bool locate_main_heap(struct arena *arena)
 	if (end != mapped_end && ((stated_end && stated_end != end) || end > mapped_end + GIB))
 		return false;
 	arena->top_end = end;
-	add_heap(arena, (struct arena_heap){ .range = { round_down(start, page_bytes), end },
-					     .first_chunk = round_up(start, CHUNK_ALIGNMENT),
-					     .accessible_end = end });
+	arena_add_heap(arena, (struct arena_heap){ .range = { round_down(start, page_bytes), end },
+						   .first_chunk = round_up(start, CHUNK_ALIGNMENT),
+						   .accessible_end = end });
 	return true;
 }
 
@@ -106,13 +106,14 @@ static bool follow_heaps(struct arena *arena, uint64_t alignment)
 		if (!total)
 			arena->top_end = start + header.size;
 		total += header.size;
-		add_heap(arena, (struct arena_heap){
-					.range = { start, start + header.size },
-					.first_chunk = header.previous ? start + header_bytes
-								       : round_up(arena_end,
-										  CHUNK_ALIGNMENT),
-					.accessible_end =
-						start + MAX(header.size, header.accessible_size) });
+		arena_add_heap(arena,
+			       (struct arena_heap){
+				       .range = { start, start + header.size },
+				       .first_chunk = header.previous ? start + header_bytes
+								      : round_up(arena_end,
+										 CHUNK_ALIGNMENT),
+				       .accessible_end =
+					       start + MAX(header.size, header.accessible_size) });
 	}
 	/* If the top heap has grown or shrunk since we read the arena, its own size is later. */
 	arena->is_exact &= total == body->system_bytes;

@@ -29,6 +29,10 @@ struct arena {
 bool arena_load(struct arena *arena);
 void arena_clear(struct arena *arena);
 
+void arena_add_heap(struct arena *arena, struct arena_heap heap);
+/* Searches for the heaps of a main arena in pieces. Fails if too much of it is missing. */
+bool arena_find_pieces(struct arena *arena);
+
 bool arena_is_main(const struct arena *arena);
 /* Whether the arena is unlocked, and unchanged since arena_load(). */
 bool arena_is_unchanged(const struct arena *arena);

@@ -4,6 +4,7 @@
 #include "memory/allocators/glibc/tcache.h"
 
 #define MAX_ATTEMPTS 8
+#define MIN_COST_TO_COPY_LINKS 8192
 /* No larger chunk is cached by the versions that have plain links. */
 #define MAX_SMALL_CHUNK_BYTES 1040
 
@@ -42,7 +43,7 @@ static bool load_patiently(struct arena *arena)
 {
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
 		if (arena_load(arena))
-			return true;
+			return arena->heaps->len || arena_find_pieces(arena);
 	return false;
 }
 
@@ -70,9 +71,7 @@ static void note_heaps(struct block_lister *lister, const struct arena *arena)
 /* A chunk may have moved from a list that was still to be read to one that had been read. */
 static void doubt_linked_blocks(struct block_lister *lister)
 {
-	block_set_seal(lister->linked);
-	FOR_EACH_BLOCK(block, lister->linked)
-	{
+	FOR_EACH_BLOCK(block, lister->linked) {
 		const uint64_t size = block_set_size_at(lister->listing->blocks, block.range.start);
 
 		/* With the next header, so that neighbours make one range. */
@@ -87,8 +86,6 @@ static enum heap_obstacle list_arenas(struct block_lister *lister, GArray *arena
 		if (!load_patiently(arena))
 			return lister->memory->met_swap ? HEAP_OBSTACLE_SWAPPED
 							: HEAP_OBSTACLE_UNSTEADY;
-		if (arena->state.body.system_bytes && !arena->heaps->len)
-			return HEAP_OBSTACLE_SCATTERED;
 		note_heaps(lister, arena);
 	}
 	ranges_merge(lister->arena_ranges);
@@ -96,6 +93,8 @@ static enum heap_obstacle list_arenas(struct block_lister *lister, GArray *arena
 		arena_sweep_blocks(arena, lister);
 	lister->listing->is_exact &=
 		glibc_list_mmapped_chunks(lister->memory, lister->glibc, lister->listing);
+	block_set_seal(lister->linked);
+	lister->cost_to_copy_links = MIN_COST_TO_COPY_LINKS + lister->cache.cost * 5 / 4;
 	word_cache_reset(&lister->cache, true);
 	FOR_EACH(const struct arena, arena, arenas)
 		remove_fastbins(lister, arena);
@@ -142,5 +141,6 @@ enum heap_obstacle glibc_list_blocks(struct process_memory *memory, const struct
 	FOR_EACH(struct arena, arena, arenas)
 		arena_clear(arena);
 	word_cache_clear(&lister.cache);
+	g_free(lister.links);
 	return obstacle;
 }

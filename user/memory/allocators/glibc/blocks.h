@@ -13,9 +13,11 @@ struct block_lister {
 	enum link_style style;
 	GArray *arena_ranges;	  /* struct address_range, merged */
 	struct block_set *linked; /* the blocks that start with what may be a cache's link */
-	GArray *possible_tcaches; /* uint64_t: blocks with entries that may be a tcache's */
-	bool has_empty_tcache;	  /* or a block that looks like one */
-	bool is_busy;		  /* a cache has changed, or one of its lists is broken */
+	uint64_t *links; /* the first word of each of those, or NULL until lists prove long */
+	uint64_t cost_to_copy_links; /* the cache's cost from which that pays */
+	GArray *possible_tcaches;    /* uint64_t: blocks with entries that may be a tcache's */
+	bool has_empty_tcache;	     /* or a block that looks like one */
+	bool is_busy;		     /* a cache has changed, or one of its lists is broken */
 };
 
 void lister_add_chunk(struct block_lister *lister, uint64_t chunk, uint64_t size);

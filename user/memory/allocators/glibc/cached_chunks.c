@@ -5,19 +5,52 @@
 #define MAX_ATTEMPTS 4
 #define BUSY_HEAD_CHUNKS 64
 
+static bool read_link(struct block_lister *lister, const struct cache_list *list, uint64_t chunk,
+		      uint64_t *link)
+{
+	struct word_pair header, links;
+
+	if (!word_cache_read(&lister->cache, chunk, &header) ||
+	    !word_cache_read(&lister->cache, chunk + CHUNK_HEADER_BYTES, &links))
+		return false;
+	*link = links.first;
+	return !list->chunk_bytes || (header.second & ~CHUNK_FLAGS) == list->chunk_bytes;
+}
+
+/* A long list in random order costs a system call for each link. One pass copies all of them. */
+static bool find_copied_link(struct block_lister *lister, const struct cache_list *list,
+			     uint64_t chunk, uint64_t *link)
+{
+	if (!lister->links && lister->cache.cost < lister->cost_to_copy_links)
+		return false;
+	if (!lister->links) {
+		lister->links = g_new(uint64_t, lister->linked->count + 1);
+		word_cache_reset(&lister->cache, false);
+		FOR_EACH_BLOCK(block, lister->linked)
+			lister->links[block.number] =
+				word_cache_word(&lister->cache, block.range.start);
+	}
+
+	const uint64_t block = chunk + CHUNK_HEADER_BYTES;
+	const uint32_t number = block_set_find(lister->linked, block, NULL);
+
+	if (number == NO_BLOCK)
+		return false;
+	*link = lister->links[number];
+	return block_set_size_at(lister->listing->blocks, block) + WORD_BYTES == list->chunk_bytes;
+}
+
 bool cache_list_follow(struct block_lister *lister, const struct cache_list *list,
 		       enum link_style style, GArray *chunks)
 {
-	struct word_pair header, links;
-	uint64_t length = 0, landmark = 0;
+	uint64_t link, length = 0, landmark = 0;
 
 	for (uint64_t next = list->head; next; length++) {
 		const uint64_t chunk = next - list->link_offset;
 
 		if (length == list->length || chunk == landmark || chunk % CHUNK_ALIGNMENT ||
-		    !word_cache_read(&lister->cache, chunk, &header) ||
-		    !word_cache_read(&lister->cache, chunk + CHUNK_HEADER_BYTES, &links) ||
-		    (list->chunk_bytes && (header.second & ~CHUNK_FLAGS) != list->chunk_bytes))
+		    !((length > BUSY_HEAD_CHUNKS && find_copied_link(lister, list, chunk, &link)) ||
+		      read_link(lister, list, chunk, &link)))
 			return false;
 		/* A cycle leads back to a landmark, since each is kept twice as long as the last.
 		 */
@@ -25,7 +58,7 @@ bool cache_list_follow(struct block_lister *lister, const struct cache_list *lis
 			landmark = chunk;
 		if (chunks)
 			g_array_append_val(chunks, chunk);
-		next = decode_link(chunk, links.first, style);
+		next = decode_link(chunk, link, style);
 	}
 	return list->length == UNKNOWN_LENGTH || length == list->length;
 }

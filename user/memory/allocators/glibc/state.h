@@ -10,6 +10,8 @@
 #define PREVIOUS_IN_USE UINT64_C(1)
 #define IS_MMAPPED UINT64_C(2)
 #define CHUNK_FLAGS UINT64_C(7)
+/* Two chunks of only a header end a piece of the main arena, as before a foreign sbrk(). */
+#define FENCEPOST (CHUNK_HEADER_BYTES | PREVIOUS_IN_USE)
 
 #define MAX_FASTBINS 10
 #define BIN_COUNT 127

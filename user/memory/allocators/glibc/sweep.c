@@ -6,8 +6,6 @@
 #define CHAIN_LENGTH 4
 /* The most of an arena that may go unexplained. */
 #define MAX_DOUBT_PERCENT 2
-/* Two chunks of only a header come before memory that someone else took with sbrk(). */
-#define FENCEPOST (CHUNK_HEADER_BYTES | PREVIOUS_IN_USE)
 
 struct sweep {
 	struct arena *arena;
@@ -86,6 +84,7 @@ static bool starts_chain(const struct sweep *sweep, uint64_t address)
 static uint64_t find_chain(const struct sweep *sweep, uint64_t address, uint64_t end)
 {
 	const struct process_memory *memory = sweep->arena->memory;
+	struct word_pair header;
 
 	while (address < end && !memory->has_stopped) {
 		const struct page_run *run = page_table_run_from(&memory->pages, address);
@@ -93,9 +92,13 @@ static uint64_t find_chain(const struct sweep *sweep, uint64_t address, uint64_t
 		if (!run)
 			break;
 		for (address = MAX(address, run->range.start); address < MIN(end, run->range.end);
-		     address += CHUNK_ALIGNMENT)
-			if (starts_chain(sweep, address))
+		     address += CHUNK_ALIGNMENT) {
+			/* The page may be gone by now, or the whole process. */
+			if (!word_cache_read(sweep->arena->cache, address, &header))
+				address = round_up(address + 1, CACHE_LINE_BYTES) - CHUNK_ALIGNMENT;
+			else if (starts_chain(sweep, address))
 				return address;
+		}
 	}
 	return end;
 }

@@ -152,27 +152,19 @@ static void remove_tcache(struct block_lister *lister, const struct tcache *tcac
 	}
 }
 
-/* 0 if the word cannot be read. */
-static uint64_t word_at(struct block_lister *lister, uint64_t address)
-{
-	struct word_pair pair;
-
-	if (!word_cache_read(&lister->cache, round_down(address, sizeof(pair)), &pair))
-		return 0;
-	return address % sizeof(pair) ? pair.second : pair.first;
-}
-
 /* Tells thread-local data from what malloc has left on a stack. */
 static bool is_near_ctype_pointers(struct block_lister *lister, uint64_t address)
 {
 	for (uint64_t at = address - CTYPE_POINTERS_DISTANCE;
 	     at < address + CTYPE_POINTERS_DISTANCE; at += sizeof(uint64_t)) {
-		const uint64_t table = word_at(lister, at);
+		const uint64_t table = word_cache_word(&lister->cache, at);
 		const struct area *area = smaps_find(&lister->memory->smaps, table);
 
 		if (area && !area->mapping.writable &&
-		    (word_at(lister, at - sizeof(uint64_t)) == table + CTYPE_TABLE_BYTES ||
-		     word_at(lister, at + sizeof(uint64_t)) == table + CTYPE_TABLE_BYTES))
+		    (word_cache_word(&lister->cache, at - sizeof(uint64_t)) ==
+			     table + CTYPE_TABLE_BYTES ||
+		     word_cache_word(&lister->cache, at + sizeof(uint64_t)) ==
+			     table + CTYPE_TABLE_BYTES))
 			return true;
 	}
 	return false;
@@ -184,7 +176,7 @@ static void remove_tcache_beside(struct block_lister *lister, uint64_t arena_poi
 
 	for (uint64_t at = arena_pointer - TCACHE_POINTER_DISTANCE;
 	     at <= arena_pointer + TCACHE_POINTER_DISTANCE; at += sizeof(uint64_t))
-		if (read_listed_tcache(lister, word_at(lister, at), &tcache) &&
+		if (read_listed_tcache(lister, word_cache_word(&lister->cache, at), &tcache) &&
 		    is_near_ctype_pointers(lister, arena_pointer))
 			remove_tcache(lister, &tcache);
 }
