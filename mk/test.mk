@@ -17,7 +17,7 @@ vmtest: vm-binaries
 	@tools/install-packages test
 	KERNELS='$(or $(KERNELS),all)' $(PYTHON) -m pytest tests/vm
 
-unit-tests: $(UNIT_TESTS) $(BUILD)/fuzz-elf
+unit-tests: $(UNIT_TESTS) $(BUILD)/fuzz-elf $(BUILD)/fuzz-heap
 vm-binaries: all $(BUILD)/heaptap-static-x86_64 $(BUILD)/heaptap-static-arm64
 
 # The same rules, run again with sanitizers into a folder of their own.
@@ -35,8 +35,8 @@ $(BUILD)/unit/%: tests/unit/%.c $(BUILD)/sanitized/all.a
 	@mkdir -p $(@D)
 	$(call say,UNIT)$(COMPILE) $(SANITIZE) -o $@ $< $(BUILD)/sanitized/all.a -lcmocka $(LIBS)
 
-# The driver of tests/e2e/elf/test_elf_fuzz.py.
-$(BUILD)/fuzz-elf: tests/fuzz/elf.c $(BUILD)/sanitized/all.a
+# The drivers of test_elf_fuzz.py and test_heap_fuzz.py.
+$(BUILD)/fuzz-%: tests/fuzz/%.c $(BUILD)/sanitized/all.a
 	$(call say,UNIT)$(COMPILE) $(SANITIZE) -o $@ $^ $(LIBS)
 
 lint: all
