@@ -148,6 +148,28 @@ static void large(void)
 	}
 }
 
+/* Zeroed blocks with the sizes of a tcache in each version, which look like an empty one. */
+static void tcache_twins(void)
+{
+	static const size_t sizes[] = { 576, 640, 760 };
+	static void *volatile held[6];
+
+	for (size_t i = 0; i < 6; i++)
+		held[i] = calloc(1, sizes[i / 2]);
+	(void)held;
+}
+
+/* The header of such a block lies many pages into its mapping, and realloc() moves both. */
+static void far_aligned(void)
+{
+	static void *volatile held[8];
+
+	for (size_t i = 0; i < 8; i++) {
+		held[i] = aligned_alloc(MIB / 8 << i, 16 * MIB);
+		held[i] = i % 2 ? realloc(held[i], 64 * MIB) : held[i];
+	}
+}
+
 static void one_block(void)
 {
 	touched(mib * MIB);
@@ -337,7 +359,7 @@ static const struct {
 	SHAPE(swapped_shared), SHAPE(foreign_break), SHAPE(blocked_break),  SHAPE(arenas),
 	SHAPE(mixed_arenas),   SHAPE(tops),	     SHAPE(stacks),	    SHAPE(busy),
 	SHAPE(forked),	       SHAPE(swapped),	     SHAPE(one_block),	    SHAPE(busy_large),
-	SHAPE(regrown),
+	SHAPE(regrown),	       SHAPE(tcache_twins),  SHAPE(far_aligned),
 };
 
 static void answer(void)

@@ -99,7 +99,8 @@ static void *new_block(struct worker *worker)
 static void count(struct total *total, void *block)
 {
 	total->blocks += block != NULL;
-	total->bytes += block ? malloc_usable_size(block) : 0;
+	/* A scan counts whole words, and musl's usable size is the one requested. */
+	total->bytes += block ? (malloc_usable_size(block) + 7) / 8 * 8 : 0;
 }
 
 static void warm_up(struct worker *worker)

@@ -106,7 +106,12 @@ def test_run_ends_with_a_reading_of_a_slab_allocator(engine, library):
 
 @needs_root
 def test_run_fills_the_ledger_of_musl():
-    assert_split(program("heap_shapes.c", compiler="musl-gcc"), engine="bpf")
+    process, _ = last_process(program("heap_shapes.c", compiler="musl-gcc"), 8, "keep_one_in_16",
+                              stdin=subprocess.DEVNULL)
+    memory = checked(process["memory"])
+    assert memory["mallinfo"]["uordblks"] == pytest.approx(0.6 * MIB, rel=0.01)
+    assert memory["ledger"]["heap_free"] == pytest.approx(9.7 * MIB, rel=0.02)
+    assert max(site["pinned_bytes"] for site in process["sites"]) > 7 * MIB
 
 
 def test_an_allocator_whose_mappings_are_unseen_gets_no_split(engine):
