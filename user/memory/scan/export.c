@@ -71,7 +71,7 @@ static const char *step_name(const struct exporter *exporter, const struct holde
 	g_autofree char *type = type_name(exporter->scan, holder->type);
 	g_autofree char *field = field_name(exporter, holder);
 
-	return keep(exporter, g_strjoin(" at ", type, field, NULL));
+	return keep(exporter, g_strjoin(" via ", type, field, NULL));
 }
 
 /* A block of no class is best known by the object that points to it. */
@@ -84,7 +84,7 @@ static const char *kind_name(const struct exporter *exporter, const struct holde
 
 	if (!field)
 		return profile_string(exporter->profile, type);
-	return keep(exporter, g_strconcat(type, " at ",
+	return keep(exporter, g_strconcat(type, " via ",
 					  scan_names_class_text(exporter->scan->names, owner.class),
 					  field, NULL));
 }

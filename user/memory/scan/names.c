@@ -8,8 +8,7 @@
 #include "elf/symbols/symbols.h"
 #include "memory/scan/vtables.h"
 
-/* Without symbols each word is a root of its own, until so many have followed each other closely.
- */
+/* Without symbols each word is a root, until so many in one row point to similar blocks. */
 #define MAX_SINGLE_WORDS 256
 #define MAX_GAP_BYTES 4096
 #define MAX_REMEMBERED_WORDS (1 << 18)
@@ -32,9 +31,15 @@ struct scan_names {
 	struct name_list classes;
 	struct name_list roots;
 	struct flat_table first_words; /* struct known_word */
-	struct {
-		uint64_t last, words, rest;
-	} run; /* of words with no symbol; `rest` is where they stopped getting their own names */
+	struct flat_table
+		row; /* struct similar_words, with no symbols and no wide gap between them */
+	uint64_t row_end;
+};
+
+struct similar_words {
+	uint64_t key; /* the kind of their blocks, plus 1 */
+	uint64_t count;
+	uint64_t first;
 };
 
 struct known_word {
@@ -101,6 +106,7 @@ void scan_names_free(struct scan_names *names)
 	name_list_clear(&names->classes);
 	name_list_clear(&names->roots);
 	flat_clear(&names->first_words);
+	flat_clear(&names->row);
 	g_free(names);
 }
 
@@ -138,25 +144,28 @@ static char *variable_name(const char *symbol)
 }
 
 static uint32_t name_static(struct scan_names *names, struct scan_module *module, uint64_t address,
-			    uint64_t *until)
+			    uint64_t target_kind, uint64_t *until)
 {
 	const struct data_symbol *symbol = scan_module_symbol(module, address);
-	typeof(names->run) *run = &names->run;
 
 	if (symbol) {
 		*until = module->bias + symbol->address + symbol->size;
 		return number_name(&names->roots, variable_name(symbol->name), module,
 				   symbol->address);
 	}
-	run->words = address - run->last > MAX_GAP_BYTES ? 1 : run->words + 1;
-	run->last = address;
-	if (run->words <= MAX_SINGLE_WORDS)
-		run->rest = address;
-	*until = address + 1;
+	if (address - names->row_end > MAX_GAP_BYTES)
+		flat_clear(&names->row);
+	*until = names->row_end = address + 1;
+
+	struct similar_words *words =
+		FLAT_ENSURE(&names->row, struct similar_words, target_kind + 1);
+	const bool is_array = ++words->count > MAX_SINGLE_WORDS;
+
+	words->first = words->first ?: address;
 	return number_name(&names->roots,
-			   g_strdup_printf("%s+0x%" PRIx64 "%s", file_name(module->path),
-					   run->rest - module->bias,
-					   run->words < MAX_SINGLE_WORDS ? "" : " and on"),
+			   g_strdup_printf("%s%s+0x%" PRIx64, is_array ? "array near " : "",
+					   file_name(module->path),
+					   (is_array ? words->first : address) - module->bias),
 			   module, 0);
 }
 
@@ -205,13 +214,13 @@ static char *root_text(struct scan_names *names, const struct root *root, uint64
 }
 
 uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint64_t address,
-			 uint64_t *until)
+			 uint64_t target_kind, uint64_t *until)
 {
 	const bool may_be_static = root->kind == ROOT_STATIC || root->kind == ROOT_MAPPING;
 	struct scan_module *module = may_be_static ? scan_module_at(names->modules, address) : NULL;
 
 	*until = UINT64_MAX;
-	return module ? name_static(names, module, address, until)
+	return module ? name_static(names, module, address, target_kind, until)
 		      : number_name(&names->roots, root_text(names, root, address, until), NULL, 0);
 }
 

@@ -23,9 +23,10 @@ uint32_t scan_names_class(struct scan_names *names, uint64_t first_word);
 /*
  * The number of the name for the word at an address of a root: a symbol, a thread's function, or a
  * module and offset. The name holds up to *until. address is 0 for a root that is a value.
+ * target_kind is any number that is equal for pointers to similar blocks, as an array has.
  */
 uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint64_t address,
-			 uint64_t *until);
+			 uint64_t target_kind, uint64_t *until);
 
 /* The texts last as long as the names. */
 const char *scan_names_class_text(const struct scan_names *names, uint32_t class);

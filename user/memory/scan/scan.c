@@ -45,11 +45,16 @@ static struct error *check_limits(const struct scanner *scanner,
 
 /* The holder for a word of a root. *until is where that holder stops being right. */
 static uint32_t root_holder(struct heap_scan *scan, const struct root *root, uint64_t address,
-			    uint64_t *until)
+			    uint32_t edge, uint64_t *until)
 {
+	const struct block_type type = g_array_index(scan->graph->types, struct block_type,
+						     scan->graph->nodes[edge_block(edge)].type);
+	const uint64_t kind =
+		(type.shape == SHAPE_STRUCT ? type.size : type.class) << 8 | type.shape;
+
 	*until = UINT64_MAX;
-	return scan->names ? holder_tree_root(scan->tree,
-					      scan_names_root(scan->names, root, address, until))
+	return scan->names ? holder_tree_root(scan->tree, scan_names_root(scan->names, root,
+									  address, kind, until))
 			   : HOLDER_UNNAMED;
 }
 
@@ -60,7 +65,7 @@ static void add_root(struct heap_scan *scan, struct pointer_stream *stream, cons
 	uint64_t until = 0;
 
 	if (edge != NO_BLOCK)
-		holder_tree_add(scan->tree, root_holder(scan, root, 0, &until), edge);
+		holder_tree_add(scan->tree, root_holder(scan, root, 0, edge, &until), edge);
 	for (uint64_t at = root->range.start; pointer_stream_load(stream, at, root->range.end);
 	     at = stream->window.end)
 		for (size_t i = 0; i < stream->pointer_count; i++) {
@@ -70,7 +75,7 @@ static void add_root(struct heap_scan *scan, struct pointer_stream *stream, cons
 			if (holder_tree_is_marked(scan->tree, edge_block(pointer.edge)))
 				continue;
 			if (address >= until)
-				holder = root_holder(scan, root, address, &until);
+				holder = root_holder(scan, root, address, pointer.edge, &until);
 			holder_tree_add(scan->tree, holder, pointer.edge);
 		}
 }

@@ -22,5 +22,5 @@ struct path_node *path_tree_new(const struct view_process *process, enum path_fa
 void path_node_free(struct path_node *node);
 DEFINE_AUTO(path_node, path_node_free)
 
-/* "1,000 × Order at .next", or a root's name and place. The caller frees it. */
+/* "1,000 × Order via .next", or a root's name and place. The caller frees it. */
 char *path_node_label(const struct path_node *node);

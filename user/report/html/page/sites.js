@@ -14,7 +14,9 @@ function callLabel(stacks, culprit) {
   const [first, ...above] = frames.slice(0, frames.findIndex(({ name }) => name === 'main') + 1 || Infinity);
   const telling = above.filter((frame, i) =>
     frame.function && !frame.is_wrapper && frame.name !== frames[i].name);
-  const callers = (telling.length ? telling : above).slice(0, CALLERS_IN_LABEL);
+  const all = telling.length ? telling : above;
+  const callers = all.slice(0, CALLERS_IN_LABEL);
+  if (words.showsRoot && all.length > CALLERS_IN_LABEL) callers.splice(-2, 2, { name: '…' }, all[all.length - 1]);
   return html('span', { class: 'code' }, html('b', {}, first.name), first.place && ` ${first.place}`,
     html('span', { class: 'muted' }, callers.map(frame => ` < ${fitName(frame.name, CALLER_LETTERS)}`)));
 }

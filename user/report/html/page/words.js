@@ -11,6 +11,7 @@ const words = {
   stack: 'Stack, from the allocator\'s caller outwards',
   sites: 'Sites',
   site: 'Site',
+  showsRoot: false,
 };
 
 function useScanWords() {
@@ -23,5 +24,6 @@ function useScanWords() {
     stack: 'Path, from these blocks back to their root',
     sites: 'Paths',
     site: 'Path',
+    showsRoot: true,
   });
 }
