@@ -7,6 +7,8 @@ void heap_listing_init(struct heap_listing *listing)
 					  .records = ranges_new(),
 					  .unparsed = ranges_new(),
 					  .doubtful = ranges_new(),
+					  .handles = g_array_new(false, false,
+								 sizeof(struct block_handle)),
 					  .is_exact = true };
 }
 
@@ -17,6 +19,18 @@ void heap_listing_clear(struct heap_listing *listing)
 	g_clear_pointer(&listing->records, g_array_unref);
 	g_clear_pointer(&listing->unparsed, g_array_unref);
 	g_clear_pointer(&listing->doubtful, g_array_unref);
+	g_clear_pointer(&listing->handles, g_array_unref);
+}
+
+void heap_listing_add_handle(struct heap_listing *listing, uint64_t record, uint64_t record_bytes,
+			     uint64_t block)
+{
+	const uint64_t size = block_set_size_at(listing->blocks, block);
+	const struct block_handle handle = { { record, record + record_bytes },
+					     { block, block + size } };
+
+	if (size)
+		g_array_append_val(listing->handles, handle);
 }
 
 void heap_listing_set_mallinfo(struct heap_listing *listing, uint64_t heap_bytes)

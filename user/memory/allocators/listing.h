@@ -5,6 +5,12 @@
 #include "memory/process_memory.h"
 #include "profile/memory.h"
 
+/* A thread in the middle of an allocator's call may know a block only by a record's address. */
+struct block_handle {
+	struct address_range record;
+	struct address_range block;
+};
+
 /* The arrays hold struct address_range, and are merged once the reader has returned. */
 struct heap_listing {
 	/* What the program holds, at usable sizes. Blocks in any cache are free, and left out. */
@@ -19,12 +25,16 @@ struct heap_listing {
 	/* Blocks listed here may really be free, as when a cache changed while it was being read.
 	 */
 	GArray *doubtful;
+	GArray *handles; /* unlike the others: struct block_handle */
 	struct mallinfo_figures mallinfo;
 	bool is_exact; /* starts as true */
 };
 
 void heap_listing_init(struct heap_listing *listing);
 void heap_listing_clear(struct heap_listing *listing);
+/* Does nothing unless a listed block starts at `block`. */
+void heap_listing_add_handle(struct heap_listing *listing, uint64_t record, uint64_t record_bytes,
+			     uint64_t block);
 /* For an allocator that maps no block apart. heap_bytes is what it holds, used or free. */
 void heap_listing_set_mallinfo(struct heap_listing *listing, uint64_t heap_bytes);
 /* Seals the blocks, and merges the ranges. */

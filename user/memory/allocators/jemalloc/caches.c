@@ -157,19 +157,6 @@ static bool add_cache(struct search *search, uint64_t cache)
 						     : add_cache_of_5_3(search, cache);
 }
 
-static void add_thread(struct search *search, uint64_t thread)
-{
-	const uint64_t arena_table = word_at(search, thread + ARENA_TABLE_OFFSET);
-
-	for (uint64_t at = thread; at < thread + THREAD_DATA_BYTES; at += WORD_BYTES) {
-		if (!add_cache(search, at))
-			continue;
-		if (search->heap->version == JEMALLOC_5_2 && arena_table)
-			g_array_append_val(search->caches->own_blocks, arena_table);
-		return;
-	}
-}
-
 static bool is_leaf(const struct jemalloc_heap *heap, uint64_t address)
 {
 	if (!ranges_contain(heap->metadata, address))
@@ -178,6 +165,24 @@ static bool is_leaf(const struct jemalloc_heap *heap, uint64_t address)
 		if (leaf->start == address)
 			return true;
 	return false;
+}
+
+static void add_thread(struct search *search, uint64_t thread)
+{
+	const uint64_t arena_table = word_at(search, thread + ARENA_TABLE_OFFSET);
+
+	/* Before each leaf that a thread remembers is the leaf's first address, which holds no
+	 * block. */
+	for (uint64_t at = thread; at < thread + THREAD_DATA_BYTES; at += WORD_BYTES)
+		if (is_leaf(search->heap, word_at(search, at + WORD_BYTES)))
+			ranges_add(search->caches->records, at, WORD_BYTES);
+	for (uint64_t at = thread; at < thread + THREAD_DATA_BYTES; at += WORD_BYTES) {
+		if (!add_cache(search, at))
+			continue;
+		if (search->heap->version == JEMALLOC_5_2 && arena_table)
+			g_array_append_val(search->caches->own_blocks, arena_table);
+		return;
+	}
 }
 
 /* A thread remembers the leaves that it has used. */

@@ -278,6 +278,9 @@ void jemalloc_add_blocks(struct jemalloc_heap *heap, const struct extent *extent
 	for (uint64_t i = 0; reading == SLAB_READ && i < slab.block_count; i++)
 		if (!is_free(&slab, i))
 			block_set_add(heap->listing->blocks, extent->address + i * size, size);
+	if (!extent->is_slab)
+		heap_listing_add_handle(heap->listing, extent->record, BITMAP_OFFSET,
+					extent->address);
 }
 
 void jemalloc_remove_returned_blocks(struct jemalloc_heap *heap, const struct extent *extent)

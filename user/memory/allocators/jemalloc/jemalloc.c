@@ -77,6 +77,17 @@ static void doubt_slots(struct heap_listing *listing, const struct cache_bin *bi
 	}
 }
 
+/* A bin that is being refilled looks empty, though its slots already hold free blocks. */
+static void add_handles(struct heap_listing *listing, const struct cache_bin *bin,
+			const struct bin_copy *copy)
+{
+	for (size_t i = 0; !copy->count && i < slot_count(bin); i++) {
+		heap_listing_add_handle(listing, bin->header, sizeof(copy->header), copy->slots[i]);
+		heap_listing_add_handle(listing, bin->stack.start,
+					bin->stack.end - bin->stack.start, copy->slots[i]);
+	}
+}
+
 static void list_blocks(struct jemalloc_heap *heap, const GArray *bins)
 {
 	GPtrArray *copies[MOMENT_COUNT];
@@ -90,6 +101,7 @@ static void list_blocks(struct jemalloc_heap *heap, const GArray *bins)
 		const struct cache_bin *bin = &g_array_index(bins, struct cache_bin, i);
 
 		remove_cached(heap->listing->blocks, bin, copies[BETWEEN]->pdata[i]);
+		add_handles(heap->listing, bin, copies[BETWEEN]->pdata[i]);
 		is_busy[bin->size_class] |= has_changed(bins, i, copies[BEFORE], copies[BETWEEN]);
 	}
 	FOR_EACH(const struct extent, extent, heap->extents)

@@ -135,6 +135,9 @@ bool tcmalloc_add_blocks(struct tcmalloc_heap *heap, const struct used_span *use
 	for (uint64_t i = 0; i < count; i++)
 		if (!is_read || !is_free[i])
 			block_set_add(heap->listing->blocks, used->range.start + i * size, size);
+	if (!used->size_class)
+		heap_listing_add_handle(heap->listing, used->record, sizeof(struct span),
+					used->range.start);
 	return is_read;
 }
 

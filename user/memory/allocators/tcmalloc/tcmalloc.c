@@ -104,6 +104,37 @@ static void list_blocks(struct tcmalloc_heap *heap, const GArray *caches)
 			tcmalloc_doubt_blocks(heap, span);
 }
 
+static bool is_default_extension(struct word_cache *words, uint64_t block)
+{
+	static const char wanted[] = "15MallocExtension";
+	const uint64_t vtable = word_cache_word(words, block);
+	const struct area *area = smaps_find(&words->memory->smaps, vtable);
+	char name[sizeof(wanted)];
+
+	if (!area || !area->mapping.inode)
+		return false;
+
+	const uint64_t type = word_cache_word(words, vtable - WORD_BYTES);
+
+	return process_memory_read(words->memory, word_cache_word(words, type + WORD_BYTES), name,
+				   sizeof(name)) &&
+	       memcmp(name, wanted, sizeof(name)) == 0;
+}
+
+/* Older versions drop an object of their own as they start. That is no leak of the program's. */
+static void remove_default_extension(struct tcmalloc_heap *heap)
+{
+	FOR_EACH(const struct used_span, span, heap->spans) {
+		if (span->size_class != 1)
+			continue;
+		for (uint64_t block = span->range.start; block < span->range.end;
+		     block += WORD_BYTES)
+			if (is_default_extension(&heap->links, block))
+				block_set_remove(heap->listing->blocks, block);
+		return;
+	}
+}
+
 static enum heap_obstacle list_heap(struct tcmalloc_heap *heap, struct address_range statics)
 {
 	struct heap_listing *listing = heap->listing;
@@ -124,6 +155,7 @@ static enum heap_obstacle list_heap(struct tcmalloc_heap *heap, struct address_r
 	ranges_add(listing->records, heap->state.central_lists,
 		   MAX_CLASSES * sizeof(struct central_list));
 	heap_listing_set_mallinfo(listing, heap->span_bytes);
+	remove_default_extension(heap);
 	return HEAP_OBSTACLE_NONE;
 }
 
