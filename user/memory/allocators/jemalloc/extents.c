@@ -7,6 +7,8 @@
 /* For blocks of 8 bytes on a page of 64 KiB. */
 #define MAX_SLAB_BLOCKS 8192
 #define METADATA_ALIGNMENT (2 * MIB)
+/* Each covers a GiB of addresses, or more. */
+#define MAX_LEAVES 8192
 #define MAX_ATTEMPTS 3
 
 enum extent_state {
@@ -59,11 +61,25 @@ static struct record read_record(struct jemalloc_heap *heap, enum jemalloc_versi
 /* A free extent may keep its last class, or have one past the end of the table. */
 static bool is_in_use(const struct jemalloc_heap *heap, const struct record *record)
 {
-	const uint64_t size = heap->class_sizes[record->extent.size_class];
+	return record->state == STATE_ACTIVE && heap->class_sizes[record->extent.size_class];
+}
 
-	return record->state == STATE_ACTIVE && size &&
-	       (record->extent.is_slab ? record->extent.bytes % size == 0
-				       : size / 2 < record->extent.bytes);
+static bool fits_its_class(const struct jemalloc_heap *heap, const struct extent *extent)
+{
+	const uint64_t size = heap->class_sizes[extent->size_class];
+
+	return extent->is_slab
+		       ? extent->bytes % size == 0 && extent->bytes / size <= MAX_SLAB_BLOCKS
+		       : size / 2 < extent->bytes;
+}
+
+static bool starts_at(const struct jemalloc_heap *heap, const struct record *record, uint64_t page)
+{
+	const struct extent *extent = &record->extent;
+
+	return round_down(extent->address, extent->is_slab ? 1 : page_bytes(heap)) == page &&
+	       extent->bytes && smaps_cover(&heap->memory->smaps, page, extent->bytes) &&
+	       (!is_in_use(heap, record) || fits_its_class(heap, extent));
 }
 
 /* An entry of the tree repeats its record's class, and only one layout gives that class. */
@@ -76,7 +92,7 @@ static enum jemalloc_version version_from(struct jemalloc_heap *heap, uint64_t e
 			read_record(heap, version, jemalloc_entry_record(entry));
 
 		if (size_class && record.extent.size_class == size_class &&
-		    is_in_use(heap, &record))
+		    is_in_use(heap, &record) && fits_its_class(heap, &record.extent))
 			return version;
 	}
 	return JEMALLOC_UNKNOWN;
@@ -128,9 +144,7 @@ static void walk_leaf(struct jemalloc_heap *heap, struct address_range leaf, uin
 		const struct record record =
 			read_record(heap, heap->version, jemalloc_entry_record(entries.word));
 
-		if (round_down(record.extent.address, page_bytes(heap)) == page &&
-		    record.extent.bytes &&
-		    smaps_cover(&heap->memory->smaps, page, record.extent.bytes)) {
+		if (starts_at(heap, &record, page)) {
 			*known_end = page + record.extent.bytes;
 			ranges_add(heap->listing->heap, page, record.extent.bytes);
 			note_extent(heap, &record);
@@ -186,10 +200,8 @@ enum heap_obstacle jemalloc_find_extents(struct jemalloc_heap *heap)
 		const uint64_t first_page = (root.address - heap->map.root) / WORD_BYTES
 					    << size_map_level_bits(heap->map.page_shift);
 
-		/* Leaves do not overlap, which bounds their number. */
 		if (leaf.start % RECORD_ALIGNMENT || leaf.start >= ADDRESS_LIMIT ||
-		    heap->leaves->len * level_bytes / 2 >
-			    MAX(heap->memory->smaps.total.rss_bytes, GIB))
+		    heap->leaves->len == MAX_LEAVES)
 			return HEAP_OBSTACLE_UNSTEADY;
 		g_array_append_val(heap->leaves, leaf);
 		g_array_append_val(first_pages, first_page);
@@ -229,8 +241,7 @@ static enum slab_reading read_slab(struct jemalloc_heap *heap, const struct exte
 		return SLAB_GONE;
 	if (!extent->is_slab)
 		return SLAB_READ;
-	if (slab->block_count > MAX_SLAB_BLOCKS)
-		return SLAB_TORN;
+
 	for (uint64_t i = 0; i * 64 < slab->block_count; i++) {
 		slab->free[i] = word_cache_word(&heap->words,
 						extent->record + BITMAP_OFFSET + i * WORD_BYTES);
@@ -274,9 +285,9 @@ void jemalloc_add_blocks(struct jemalloc_heap *heap, const struct extent *extent
 
 	heap->listing->is_exact &= reading == SLAB_READ;
 	if (reading == SLAB_TORN)
-		ranges_add(heap->listing->unparsed, extent->address, extent->bytes);
-	for (uint64_t i = 0; reading == SLAB_READ && i < slab.block_count; i++)
-		if (!is_free(&slab, i))
+		ranges_add(heap->listing->doubtful, extent->address, extent->bytes);
+	for (uint64_t i = 0; reading != SLAB_GONE && i < slab.block_count; i++)
+		if (reading == SLAB_TORN || !is_free(&slab, i))
 			block_set_add(heap->listing->blocks, extent->address + i * size, size);
 	if (!extent->is_slab)
 		heap_listing_add_handle(heap->listing, extent->record, BITMAP_OFFSET,

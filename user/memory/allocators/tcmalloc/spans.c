@@ -36,7 +36,9 @@ static uint64_t note_span(struct tcmalloc_heap *heap, uint64_t record, uint64_t 
 	    span.page_count >= ADDRESS_LIMIT >> state->page_shift ||
 	    !smaps_cover(&heap->records.memory->smaps, start, bytes) ||
 	    span.size_class >= state->class_count ||
-	    (span.size_class && span.page_count != state->classes.page_counts[span.size_class]))
+	    (span.size_class &&
+	     (span.page_count != state->classes.page_counts[span.size_class] ||
+	      bytes / state->classes.block_bytes[span.size_class] > MAX_SPAN_BLOCKS)))
 		return 0;
 	ranges_add(heap->listing->heap, start, bytes);
 	heap->span_bytes += bytes;
@@ -52,14 +54,17 @@ void tcmalloc_find_spans(struct tcmalloc_heap *heap)
 	struct process_memory *memory = heap->records.memory;
 	struct word_scan root = { .left = state->page_map };
 	g_autoptr(GArray) span_records = ranges_new();
-	uint64_t next_page = 0;
+	uint64_t next_page = 0, all_leaf_bytes = 0;
 
 	while (word_scan_next(memory, &root)) {
 		const uint64_t first_page = (root.address - state->page_map.start) / WORD_BYTES
 					    << state->leaf_bits;
 		struct word_scan leaf = { .left = { root.word, root.word + leaf_bytes } };
 
-		if (root.word % WORD_BYTES || !smaps_cover(&memory->smaps, root.word, leaf_bytes)) {
+		/* Leaves are resident as a whole, which bounds their number. */
+		all_leaf_bytes += leaf_bytes;
+		if (all_leaf_bytes > memory->smaps.total.rss_bytes + memory->status.swap_bytes ||
+		    root.word % WORD_BYTES || !smaps_cover(&memory->smaps, root.word, leaf_bytes)) {
 			heap->listing->is_exact = false;
 			continue;
 		}
@@ -111,7 +116,7 @@ static bool mark_free(struct tcmalloc_heap *heap, const struct used_span *used,
 bool tcmalloc_add_blocks(struct tcmalloc_heap *heap, const struct used_span *used)
 {
 	const uint64_t size = block_bytes(heap, used);
-	const uint64_t count = MIN((used->range.end - used->range.start) / size, MAX_SPAN_BLOCKS);
+	const uint64_t count = (used->range.end - used->range.start) / size;
 	bool is_free[MAX_SPAN_BLOCKS];
 	bool is_read = false;
 
