@@ -7,6 +7,7 @@
 struct used_span {
 	uint64_t record;
 	struct address_range range;
+	uint64_t block_bytes;
 	uint8_t size_class;
 };
 

@@ -23,6 +23,26 @@ static void add_span_records(GArray *records, GArray *in_use)
 	}
 }
 
+/* A block that tcmalloc has sampled gets a span to itself, and a record that starts with its size.
+ */
+static uint64_t block_bytes(struct tcmalloc_heap *heap, const struct span *span)
+{
+	const struct tcmalloc_state *state = &heap->state;
+	const uint64_t span_bytes = span->page_count << state->page_shift;
+
+	if (span->size_class)
+		return state->classes.block_bytes[span->size_class];
+	if (!(span->flags & SPAN_SAMPLED_FLAG))
+		return span_bytes;
+
+	const uint64_t requested = word_cache_word(&heap->records, span->free_list);
+
+	for (unsigned i = 1; requested && i < state->class_count; i++)
+		if (state->classes.block_bytes[i] >= requested)
+			return MIN(state->classes.block_bytes[i], span_bytes);
+	return span_bytes;
+}
+
 /* Returns the span's number of pages, or 0 if no span starts at the page. */
 static uint64_t note_span(struct tcmalloc_heap *heap, uint64_t record, uint64_t page)
 {
@@ -30,7 +50,6 @@ static uint64_t note_span(struct tcmalloc_heap *heap, uint64_t record, uint64_t 
 	const struct span span = tcmalloc_read_span(&heap->records, record);
 	const uint64_t start = page << state->page_shift;
 	const uint64_t bytes = span.page_count << state->page_shift;
-	const struct used_span used = { record, { start, start + bytes }, span.size_class };
 
 	if (span.first_page != page || !span.page_count ||
 	    span.page_count >= ADDRESS_LIMIT >> state->page_shift ||
@@ -42,8 +61,13 @@ static uint64_t note_span(struct tcmalloc_heap *heap, uint64_t record, uint64_t 
 		return 0;
 	ranges_add(heap->listing->heap, start, bytes);
 	heap->span_bytes += bytes;
-	if (!(span.flags & SPAN_FREE_FLAGS))
+	if (!(span.flags & SPAN_FREE_FLAGS)) {
+		const struct used_span used = {
+			record, { start, start + bytes }, block_bytes(heap, &span), span.size_class
+		};
+
 		g_array_append_val(heap->spans, used);
+	}
 	return span.page_count;
 }
 
@@ -87,17 +111,11 @@ void tcmalloc_find_spans(struct tcmalloc_heap *heap)
 	ranges_merge(heap->listing->heap);
 }
 
-static uint64_t block_bytes(const struct tcmalloc_heap *heap, const struct used_span *used)
-{
-	return used->size_class ? heap->state.classes.block_bytes[used->size_class]
-				: used->range.end - used->range.start;
-}
-
 /* Fails unless the span's free list has just the blocks that the span's count leaves. */
 static bool mark_free(struct tcmalloc_heap *heap, const struct used_span *used,
 		      const struct span *span, uint32_t count, bool *is_free)
 {
-	const uint32_t size = block_bytes(heap, used);
+	const uint32_t size = used->block_bytes;
 	uint32_t free_count = 0;
 
 	memset(is_free, 0, count);
@@ -115,8 +133,8 @@ static bool mark_free(struct tcmalloc_heap *heap, const struct used_span *used,
 
 bool tcmalloc_add_blocks(struct tcmalloc_heap *heap, const struct used_span *used)
 {
-	const uint64_t size = block_bytes(heap, used);
-	const uint64_t count = (used->range.end - used->range.start) / size;
+	const uint64_t size = used->block_bytes;
+	const uint64_t count = used->size_class ? (used->range.end - used->range.start) / size : 1;
 	bool is_free[MAX_SPAN_BLOCKS];
 	bool is_read = false;
 
@@ -150,7 +168,7 @@ bool tcmalloc_add_blocks(struct tcmalloc_heap *heap, const struct used_span *use
 void tcmalloc_doubt_blocks(struct tcmalloc_heap *heap, const struct used_span *used)
 {
 	struct heap_listing *listing = heap->listing;
-	const uint64_t size = block_bytes(heap, used);
+	const uint64_t size = used->block_bytes;
 
 	for (uint64_t block = used->range.start; block + size <= used->range.end; block += size) {
 		if (!block_set_size_at(listing->blocks, block))

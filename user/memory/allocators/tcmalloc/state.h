@@ -22,6 +22,7 @@ struct span {
 };
 
 #define SPAN_FREE_FLAGS 3
+#define SPAN_SAMPLED_FLAG 4
 
 /* One class's spans, and the batches of free blocks that are on their way between threads. */
 struct central_list {
