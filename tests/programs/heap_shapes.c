@@ -1,6 +1,6 @@
 /*
  * Builds the heaps named by its arguments, and then answers each byte on stdin with a line of JSON:
- * its pid and its own mallinfo. A 't' calls malloc_trim(0) first.
+ * its pid and its own mallinfo. A 't' first asks the allocator to return its free pages.
  * It uses no stdio streams, whose buffers would change the heap.
  */
 #include <malloc.h>
@@ -84,6 +84,11 @@ static void keep_one_in_16(void)
 	for (size_t i = 0; i < count; i++)
 		blocks[i] = i % 16 == 15 ? make_pin() : touched(200);
 	free_all_but(count, 16);
+}
+
+static void keep_one_large_in_16(void)
+{
+	free_all_but(fill(16000), 16);
 }
 
 static void free_half_shuffled(size_t count)
@@ -353,14 +358,44 @@ static const struct {
 	{                   \
 #name, name \
 	}
-	SHAPE(live),	       SHAPE(keep_last),     SHAPE(keep_one_in_16), SHAPE(mixed),
-	SHAPE(fastbins),       SHAPE(bins),	     SHAPE(direct),	    SHAPE(shared),
-	SHAPE(untouched),      SHAPE(large),	     SHAPE(huge),	    SHAPE(huge_shared),
-	SHAPE(swapped_shared), SHAPE(foreign_break), SHAPE(blocked_break),  SHAPE(arenas),
-	SHAPE(mixed_arenas),   SHAPE(tops),	     SHAPE(stacks),	    SHAPE(busy),
-	SHAPE(forked),	       SHAPE(swapped),	     SHAPE(one_block),	    SHAPE(busy_large),
-	SHAPE(regrown),	       SHAPE(tcache_twins),  SHAPE(far_aligned),
+	SHAPE(live),	       SHAPE(keep_last),
+	SHAPE(keep_one_in_16), SHAPE(mixed),
+	SHAPE(fastbins),       SHAPE(bins),
+	SHAPE(direct),	       SHAPE(shared),
+	SHAPE(untouched),      SHAPE(large),
+	SHAPE(huge),	       SHAPE(huge_shared),
+	SHAPE(swapped_shared), SHAPE(foreign_break),
+	SHAPE(blocked_break),  SHAPE(arenas),
+	SHAPE(mixed_arenas),   SHAPE(tops),
+	SHAPE(stacks),	       SHAPE(busy),
+	SHAPE(forked),	       SHAPE(swapped),
+	SHAPE(one_block),      SHAPE(busy_large),
+	SHAPE(regrown),	       SHAPE(keep_one_large_in_16),
+	SHAPE(tcache_twins),   SHAPE(far_aligned),
 };
+
+extern int mallctl(const char *, void *, size_t *, void *, size_t) __attribute__((weak));
+extern void MallocExtension_ReleaseFreeMemory(void) __attribute__((weak));
+extern void mi_collect(_Bool force) __attribute__((weak));
+extern void __scudo_print_stats(void) __attribute__((weak));
+
+#define SCUDO_M_PURGE (-101)
+
+static void trim(void)
+{
+	if (mallctl)
+		mallctl("arena.4096.purge", NULL, NULL, NULL, 0);
+	else if (MallocExtension_ReleaseFreeMemory)
+		MallocExtension_ReleaseFreeMemory();
+	else if (mi_collect)
+		mi_collect(1);
+#ifdef __GLIBC__
+	else if (__scudo_print_stats)
+		mallopt(SCUDO_M_PURGE, 0);
+	else
+		malloc_trim(0);
+#endif
+}
 
 static void answer(void)
 {
@@ -400,10 +435,8 @@ int main(int argc, char **argv)
 		drop_index();
 	}
 	for (char request; read(STDIN_FILENO, &request, 1) == 1; answer()) {
-#ifdef __GLIBC__
 		if (request == 't')
-			malloc_trim(0);
-#endif
+			trim();
 	}
 	return 0;
 }

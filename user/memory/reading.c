@@ -97,7 +97,7 @@ static void set_ledger(const struct process_memory *memory, bool knows_heap_page
 		reading->heap_free_parts = parts;
 }
 
-/* For an allocator that no reader knows. Returns whether the heap's pages are known. */
+/* For a heap that no reader could read. Returns whether the heap's pages are known. */
 static bool read_heap_from_trace(struct process_memory *memory, struct memory_reading *reading)
 {
 	const bool knows_pages = claim_allocator_mappings(memory);
@@ -109,7 +109,7 @@ static bool read_heap_from_trace(struct process_memory *memory, struct memory_re
 	/* If blocks lie in mappings that we have not seen made, so may any free page. */
 	const bool fits = !process_memory_is_too_doubtful(memory, claim_blocks(memory));
 
-	reading->heap_obstacle = fits ? HEAP_OBSTACLE_NONE : HEAP_OBSTACLE_ALLOCATOR;
+	reading->heap_obstacle = fits ? HEAP_OBSTACLE_NONE : reading->heap_obstacle;
 	return fits;
 }
 

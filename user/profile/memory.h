@@ -32,8 +32,8 @@ struct heap_free_parts {
 /* Why the ledger does not split the heap. Saved in profiles: add only at the end. */
 enum heap_obstacle {
 	HEAP_OBSTACLE_NONE,
-	HEAP_OBSTACLE_ALLOCATOR, /* it is not glibc's, and we have not seen all of its blocks */
-	HEAP_OBSTACLE_LAYOUT,	 /* glibc's, but not as we know it */
+	HEAP_OBSTACLE_ALLOCATOR, /* it has no reader, and we have not seen all of its blocks */
+	HEAP_OBSTACLE_LAYOUT,	 /* its reader does not recognise this version */
 	HEAP_OBSTACLE_DENIED,
 	HEAP_OBSTACLE_SWAPPED,
 	HEAP_OBSTACLE_UNSTEADY,	 /* it changes too fast, or is damaged */

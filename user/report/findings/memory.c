@@ -57,18 +57,30 @@ static void advise_on_glibc(struct adviser *adviser)
 	       "MALLOC_TRIM_THRESHOLD_=131072, free() returns it.");
 }
 
-static const char *purge_setting(enum allocator allocator)
+/* How an allocator other than glibc's is made to return its wholly free pages. */
+static const char *cure_for(enum allocator allocator)
 {
 	switch (allocator) {
 	case ALLOCATOR_JEMALLOC:
-		return " MALLOC_CONF=background_thread:true,dirty_decay_ms:1000 returns it sooner.";
+		return " mallctl(\"arena.4096.purge\") returns what it can. With "
+		       "MALLOC_CONF=background_thread:true, jemalloc does so by itself, even while "
+		       "the program is idle.";
 	case ALLOCATOR_TCMALLOC:
-		return " TCMALLOC_RELEASE_RATE=10 returns it sooner.";
+		return " MallocExtension_ReleaseFreeMemory() returns what it can. With "
+		       "TCMALLOC_AGGRESSIVE_DECOMMIT=1, free() does so, at some cost in speed.";
 	case ALLOCATOR_MIMALLOC:
-		return " mi_collect(true) returns what it can.";
+		return " mi_collect(true), called in each thread, returns what it can. With "
+		       "MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_DECOMMIT_DELAY=0), free() "
+		       "does "
+		       "so.";
 	case ALLOCATOR_BIONIC:
 	case ALLOCATOR_SCUDO:
-		return " mallopt(M_PURGE, 0) returns what it can.";
+		return " mallopt(M_PURGE, 0) returns what it can. After mallopt(M_DECAY_TIME, 0), "
+		       "free() does so.";
+	case ALLOCATOR_MUSL:
+		return " musl has no trim: it unmaps a group of up to 32 blocks once all of them "
+		       "are "
+		       "free. Free blocks of one size together, or link with another allocator.";
 	default:
 		return "";
 	}
@@ -87,8 +99,9 @@ static void advise_on_heap(struct adviser *adviser)
 		advise(adviser,
 		       figure_of(figure_or_zero(ledger->heap_free) -
 				 figure_or_zero(memory->heap_free_parts.pinned)),
-		       "is on pages with no live block: the allocator's caches and records.%s",
-		       purge_setting(process->allocator));
+		       "is free, on pages with no live block, which the allocator keeps for "
+		       "reuse.%s",
+		       cure_for(process->allocator));
 	advise(adviser, memory->heap_free_parts.pinned,
 	       "is free, but pinned: scattered live blocks share its pages, so no trim can return "
 	       "it. Keep long-lived blocks apart from short-lived ones%s.",
@@ -133,10 +146,11 @@ DEFINE_LARGEST_FIRST(largest_first, struct advice, bytes)
 
 static const char *const obstacle_texts[] = {
 	[HEAP_OBSTACLE_ALLOCATOR] =
-		"only glibc's can be read from outside. Another is split by `heaptap run`, "
-		"if that sees the program's exec, every stack, and the allocator's calls of "
-		"mmap",
-	[HEAP_OBSTACLE_LAYOUT] = "it is not laid out as in 64-bit glibc 2.31 to 2.43",
+		"heaptap reads only the heaps of glibc, musl, jemalloc, tcmalloc, mimalloc and "
+		"scudo from outside. Another is split by `heaptap run`, if that sees the "
+		"program's exec, every stack, and the allocator's calls of mmap",
+	[HEAP_OBSTACLE_LAYOUT] =
+		"heaptap does not recognise this version or build of the allocator",
 	[HEAP_OBSTACLE_DENIED] = "we may not read the process's memory. Run heaptap as root",
 	[HEAP_OBSTACLE_SWAPPED] = "part of it is in swap, and reading would bring that back",
 	[HEAP_OBSTACLE_UNSTEADY] =
