@@ -62,6 +62,8 @@ static void note_heaps(struct block_lister *lister, const struct arena *arena)
 		ranges_add(lister->arena_ranges, heap->first_chunk,
 			   heap->accessible_end - heap->first_chunk);
 		page_table_claim(pages, whole_pages, USE_HEAP);
+		if (!lister->style)
+			learn_link_style(lister, heap->first_chunk);
 		if (!arena_is_main(arena))
 			ranges_add(lister->listing->records, heap->range.start,
 				   heap->first_chunk - heap->range.start);
@@ -122,6 +124,7 @@ enum heap_obstacle glibc_list_blocks(struct process_memory *memory, const struct
 		.style = glibc->is_2_35_or_later ? LINKS_SCRAMBLED : LINKS_UNKNOWN,
 		.arena_ranges = arena_ranges,
 		.linked = linked,
+		.cost_to_copy_links = UINT64_MAX,
 		.possible_tcaches = possible_tcaches,
 	};
 

@@ -119,6 +119,22 @@ void note_possible_tcache(struct block_lister *lister, uint64_t chunk, uint64_t 
 		g_array_append_val(lister->possible_tcaches, tcache.address);
 }
 
+void learn_link_style(struct block_lister *lister, uint64_t first_chunk)
+{
+	const uint64_t size = word_cache_word(&lister->cache, first_chunk + sizeof(uint64_t));
+	struct tcache tcache;
+
+	if (!read_tcache(lister, first_chunk + CHUNK_HEADER_BYTES,
+			 (size & ~CHUNK_FLAGS) - sizeof(uint64_t), &tcache))
+		return;
+	for (size_t bin = 0; bin < tcache.layout->bins && !lister->style; bin++) {
+		const struct cache_list list = list_of(&tcache, bin);
+
+		if (list.head && cache_list_follow(lister, &list, LINKS_SCRAMBLED, NULL))
+			lister->style = LINKS_SCRAMBLED;
+	}
+}
+
 /* Whether the contents are such as no program's own block has. */
 static bool is_proven(struct block_lister *lister, const struct tcache *tcache)
 {
