@@ -53,6 +53,10 @@ std::map<int, shop::Order *> g_orders;
 std::vector<shop::Audited *> g_audited; // points into the middle of each Refund
 shop::Box<int> *g_boxes[1000];
 void *g_forgeries[3];
+struct {
+	char *motto = secret_text(500);
+	std::vector<char> stock = std::vector<char>(3000);
+} g_shop;
 
 // Data that is laid out as a vtable and a type_info are, with a name that is the program's data.
 static char g_forged_name[64];
@@ -67,7 +71,7 @@ static void forge()
 	g_forged_type[1] = g_forged_name;
 	g_forged_vtable[1] = g_forged_type;
 #ifdef __GXX_RTTI
-	memcpy(g_forged_type, &typeid(shop::Record), sizeof(void *));
+	memcpy(g_forged_type, static_cast<const void *>(&typeid(shop::Record)), sizeof(void *));
 #endif
 	g_forgeries[0] = new const void *(&g_forged_vtable[2]);
 	g_forgeries[1] = new const void *("7Literal");

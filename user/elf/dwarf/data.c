@@ -134,7 +134,7 @@ static bool type_of(const struct data_index *index, Dwarf_Die *member, Dwarf_Die
 {
 	Dwarf_Attribute attribute;
 
-	if (!dwarf_formref_die(dwarf_attr(member, DW_AT_type, &attribute), type) ||
+	if (!dwarf_formref_die(dwarf_attr_integrate(member, DW_AT_type, &attribute), type) ||
 	    dwarf_peel_type(type, type))
 		return false;
 
@@ -164,9 +164,15 @@ static bool consider_member(Dwarf_Die *die, unsigned depth G_GNUC_UNUSED, void *
 	return false;
 }
 
-char *data_index_member(const struct data_index *index, const char *class_name, uint64_t offset)
+/* Names such as _M_impl and __begin_ are the inner parts of the standard library. */
+static bool is_reserved(const char *name)
 {
-	const Dwarf_Die *class = g_hash_table_lookup(index->classes, class_name);
+	return name && name[0] == '_' && (name[1] == '_' || g_ascii_isupper(name[1]));
+}
+
+static char *member_path(const struct data_index *index, const Dwarf_Die *class, uint64_t offset,
+			 bool has_name_already)
+{
 	struct member_search search = { index, offset, .type = class ? *class : (Dwarf_Die){ 0 } };
 	GString *path = g_string_new(NULL);
 
@@ -178,14 +184,25 @@ char *data_index_member(const struct data_index *index, const char *class_name, 
 
 		const char *name = search.is_found ? dwarf_diename(&search.member) : NULL;
 
-		/* Names such as _M_impl and __begin_ are the inner parts of the standard library.
-		 */
-		if (!search.is_found || (path->len && name && name[0] == '_' &&
-					 (name[1] == '_' || g_ascii_isupper(name[1]))))
+		if (!search.is_found || ((has_name_already || path->len) && is_reserved(name)))
 			break;
 		if (name)
 			g_string_append_printf(path, ".%.*s", MAX_NAME_BYTES, name);
 		search.offset -= search.start;
 	}
 	return g_string_free(path, !path->len);
+}
+
+char *data_index_member(const struct data_index *index, const char *class_name, uint64_t offset)
+{
+	return member_path(index, g_hash_table_lookup(index->classes, class_name), offset, false);
+}
+
+char *data_index_variable_member(const struct data_index *index, uint64_t address, uint64_t offset)
+{
+	Dwarf_Die *variable = g_hash_table_lookup(index->variables, GSIZE_TO_POINTER(address));
+	Dwarf_Die type;
+
+	return variable && type_of(index, variable, &type) ? member_path(index, &type, offset, true)
+							   : NULL;
 }

@@ -13,3 +13,5 @@ void data_index_free(struct data_index *index);
 struct source_frame data_index_variable(const struct data_index *index, uint64_t address);
 /* A new text such as ".items" or ".header.next", or NULL. The class is named as demangled. */
 char *data_index_member(const struct data_index *index, const char *class_name, uint64_t offset);
+/* The same within the variable that starts at an address. */
+char *data_index_variable_member(const struct data_index *index, uint64_t address, uint64_t offset);

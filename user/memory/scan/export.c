@@ -14,6 +14,7 @@ struct exporter {
 	struct flat_table sites;  /* struct numbered, by their stack */
 	struct flat_table kinds;  /* struct numbered, by their name */
 	struct flat_table roots;  /* the same */
+	struct flat_table wholes; /* struct numbered: holders, by scan_names_whole_root() */
 };
 
 struct numbered {
@@ -23,7 +24,7 @@ struct numbered {
 
 /* What is worked out for each holder. */
 struct exported {
-	uint32_t root;
+	uint32_t root;	     /* the first holder that has the name of its root */
 	uint64_t root_bytes; /* of a root: all that it leads to */
 	stack_id stack;
 	uint32_t site; /* its index */
@@ -48,11 +49,13 @@ static char *type_name(const struct heap_scan *scan, struct block_type type)
 /* ".member" or "+48": where the parent's blocks point to the holder's. NULL if that varies. */
 static char *field_name(const struct exporter *exporter, const struct holder *holder)
 {
+	const struct holder *parent = &exporter->holders[holder->parent];
+	const uint32_t class = parent->type.class;
+
+	if (parent->parent == NO_HOLDER && holder->parent >= FIRST_NAMED_HOLDER)
+		return scan_names_root_member(exporter->scan->names, parent->root_name);
 	if (holder->offset == ANY_OFFSET)
 		return NULL;
-
-	const uint32_t class = exporter->holders[holder->parent].type.class;
-
 	return (class ? scan_names_member(exporter->scan->names, class, holder->offset) : NULL)
 		       ?: g_strdup_printf("+%u", holder->offset);
 }
@@ -208,6 +211,19 @@ static const char *name_of_stack(const struct stacks *stacks, stack_id stack)
 		.function;
 }
 
+static uint32_t first_of_root(struct exporter *exporter, uint32_t index)
+{
+	if (index < FIRST_NAMED_HOLDER)
+		return index;
+
+	struct numbered *first = FLAT_ENSURE(
+		&exporter->wholes, struct numbered,
+		scan_names_whole_root(exporter->scan->names, exporter->holders[index].root_name));
+
+	first->number = first->number ?: index + 1;
+	return first->number - 1;
+}
+
 static void add_holders(struct exporter *exporter)
 {
 	const guint count = exporter->scan->holders->len;
@@ -217,7 +233,8 @@ static void add_holders(struct exporter *exporter)
 	for (guint i = 0; i < count; i++) {
 		const struct holder *holder = &exporter->holders[i];
 
-		exported[i].root = holder->parent == NO_HOLDER ? i : exported[holder->parent].root;
+		exported[i].root = holder->parent == NO_HOLDER ? first_of_root(exporter, i)
+							       : exported[holder->parent].root;
 		exported[exported[i].root].root_bytes += holder->bytes;
 	}
 	for (guint i = 0; i < count; i++) {
@@ -225,9 +242,10 @@ static void add_holders(struct exporter *exporter)
 		struct exported *own = &exported[i];
 
 		if (holder->parent == NO_HOLDER) {
-			if (own->root_bytes)
-				own->stack = add_step(exporter, NO_STACK,
-						      root_frame(exporter, i, own->root_bytes));
+			own->stack = own->root_bytes
+					     ? add_step(exporter, NO_STACK,
+							root_frame(exporter, i, own->root_bytes))
+					     : exported[own->root].stack;
 			continue;
 		}
 		own->stack = add_step(exporter, exported[holder->parent].stack,
@@ -295,5 +313,6 @@ struct process *heap_scan_export(const struct heap_scan *scan, struct profile *p
 	flat_clear(&exporter.sites);
 	flat_clear(&exporter.kinds);
 	flat_clear(&exporter.roots);
+	flat_clear(&exporter.wholes);
 	return process;
 }

@@ -22,6 +22,7 @@ struct scan_module {
 	GArray *symbols; /* struct data_symbol, by address */
 	struct data_index *data;
 	struct cfi *cfi;
+	bool has_dwarf; /* known once a symbol has been looked up */
 	bool has_unnamed_root;
 };
 

@@ -10,6 +10,8 @@
 
 /* Without symbols each word is a root, until so many in one row point to similar blocks. */
 #define MAX_SINGLE_WORDS 256
+/* So many pointers in one variable are told apart, for the names of its members. */
+#define MAX_MEMBER_WORDS 256
 #define MAX_GAP_BYTES 4096
 #define MAX_REMEMBERED_WORDS (1 << 18)
 
@@ -17,6 +19,9 @@ struct scan_name {
 	const char *text;
 	struct scan_module *module; /* or NULL */
 	uint64_t variable;	    /* its address in the module, or 0 if no symbol names it */
+	uint32_t words;		    /* of a variable: how many have a name of their own */
+	uint32_t whole;		    /* of such a word: the name of its variable; else 0 */
+	uint64_t offset;	    /* of such a word */
 };
 
 struct name_list {
@@ -61,7 +66,7 @@ static void name_list_clear(struct name_list *list)
 	g_hash_table_unref(list->numbers);
 }
 
-static const struct scan_name *name_at(const struct name_list *list, uint32_t number)
+static struct scan_name *name_at(const struct name_list *list, uint32_t number)
 {
 	return &g_array_index(list->names, struct scan_name, number);
 }
@@ -72,7 +77,8 @@ static uint32_t number_name(struct name_list *list, char *text, struct scan_modu
 {
 	char *key = variable ? g_strdup_printf("%p %" PRIx64 "\n%s", module, variable, text) : text;
 	const uint32_t known = GPOINTER_TO_UINT(g_hash_table_lookup(list->numbers, key));
-	const struct scan_name name = { variable ? strchr(key, '\n') + 1 : key, module, variable };
+	const struct scan_name name = { variable ? strchr(key, '\n') + 1 : key, module,
+					.variable = variable };
 
 	if (variable)
 		g_free(text);
@@ -143,16 +149,33 @@ static char *variable_name(const char *symbol)
 	return elf_demangle(bare);
 }
 
+/* DWARF is slow to load, so a word's member is looked up only once the process has been read. */
+static uint32_t name_variable(struct scan_names *names, struct scan_module *module,
+			      const struct data_symbol *symbol, uint64_t address, uint64_t *until)
+{
+	const uint32_t whole =
+		number_name(&names->roots, variable_name(symbol->name), module, symbol->address);
+	const uint64_t start = module->bias + symbol->address;
+	const struct scan_name word = { .whole = whole, .offset = address - start };
+
+	/* Those with a leading underscore are libc's, as _IO_2_1_stdout_ is. */
+	if (!module->has_dwarf || symbol->size <= sizeof(uint64_t) ||
+	    *name_at(&names->roots, whole)->text == '_' ||
+	    name_at(&names->roots, whole)->words++ >= MAX_MEMBER_WORDS) {
+		*until = start + symbol->size;
+		return whole;
+	}
+	*until = address + 1;
+	return g_array_append_val(names->roots.names, word)->len - 1;
+}
+
 static uint32_t name_static(struct scan_names *names, struct scan_module *module, uint64_t address,
 			    uint64_t target_kind, uint64_t *until)
 {
 	const struct data_symbol *symbol = scan_module_symbol(module, address);
 
-	if (symbol) {
-		*until = module->bias + symbol->address + symbol->size;
-		return number_name(&names->roots, variable_name(symbol->name), module,
-				   symbol->address);
-	}
+	if (symbol)
+		return name_variable(names, module, symbol, address, until);
 	if (address - names->row_end > MAX_GAP_BYTES)
 		flat_clear(&names->row);
 	*until = names->row_end = address + 1;
@@ -229,18 +252,35 @@ const char *scan_names_class_text(const struct scan_names *names, uint32_t class
 	return name_at(&names->classes, class)->text;
 }
 
+uint32_t scan_names_whole_root(const struct scan_names *names, uint32_t root_name)
+{
+	return name_at(&names->roots, root_name)->whole ?: root_name;
+}
+
+char *scan_names_root_member(struct scan_names *names, uint32_t root_name)
+{
+	const struct scan_name *word = name_at(&names->roots, root_name);
+	const struct scan_name *whole = name_at(&names->roots, word->whole);
+
+	return word->whole ? data_index_variable_member(scan_module_data(whole->module),
+							whole->variable, word->offset)
+			   : NULL;
+}
+
 struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
 				   uint64_t held_bytes)
 {
-	const struct scan_name *name = name_at(&names->roots, root_name);
+	const struct scan_name *name =
+		name_at(&names->roots, scan_names_whole_root(names, root_name));
 	struct scan_module *module = name->module;
 	/* Every process has a few blocks of libc's, whose debug file takes long to unpack. */
 	const bool is_notable = held_bytes >= MIB;
 
 	if (module && !name->variable)
 		module->has_unnamed_root |= is_notable;
-	if (!name->variable ||
-	    !(is_notable || module->data || elf_has_debug_section(module->elf, "info")))
+	if (!module || !name->variable ||
+	    !(is_notable || module->data || name->words ||
+	      elf_has_debug_section(module->elf, "info")))
 		return (struct frame){ .function = name->text };
 
 	const struct source_frame place =

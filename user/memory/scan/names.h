@@ -30,6 +30,10 @@ uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint
 
 /* The texts last as long as the names. */
 const char *scan_names_class_text(const struct scan_names *names, uint32_t class);
+/* The words of one variable may have several numbers. This gives one for them all. */
+uint32_t scan_names_whole_root(const struct scan_names *names, uint32_t root_name);
+/* A new text such as ".items" for such a word, or NULL. */
+char *scan_names_root_member(struct scan_names *names, uint32_t root_name);
 /* held_bytes decides whether a separate debug file is worth loading for the file and line. */
 struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
 				   uint64_t held_bytes);

@@ -47,7 +47,7 @@ GArray *groups_match(const struct view *const *views, enum grouping grouping)
 	}
 	FOR_EACH(const struct group_change, change, changes)
 		if (memcmp(&change->sides[SIDE_OLD], &change->sides[SIDE_NEW],
-			   sizeof(*change->sides)))
+			   sizeof(*change->sides)) != 0)
 			g_array_index(changes, struct group_change, kept++) = *change;
 	g_array_sort(g_array_set_size(changes, kept), largest_change_first);
 	return changes;

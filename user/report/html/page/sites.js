@@ -16,7 +16,9 @@ function callLabel(stacks, culprit) {
     frame.function && !frame.is_wrapper && frame.name !== frames[i].name);
   const all = telling.length ? telling : above;
   const callers = all.slice(0, CALLERS_IN_LABEL);
-  if (words.showsRoot && all.length > CALLERS_IN_LABEL) callers.splice(-2, 2, { name: '…' }, all[all.length - 1]);
+  if (words.showsRoot && all.length > CALLERS_IN_LABEL) {
+    callers.splice(-2, 2, { name: '…' }, all[all.length - 1]);
+  }
   return html('span', { class: 'code' }, html('b', {}, first.name), first.place && ` ${first.place}`,
     html('span', { class: 'muted' }, callers.map(frame => ` < ${fitName(frame.name, CALLER_LETTERS)}`)));
 }
