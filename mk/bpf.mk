@@ -22,3 +22,10 @@ $(OBJ)/bpf/stamp.o: bpf/stamp.bpf.c
 	$(call say,BPF)$(BPF_COMPILE) -c -o $@ $<
 
 $(OBJ)/bench/event_ring.o: $(OBJ)/bpf/stamp.o
+
+# The reader of threads' registers, for a scan.
+$(OBJ)/bpf/registers.o: bpf/registers.bpf.c
+	@mkdir -p $(@D)
+	$(call say,BPF)$(BPF_COMPILE) -c -o $@ $< && $(LLVM_STRIP) -g $@
+
+$(OBJ)/user/memory/threads/saved_registers.o: $(OBJ)/bpf/registers.o

@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include <bpf/libbpf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -63,4 +64,15 @@ void log_progress_end(void)
 		fputs("\r\033[K", stderr);
 	progress_shown = false;
 	next_progress_ns = 0;
+}
+
+static int print_libbpf_message(enum libbpf_print_level level, const char *format, va_list values)
+{
+	return level == LIBBPF_WARN && getenv("HEAPTAP_DEBUG") ? vfprintf(stderr, format, values)
+							       : 0;
+}
+
+void log_libbpf_if_debugging(void)
+{
+	libbpf_set_print(print_libbpf_message);
 }

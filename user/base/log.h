@@ -11,6 +11,8 @@ void log_notice(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void log_debug(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 void log_set_quiet(bool quiet);
+/* Silences libbpf, but for its warnings under HEAPTAP_DEBUG. */
+void log_libbpf_if_debugging(void);
 
 /* Shows how far long work has come: only on a terminal, and only once it has taken a while. */
 void log_progress(const char *work, guint64 done, guint64 total);

@@ -1,4 +1,3 @@
-#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -6,6 +5,7 @@
 #include "cli/view_options.h"
 #include "elf/dwarf/debug_files.h"
 #include "memory/allocators/in_use.h"
+#include "memory/core/core_file.h"
 #include "memory/scan/export.h"
 #include "profile/file.h"
 #include "report/text/text.h"
@@ -39,20 +39,13 @@ static void show_progress(uint64_t done, uint64_t total)
 	log_progress("scanning the heap", done, total);
 }
 
-/* A program in the current folder may have the name of the process that runs it. */
-static bool is_core_file(const char *path)
-{
-	AUTO(elf_file) *file = NULL;
-	struct stat status;
-
-	return !stat(path, &status) && S_ISREG(status.st_mode) &&
-	       !failed(elf_file_open(path, &file)) && elf_file_header(file)->e_type == ET_CORE;
-}
-
 static struct error *find_target(const char *target, struct memory_request *request)
 {
-	if (is_core_file(target))
-		return error_new("core files cannot be read yet");
+	/* A program in the current folder may have the name of the process that runs it. */
+	if (is_core_file(target)) {
+		request->core_path = target;
+		return error_prefix(allocator_of_core(request), "cannot scan %s", target);
+	}
 
 	struct error *error = process_find(target, &request->pid);
 
@@ -67,6 +60,7 @@ static struct error *scan_into(const char *target, struct profile *profile, pid_
 	g_autofree const char **folders = symbol_folders_list(settings.symbol_folders);
 	struct scan_request request = {
 		.memory.progress = show_progress,
+		.memory.symbol_folders = folders,
 		.stops = settings.stops,
 		.wants_names = true,
 		.symbol_folders = folders,

@@ -215,6 +215,30 @@ uint64_t pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray 
 	return search.found_bytes;
 }
 
+struct state_search {
+	GArray *ranges;
+	uint64_t category;
+};
+
+static bool append_in_state(struct address_range range, uint64_t categories, void *context)
+{
+	const struct state_search *search = context;
+
+	if (categories & search->category)
+		ranges_add(search->ranges, range.start, range.end - range.start);
+	return true;
+}
+
+void pagemap_find(int pagemap_fd, const struct mapping *mapping, enum page_state state,
+		  GArray *ranges)
+{
+	struct state_search search = { ranges,
+				       state == PAGE_PRESENT ? SCAN_PRESENT : SCAN_SWAPPED };
+
+	if (!visit_by_scan(pagemap_fd, mapping, append_in_state, &search))
+		visit_by_entries(pagemap_fd, mapping, append_in_state, &search);
+}
+
 static bool add_to_usage(struct address_range range, uint64_t categories, void *context)
 {
 	struct usage *usage = context;

@@ -20,6 +20,10 @@ uint64_t pagemap_frame(int pagemap_fd, uint64_t address);
  */
 uint64_t pagemap_find_anonymous(int pagemap_fd, const struct area *area, GArray *ranges);
 
+/* Adds the mapping's pages that are in this state, present or swapped, in order. */
+void pagemap_find(int pagemap_fd, const struct mapping *mapping, enum page_state state,
+		  GArray *ranges);
+
 /*
  * Fills an area's usage, but for lazy_free_bytes, without keeping the process waiting. Returns
  * false if the kernel makes it rough: no huge pages, the zero page counted unless we are root, and

@@ -1,16 +1,14 @@
 #include "memory/pages.h"
 
-#include <unistd.h>
-
 #include "base/each.h"
-#include "memory/pagemap.h"
 
-void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *smaps)
+void page_table_read(struct page_table *table, uint64_t page_bytes, struct smaps *smaps,
+		     page_finder *find, const void *context)
 {
 	GArray *runs = g_array_new(false, false, sizeof(struct page_run));
 	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct address_range));
 
-	*table = (struct page_table){ .page_bytes = getpagesize() };
+	*table = (struct page_table){ .page_bytes = page_bytes };
 	for (size_t i = 0; i < smaps->count; i++) {
 		struct area *area = &smaps->areas[i];
 
@@ -19,8 +17,7 @@ void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *sma
 			continue;
 		g_array_set_size(ranges, 0);
 
-		const int64_t change = pagemap_find_anonymous(pagemap_fd, area, ranges) -
-				       area->usage.anonymous_bytes;
+		const int64_t change = find(area, ranges, context) - area->usage.anonymous_bytes;
 
 		area->usage.anonymous_bytes += change;
 		area->usage.rss_bytes += change;

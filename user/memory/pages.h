@@ -35,8 +35,12 @@ struct page_table {
 	size_t page_count;
 };
 
+/* Fills an empty array with the area's anonymous resident pages, in order. Returns their bytes. */
+typedef uint64_t page_finder(const struct area *area, GArray *ranges, const void *context);
+
 /* Corrects the counts of smaps by the pages that have come or gone since. */
-void page_table_read(struct page_table *table, int pagemap_fd, struct smaps *smaps);
+void page_table_read(struct page_table *table, uint64_t page_bytes, struct smaps *smaps,
+		     page_finder *find, const void *context);
 void page_table_clear(struct page_table *table);
 
 /* The run that holds the address, or else the next; NULL if there is none. */

@@ -3,7 +3,10 @@
 #include <fcntl.h>
 
 #include "base/clock.h"
+#include "memory/core/core_file.h"
+#include "memory/core/core_memory.h"
 #include "memory/pagemap.h"
+#include "memory/shared_memory.h"
 #include "target/process.h"
 
 #define READS_BETWEEN_CHECKS 64
@@ -18,6 +21,7 @@ struct process_memory *process_memory_open_unlisted(pid_t pid)
 	memory->request.pid = pid;
 	memory->owner = g_thread_self();
 	memory->max_reads = MAX_UNLISTED_READS;
+	memory->machine = NATIVE_MACHINE;
 	memory->pages.page_bytes = getpagesize();
 	/* Unlike process_vm_readv(), this file leaves pages that are shared with a fork shared. */
 	memory->fd = process_open(pid, "mem", O_RDONLY);
@@ -25,25 +29,34 @@ struct process_memory *process_memory_open_unlisted(pid_t pid)
 	return memory;
 }
 
+static uint64_t find_live_pages(const struct area *area, GArray *ranges, const void *pagemap_fd)
+{
+	return pagemap_find_anonymous(*(const int *)pagemap_fd, area, ranges);
+}
+
+static struct error *list_live_pages(struct process_memory *memory)
+{
+	const pid_t pid = memory->request.pid;
+
+	TRY(process_read_status(pid, &memory->status));
+	if (!memory->status.has_memory)
+		return error_new(
+			"pid %d has no memory to read: it has exited, or is a kernel thread", pid);
+	TRY(smaps_read(&memory->status, memory->pagemap_fd, &memory->smaps));
+	page_table_read(&memory->pages, getpagesize(), &memory->smaps, find_live_pages,
+			&memory->pagemap_fd);
+	return NULL;
+}
+
 struct error *process_memory_open(const struct memory_request *request, uint64_t deadline_ns,
 				  struct process_memory **out)
 {
-	struct process_status status;
-
-	TRY(process_read_status(request->pid, &status));
-	if (!status.has_memory)
-		return error_new(
-			"pid %d has no memory to read: it has exited, or is a kernel thread",
-			request->pid);
-
 	AUTO(process_memory) *memory = process_memory_open_unlisted(request->pid);
 
-	memory->status = status;
 	memory->request = *request;
 	memory->deadline_ns = deadline_ns;
 	memory->max_reads = UINT64_MAX;
-	TRY(smaps_read(&status, memory->pagemap_fd, &memory->smaps));
-	page_table_read(&memory->pages, memory->pagemap_fd, &memory->smaps);
+	TRY(request->core_path ? core_memory_open(memory) : list_live_pages(memory));
 	*out = g_steal_pointer(&memory);
 	return NULL;
 }
@@ -56,7 +69,39 @@ void process_memory_close(struct process_memory *memory)
 	close_fd(&memory->pagemap_fd);
 	page_table_clear(&memory->pages);
 	smaps_clear(&memory->smaps);
+	core_file_close(memory->core);
+	g_clear_pointer(&memory->files, process_files_release);
+	g_clear_pointer(&memory->kernel_values, g_array_unref);
 	g_free(memory);
+}
+
+struct process_files *process_memory_files(struct process_memory *memory)
+{
+	if (memory->files)
+		return memory->files;
+
+	struct process_files *files = memory->files = g_rc_box_new0(struct process_files);
+	const pid_t pid = memory->core ? getpid() : memory->request.pid;
+
+	files->objects = object_cache_new();
+	if (failed(target_root_open(pid, &files->root)) || memory->core ||
+	    failed(object_cache_scan(files->objects, pid, files->root, &files->code)))
+		files->code = g_array_new(false, false, sizeof(struct code_mapping));
+	return files;
+}
+
+static void clear_files(void *data)
+{
+	struct process_files *files = data;
+
+	g_array_unref(files->code);
+	object_cache_free(files->objects);
+	g_clear_pointer(&files->root, target_root_unref);
+}
+
+void process_files_release(struct process_files *files)
+{
+	g_rc_box_release_full(files, clear_files);
 }
 
 static void check_limits(struct process_memory *memory)
@@ -99,10 +144,13 @@ bool process_memory_read(struct process_memory *memory, uint64_t address, void *
 {
 	if (++memory->reads % READS_BETWEEN_CHECKS == 0 && memory->owner == g_thread_self())
 		check_limits(memory);
-	if (memory->has_stopped || address > INT64_MAX ||
-	    !is_resident(memory, address, address + size))
+	if (memory->has_stopped || address > INT64_MAX)
 		return false;
+	if (!memory->core && !is_resident(memory, address, address + size))
+		return shared_memory_read(memory, address, buffer, size);
 	memory->bytes_read += MAX(size, memory->pages.page_bytes);
+	if (memory->core)
+		return core_memory_read(memory, address, buffer, size);
 	return pread(memory->fd, buffer, size, address) == (ssize_t)size;
 }
 
@@ -120,6 +168,8 @@ bool process_memory_is_stale(const struct process_memory *memory)
 {
 	uint64_t entry;
 
+	if (memory->core)
+		return false;
 	/* The file is empty once the address space that it was opened on is gone. */
 	return !memory->smaps.count || pread(memory->pagemap_fd, &entry, sizeof(entry), 0) == 0;
 }

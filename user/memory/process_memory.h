@@ -1,6 +1,7 @@
 /*
  * The one reader of a process's memory: its mappings and resident pages as they were when it was
  * opened, and its bytes as they are now. Only resident pages are read, so RSS stays as it is.
+ * A core file is read through it too.
  */
 #pragma once
 
@@ -8,13 +9,23 @@
 #include "base/units.h"
 #include "memory/pages.h"
 #include "memory/request.h"
+#include "target/object.h"
 
 /* No reading is given up for less. */
 #define NEGLIGIBLE_BYTES (2 * MIB)
 
+/* The programs and libraries of a process. Keep them past its memory with g_rc_box_acquire(). */
+struct process_files {
+	GArray *code; /* struct code_mapping, by address; empty if the process has gone */
+	struct object_cache *objects;
+	struct target_root *root; /* where their debug files are, or NULL */
+};
+
 struct process_memory {
 	struct memory_request request;
 	struct process_status status; /* at the start */
+	struct core_file *core;	      /* NULL for a live process */
+	uint16_t machine;	      /* EM_X86_64 or EM_AARCH64 */
 	struct smaps smaps;
 	struct page_table pages;
 	int fd; /* -1 if we may count the process's pages, but not read them */
@@ -24,6 +35,8 @@ struct process_memory {
 	_Atomic uint64_t reads;
 	uint64_t max_reads;
 	_Atomic uint64_t bytes_read; /* for progress: each read counts as a page at least */
+	struct process_files *files; /* once they have been asked for */
+	GArray *kernel_values;	     /* likewise */
 	bool has_claimed_stacks;
 	atomic_bool has_stopped; /* by a cancellation or a limit: every read fails */
 	atomic_bool met_swap;	 /* a read failed because its page was swapped out */
@@ -38,6 +51,9 @@ struct error *process_memory_open(const struct memory_request *request, uint64_t
 struct process_memory *process_memory_open_unlisted(pid_t pid);
 void process_memory_close(struct process_memory *memory);
 DEFINE_AUTO(process_memory, process_memory_close)
+
+struct process_files *process_memory_files(struct process_memory *memory);
+void process_files_release(struct process_files *files);
 
 /* Reads all of the bytes or fails. Several threads may read at once. */
 bool process_memory_read(struct process_memory *memory, uint64_t address, void *buffer,

@@ -1,3 +1,6 @@
+#include <errno.h>
+#include <unistd.h>
+
 #include "memory/range.h"
 
 #include "profile/figures.h"
@@ -17,6 +20,26 @@ void ranges_add(GArray *ranges, uint64_t start, uint64_t size)
 		last->end = range.end;
 	else if (size)
 		g_array_append_val(ranges, range);
+}
+
+void ranges_add_file_data(GArray *ranges, int fd, uint64_t position, struct address_range range,
+			  uint64_t page_bytes)
+{
+	const uint64_t size = range.end - range.start;
+
+	for (uint64_t at = 0, end; at < size; at = end) {
+		const off_t data = lseek(fd, position + at, SEEK_DATA);
+
+		if (data < 0 && errno == ENXIO)
+			return;
+
+		const off_t hole = data < 0 ? -1 : lseek(fd, data, SEEK_HOLE);
+
+		/* Where the file system cannot tell, everything is data. */
+		at = hole <= data ? at : MIN(size, round_down(data - position, page_bytes));
+		end = hole <= data ? size : MIN(size, round_up(hole - position, page_bytes));
+		ranges_add(ranges, range.start + at, end - at);
+	}
 }
 
 DEFINE_SMALLEST_FIRST(lowest_first, struct address_range, start)

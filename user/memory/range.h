@@ -28,6 +28,9 @@ static inline uint64_t round_up(uint64_t value, uint64_t alignment)
 GArray *ranges_new(void);
 /* Ranges may be added in any order, and may overlap. */
 void ranges_add(GArray *ranges, uint64_t start, uint64_t size);
+/* Adds the pages of a range that are no holes in the file that holds it from `position` on. */
+void ranges_add_file_data(GArray *ranges, int fd, uint64_t position, struct address_range range,
+			  uint64_t page_bytes);
 /* Sorts the ranges and joins those that touch. The next two functions need that. */
 void ranges_merge(GArray *ranges);
 /* The range that holds the address, or else the next; NULL if there is none. */

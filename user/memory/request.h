@@ -18,6 +18,8 @@ struct memory_request {
 	enum allocator allocator; /* a reading replaces ALLOCATOR_NONE if it recognises the heap */
 
 	/* Each of the rest may be left out. */
+	const char *core_path;		   /* read in place of a process; pid is then 0 */
+	const char *const *symbol_folders; /* where else the core's programs and libraries may be */
 	uint64_t budget_ns; /* of CPU time; past it, the heap's figures are given up */
 	const atomic_bool *cancelled;
 	void (*progress)(uint64_t done, uint64_t total);

@@ -15,9 +15,17 @@
 /* glibc's empty list of robust mutexes points at itself, and is followed by this. */
 #define ROBUST_FUTEX_OFFSET ((uint64_t)-32)
 
+/* From that list: the start of glibc's descriptor, its tid, and its flags of cancellation. */
+#define X86_LIST_OFFSET 0x2e0
+#define ARM64_LIST_OFFSET 0xe0
+#define WORDS_BACK_TO_TID 2
+#define WORDS_TO_CANCEL_FLAGS 5
+#define FLAG_EXITING 0x10
+
 struct descriptor {
 	uint64_t address;
 	size_t count;
+	bool has_guard; /* so the stack is not one that the program supplied */
 	uint64_t words[DESCRIPTOR_BYTES / sizeof(uint64_t)];
 };
 
@@ -30,13 +38,14 @@ static bool read_descriptor(struct process_memory *memory, uint64_t address, siz
 }
 
 /* The block that has the descriptor at its top, if the descriptor names one. */
-static bool find_block(const struct descriptor *descriptor, uint64_t page_bytes,
+static bool find_block(struct descriptor *descriptor, uint64_t page_bytes,
 		       struct address_range *block)
 {
 	for (size_t i = 0; i + 1 < descriptor->count; i++) {
 		const uint64_t start = descriptor->words[i], size = descriptor->words[i + 1];
 
 		*block = (struct address_range){ start, start + size };
+		descriptor->has_guard = i + 2 < descriptor->count && descriptor->words[i + 2];
 		if (start && start % page_bytes == 0 && size >= MIN_STACK_BYTES &&
 		    start < descriptor->address && descriptor->address < block->end &&
 		    block->end - descriptor->address <= MAX_BYTES_ABOVE_DESCRIPTOR)
@@ -45,28 +54,35 @@ static bool find_block(const struct descriptor *descriptor, uint64_t page_bytes,
 	return false;
 }
 
-static bool has_empty_robust_list(const struct descriptor *descriptor)
+/* The index of the list's word, or 0. */
+static size_t find_empty_robust_list(const struct descriptor *descriptor)
 {
-	for (size_t i = 0; i + 1 < descriptor->count; i++)
+	for (size_t i = 1; i + 1 < descriptor->count; i++)
 		if (descriptor->words[i] == descriptor->address + i * sizeof(uint64_t) &&
 		    descriptor->words[i + 1] == ROBUST_FUTEX_OFFSET)
-			return true;
-	return false;
+			return i;
+	return 0;
+}
+
+bool thread_stack_near(struct process_memory *memory, uint64_t address, struct address_range *block)
+{
+	struct descriptor descriptor;
+	const struct page_run *run = page_table_run_from(&memory->pages, address);
+
+	return run && run->range.start <= address &&
+	       read_descriptor(memory, address, MIN(DESCRIPTOR_BYTES, run->range.end - address),
+			       &descriptor) &&
+	       find_block(&descriptor, memory->pages.page_bytes, block);
 }
 
 /* The kernel knows where each thread's robust list lies, and that is in its descriptor. */
 static void claim_stack_of(struct process_memory *memory, pid_t tid)
 {
-	struct descriptor descriptor;
 	struct address_range block;
 	const uint64_t list = thread_descriptor(tid);
-	const struct page_run *run = page_table_run_from(&memory->pages, list);
 	const struct resident_page *page = page_table_find(&memory->pages, list);
 
-	if (page && page->use == USE_UNKNOWN &&
-	    read_descriptor(memory, list, MIN(DESCRIPTOR_BYTES, run->range.end - list),
-			    &descriptor) &&
-	    find_block(&descriptor, memory->pages.page_bytes, &block))
+	if (page && page->use == USE_UNKNOWN && thread_stack_near(memory, list, &block))
 		page_table_claim(&memory->pages, block, USE_STACK);
 }
 
@@ -76,24 +92,60 @@ static bool is_guard(const struct area *area, uint64_t start)
 	       area->mapping.end - start <= MAX_GUARD_BYTES;
 }
 
-/* Stacks whose guards are no mappings of their own lie in one mapping, one below the other. */
+/*
+ * Stacks whose guards are no mappings of their own lie in one mapping, one below the other. This
+ * moves `block` on to the stack that ends where `block` starts.
+ */
+static bool find_stack_below(struct process_memory *memory, const struct mapping *mapping,
+			     struct descriptor *descriptor, struct address_range *block)
+{
+	const uint64_t end = block->start;
+
+	return end >= mapping->start + MIN_STACK_BYTES &&
+	       page_table_find(&memory->pages, end - 1) &&
+	       read_descriptor(memory, end - DESCRIPTOR_BYTES, DESCRIPTOR_BYTES, descriptor) &&
+	       find_block(descriptor, memory->pages.page_bytes, block) && block->end <= end &&
+	       (find_empty_robust_list(descriptor) ||
+		is_guard(smaps_find(&memory->smaps, block->start), block->start));
+}
+
 static void claim_stacks_below(struct process_memory *memory, const struct mapping *mapping)
 {
 	struct descriptor descriptor;
-	struct address_range block;
+	struct address_range block = { .start = mapping->end };
 
-	for (uint64_t end = mapping->end; end >= mapping->start + MIN_STACK_BYTES;
-	     end = block.start) {
-		const struct resident_page *page = page_table_find(&memory->pages, end - 1);
-
-		if (!page || page->use != USE_UNKNOWN ||
-		    !read_descriptor(memory, end - DESCRIPTOR_BYTES, DESCRIPTOR_BYTES,
-				     &descriptor) ||
-		    !find_block(&descriptor, memory->pages.page_bytes, &block) || block.end > end ||
-		    !(has_empty_robust_list(&descriptor) ||
-		      is_guard(smaps_find(&memory->smaps, block.start), block.start)))
-			return;
+	for (const struct resident_page *top;
+	     (top = page_table_find(&memory->pages, block.start - 1)) && top->use == USE_UNKNOWN &&
+	     find_stack_below(memory, mapping, &descriptor, &block);)
 		page_table_claim(&memory->pages, block, USE_STACK);
+}
+
+/* A thread that a fork left behind, or that the process's exit killed, has no tid but did not end.
+ */
+static void add_if_ended(const struct process_memory *memory, const struct descriptor *descriptor,
+			 struct address_range block, GArray *ranges)
+{
+	const size_t list = find_empty_robust_list(descriptor);
+	const uint64_t start = descriptor->address + list * sizeof(uint64_t) -
+			       (memory->machine == EM_X86_64 ? X86_LIST_OFFSET : ARM64_LIST_OFFSET);
+
+	if (descriptor->has_guard && list >= WORDS_BACK_TO_TID && start > block.start &&
+	    list + WORDS_TO_CANCEL_FLAGS < descriptor->count &&
+	    (int32_t)descriptor->words[list - WORDS_BACK_TO_TID] <= 0 &&
+	    descriptor->words[list + WORDS_TO_CANCEL_FLAGS] & FLAG_EXITING)
+		ranges_add(ranges, block.start, start - block.start);
+}
+
+void find_ended_thread_stacks(struct process_memory *memory, GArray *ranges)
+{
+	struct descriptor descriptor;
+
+	for (size_t i = 0; i < memory->smaps.count; i++) {
+		const struct mapping *mapping = &memory->smaps.areas[i].mapping;
+		struct address_range block = { .start = mapping->end };
+
+		while (!mapping->inode && find_stack_below(memory, mapping, &descriptor, &block))
+			add_if_ended(memory, &descriptor, block, ranges);
 	}
 }
 

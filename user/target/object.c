@@ -159,6 +159,15 @@ static struct object *add(struct object_cache *cache, const char *path, int fd, 
 	return object;
 }
 
+struct object *object_cache_adopt(struct object_cache *cache, const char *path,
+				  struct elf_file *elf)
+{
+	struct object *object = add(cache, path, -1, 0);
+
+	object->elf = elf;
+	return object;
+}
+
 /* Every 64-bit process has the same vdso as we do. */
 static int copy_own_vdso(void)
 {

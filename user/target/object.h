@@ -58,6 +58,10 @@ DEFINE_AUTO(object_cache, object_cache_free)
 /* Registers a memfd of heaptap's that targets map. Only root could open it through /proc. */
 void object_cache_lend(struct object_cache *cache, int fd);
 
+/* Takes a file that was found by other means, as for a core. elf may be NULL. */
+struct object *object_cache_adopt(struct object_cache *cache, const char *path,
+				  struct elf_file *elf);
+
 /* struct object *: the files that are open, the oldest first. */
 const GPtrArray *object_cache_held(const struct object_cache *cache);
 

@@ -28,9 +28,9 @@ static uint64_t first_link(struct process_memory *memory, const struct code_mapp
 }
 
 /* The loader lists its files in the order in which it searches them. `offers` is by load bias. */
-static enum allocator first_offer(pid_t pid, const struct code_mapping *program, GHashTable *offers)
+static enum allocator first_offer(struct process_memory *memory, const struct code_mapping *program,
+				  GHashTable *offers)
 {
-	AUTO(process_memory) *memory = process_memory_open_unlisted(pid);
 	uint64_t link = first_link(memory, program);
 	enum allocator offer = ALLOCATOR_NONE;
 
@@ -44,7 +44,8 @@ static enum allocator first_offer(pid_t pid, const struct code_mapping *program,
 	return offer;
 }
 
-enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings)
+/* memory is that of a core, or NULL for a live process. */
+static enum allocator choose(pid_t pid, struct process_memory *memory, const GArray *code_mappings)
 {
 	g_autoptr(GHashTable) offers = g_hash_table_new(NULL, NULL);
 	const struct code_mapping *program = NULL;
@@ -70,7 +71,15 @@ enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings)
 	}
 	if (!program || g_hash_table_size(offers) < 2)
 		return likeliest;
-	return first_offer(pid, program, offers) ?: likeliest;
+
+	AUTO(process_memory) *live = memory ? NULL : process_memory_open_unlisted(pid);
+
+	return first_offer(memory ?: live, program, offers) ?: likeliest;
+}
+
+enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings)
+{
+	return choose(pid, NULL, code_mappings);
 }
 
 static bool has_unreadable_file(const GArray *mappings)
@@ -91,5 +100,20 @@ struct error *allocator_of_process(pid_t pid, enum allocator *allocator)
 	/* Only root can open a library that an upgrade has replaced. */
 	if (*allocator == ALLOCATOR_GLIBC && has_unreadable_file(mappings))
 		*allocator = ALLOCATOR_NONE;
+	return NULL;
+}
+
+struct error *allocator_of_core(struct memory_request *request)
+{
+	AUTO(process_memory) *memory = NULL;
+
+	TRY(process_memory_open(request, 0, &memory));
+
+	const GArray *mappings = process_memory_files(memory)->code;
+	const enum allocator allocator = choose(0, memory, mappings);
+
+	request->allocator = allocator_is_libc(allocator) && has_unreadable_file(mappings)
+				     ? ALLOCATOR_NONE
+				     : allocator;
 	return NULL;
 }

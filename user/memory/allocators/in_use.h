@@ -5,12 +5,15 @@
 
 #include "base/error.h"
 #include "bpf/shared.h"
+#include "memory/request.h"
 
 /* code_mappings has the process's files, or just those with allocators. */
 enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings);
 
 /* The same for a process that is not traced: ALLOCATOR_NONE if an unreadable file may decide. */
 struct error *allocator_of_process(pid_t pid, enum allocator *allocator);
+/* The same for the request's core. Sets the request's allocator. */
+struct error *allocator_of_core(struct memory_request *request);
 
 /*
  * Given a bit for each allocator that has been called. The C library's may be used a little beside

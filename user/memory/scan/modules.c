@@ -8,8 +8,7 @@
 
 struct scan_modules {
 	GArray *list; /* struct scan_module, by address */
-	struct object_cache *objects;
-	struct target_root *root; /* or NULL */
+	struct process_files *files;
 	const char *const *symbol_folders;
 	GStringChunk *symbol_names;
 };
@@ -58,17 +57,13 @@ struct scan_modules *scan_modules_new(struct process_memory *memory,
 				      const char *const *symbol_folders)
 {
 	struct scan_modules *modules = g_new0(struct scan_modules, 1);
-	g_autoptr(GArray) code = NULL;
 
 	modules->list = g_array_new(false, false, sizeof(struct scan_module));
 	g_array_set_clear_func(modules->list, clear_module);
-	modules->objects = object_cache_new();
+	modules->files = g_rc_box_acquire(process_memory_files(memory));
 	modules->symbol_folders = symbol_folders;
 	modules->symbol_names = g_string_chunk_new(16384);
-	if (failed(target_root_open(memory->request.pid, &modules->root)) ||
-	    failed(object_cache_scan(modules->objects, memory->request.pid, modules->root, &code)))
-		return modules;
-	FOR_EACH(const struct code_mapping, mapping, code)
+	FOR_EACH(const struct code_mapping, mapping, modules->files->code)
 		add_module(modules, *mapping);
 	return modules;
 }
@@ -76,8 +71,7 @@ struct scan_modules *scan_modules_new(struct process_memory *memory,
 void scan_modules_free(struct scan_modules *modules)
 {
 	g_array_unref(modules->list);
-	object_cache_free(modules->objects);
-	g_clear_pointer(&modules->root, target_root_unref);
+	process_files_release(modules->files);
 	g_string_chunk_free(modules->symbol_names);
 	g_free(modules);
 }
@@ -124,7 +118,7 @@ static struct debug_search search_for(const struct scan_module *module)
 	const struct scan_modules *all = module->all;
 
 	return (struct debug_search){ module->path, all->symbol_folders,
-				      all->root ? open_as_target : NULL, all->root };
+				      all->files->root ? open_as_target : NULL, all->files->root };
 }
 
 static void add_symbol(const struct elf_symbol *symbol, void *context)

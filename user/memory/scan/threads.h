@@ -2,19 +2,7 @@
 #pragma once
 
 #include "memory/process_memory.h"
-
-/* The general registers, the thread pointer, and the vector registers where they can be had. */
-#define MAX_REGISTER_WORDS 128
-
-struct thread_sample {
-	pid_t tid;
-	char name[16];
-	uint64_t sp;	      /* 0 if unknown, or if the thread is running */
-	bool has_registers;   /* all the general ones; else unreferenced blocks are unsure */
-	bool is_in_user_code; /* rather than in a system call, so it may be inside malloc */
-	uint32_t word_count;
-	uint64_t words[MAX_REGISTER_WORDS];
-};
+#include "memory/threads/sample.h"
 
 struct thread_reader;
 

@@ -13,12 +13,7 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
-
-static int print_libbpf_message(enum libbpf_print_level level, const char *format, va_list values)
-{
-	return level == LIBBPF_WARN && getenv("HEAPTAP_DEBUG") ? vfprintf(stderr, format, values)
-							       : 0;
-}
+#include "base/log.h"
 
 /* Loads a program that adds to a word on its stack. Returns 0 or an errno. */
 static int try_atomic(int32_t operation)
@@ -48,7 +43,7 @@ static int try_atomic(int32_t operation)
 
 struct error *feature_check_bpf(void)
 {
-	libbpf_set_print(print_libbpf_message);
+	log_libbpf_if_debugging();
 
 	const int cause = try_atomic(BPF_ADD);
 

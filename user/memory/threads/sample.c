@@ -1,0 +1,86 @@
+#include "memory/threads/sample.h"
+
+#include <stdlib.h>
+
+#include "target/process.h"
+
+enum {
+	X86_ORIG_RAX = 15,
+	X86_PC = 16,
+	X86_SP = 19,
+	X86_FS_BASE = 21,
+	X86_GENERAL_WORDS = 27,
+	X86_XMM_OFFSET = 160,
+	X86_XMM_BYTES = 256,
+	ARM64_SP = 31,
+	ARM64_PC = 32,
+	ARM64_FIRST_PRESERVED_VECTOR = 8,
+	ARM64_LAST_PRESERVED_VECTOR = 15,
+};
+
+size_t general_register_bytes(uint16_t machine)
+{
+	return (machine == EM_X86_64 ? X86_GENERAL_WORDS : GENERAL_WORDS) * sizeof(uint64_t);
+}
+
+void thread_registers_add(struct thread_registers *registers, uint16_t machine, uint32_t set,
+			  const void *bytes, size_t size)
+{
+	const bool is_x86 = machine == EM_X86_64;
+
+	if (set == NT_PRSTATUS) {
+		memcpy(registers->general, bytes, MIN(size, general_register_bytes(machine)));
+		if (is_x86) {
+			registers->thread_pointer = registers->general[X86_FS_BASE];
+			registers->is_in_call = (int64_t)registers->general[X86_ORIG_RAX] >= 0;
+		}
+	} else if (set == NT_PRFPREG && is_x86 && size >= X86_XMM_OFFSET + X86_XMM_BYTES) {
+		memcpy(registers->vectors, (const char *)bytes + X86_XMM_OFFSET, X86_XMM_BYTES);
+	} else if (set == NT_PRFPREG && !is_x86) {
+		memcpy(registers->vectors, bytes, MIN(size, sizeof(registers->vectors)));
+	} else if (set == NT_ARM_TLS && !is_x86) {
+		memcpy(&registers->thread_pointer, bytes, MIN(size, sizeof(uint64_t)));
+	}
+}
+
+/* Across a call, the other vector registers hold only leftovers, which would hide lost blocks. */
+static bool survives_calls(uint16_t machine, size_t vector_word)
+{
+	return machine == EM_AARCH64 && vector_word % 2 == 0 &&
+	       vector_word / 2 >= ARM64_FIRST_PRESERVED_VECTOR &&
+	       vector_word / 2 <= ARM64_LAST_PRESERVED_VECTOR;
+}
+
+void thread_sample_set_registers(struct thread_sample *sample, uint16_t machine,
+				 const struct thread_registers *registers)
+{
+	sample->has_registers = true;
+	sample->is_in_user_code = !registers->is_in_call;
+	sample->sp = registers->general[machine == EM_X86_64 ? X86_SP : ARM64_SP];
+	sample->pc = registers->general[machine == EM_X86_64 ? X86_PC : ARM64_PC];
+	sample->thread_pointer = registers->thread_pointer;
+	memcpy(sample->words, registers->general, sizeof(registers->general));
+	sample->word_count = GENERAL_WORDS;
+	sample->words[sample->word_count++] = registers->thread_pointer;
+	for (size_t i = 0; i < VECTOR_WORDS; i++)
+		if (registers->vectors[i] &&
+		    (sample->is_in_user_code || survives_calls(machine, i)))
+			sample->words[sample->word_count++] = registers->vectors[i];
+}
+
+bool thread_is_blocked(pid_t tid, struct blocked_thread *blocked)
+{
+	g_autofree char *text = NULL;
+	char *rest;
+
+	if (failed(process_read(tid, "syscall", &text, NULL)))
+		return false;
+	*blocked = (struct blocked_thread){ .call = strtoll(text, &rest, 10) };
+	if (rest == text)
+		return false;
+	for (size_t i = 0; blocked->call >= 0 && i < CALL_ARGUMENTS; i++)
+		blocked->arguments[i] = strtoull(rest, &rest, 16);
+	blocked->sp = strtoull(rest, &rest, 16);
+	blocked->pc = strtoull(rest, &rest, 16);
+	return true;
+}
