@@ -3,11 +3,12 @@
 import os
 import pathlib
 import platform
+import subprocess
 
 import pytest
 
-from books import Bookkeeper
-from harness import execute, fetch, program
+from books import Bookkeeper, assert_churn_is_no_leak, assert_scan_is_exact, scan
+from harness import execute, fetch, needs_root, program, wait_until
 from heaps import explain, with_other_glibc
 
 LIBRARIES = {"jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
@@ -74,3 +75,34 @@ def test_a_cache_that_the_program_made_is_free(spawn, version):
         used.append(explain(target.pid)["mallinfo"]["uordblks"])
         print(file=target.stdin, flush=True)
     assert used[0] == used[1]
+
+
+@needs_root
+@pytest.mark.parametrize("build", BUILDS)
+def test_a_scan_is_exact(spawn, build):
+    assert_scan_is_exact(Bookkeeper(spawn, **BUILDS[build]()))
+
+
+@needs_root
+@pytest.mark.parametrize("allocator", LIBRARIES)
+def test_churn_is_no_leak(spawn, allocator):
+    target = Bookkeeper(spawn, LD_PRELOAD=LIBRARIES[allocator])
+    target.ask("fill 1000", "churn")
+    assert [target.scan("--stop")["lost_blocks"] for _ in range(5)] == [0] * 5
+    assert_churn_is_no_leak(target, scans=1)
+
+
+@needs_root
+def test_redis_has_no_false_leak(spawn):
+    server = spawn("redis-server", "--port", 0, "--unixsocket", "socket", "--save", "",
+                   stdout=subprocess.DEVNULL)
+    wait_until(pathlib.Path("socket").exists)
+    load = ["redis-benchmark", "-s", "socket", "-r", 20000, "-P", 16, "-t", "set,lpush,sadd,hset"]
+    execute(*load, "-n", 20000)
+    idle = scan(server.pid)
+    assert idle["blocks"] > 20000 and idle["lost_blocks"] == 0
+    info = execute("redis-cli", "-s", "socket", "info", "memory").stdout
+    figures = dict(line.split(":") for line in info.splitlines() if ":" in line)
+    assert idle["bytes"] == pytest.approx(int(figures["used_memory"]), rel=0.1)
+    spawn(*load, "-l", stdout=subprocess.DEVNULL)
+    assert scan(server.pid)["lost_blocks"] == 0
