@@ -1,9 +1,12 @@
-// A heap whose classes, holders and lost blocks are known. Each line of input adds as many orders.
+// A heap whose classes, holders and lost blocks are known. Arguments: ORDERS ORPHANS.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <pthread.h>
+#include <semaphore.h>
 #include <typeinfo>
+#include <unistd.h>
 #include <vector>
 
 static char *secret_text(size_t size)
@@ -93,17 +96,42 @@ static __attribute__((noinline)) void lose_orphans(int count)
 static __attribute__((noinline)) void serve()
 {
 	void *volatile buffer = calloc(50000, 1);
-	int count;
 
-	for (puts("ready"); !fflush(stdout) && scanf("%d", &count) == 1; puts("ready"))
-		add_orders(count);
+	puts("ready");
+	fflush(stdout);
+	getchar();
 	free(buffer);
+}
+
+static sem_t g_is_kept;
+
+// Saves the registers of its caller, whose pointer then lies in this function's frame.
+static __attribute__((noipa)) void wait_forever()
+{
+	__builtin_unwind_init();
+	sem_post(&g_is_kept);
+	while (pause())
+		continue;
+}
+
+static void *keep_in_register(void *)
+{
+	pthread_setname_np(pthread_self(), "keeper");
+
+	void *block = calloc(7000, 1);
+
+	wait_forever();
+	return block;
 }
 
 int main(int argc, char **argv)
 {
-	if (argc != 3)
+	pthread_t keeper;
+
+	if (argc != 3 || sem_init(&g_is_kept, 0, 0) ||
+	    pthread_create(&keeper, nullptr, keep_in_register, nullptr))
 		return 2;
+	sem_wait(&g_is_kept);
 	add_orders(atoi(argv[1]));
 	for (int i = 0; i < 300; i++)
 		g_audited.push_back(new shop::Refund);

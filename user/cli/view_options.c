@@ -106,8 +106,7 @@ struct error *report_output_open(const struct report_settings *settings, char *c
 
 	for (; settings->output_path && *profile_paths; profile_paths++)
 		if (is_same_file(settings->output_path, *profile_paths))
-			return error_usage("the output would replace the profile %s",
-					   *profile_paths);
+			return error_usage("the output would replace %s", *profile_paths);
 	TRY(output_open(settings->output_path, out));
 	setvbuf(output_stream(*out), buffer, _IOFBF, sizeof(buffer));
 	return NULL;

@@ -156,7 +156,7 @@ static void load_symbols(struct scan_module *module)
 	if (module->symbols)
 		return;
 	module->symbols = g_array_sized_new(false, false, sizeof(struct data_symbol), 1);
-	elf_attach_debug_file(module->elf, &search);
+	module->has_dwarf = elf_attach_debug_file(module->elf, &search) == DEBUG_FOUND;
 	elf_each_symbol(module->elf, add_symbol, module);
 	elf_each_stripped_symbol(module->elf, add_symbol, module);
 	g_array_sort(module->symbols, by_address);
@@ -190,9 +190,13 @@ char *scan_module_function(struct scan_module *module, uint64_t address)
 	struct elf_function function;
 
 	load_symbols(module);
-	return elf_function_at(module->elf, address - module->bias, &function)
-		       ? elf_demangle(function.name)
-		       : NULL;
+	if (!elf_function_at(module->elf, address - module->bias, &function))
+		return NULL;
+
+	/* Without the suffix of a compiler's copy, as .isra.0, or of a version. */
+	g_autofree char *name = g_strndup(function.name, strcspn(function.name, ".@"));
+
+	return elf_demangle(*name ? name : function.name);
 }
 
 const struct data_index *scan_module_data(struct scan_module *module)

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "elf/dwarf/sections.h"
 #include "elf/symbols/symbols.h"
+#include "memory/scan/stack_frames.h"
 #include "memory/scan/vtables.h"
 
 /* Without symbols each word is a root, until so many in one row point to similar blocks. */
@@ -36,6 +37,8 @@ struct scan_names {
 	struct name_list classes;
 	struct name_list roots;
 	struct flat_table first_words; /* struct known_word */
+	GArray *frames;		       /* of the stack that was last asked about, or NULL */
+	uint64_t frames_end;
 	struct flat_table
 		row; /* struct similar_words, with no symbols and no wide gap between them */
 	uint64_t row_end;
@@ -108,6 +111,7 @@ void scan_names_free(struct scan_names *names)
 	if (!names)
 		return;
 	g_array_unref(names->threads);
+	g_clear_pointer(&names->frames, g_array_unref);
 	scan_modules_free(names->modules);
 	name_list_clear(&names->classes);
 	name_list_clear(&names->roots);
@@ -208,6 +212,28 @@ static char *thread_text(const char *part, const struct thread_sample *thread)
 	return g_strdup_printf("%s of thread %.*s", part, (int)sizeof(thread->name), thread->name);
 }
 
+static char *stack_text(struct scan_names *names, const struct root *root,
+			const struct thread_sample *thread, uint64_t address, uint64_t *until)
+{
+	if (!thread)
+		return thread_text("stack", thread);
+	if (!names->frames || names->frames_end != root->range.end) {
+		g_clear_pointer(&names->frames, g_array_unref);
+		names->frames =
+			stack_frames_read(names->modules, names->memory, thread, root->range.end);
+		names->frames_end = root->range.end;
+	}
+
+	const uint64_t code = stack_frames_owner(names->frames, address);
+	struct scan_module *module = scan_module_at(names->modules, code);
+	g_autofree char *function = module ? scan_module_function(module, code) : NULL;
+	g_autofree char *part =
+		g_strconcat(function ?: "", function ? " on the " : "", "stack", NULL);
+
+	*until = address + 1;
+	return thread_text(part, thread);
+}
+
 static char *mapping_text(const struct scan_names *names, uint64_t address, uint64_t *until)
 {
 	const struct area *area = smaps_find(&names->memory->smaps, address);
@@ -226,7 +252,7 @@ static char *root_text(struct scan_names *names, const struct root *root, uint64
 	case ROOT_THREAD_LOCAL:
 		return thread_text("thread-local data", thread);
 	case ROOT_STACK:
-		return thread_text("stack", thread);
+		return stack_text(names, root, thread, address, until);
 	case ROOT_REGISTER:
 		return thread_text("registers", thread);
 	case ROOT_KERNEL:

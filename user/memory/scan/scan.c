@@ -61,6 +61,8 @@ static uint32_t root_holder(struct heap_scan *scan, const struct root *root, uin
 static void add_root(struct heap_scan *scan, struct pointer_stream *stream, const struct root *root)
 {
 	const uint32_t edge = pointer_stream_resolve(stream, root->value);
+	/* A stack's outer frames go first, since the inner ones often have stale copies. */
+	const bool is_backwards = root->kind == ROOT_STACK;
 	uint32_t holder = NO_HOLDER;
 	uint64_t until = 0;
 
@@ -69,12 +71,13 @@ static void add_root(struct heap_scan *scan, struct pointer_stream *stream, cons
 	for (uint64_t at = root->range.start; pointer_stream_load(stream, at, root->range.end);
 	     at = stream->window.end)
 		for (size_t i = 0; i < stream->pointer_count; i++) {
-			const struct found_pointer pointer = stream->pointers[i];
+			const struct found_pointer pointer =
+				stream->pointers[is_backwards ? stream->pointer_count - 1 - i : i];
 			const uint64_t address = at + pointer.word * WORD_BYTES;
 
 			if (holder_tree_is_marked(scan->tree, edge_block(pointer.edge)))
 				continue;
-			if (address >= until)
+			if (address >= until || is_backwards)
 				holder = root_holder(scan, root, address, pointer.edge, &until);
 			holder_tree_add(scan->tree, holder, pointer.edge);
 		}
