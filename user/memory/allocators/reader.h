@@ -21,7 +21,8 @@ struct allocator_reader {
 					 const struct code_mapping *code);
 };
 
-extern const struct allocator_reader glibc_reader, musl_reader, jemalloc_reader, tcmalloc_reader;
+extern const struct allocator_reader glibc_reader, musl_reader, jemalloc_reader, tcmalloc_reader,
+	mimalloc_reader, scudo_reader;
 
 /*
  * These use the reader of the request's allocator, or the first that recognises the heap if the

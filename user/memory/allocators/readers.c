@@ -1,8 +1,10 @@
 #include "memory/allocators/reader.h"
 #include "target/allocator.h"
 
-static const struct allocator_reader *const readers[] = { &glibc_reader, &musl_reader,
-							  &jemalloc_reader, &tcmalloc_reader };
+static const struct allocator_reader *const readers[] = {
+	&glibc_reader,	  &musl_reader,	    &jemalloc_reader,
+	&tcmalloc_reader, &mimalloc_reader, &scudo_reader,
+};
 
 static enum heap_obstacle list_with(const struct allocator_reader *reader,
 				    struct process_memory *memory, struct heap_listing *listing)
