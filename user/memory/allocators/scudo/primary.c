@@ -14,6 +14,7 @@
 #define MAX_BLOCK_BYTES (2 * MIB)
 #define MAX_CLASS 127
 #define HEADERS_SAMPLED 64
+#define VOTES_PER_REGION 8
 #define CRC32C_POLYNOMIAL 0x82f63b78
 #define CHECKED_BYTES 6
 #define QUARANTINE_BATCH_BYTES 8176
@@ -26,7 +27,8 @@ struct primary_reading {
 	/* What each byte of a chunk's address, and of its header, adds to the checksum. */
 	uint16_t address_terms[CHECKED_BYTES][256];
 	uint16_t header_terms[CHECKED_BYTES][256];
-	uint16_t key;
+	bool uses_bsd_sum;
+	uint16_t key; /* the part of every checksum that comes from the secret cookie */
 };
 
 bool scudo_parse_region(const struct process_memory *memory, uint64_t address,
@@ -73,13 +75,28 @@ static void fill_terms(struct primary_reading *primary)
 	}
 }
 
-/* A CRC is linear, so what the secret cookie adds to a checksum is the same for every chunk. */
+/* The sum that a BSD checksum had before it took in a word. */
+static uint16_t bsd_sum_before(uint16_t sum, uint64_t word)
+{
+#pragma GCC unroll 8
+	for (int shift = 56; shift >= 0; shift -= CHAR_BIT) {
+		sum -= (uint8_t)(word >> shift);
+		sum = sum << 1 | sum >> 15;
+	}
+	return sum;
+}
+
+/* The BSD sum can be run backwards, and a CRC is linear, so each header gives the key away. */
 static uint16_t key_of(const struct primary_reading *primary, uint64_t address,
 		       union chunk_header header)
 {
 	const uint64_t chunk = address + CHUNK_HEADER_BYTES;
 	uint16_t key = header.checksum;
 
+	if (primary->uses_bsd_sum) {
+		header.checksum = 0;
+		return bsd_sum_before(bsd_sum_before(key, header.word), chunk);
+	}
 #pragma GCC unroll 6
 	for (size_t i = 0; i < CHECKED_BYTES; i++)
 		key ^= primary->address_terms[i][(uint8_t)(chunk >> i * CHAR_BIT)] ^
@@ -124,24 +141,45 @@ static union chunk_header next_likely_header(struct primary_reading *primary,
 	return (union chunk_header){ 0 };
 }
 
-/* The first header of most regions must give the same key. */
-static bool elect_key(struct primary_reading *primary, const GArray *regions)
+/* Sets the key that the most headers give, and returns how many do. `depth` is for each region. */
+static size_t count_votes(struct primary_reading *primary, const GArray *regions, size_t depth,
+			  size_t *voters)
 {
 	g_autofree uint16_t *votes = g_new0(uint16_t, UINT16_MAX + 1);
-	size_t voters = 0;
 
+	*voters = 0;
 	FOR_EACH(const struct scudo_region, region, regions) {
 		uint64_t address = region->start;
-		const union chunk_header header = next_likely_header(primary, region, &address);
-		const uint16_t key = key_of(primary, address, header);
 
-		if (!header.word)
-			continue;
-		voters++;
-		if (++votes[key] > votes[primary->key])
-			primary->key = key;
+		for (size_t i = 0; i < depth; i++, address += CHUNK_HEADER_BYTES) {
+			const union chunk_header header =
+				next_likely_header(primary, region, &address);
+			const uint16_t key = key_of(primary, address, header);
+
+			if (!header.word)
+				break;
+			++*voters;
+			if (++votes[key] > votes[primary->key])
+				primary->key = key;
+		}
 	}
-	return 2U * votes[primary->key] > voters;
+	return votes[primary->key];
+}
+
+/* Builds and processors without a CRC instruction use the BSD sum. */
+static bool elect_key(struct primary_reading *primary, const GArray *regions)
+{
+	size_t voters;
+	const size_t crc_votes = count_votes(primary, regions, VOTES_PER_REGION, &voters);
+
+	primary->uses_bsd_sum = true;
+	primary->uses_bsd_sum =
+		count_votes(primary, regions, VOTES_PER_REGION, &voters) > crc_votes;
+
+	/* A region's first header is the least likely to be the program's data. */
+	const size_t votes = count_votes(primary, regions, 1, &voters);
+
+	return 2 * votes > voters;
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b)
