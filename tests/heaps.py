@@ -34,6 +34,14 @@ def glibc_root(glibc):
     return root
 
 
+def from_debian(suite, package, library):
+    cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME", pathlib.Path.home() / ".cache"))
+    root = cache / "heaptap" / f"{package}-{suite}"
+    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+    fetch("fetch-debian", "--depth", "0", suite, architecture, root, package)
+    return str(next(root.glob(f"usr/lib/**/{library}")))
+
+
 def is_supported(glibc):
     features = (glibc_root(glibc) / "usr/include/features.h").read_text()
     return int(re.search(r"define\s+__GLIBC_MINOR__\s+(\d+)", features)[1]) <= NEWEST_SUPPORTED

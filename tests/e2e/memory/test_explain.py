@@ -172,9 +172,8 @@ def test_huge_pages_are_shown_apart(spawn):
     assert "transparent huge pages" in target.text()
 
 
-@pytest.mark.parametrize("library", ["tbbmalloc_proxy", "mimalloc"])
-def test_another_allocators_heap_is_not_guessed(spawn, library):
-    target = Target(spawn, "16 live", LD_PRELOAD=ctypes.util.find_library(library))
+def test_another_allocators_heap_is_not_guessed(spawn):
+    target = Target(spawn, "16 live", LD_PRELOAD=ctypes.util.find_library("tbbmalloc_proxy"))
     memory = target.explain()
     assert set(memory["mallinfo"].values()) == {None}
     assert memory["heap_obstacle"] == "allocator"

@@ -1,25 +1,15 @@
 """The readers of jemalloc and tcmalloc, against a program's books and the allocator's own."""
 
-import os
 import pathlib
-import platform
 import subprocess
 
 import pytest
 
 from books import Bookkeeper, assert_churn_is_no_leak, assert_scan_is_exact, scan
-from harness import execute, fetch, needs_root, program, wait_until
-from heaps import explain, with_other_glibc
+from harness import execute, needs_root, program, wait_until
+from heaps import explain, from_debian, with_other_glibc
 
 LIBRARIES = {"jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
-
-
-def from_debian(suite, package, library):
-    cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME", pathlib.Path.home() / ".cache"))
-    root = cache / "heaptap" / f"{package}-{suite}"
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    fetch("fetch-debian", "--depth", "0", suite, architecture, root, package)
-    return str(next(root.glob(f"usr/lib/*/{library}")))
 
 
 def newer_tcmalloc():

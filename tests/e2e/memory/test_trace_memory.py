@@ -68,29 +68,7 @@ def test_the_site_that_pins_pages_is_named(engine):
     assert "PINNING" in result.stderr
 
 
-def assert_split(*command, engine):
-    process, _ = last_process(*command, 8, "keep_one_in_16", 64, "direct", engine=engine,
-                              stdin=subprocess.DEVNULL)
-    memory = checked(process["memory"])
-    assert set(memory["mallinfo"].values()) == {None}
-    free = memory["ledger"]["heap_free"] / MIB
-    assert free > 7.5
-    assert_ledger(memory, heap_in_use=0.5, heap_free=free, anonymous=65,
-                  shared=memory["tracer_bytes"] / MIB)
-    assert memory["ledger"]["heap_in_use"] == pytest.approx(MIB / 2, rel=0.05)
-    assert max(site["pinned_bytes"] for site in process["sites"]) > 7 * MIB
-    assert process["lock_waits"]["waits"] is None
-    mapped = sum(site["mapped_bytes"] for site in process["map_sites"])
-    assert mapped // MIB == 256 + 64  # the program's index of blocks, and `direct`
-
-
-@pytest.mark.parametrize("library", ["mimalloc"])
-def test_run_fills_the_ledger_of_other_allocators(engine, library):
-    assert_split("env", f"LD_PRELOAD={ctypes.util.find_library(library)}", shapes_program(),
-                 engine=engine)
-
-
-@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal"])
+@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal", "mimalloc"])
 def test_run_ends_with_a_reading_of_a_slab_allocator(engine, library):
     process, _ = last_process("env", f"LD_PRELOAD={ctypes.util.find_library(library)}",
                               shapes_program(), 8, "keep_one_in_16", 64, "direct", engine=engine,
@@ -99,7 +77,8 @@ def test_run_ends_with_a_reading_of_a_slab_allocator(engine, library):
     assert MIB / 2 < memory["mallinfo"]["uordblks"] < 0.7 * MIB
     assert 7.5 * MIB < memory["ledger"]["heap_free"] < 9 * MIB
     assert max(site["pinned_bytes"] for site in process["sites"]) > 7 * MIB
-    assert process["lock_waits"]["waits"] == (0 if engine == "bpf" else None)
+    assert process["lock_waits"]["waits"] == (0 if engine == "bpf" and library != "mimalloc"
+                                              else None)
     mapped = sum(site["mapped_bytes"] for site in process["map_sites"])
     assert mapped // MIB == 256 + 64  # the program's index of blocks, and `direct`
 

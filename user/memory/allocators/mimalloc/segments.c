@@ -51,6 +51,7 @@ struct segment {
 	uint64_t array_address;
 	struct segment_tail tail;
 	const struct slice_layout *layout;
+	bool is_tiled;
 	uint8_t array[(MAX_SLICE_ENTRIES + 2) * PAGE_HEADER_BYTES];
 };
 
@@ -153,30 +154,43 @@ static const uint8_t *slice_at(const struct segment *segment, uint64_t index)
 	return segment->array + index * segment->layout->size;
 }
 
-#define FOR_EACH_SPAN(index, segment)                                                          \
-	for (uint64_t index = (segment)->tail.info_slices;                                     \
-	     (index) < (segment)->tail.slice_entries && slice_count(slice_at(segment, index)); \
-	     (index) += slice_count(slice_at(segment, index)))
-
 static bool is_tiled(const struct segment *segment)
 {
-	uint64_t slices = segment->tail.info_slices;
+	uint64_t index = segment->tail.info_slices;
 	uint64_t pages = 0;
 
-	FOR_EACH_SPAN(index, segment)
-	{
-		slices += slice_count(slice_at(segment, index));
+	while (index < segment->tail.slice_entries && slice_count(slice_at(segment, index))) {
 		pages += block_bytes_of(segment->layout, slice_at(segment, index)) != 0;
+		index += slice_count(slice_at(segment, index));
 	}
-	return slices == segment->tail.slices && pages == segment->used_pages;
+	return index == segment->tail.slices && pages == segment->used_pages;
 }
+
+/* While a thread joins or splits spans, only the entries of pages in use can be trusted. */
+static bool is_trusted(const struct segment *segment, uint64_t index)
+{
+	const uint8_t *slice = slice_at(segment, index);
+
+	return segment->is_tiled ||
+	       (slice_count(slice) && slice_count(slice) <= segment->tail.slices - index &&
+		block_bytes_of(segment->layout, slice) &&
+		page_reserved_blocks(&segment->layout->page, slice));
+}
+
+static uint64_t span_slices(const struct segment *segment, uint64_t index)
+{
+	return is_trusted(segment, index) ? slice_count(slice_at(segment, index)) : 1;
+}
+
+#define FOR_EACH_SPAN(index, segment)                      \
+	for (uint64_t index = (segment)->tail.info_slices; \
+	     (index) < (segment)->tail.slice_entries; (index) += span_slices(segment, index))
 
 static struct address_range span_range(const struct segment *segment, uint64_t index)
 {
 	const uint64_t start = segment->address + index * SLICE_BYTES;
 
-	return (struct address_range){ start, start + slice_count(slice_at(segment, index)) *
-							      SLICE_BYTES };
+	return (struct address_range){ start, start + span_slices(segment, index) * SLICE_BYTES };
 }
 
 static struct mimalloc_page page_at(const struct segment *segment, uint64_t index,
@@ -204,8 +218,7 @@ static enum start_rule elect_rule(struct segment_search *search)
 
 	for (enum start_rule rule = 0; !segment->layout->has_start && rule < START_RULE_COUNT;
 	     rule++) {
-		FOR_EACH_SPAN(index, segment)
-		{
+		FOR_EACH_SPAN(index, segment) {
 			const struct mimalloc_page page = page_at(segment, index, rule);
 			const uint64_t block = HEADER_U64(page.header, page.layout->lists[0]);
 
@@ -267,11 +280,10 @@ static bool meet_new_heaps(struct segment_search *search)
 	const struct segment *segment = search->segment;
 	bool has_met = false;
 
-	FOR_EACH_SPAN(index, segment)
-	{
+	FOR_EACH_SPAN(index, segment) {
 		gpointer heap = heap_of(segment, index);
 
-		if (!heap || !segment->tail.thread_id ||
+		if (!heap || !segment->tail.thread_id || !is_trusted(segment, index) ||
 		    !block_bytes_of(segment->layout, slice_at(segment, index)) ||
 		    g_hash_table_contains(search->heaps, heap))
 			continue;
@@ -290,13 +302,13 @@ static uint64_t list_pages(struct segment_search *search)
 	const enum start_rule rule = elect_rule(search);
 	uint64_t end = 0;
 
-	FOR_EACH_SPAN(index, segment)
-	{
+	FOR_EACH_SPAN(index, segment) {
 		struct mimalloc_page page = page_at(segment, index, rule);
 		const struct address_range span = span_range(segment, index);
 		gpointer heap = heap_of(segment, index);
 
-		if (page.block_bytes && !mimalloc_page_fits(&page, span)) {
+		if (!is_trusted(segment, index) ||
+		    (page.block_bytes && !mimalloc_page_fits(&page, span))) {
 			g_array_append_val(listing->unparsed, span);
 			continue;
 		}
@@ -318,24 +330,18 @@ static uint64_t list_segment(struct segment_search *search, uint64_t address)
 	struct heap_listing *listing = search->reading->listing;
 	struct segment *segment = search->segment;
 	int attempts = 0;
-	bool is_whole;
 
 	/* A block moves from a heap's list to its page's, so the heap's must be read first. */
 	do {
 		if (!read_segment(search->reading->memory, address, segment))
 			return 0;
-		is_whole = is_tiled(segment);
-	} while (segment->used_pages && (!is_whole || meet_new_heaps(search)) &&
+		segment->is_tiled = is_tiled(segment);
+	} while (segment->used_pages && (meet_new_heaps(search) || !segment->is_tiled) &&
 		 ++attempts < ATTEMPTS);
 
-	const uint64_t bytes = segment->tail.slices * SLICE_BYTES;
-
 	if (!segment->used_pages) {
-		ranges_add(listing->heap, address, MIN(bytes, SEGMENT_BYTES));
-		return 0;
-	}
-	if (!is_whole) {
-		ranges_add(listing->unparsed, address, bytes);
+		ranges_add(listing->heap, address,
+			   MIN(segment->tail.slices * SLICE_BYTES, SEGMENT_BYTES));
 		return 0;
 	}
 	ranges_add(listing->records, address, segment->tail.info_slices * SLICE_BYTES);
