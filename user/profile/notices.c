@@ -54,6 +54,9 @@ static const struct wording {
 				      "calls" SOUND_COPY },
 	[NOTICE_UNNAMED_ROOTS] = { "No symbols for some holders in ",
 				   ". Install their debug files, or give `scan --symbols DIR`." },
+	[NOTICE_FILES_NOT_FOUND] = { "Names are missing, and a runtime that hides pointers may go "
+				     "unnoticed, without ",
+				     ". Give `scan --symbols DIR` with the same build of each." },
 };
 
 void notice_add(struct profile *profile, enum notice_kind kind, const char *subject, uint64_t count)

@@ -25,6 +25,7 @@ enum notice_kind {
 	NOTICE_CODE_UNREADABLE,
 	NOTICE_DEBUG_INCOMPLETE, /* with a count of addresses */
 	NOTICE_UNNAMED_ROOTS,
+	NOTICE_FILES_NOT_FOUND,
 	NOTICE_KINDS,
 };
 

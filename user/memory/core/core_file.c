@@ -6,6 +6,7 @@
 
 #include "base/each.h"
 #include "base/units.h"
+#include "memory/core/loader_list.h"
 #include "profile/figures.h"
 
 #define MAX_NOTE_BYTES (256 * MIB)
@@ -33,8 +34,9 @@ struct parser {
 	struct core_file *core;
 	uint64_t file_bytes;
 	uint64_t main_stack; /* an address in it */
-	GArray *files;	     /* struct mapping */
-	pid_t tid;	     /* of the thread whose notes are being read, or 0 */
+	uint64_t program_headers, program_name;
+	GArray *files; /* struct mapping */
+	pid_t tid;     /* of the thread whose notes are being read, or 0 */
 	struct thread_registers registers;
 };
 
@@ -117,6 +119,10 @@ static void take_auxiliary_vector(struct parser *parser, const struct note *note
 	for (size_t i = 0; word_of(note, i) != AT_NULL; i += 2) {
 		if (word_of(note, i) == AT_PAGESZ)
 			parser->core->page_bytes = word_of(note, i + 1);
+		if (word_of(note, i) == AT_PHDR)
+			parser->program_headers = word_of(note, i + 1);
+		if (word_of(note, i) == AT_EXECFN)
+			parser->program_name = word_of(note, i + 1);
 		if (word_of(note, i) == AT_RANDOM)
 			parser->main_stack = word_of(note, i + 1);
 	}
@@ -314,6 +320,8 @@ struct error *core_file_open(const char *path, struct core_file **out)
 	TRY(read_segments(&parser));
 	name_segments(&parser);
 	TRY(check_segments(&parser));
+	if (!files->len)
+		name_from_loader_list(core, parser.program_headers, parser.program_name);
 	*out = g_steal_pointer(&core);
 	return NULL;
 }

@@ -1,4 +1,4 @@
-/* A core file of the kernel or of gcore, for x86-64 or arm64. It may be hostile. */
+/* A core file of the kernel, gcore or QEMU, for x86-64 or arm64. It may be hostile. */
 #pragma once
 
 #include "base/cleanup.h"
@@ -10,6 +10,8 @@ struct core_segment {
 	struct mapping mapping;
 	uint64_t position;     /* of its bytes in the core */
 	uint64_t stored_bytes; /* from its start; the rest was left out */
+	uint64_t dynamic; /* the address of its file's dynamic segment, if only the loader names the
+			     file */
 };
 
 struct core_file {

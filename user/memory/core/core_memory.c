@@ -3,7 +3,9 @@
 #include <fcntl.h>
 
 #include "base/each.h"
+#include "base/text.h"
 #include "elf/dwarf/debug_files.h"
+#include "elf/dwarf/debug_folders.h"
 #include "memory/core/core_file.h"
 
 /* A core keeps the first page of each ELF file, which has its segments and its build id. */
@@ -18,26 +20,53 @@ static struct elf_file *open_first_page(const struct core_file *core,
 	return page;
 }
 
-/* The file that the process had mapped, and never another build of it. NULL if none is found. */
-static struct elf_file *find_file(const struct process_memory *memory, const char *path,
-				  struct elf_file *first_page)
+/* Without a first page, QEMU's cores show at least where the file's dynamic segment was. */
+static bool is_same_build(const struct core_file *core, const struct core_segment *first,
+			  struct elf_file *first_page, struct elf_file *file)
 {
+	const Elf64_Phdr *load = elf_find_segment(file, PT_LOAD);
+	const Elf64_Phdr *dynamic = elf_find_segment(file, PT_DYNAMIC);
+
+	if (first_page)
+		return !g_strcmp0(elf_file_build_id(first_page), elf_file_build_id(file)) &&
+		       !memcmp(elf_file_header(file), elf_file_header(first_page),
+			       offsetof(Elf64_Ehdr, e_shoff));
+	return elf_file_header(file)->e_machine == core->machine &&
+	       (!first->dynamic ||
+		(load && dynamic &&
+		 first->dynamic - first->mapping.start ==
+			 dynamic->p_vaddr - round_down(load->p_vaddr, core->page_bytes)));
+}
+
+/* The file that the process had mapped, by its path, its build id or its name; or NULL. */
+static struct elf_file *find_file(const struct process_memory *memory,
+				  const struct core_segment *first, struct elf_file *first_page)
+{
+	const char *path = first->mapping.name, *const *folders = memory->request.symbol_folders;
 	const char *build_id = first_page ? elf_file_build_id(first_page) : NULL;
-	const struct debug_search search = { .path = path,
-					     .folders = memory->request.symbol_folders };
 	const int fd = memory->files->root ? target_open(memory->files->root, path) : -1;
 	struct elf_file *file = NULL;
 
 	if (fd >= 0 && !failed(elf_file_adopt(fd, 0, path, &file)) &&
-	    elf_file_header(file)->e_machine == memory->machine &&
-	    (!first_page || (!g_strcmp0(build_id, elf_file_build_id(file)) &&
-			     !memcmp(elf_file_header(file), elf_file_header(first_page),
-				     offsetof(Elf64_Ehdr, e_shoff)))))
+	    is_same_build(memory->core, first, first_page, file))
 		return file;
 	g_clear_pointer(&file, elf_file_close);
-	if (build_id)
-		elf_open_build(build_id, &search, &file);
-	return file;
+	if (build_id) {
+		elf_open_build(build_id, &(struct debug_search){ .path = path, .folders = folders },
+			       &file);
+		return file;
+	}
+	for (; folders && *folders; folders++) {
+		const GPtrArray *paths = debug_folder_files(*folders, file_name(path));
+
+		for (guint i = 0; paths && i < paths->len; i++) {
+			if (!failed(elf_file_open(paths->pdata[i], &file)) &&
+			    is_same_build(memory->core, first, first_page, file))
+				return file;
+			g_clear_pointer(&file, elf_file_close);
+		}
+	}
+	return NULL;
 }
 
 static bool holds_code(const struct elf_file *headers, uint64_t bias, const struct mapping *mapping)
@@ -72,12 +101,21 @@ static guint add_file(struct process_memory *memory, guint index)
 	const struct core_segment *first =
 		&g_array_index(core->segments, struct core_segment, index);
 	AUTO(elf_file) *first_page = open_first_page(core, first);
-	struct elf_file *file = find_file(memory, first->mapping.name, first_page);
+	struct elf_file *file = find_file(memory, first, first_page);
 	const struct elf_file *headers = first_page ?: file;
 	const Elf64_Phdr *load = headers ? elf_find_segment(headers, PT_LOAD) : NULL;
 
 	if (!load) {
 		elf_file_close(file);
+		if (first->mapping.executable) {
+			const struct code_mapping missing = {
+				first->mapping.start, first->mapping.end,
+				.object = object_cache_adopt(memory->files->objects,
+							     first->mapping.name, NULL)
+			};
+
+			g_array_append_val(memory->files->code, missing);
+		}
 		return index + 1;
 	}
 

@@ -91,6 +91,27 @@ struct scan_module *scan_module_at(const struct scan_modules *modules, uint64_t 
 				  : NULL;
 }
 
+static void notice_missing_files(const struct process_files *files, struct profile *profile)
+{
+	g_autoptr(GArray) missing = g_array_new(false, false, sizeof(struct module));
+	g_autofree bool *is_listed = g_new(bool, files->code->len);
+	const struct object *last = NULL;
+
+	FOR_EACH(const struct code_mapping, code, files->code) {
+		if (!code->object || code->object->elf || code->object == last)
+			continue;
+		last = code->object;
+		is_listed[missing->len] = true;
+		g_array_append_vals(missing, &(struct module){ .path = last->path }, 1);
+	}
+
+	g_autofree char *list =
+		notice_list_modules(&(struct stacks){ .modules = missing }, is_listed);
+
+	if (list)
+		notice_add(profile, NOTICE_FILES_NOT_FOUND, list, 0);
+}
+
 void scan_modules_add_notices(const struct scan_modules *modules, struct profile *profile)
 {
 	g_autoptr(GArray) unnamed = g_array_new(false, false, sizeof(struct module));
@@ -106,6 +127,7 @@ void scan_modules_add_notices(const struct scan_modules *modules, struct profile
 
 	if (list)
 		notice_add(profile, NOTICE_UNNAMED_ROOTS, list, 0);
+	notice_missing_files(modules->files, profile);
 }
 
 static int open_as_target(const char *path, void *root)
