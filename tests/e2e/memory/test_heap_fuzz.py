@@ -1,4 +1,4 @@
-"""Damaged heaps of every allocator, under ASan and UBSan. Set FUZZ_SEED and FUZZ_ROUNDS for more."""
+"""Damaged heaps of each allocator, under ASan and UBSan. FUZZ_SEED and FUZZ_ROUNDS give more."""
 
 import ctypes.util
 import json
