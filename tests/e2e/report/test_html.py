@@ -10,7 +10,7 @@ from selenium.webdriver.support.select import Select
 
 import browser
 from harness import heaptap, needs_root, trace, wait_until
-from profiles import GROWING, SECOND, UNMEASURED, Frame, Sizes, process, save, site
+from profiles import GROWING, KILLED, SECOND, UNMEASURED, Frame, Sizes, process, save, site
 
 ROW_HEIGHT = 19
 KIB = 1024
@@ -116,7 +116,7 @@ def test_findings_come_first_and_lead_to_their_site(page):
     assert page.text(".detail ol").split("\n")[0] == "remember history.c:88"
 
 
-def test_charts_ledger_and_histograms(page):
+def test_charts_and_histograms(page):
     page.open("report", server_profile())
     page.one(".chart").send_keys(Keys.LEFT)
     assert page.text(".legend").split("\n") == [
@@ -124,9 +124,37 @@ def test_charts_ledger_and_histograms(page):
     lines = len(page.all(".chart .line"))
     page.click(".legend", "RSS 10 KiB")
     assert len(page.all(".chart .line")) == lines - 1
-    assert "Heap in use 70 KiB\nHeap free 30 KiB" in page.text("#rss")
     assert page.text("#sizes table").split("\n")[1:] == [
         "from 16 B 1,920", "1,920", "from 1 KiB 60", "0", "from 10 KiB 1", "0"]
+
+
+def test_the_rss_section_explains_itself(page):
+    ledger = {"heap_in_use": 50 * KIB, "heap_free": 30 * KIB, "anonymous": 0, "stacks": 8 * KIB,
+              "files": 92 * KIB, "shared": 20 * KIB}
+    memory = {"rss_bytes": 200 * KIB, "seconds": 45 * SECOND, "ledger": ledger,
+              "tracer_bytes": 16 * KIB, "mallinfo": {"arena": 100 * KIB, "uordblks": 50 * KIB}}
+    page.open("report", save("app.heap", process(site("main"), memory=memory)))
+    text = page.text("#rss")
+    assert "Read 45 s in, 15 s before the end." in text and "unknown" not in text
+    assert "Heap free\nFreed by the program, but kept by the allocator\n30 KiB 15.0%" in text
+    assert re.search(r"Shared memory\n.*\n4 KiB 2.0%\nheaptap's own buffers\n.*\n16 KiB 8.0%", text)
+    assert "In use\nHanded out to the program (uordblks)\n50 KiB" in text
+    heap_in_use, *_, arena, uordblks = (bar.rect["width"] for bar in page.all("#rss .bar"))
+    assert heap_in_use == uordblks == pytest.approx(arena / 2, abs=1)
+
+
+def test_processes_stand_side_by_side(page):
+    compiler = process(site("parse main", KIB), name="cc1", pid=2, ending=KILLED, end_code=11,
+                       memory={"peak_rss_bytes": 266 * KIB * KIB})
+    linker = process(site("link main", 900 * KIB), name="ld", pid=3,
+                     memory={"peak_rss_bytes": 2 * KIB * KIB})
+    page.open("report", save("app.heap", linker, compiler))
+    assert [" ".join(row.text.split()) for row in page.all("#processes tr")] == [
+        "Process RSS at peak Heap at peak Live at end Allocations",
+        "cc1 (2) was killed by SIGSEGVcc1 266 MiB 1 KiB 1 KiB 1", "ld (3) ld 2 MiB 900 KiB 900 KiB 1"]
+    page.click("#processes", "ld (3)")
+    assert page.sites() == ["link"] and page.text("#processes [aria-current=true]") == "ld (3)"
+    assert page.text("#process :checked") == "ld (3): peak RSS 2 MiB, heap 900 KiB"
 
 
 def test_a_last_moment_makes_no_spike_in_the_rates(page):
@@ -189,7 +217,7 @@ def test_sites_sort_open_and_follow_the_process(page):
     assert page.sites() == ["load", "remember", "copy", "copy"]
     page.all("#sites tr.opens")[3].click()
     assert "Lifetimes of freed blocks\nfrom 1.0 ms 1,280" in page.text(".detail")
-    Select(page.one("#process")).select_by_visible_text("helper (7), peak 8 B")
+    Select(page.one("#process")).select_by_visible_text("helper (7): peak RSS unknown, heap 8 B")
     assert page.sites() == ["tidy"] and "helper" in page.text("h1")
 
 
@@ -219,7 +247,7 @@ def test_later_processes_are_packed_and_lose_nothing(page):
     page.open("report", save("app.heap", *map(compiler, range(1, 601))))
     assert re.findall(r"cc(?:600|3) \(pid", pathlib.Path("page.html").read_text()) == ["cc600 (pid"]
     assert page.text("#sites tr.opens").startswith("1 f2")
-    Select(page.one("#process")).select_by_visible_text("cc3 (3), peak 70 KiB")
+    Select(page.one("#process")).select_by_visible_text("cc3 (3): peak RSS unknown, heap 70 KiB")
     wait_until(lambda: page.driver.title == "cc3 - heaptap")
     assert page.text("#sites p").startswith("3 sites")
     assert re.match(r"1792\s+f2 < main\s+3,002\s", page.text("#sites tr.opens"))
@@ -227,7 +255,7 @@ def test_later_processes_are_packed_and_lose_nothing(page):
     assert "The oldest has lived 1.2 s" in page.text(".detail")
 
     page.driver.execute_script("delete window.DecompressionStream")
-    Select(page.one("#process")).select_by_visible_text("cc1 (1), peak 23 KiB")
+    Select(page.one("#process")).select_by_visible_text("cc1 (1): peak RSS unknown, heap 23 KiB")
     wait_until(lambda: "cannot be unpacked" in page.text("main"))
 
 
@@ -301,5 +329,5 @@ def test_a_real_program_agrees_with_json(page):
     assert page.status() == \
         ("all", f"{shown['totals']['allocations']:,}, 100.0% of the allocations")
     assert page.text("#sites p").startswith(f"{len(shown['sites']):,} sites")
-    assert re.search(r"Heap in use [\d.]+ [KM]iB", page.text("#rss"))
+    assert re.search(r"Heap in use\n.*\n[\d.]+ [KM]iB", page.text("#rss"))
     assert page.driver.execute_script("return performance.getEntriesByType('resource')") == []

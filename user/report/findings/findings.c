@@ -24,9 +24,14 @@ GArray *findings_new(void)
 void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)
 {
 	g_autofree char *text = FORMAT_ARGUMENTS(format);
-	const struct finding finding = { kind, text_printable(text), site };
+	const struct finding finding = { kind, text_printable(text), site, METRIC_LIVE_BYTES };
 
 	g_array_append_val(findings, finding);
+}
+
+void findings_set_metric(GArray *findings, enum metric metric)
+{
+	g_array_index(findings, struct finding, findings->len - 1).metric = metric;
 }
 
 char *process_ending(const struct process *process)
@@ -79,18 +84,23 @@ struct phrase count_of_threads(const struct process *process, guint named, const
 	return count;
 }
 
-char *process_headline(const struct process *process)
+char *process_short_command(const struct process *process)
 {
 	g_autofree char *command =
 		text_printable(*process->command ? process->command : process->name);
+
+	if (g_utf8_strlen(command, -1) <= MAX_COMMAND_CHARACTERS)
+		return g_steal_pointer(&command);
+	*g_utf8_offset_to_pointer(command, MAX_COMMAND_CHARACTERS) = '\0';
+	return g_strconcat(command, "…", NULL);
+}
+
+char *process_headline(const struct process *process)
+{
+	g_autofree char *command = process_short_command(process);
 	g_autofree char *ending = process_ending(process);
 	GString *line = g_string_new(command);
 
-	if (g_utf8_strlen(command, -1) > MAX_COMMAND_CHARACTERS) {
-		g_string_truncate(line, g_utf8_offset_to_pointer(command, MAX_COMMAND_CHARACTERS) -
-						command);
-		g_string_append(line, "…");
-	}
 	g_string_append_printf(line, " (pid %d", process->pid);
 	if (process->allocator != ALLOCATOR_NONE)
 		g_string_append_printf(line, ", %s", allocator_name(process->allocator));

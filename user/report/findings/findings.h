@@ -13,7 +13,8 @@ enum finding_kind {
 struct finding {
 	enum finding_kind kind;
 	char *text;
-	uint32_t site; /* the number of the site that it is about, or 0 */
+	uint32_t site;	    /* the number of the site that it is about, or 0 */
+	enum metric metric; /* the figure of that site that it speaks of */
 };
 
 /* These return a new array of struct finding, which frees their texts. */
@@ -33,7 +34,12 @@ void findings_add_memory(GArray *findings, const struct process *process);
 /* Makes the text printable. */
 void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)
 	G_GNUC_PRINTF(4, 5);
+/* For the finding that was added last, if it speaks of another figure than its site's live bytes.
+ */
+void findings_set_metric(GArray *findings, enum metric metric);
 
+/* The start of the command line, printable. The caller frees it. */
+char *process_short_command(const struct process *process);
 /* "jq -n … (pid 4242, glibc, 4 threads) exited 0 after 2m00s". The caller frees it. */
 char *process_headline(const struct process *process);
 /* "orders (pid 4242, glibc): 1.0 GiB in 14,050,514 blocks". The caller frees it. */

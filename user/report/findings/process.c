@@ -111,6 +111,7 @@ static void add_peak_holder(GArray *findings, const struct view_process *process
 		format_share(held.of[METRIC_BYTES_AT_PEAK], process->process->totals.peak_bytes)
 			.text,
 		name->str);
+	findings_set_metric(findings, METRIC_BYTES_AT_PEAK);
 }
 
 static void add_churn(GArray *findings, const struct view_process *process)
@@ -128,6 +129,7 @@ static void add_churn(GArray *findings, const struct view_process *process)
 		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "
 		     "Reuse a buffer there, or size it ahead.",
 		     name, format_count(temporary).text, format_share(temporary, allocations).text);
+	findings_set_metric(findings, METRIC_TEMPORARY);
 }
 
 /* glibc maps 8 MiB for each thread's stack, of which a few pages are ever touched. */

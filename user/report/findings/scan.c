@@ -105,6 +105,7 @@ static void add_lost(GArray *findings, const struct view_process *shown)
 		     format_size(lost->bytes).text, count_of(lost->blocks, "block").text,
 		     is_all ? "" : format_share(largest->bytes, lost->bytes).text,
 		     is_all ? "" : " of it ", label);
+	findings_set_metric(findings, METRIC_LOST_BYTES);
 }
 
 static void add_gaps(GArray *findings, const struct view_process *shown)

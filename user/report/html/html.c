@@ -92,20 +92,37 @@ static void write_figures(struct page *page, const struct view *view, struct gro
 	json_end_object(&page->json);
 }
 
+/* What the list of processes shows, which must be known without unpacking a group. */
+static void write_choice(struct page *page, const struct view_process *shown)
+{
+	const struct process process = process_as_written(shown->process);
+	g_autofree char *crash = process_crashed(&process) ? process_ending(&process) : NULL;
+	g_autofree char *command = process_short_command(&process);
+	struct json_writer *json = &page->json;
+
+	json_begin_object(json, NULL);
+	page_text(page, "name", process.name);
+	json_signed(json, "pid", process.pid);
+	json_text(json, "command", command);
+	page_text(page, "crash", crash);
+	json_flag(json, "is_traced", !process.untraced_reason);
+	json_flag(json, "grows", view_process_grows(shown));
+	json_figure(json, "allocations", process.totals.allocations);
+	json_figure(json, "peak_bytes", process.totals.peak_bytes);
+	json_figure(json, "live_bytes", process.totals.live_bytes);
+	json_figure(json, "lost_bytes", figure_or(process.totals.lost_bytes, UNMEASURED));
+	json_figure(json, "rss_bytes", figure_or(process.memory.rss_bytes, UNMEASURED));
+	json_figure(json, "peak_rss_bytes", figure_or(process.memory.peak_rss_bytes, UNMEASURED));
+	json_figure(json, "heap_in_use_bytes",
+		    figure_or(process.memory.ledger.heap_in_use, UNMEASURED));
+	json_end_object(json);
+}
+
 static void write_choices(struct page *page, struct group group)
 {
 	json_begin_array(&page->json, "choices");
-	for (guint i = 0; i < group.count; i++) {
-		const struct process *process = group.processes[i]->process;
-
-		json_begin_object(&page->json, NULL);
-		page_text(page, "name", process->name);
-		json_signed(&page->json, "pid", process->pid);
-		json_figure(&page->json, "peak_bytes",
-			    process_as_written(process).totals.peak_bytes);
-		json_flag(&page->json, "is_traced", !process->untraced_reason);
-		json_end_object(&page->json);
-	}
+	for (guint i = 0; i < group.count; i++)
+		write_choice(page, group.processes[i]);
 	json_end_array(&page->json);
 }
 

@@ -152,6 +152,7 @@ void page_findings(struct page *page, GArray *findings)
 		json_text(json, "kind", kinds[finding->kind]);
 		json_text(json, "text", finding->text);
 		json_figure(json, "site", finding->site);
+		json_text(json, "metric", metric_specs[finding->metric].name);
 		json_end_object(json);
 	}
 	json_end_array(json);

@@ -21,7 +21,7 @@ class Explorer {
     this.metricColumns = new Map(metrics.map(each =>
       [each, { title: SHORT_TITLES[each.name], ...model.metricColumn(each) }]));
     this.table = new Table([...model.leadingColumns(), ...this.metricColumns.values()], [],
-      this.metricColumns.get(metric), site => model.detail(site, metrics));
+      this.metricColumns.get(metric), { detail: site => model.detail(site, metrics) });
     this.scope = html('p', { class: 'muted' });
     this.flame = new FlameGraph(this);
     this.sections = [

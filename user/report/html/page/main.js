@@ -1,5 +1,5 @@
 /* global html, ProcessGroups, Stacks, Explorer, SiteFigures, SiteChanges, findingList, overviewSection,
-   memorySections, listSections, comparisonSections, scanSections, useScanWords, formatSize */
+   memorySections, listSections, comparisonSections, scanSections, useScanWords, ProcessList, processLabel */
 'use strict';
 
 const data = JSON.parse(document.getElementById('data').textContent);
@@ -25,10 +25,11 @@ function show(title, sections) {
     html('a', { href: `#${id}` }, dataset.name)));
 }
 
-function showProcess(process) {
+function showProcess(process, processList) {
   const [timeline, ...figures] = memorySections(process, data);
   show(process.name, [
-    overviewSection(process, data, number => explorer && explorer.revealNumber(number)), timeline,
+    overviewSection(process, data, number => explorer && explorer.revealNumber(number)),
+    processList, timeline,
     data.has_stacks && explore(new SiteFigures(stacks, process.sites)), figures,
     data.is_scan ? scanSections(process.scan) : listSections(process, stacks),
   ]);
@@ -41,14 +42,18 @@ function showFailure({ message }) {
 
 function showProfile() {
   const groups = new ProcessGroups(data.groups);
-  for (const { name, pid, peak_bytes: peak, is_traced: isTraced } of groups.choices) {
-    const about = isTraced ? `peak ${formatSize(peak)}` : 'not traced';
-    choice.append(html('option', {}, `${name} (${pid}), ${about}`));
-  }
+  choice.append(...groups.choices.map(each => html('option', {}, processLabel(each, data))));
+  const list = new ProcessList(groups.choices, data, chosen => {
+    choice.selectedIndex = groups.choices.indexOf(chosen);
+    showChosen();
+    scrollTo(0, 0);
+  });
   const showChosen = () => {
     const index = choice.selectedIndex;
+    list.mark(groups.choices[index]);
     // The user may have chosen again while this one was unpacked.
-    groups.open(index, process => index === choice.selectedIndex && showProcess(process), showFailure);
+    groups.open(index, process =>
+      index === choice.selectedIndex && showProcess(process, !choice.hidden && list.element), showFailure);
   };
   choice.hidden = groups.choices.length < 2;
   choice.addEventListener('change', showChosen);

@@ -1,23 +1,9 @@
 /* exported findingList, overviewSection, memorySections, listSections, scanSections */
-/* global html, section, TimeChart, Table, barTable, histogramTable, callLabel, stackList,
-   formatCount, formatSize, formatSeconds, estimated, words */
+/* global html, section, TimeChart, Table, figureColumn, textColumn, histogramTable, rssSection,
+   callLabel, stackList, formatCount, formatSize, formatSeconds, estimated, words */
 'use strict';
 
 // The sections about one process, but for its sites. Those with nothing to say are left out.
-
-const LEDGER_PARTS = [
-  ['heap_in_use', 'Heap in use', 'blue', 'Live blocks, with the allocator\'s overhead'],
-  ['heap_free', 'Heap free', 'orange', 'Freed by the program, but kept by the allocator'],
-  ['anonymous', 'Other anonymous', 'purple', 'Mapped without the allocator, and written data'],
-  ['stacks', 'Stacks', 'green', 'Of all threads'],
-  ['files', 'Files', 'grey', 'Code and mapped files'],
-  ['shared', 'Shared memory', 'teal', 'With other processes'],
-];
-const HEAP_FREE_PARTS = [
-  ['trimmable', 'trimmable', 'malloc_trim(0) would return this'],
-  ['arena_tops', 'at arena tops', 'At the ends of the threads\' arenas'],
-  ['pinned', 'pinned', 'On pages that also hold a live block'],
-];
 
 function findingList(findings, reveal) {
   return html('ul', { class: 'findings' }, findings.map(({ kind, text, site }) =>
@@ -84,23 +70,6 @@ function timelineSection({ timeline, start_seconds: start }, { attached }) {
   return section({ name: 'Over time' }, memory.element, hasCalls && calls.element);
 }
 
-function ledgerSection({ memory }) {
-  if (memory.rss_bytes === null) return null;
-  const freeParts = HEAP_FREE_PARTS.filter(([key]) => memory.heap_free_parts[key])
-    .map(([key, label, hint]) =>
-      ({ label, hint, colour: 'orange', isPart: true, values: [memory.heap_free_parts[key]] }));
-  const rows = LEDGER_PARTS.flatMap(([key, label, colour, hint]) =>
-    [{ label, colour, hint, values: [memory.ledger[key]] }, ...key === 'heap_free' ? freeParts : []]);
-  const mallinfo = Object.entries(memory.mallinfo).filter(([, bytes]) => bytes !== null)
-    .map(([label, bytes]) => ({ label, values: [bytes] }));
-  return section({ name: 'RSS', title: `Where the RSS of ${formatSize(memory.rss_bytes)} is`, half: true },
-    barTable([{}], rows, formatSize),
-    html('p', { class: 'muted' }, 'At the last reading.',
-      !memory.exact && ' The split of the heap is not exact.',
-      memory.swap_bytes && ` Another ${formatSize(memory.swap_bytes)} is in swap.`),
-    mallinfo.length && [html('h3', {}, 'mallinfo'), barTable([{ colour: 'grey' }], mallinfo, formatSize)]);
-}
-
 function sizesSection({ histograms }) {
   return histograms.allocation.length && section({ name: 'Sizes', title: 'Block sizes', half: true },
     histogramTable([
@@ -110,19 +79,11 @@ function sizesSection({ histograms }) {
 }
 
 function memorySections(process, trace) {
-  return [timelineSection(process, trace), ledgerSection(process), sizesSection(process)];
-}
-
-function figureColumn(title, key, format) {
-  return { title, key, cell: item => format(key(item)) };
-}
-
-function textColumn(title, key) {
-  return { title, key, cell: key, wide: true };
+  return [timelineSection(process, trace), rssSection(process, trace), sizesSection(process)];
 }
 
 function listSection(name, items, columns, detail) {
-  return items.length && section({ name }, new Table(columns, items, columns[1], detail).element);
+  return items.length && section({ name }, new Table(columns, items, columns[1], { detail }).element);
 }
 
 function scanSections({ holders, kinds, sizes }) {

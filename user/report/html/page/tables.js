@@ -1,4 +1,4 @@
-/* exported Table, barTable, histogramTable */
+/* exported Table, figureColumn, textColumn, bar, histogramTable */
 /* global html, tinted, formatCount */
 'use strict';
 
@@ -8,8 +8,8 @@ const MOST_EXACT_BINS = 8;
 // A sortable table that builds only the rows that it shows.
 // A column is { title, key(item), cell(item), wide }, and detail(item) fills an opened row.
 class Table {
-  constructor(columns, items, sortColumn, detail = null) {
-    Object.assign(this, { columns, items, detail });
+  constructor(columns, items, sortColumn, { detail = null, rowsAtFirst = ROWS_AT_FIRST } = {}) {
+    Object.assign(this, { columns, items, detail, rowsAtFirst });
     this.headings = columns.map(column => html('th', { class: column.wide ? 'wide' : null },
       html('button', { class: 'plain', type: 'button', click: () => this.resort(column) },
         column.title)));
@@ -43,7 +43,7 @@ class Table {
   }
 
   extend() {
-    const end = Math.min(this.items.length, Math.max(ROWS_AT_FIRST, 3 * this.shown));
+    const end = Math.min(this.items.length, Math.max(this.rowsAtFirst, 3 * this.shown));
     for (; this.shown < end; this.shown++) this.body.append(this.row(this.items[this.shown]));
     this.moreButton.hidden = end === this.items.length;
     this.count.textContent = end ? `${formatCount(end)} of ${formatCount(this.items.length)}` : 'None';
@@ -88,20 +88,29 @@ class Table {
   }
 }
 
-// A row is { label, values, colour, hint, isPart }, with a value for each { title, colour } series.
-function barTable(series, rows, format) {
-  const largest = Math.max(1, ...rows.flatMap(row => row.values));
-  const bar = (value, colour) => value > 0 && html('div', {
-    class: 'bar', style: `${tinted(colour)} width: max(1px, ${100 * value / largest}%)`,
-  });
+function figureColumn(title, key, format) {
+  return { title, key, cell: item => format(key(item)) };
+}
+
+function textColumn(title, key) {
+  return { title, key, cell: key, wide: true };
+}
+
+function bar(value, scale, colour) {
+  return value > 0 &&
+    html('div', { class: 'bar', style: `${tinted(colour)} width: max(1px, ${100 * value / scale}%)` });
+}
+
+// A row is { label, values }, with a count for each { title, colour } series.
+function barTable(series, rows) {
+  const largest = Math.max(...rows.flatMap(row => row.values));
   return html('table', { class: 'bars' },
     series.length > 1 && html('tr', {}, html('th'),
-      series.map(({ title }) => [html('th'), html('th', {}, title)])),
-    rows.map(row => html('tr', { title: row.hint || null },
-      html('td', { class: row.isPart ? 'label part' : 'label' }, row.label),
+      series.map(({ title }) => [html('th', {}, title), html('th')])),
+    rows.map(row => html('tr', {}, html('td', { class: 'label' }, row.label),
       row.values.map((value, i) => [
-        html('td', {}, format(value)),
-        html('td', { class: 'track' }, bar(value, row.colour || series[i].colour)),
+        html('td', {}, formatCount(value)),
+        html('td', { class: 'track' }, bar(value, largest, series[i].colour)),
       ]))));
 }
 
@@ -119,5 +128,5 @@ function histogramTable(series, formatBound) {
       rows.get(from).values[i] += bin.count;
     }
   });
-  return barTable(series, [...rows.values()].sort((a, b) => a.from - b.from), formatCount);
+  return barTable(series, [...rows.values()].sort((a, b) => a.from - b.from));
 }
