@@ -10,7 +10,7 @@ from selenium.webdriver.support.select import Select
 
 import browser
 from harness import heaptap, needs_root, trace, wait_until
-from profiles import GROWING, KILLED, SECOND, UNMEASURED, Frame, Sizes, process, save, site
+from profiles import EXEC, GROWING, KILLED, SECOND, UNMEASURED, Frame, Sizes, process, save, site
 
 ROW_HEIGHT = 19
 KIB = 1024
@@ -25,6 +25,30 @@ class Page:
     def open(self, *arguments):
         heaptap(*arguments, "--format", "html", "-o", "page.html")
         browser.load(self.driver, "page.html")
+
+    def follow(self, link):
+        """Opens a link as someone does who has not seen the page."""
+        self.driver.get("about:blank")
+        self.driver.get(link)
+        browser.await_drawing(self.driver)
+
+    def view(self):
+        """What the controls say, and what the page shows."""
+        return self.driver.execute_script("""
+            const texts = selector => [...document.querySelectorAll(selector)].map(e => e.textContent);
+            return {picked: texts('#process :checked').join().split(' ')[0],
+                    shown: document.title.split(' ')[0],
+                    pressed: texts('.toolbar [aria-pressed=true]'),
+                    search: document.querySelector('input').value,
+                    scope: texts('#sites p')[0], open: texts('#sites tr.open b')};""")
+
+    def is_in_sight(self, selector):
+        return self.driver.execute_script("""
+            const {top} = arguments[0].getBoundingClientRect();
+            return top >= 0 && top < innerHeight;""", self.one(selector))
+
+    def zoom(self, *moves):
+        self.one(".flame").send_keys(*moves, Keys.ENTER)
 
     def all(self, selector):
         return self.driver.find_elements(By.CSS_SELECTOR, selector)
@@ -120,7 +144,8 @@ def test_charts_and_histograms(page):
     page.open("report", server_profile())
     page.one(".chart").send_keys(Keys.LEFT)
     assert page.text(".legend").split("\n") == [
-        "Live heap 5 KiB", "mallinfo in use 2 KiB", "mallinfo held 4 KiB", "RSS 10 KiB", "at 2 s"]
+        "Live heap 5 KiB", "Allocator: in use 2 KiB", "Allocator: used and free 4 KiB", "RSS 10 KiB",
+        "at 2 s"]
     lines = len(page.all(".chart .line"))
     page.click(".legend", "RSS 10 KiB")
     assert len(page.all(".chart .line")) == lines - 1
@@ -198,6 +223,185 @@ def test_everything_by_keyboard(page):
     assert "from 1 KiB 60" in page.text(".detail")
 
 
+def test_a_link_a_reload_and_the_history_restore_the_view(page):
+    page.open("report", server_profile())
+    steps = [lambda: Select(page.one("#process")).select_by_value("7"),
+             lambda: Select(page.one("#process")).select_by_value("100"),
+             lambda: page.click("#flame-graph", "Allocations"),
+             lambda: page.zoom(Keys.DOWN, Keys.DOWN),
+             lambda: page.one("input").send_keys("cop"),
+             lambda: page.click("#flame-graph", "Invert"),
+             lambda: page.one("#sites tr.opens").click()]
+    views = [page.view()]
+    for step in steps:
+        step()
+        views.append(page.view())
+    assert views[1]["picked"] == views[1]["shown"] == "helper"
+    assert views[-1] == {
+        "picked": "server", "shown": "server", "pressed": ["Allocations", "Invert"], "search": "cop",
+        "scope": '1 site through handle matching "cop", 64.6% of the graph', "open": ["copy"]}
+    link = page.driver.current_url
+
+    for move, order in (page.driver.back, views[-2::-1]), (page.driver.forward, views[1:]):
+        for expected in order:
+            move()
+            wait_until(lambda: page.view() == expected)
+    page.driver.execute_script("scrollTo(0, 500)")
+    page.driver.refresh()
+    assert page.view() == views[-1]
+    wait_until(lambda: page.driver.execute_script("return scrollY") == 500)
+    page.follow(link)
+    assert page.view() == views[-1] and page.is_in_sight(".detail")
+
+    page.driver.get("about:blank")
+    page.driver.back()
+    assert page.view() == views[-1]
+
+
+def test_one_control_keeps_the_others(page):
+    page.open("report", server_profile(), "--metric", "allocations")
+    page.zoom(Keys.DOWN, Keys.DOWN, Keys.RIGHT)
+    page.one("input").send_keys("main")
+    page.click("#flame-graph", "Invert")
+    assert page.point(0.5, 1) == ("copy", "640, 32.3% of the allocations")
+    page.click("#flame-graph", "Temporary")
+    before = page.view()
+    assert before["scope"] == '2 sites through load matching "main", 33.3% of the graph'
+
+    page.click("#processes", "helper (7)")
+    assert page.sites() == ["tidy"] and "The zoom on load has no" in page.text(".outcome")
+    page.click("#processes", "server (100)")
+    [link] = [each for each in page.all("nav a") if each.text == "RSS"]
+    address = link.get_attribute("href")
+    link.click()
+    assert page.view() == before and page.is_in_sight("#rss") and page.driver.current_url == address
+    page.follow(address)
+    assert page.view() == before and page.is_in_sight("#rss")
+
+
+def test_a_link_that_fits_no_more_opens_the_page(page):
+    page.open("report", server_profile())
+    opening = page.view()
+    page.follow(page.driver.current_url + "#%&process=9&metric=x&zoom=<img>&site=99&site=y&%zz=1")
+    assert page.view() == opening and page.all("img") == []
+
+
+def test_each_program_of_one_pid_has_its_own_link(page):
+    shell = process(site("parse main"), name="sh", ending=EXEC)
+    page.open("report", save("app.heap", shell, process(site("work main", KIB), name="job")))
+    page.click("#processes", "sh (100)")
+    page.follow(page.driver.current_url)
+    assert page.sites() == ["parse"]
+
+
+def test_show_picks_the_metric_and_clears_only_what_hides_the_site(page):
+    page.open("report", save("app.heap", process(
+        site("scratch handle main", 16, 20_000, live=0), site("load main", 10 * KIB))))
+    [churn] = [each for each in page.all(".findings li") if each.text.startswith("Churn")]
+    for search, moves, scope in ("load", [], "2 sites, "), \
+            ("main", [Keys.DOWN, Keys.DOWN], '2 sites matching "main", '):
+        page.click("#flame-graph", "Live at end")
+        page.zoom(*moves)
+        page.one("input").send_keys(search)
+        before = page.view()
+        page.click("#findings", churn.find_element(By.TAG_NAME, "button").text)
+        after = page.view()
+        assert after["pressed"] == ["Temporary"] and after["open"] == ["scratch"]
+        assert after["scope"].startswith(scope) and page.is_in_sight(".detail")
+    page.driver.back()
+    wait_until(lambda: page.view() == before)
+
+
+def test_lost_bytes_are_a_metric_of_a_trace(page):
+    leak = site("forget main", KIB, 5, lost_blocks=3, lost_bytes=3 * KIB)
+    page.open("report", save("app.heap", process(leak, site("keep main", 90 * KIB))))
+    page.click("#flame-graph", "Lost")
+    assert page.point(0.9, 2) == ("forget", "3 KiB, 100.0% of the bytes lost")
+    page.one("#sites tr.opens").click()
+    assert "No pointer leads to 3 of them." in page.text(".detail")
+
+
+def test_a_search_shows_its_results_and_covers_mappings(page):
+    mappings = [{"stack": [Frame(name), Frame("main")], "calls": 1, "mapped_bytes": KIB,
+                 "live_bytes": KIB} for name in ("grow_pool", "load_file")]
+    page.open("report", save("app.heap", process(
+        site("pool_header main", 24), site("other main"), map_sites=mappings)))
+    page.press("/", "pool")
+    assert page.text(".outcome").split("\n") == [
+        '1 site matching "pool", 19.4% of the graph.', "1 in Sites", "24 B pool_header < main",
+        "1 in Direct mappings", "1 KiB grow_pool < main"]
+    assert "load_file" not in page.text("#direct-mappings")
+    page.click(".outcome", "1 KiB grow_pool < main")
+    assert page.is_in_sight("#direct-mappings .detail")
+
+
+def test_a_stack_is_copied(page):
+    page.open("report", server_profile())
+    page.click("#findings", "Show #1")
+    page.click(".detail", "Copy")
+    assert page.text(".detail button") == "Copied"
+    page.driver.execute_script("document.body.append(document.createElement('textarea'))")
+    page.one("textarea").send_keys(Keys.CONTROL, "v")
+    assert page.one("textarea").get_attribute("value").strip().split("\n") == [
+        "remember history.c:88", "handle app", "main app"]
+
+
+def test_esc_and_the_shortcuts_work_wherever_the_focus_is(page):
+    page.open("report", server_profile(), "--metric", "allocations")
+    opening = page.view()
+    for focused in "#process", "#theme", "#sites tr.opens", ".chart":
+        page.zoom(Keys.DOWN)
+        page.one(focused).send_keys(Keys.ESCAPE)
+        assert page.view() == opening
+    page.one("#process").send_keys("i", "m")
+    assert page.view()["pressed"] == ["Allocated", "Invert"]
+    page.press("/", "mit", Keys.ESCAPE, "i")
+    assert page.view() == {**opening, "pressed": ["Allocated"]}
+
+
+def test_the_chart_starts_at_zero_and_marks_a_peak_between_samples(page):
+    timeline = [sample(2, 19 * KIB), sample(4, 10 * KIB)]
+    page.open("report", save("app.heap", process(
+        site("main", 22 * KIB), timeline=timeline, peak_seconds=3 * SECOND,
+        memory={"peak_rss_bytes": 44 * KIB})))
+    assert [mark.text for mark in page.all(".peak")] == ["Live heap peak 22 KiB", "RSS peak 44 KiB"]
+    axis, top, dot = (page.one(each).rect for each in (".chart .grid", ".peak line", ".peak circle"))
+    assert dot["x"] + dot["width"] / 2 == pytest.approx(axis["x"] + axis["width"] * 3 / 4, abs=2)
+    assert dot["y"] + dot["height"] / 2 == pytest.approx((axis["y"] + top["y"]) / 2, abs=2)
+    page.one(".chart").send_keys(Keys.HOME)
+    assert re.fullmatch(r"Live heap 0 B\n.*\nat 0", page.text(".legend"), re.DOTALL)
+
+
+CUT_OFF = """
+    const isCut = each => each.getBoundingClientRect().right > 360 ||
+        (each.clientWidth && each.scrollWidth > each.clientWidth + 1);
+    return [...document.querySelectorAll('main *:not(svg *), nav')].filter(isCut).map(e => e.outerHTML);"""
+MISLABELLED = """
+    return [...document.querySelectorAll('.rows > tbody > tr > td:not(.wide, .detail)')].filter(cell =>
+        getComputedStyle(cell, '::before').content !==
+        `"${cell.closest('table').rows[0].cells[cell.cellIndex].textContent}"`).length;"""
+
+
+def test_nothing_is_cut_off_on_a_phone(page):
+    name = "an_unbroken_name_" * 8
+    big = process(site([name, "main"], 40, 123_456_789_012, live=7, lost_bytes=80), name=name,
+                  timeline=[sample(1, KIB), sample(2, KIB)],
+                  memory={"rss_bytes": KIB, "tracer_bytes": 1, "ledger": {"shared": KIB}})
+    path = save("big.heap", big, process(site("main"), pid=2))
+    page.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", {
+        "width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True})
+    try:
+        for command in ("report", path), ("diff", server_profile(), path):
+            page.open(*command)
+            page.press("/", "unbroken")
+            page.one("#sites tr.opens").send_keys(Keys.ENTER)
+            page.one(".flame").send_keys(Keys.DOWN, Keys.DOWN)
+            assert page.driver.execute_script(CUT_OFF) == []
+            assert page.driver.execute_script(MISLABELLED) == 0
+    finally:
+        page.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
 def test_light_and_dark(page):
     def brightness():
         background = page.one("body").value_of_css_property("background-color")
@@ -224,7 +428,7 @@ def test_sites_sort_open_and_follow_the_process(page):
 def test_what_filters_hide_is_not_in_the_file(page):
     page.open("report", server_profile(), "--process", "server", "--focus", "load")
     assert sorted(page.sites()) == ["copy", "load"]
-    assert not re.search("history|tidy", pathlib.Path("page.html").read_text())
+    assert not re.search(r"history\.c|tidy", pathlib.Path("page.html").read_text())
 
 
 def test_long_lists_and_deep_stacks(page):
@@ -303,22 +507,52 @@ def test_hostile_names_stay_text(page):
         assert page.all("img") == [] and len(page.all("script")) == 2
 
 
-def test_differential_flame_graph(page):
-    def saved(path, **sizes):
-        return save(path, process(*(site([Frame(name, module=None), Frame("main", module=None)],
-                                         size * KIB) for name, size in sizes.items())))
+def saved(path, **sizes):
+    return save(path, process(*(site([Frame(name, module=None), Frame("main", module=None)], size * KIB)
+                                for name, size in sizes.items())))
 
+
+def test_differential_flame_graph(page):
     page.open("diff", saved("old.heap", same=100, grew=10, went=10),
               saved("new.heap", same=100, grew=40))
-    assert page.point(0.4, 2) == ("grew", "+30 KiB bytes allocated")
-    assert page.point(0.9, 2) == ("went", "-10 KiB bytes allocated")
+    assert page.text(".legend").startswith("Grew\nShrank")
+    assert page.point(0.5, 1) == ("main", "+20 KiB (+16.7%) bytes allocated, from 120 KiB to 140 KiB")
+    assert page.point(0.4, 2) == ("grew", "+30 KiB (+300%) bytes allocated, from 10 KiB to 40 KiB")
+    assert page.point(0.9, 2) == ("went", "-10 KiB (-100%) bytes allocated, from 10 KiB to 0 B")
     grown, gone = page.colour(0.6, 2), page.colour(0.95, 2)
     assert grown[0] > grown[2] + 50 and gone[2] > gone[0] + 50
     assert page.sites() == ["grew", "went"] and page.text(".badge") == "gone"
     page.click("#flame-graph", "Only changes")
-    assert page.sites() == ["grew", "went", "same"]
+    assert page.sites() == ["grew", "same", "went"]
     assert page.point(0.3, 2) == ("same", "0 bytes allocated, from 100 KiB to 100 KiB")
-    assert "+20 KiB" in page.text("#totals")
+    assert "120 KiB 140 KiB +20 KiB (+16.7%)" in page.text("#totals")
+
+
+def test_a_diff_leads_with_the_largest_regressions(page):
+    def version(path, parse, log, cache, kept):
+        return save(path, process(site("parse main", KIB, parse, live=0), site("log main", KIB, log, live=0),
+                                  site("cache main", KIB, cache, live=0),
+                                  site("session main", KIB, 50, live=kept)))
+
+    page.open("diff", version("old.heap", 100, 10, 900, 0), version("new.heap", 150, 15, 1, 40))
+    assert [each.text for each in page.all("main > :first-child .regressions li")] == [
+        "+50 KiB (+50.0%) bytes allocated: parse < main Show",
+        "+5 KiB (+50.0%) bytes allocated: log < main Show",
+        "+40 KiB (from 0) bytes live at the end: session < main Show"]
+    assert page.sites() == ["parse", "log", "cache"]
+    page.click(".regressions li:last-child", "Show")
+    page.follow(page.driver.current_url)
+    assert page.view()["open"] == ["session"] and page.view()["pressed"] == ["Live at end", "Only changes"]
+
+
+def test_a_diff_says_when_nothing_changed(page):
+    page.open("diff", saved("old.heap", same=100), saved("new.heap", same=100))
+    assert page.text("#findings h2") == "Nothing changed."
+    assert page.text(".outcome") == "No site changed in bytes allocated."
+    page.open("diff", "old.heap", saved("new.heap", same=90))
+    assert page.text("#findings h2") == "No site grew."
+    page.open("diff", "old.heap", saved("new.heap", renamed=100))
+    assert page.text("#findings h2") == "Largest regressions"
 
 
 @needs_root

@@ -106,6 +106,7 @@ static void write_choice(struct page *page, const struct view_process *shown)
 	json_text(json, "command", command);
 	page_text(page, "crash", crash);
 	json_flag(json, "is_traced", !process.untraced_reason);
+	json_flag(json, "ran_another", process.ending == ENDING_EXEC);
 	json_flag(json, "grows", view_process_grows(shown));
 	json_figure(json, "allocations", process.totals.allocations);
 	json_figure(json, "peak_bytes", process.totals.peak_bytes);

@@ -75,8 +75,9 @@ static void write_margins(struct json_writer *json, const GArray *sites)
 void html_write_sites(struct page *page, const struct view *view, GArray *sites)
 {
 	static const char *const details[] = {
-		"stack_complete",	   "live_blocks", "pinned_bytes", "oldest_live_seconds",
-		"growth_bytes_per_minute", "sizes",	  "lifetimes_ns",
+		"stack_complete", "lost_blocks",	 "live_blocks",
+		"pinned_bytes",	  "oldest_live_seconds", "growth_bytes_per_minute",
+		"sizes",	  "lifetimes_ns",
 	};
 	const size_t columns = METRIC_COUNT + G_N_ELEMENTS(details);
 	struct json_writer *json = &page->json;

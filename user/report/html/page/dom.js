@@ -1,4 +1,4 @@
-/* exported html, svg, section, toggleButton, tinted, onResize */
+/* exported html, svg, section, setPressed, linkButton, scrollToElement, tinted, onResize */
 'use strict';
 
 // Strings only ever become text nodes, so a name from the target is never read as markup.
@@ -27,14 +27,19 @@ function section({ name, title = name, half = false }, ...children) {
     html('h2', {}, title), children);
 }
 
-function toggleButton(attributes, pressed, changed, ...children) {
-  const button = html('button', { type: 'button', 'aria-pressed': pressed, ...attributes }, children);
-  button.addEventListener('click', () => {
-    const nowPressed = button.getAttribute('aria-pressed') !== 'true';
-    button.setAttribute('aria-pressed', nowPressed);
-    changed(nowPressed);
-  });
-  return button;
+function setPressed(button, isPressed) {
+  button.setAttribute('aria-pressed', isPressed);
+}
+
+function linkButton(click, text) {
+  return html('button', { type: 'button', class: 'plain link', click }, text);
+}
+
+// The Tab key then goes on from there, as after a click on an anchor.
+function scrollToElement(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.scrollIntoView();
+  element.focus({ preventScroll: true });
 }
 
 // A style that gives an element one of the theme's colours.

@@ -3,18 +3,19 @@
 'use strict';
 
 const ROW_HEIGHT = 19;
+const ROWS_AHEAD = 6;
 const NARROWEST_BOX = 1;
 const NARROWEST_LABEL = 28;
 
 // Draws boxes from the top down. The canvas covers only the rows in view, however deep the stacks.
-// Its owner has paint(box), giving { hue, saturation }, describe(box) and zoomed(box).
+// Its owner has paint(box), giving { hue, saturation }, describe(box) and zoomTo(box).
 class FlameGraph {
   constructor(owner) {
     this.owner = owner;
     this.canvas = html('canvas', {
       pointermove: event => this.select(this.boxAt(event)),
       pointerleave: () => this.select(null),
-      click: event => this.zoom(this.boxAt(event) || this.top),
+      click: event => owner.zoomTo(this.boxAt(event) || this.top),
     });
     this.extent = html('div', {}, this.canvas);
     this.viewport = html('div', {
@@ -23,32 +24,22 @@ class FlameGraph {
       keydown: event => this.handleKey(event),
     }, this.extent);
     this.status = html('div', { class: 'status', 'aria-live': 'polite' });
-    this.element = html('div', {}, this.status, this.viewport);
+    this.overflow = html('p', { class: 'muted' });
+    this.element = html('div', { class: 'graph' }, this.status, this.viewport, this.overflow);
     onResize(this.viewport, () => this.layOut());
   }
 
-  // Stays zoomed in on the same functions, as far as the new graph has them.
-  show(root) {
-    const sameWay = this.top && this.top.graph.inverted === root.graph.inverted;
-    let top = root;
-    for (const { frame } of sameWay ? this.top.path().slice(1) : []) {
-      const child = top.children.find(box => box.frame.name === frame.name);
-      if (!child) break;
-      top = child;
-    }
-    this.zoom(top);
-  }
-
-  zoom(box) {
-    this.top = box;
+  // Gives the box the whole width.
+  show(top) {
+    this.top = top;
     this.layOut();
+    this.scrollTo(top);
     this.select(null);
-    this.owner.zoomed(box);
   }
 
   layOut() {
     const width = this.viewport.clientWidth;
-    if (!width) return;
+    if (!width || !this.top) return;
     const scale = width / this.top.weight;
     this.rows = this.top.path().map(box => [{ box, x: 0, width }]);
     for (;;) {
@@ -85,6 +76,9 @@ class FlameGraph {
       const y = depth * ROW_HEIGHT - scrollTop;
       if (y > -ROW_HEIGHT && y < clientHeight) row.forEach(place => this.drawBox(pen, place, y));
     });
+    const below = this.rows.length - Math.round((scrollTop + clientHeight) / ROW_HEIGHT);
+    this.overflow.hidden = this.rows.length * ROW_HEIGHT <= clientHeight;
+    this.overflow.textContent = `The graph scrolls: ${below} of its ${this.rows.length} rows are below.`;
   }
 
   drawBox({ context, lightness, ink, letter }, { box, x, width }, y) {
@@ -120,19 +114,22 @@ class FlameGraph {
       ArrowDown: () => this.moveTo(this.top.path()[box.depth + 1] || box.children[0]),
       ArrowLeft: () => this.moveTo(siblings[position - 1]),
       ArrowRight: () => this.moveTo(siblings[position + 1]),
-      Enter: () => this.zoom(box),
-      Escape: () => this.zoom(box.path()[0]),
+      Enter: () => this.owner.zoomTo(box),
     }[event.key];
     if (!action) return;
     event.preventDefault();
     action();
   }
 
-  moveTo(box) {
-    if (!box) return;
+  scrollTo(box) {
     const y = box.depth * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.viewport;
-    this.viewport.scrollTop = Math.min(y, Math.max(scrollTop, y + ROW_HEIGHT - clientHeight));
+    this.viewport.scrollTop = Math.min(y, Math.max(scrollTop, y + ROWS_AHEAD * ROW_HEIGHT - clientHeight));
+  }
+
+  moveTo(box) {
+    if (!box) return;
+    this.scrollTo(box);
     this.select(box);
   }
 }

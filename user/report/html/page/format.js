@@ -1,5 +1,5 @@
-/* exported formatCount, formatSize, formatSeconds, formatShare, formatChange, formatterOf,
-   estimated, fitName, sum */
+/* exported formatCount, formatSize, formatSeconds, formatShare, formatChange, formatPercentChange,
+   formatterOf, estimated, fitName, sum */
 'use strict';
 
 // Amounts, worded as in the text report. A figure that was not measured is null.
@@ -42,6 +42,13 @@ function formatShare(part, whole) {
 function formatChange(change, format) {
   if (change === null) return 'unknown';
   return change ? `${change > 0 ? '+' : '-'}${format(Math.abs(change))}` : '0';
+}
+
+function formatPercentChange(before, after) {
+  if (!before) return '(from 0)';
+  const percent = 100 * (after - before) / before;
+  if (Math.abs(percent) < 0.05) return '(under 0.1%)';
+  return `(${formatChange(percent, size => (size < 99.95 ? size.toFixed(1) : formatCount(size)))}%)`;
 }
 
 function formatterOf(metric) {

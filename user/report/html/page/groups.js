@@ -23,16 +23,25 @@ function processesOf({ processes, sites: { number_step: steps, ...columns } }) {
     ({ ...process, sites: sliceColumns(columns, end, end += process.site_count) }));
 }
 
-// The choices are those of the header, in order. Each gives its group and its position in that.
+// The choices are those of the header, in order. Each gives its group, its position in that, and its
+// key in the view: the pid, with a count after it where a process ran several programs.
 class ProcessGroups {
   constructor(groups) {
-    this.choices = groups.flatMap(group => group.choices.map((choice, position) =>
-      ({ ...choice, group, position })));
+    const counts = new Map();
+    this.choices = groups.flatMap(group => group.choices.map((choice, position) => {
+      const count = (counts.get(choice.pid) || 0) + 1;
+      counts.set(choice.pid, count);
+      return { ...choice, group, position, key: count > 1 ? `${choice.pid}.${count}` : String(choice.pid) };
+    }));
+  }
+
+  // The first, if there is no such key.
+  find(key) {
+    return this.choices.find(choice => choice.key === key) || this.choices[0];
   }
 
   // Calls back at once if the process is not packed.
-  open(index, use, fail) {
-    const { group, position } = this.choices[index];
+  open({ group, position }, use, fail) {
     const pick = figures => use(processesOf(figures)[position]);
     if (group.packed) unpack(group.packed).then(pick, fail);
     else pick(group.figures);

@@ -1,69 +1,103 @@
-/* global html, ProcessGroups, Stacks, Explorer, SiteFigures, SiteChanges, findingList, overviewSection,
-   memorySections, listSections, comparisonSections, scanSections, useScanWords, ProcessList, processLabel */
+/* global html, scrollToElement, View, ProcessGroups, ProcessList, processLabel, Stacks, Explorer, List,
+   SiteFigures, SiteChanges, findingList, overviewSection, memorySections, listSections,
+   comparisonSections, scanSections, useScanWords */
 'use strict';
 
 const data = JSON.parse(document.getElementById('data').textContent);
 const stacks = new Stacks(data.stacks);
-const choice = document.getElementById('process');
+const view = new View();
+const report = document.getElementById('report');
 let explorer = null;
 if (data.is_scan) useScanWords();
 
-// Only metrics that have something to show are offered; the user's last choice comes first.
-function explore(model) {
-  const metrics = data.metrics.filter(metric => model.has(metric));
-  const wanted = explorer ? explorer.metric.name : data.metric;
-  explorer = metrics.length
-    ? new Explorer(model, metrics, metrics.find(({ name }) => name === wanted) || metrics[0]) : null;
+// Only metrics that have something to show are offered. The search also covers the parts that are lists.
+function explore(model, parts) {
+  const metrics = model ? data.metrics.filter(metric => model.has(metric)) : [];
+  const lists = parts.filter(part => part instanceof List);
+  explorer = metrics.length ? new Explorer({ model, metrics, opening: data.metric, view, lists }) : null;
   return explorer ? explorer.sections : [];
 }
 
-function show(title, sections) {
-  const shown = sections.flat().filter(Boolean);
+function revealSite(number, metric) {
+  if (explorer) explorer.reveal(number, metric);
+}
+
+// A part is a section, or has one as its element.
+function show(title, parts) {
   document.title = `${title} - heaptap`;
-  document.getElementById('report').replaceChildren(...shown);
-  document.getElementById('contents').replaceChildren(...shown.map(({ id, dataset }) =>
-    html('a', { href: `#${id}` }, dataset.name)));
+  report.replaceChildren(...parts.flat().filter(Boolean).map(part => part.element || part));
+}
+
+function sectionLink(target) {
+  const click = event => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    view.change({ section: target.id });
+    scrollToElement(target);
+  };
+  return html('a', { href: view.linkTo({ section: target.id }), click }, target.dataset.name);
+}
+
+// Makes the sections that are shown follow the view.
+function update(cameByLink) {
+  const sections = [...report.querySelectorAll('section[id]')];
+  if (explorer) explorer.update();
+  document.getElementById('contents').replaceChildren(...sections.map(sectionLink));
+  const target = cameByLink &&
+    (sections.find(({ id }) => id === view.state.section) || (explorer && explorer.subject()));
+  if (target) scrollToElement(target);
 }
 
 function showProcess(process, processList) {
   const [timeline, ...figures] = memorySections(process, data);
+  const lists = data.is_scan ? scanSections(process.scan) : listSections(process, stacks);
   show(process.name, [
-    overviewSection(process, data, number => explorer && explorer.revealNumber(number)),
-    processList, timeline,
-    data.has_stacks && explore(new SiteFigures(stacks, process.sites)), figures,
-    data.is_scan ? scanSections(process.scan) : listSections(process, stacks),
+    overviewSection(process, data, revealSite), processList, timeline,
+    explore(data.has_stacks && new SiteFigures(stacks, process.sites), lists), figures, lists,
   ]);
 }
 
 function showFailure({ message }) {
+  explorer = null;
   show('Error', [html('section', {}, `This process cannot be unpacked: ${message}. `,
     'Use a newer browser, or make a page for it with --process.')]);
 }
 
 function showProfile() {
   const groups = new ProcessGroups(data.groups);
-  choice.append(...groups.choices.map(each => html('option', {}, processLabel(each, data))));
-  const list = new ProcessList(groups.choices, data, chosen => {
-    choice.selectedIndex = groups.choices.indexOf(chosen);
-    showChosen();
+  const picker = document.getElementById('process');
+  const list = new ProcessList(groups.choices, data, ({ key }) => {
+    view.change({ process: key });
     scrollTo(0, 0);
   });
-  const showChosen = () => {
-    const index = choice.selectedIndex;
-    list.mark(groups.choices[index]);
-    // The user may have chosen again while this one was unpacked.
-    groups.open(index, process =>
-      index === choice.selectedIndex && showProcess(process, !choice.hidden && list.element), showFailure);
-  };
-  choice.hidden = groups.choices.length < 2;
-  choice.addEventListener('change', showChosen);
-  if (groups.choices.length) showChosen();
-  else show('No process', [html('section', {}, 'The profile has no process.', findingList(data.findings))]);
+  let shown = null;
+  picker.append(...groups.choices.map(each => html('option', { value: each.key }, processLabel(each, data))));
+  picker.hidden = groups.choices.length < 2;
+  picker.addEventListener('change', () => view.change({ process: picker.value }));
+  view.follow(cameByLink => {
+    const choice = groups.find(view.state.process);
+    const replaceBy = showSections => result => {
+      // The reader may have chosen again while this one was unpacked.
+      if (choice !== groups.find(view.state.process)) return;
+      const top = shown && !cameByLink ? scrollY : null;
+      shown = choice;
+      showSections(result, !picker.hidden && list);
+      update(cameByLink);
+      // The page was shorter for a moment, which may have scrolled it.
+      if (top !== null) scrollTo(0, top);
+    };
+    picker.value = choice.key;
+    list.mark(choice);
+    if (choice === shown) update(cameByLink);
+    else groups.open(choice, replaceBy(showProcess), replaceBy(showFailure));
+  });
 }
 
 function showComparison() {
-  const [overview, ...lists] = comparisonSections(data);
-  show(data.title, [overview, explore(new SiteChanges(stacks, data.sites)), lists]);
+  const model = new SiteChanges(stacks, data.sites);
+  const [overview, totals, ...lists] = comparisonSections(data, model, revealSite);
+  show(data.title, [overview, totals, explore(model, lists), lists]);
+  view.follow(update);
 }
 
 function setTheme(isDark) {
@@ -76,13 +110,15 @@ function switchTheme() {
 }
 
 function handleKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches('input, select')) return;
+  const isTyped = event.target.matches('input') && event.key !== 'Escape';
+  if (event.ctrlKey || event.metaKey || event.altKey || isTyped) return;
   const action = {
     t: switchTheme,
     ...explorer && {
       '/': () => explorer.searchBox.focus(),
       m: () => explorer.chooseNextMetric(),
       i: () => explorer.invertButton.click(),
+      Escape: () => explorer.escape(),
     },
   }[event.key];
   if (!action) return;
@@ -95,5 +131,6 @@ setTheme(darkPreference.matches);
 darkPreference.addEventListener('change', ({ matches }) => setTheme(matches));
 document.getElementById('theme').addEventListener('click', switchTheme);
 document.addEventListener('keydown', handleKey);
-if (data.groups) showProfile();
-else showComparison();
+if (!data.groups) showComparison();
+else if (data.groups.length) showProfile();
+else show('No process', [html('section', {}, 'The profile has no process.', findingList(data.findings))]);

@@ -1,5 +1,5 @@
 /* exported processLabel, ProcessList */
-/* global html, section, Table, figureColumn, formatCount, formatSize */
+/* global html, section, linkButton, Table, figureColumn, formatCount, formatSize */
 'use strict';
 
 // The processes of a profile, side by side. Each is one of the choices of a ProcessGroups.
@@ -34,14 +34,12 @@ class ProcessList {
   }
 
   nameCell(choice, choose) {
-    const button = html('button', {
-      type: 'button', class: 'plain link', 'aria-current': choice === this.current,
-      click: () => choose(choice),
-    }, `${choice.name} (${choice.pid})`);
+    const button = linkButton(() => choose(choice), `${choice.name} (${choice.pid})`);
+    button.setAttribute('aria-current', choice === this.current);
     this.buttons.set(choice, button);
     const badges = [choice.grows && 'grows', choice.crash, !choice.is_traced && 'not traced'];
     return [button, ' ', badges.map(text => text && html('span', { class: 'badge' }, text)),
-      html('span', { class: 'muted' }, choice.command)];
+      html('span', { class: 'muted' }, choice.ran_another && 'before its exec: ', choice.command)];
   }
 
   mark(current) {

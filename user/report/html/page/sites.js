@@ -1,10 +1,9 @@
-/* exported SiteFigures, SiteChanges, callLabel, stackList, changeCell */
-/* global html, histogramTable, formatCount, formatSize, formatSeconds, formatShare, formatChange,
-   formatterOf, estimated, fitName, sum, words */
+/* exported SiteFigures, callLabel, stackList, siteColumn */
+/* global html, histogramTable, formatCount, formatSize, formatSeconds, formatShare, formatterOf,
+   estimated, fitName, sum, words */
 'use strict';
 
-// The two kinds of sites that the explorer shows. Both keep each figure as a column, and know a
-// site by its position.
+// How sites are shown. Each of their figures is a column, and a site is a position in those.
 
 const CALLERS_IN_LABEL = 5;
 const CALLER_LETTERS = 36;
@@ -23,21 +22,24 @@ function callLabel(stacks, culprit) {
     html('span', { class: 'muted' }, callers.map(frame => ` < ${fitName(frame.name, CALLER_LETTERS)}`)));
 }
 
+// Unlike navigator.clipboard, this also works in a page that is served over plain HTTP.
+function copyButton(source) {
+  const click = ({ target }) => {
+    getSelection().selectAllChildren(source);
+    target.textContent = document.execCommand('copy') ? 'Copied' : 'Press Ctrl+C to copy';
+  };
+  return html('button', { type: 'button', click }, 'Copy');
+}
+
 function stackList(stacks, stack, isComplete = true) {
   const item = frame => html('li', { class: frame.is_wrapper ? 'muted' : null },
     frame.function || frame.name, ' ',
     html('span', { class: 'muted', title: frame.file || frame.module },
       frame.place || (frame.function && frame.module && frame.module.split('/').pop()),
       frame.is_inlined && ' (inlined)'));
-  return html('div', { class: 'stack' }, html('h3', {}, words.stack),
-    html('ol', { class: 'code' }, stacks.framesOf(stack).map(item)),
+  const list = html('ol', { class: 'code' }, stacks.framesOf(stack).map(item));
+  return html('div', { class: 'stack' }, html('h3', {}, words.stack, ' ', copyButton(list)), list,
     !isComplete && html('p', { class: 'muted' }, 'Its outer frames could not be read.'));
-}
-
-function changeCell(before, after, format) {
-  const change = before === null || after === null ? null : after - before;
-  return html('span', { class: ['less', 'muted', 'more'][Math.sign(change) + 1] },
-    formatChange(change, format));
 }
 
 function siteColumn(stacks, sites, badge) {
@@ -57,7 +59,7 @@ function hashOf(text) {
   return hash;
 }
 
-// The sites of one process. They have margins if they come from a sample.
+// The sites of one process, for an Explorer. They have margins if they come from a sample.
 class SiteFigures {
   constructor(stacks, sites) {
     Object.assign(this, { stacks, sites });
@@ -82,6 +84,10 @@ class SiteFigures {
   weigh(metric) {
     this.metric = metric;
     this.whole = sum(this.widths(metric));
+  }
+
+  legend() {
+    return null;
   }
 
   paint({ frame, parent }) {
@@ -134,80 +140,13 @@ class SiteFigures {
       html('aside', {}, this.margins(site, metrics),
         html('p', {}, meanSize && `The average block is ${formatSize(meanSize)}. `,
           `${words.liveBlocks}: ${this.marked(formatCount)(sites.live_blocks[site])}.`,
+          sites.lost_blocks[site] &&
+            ` No pointer leads to ${this.marked(formatCount)(sites.lost_blocks[site])} of them.`,
           sites.oldest_live_seconds[site] &&
             ` The oldest has lived ${formatSeconds(sites.oldest_live_seconds[site])}.`,
           sites.pinned_bytes[site] &&
             ` They keep ${formatSize(sites.pinned_bytes[site])} of free heap resident.`),
         histogram('Sizes', 'blue', sites.sizes[site], formatSize),
         histogram('Lifetimes of freed blocks', 'green', sites.lifetimes_ns[site], formatNs)));
-  }
-}
-
-// The sites of two profiles, matched. sites.old and sites.new hold the columns of figures.
-class SiteChanges {
-  constructor(stacks, sites) {
-    Object.assign(this, { stacks, sites, onlyChanges: true });
-  }
-
-  has(metric) {
-    return [this.sites.old, this.sites.new].some(side => side[metric.name].some(Boolean));
-  }
-
-  change(metric, site) {
-    const before = this.sites.old[metric.name][site];
-    const after = this.sites.new[metric.name][site];
-    return before === null || after === null ? 0 : after - before;
-  }
-
-  // The larger of the two figures gives room to what is gone as well as to what is new.
-  widths(metric) {
-    const before = this.sites.old[metric.name];
-    return this.sites.new[metric.name].map((after, site) =>
-      (this.onlyChanges ? Math.abs(this.change(metric, site)) : Math.max(before[site], after)));
-  }
-
-  weigh(metric, weighValues) {
-    const known = values => values.map((value, site) =>
-      (this.sites.old[metric.name][site] === null || this.sites.new[metric.name][site] === null ? 0 : value));
-    this.metric = metric;
-    this.before = weighValues(known(this.sites.old[metric.name]));
-    this.after = weighValues(known(this.sites.new[metric.name]));
-  }
-
-  paint(box) {
-    if (box.change === undefined) box.change = box.total(this.after) - box.total(this.before);
-    const strength = Math.sqrt(Math.abs(box.change) / box.weight) || 0;
-    return { hue: box.change > 0 ? 2 : 215, saturation: 6 + 84 * strength };
-  }
-
-  describe(box) {
-    const format = formatterOf(this.metric);
-    const [before, after] = [box.total(this.before), box.total(this.after)];
-    return [changeCell(before, after, format), ` ${this.metric.title}`,
-      !this.onlyChanges && `, from ${format(before)} to ${format(after)}`];
-  }
-
-  leadingColumns() {
-    const { sites } = this;
-    return [siteColumn(this.stacks, sites, site =>
-      (!sites.old.sites[site] && 'new') || (!sites.new.sites[site] && 'gone'))];
-  }
-
-  metricColumn(metric) {
-    return {
-      key: site => Math.abs(this.change(metric, site)),
-      cell: site => changeCell(this.sites.old[metric.name][site], this.sites.new[metric.name][site],
-        formatterOf(metric)),
-    };
-  }
-
-  detail(site, metrics) {
-    const line = metric => {
-      const [before, after] = [this.sites.old, this.sites.new]
-        .map(side => formatterOf(metric)(side[metric.name][site]));
-      return html('p', {}, `${before} → ${after} `, html('span', { class: 'muted' }, metric.title));
-    };
-    return html('div', {}, stackList(this.stacks, this.sites.stack[site]),
-      html('aside', {}, metrics.map(line)));
   }
 }

@@ -1,4 +1,4 @@
-/* exported Stacks, Box */
+/* exported Stacks, Search, Box */
 'use strict';
 
 // Every stack of the page, as one tree. Node 0 is the empty stack, and a node's caller comes first.
@@ -46,16 +46,22 @@ class Stacks {
     for (let node = 1; node < this.length; node++) flags[node] |= flags[this.caller[node]];
     return flags;
   }
+}
 
-  // Flags for the frames in which the text occurs, and for the stacks that have such a frame.
-  search(text) {
-    const wanted = text.toLowerCase();
-    const frames = Uint8Array.from(this.frames, frame =>
+// Has flags for the frames in which the text occurs, and for the stacks that have such a frame.
+class Search {
+  constructor(stacks, text) {
+    Object.assign(this, { text, wanted: text.toLowerCase() });
+    this.frames = Uint8Array.from(stacks.frames, frame =>
       [frame.name, frame.function, frame.place, frame.file, frame.module]
-        .some(part => part && part.toLowerCase().includes(wanted)));
-    const nodes = new Uint8Array(this.length);
-    for (let node = 1; node < this.length; node++) nodes[node] = frames[this.frame[node]];
-    return { frames, stacks: this.spread(nodes) };
+        .some(part => part && this.occursIn(part)));
+    const nodes = new Uint8Array(stacks.length);
+    for (let node = 1; node < stacks.length; node++) nodes[node] = this.frames[stacks.frame[node]];
+    this.stacks = stacks.spread(nodes);
+  }
+
+  occursIn(name) {
+    return name.toLowerCase().includes(this.wanted);
   }
 }
 
@@ -122,5 +128,20 @@ class Box {
     const path = [];
     for (let box = this; box; box = box.parent) path.push(box);
     return path.reverse();
+  }
+
+  names() {
+    return this.path().slice(1).map(box => box.frame.name);
+  }
+
+  // The box that the names lead to from this one, as far as the graph has them.
+  descend(names) {
+    let box = this;
+    for (const name of names) {
+      const child = box.children.find(({ frame }) => frame.name === name);
+      if (!child) break;
+      box = child;
+    }
+    return box;
   }
 }

@@ -1,15 +1,13 @@
 /* exported findingList, overviewSection, memorySections, listSections, scanSections */
-/* global html, section, TimeChart, Table, figureColumn, textColumn, histogramTable, rssSection,
-   callLabel, stackList, formatCount, formatSize, formatSeconds, estimated, words */
+/* global html, section, linkButton, timelineSection, rssSection, listSection, figureColumn, textColumn,
+   histogramTable, callLabel, stackList, formatCount, formatSize, formatSeconds, estimated, words */
 'use strict';
 
 // The sections about one process, but for its sites. Those with nothing to say are left out.
 
 function findingList(findings, reveal) {
-  return html('ul', { class: 'findings' }, findings.map(({ kind, text, site }) =>
-    html('li', { class: kind }, text, ' ', site && html('button', {
-      type: 'button', class: 'plain link', click: () => reveal(site),
-    }, `Show #${site}`))));
+  return html('ul', { class: 'findings' }, findings.map(({ kind, text, site, metric }) =>
+    html('li', { class: kind }, text, ' ', site && linkButton(() => reveal(site, metric), `Show #${site}`))));
 }
 
 function overviewSection(process, trace, reveal) {
@@ -35,41 +33,6 @@ function overviewSection(process, trace, reveal) {
       tile('Failed', totals.failed || null, formatCount)));
 }
 
-function timelineSection({ timeline, start_seconds: start }, { attached }) {
-  if (timeline.length < 2) return null;
-  const times = timeline.map(sample => Math.max(0, sample.seconds - start));
-  const line = (title, colour, read, filled) => ({ title, colour, filled, values: timeline.map(read) });
-  // mallinfo counts the blocks that have a mapping of their own apart from the rest.
-  const withMapped = key => ({ mallinfo }) =>
-    (mallinfo[key] === null ? null : mallinfo[key] + mallinfo.hblkhd);
-  const span = i => times[i] - (i ? times[i - 1] : 0);
-  // The last interval may be a moment, whose rate would dwarf the rest. It joins the one before.
-  const perSecond = key => (sample, i) => {
-    const joins = i && i === times.length - 1 && span(i) < span(i - 1) / 2;
-    const seconds = span(i) + (joins ? span(i - 1) : 0);
-    const calls = sample[key] + (joins ? timeline[i - 1][key] : 0);
-    return sample[key] === null || seconds <= 0 ? null : calls / seconds;
-  };
-  const memory = new TimeChart({
-    label: 'Memory over time', times, format: formatSize, isBytes: true, height: 220,
-    series: [
-      line(attached ? 'New blocks' : 'Live heap', 'blue', sample => sample.live_bytes, true),
-      line('mallinfo in use', 'green', withMapped('uordblks')),
-      line('mallinfo held', 'purple', withMapped('arena')),
-      line('RSS', 'orange', sample => sample.rss_bytes),
-    ],
-  });
-  const calls = new TimeChart({
-    label: 'Calls over time', times, format: formatCount, isBytes: false, height: 100,
-    series: [
-      line('Allocations/s', 'teal', perSecond('allocations'), true),
-      line('Frees/s', 'grey', perSecond('frees')),
-    ],
-  });
-  const hasCalls = timeline.some(({ allocations, frees }) => allocations || frees);
-  return section({ name: 'Over time' }, memory.element, hasCalls && calls.element);
-}
-
 function sizesSection({ histograms }) {
   return histograms.allocation.length && section({ name: 'Sizes', title: 'Block sizes', half: true },
     histogramTable([
@@ -80,10 +43,6 @@ function sizesSection({ histograms }) {
 
 function memorySections(process, trace) {
   return [timelineSection(process, trace), rssSection(process, trace), sizesSection(process)];
-}
-
-function listSection(name, items, columns, detail) {
-  return items.length && section({ name }, new Table(columns, items, columns[1], { detail }).element);
 }
 
 function scanSections({ holders, kinds, sizes }) {

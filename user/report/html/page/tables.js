@@ -1,5 +1,5 @@
 /* exported Table, figureColumn, textColumn, bar, histogramTable */
-/* global html, tinted, formatCount */
+/* global html, tinted, scrollToElement, formatCount */
 'use strict';
 
 const ROWS_AT_FIRST = 25;
@@ -7,9 +7,10 @@ const MOST_EXACT_BINS = 8;
 
 // A sortable table that builds only the rows that it shows.
 // A column is { title, key(item), cell(item), wide }, and detail(item) fills an opened row.
+// toggled(items) is told which rows are open whenever the reader opens or closes one.
 class Table {
-  constructor(columns, items, sortColumn, { detail = null, rowsAtFirst = ROWS_AT_FIRST } = {}) {
-    Object.assign(this, { columns, items, detail, rowsAtFirst });
+  constructor(columns, items, sortColumn, { detail, toggled = () => {}, rowsAtFirst = ROWS_AT_FIRST }) {
+    Object.assign(this, { columns, items, detail, toggled, rowsAtFirst, opened: new Set() });
     this.headings = columns.map(column => html('th', { class: column.wide ? 'wide' : null },
       html('button', { class: 'plain', type: 'button', click: () => this.resort(column) },
         column.title)));
@@ -29,7 +30,7 @@ class Table {
   }
 
   show(items, column = this.column, ascending = column === this.column && this.ascending) {
-    Object.assign(this, { column, ascending, shown: 0 });
+    Object.assign(this, { column, ascending, shown: 0, rows: new Map() });
     const keys = items.map(column.key);
     const sign = ascending ? 1 : -1;
     this.items = Array.from(items.keys())
@@ -40,51 +41,71 @@ class Table {
       .setAttribute('aria-sort', ascending ? 'ascending' : 'descending');
     this.body.replaceChildren();
     this.extend();
+    this.setOpened(this.opened);
   }
 
   extend() {
     const end = Math.min(this.items.length, Math.max(this.rowsAtFirst, 3 * this.shown));
-    for (; this.shown < end; this.shown++) this.body.append(this.row(this.items[this.shown]));
+    const added = this.items.slice(this.shown, end).filter(item => !this.rows.has(item));
+    for (const item of added) this.body.append(this.row(item));
+    this.shown = end;
     this.moreButton.hidden = end === this.items.length;
     this.count.textContent = end ? `${formatCount(end)} of ${formatCount(this.items.length)}` : 'None';
     this.count.hidden = end > 0 && this.moreButton.hidden;
   }
 
   row(item) {
-    const row = html('tr', {}, this.columns.map(column =>
-      html('td', { class: column.wide ? 'wide' : null }, column.cell(item))));
+    const row = html('tr', {}, this.columns.map(({ title, wide, cell }) =>
+      html('td', wide ? { class: 'wide' } : { 'data-title': title }, cell(item))));
+    this.rows.set(item, row);
     if (!this.detail) return row;
     row.className = 'opens';
     row.tabIndex = 0;
     row.setAttribute('aria-expanded', false);
-    row.addEventListener('click', () => this.toggle(row, item));
+    row.addEventListener('click', () => this.toggle(item));
     row.addEventListener('keydown', event => {
       if (event.key !== 'Enter' && event.key !== ' ') return;
       event.preventDefault();
-      this.toggle(row, item);
+      this.toggle(item);
     });
     return row;
   }
 
-  toggle(row, item) {
-    const open = row.classList.toggle('open');
-    row.setAttribute('aria-expanded', open);
-    if (!open) row.nextSibling.remove();
-    else {
-      row.after(html('tr', {},
-        html('td', { class: 'detail', colspan: this.columns.length }, this.detail(item))));
-    }
+  toggle(item) {
+    if (!this.opened.delete(item)) this.opened.add(item);
+    this.setOpened(this.opened);
+    this.toggled([...this.opened]);
   }
 
-  // Opens an item's row. One that lies beyond those shown is put first.
+  // Null if the table does not have the item. One that lies beyond the rows shown is put first.
+  rowOf(item) {
+    if (!this.rows.has(item) && this.items.includes(item)) this.body.prepend(this.row(item));
+    return this.rows.get(item) || null;
+  }
+
+  setOpened(items) {
+    this.opened = new Set(items);
+    this.opened.forEach(item => this.rowOf(item));
+    this.rows.forEach((row, item) => {
+      const isOpen = this.opened.has(item);
+      if (isOpen === row.classList.contains('open')) return;
+      row.setAttribute('aria-expanded', row.classList.toggle('open'));
+      if (!isOpen) row.nextSibling.remove();
+      else {
+        row.after(html('tr', {},
+          html('td', { class: 'detail', colspan: this.columns.length }, this.detail(item))));
+      }
+    });
+  }
+
+  lastOpenRow() {
+    return this.rowOf([...this.opened].pop());
+  }
+
   reveal(item) {
-    this.show(this.items);
-    const position = this.items.indexOf(item);
-    const row = position >= 0 && position < this.shown ? this.body.children[position]
-      : this.body.insertBefore(this.row(item), this.body.firstChild);
-    this.toggle(row, item);
-    row.scrollIntoView();
-    row.focus();
+    const row = this.rowOf(item);
+    if (row && this.detail && !this.opened.has(item)) this.toggle(item);
+    if (row) scrollToElement(row);
   }
 }
 

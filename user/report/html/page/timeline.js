@@ -1,113 +1,65 @@
-/* exported TimeChart */
-/* global html, svg, toggleButton, tinted, onResize, formatSeconds */
+/* exported timelineSection */
+/* global section, TimeChart, formatCount, formatSize */
 'use strict';
 
-const CHART_MARGIN = { left: 72, right: 24, top: 8, bottom: 20 };
-const WIDEST_SOLID_GAP = 24;
-const MINUTE_STEPS = [15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400];
+// The charts of one process. Their times count from its start.
 
-function decimalStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return power * [1, 2, 5, 10].find(factor => factor * power >= least);
+// The samples, and two moments at which the live heap is known without one: the start and the peak.
+function memoryMoments({ timeline, totals, start_seconds: start, peak_seconds: peakSeconds }) {
+  const peak = { seconds: peakSeconds, live_bytes: totals.peak_bytes, isPeak: true };
+  return [{ seconds: start, live_bytes: 0 }, ...peakSeconds === null ? [] : [peak], ...timeline]
+    .map(moment => ({ ...moment, time: Math.max(0, moment.seconds - start) }))
+    .sort((a, b) => a.time - b.time);
 }
 
-function timeStep(least) {
-  return (least > 10 && MINUTE_STEPS.find(step => step >= least)) || decimalStep(least);
+function memoryChart(process, { attached }) {
+  const moments = memoryMoments(process);
+  const line = (title, colour, read) => ({ title, colour, values: moments.map(read) });
+  // mallinfo counts the blocks that have a mapping of their own apart from the rest.
+  const withMapped = key => ({ mallinfo }) =>
+    mallinfo && (mallinfo[key] === null ? null : mallinfo[key] + mallinfo.hblkhd);
+  const { time } = moments.find(moment => moment.isPeak) || {};
+  return new TimeChart({
+    label: 'Memory over time', times: moments.map(moment => moment.time), format: formatSize,
+    isBytes: true, height: 230,
+    series: [
+      {
+        ...line(attached ? 'New blocks' : 'Live heap', 'blue', moment => moment.live_bytes),
+        filled: true, peak: { value: process.totals.peak_bytes, time },
+      },
+      line('Allocator: in use', 'green', withMapped('uordblks')),
+      line('Allocator: used and free', 'purple', withMapped('arena')),
+      // The kernel does not tell when RSS peaked, and that may have been long before an attach.
+      {
+        ...line('RSS', 'orange', moment => moment.rss_bytes),
+        peak: process.origin !== 'attach' && { value: process.memory.peak_rss_bytes },
+      },
+    ],
+  });
 }
 
-function ticks(step, first, last) {
-  const start = Math.ceil(first / step);
-  return Array.from({ length: Math.floor(last / step) - start + 1 }, (_, i) => (start + i) * step);
+function callsChart({ timeline, start_seconds: start }) {
+  const times = timeline.map(sample => Math.max(0, sample.seconds - start));
+  const span = i => times[i] - (i ? times[i - 1] : 0);
+  // The last interval may be a moment, whose rate would dwarf the rest. It joins the one before.
+  const perSecond = key => timeline.map((sample, i) => {
+    const joins = i && i === times.length - 1 && span(i) < span(i - 1) / 2;
+    const seconds = span(i) + (joins ? span(i - 1) : 0);
+    const calls = sample[key] + (joins ? timeline[i - 1][key] : 0);
+    return sample[key] === null || seconds <= 0 ? null : calls / seconds;
+  });
+  return new TimeChart({
+    label: 'Calls over time', times, format: formatCount, isBytes: false, height: 110,
+    series: [
+      { title: 'Allocations/s', colour: 'teal', values: perSecond('allocations'), filled: true },
+      { title: 'Frees/s', colour: 'grey', values: perSecond('frees') },
+    ],
+  });
 }
 
-// Lines over time, with a legend that reads out the values under the pointer or the arrow keys.
-// A series is { title, colour, values, filled }, and its values may be null between readings.
-class TimeChart {
-  constructor({ label, times, series, format, isBytes, height }) {
-    Object.assign(this, { times, format, isBytes, height });
-    this.series = series.filter(({ values }) => values.some(value => value !== null))
-      .map(line => ({ ...line, shown: true, readout: html('b') }));
-    this.clock = html('span', { class: 'muted' });
-    this.cursor = svg('line', { class: 'cursor', y1: 0, y2: height - CHART_MARGIN.bottom });
-    this.plot = svg('svg', {
-      class: 'chart', height, tabindex: 0, role: 'img', 'aria-label': label,
-      pointermove: event => this.pointAt(event.clientX - this.plot.getBoundingClientRect().left),
-      keydown: event => this.handleKey(event),
-    });
-    this.element = html('div', {},
-      html('div', { class: 'legend' }, this.series.map(line => this.legendEntry(line)), this.clock),
-      this.plot);
-    onResize(this.element, () => this.draw());
-  }
-
-  legendEntry(line) {
-    const changed = shown => {
-      line.shown = shown;
-      this.draw();
-    };
-    return toggleButton({ class: 'plain' }, true, changed,
-      html('span', { class: 'swatch', style: tinted(line.colour) }), `${line.title} `, line.readout);
-  }
-
-  draw() {
-    const { left, right, top, bottom } = CHART_MARGIN;
-    const width = this.element.clientWidth - left - right;
-    const height = this.height - top - bottom;
-    const first = this.times[0];
-    const span = this.times[this.times.length - 1] - first || 1e-3;
-    const lines = this.series.filter(line => line.shown);
-    const highest = Math.max(4, ...lines.map(line => Math.max(...line.values)));
-    const least = highest / Math.max(3, height / 28);
-    const step = this.isBytes ? 2 ** Math.ceil(Math.log2(least)) : decimalStep(Math.max(1, least));
-
-    this.x = time => left + width * (time - first) / span;
-    this.y = value => top + height * (1 - value / highest);
-    this.plot.replaceChildren(
-      ...ticks(step, 0, highest).map(value => svg('g', { transform: `translate(0 ${this.y(value)})` },
-        svg('line', { class: 'grid', x1: left, x2: left + width }),
-        svg('text', { x: left - 8, y: 4, 'text-anchor': 'end' }, this.format(value)))),
-      ...ticks(timeStep(span * 80 / width), first, first + span).map(time => svg('text', {
-        x: this.x(time), y: this.height - 4, 'text-anchor': 'middle',
-      }, formatSeconds(time))),
-      ...lines.map(line => this.curve(line)).reverse(), this.cursor);
-    this.select(this.times.length - 1);
-  }
-
-  // Across missed readings the line is only a guess, so where that shows it is dotted.
-  curve({ values, colour, filled }) {
-    const known = [...values.keys()].filter(i => values[i] !== null);
-    const point = i => `${this.x(this.times[i])},${this.y(values[i])}`;
-    const whole = `M${known.map(point).join('L')}`;
-    const isNear = (from, to) =>
-      to - from === 1 || this.x(this.times[to]) - this.x(this.times[from]) <= WIDEST_SOLID_GAP;
-    const solid = known.map((i, n) =>
-      `${n && isNear(known[n - 1], i) ? '' : `M${point(i)}`}L${point(i)}`).join('');
-    return svg('g', { style: tinted(colour) },
-      filled && svg('path', { class: 'area', d: `${whole}V${this.y(0)}H${this.x(this.times[known[0]])}Z` }),
-      solid.lastIndexOf('M') > 0 && svg('path', { class: 'line sparse', d: whole }),
-      svg('path', { class: 'line', d: solid }));
-  }
-
-  pointAt(x) {
-    const distances = this.times.map(time => Math.abs(this.x(time) - x));
-    this.select(distances.indexOf(Math.min(...distances)));
-  }
-
-  handleKey(event) {
-    const stride = Math.ceil(this.times.length / 100);
-    const move = { ArrowLeft: -stride, ArrowRight: stride, Home: -Infinity, End: Infinity }[event.key];
-    if (!move) return;
-    event.preventDefault();
-    this.select(Math.max(0, Math.min(this.times.length - 1, this.selected + move)));
-  }
-
-  select(index) {
-    this.selected = index;
-    this.cursor.setAttribute('transform', `translate(${this.x(this.times[index])})`);
-    this.clock.textContent = `at ${formatSeconds(this.times[index])}`;
-    for (const { values, readout } of this.series) {
-      const known = values.slice(0, index + 1).filter(value => value !== null);
-      readout.textContent = known.length ? this.format(known.pop()) : '';
-    }
-  }
+function timelineSection(process, trace) {
+  const { timeline } = process;
+  const hasCalls = timeline.some(({ allocations, frees }) => allocations || frees);
+  return timeline.length > 1 && section({ name: 'Over time' }, memoryChart(process, trace).element,
+    hasCalls && callsChart(process).element);
 }
