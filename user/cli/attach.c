@@ -40,7 +40,7 @@ static struct error *attach(char **operands, int *status G_GNUC_UNUSED)
 	return error;
 }
 
-COMMAND(.name = "attach", .rank = 20, .operands = "TARGET",
+COMMAND(.name = "attach", .question = QUESTION_GROWTH, .rank = 1, .operands = "TARGET",
 	.summary = "Trace a process that is running already",
 	.description = "Traces TARGET, a pid or a process name, and its descendants, without "
 		       "stopping them.\n"

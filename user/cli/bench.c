@@ -148,7 +148,7 @@ static struct error *run_bench(char **files, int *status G_GNUC_UNUSED)
 	return output_commit(output);
 }
 
-COMMAND(.name = "bench", .rank = 100, .operands = "[FILE...]",
+COMMAND(.name = "bench", .question = QUESTION_OTHER, .rank = 2, .operands = "[FILE...]",
 	.summary = "Time symbol lookup, and measure its heap from both sides",
 	.description =
 		"Runs the patterns of Android's libunwindstack benchmark on each ELF FILE, or on "

@@ -61,7 +61,8 @@ static struct error *run_check(char **operands, int *status)
 	return NULL;
 }
 
-COMMAND(.name = "check", .rank = 80, .operands = "FILE --max NAME=VALUE...",
+COMMAND(.name = "check", .question = QUESTION_CHANGE, .rank = 2,
+	.operands = "FILE --max NAME=VALUE...",
 	.summary = "Hold a profile to memory budgets, in CI",
 	.description =
 		"Exits 0 within the budgets, 1 over one, and 2 if it cannot tell: the profile is "

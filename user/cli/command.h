@@ -44,9 +44,21 @@ struct option_group {
 #define MAX_OPTION_GROUPS 4
 #define ANY_NUMBER (-1)
 
+/* What the user wants to know. The overview lists the commands under these, in this order. */
+enum question {
+	QUESTION_SIZE,
+	QUESTION_GROWTH,
+	QUESTION_PROGRAM,
+	QUESTION_PROFILE,
+	QUESTION_CHANGE,
+	QUESTION_TROUBLE,
+	QUESTION_OTHER,
+};
+
 struct command {
 	const char *name;
-	int rank;	      /* position in the list of commands */
+	enum question question;
+	int rank;	      /* position among the commands of its question */
 	const char *operands; /* as in the usage line */
 	const char *summary;
 	const char *description; /* one paragraph, which is wrapped anew */
@@ -67,7 +79,7 @@ struct command {
 	static const struct command *const command_entry            \
 		__attribute__((used, section("heaptap_commands"))) = &this_command
 
-/* Every command, by rank. The caller frees the array. */
+/* Every command, by question and rank. The caller frees the array. */
 GPtrArray *commands_list(void);
 
 /* Fills the command's settings. *operands is NULL if help was asked for. */

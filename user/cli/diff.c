@@ -34,7 +34,7 @@ static struct error *run_diff(char **operands, int *status G_GNUC_UNUSED)
 	return output_commit(output);
 }
 
-COMMAND(.name = "diff", .rank = 65, .operands = "OLD NEW",
+COMMAND(.name = "diff", .question = QUESTION_CHANGE, .rank = 1, .operands = "OLD NEW",
 	.summary = "Show what changed between two profiles",
 	.description =
 		"Compares two profiles by call site and by region: two builds of a program, or "

@@ -249,7 +249,7 @@ static struct error *run(char **operands, int *status)
 	return NULL;
 }
 
-COMMAND(.name = "doctor", .rank = 120, .operands = "[TARGET]",
+COMMAND(.name = "doctor", .question = QUESTION_TROUBLE, .rank = 1, .operands = "[TARGET]",
 	.summary = "Show what this kernel, user and target allow",
 	.description =
 		"Tries each thing that tracing needs, and says how to mend what fails. A limit\n"

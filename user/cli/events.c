@@ -81,7 +81,7 @@ static struct error *run(char **operands, int *status G_GNUC_UNUSED)
 	return error_prefix(error, "%s", path);
 }
 
-COMMAND(.name = "events", .rank = 110, .operands = "FILE",
+COMMAND(.name = "events", .question = QUESTION_OTHER, .rank = 3, .operands = "FILE",
 	.summary = "Decode records of Android's binary event log",
 	.description =
 		"Prints a line for each record that `logcat -B` or `report --format eventlog` "

@@ -70,7 +70,7 @@ static struct error *run_explain(char **operands, int *status G_GNUC_UNUSED)
 	return output_commit(output);
 }
 
-COMMAND(.name = "explain", .rank = 40, .operands = "TARGET",
+COMMAND(.name = "explain", .question = QUESTION_SIZE, .rank = 1, .operands = "TARGET",
 	.summary = "Show where a running process's RSS is, and what would shrink it",
 	.description =
 		"Reads mallinfo and the page tables from outside, with no probes. The process "

@@ -145,8 +145,8 @@ static struct error *run(char **operands, int *status G_GNUC_UNUSED)
 	return NULL;
 }
 
-COMMAND(.name = "generate", .rank = 1000, .operands = "man|bash-completion",
-	.summary = "Print the man page, or completion for bash",
+COMMAND(.name = "generate", .question = QUESTION_OTHER, .rank = 4,
+	.operands = "man|bash-completion", .summary = "Print the man page, or completion for bash",
 	.description =
 		"Prints the man page, or completion for bash. Both are installed with heaptap; "
 		"this is for a binary that was copied on its own.",

@@ -9,10 +9,22 @@ enum {
 extern const struct command *const __start_heaptap_commands[] __attribute__((weak));
 extern const struct command *const __stop_heaptap_commands[] __attribute__((weak));
 
-static int by_rank(gconstpointer left, gconstpointer right)
+static const char *const questions[] = {
+	[QUESTION_SIZE] = "Why is a running process so large?",
+	[QUESTION_GROWTH] = "What is growing in it, and which code allocates that?",
+	[QUESTION_PROGRAM] = "What does a program allocate from start to end, and does it leak?",
+	[QUESTION_PROFILE] = "What else does a saved profile tell?",
+	[QUESTION_CHANGE] = "Did a change make it worse?",
+	[QUESTION_TROUBLE] = "Why does heaptap not work here?",
+	[QUESTION_OTHER] = "Other tools:",
+};
+
+static int by_position(gconstpointer left_entry, gconstpointer right_entry)
 {
-	return (*(const struct command *const *)left)->rank -
-	       (*(const struct command *const *)right)->rank;
+	const struct command *left = *(const struct command *const *)left_entry;
+	const struct command *right = *(const struct command *const *)right_entry;
+
+	return (int)left->question - (int)right->question ?: left->rank - right->rank;
 }
 
 GPtrArray *commands_list(void)
@@ -22,7 +34,7 @@ GPtrArray *commands_list(void)
 	for (const struct command *const *entry = __start_heaptap_commands;
 	     entry < __stop_heaptap_commands; entry++)
 		g_ptr_array_add(commands, (gpointer)*entry);
-	g_ptr_array_sort(commands, by_rank);
+	g_ptr_array_sort(commands, by_position);
 	return commands;
 }
 
@@ -31,16 +43,20 @@ void help_print_overview(FILE *out)
 	g_autoptr(GPtrArray) commands = commands_list();
 
 	fputs("heaptap tells who allocates, what leaks, and why RSS is larger than the heap.\n\n"
-	      "Usage: heaptap COMMAND [options]\n\nCommands:\n",
+	      "Usage: heaptap COMMAND [options]\n",
 	      out);
 	for (guint i = 0; i < commands->len; i++) {
 		const struct command *command = commands->pdata[i];
+		const struct command *previous = i ? commands->pdata[i - 1] : NULL;
 
+		if (!previous || previous->question != command->question)
+			fprintf(out, "\n%s\n", questions[command->question]);
 		fprintf(out, "  %-11s%s\n", command->name, command->summary);
 	}
 	fputs("\nExamples:\n"
-	      "  heaptap run -- jq . big.json\n"
-	      "  heaptap attach redis-server --duration 30s\n\n"
+	      "  heaptap explain 4242\n"
+	      "  heaptap attach redis-server --duration 30s\n"
+	      "  heaptap run -- jq . big.json\n\n"
 	      "'heaptap COMMAND --help' tells more; 'heaptap --version' prints the version.\n",
 	      out);
 }

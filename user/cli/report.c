@@ -42,7 +42,7 @@ static struct error *run_report(char **operands, int *status G_GNUC_UNUSED)
 	return output_commit(output);
 }
 
-COMMAND(.name = "report", .rank = 60, .operands = "FILE",
+COMMAND(.name = "report", .question = QUESTION_PROFILE, .rank = 1, .operands = "FILE",
 	.summary = "Show a saved profile, or convert it for another tool",
 	.description = "Reads a profile that run, attach or top saved, on any machine and without "
 		       "privileges.",

@@ -94,7 +94,7 @@ static struct error *run(char **operands, int *status)
 	return error;
 }
 
-COMMAND(.name = "run", .rank = 10, .operands = "-- CMD...",
+COMMAND(.name = "run", .question = QUESTION_PROGRAM, .rank = 1, .operands = "-- CMD...",
 	.summary = "Trace a command from its first allocation",
 	.description =
 		"Traces CMD and its descendants until the last has ended, saves the profile, "

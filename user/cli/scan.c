@@ -129,7 +129,7 @@ static struct error *run_scan(char **operands, int *status G_GNUC_UNUSED)
 	return output_commit(output);
 }
 
-COMMAND(.name = "scan", .rank = 42, .operands = "TARGET|CORE",
+COMMAND(.name = "scan", .question = QUESTION_SIZE, .rank = 2, .operands = "TARGET|CORE",
 	.summary = "Show what is in a heap, who holds it, and what is lost",
 	.description =
 		"Reads the heap of a running process or of a core file, and follows its pointers. "

@@ -31,7 +31,7 @@ static struct error *serve(char **operands, int *status G_GNUC_UNUSED)
 	return server_run(operands, &settings.address, token, &settings.trace);
 }
 
-COMMAND(.name = "serve", .rank = 50, .operands = "TARGET...",
+COMMAND(.name = "serve", .question = QUESTION_GROWTH, .rank = 3, .operands = "TARGET...",
 	.summary = "Serve Prometheus metrics, and pprof profiles on request",
 	.description =
 		"/metrics gives each TARGET's RSS, mallinfo and ledger, with no probes attached. "

@@ -228,7 +228,7 @@ static struct error *run_symbolize(char **operands, int *status G_GNUC_UNUSED)
 	return NULL;
 }
 
-COMMAND(.name = "symbolize", .rank = 90, .operands = "FILE [ADDR...]",
+COMMAND(.name = "symbolize", .question = QUESTION_OTHER, .rank = 1, .operands = "FILE [ADDR...]",
 	.summary = "Name the functions at addresses in an ELF file",
 	.description =
 		"Addresses are the file's own virtual addresses, in hexadecimal. If none are "

@@ -34,7 +34,7 @@ static struct error *run_top(char **operands, int *status G_GNUC_UNUSED)
 	return error;
 }
 
-COMMAND(.name = "top", .rank = 30, .operands = "TARGET",
+COMMAND(.name = "top", .question = QUESTION_GROWTH, .rank = 2, .operands = "TARGET",
 	.summary = "Watch a running process's heap, live",
 	.description =
 		"Traces as attach does, and shows rates, the live heap beside RSS, block sizes "

@@ -1,4 +1,4 @@
-"""The man page and the completion for bash."""
+"""The overview, the man page and the completion for bash."""
 
 import os
 import pathlib
@@ -26,10 +26,20 @@ def complete(line):
 
 
 def options_by_command():
-    overview = heaptap("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
+    overview = heaptap("--help").stdout.split("Examples:")[0]
     return {command: re.findall(r"^  (?:-\w,|   ) (--[\w-]+)", heaptap(command, "--help").stdout,
                                 re.MULTILINE)
             for command in re.findall(r"^  (\w+)", overview, re.MULTILINE)}
+
+
+def test_the_overview_groups_commands_by_question():
+    groups = {heading: re.findall(r"^  (\w+)", lines, re.MULTILINE) for heading, lines in
+              re.findall(r"^(\w.*)\n((?:  \w+  .*\n)+)", heaptap("--help").stdout, re.MULTILINE)}
+    *questions, other = groups
+    assert all(heading.endswith("?") for heading in questions)
+    assert groups[questions[0]] == ["explain", "scan"]
+    assert groups[other][-3:] == ["bench", "events", "generate"]
+    assert sum(groups.values(), []) == list(options_by_command())
 
 
 def test_the_man_page_has_every_command_and_option():

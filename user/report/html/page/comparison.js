@@ -42,8 +42,8 @@ function regressionList(model, regressions, reveal) {
 // For a diff in which no site grew. The RSS of two runs is hardly ever the same.
 function verdict(model, { metrics, totals, regions, holders, kinds }) {
   const { peak_rss_bytes: rssChange, ...heapChanges } = totals.change;
-  const isSame = !Object.values(heapChanges).some(Boolean) && !metrics.some(each => model.differs(each)) &&
-    ![regions, holders, kinds].some(changed => changed.length);
+  const isSame = heapChanges.live_bytes === 0 && !Object.values(heapChanges).some(Boolean) &&
+    !metrics.some(each => model.differs(each)) && ![regions, holders, kinds].some(changed => changed.length);
   if (isSame) return `Nothing changed${rssChange ? ' in the heap. Only the peak of RSS differs' : ''}.`;
   return model.sites.stack.length > 0 && `No ${words.site.toLowerCase()} grew.`;
 }
