@@ -22,13 +22,13 @@ static __always_inline void lose_record(const struct context *context)
 	count_loss(PROBE_LOSS_RECORD);
 }
 
-static __always_inline void count_in_bin(__u64 *bins, __u64 size)
+static __always_inline void count_in_bin(__u64 *bins, __u64 size, __u64 calls)
 {
 	__u64 bin = size_bin(size);
 
 	asm volatile("" : "+r"(bin));
 	if (bin < SIZE_BINS)
-		atomic_add(&bins[bin], 1);
+		atomic_add(&bins[bin], calls);
 }
 
 static __always_inline void add_live_bytes(struct image_counts *image, __u64 size)
@@ -72,7 +72,7 @@ static __noinline void count_free(const struct context *context, __u64 address, 
 		lose_record(context);
 	atomic_add(&context->image->live_bytes, -size);
 	atomic_add(&context->image->freed_bytes, size);
-	count_in_bin(context->image->free_bins, size);
+	count_in_bin(context->image->free_bins, size, 1);
 	context->thread->counts.frees++;
 	context->thread->counts.freed_bytes += size;
 }
@@ -166,21 +166,25 @@ VERIFIED_ONCE int send_allocation(__u64 address, __u64 size, __u64 serial)
 	return 0;
 }
 
+/* Never 0, which marks a block that user space does not hear of. */
+static __always_inline __u64 next_serial(struct thread_state *thread)
+{
+	return (__u16)(++thread->serial + thread->tid * 1021) | 0x8000;
+}
+
 static __noinline void count_allocation(const struct context *context, __u64 address, __u64 size,
 					__u32 allocator)
 {
 	struct thread_state *thread = context->thread;
 	struct image_counts *image = context->image;
-	/* Never 0, which marks a block that user space does not hear of. */
-	__u64 serial = settings.stack_room_bytes && is_sampled(thread, size)
-			       ? (__u16)(++thread->serial + thread->tid * 1021) | 0x8000
-			       : 0;
+	__u64 serial =
+		settings.stack_room_bytes && is_sampled(thread, size) ? next_serial(thread) : 0;
 
 	if (!keep_block(context, address, serial << BLOCK_LOW_BITS | (size + 1)))
 		serial = 0;
 	add_live_bytes(image, size);
 	atomic_add(&image->allocated_bytes, size);
-	count_in_bin(image->allocation_bins, size);
+	count_in_bin(image->allocation_bins, size, 1);
 	if (!(image->allocators & 1U << allocator % 32))
 		image->allocators |= 1U << allocator % 32;
 	count_for_thread(thread, size);

@@ -1,6 +1,7 @@
 /* The programs: one for every probed instruction, one for return probes, and those for tasks. */
 #include <linux/sched.h>
 
+#include "bpf/gate_samples.h"
 #include "bpf/heap_calls.h"
 #include "bpf/seize_request.h"
 #include "bpf/side_calls.h"
@@ -61,6 +62,10 @@ int on_site(struct cpu_state *cpu)
 	if (!site || !find_or_make_context(cpu, &context) || !context.image->is_counting)
 		return HANDLED;
 	context.thread->cost_ns += site->cost_ns + context.image->search_cost_ns;
+	if (settings.probes_gate) {
+		take_gate_event(&context, cpu);
+		return HANDLED;
+	}
 	switch (site->shape.action) {
 	case CALL_RET:
 		/* A function may also end in a jump to memset, which returns its first argument. */

@@ -23,8 +23,9 @@ struct probe_settings {
 	__u32 extent_mask;
 	__u8 samples;
 	__u8 may_tail_call;
-	__u8 chunk_bits; /* of a slot's index, for its place in a chunk */
-	__u8 unused[5];
+	__u8 chunk_bits;  /* of a slot's index, for its place in a chunk */
+	__u8 probes_gate; /* the one site is in the gate of --inject */
+	__u8 unused[4];
 };
 
 /* A probe learns which site it is from the low bits of the instruction's address. */

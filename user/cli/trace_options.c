@@ -33,6 +33,8 @@ const struct option_spec trace_options[] = {
 };
 
 const struct option_spec overhead_options[] = {
+	{ "inject", 0, OPTION_FLAG, FIELD(inject),
+	  .help = "Sample from inside the target, at almost no cost to it" },
 	{ "max-overhead", 0, OPTION_CUSTOM, FIELD(max_overhead_percent), "PERCENT|none",
 	  .help = "Detach if probes take more of a thread's time (default: 30)",
 	  .parse = parse_overhead },
@@ -50,6 +52,9 @@ struct error *trace_options_check(const struct trace_settings *settings)
 	if (settings->sample_bytes && settings->stacks == STACKS_NONE)
 		return error_usage(
 			"--sample takes some stacks and --stacks none takes none: give one");
+	if (settings->inject && settings->stacks == STACKS_NONE)
+		return error_usage(
+			"--inject takes some stacks and --stacks none takes none: give one");
 	if (settings->max_memory_bytes && settings->max_memory_bytes < MIB)
 		return error_usage("--max-memory must be 1M or more");
 	if (settings->interval_ns < NS_PER_MS)

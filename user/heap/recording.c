@@ -86,7 +86,8 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 		image->root = target_root_ref(parent->root);
 	image->space = parent ? address_space_fork(parent->space, status.own_pid)
 			      : address_space_new(recording->stacks, image->root, status.own_pid);
-	image->sites = site_table_new(profile->sample_bytes, &recording->stack_budget);
+	image->sites = site_table_new(profile->injected ? WEIGHTS_IN_EVENTS : profile->sample_bytes,
+				      &recording->stack_budget);
 	image->regions = region_table_new();
 	image->maps = parent ? map_table_fork(parent->maps) : map_table_new();
 	image->waits = wait_table_new();

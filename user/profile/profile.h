@@ -178,8 +178,9 @@ enum stop_reason {
 struct profile {
 	enum engine_kind engine;
 	bool attached; /* to a running process, rather than started by us */
+	bool injected; /* a gate in the target took the samples */
 	bool has_stacks;
-	uint64_t sample_bytes;	/* 0 unless sites are estimates from a sample */
+	uint64_t sample_bytes;	/* 0 unless sites are estimates from a sample at a fixed rate */
 	bool totals_estimated;	/* the totals and histograms are such estimates too */
 	bool peak_approximate;	/* the kernel has no fetching atomics */
 	uint64_t start_unix_ns; /* CLOCK_REALTIME */

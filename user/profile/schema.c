@@ -343,6 +343,7 @@ static const struct field stacks_fields[] = {
 const struct field profile_fields[] = {
 	FIELD(ENUM, engine, .word = engine_name),
 	FIELD(FLAG, attached),
+	FIELD(FLAG, injected),
 	FIELD(FLAG, has_stacks),
 	FIELD(FIGURE, sample_bytes),
 	FIELD(FLAG, totals_estimated),

@@ -161,6 +161,7 @@ static void parse_status(const char *text, struct process_status *status)
 		.hugetlb_bytes = last_number(text, "\nHugetlbPages:") * KIB,
 		.has_shadow_stack =
 			g_str_has_prefix(field(text, "\nx86_Thread_features:\t"), "shstk"),
+		.seccomp_mode = last_number(text, "\nSeccomp:"),
 		.handled_signals = g_ascii_strtoull(field(text, "\nSigCgt:\t"), NULL, 16),
 	};
 	g_strlcpy(status->name, name, MIN(strcspn(name, "\n") + 1, sizeof(status->name)));

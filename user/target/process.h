@@ -28,6 +28,7 @@ struct process_status {
 	uint64_t swap_bytes;
 	uint64_t hugetlb_bytes;
 	bool has_shadow_stack;
+	uint8_t seccomp_mode;
 	uint64_t handled_signals; /* bit 0 is for signal 1 */
 };
 

@@ -148,7 +148,7 @@ static struct task *task_new(const struct recording *recording, struct image *im
 	if (image->sees_maps && !profile->attached && process->allocator != ALLOCATOR_GLIBC)
 		task->request.allocator_ranges = task->ranges =
 			map_table_allocator_ranges(image->maps);
-	if (with_blocks && profile->has_stacks && !profile->sample_bytes)
+	if (with_blocks && profile->has_stacks && !profile_is_estimated(profile))
 		add_blocks(task, profile, image);
 	return task;
 }

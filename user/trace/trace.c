@@ -95,6 +95,8 @@ static struct error *start(const struct trace_settings *settings, struct started
 	trace->recording->stack_budget.bytes_left =
 		engine_settings.max_memory_bytes / STACK_BUDGET_SHARE;
 	trace->recording->profile->attached = !command;
+	trace->recording->profile->injected = settings->inject;
+	trace->recording->profile->totals_estimated = settings->inject;
 	observer_init(&trace->observer, trace->recording);
 	machine_allow_all_descriptors();
 	if (command)

@@ -27,6 +27,7 @@ struct trace_settings {
 	uint64_t interval_ns;
 	uint64_t duration_ns; /* 0 for no limit */
 	bool no_children;
+	bool inject;
 };
 
 #define TRACE_SETTINGS_DEFAULT                                                                \

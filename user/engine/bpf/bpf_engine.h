@@ -5,6 +5,7 @@
 #include "engine/bpf/follow/follow_perf.h"
 #include "engine/bpf/follow/follow_ptrace.h"
 #include "engine/bpf/follow/search_order.h"
+#include "engine/bpf/inject/gates.h"
 #include "engine/bpf/maps/ring.h"
 #include "engine/bpf/read_maps.h"
 #include "engine/bpf/records.h"

@@ -73,6 +73,8 @@ void drain_reconcile(struct bpf_engine *self, struct image *image)
 
 	drain_all(self);
 	sink_reconcile(image, before_ns, block_set_has, live);
+	if (gates_samples(image))
+		samples_reconcile(gates_samples(image), before_ns, block_set_has, live);
 }
 
 void drain_reconcile_if_bloated(struct bpf_engine *self)
@@ -154,6 +156,7 @@ static void close_image(struct bpf_engine *self, struct image *image)
 	sink_count_loss(image->profile, LOSS_JOINED_LATE, doubts.joined_late);
 	sink_count_loss(image->profile, LOSS_NOT_FOLLOWED, doubts.not_followed);
 	self->settings.after_exit(image, self->settings.context);
+	gates_forget(self->tracees.gates, image);
 	recording_end_image(self->settings.recording, image);
 	if (state->slot)
 		slots_release(self->slots, state->slot, process->ending == ENDING_EXEC);

@@ -33,8 +33,12 @@ static bool advance(struct engine *engine)
 
 	bool has_more = self->by_ptrace.tracer && ptrace_follower_serve(&self->by_ptrace);
 	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
+	const uint64_t now_ns = recording_now_ns(self->settings.recording);
 
-	has_more |= drain_batch(self);
+	if (drain_batch(self))
+		has_more = true;
+	else
+		gates_maintain(self->tracees.gates, now_ns);
 	has_more |= self->tracees.dying.length > 0;
 	tracees_remove_dead(&self->tracees, dead);
 	drain_reconcile_if_bloated(self);
@@ -127,6 +131,7 @@ static void stop(struct engine *engine)
 	tracees_release(&self->tracees);
 	/* This also waits for the programs that are still running. */
 	g_clear_pointer(&self->probes, probes_free);
+	gates_release(self->tracees.gates);
 	*unbound_calls = unbound_in_trace;
 	drain_all(self);
 }
@@ -159,6 +164,7 @@ static void free_engine(struct engine *engine)
 	for (guint i = 0; i < self->settings.recording->images->len; i++)
 		image_state_free(state_at(self, i));
 	probes_free(self->probes);
+	gates_free(self->tracees.gates);
 	job_wait(&self->calibration_closing);
 	tracefs_close(self->tracefs);
 	perf_follower_clear(&self->by_perf);

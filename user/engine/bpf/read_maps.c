@@ -1,6 +1,7 @@
 #include "engine/bpf/read_maps.h"
 
 #include "base/clock.h"
+#include "engine/bpf/inject/gates.h"
 #include "memory/allocators/in_use.h"
 #include "profile/notices.h"
 #include "target/process.h"
@@ -31,6 +32,8 @@ void read_image_counts(struct image *image)
 	if (counts->lost_records != state->slot->lost_records)
 		sink_lost_events(image);
 	slot_read_counts(state->slot, process);
+	if (gates_samples(image))
+		samples_set_totals(gates_samples(image));
 	process->allocator = allocator_among_called(counts->allocators) ?: state->allocator;
 	process->overhead_ns = counts->ended_threads_cost_ns + state->slot->living_cost_ns;
 	image->sees_waits = state->lockers & 1U << process->allocator;

@@ -1,7 +1,9 @@
 #include "engine/bpf/records.h"
 
+#include "bpf/gate_event.h"
 #include "engine/bpf/follow/allocator_code.h"
 #include "engine/bpf/follow/images.h"
+#include "engine/bpf/inject/gates.h"
 #include "engine/bpf/maps/stack_extent.h"
 
 #define HEAPTAP_DISABLE
@@ -34,6 +36,19 @@ static struct stack_ref unwind(const struct record_reader *reader, const struct 
 	return unwound.stack;
 }
 
+static void deliver_sample(const struct record_reader *reader, const struct slot *slot,
+			   const struct probe_record *record, struct block_event *event)
+{
+	struct samples *samples = gates_samples(slot->image);
+
+	event->size = gate_size(record->size);
+	event->weight = gate_weight(record->size);
+	if (samples && record->kind == RECORD_ALLOCATION)
+		samples_allocated(samples, event, unwind(reader, slot, record));
+	else if (samples)
+		samples_freed(samples, event);
+}
+
 static void deliver_block(const struct record_reader *reader, const struct slot *slot,
 			  const struct probe_record *record)
 {
@@ -43,11 +58,13 @@ static void deliver_block(const struct record_reader *reader, const struct slot 
 				     .tid = record->tid,
 				     .serial = record->serial };
 
-	if (record->kind == RECORD_ALLOCATION) {
+	if (record->flags & RECORD_HAS_STACK)
+		event.function = record->function;
+	if (reader->programs->settings.probes_gate) {
+		deliver_sample(reader, slot, record, &event);
+	} else if (record->kind == RECORD_ALLOCATION) {
 		const struct stack_ref stack = unwind(reader, slot, record);
 
-		if (record->flags & RECORD_HAS_STACK)
-			event.function = record->function;
 		sink_allocated(slot->image, &event, stack);
 		if (record->flags & RECORD_IN_REGION)
 			sink_allocated_in_region(slot->image, record->tid, record->size, &stack);

@@ -41,12 +41,12 @@ static struct error *load(struct bpf_engine *self)
 	TRY(feature_check_bpf());
 
 	/* The check forks, so it precedes every descriptor that a child would hold open. */
-	const bool may_probe_returns = return_probes_are_safe(&self->settings);
+	const bool may_probe_returns =
+		!recording->profile->injected && return_probes_are_safe(&self->settings);
 
 	TRY(tracefs_open(&self->tracefs));
 	TRY(calibrate(self->tracefs, &self->costs, &self->calibration_closing));
-	TRY(programs_load(self->settings.max_memory_bytes, recording->profile->has_stacks,
-			  recording->profile->sample_bytes, &self->programs));
+	TRY(programs_load(self->settings.max_memory_bytes, recording->profile, &self->programs));
 	if (may_probe_returns)
 		TRY(programs_attach(self->programs, "on_signal"));
 	self->probes = probes_new(self->programs, self->tracefs, &self->costs, may_probe_returns);
@@ -85,13 +85,16 @@ static struct error *start(struct bpf_engine *self)
 	TRY(load(self));
 	recording_restart_clock(recording);
 	recording->profile->engine = ENGINE_BPF;
-	recording->profile->peak_approximate = !self->programs->sizes.has_buckets;
+	recording->profile->peak_approximate =
+		!self->programs->sizes.has_buckets && !recording->profile->injected;
 	if (self->settings.follow_children)
 		self->programs->control->new_task_cost_ns = USUAL_EVENTS * self->costs.copy_ns;
 	self->meter.time_ns = clock_now_ns();
 	self->reader = (struct record_reader){ self->programs, self->slots,
 					       recording->start_ns - kernel_clock_offset_ns() };
 	tracees_init(&self->tracees, &self->settings, self->probes, self->slots, self->programs);
+	if (recording->profile->injected)
+		self->tracees.gates = gates_new(recording);
 	/* The ring is readable whenever it holds anything, and we want only its wake-ups. */
 	TRY(listen_to(&self->engine, self->programs->ring, EPOLLET));
 	TRY(listen_to(&self->engine, task_events_fd(self->by_perf.reader), 0));

@@ -256,6 +256,10 @@ static inline void count_allocation(struct site_table *table, const struct live_
 	site->run_length += weight;
 
 	table->live_bytes += bytes;
+}
+
+static inline void raise_peak(struct site_table *table, const struct live_block *block)
+{
 	if (table->live_bytes > table->peak_bytes) {
 		table->peak_bytes = table->live_bytes;
 		table->peak_ns = block->time_ns;
@@ -299,7 +303,8 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 		table->blocks.count == known ? drop_missed_block(table, slot) : UNMEASURED;
 
 	if (table->sample_bytes) {
-		block.weight = next_weight(table, site_at(table, block.site), block.size);
+		block.weight =
+			event->weight ?: next_weight(table, site_at(table, block.site), block.size);
 	} else {
 		if (event->tid != table->latest_tid)
 			switch_thread(table, event->tid);
@@ -308,6 +313,8 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 	*slot = block;
 	note_function(site_at(table, block.site), event->function);
 	count_allocation(table, &block);
+	if (!event->is_brief)
+		raise_peak(table, &block);
 	return displaced;
 }
 

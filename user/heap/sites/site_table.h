@@ -19,7 +19,12 @@ struct block_event {
 	 */
 	uint16_t serial;
 	enum allocation_function function;
+	uint32_t weight; /* how many blocks a sample stands for; 0 if sample_bytes tells that */
+	bool is_brief;	 /* a sample whose free follows at once, and which so sets no peak */
 };
+
+/* The sample_bytes of a table whose samples all bring their own weights. */
+#define WEIGHTS_IN_EVENTS 1
 
 struct site_table;
 

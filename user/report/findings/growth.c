@@ -81,7 +81,7 @@ static void add_grower(GArray *findings, const struct view *view, const struct g
 {
 	const struct site_sum *sum = &grower->sum;
 	const bool never_freed = sum->live_blocks == sum->of[METRIC_ALLOCATIONS];
-	const char *about = view->profile->sample_bytes ? "~" : "";
+	const char *about = profile_is_estimated(view->profile) ? "~" : "";
 	g_autoptr(GString) text = g_string_new(NULL);
 
 	g_string_printf(text, "Growing: %s (#%u",
@@ -124,7 +124,7 @@ bool findings_rule_out_growth(const struct view *view, const struct view_process
 {
 	const struct profile *profile = view->profile;
 
-	return profile->has_stacks && !profile->sample_bytes && !shown->hidden.sites &&
+	return profile->has_stacks && !profile_is_estimated(profile) && !shown->hidden.sites &&
 	       !profile->losses[LOSS_STACK_DROPPED] && !profile->losses[LOSS_RECORD_DROPPED] &&
 	       was_judged(shown) && !view_process_grows(shown) && !findings_largest_rising(shown);
 }

@@ -147,7 +147,7 @@ static void add_joint_growth(GArray *findings, const struct view *view)
 		findings_add(findings, FINDING_WARNING, 0,
 			     "Growing: %s of the %s processes still running, by %s%s/min in all.",
 			     format_count(growing).text, format_count(running).text,
-			     view->profile->sample_bytes ? "~" : "",
+			     profile_is_estimated(view->profile) ? "~" : "",
 			     format_size(bytes_per_minute).text);
 	else if (running > 1 && level == running)
 		findings_add(findings, FINDING_FACT, 0,

@@ -89,6 +89,11 @@ static void add_caveats(GArray *findings, const struct profile *profile)
 			"Figures marked ~ are estimates, from one stack in about %s allocated; "
 			"± gives their 95%% margin.",
 			format_size(profile->sample_bytes).text);
+	else if (profile->injected)
+		findings_add(
+			findings, FINDING_WARNING, 0,
+			"Figures marked ~ are estimates, from samples taken inside the target; "
+			"± gives their 95%% margin.");
 	if (profile->peak_approximate)
 		findings_add(
 			findings, FINDING_FACT, 0,

@@ -95,7 +95,7 @@ void html_write_sites(struct page *page, const struct view *view, GArray *sites)
 	}
 	page->sites_written += sites->len;
 	page_call_columns(page, sites, offsetof(struct view_site, call));
-	if (view->profile->sample_bytes)
+	if (profile_is_estimated(view->profile))
 		write_margins(json, sites);
 	json_end_object(json);
 }

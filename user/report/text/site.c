@@ -9,14 +9,14 @@ struct phrase site_amount(const struct printer *printer, enum metric metric, uin
 	struct phrase text;
 
 	g_snprintf(text.text, sizeof(text.text), "%s%s",
-		   printer->view->profile->sample_bytes && value != UNMEASURED ? "~" : "",
+		   profile_is_estimated(printer->view->profile) && value != UNMEASURED ? "~" : "",
 		   metric_format(metric, value).text);
 	return text;
 }
 
 void print_margin(const struct printer *printer, const struct site *site, enum metric metric)
 {
-	if (!printer->view->profile->sample_bytes || !site->stack)
+	if (!profile_is_estimated(printer->view->profile) || !site->stack)
 		return;
 	fprintf(printer->out, "±%u%%  ", metric_margin_percent(metric, site));
 }

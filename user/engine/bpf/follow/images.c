@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "engine/bpf/inject/gates.h"
 #include "engine/bpf/maps/stack_extent.h"
 #include "memory/allocators/in_use.h"
 #include "memory/allocators/reader.h"
@@ -82,8 +83,11 @@ static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee,
 	if (elf_file_header(code->object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
 		return error_hint(error_new("it is a 32-bit program, which heaptap cannot trace"),
 				  "trace a 64-bit build of it");
+	/* The gate sees only the allocators that were there when it came. */
+	if (state->gated && object_traits(code->object)->allocators & ~state->allocators)
+		sink_count_loss(tracee->image->profile, LOSS_ENTRY_UNPROBED, 1);
 	note_traits(tracee->image, code);
-	if (!object_traits(code->object)->entry_points->len)
+	if (tracees->gates || !object_traits(code->object)->entry_points->len)
 		return NULL;
 	TRY(probes_of_object(tracees->probes, code->object, &set));
 	g_array_append_val(state->probed, *code);
@@ -182,7 +186,11 @@ static struct error *probe_as_found(struct tracees *tracees, struct tracee *trac
 		TRY(slots_bind(tracees->slots, slot));
 		tracee->bound_ns = clock_now_ns();
 	}
+	if (!tracees->gates && !tracees->settings->command)
+		TRY(gates_exclude(tracees->settings->recording->objects, tracee));
 	TRY(scan(tracees, tracee, 0, &(bool){ false }));
+	if (tracees->gates && state_of(tracee->image)->allocators)
+		TRY(gates_add(tracees->gates, tracees->probes, tracee));
 	if (tracee->image->process->origin != ORIGIN_EXEC)
 		find_size_map(tracees, tracee, parent);
 	if (tracee->is_held && tracee->image->process->origin == ORIGIN_FORK)
@@ -220,6 +228,8 @@ static struct error *probe_as_parent(struct tracees *tracees, struct tracee *tra
 	state->probed = g_array_append_vals(own.probed, state->probed->data, state->probed->len);
 	state->is_late = false;
 	state->sorted_turnover = 0;
+	if (state->gated)
+		gates_add_fork(tracees->gates, tracee, parent);
 	state->bytes_at_gap = UNMEASURED;
 	tracee->image->sees_maps = parent->sees_maps;
 	publish_size_map(tracee->image);
@@ -245,6 +255,8 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
 				      ?: unless_gone(introduce(tracees, tracee));
 	struct process *process = tracee->image->process;
 
+	if (!error && tracees->gates)
+		error = error_new(NOT_GATED_AFTER_EXEC);
 	/* The process has gone on to another program, or ended. */
 	if (!g_str_equal(process->name, name))
 		process->name = process->command =
@@ -302,6 +314,7 @@ void image_discard(struct tracees *tracees, struct tracee *tracee)
 	struct recording *recording = tracees->settings->recording;
 	struct image *image = g_steal_pointer(&tracee->image);
 
+	gates_forget(tracees->gates, image);
 	slots_release(tracees->slots, state_of(image)->slot, false);
 	image_state_free(state_of(image));
 	recording_discard_image(recording, image);

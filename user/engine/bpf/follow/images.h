@@ -25,6 +25,7 @@ struct image_state {
 	uint64_t sorted_turnover; /* when its place in the search order was last judged */
 	struct code_mapping loader;
 	struct size_map size_map;
+	struct gated_image *gated; /* NULL unless the image has a gate of --inject */
 };
 
 static inline struct image_state *state_of(const struct image *image)

@@ -22,6 +22,7 @@ static void tracee_free(void *data)
 	attachment_clear(&tracee->attachment);
 	target_root_unref(tracee->last_root);
 	close_fd(&tracee->pidfd);
+	close_fd(&tracee->code_lock);
 	g_free(tracee);
 }
 
@@ -76,6 +77,7 @@ struct tracee *tracee_new(struct tracees *tracees, pid_t pid)
 		tracee_remove(tracees, tracee);
 	tracee = g_new0(struct tracee, 1);
 	tracee->pid = pid;
+	tracee->code_lock = -1;
 	attachment_init(&tracee->attachment, pid, HOSTS, tracees->settings->follow_children);
 	g_hash_table_insert(tracees->by_pid, GINT_TO_POINTER(pid), tracee);
 	tracee->link.data = tracee;

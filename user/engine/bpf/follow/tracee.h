@@ -15,6 +15,7 @@ struct tracee {
 	bool is_held;	/* the image stopped at its start, and its loader waits at each library */
 	bool is_listed; /* found in /proc, with no task event for its birth */
 	int pidfd;
+	int code_lock;	      /* keeps other heaptaps from changing its code; or -1 */
 	uint64_t found_ns;    /* when the pidfd was opened */
 	uint64_t bound_ns;    /* when we bound the process to a slot; 0 if it must claim one */
 	uint64_t hostless_ns; /* when the last host thread exited, if we heard of that late */
@@ -25,6 +26,7 @@ struct tracee {
 struct tracees {
 	const struct engine_settings *settings;
 	struct probes *probes;
+	struct gates *gates; /* NULL without --inject */
 	struct slots *slots;
 	const struct programs *programs;
 	GHashTable *by_pid;

@@ -186,9 +186,11 @@ static void fill_sample_gaps(volatile struct control *control, uint64_t sample_b
 			(__u64)MIN(ceil(-log((i + 0.5) / SAMPLE_GAPS) * sample_bytes), 0x1p62);
 }
 
-struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t sample_bytes,
+struct error *programs_load(uint64_t max_memory_bytes, const struct profile *profile,
 			    struct programs **out)
 {
+	const bool has_stacks = profile->has_stacks;
+	const uint64_t sample_bytes = profile->sample_bytes;
 	AUTO(programs) *programs = g_new0(struct programs, 1);
 	struct map_sizes *sizes = &programs->sizes;
 
@@ -205,6 +207,7 @@ struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t
 		.bucket_mask = sizes->buckets - 1,
 		.extent_mask = sizes->stack_extents - 1,
 		.samples = sample_bytes > 0,
+		.probes_gate = profile->injected,
 		/* Older kernels need no tail call, and on arm64 refuse one beside other calls. */
 		.may_tail_call = sizes->hashes_are_lazy,
 	};

@@ -4,6 +4,7 @@
 #include "bpf/layout.h"
 #include "engine/bpf/maps/access.h"
 #include "engine/bpf/maps/sizes.h"
+#include "profile/profile.h"
 
 /*
  * Two sites whose addresses end alike cannot share a table of sites. The second goes into another
@@ -38,7 +39,8 @@ struct programs {
 	volatile struct stack_extent *stack_extents;
 };
 
-struct error *programs_load(uint64_t max_memory_bytes, bool has_stacks, uint64_t sample_bytes,
+/* The profile says which stacks are wanted, and whether the probes are on a gate. */
+struct error *programs_load(uint64_t max_memory_bytes, const struct profile *profile,
 			    struct programs **out);
 /* Attaches a program to the tracepoint that its section names. */
 struct error *programs_attach(struct programs *programs, const char *name);

@@ -18,6 +18,7 @@ struct probes {
 	GPtrArray *sets;
 	GPtrArray *events;
 	GHashTable *set_of_object;
+	GHashTable *set_of_gate; /* by descriptor */
 	struct site_slot lanes[MAX_LANES][SITE_SLOTS];
 };
 
@@ -56,6 +57,7 @@ struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
 	probes->sets = g_ptr_array_new_with_free_func(probe_set_free);
 	probes->events = g_ptr_array_new_with_free_func(g_free);
 	probes->set_of_object = g_hash_table_new(NULL, NULL);
+	probes->set_of_gate = g_hash_table_new(NULL, NULL);
 	return probes;
 }
 
@@ -119,6 +121,7 @@ void probes_free(struct probes *probes)
 		log_notice("removing the probes of many files; the kernel needs a while for that");
 	await_removals(probes->events);
 	g_hash_table_unref(probes->set_of_object);
+	g_hash_table_unref(probes->set_of_gate);
 	g_ptr_array_unref(probes->events);
 	g_ptr_array_unref(probes->sets);
 	g_free(probes);
@@ -246,6 +249,24 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 		set->unplaced = unplaced;
 		object->has_probes = true;
 		g_hash_table_insert(probes->set_of_object, object, set);
+	}
+	*out = set;
+	return NULL;
+}
+
+struct error *probes_of_gate(struct probes *probes, int file_fd, uint64_t offset,
+			     const struct probe_set **out)
+{
+	struct probe_set *set = g_hash_table_lookup(probes->set_of_gate, GINT_TO_POINTER(file_fd));
+	const struct probe_site site = {
+		"gate_report", offset, { .action = CALL_ALLOCATE }, false, true
+	};
+
+	if (!set) {
+		GArray *sites = g_array_new(FALSE, FALSE, sizeof(site));
+
+		TRY(define_set(probes, file_fd, g_array_append_val(sites, site), &set));
+		g_hash_table_insert(probes->set_of_gate, GINT_TO_POINTER(file_fd), set);
 	}
 	*out = set;
 	return NULL;

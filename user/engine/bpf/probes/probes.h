@@ -35,6 +35,10 @@ void probes_free(struct probes *probes);
 struct error *probes_of_object(struct probes *probes, struct object *object,
 			       const struct probe_set **out);
 
+/* The same for the one site in a gate of --inject. The descriptor must stay open. */
+struct error *probes_of_gate(struct probes *probes, int file_fd, uint64_t offset,
+			     const struct probe_set **out);
+
 /*
  * Removes a file's probes, which keep the file from being freed or unmounted. The set's events stay
  * valid, and do nothing. The next probes_of_object() defines new events.

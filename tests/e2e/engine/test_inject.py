@@ -1,0 +1,107 @@
+"""What `attach --inject` finds."""
+
+import time
+
+import pytest
+
+from harness import attach, heaptap, needs_root, program
+from injecting import changed_files, gate_mappings
+from sites import total, under
+from tracing import LINK_FLAGS, Server, finish, linked_with, only_process
+
+pytestmark = needs_root
+
+BUILDS = {
+    **{name: lambda name=name: linked_with(name, "flat_out.c") for name in LINK_FLAGS},
+    "static glibc": lambda: program("flat_out.c", "-static"),
+    "static musl": lambda: program("flat_out.c", "-static", compiler="musl-gcc"),
+    "musl": lambda: program("flat_out.c", compiler="musl-gcc"),
+    "built-in jemalloc": lambda: program("flat_out.c", "-l:libjemalloc_pic.a", "-lm"),
+}
+
+
+def flat_out(spawn):
+    return Server(spawn, path=program("flat_out.c"))
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_totals_are_within_a_tenth(spawn, build):
+    """A fixed rate gives about 25,000 samples, however slow the machine is."""
+    rounds = 1_000_000
+    server = Server(spawn, path=BUILDS[build]())
+    tracer = attach(spawn, server.pid, "--inject", "--sample", "16K", "--max-overhead", "none")
+    server.do(f"churn {rounds}")
+    report = finish(tracer)
+    process = only_process(report)
+    assert report["injected"] and report["estimated"] and report["totals_estimated"]
+    assert process["allocator"] == build.split()[-1]
+    assert process["totals"]["allocations"] == pytest.approx(3 * rounds, rel=0.1)
+    assert process["totals"]["allocated_bytes"] == pytest.approx(448 * rounds, rel=0.1)
+    assert process["totals"]["live_blocks"] == 0
+    assert total(under(process, "churn"), "allocations") == process["totals"]["allocations"]
+    assert changed_files(server.pid) == set()
+
+
+def test_the_rate_adapts_to_each_caller(spawn):
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject")
+    rounds, kept, start = 0, 0, time.monotonic()
+    while time.monotonic() < start + 3:
+        server.do("churn 100000")
+        rounds += 100_000
+        if kept < 4 * (time.monotonic() - start):
+            server.do("keep 1")
+            kept += 1
+    report = finish(tracer)
+    process = only_process(report)
+    churn = under(process, "churn")
+    assert total(churn, "allocations") == pytest.approx(3 * rounds, rel=0.15)
+    assert total(churn, "samples") < 3000 * report["duration_seconds"] + 2000
+    assert total(under(process, "keep"), "live_blocks") == kept
+
+
+def test_a_slow_leak_is_named_beside_churn_and_a_full_cache(spawn):
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject", "-d", "5s")
+    print("serve 200", file=server.process.stdin, flush=True)
+    process = only_process(finish(tracer, stop=None))
+    assert [site for site in process["sites"] if site["growing"]] == under(process, "leak")
+    text = heaptap("report", "trace.heap").stdout
+    assert "Counts estimated" in text and "~" in text and "±" in text
+
+
+def test_forks_are_sampled_and_restored(spawn):
+    server = flat_out(spawn)
+    old = server.do("fork 0")
+    tracer = attach(spawn, server.pid, "--inject", "--sample", "64")
+    new = server.do("fork 100")
+    report = finish(tracer)
+    processes = {process["pid"]: process for process in report["processes"]}
+    assert report["complete"] and set(processes) == {server.pid, old, new}
+    assert total(under(processes[new], "churn"), "allocations") == pytest.approx(300, abs=45)
+    for pid in processes:
+        assert gate_mappings(pid) and changed_files(pid) == set()
+
+
+def test_a_child_that_is_not_traced_is_restored_too(spawn):
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject", "--no-children")
+    child = server.do("fork 100")
+    assert changed_files(child) == {"libc.so.6"}
+    only_process(finish(tracer))
+    assert changed_files(child) == set()
+
+
+def test_a_new_image_is_listed(spawn):
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject")
+    server.do("exec")
+    report = finish(tracer)
+    assert not report["complete"]
+    assert "exec" in report["processes"][1]["untraced_reason"]
+
+
+def test_nothing_is_injected_unasked(spawn):
+    server = flat_out(spawn)
+    assert not finish(attach(spawn, server.pid))["injected"]
+    assert not gate_mappings(server.pid)

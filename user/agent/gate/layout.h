@@ -1,0 +1,91 @@
+/*
+ * The gate's memory, which heaptap also reads and writes. The gate is one mapping of code and,
+ * right after it, one of private state. Each patched file has a further mapping nearby, of stubs.
+ */
+#pragma once
+
+#define GATE_CODE_BYTES 8192
+/* The first byte of gate_report() while no probe is on it: push %rax, which the kernel emulates. */
+#define GATE_REPORT_OPCODE 0x50
+
+#ifndef __ASSEMBLER__
+#include <stdint.h>
+
+#include "bpf/gate_event.h"
+#include "bpf/shared.h"
+
+/* Starts the code, and holds offsets into it. */
+struct gate_header {
+	uint32_t enter_malloc; /* for functions whose only argument of interest is a first size */
+	uint32_t enter_free;   /* for those that free their first argument */
+	uint32_t enter_any;
+	uint32_t report;
+	uint32_t loader;
+	uint32_t loader_end;
+};
+
+/* Follows a copy of the loader's code. loader.S repeats the offsets. */
+struct gate_loader_arguments {
+	uint64_t address;
+	uint64_t total_bytes;
+	uint64_t code_bytes;
+	uint64_t signal_mask;
+	uint64_t rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rip;
+	char name[24];
+};
+
+/* Where one entry point of an allocator jumps to. */
+struct gate_stub {
+	uint8_t code[232];
+	uint64_t handler;
+	uint64_t quiet_sibling; /* of a function that may throw: the same, but returns NULL */
+	struct call_shape shape;
+};
+_Static_assert(sizeof(struct gate_stub) == 256, "a stub is found by rounding an address down");
+
+#define GATE_CELL_BITS 14
+#define GATE_THREAD_BITS 10
+#define GATE_BUCKET_BITS 16
+#define GATE_BUCKET_WAYS 8
+
+/* Written by heaptap. */
+struct gate_settings {
+	uint32_t epoch;	       /* each step doubles every cell's probability */
+	uint32_t quota;	       /* a cell's probability halves after this many samples in an epoch */
+	uint64_t sample_bytes; /* if not 0, the probability depends on the size alone */
+};
+
+struct gate_usage {
+	uint64_t samples;
+	int64_t remembered; /* addresses in the buckets */
+};
+
+/* Threads whose pointers hash alike share one. That costs speed, and seldom a sample. */
+struct gate_thread {
+	uint64_t random;
+	/* The thread that is inside a sampled call, and that call's frame. */
+	uint64_t owner;
+	uint64_t owner_frame;
+	/* What an entry point that the sampled one called has returned and drawn. */
+	uint64_t inner_block;
+	uint64_t inner_size;
+	uint32_t inner_decision;
+	uint32_t calls_sibling;
+} __attribute__((aligned(64)));
+
+struct gate_state {
+	struct gate_settings settings;
+	struct gate_usage usage __attribute__((aligned(64)));
+	/* A cell is a hash of caller and size. Its probability is 1 from this epoch on. */
+	uint32_t certain_epochs[1 << GATE_CELL_BITS] __attribute__((aligned(4096)));
+	struct {
+		uint32_t epoch;
+		uint32_t samples;
+	} cell_counts[1 << GATE_CELL_BITS];
+	struct gate_thread threads[1 << GATE_THREAD_BITS];
+	/* The live samples. Addresses are inverted, so that no leak check takes them for pointers.
+	 */
+	uint8_t used_ways[1 << GATE_BUCKET_BITS];
+	uint64_t buckets[1 << GATE_BUCKET_BITS][GATE_BUCKET_WAYS];
+};
+#endif

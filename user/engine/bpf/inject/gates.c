@@ -1,0 +1,287 @@
+#include "engine/bpf/inject/gates.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "agent/gate/layout.h"
+#include "base/clock.h"
+#include "base/each.h"
+#include "base/log.h"
+#include "engine/bpf/follow/images.h"
+#include "engine/bpf/inject/injection.h"
+#include "target/process.h"
+
+#define EPOCH_NS (250 * NS_PER_MS)
+/* At about 5 us for a sample and its free, these take 1% of one thread's time. */
+#define SAMPLES_PER_EPOCH 500
+#define FIRST_QUOTA 16
+#define MAX_QUOTA 256
+/* Hot callers are sampled ever less as the gate fills up to this, so that no bucket overflows. */
+#define MAX_REMEMBERED (1 << GATE_BUCKET_BITS)
+#define LEAST_ROOM (1.0 / 32)
+
+struct gated_image {
+	struct installed_gate gate;
+	int memory; /* /proc/PID/mem; -1 if the process no longer has the gate */
+	struct gate_settings settings;
+	uint64_t samples_before; /* the gate's count when the epoch began */
+	struct samples samples;
+};
+
+struct gates {
+	struct recording *recording;
+	struct injector *injector;
+	GPtrArray *images; /* struct gated_image * */
+	GHashTable *pids;  /* of every process that may have patches of ours */
+	uint64_t next_epoch_ns;
+};
+
+static void gated_image_free(void *data)
+{
+	struct gated_image *gated = data;
+
+	close_fd(&gated->memory);
+	samples_clear(&gated->samples);
+	g_free(gated);
+}
+
+struct gates *gates_new(struct recording *recording)
+{
+	const struct gates made = { recording, injector_new(recording->objects),
+				    g_ptr_array_new_with_free_func(gated_image_free),
+				    g_hash_table_new(NULL, NULL), 0 };
+
+	return g_memdup2(&made, sizeof(made));
+}
+
+/* Each heaptap that changes or probes a process's code holds this lock. False if it is taken. */
+static bool lock_code(pid_t pid, int mode, int *lock)
+{
+	if (*lock < 0)
+		*lock = process_open(pid, "mem", O_RDONLY);
+	return *lock < 0 || !flock(*lock, mode | LOCK_NB) || errno != EWOULDBLOCK;
+}
+
+/* Returns false if the process has no gate, and so passes none on to its children. */
+static bool restore(const struct gates *gates, pid_t pid)
+{
+	AUTO_CLOSE int lock = -1;
+
+	if (!injector_finds_gate(pid))
+		return false;
+
+	struct error *error =
+		lock_code(pid, LOCK_EX, &lock) ? injector_remove(gates->injector, pid) : NULL;
+
+	if (error && error->errnum != ESRCH)
+		log_error("pid %d keeps its gate, which is now idle: %s. 'heaptap attach --inject "
+			  "%d -d 1s' removes it",
+			  pid, error->message, pid);
+	error_log_debug(error);
+	return true;
+}
+
+void gates_release(struct gates *gates)
+{
+	if (!gates)
+		return;
+
+	g_autoptr(GArray) pids = g_array_new(FALSE, FALSE, sizeof(pid_t));
+	GHashTableIter each;
+	void *key;
+
+	for (g_hash_table_iter_init(&each, gates->pids); g_hash_table_iter_next(&each, &key, NULL);)
+		g_array_append_vals(pids, &(pid_t){ GPOINTER_TO_INT(key) }, 1);
+	/* Until its code is restored, a process may fork a child that we have not heard of. */
+	for (guint i = 0; i < pids->len; i++) {
+		if (!restore(gates, g_array_index(pids, pid_t, i)))
+			continue;
+
+		g_autoptr(GArray) tree = process_tree(g_array_index(pids, pid_t, i));
+
+		FOR_EACH(const pid_t, descendant, tree)
+			if (g_hash_table_add(gates->pids, GINT_TO_POINTER(*descendant)))
+				g_array_append_val(pids, *descendant);
+	}
+	g_hash_table_remove_all(gates->pids);
+}
+
+void gates_free(struct gates *gates)
+{
+	if (!gates)
+		return;
+	gates_release(gates);
+	g_ptr_array_unref(gates->images);
+	g_hash_table_unref(gates->pids);
+	injector_free(gates->injector);
+	g_free(gates);
+}
+
+#define STATE_OFFSET(gated, member) \
+	((off_t)((gated)->gate.state_address + offsetof(struct gate_state, member)))
+
+/* The descriptor stays with one program's memory, but an exec may have come before it was opened.
+ */
+static bool reaches_gate(const struct gated_image *gated)
+{
+	struct gate_header wanted, found;
+
+	return pread(gated->gate.file, &wanted, sizeof(wanted), 0) == sizeof(wanted) &&
+	       pread(gated->memory, &found, sizeof(found),
+		     (off_t)(gated->gate.state_address - GATE_CODE_BYTES)) == sizeof(found) &&
+	       !memcmp(&wanted, &found, sizeof(found));
+}
+
+static void write_state(struct gated_image *gated, const void *bytes, size_t size, off_t offset)
+{
+	if (pwrite(gated->memory, bytes, size, offset) != (ssize_t)size)
+		close_fd(&gated->memory);
+}
+
+static struct gate_usage read_usage(const struct gated_image *gated)
+{
+	struct gate_usage usage;
+
+	if (pread(gated->memory, &usage, sizeof(usage), STATE_OFFSET(gated, usage)) !=
+	    sizeof(usage))
+		return (struct gate_usage){ gated->samples_before, 0 };
+	return usage;
+}
+
+/* An earlier trace's samples would only take up room. Untouched pages stay untouched. */
+static void forget_earlier_samples(struct gated_image *gated)
+{
+	static const uint64_t empty[GATE_BUCKET_WAYS];
+	const size_t count = 1 << GATE_BUCKET_BITS;
+	g_autofree uint8_t *used_ways = g_malloc0(count);
+
+	if (!read_usage(gated).remembered ||
+	    pread(gated->memory, used_ways, count, STATE_OFFSET(gated, used_ways)) < 0)
+		return;
+	for (size_t i = 0; i < count; i++) {
+		if (!used_ways[i])
+			continue;
+		write_state(gated, empty, 1, STATE_OFFSET(gated, used_ways) + (off_t)i);
+		write_state(gated, empty, sizeof(empty),
+			    STATE_OFFSET(gated, buckets) + (off_t)(i * sizeof(empty)));
+	}
+	write_state(gated, empty, sizeof(int64_t), STATE_OFFSET(gated, usage.remembered));
+}
+
+static struct gated_image *add_image(struct gates *gates, struct image *image,
+				     const struct installed_gate *gate)
+{
+	struct gated_image *gated = g_new(struct gated_image, 1);
+	const int memory = process_open(image->process->pid, "mem", O_RDWR);
+
+	*gated = (struct gated_image){ .gate = *gate, .memory = memory };
+	if (!reaches_gate(gated) || pread(memory, &gated->settings, sizeof(gated->settings),
+					  STATE_OFFSET(gated, settings)) < 0)
+		close_fd(&gated->memory);
+	gated->samples_before = read_usage(gated).samples;
+	samples_init(&gated->samples, image);
+	g_ptr_array_add(gates->images, gated);
+	g_hash_table_add(gates->pids, GINT_TO_POINTER(image->process->pid));
+	return state_of(image)->gated = gated;
+}
+
+static struct error *inject(struct gates *gates, struct probes *probes, struct tracee *tracee)
+{
+	struct installed_gate gate;
+	const struct probe_set *set;
+
+	if (!lock_code(tracee->pid, LOCK_EX, &tracee->code_lock))
+		return error_new("another heaptap is at work on it");
+	TRY(injector_install(gates->injector, tracee->pid, &gate));
+
+	struct gated_image *gated = add_image(gates, tracee->image, &gate);
+
+	sink_count_loss(gates->recording->profile, LOSS_ENTRY_UNPROBED, gate.unpatched);
+	forget_earlier_samples(gated);
+	TRY(probes_of_gate(probes, gate.file, gate.report_offset, &set));
+	attachment_add(&tracee->attachment, set->events->pdata[0]);
+	TRY(attachment_refresh(&tracee->attachment));
+	/* Every caller starts with a probability of 1. */
+	gated->settings =
+		(struct gate_settings){ gated->settings.epoch + GATE_MAX_SHIFT + 1, FIRST_QUOTA,
+					gates->recording->profile->sample_bytes };
+	write_state(gated, &gated->settings, sizeof(gated->settings),
+		    STATE_OFFSET(gated, settings));
+	return NULL;
+}
+
+struct error *gates_add(struct gates *gates, struct probes *probes, struct tracee *tracee)
+{
+	return error_prefix(inject(gates, probes, tracee), "--inject is refused");
+}
+
+void gates_add_fork(struct gates *gates, struct tracee *child, const struct image *parent)
+{
+	lock_code(child->pid, LOCK_EX, &child->code_lock);
+	add_image(gates, child->image, &state_of(parent)->gated->gate);
+}
+
+void gates_forget(struct gates *gates, struct image *image)
+{
+	if (!gates || !state_of(image)->gated)
+		return;
+	if (image->process->ending != ENDING_RUNNING && image->process->ending != ENDING_EXEC)
+		g_hash_table_remove(gates->pids, GINT_TO_POINTER(image->process->pid));
+	g_ptr_array_remove_fast(gates->images, g_steal_pointer(&state_of(image)->gated));
+}
+
+/* Hot callers share the budget equally, and each takes one or two quotas in an epoch. */
+static void begin_epoch(struct gated_image *gated, uint64_t sample_bytes)
+{
+	const struct gate_usage usage = read_usage(gated);
+	const double room = CLAMP(1 - (double)usage.remembered / MAX_REMEMBERED, LEAST_ROOM, 1);
+	const double taken = (double)(usage.samples - gated->samples_before);
+	const double wanted = gated->settings.quota * SAMPLES_PER_EPOCH * room / MAX(taken, 1);
+
+	gated->samples_before = usage.samples;
+	gated->settings.epoch += wanted >= 1;
+	gated->settings.quota =
+		(uint32_t)CLAMP(wanted, 1, CLAMP(2 * gated->settings.quota, 1, MAX_QUOTA));
+	gated->settings.sample_bytes = sample_bytes;
+	write_state(gated, &gated->settings, sizeof(gated->settings),
+		    STATE_OFFSET(gated, settings));
+}
+
+void gates_maintain(struct gates *gates, uint64_t read_until_ns)
+{
+	if (!gates)
+		return;
+
+	const bool is_due = read_until_ns >= gates->next_epoch_ns;
+
+	if (is_due)
+		gates->next_epoch_ns = read_until_ns + EPOCH_NS;
+	for (guint i = 0; i < gates->images->len; i++) {
+		struct gated_image *gated = gates->images->pdata[i];
+
+		if (gated->samples.image->process->ending == ENDING_RUNNING)
+			samples_age(&gated->samples, read_until_ns);
+		if (is_due && gated->memory >= 0)
+			begin_epoch(gated, gates->recording->profile->sample_bytes);
+	}
+}
+
+struct samples *gates_samples(const struct image *image)
+{
+	return state_of(image)->gated ? &state_of(image)->gated->samples : NULL;
+}
+
+struct error *gates_exclude(struct object_cache *objects, struct tracee *tracee)
+{
+	const pid_t pid = tracee->pid;
+	AUTO(injector) *injector = injector_new(objects);
+
+	if (!lock_code(pid, LOCK_SH, &tracee->code_lock))
+		return error_new("another heaptap is sampling it with --inject");
+	if (!injector_finds_patches(injector, pid))
+		return NULL;
+	return error_hint(
+		error_new("it has the gate of an earlier --inject, which probes would break"),
+		"'heaptap attach --inject %d' takes the gate over, and removes it at the end", pid);
+}

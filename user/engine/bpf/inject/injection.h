@@ -1,0 +1,31 @@
+/* Puts the gate of --inject into a process, and restores the process's code. See docs/inject.md. */
+#pragma once
+
+#include "target/object.h"
+
+#define GATE_FILE_PREFIX "/memfd:heaptap-gate"
+
+/* What is worked out once for each file, and the gates that this heaptap has used. */
+struct injector;
+
+struct injector *injector_new(struct object_cache *objects);
+void injector_free(struct injector *injector);
+DEFINE_AUTO(injector, injector_free)
+
+struct installed_gate {
+	uint64_t state_address; /* of its struct gate_state */
+	int file;		/* its code, which the injector keeps open */
+	uint64_t report_offset; /* where the probe belongs */
+	unsigned unpatched;	/* entry points whose blocks the gate cannot see */
+};
+
+/* Whether injector_install() would refuse. Stops the process only to read a seccomp filter. */
+struct error *injector_check(struct injector *injector, pid_t pid);
+/* Loads a gate, or takes over the one that is there, and makes the allocator jump to it. */
+struct error *injector_install(struct injector *injector, pid_t pid, struct installed_gate *gate);
+/* Restores the allocator's code, unless the gate is probed. The gate's mappings stay. */
+struct error *injector_remove(struct injector *injector, pid_t pid);
+/* Whether the process maps a gate, in use or not. */
+bool injector_finds_gate(pid_t pid);
+/* Whether any entry point of the process jumps to a gate, or might. */
+bool injector_finds_patches(struct injector *injector, pid_t pid);

@@ -1,0 +1,402 @@
+#include "engine/bpf/inject/injection.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/kcmp.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/each.h"
+#include "engine/bpf/inject/x86_64/gate_image.h"
+#include "engine/bpf/inject/x86_64/placing.h"
+#include "target/process.h"
+
+#define RETRY_NS (2 * NS_PER_S)
+#define FIRST_RETRY_US 1000
+#define AUTO_PLACING __attribute__((cleanup(placing_clear))) struct placing
+
+struct injector {
+	struct object_cache *objects;
+	GHashTable *plans;	/* from struct object to struct file_patches */
+	GHashTable *gate_files; /* from an inode to a descriptor */
+};
+
+static void close_gate_file(void *fd)
+{
+	close(GPOINTER_TO_INT(fd));
+}
+
+struct injector *injector_new(struct object_cache *objects)
+{
+	const struct injector made = {
+		objects,
+		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)patches_free),
+		g_hash_table_new_full(NULL, NULL, NULL, close_gate_file),
+	};
+
+	return g_memdup2(&made, sizeof(made));
+}
+
+void injector_free(struct injector *injector)
+{
+	if (!injector)
+		return;
+	g_hash_table_unref(injector->plans);
+	g_hash_table_unref(injector->gate_files);
+	g_free(injector);
+}
+
+static const struct gate_part *gate_of(const struct placing *placing)
+{
+	return &g_array_index(placing->parts, struct gate_part, 0);
+}
+
+/* One write that changes an entry point. */
+struct change {
+	uint64_t address;
+	uint8_t bytes[JUMP_BYTES];
+	bool spans_instructions;
+};
+
+/* Lists the writes that patch, or else restore, every entry point. */
+static struct error *list_changes(const struct placing *placing, bool patches, GArray **changes)
+{
+	struct error *error = NULL;
+
+	*changes = g_array_new(FALSE, FALSE, sizeof(struct change));
+	FOR_EACH(const struct gate_part, part, placing->parts) {
+		for (guint i = 0; part->plan && i < part->plan->patches->len; i++) {
+			const struct patch *patch =
+				&g_array_index(part->plan->patches, struct patch, i);
+			struct change change = { .address = part->place.bias + patch->address,
+						 .spans_instructions = patch->spans_instructions };
+			uint8_t found[MAX_MOVED_BYTES], patched[MAX_MOVED_BYTES];
+
+			patches_patched_bytes(part->plan, i, &part->place, patched);
+			if (pread(placing->memory, found, patch->moved_bytes,
+				  (off_t)change.address) != patch->moved_bytes)
+				return error ?: error_errno(ESRCH, "its allocator is gone");
+
+			const bool is_patched =
+				part->is_mapped && !memcmp(found, patched, patch->moved_bytes);
+
+			memcpy(change.bytes, patches ? patched : patch->original, JUMP_BYTES);
+			if (!is_patched && memcmp(found, patch->original, patch->moved_bytes) != 0)
+				error = error
+						?: error_hint(
+							   error_new("another tool has changed %s "
+								     "in %s",
+								     patch->entry->name,
+								     part->object->path),
+							   "end other tracers and debuggers first");
+			else if (is_patched != patches)
+				g_array_append_val(*changes, change);
+		}
+	}
+	return error;
+}
+
+static struct error *write_changes(const struct placing *placing, const GArray *changes)
+{
+	FOR_EACH(const struct change, change, changes) {
+		if (pwrite(placing->memory, change->bytes, JUMP_BYTES, (off_t)change->address) !=
+		    JUMP_BYTES)
+			return error_errno(errno, "cannot write to its code");
+		injection_step();
+	}
+	return NULL;
+}
+
+static bool is_probed(const struct placing *placing)
+{
+	const struct gate_part *gate = gate_of(placing);
+	uint8_t opcode;
+
+	return gate->is_mapped &&
+	       pread(placing->memory, &opcode, 1,
+		     (off_t)(gate->mapping.address + gate_image()->report)) == 1 &&
+	       opcode != GATE_REPORT_OPCODE;
+}
+
+static GArray *missing_mappings(const struct placing *placing)
+{
+	GArray *missing = g_array_new(FALSE, FALSE, sizeof(struct new_mapping));
+
+	FOR_EACH(const struct gate_part, part, placing->parts)
+		if (!part->is_mapped)
+			g_array_append_val(missing, part->mapping);
+	return missing;
+}
+
+/* Such a process would run on during the pause. A vfork child soon has memory of its own. */
+static struct error *check_sole_user(pid_t pid)
+{
+	g_autoptr(GArray) all = process_list();
+	const pid_t own = process_live_thread(pid);
+
+	FOR_EACH(const pid_t, other, all)
+		if (*other != pid && !syscall(SYS_kcmp, own, *other, KCMP_VM, 0, 0))
+			return error_errno(EAGAIN, "it shares its memory with pid %d", *other);
+	return NULL;
+}
+
+static uint64_t gate_inode(const struct placing *placing)
+{
+	AUTO_CLOSE int fd = gate_part_open(placing, gate_of(placing), O_RDONLY);
+	struct stat file;
+
+	return fstat(fd, &file) ? 0 : file.st_ino;
+}
+
+/* Without this right, the gate could be mapped but never filled. */
+static bool may_open_mapped_files(const struct placing *placing)
+{
+	struct file_identity identity;
+
+	FOR_EACH(const struct mapping, mapping, placing->mappings)
+		if (mapping->inode && mapping->executable)
+			return target_identify_mapped(placing->pid, mapping->start, mapping->end,
+						      &identity);
+	return false;
+}
+
+/* All that can be told without a pause. */
+static struct error *check_running(const struct injector *injector, const struct placing *placing)
+{
+	g_autoptr(GArray) changes = NULL;
+	g_autoptr(GArray) missing = missing_mappings(placing);
+	struct process_status status;
+
+	TRY(process_read_status(process_live_thread(placing->pid), &status));
+	if (placing->parts->len == 1)
+		return error_new("it has no allocator that heaptap knows");
+	if (is_probed(placing) &&
+	    !g_hash_table_contains(injector->gate_files, GSIZE_TO_POINTER(gate_inode(placing))))
+		return error_new("another heaptap is sampling it");
+	TRY(pause_check_tracer(&status));
+	if (status.state == 'T')
+		return error_hint(error_new("it is stopped"), "let it continue first");
+	if (status.has_shadow_stack)
+		return error_new("it has a shadow stack, which the gate would upset");
+	if (!may_open_mapped_files(placing))
+		return error_hint(error_new("heaptap may not open the files that it maps"),
+				  "run heaptap with CAP_SYS_ADMIN");
+	if (missing->len && !placing->loader.address)
+		return error_new("its code has no spare bytes for the gate's loader");
+	TRY(list_changes(placing, true, &changes));
+	return check_sole_user(placing->pid);
+}
+
+/* The rest of the checks. Picks the thread that will make the missing mappings, if any. */
+static struct error *check_paused(struct pause *pause, const struct placing *placing,
+				  const GArray *changes, struct paused_thread **borrowed)
+{
+	g_autoptr(GArray) missing = missing_mappings(placing);
+	g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(struct code_range));
+	const struct code_range loader = { placing->loader.address,
+					   placing->loader.address + loader_bytes() };
+
+	FOR_EACH(const struct paused_thread, thread, pause->threads) {
+		uint64_t word;
+
+		if (thread->registers.rip &&
+		    pread(pause->memory, &word, sizeof(word), (off_t)thread->registers.fs_base) !=
+			    sizeof(word))
+			return error_errno(EAGAIN, "its thread %d has no thread pointer",
+					   thread->tid);
+	}
+	FOR_EACH(const struct change, change, changes) {
+		const struct code_range inside = { change->address + 1,
+						   change->address + JUMP_BYTES };
+
+		if (change->spans_instructions)
+			g_array_append_val(ranges, inside);
+	}
+	/* A heaptap that was killed a moment ago may have left a thread in its loader. */
+	if (missing->len && loader_is_present(pause, &placing->loader))
+		g_array_append_val(ranges, loader);
+	if (ranges->len && pause_finds_thread_in(pause, placing->mappings, ranges))
+		return error_errno(EAGAIN, "a thread stays within the bytes to be patched");
+	return missing->len ? loader_choose_thread(pause, &placing->loader, missing, borrowed)
+			    : NULL;
+}
+
+static struct error *rehearse_paused(struct pause *pause, void *placing)
+{
+	g_autoptr(GArray) changes = NULL;
+	struct paused_thread *borrowed;
+
+	TRY(list_changes(placing, true, &changes));
+	return check_paused(pause, placing, changes, &borrowed);
+}
+
+static struct error *fill(const struct placing *placing, const struct gate_part *part)
+{
+	AUTO_CLOSE int fd = gate_part_open(placing, part, O_RDWR);
+	const ssize_t size = (ssize_t)part->mapping.code_bytes;
+
+	if (fd < 0 || (lseek(fd, 0, SEEK_END) != size &&
+		       pwrite(fd, g_bytes_get_data(part->contents, NULL), size, 0) != size))
+		return error_errno(errno, "cannot write the gate");
+	injection_step();
+	return NULL;
+}
+
+/* No thread can be inside a jump, and one that is inside a stub comes back after the jump. */
+static struct error *remove_paused(G_GNUC_UNUSED struct pause *pause, void *placing)
+{
+	g_autoptr(GArray) changes = NULL;
+	struct error *foreign_change = list_changes(placing, false, &changes);
+	struct error *error = write_changes(placing, changes);
+
+	if (error)
+		error_log_debug(foreign_change);
+	return error ?: foreign_change;
+}
+
+static struct error *install_paused(struct pause *pause, void *context)
+{
+	const struct placing *placing = context;
+	g_autoptr(GArray) changes = NULL;
+	struct paused_thread *borrowed = NULL;
+
+	TRY(list_changes(placing, true, &changes));
+	TRY(check_paused(pause, placing, changes, &borrowed));
+	FOR_EACH(const struct gate_part, part, placing->parts) {
+		if (!part->is_mapped)
+			TRY(loader_map(pause, &placing->loader, borrowed, &part->mapping));
+		TRY(fill(placing, part));
+	}
+
+	struct error *error = write_changes(placing, changes);
+
+	if (error)
+		error_log_debug(remove_paused(pause, context));
+	return error;
+}
+
+static struct error *try_check(struct injector *injector, struct placing *placing,
+			       G_GNUC_UNUSED struct installed_gate *gate)
+{
+	struct process_status status;
+
+	TRY(check_running(injector, placing));
+	TRY(process_read_status(process_live_thread(placing->pid), &status));
+	if (!status.seccomp_mode)
+		return NULL;
+	return pause_process(placing->pid, placing->memory, rehearse_paused, placing);
+}
+
+static struct error *try_install(struct injector *injector, struct placing *placing,
+				 struct installed_gate *gate)
+{
+	g_autoptr(GArray) changes = NULL;
+
+	TRY(check_running(injector, placing));
+	TRY(list_changes(placing, true, &changes));
+	if (changes->len)
+		TRY(pause_process(placing->pid, placing->memory, install_paused, placing));
+	*gate = (struct installed_gate){
+		.state_address = gate_of(placing)->mapping.address + GATE_CODE_BYTES,
+		.report_offset = gate_image()->report,
+	};
+	FOR_EACH(const struct gate_part, part, placing->parts)
+		gate->unpatched += part->plan ? part->plan->unpatched : 0;
+
+	void *key = GSIZE_TO_POINTER(gate_inode(placing));
+
+	if (!g_hash_table_contains(injector->gate_files, key)) {
+		const int fd = gate_part_open(placing, gate_of(placing), O_RDONLY);
+
+		if (fd < 0)
+			return error_errno(errno, "cannot open the gate");
+		g_hash_table_insert(injector->gate_files, key, GINT_TO_POINTER(fd));
+	}
+	gate->file = GPOINTER_TO_INT(g_hash_table_lookup(injector->gate_files, key));
+	return NULL;
+}
+
+static struct error *try_remove(G_GNUC_UNUSED struct injector *injector, struct placing *placing,
+				G_GNUC_UNUSED struct installed_gate *gate)
+{
+	g_autoptr(GArray) changes = NULL;
+
+	if (!gate_of(placing)->is_mapped || is_probed(placing))
+		return NULL;
+
+	struct error *error = list_changes(placing, false, &changes);
+
+	if (!changes->len)
+		return error;
+	error_log_debug(error);
+	TRY(check_sole_user(placing->pid));
+	return pause_process(placing->pid, placing->memory, remove_paused, placing);
+}
+
+static struct error *retry(struct injector *injector, pid_t pid, struct installed_gate *gate,
+			   struct error *(*attempt)(struct injector *, struct placing *,
+						    struct installed_gate *))
+{
+	const uint64_t deadline_ns = clock_now_ns() + RETRY_NS;
+
+	for (gulong wait_us = FIRST_RETRY_US;; wait_us += wait_us / 4) {
+		AUTO_PLACING placing;
+		struct error *error =
+			placing_make(&placing, pid, injector->objects, injector->plans)
+				?: attempt(injector, &placing, gate);
+
+		if (!error || error->errnum != EAGAIN || clock_now_ns() > deadline_ns)
+			return error;
+		error_log_debug(error);
+		g_usleep(wait_us);
+	}
+}
+
+struct error *injector_check(struct injector *injector, pid_t pid)
+{
+	return retry(injector, pid, NULL, try_check);
+}
+
+struct error *injector_install(struct injector *injector, pid_t pid, struct installed_gate *gate)
+{
+	return retry(injector, pid, gate, try_install);
+}
+
+bool injector_finds_gate(pid_t pid)
+{
+	g_autofree char *maps = NULL;
+
+	return !failed(process_read(pid, "maps", &maps, NULL)) && strstr(maps, GATE_FILE_PREFIX);
+}
+
+struct error *injector_remove(struct injector *injector, pid_t pid)
+{
+	return retry(injector, pid, NULL, try_remove);
+}
+
+/* Looks for the jump itself, since the gate may be another version's. */
+bool injector_finds_patches(struct injector *injector, pid_t pid)
+{
+	if (!injector_finds_gate(pid))
+		return false;
+
+	AUTO_PLACING placing;
+
+	if (failed(placing_make(&placing, pid, injector->objects, injector->plans)))
+		return true;
+	FOR_EACH(const struct gate_part, part, placing.parts) {
+		for (guint i = 0; part->plan && i < part->plan->patches->len; i++) {
+			const struct patch *patch =
+				&g_array_index(part->plan->patches, struct patch, i);
+			uint8_t found[JUMP_BYTES];
+
+			if (pread(placing.memory, found, JUMP_BYTES,
+				  (off_t)(part->place.bias + patch->address)) == JUMP_BYTES &&
+			    found[0] == OPCODE_JUMP &&
+			    memcmp(found, patch->original, JUMP_BYTES) != 0)
+				return true;
+		}
+	}
+	return false;
+}

@@ -1,0 +1,31 @@
+/* Finds a process's gate and stubs, or room for them. Only reads. */
+#pragma once
+
+#include "engine/bpf/inject/x86_64/load.h"
+#include "engine/bpf/inject/x86_64/patches.h"
+
+/* The gate, or one file's stubs. */
+struct gate_part {
+	struct new_mapping mapping;
+	GBytes *contents;
+	bool is_mapped;
+	const struct file_patches *plan; /* NULL for the gate */
+	const struct object *object;
+	struct stub_place place;
+};
+
+struct placing {
+	pid_t pid;
+	int memory;	  /* /proc/PID/mem */
+	GArray *mappings; /* struct mapping */
+	GArray *parts;	  /* struct gate_part: the gate comes first */
+	struct loader_place loader;
+};
+
+/* `plans` leads from each struct object to its struct file_patches, and gains the missing ones. */
+struct error *placing_make(struct placing *placing, pid_t pid, struct object_cache *objects,
+			   GHashTable *plans);
+void placing_clear(struct placing *placing);
+
+/* Opens the memfd of a part that is mapped. Returns -1 on failure. */
+int gate_part_open(const struct placing *placing, const struct gate_part *part, int flags);
