@@ -101,7 +101,7 @@ def test_resizing_and_suspending(terminal, service):
 
     terminal.press("C-z")
     terminal.await_text("Stopped")
-    terminal.await_end(status=128 + signal.SIGSTOP)
+    terminal.await_end(status=128 + signal.SIGTSTP)
     terminal.press("clear; fg; echo status=$?", "Enter")
     terminal.await_text(first_site("remember_forever"))
     terminal.press("q")
