@@ -1,9 +1,12 @@
 # Tests and linters. pytest runs everything, the cmocka programs too, so there is one count.
 #
-# make test [TESTS=...]        the arguments of pytest
-# make vmtest [KERNELS=...]    tests/vm on each of tools/vm.d/kernels; `make test` takes two
+# make test [TESTS=...] [WORKERS=N]    the arguments of pytest, and how many tests run at once
+# make vmtest [KERNELS=...]            tests/vm on each of tools/vm.d/kernels; `make test` takes two
 
 PYTHON ?= /usr/bin/python3
+# Many tests mostly wait, so there are more workers than CI has CPUs.
+WORKERS ?= 4
+PYTEST = $(PYTHON) -m pytest --numprocesses $(WORKERS) --dist loadgroup
 SANITIZE := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
@@ -11,7 +14,7 @@ UNIT_SUPPORT := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
 .PHONY: test vmtest unit-tests vm-binaries sanitized-archive lint format
 
 test: all unit-tests vm-binaries
-	$(PYTHON) -m pytest $(TESTS)
+	$(PYTEST) $(TESTS)
 
 vmtest: vm-binaries
 	@tools/install-packages test

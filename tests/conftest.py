@@ -1,5 +1,7 @@
 """Fixtures that all tests share, and the closing count."""
 
+import contextlib
+import fcntl
 import signal
 import subprocess
 
@@ -9,9 +11,34 @@ import harness
 import heaps
 
 
+def parameters_of(test):
+    return test.callspec.params if hasattr(test, "callspec") else {}
+
+
+def kernel_of(test):
+    """The kernel of the VM that a test runs in, if any."""
+    return parameters_of(test).get("guest")
+
+
+def runs_alone(test):
+    return test.get_closest_marker("alone") is not None
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def share_the_machine(request):
+    """A test marked `alone` waits for the others to end, and keeps new ones from starting."""
+    mode = fcntl.LOCK_EX if runs_alone(request.node) else fcntl.LOCK_SH
+    with contextlib.ExitStack() as locks:
+        if not kernel_of(request.node):
+            # Without the queue, shared locks would overtake an exclusive one for ever.
+            with harness.locked(harness.BUILD / "queue.lock"):
+                locks.enter_context(harness.locked(harness.BUILD / "machine.lock", mode))
+        yield
 
 
 @pytest.fixture(params=harness.ENGINES)
@@ -25,8 +52,7 @@ def engine(request):
 @pytest.fixture(autouse=True)
 def tolerate_a_future_glibc(request):
     """Tests on the newest glibc always run, but may fail once it is past what we support."""
-    parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
-    if parameters.get("glibc") == "newest" and not heaps.is_supported("newest"):
+    if parameters_of(request.node).get("glibc") == "newest" and not heaps.is_supported("newest"):
         request.applymarker(pytest.mark.xfail(reason="this glibc is newer than heaptap supports"))
 
 
@@ -51,6 +77,18 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def pytest_itemcollected(item):
+    """One worker runs all the tests of a VM, or of a file, since they share what they set up."""
+    group = "alone" if runs_alone(item) else kernel_of(item) or item.path.stem
+    item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The VMs take longest, so they start first. What runs alone comes when little else is left."""
+    items.sort(key=lambda item: (kernel_of(item) or "", not runs_alone(item)), reverse=True)
 
 
 def pytest_unconfigure(config):

@@ -1,5 +1,7 @@
 """Runs heaptap, and builds the programs that it is tried on."""
 
+import contextlib
+import fcntl
 import functools
 import hashlib
 import json
@@ -7,6 +9,7 @@ import os
 import pathlib
 import subprocess
 import time
+import uuid
 
 import pytest
 
@@ -17,6 +20,7 @@ PROGRAMS = ROOT / "tests" / "programs"
 ENGINES = ["bpf", "preload"]
 NOT_OFFERED = 3  # as tools/fetch-debian exits
 IS_ROOT = os.geteuid() == 0
+RUN_ID = os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex)
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
 
@@ -68,13 +72,29 @@ def wait_until(condition, seconds=30):
     return value
 
 
+@contextlib.contextmanager
+def locked(path, mode=fcntl.LOCK_EX):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        fcntl.flock(file, mode)
+        yield
+
+
+def build_once(output, *command):
+    """Runs a command that makes `output`, unless another worker has done so in this run."""
+    stamp = output.with_name(f".{output.name}.run")
+    with locked(stamp):
+        if stamp.read_text() != RUN_ID:
+            execute(*command)
+            stamp.write_text(RUN_ID)
+    return output
+
+
 @functools.cache
 def program(source, *flags, compiler=None):
     """Compiles tests/programs/SOURCE; returns the path of the result."""
     compiler = compiler or ("g++" if source.endswith(".cc") else "gcc")
     variant = hashlib.sha1(repr((source, flags, compiler)).encode()).hexdigest()[:10]
     output = BUILD / "programs" / variant / pathlib.Path(source).stem
-    output.parent.mkdir(parents=True, exist_ok=True)
-    execute(compiler, "-O2", "-g", "-fno-builtin", "-D_GNU_SOURCE", "-pthread",
-            f"-I{ROOT}/user/include", "-o", output, PROGRAMS / source, *flags)
-    return output
+    return build_once(output, compiler, "-O2", "-g", "-fno-builtin", "-D_GNU_SOURCE", "-pthread",
+                      f"-I{ROOT}/user/include", "-o", output, PROGRAMS / source, *flags)

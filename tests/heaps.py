@@ -1,5 +1,6 @@
 """Drives tests/programs/heap_shapes.c, and checks what any reading of memory must satisfy."""
 
+import contextlib
 import functools
 import json
 import os
@@ -28,7 +29,7 @@ def glibc_root(glibc):
     root = cache / "heaptap" / f"glibc-{SUITES[glibc]}"
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
     fetch("fetch-debian", "--depth", "0", SUITES[glibc], architecture, root, "libc6", "libc6-dev")
-    if not (root / "lib").exists():
+    with contextlib.suppress(FileExistsError):
         (root / "lib").symlink_to("usr/lib")
         (root / "lib64").symlink_to("usr/lib64")
     return root

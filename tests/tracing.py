@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 import harness
-from harness import BUILD, HEAPTAP, execute, program
+from harness import BUILD, HEAPTAP, build_once, execute, program
 
 LIBRARIES = pathlib.Path("/usr/lib/x86_64-linux-gnu")
 LINK_FLAGS = {
@@ -47,7 +47,8 @@ def only_process(report):
 
 def figures(process):
     """Every total and every bin, in one flat dictionary without the zeros."""
-    flat = dict(process["totals"])
+    flat = {name: value for name, value in process["totals"].items()
+            if not (name.startswith("lost_") and value is None)}  # only a scan measures these
     for name, bins in process["histograms"].items():
         flat.update({(name, row["from"]): row["count"] for row in bins})
     return {name: value for name, value in flat.items() if value != 0}
@@ -64,12 +65,10 @@ def books(text):
     return figures(json.loads(text))
 
 
-@functools.cache
 def go_program():
     output = BUILD / "programs" / "pure"
-    execute("env", "CGO_ENABLED=0", f"GOCACHE={BUILD}/go-cache", "go", "build", "-o", output,
-            harness.PROGRAMS / "pure.go")
-    return output
+    return build_once(output, "env", "CGO_ENABLED=0", f"GOCACHE={BUILD}/go-cache", "go", "build",
+                      "-o", output, harness.PROGRAMS / "pure.go")
 
 
 def program32():
@@ -113,6 +112,19 @@ def stopped(process):
 def children(pid):
     return [int(child) for child in
             pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def open_files(pid):
+    """Where each link in /proc/PID/fd leads, of a process that may be closing some."""
+    files = {}
+    for link in pathlib.Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            files[link] = os.readlink(link)
+    return files
+
+
+def open_perf_events(pid):
+    return list(open_files(pid).values()).count("anon_inode:[perf_event]")
 
 
 @functools.cache

@@ -90,7 +90,7 @@ class Guest:
         return pathlib.Path("output").read_text().removeprefix("ready\n")
 
 
-@pytest.fixture(scope="session", params=KERNELS)
+@pytest.fixture(scope="package", params=KERNELS)
 def guest(request, tmp_path_factory):
     booted = Guest(request.param, tmp_path_factory.getbasetemp())
     request.addfinalizer(booted.machine.terminate)

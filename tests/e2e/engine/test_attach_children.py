@@ -1,6 +1,7 @@
 """What a process starts under `attach` counts from its first call, though nothing is stopped."""
 
 import contextlib
+import functools
 import mmap
 import os
 import pathlib
@@ -13,7 +14,7 @@ import pytest
 from sites import assert_sites_add_up, functions, of_size
 from harness import attach, heaptap, needs_root, program, wait_until
 from tracing import (LIBRARIES, MARKED_BYTES, Server, all_marked, children, finish,
-                     needs_grandchildren, stopped, takes_traps)
+                     needs_grandchildren, open_perf_events, stopped, takes_traps)
 
 pytestmark = needs_root
 
@@ -28,7 +29,10 @@ class Shell(Server):
 
 
 def report_of(spawn, script, is_stopped=True):
-    """Stopped, heaptap hears of the script's processes only when they are gone."""
+    """Stopped, heaptap hears of the script's processes only when they are gone.
+
+    The whole machine's notices pile up meanwhile, so a long script must run alone.
+    """
     shell = Shell(spawn)
     tracer = attach(spawn, shell.pid, "--max-overhead", "none")
     with stopped(tracer) if is_stopped else contextlib.nullcontext():
@@ -37,7 +41,7 @@ def report_of(spawn, script, is_stopped=True):
 
 
 @needs_grandchildren
-@pytest.mark.parametrize("is_stopped", [False, True])
+@pytest.mark.parametrize("is_stopped", [False, pytest.param(True, marks=pytest.mark.alone)])
 def test_short_lives_are_counted_exactly(spawn, is_stopped):
     lives = program("lives.c")
     scenes = ["fork", "exec", "spawn", "vfork", "fork-in-thread", "exec-in-thread", "children 5",
@@ -104,6 +108,7 @@ def test_a_deleted_allocator_in_a_program_that_is_gone_is_owned_up_to(spawn):
     assert not report_of(spawn, script)["complete"]
 
 
+@pytest.mark.alone
 def test_more_children_than_spare_slots_are_owned_up_to(spawn):
     script = f"for i in $(seq 260); do {program('lives.c')} keep 1; done"
     report = report_of(spawn, script)
@@ -112,6 +117,7 @@ def test_more_children_than_spare_slots_are_owned_up_to(spawn):
             if process["command"] == "lives"} == {1, None}
 
 
+@pytest.mark.alone
 def test_a_burst_of_children_is_counted(spawn):
     report = report_of(spawn, f"for i in $(seq 100); do {program('lives.c')} keep 50; done")
     assert report["complete"] and all_marked(report).count(50) == 100
@@ -125,6 +131,7 @@ def test_a_trace_may_begin_and_end_among_short_lives(spawn):
         assert report["complete"], report["losses"]
 
 
+@pytest.mark.alone  # every heaptap on the machine loses notices
 @pytest.mark.parametrize("forks_meanwhile", [False, True])
 def test_lost_notices_matter_only_to_forks_of_that_time(spawn, forks_meanwhile):
     server = Server(spawn)
@@ -145,14 +152,7 @@ def test_lost_notices_matter_only_to_forks_of_that_time(spawn, forks_meanwhile):
 def test_probes_stay_when_their_copies_are_shed(spawn):
     server = Server(spawn)
     tracer = attach(spawn, server.pid)
-
-    def events():
-        links = []
-        for link in pathlib.Path(f"/proc/{tracer.pid}/fd").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                links.append(os.readlink(link))
-        return links.count("anon_inode:[perf_event]")
-
+    events = functools.partial(open_perf_events, tracer.pid)
     worker = server.do("worker")
     for _ in range(70):
         server.do("thread")

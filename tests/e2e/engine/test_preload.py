@@ -12,6 +12,7 @@ import pytest
 from harness import (HEAPTAP, PROGRAMS, execute, heaptap, needs_root, program, report, trace,
                      wait_until)
 from preloading import marked, preload, survivor
+from tracing import open_files
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 ALLOCATORS = [None, "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
@@ -170,11 +171,11 @@ def test_the_target_runs_on_while_heaptap_is_stopped_and_the_loss_is_told(spawn)
 
 def test_a_process_outside_the_trace_is_not_served(spawn):
     tracer, _ = start_server(spawn)
-    own = {os.readlink(link) for link in pathlib.Path(f"/proc/{tracer.pid}/fd").iterdir()}
+    own = open_files(tracer.pid)
     rows = [line.split() for line in pathlib.Path("/proc/net/unix").read_text().splitlines()]
-    [address] = {row[7][1:] for row in rows if len(row) == 8 and f"socket:[{row[6]}]" in own}
-    [library] = [link for link in pathlib.Path(f"/proc/{tracer.pid}/fd").iterdir()
-                 if "heaptap-library" in os.readlink(link)][:1]
+    [address] = {row[7][1:] for row in rows
+                 if len(row) == 8 and f"socket:[{row[6]}]" in own.values()}
+    library = next(link for link, name in own.items() if "heaptap-library" in name)
     execute(survivor(), "churn", env={"LD_PRELOAD": library, "HEAPTAP_PRELOAD": address + "0" * 32})
     tracer.stdin.close()
     assert tracer.wait() == 0

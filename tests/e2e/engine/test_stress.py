@@ -12,8 +12,8 @@ import pytest
 
 import harness
 from harness import HEAPTAP, attach, execute, heaptap, needs_root, program, trace, wait_until
-from tracing import (Server, all_marked, finish, marked, needs_grandchildren, only_process, stopped,
-                     takes_traps)
+from tracing import (Server, all_marked, finish, marked, needs_grandchildren, only_process,
+                     open_perf_events, stopped, takes_traps)
 
 pytestmark = needs_root
 
@@ -38,6 +38,7 @@ def play(scene, number, *flags):
 
 
 def flood_notices():
+    """Every heaptap on the machine may lose notices, so a test that calls this runs alone."""
     execute(program("stress.c"), "flood")
 
 
@@ -79,10 +80,12 @@ def test_a_longjmp_out_of_malloc_is_told_from_a_hook_that_allocates():
     assert trace(escaper, "deeper")[0]["losses"] == {"result_unread": 1}
 
 
+@pytest.mark.alone
 def test_very_many_mappings():
     assert marked(only_process(play("mappings", 20000, "--max-memory", "32M"))) == 20000
 
 
+@pytest.mark.alone
 def test_a_stopped_heaptap_on_a_busy_machine_loses_only_stacks(spawn):
     scene = Scene(spawn, "batches", 50)
     tracer = attach(spawn, scene.pid, "--max-overhead", "none", "--max-memory", "4M")
@@ -96,6 +99,7 @@ def test_a_stopped_heaptap_on_a_busy_machine_loses_only_stacks(spawn):
     assert sum(site["live_blocks"] for site in process["sites"]) == process["totals"]["live_blocks"]
 
 
+@pytest.mark.alone
 def test_a_fork_among_lost_notices_is_owned_up_to(spawn):
     server = Server(spawn)
     tracer = attach(spawn, server.pid)
@@ -105,7 +109,7 @@ def test_a_fork_among_lost_notices_is_owned_up_to(spawn):
     assert not finish(tracer)["complete"]
 
 
-@pytest.mark.parametrize("floods", [False, True])
+@pytest.mark.parametrize("floods", [False, pytest.param(True, marks=pytest.mark.alone)])
 def test_an_allocator_is_loaded_while_heaptap_is_stopped(spawn, floods):
     scene = Scene(spawn, "loads-allocator", 100, HEAPTAP, "run", "-qo", "trace.heap", "--")
     with stopped(scene.process):
@@ -137,10 +141,6 @@ def test_the_oldest_threads_leave_while_heaptap_is_stopped(spawn, ends):
             scene.process.communicate(timeout=60)
     report = finish(tracer, stop=None if ends else signal.SIGINT)
     assert report["losses"] == {"not_followed": 1}
-
-
-def open_perf_events(pid):
-    return execute("ls", "-l", f"/proc/{pid}/fd", status=None).stdout.count("perf_event")
 
 
 def test_the_oldest_threads_leave_while_heaptap_runs(spawn):
@@ -183,6 +183,7 @@ def test_the_overhead_limit_sees_threads_that_serve_one_request_each(spawn):
     assert finish(tracer, stop=None)["stop_reason"] == "overhead"
 
 
+@pytest.mark.alone
 def test_the_overhead_limit_sees_threads_that_outnumber_the_cpus(spawn):
     scene = Scene(spawn, "stampede", 60 * os.cpu_count(), start_new_session=True)
     tracer = attach(spawn, scene.pid, "--stacks", "none", "--max-overhead", "3")

@@ -1,7 +1,6 @@
 """A file that no target maps any more is let go of, and its frames keep their names."""
 
 import os
-import pathlib
 import shutil
 import signal
 import subprocess
@@ -11,7 +10,7 @@ import pytest
 import harness
 import sites
 from harness import HEAPTAP, execute, needs_root, program, wait_until
-from tracing import finish
+from tracing import finish, open_files
 
 MODES = [pytest.param("bpf", marks=needs_root), "preload", pytest.param("attach", marks=needs_root)]
 
@@ -33,12 +32,8 @@ class Traced:
             print(order, file=self.process.stdin, flush=True)
             assert self.process.stdout.readline() == "done\n"
 
-    def descriptors(self):
-        folder = pathlib.Path(f"/proc/{self.tracer.pid}/fd")
-        return [os.path.realpath(entry) for entry in folder.iterdir()]
-
     def holds(self, name):
-        return any(name in path for path in self.descriptors())
+        return any(name in path for path in open_files(self.tracer.pid).values())
 
     def finish(self):
         return finish(self.tracer, stop=signal.SIGINT if self.mode == "attach" else None)
