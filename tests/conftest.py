@@ -8,16 +8,12 @@ import subprocess
 import pytest
 
 import harness
-import heaps
-
-
-def parameters_of(test):
-    return test.callspec.params if hasattr(test, "callspec") else {}
+import releases
 
 
 def kernel_of(test):
     """The kernel of the VM that a test runs in, if any."""
-    return parameters_of(test).get("guest")
+    return test.callspec.params.get("guest") if hasattr(test, "callspec") else None
 
 
 def runs_alone(test):
@@ -50,10 +46,8 @@ def engine(request):
 
 
 @pytest.fixture(autouse=True)
-def tolerate_a_future_glibc(request):
-    """Tests on the newest glibc always run, but may fail once it is past what we support."""
-    if parameters_of(request.node).get("glibc") == "newest" and not heaps.is_supported("newest"):
-        request.applymarker(pytest.mark.xfail(reason="this glibc is newer than heaptap supports"))
+def name_the_running_test(request):
+    releases.running_test = request.node
 
 
 @pytest.fixture

@@ -1,21 +1,19 @@
 """Drives tests/programs/heap_shapes.c, and checks what any reading of memory must satisfy."""
 
 import contextlib
-import functools
 import json
 import os
 import pathlib
 import platform
 import re
 
-from harness import HEAPTAP, execute, fetch, heaptap, program, wait_until
+from harness import HEAPTAP, execute, heaptap, program, wait_until
+from releases import unpack
 
 MIB = 1 << 20
 SUITES = {"2.31": "bullseye", "2.41": "trixie", "newest": "sid"}
-NEWEST_SUPPORTED = 43  # glibc 2.43; sid moves on without us
 
 
-@functools.cache
 def shapes_program(glibc="own"):
     """Built against the machine's glibc, statically, or against that of another Debian suite."""
     if glibc in ("own", "static"):
@@ -23,12 +21,8 @@ def shapes_program(glibc="own"):
     return with_other_glibc("heap_shapes.c", glibc)
 
 
-@functools.cache
 def glibc_root(glibc):
-    cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME", pathlib.Path.home() / ".cache"))
-    root = cache / "heaptap" / f"glibc-{SUITES[glibc]}"
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    fetch("fetch-debian", "--depth", "0", SUITES[glibc], architecture, root, "libc6", "libc6-dev")
+    root = unpack(SUITES[glibc], "libc6", "libc6-dev")
     with contextlib.suppress(FileExistsError):
         (root / "lib").symlink_to("usr/lib")
         (root / "lib64").symlink_to("usr/lib64")
@@ -36,16 +30,7 @@ def glibc_root(glibc):
 
 
 def from_debian(suite, package, library):
-    cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME", pathlib.Path.home() / ".cache"))
-    root = cache / "heaptap" / f"{package}-{suite}"
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    fetch("fetch-debian", "--depth", "0", suite, architecture, root, package)
-    return str(next(root.glob(f"usr/lib/**/{library}")))
-
-
-def is_supported(glibc):
-    features = (glibc_root(glibc) / "usr/include/features.h").read_text()
-    return int(re.search(r"define\s+__GLIBC_MINOR__\s+(\d+)", features)[1]) <= NEWEST_SUPPORTED
+    return str(next(unpack(suite, package).glob(f"usr/lib/**/{library}")))
 
 
 def with_other_glibc(source, glibc, *flags):

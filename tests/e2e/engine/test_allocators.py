@@ -2,15 +2,15 @@
 
 import functools
 import os
+import pathlib
 import shutil
 import subprocess
 
 import pytest
 
 from elf_tools import add_mini_debug_info
-from harness import (BUILD, HEAPTAP, PROGRAMS, attach, execute, fetch, heaptap, needs_root, program,
-                     trace)
-from heaps import glibc_root, with_other_glibc
+from harness import BUILD, HEAPTAP, PROGRAMS, attach, execute, heaptap, needs_root, program, trace
+from heaps import from_debian, with_other_glibc
 from tracing import (LIBRARIES, LINK_FLAGS, Server, added, books, figures, finish, go_program,
                      linked_with, marked, only_process)
 
@@ -97,9 +97,7 @@ def test_other_releases_of_glibc(glibc):
 
 
 def test_the_records_that_mimalloc_3_makes_for_a_thread(engine):
-    root = glibc_root("newest").with_name("mimalloc-sid")
-    fetch("fetch-debian", "--depth", "0", "sid", "amd64", root, "libmimalloc3")
-    library = next(root.glob("usr/lib/*/libmimalloc.so.3"))
+    library = pathlib.Path(from_debian("sid", "libmimalloc3", "libmimalloc.so.3"))
     ledger = with_other_glibc("ledger.c", "newest", f"-Wl,--no-as-needed,-rpath={library.parent}",
                               str(library))
     check_exact(ledger, "mimalloc", engine, ("--stacks", "none"))
