@@ -103,7 +103,7 @@ static void count(struct total *total, void *block)
 	total->bytes += block ? (malloc_usable_size(block) + 7) / 8 * 8 : 0;
 }
 
-static void warm_up(struct worker *worker)
+static void warm_up(struct worker *worker __attribute__((unused)))
 {
 	free(filled(malloc(1)));
 }
@@ -271,7 +271,7 @@ static void serve(const char *request)
 	} else if (!strcmp(request, "churn\n")) {
 		is_churning = true;
 		run(worker_count, churn);
-	} else if (strcmp(request, "rest\n")) {
+	} else if (strcmp(request, "rest\n") != 0) {
 		abort();
 	}
 }
