@@ -8,12 +8,6 @@
 #include "base/cleanup.h"
 #include "base/units.h"
 
-#define ENTRY_PRESENT (UINT64_C(1) << 63)
-#define ENTRY_SWAPPED (UINT64_C(1) << 62)
-#define ENTRY_FILE (UINT64_C(1) << 61)
-#define ENTRY_EXCLUSIVE (UINT64_C(1) << 56)
-#define ENTRY_FRAME ((UINT64_C(1) << 55) - 1) /* 0 to all but root */
-
 /* PAGEMAP_SCAN of Linux 6.7, which older headers lack. */
 struct scan_request {
 	uint64_t size, flags, start, end, walk_end, vec, vec_len, max_pages;
@@ -108,7 +102,7 @@ static void *find_zero_frame(G_GNUC_UNUSED void *unused)
 	return GSIZE_TO_POINTER(entry & ENTRY_FRAME);
 }
 
-static bool is_known_zero_page(uint64_t entry)
+bool pagemap_is_zero_page(uint64_t entry)
 {
 	static GOnce once = G_ONCE_INIT;
 	const uint64_t frame = entry & ENTRY_FRAME;
@@ -142,7 +136,7 @@ static void visit_by_entries(int pagemap_fd, const struct mapping *mapping, page
 			return;
 		for (size_t i = 0; i < got / sizeof(*entries); i++, at += page_bytes)
 			if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) &&
-			    !is_known_zero_page(entries[i]) &&
+			    !pagemap_is_zero_page(entries[i]) &&
 			    !visit((struct address_range){ at, at + page_bytes },
 				   categories_of(entries[i]), context))
 				return;

@@ -4,6 +4,12 @@
 #include "memory/range.h"
 #include "memory/smaps.h"
 
+#define ENTRY_PRESENT (UINT64_C(1) << 63)
+#define ENTRY_SWAPPED (UINT64_C(1) << 62)
+#define ENTRY_FILE (UINT64_C(1) << 61)
+#define ENTRY_EXCLUSIVE (UINT64_C(1) << 56)
+#define ENTRY_FRAME ((UINT64_C(1) << 55) - 1) /* 0 to all but root */
+
 enum page_state {
 	PAGE_ABSENT,
 	PAGE_PRESENT,
@@ -13,6 +19,8 @@ enum page_state {
 enum page_state pagemap_state(int pagemap_fd, uint64_t address);
 /* The number of the physical page behind an address, or 0. */
 uint64_t pagemap_frame(int pagemap_fd, uint64_t address);
+/* Only root can tell. */
+bool pagemap_is_zero_page(uint64_t entry);
 
 /*
  * Fills an empty array of struct address_range with the pages that the area counts as anonymous

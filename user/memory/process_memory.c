@@ -118,6 +118,12 @@ static void check_limits(struct process_memory *memory)
 				  MAX(2 * total, memory->bytes_read + total / 8));
 }
 
+bool process_memory_must_stop(struct process_memory *memory)
+{
+	check_limits(memory);
+	return memory->has_stopped;
+}
+
 static bool is_resident(struct process_memory *memory, uint64_t address, uint64_t end)
 {
 	while (address < end) {

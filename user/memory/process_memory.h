@@ -38,6 +38,8 @@ struct process_memory {
 	struct process_files *files; /* once they have been asked for */
 	GArray *kernel_values;	     /* likewise */
 	bool has_claimed_stacks;
+	uint64_t unjoined_threads; /* counted as the stacks are claimed */
+	uint64_t unjoined_stack_bytes;
 	atomic_bool has_stopped; /* by a cancellation or a limit: every read fails */
 	atomic_bool met_swap;	 /* a read failed because its page was swapped out */
 };
@@ -61,6 +63,8 @@ bool process_memory_read(struct process_memory *memory, uint64_t address, void *
 /* 0 if the word is not aligned, or cannot be read. */
 uint64_t process_memory_word(struct process_memory *memory, uint64_t address);
 
+/* Checks the request's limits now. For the thread that opened the memory. */
+bool process_memory_must_stop(struct process_memory *memory);
 /* Once the process has exited or called exec, nothing that was read can be trusted. */
 bool process_memory_is_stale(const struct process_memory *memory);
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "memory/allocators/reader.h"
+#include "memory/footprint/footprint.h"
 #include "memory/known_blocks.h"
 #include "memory/thread_stacks.h"
 #include "target/process.h"
@@ -12,8 +13,6 @@
 #define MAX_ATTEMPTS 3
 /* If RSS moves by more than this during a reading, its parts belong to no one moment. */
 #define MAX_DRIFT_PERCENT 10
-/* How the preload engine's rings and tables are named. */
-#define OWN_MAPPING_PREFIX "/memfd:heaptap-"
 
 static void set_kernel_figures(const struct smaps *smaps, struct memory_reading *reading)
 {
@@ -116,6 +115,11 @@ static bool read_heap_from_trace(struct process_memory *memory, struct memory_re
 /* Returns whether the heap's pages are known. */
 static bool read_heap(struct process_memory *memory, struct memory_reading *reading)
 {
+	if (memory->request.skips_heap) {
+		reading->heap_obstacle = HEAP_OBSTACLE_SKIPPED;
+		claim_thread_stacks(memory);
+		return false;
+	}
 	reading->heap_obstacle = allocator_measure(memory, reading);
 	if (reading->heap_obstacle && !is_measured(reading->arenas))
 		return read_heap_from_trace(memory, reading);
@@ -140,12 +144,14 @@ static struct error *read_once(struct memory_request *request, uint64_t deadline
 	struct process_status after;
 
 	TRY(process_memory_open(request, deadline_ns, &memory));
+	memory_reading_clear(reading);
 	*reading = (struct memory_reading){ .exact = true };
 	set_kernel_figures(&memory->smaps, reading);
 
 	bool knows_heap_pages = read_heap(memory, reading);
 
 	request->allocator = memory->request.allocator;
+	footprint_read(memory, reading);
 
 	if (request->cancelled && *request->cancelled)
 		return error_errno(ECANCELED, "cannot read pid %d", request->pid);

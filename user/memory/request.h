@@ -21,6 +21,8 @@ struct memory_request {
 	const char *core_path;		   /* read in place of a process; pid is then 0 */
 	const char *const *symbol_folders; /* where else the core's programs and libraries may be */
 	uint64_t budget_ns; /* of CPU time; past it, the heap's figures are given up */
+	bool skips_heap;    /* which then counts as anonymous memory */
+	bool skips_many_descriptors;
 	const atomic_bool *cancelled;
 	void (*progress)(uint64_t done, uint64_t total);
 

@@ -20,6 +20,9 @@ static const struct {
 	size_t offset;
 } counters[] = {
 	{ "Rss:", offsetof(struct usage, rss_bytes) },
+	{ "Pss:", offsetof(struct usage, pss_bytes) },
+	{ "Private_Clean:", offsetof(struct usage, private_bytes) },
+	{ "Private_Dirty:", offsetof(struct usage, private_bytes) },
 	{ "Anonymous:", offsetof(struct usage, anonymous_bytes) },
 	{ "AnonHugePages:", offsetof(struct usage, huge_page_bytes) },
 	{ "ShmemPmdMapped:", offsetof(struct usage, huge_page_bytes) },
@@ -50,6 +53,10 @@ static void add_usage(struct usage *total, const struct usage *usage)
 	total->huge_page_bytes += usage->huge_page_bytes;
 	total->lazy_free_bytes += usage->lazy_free_bytes;
 	total->hugetlb_bytes += usage->hugetlb_bytes;
+	total->pss_bytes += usage->pss_bytes;
+	total->private_bytes += usage->private_bytes;
+	total->fork_shared_bytes +=
+		usage->anonymous_bytes - MIN(usage->anonymous_bytes, usage->private_bytes);
 }
 
 /* The kernel lists a mapping again if it grows between two reads. The later listing is right. */
@@ -117,6 +124,7 @@ struct error *smaps_read(const struct process_status *status, int pagemap_fd, st
 	if (!is_large || status->hugetlb_bytes || !count_pages(status, pagemap_fd, smaps)) {
 		smaps_clear(smaps);
 		TRY(read_areas(status->pid, "smaps", smaps));
+		smaps->has_sharing = true;
 	}
 	/* smaps adds shared memory that anyone has swapped out, and pagemap adds guard regions. */
 	smaps->total.swap_bytes = status->swap_bytes;

@@ -11,6 +11,10 @@ struct usage {
 	uint64_t lazy_free_bytes; /* of rss_bytes */
 	uint64_t swap_bytes;
 	uint64_t hugetlb_bytes;
+	/* These three mean nothing unless has_sharing. */
+	uint64_t pss_bytes;
+	uint64_t private_bytes;
+	uint64_t fork_shared_bytes; /* only in a total */
 };
 
 struct area {
@@ -23,6 +27,7 @@ struct smaps {
 	struct area *areas;
 	size_t count;
 	struct usage total;
+	bool has_sharing; /* false in a large process */
 };
 
 /* In a large process, the total's huge_page_bytes and lazy_free_bytes may be UNMEASURED. */

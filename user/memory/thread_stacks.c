@@ -21,6 +21,9 @@
 #define WORDS_BACK_TO_TID 2
 #define WORDS_TO_CANCEL_FLAGS 5
 #define FLAG_EXITING 0x10
+#define FLAG_RELEASED 0x20 /* by a join, or at the end of a detached thread */
+
+#define BIONIC_STACK_PREFIX "[anon:stack_and_tls:"
 
 struct descriptor {
 	uint64_t address;
@@ -109,6 +112,65 @@ static bool find_stack_below(struct process_memory *memory, const struct mapping
 		is_guard(smaps_find(&memory->smaps, block->start), block->start));
 }
 
+/* A thread that a fork left behind, or that the process's exit killed, has no tid but did not end.
+ */
+static bool has_glibc_thread_ended(const struct descriptor *descriptor, size_t list)
+{
+	return list >= WORDS_BACK_TO_TID && list + WORDS_TO_CANCEL_FLAGS < descriptor->count &&
+	       (int32_t)descriptor->words[list - WORDS_BACK_TO_TID] <= 0 &&
+	       descriptor->words[list + WORDS_TO_CANCEL_FLAGS] & FLAG_EXITING;
+}
+
+/*
+ * musl's descriptor starts with its own address, on x86-64 one more word, and two links to other
+ * threads. A thread that ends points those at itself.
+ */
+static bool has_musl_thread_ended(const struct descriptor *descriptor, uint16_t machine)
+{
+	const size_t links = machine == EM_X86_64 ? 2 : 1;
+
+	for (size_t i = 0; i + links + 1 < descriptor->count; i++) {
+		const uint64_t self = descriptor->address + i * sizeof(uint64_t);
+		const uint64_t *words = &descriptor->words[i];
+
+		if (words[0] == self && words[links] == self && words[links + 1] == self)
+			return true;
+	}
+	return false;
+}
+
+/* glibc keeps the stacks of joined threads for later ones, while musl unmaps them. */
+static bool is_unjoined(const struct descriptor *descriptor, uint16_t machine)
+{
+	const size_t list = find_empty_robust_list(descriptor);
+
+	if (!list)
+		return has_musl_thread_ended(descriptor, machine);
+	return has_glibc_thread_ended(descriptor, list) &&
+	       !(descriptor->words[list + WORDS_TO_CANCEL_FLAGS] & FLAG_RELEASED);
+}
+
+/* Bionic names a stack after its thread, and unmaps it at the join. */
+static bool is_unjoined_bionic_stack(const char *name, const struct process_status *status)
+{
+	if (!g_str_has_prefix(name, BIONIC_STACK_PREFIX) || status->pid != status->own_pid)
+		return false;
+
+	const pid_t tid = g_ascii_strtoll(name + strlen(BIONIC_STACK_PREFIX), NULL, 10);
+
+	return tid > 0 && !thread_has_memory(tid);
+}
+
+static void claim_stack(struct process_memory *memory, struct address_range block, bool is_unjoined)
+{
+	page_table_claim(&memory->pages, block, USE_STACK);
+	if (!is_unjoined)
+		return;
+	memory->unjoined_threads++;
+	FOR_EACH_PAGE(walk, &memory->pages, block)
+		memory->unjoined_stack_bytes += memory->pages.page_bytes;
+}
+
 static void claim_stacks_below(struct process_memory *memory, const struct mapping *mapping)
 {
 	struct descriptor descriptor;
@@ -117,11 +179,9 @@ static void claim_stacks_below(struct process_memory *memory, const struct mappi
 	for (const struct resident_page *top;
 	     (top = page_table_find(&memory->pages, block.start - 1)) && top->use == USE_UNKNOWN &&
 	     find_stack_below(memory, mapping, &descriptor, &block);)
-		page_table_claim(&memory->pages, block, USE_STACK);
+		claim_stack(memory, block, is_unjoined(&descriptor, memory->machine));
 }
 
-/* A thread that a fork left behind, or that the process's exit killed, has no tid but did not end.
- */
 static void add_if_ended(const struct process_memory *memory, const struct descriptor *descriptor,
 			 struct address_range block, GArray *ranges)
 {
@@ -129,10 +189,8 @@ static void add_if_ended(const struct process_memory *memory, const struct descr
 	const uint64_t start = descriptor->address + list * sizeof(uint64_t) -
 			       (memory->machine == EM_X86_64 ? X86_LIST_OFFSET : ARM64_LIST_OFFSET);
 
-	if (descriptor->has_guard && list >= WORDS_BACK_TO_TID && start > block.start &&
-	    list + WORDS_TO_CANCEL_FLAGS < descriptor->count &&
-	    (int32_t)descriptor->words[list - WORDS_BACK_TO_TID] <= 0 &&
-	    descriptor->words[list + WORDS_TO_CANCEL_FLAGS] & FLAG_EXITING)
+	if (descriptor->has_guard && start > block.start &&
+	    has_glibc_thread_ended(descriptor, list))
 		ranges_add(ranges, block.start, start - block.start);
 }
 
@@ -151,7 +209,7 @@ void find_ended_thread_stacks(struct process_memory *memory, GArray *ranges)
 
 static bool is_named_stack(const char *name)
 {
-	return g_str_has_prefix(name, "[stack") || g_str_has_prefix(name, "[anon:stack_and_tls:") ||
+	return g_str_has_prefix(name, "[stack") || g_str_has_prefix(name, BIONIC_STACK_PREFIX) ||
 	       g_str_equal(name, "[anon:thread signal stack]");
 }
 
@@ -164,9 +222,8 @@ void claim_thread_stacks(struct process_memory *memory)
 		const struct mapping *mapping = &memory->smaps.areas[i].mapping;
 
 		if (is_named_stack(mapping->name))
-			page_table_claim(&memory->pages,
-					 (struct address_range){ mapping->start, mapping->end },
-					 USE_STACK);
+			claim_stack(memory, (struct address_range){ mapping->start, mapping->end },
+				    is_unjoined_bionic_stack(mapping->name, &memory->status));
 		else if (!mapping->inode)
 			claim_stacks_below(memory, mapping);
 	}

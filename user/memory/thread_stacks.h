@@ -2,7 +2,10 @@
 
 #include "memory/process_memory.h"
 
-/* Claims the pages of every thread's stack, and of stacks that libc keeps for later threads. */
+/*
+ * Claims the pages of every thread's stack, and of stacks that libc keeps for later threads.
+ * Counts the threads that have ended, and have been neither joined nor detached.
+ */
 void claim_thread_stacks(struct process_memory *memory);
 
 /* The block of the stack whose descriptor lies at the address, or just after it. */

@@ -16,7 +16,24 @@ const char *heap_obstacle_name(enum heap_obstacle obstacle)
 		[HEAP_OBSTACLE_LAYOUT] = "layout",	 [HEAP_OBSTACLE_DENIED] = "denied",
 		[HEAP_OBSTACLE_SWAPPED] = "swapped",	 [HEAP_OBSTACLE_UNSTEADY] = "unsteady",
 		[HEAP_OBSTACLE_SCATTERED] = "scattered", [HEAP_OBSTACLE_TIME] = "time",
+		[HEAP_OBSTACLE_SKIPPED] = "skipped",
 	};
 
 	return obstacle < G_N_ELEMENTS(names) ? names[obstacle] : NULL;
+}
+
+void memory_reading_clear(void *reading)
+{
+	struct memory_reading *memory = reading;
+
+	g_clear_pointer(&memory->mappings, g_array_unref);
+	g_clear_pointer(&memory->descriptors, g_array_unref);
+}
+
+void memory_reading_assign(struct memory_reading *to, const struct memory_reading *from)
+{
+	memory_reading_clear(to);
+	*to = *from;
+	g_array_ref(to->mappings);
+	g_array_ref(to->descriptors);
 }

@@ -1,7 +1,7 @@
 /* Where a process's memory is at one moment. */
 #pragma once
 
-#include "profile/figures.h"
+#include "profile/footprint.h"
 
 struct mallinfo_figures {
 	struct figure arena;
@@ -39,6 +39,7 @@ enum heap_obstacle {
 	HEAP_OBSTACLE_UNSTEADY,	 /* it changes too fast, or is damaged */
 	HEAP_OBSTACLE_SCATTERED, /* brk failed, and glibc keeps no list of what it mapped instead */
 	HEAP_OBSTACLE_TIME,
+	HEAP_OBSTACLE_SKIPPED, /* the reading was not asked for the heap */
 };
 
 /* As JSON has it. A value out of range gives NULL. */
@@ -63,4 +64,21 @@ struct memory_reading {
 	struct mallinfo_figures mallinfo;
 	struct ledger ledger;
 	struct heap_free_parts heap_free_parts;
+
+	struct figure pss_bytes;	 /* a page that N processes share counts as 1/N */
+	struct figure private_bytes;	 /* of rss_bytes, in no other process */
+	struct figure fork_shared_bytes; /* of rss_bytes: anonymous, and shared since a fork */
+	struct figure minor_faults;	 /* since the process began */
+	struct figure descriptor_bytes;	 /* beside rss_bytes */
+	struct figure unjoined_threads;
+	struct figure unjoined_stack_bytes; /* of ledger.stacks */
+	struct cgroup_memory cgroup;
+	/* struct memory_group, the largest first. NULL only in a zeroed reading. */
+	GArray *mappings;
+	GArray *descriptors;
 };
+
+/* Takes a pointer to a reading, and frees its arrays. */
+void memory_reading_clear(void *reading);
+/* Replaces a reading by another, whose arrays the two then share. */
+void memory_reading_assign(struct memory_reading *to, const struct memory_reading *from);

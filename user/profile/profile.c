@@ -35,6 +35,7 @@ static void free_process(void *element)
 	g_array_unref(process->region_sites);
 	g_array_unref(process->sites);
 	g_array_unref(process->map_sites);
+	memory_reading_clear(&process->memory);
 	histogram_clear(&process->scan.sizes);
 	g_array_unref(process->scan.kinds);
 	g_array_unref(process->scan.holders);
@@ -88,6 +89,8 @@ static struct process *append_process(struct profile *profile, const struct proc
 	process->region_sites = NEW_ARRAY(struct region_site);
 	process->sites = NEW_ARRAY(struct site);
 	process->map_sites = NEW_ARRAY(struct map_site);
+	process->memory.mappings = NEW_ARRAY(struct memory_group);
+	process->memory.descriptors = NEW_ARRAY(struct memory_group);
 	process->scan.kinds = NEW_ARRAY(struct block_group);
 	process->scan.holders = NEW_ARRAY(struct block_group);
 	g_array_set_clear_func(process->regions, clear_region);
@@ -132,6 +135,9 @@ struct process *profile_copy_process(struct profile *profile, const struct proce
 	append_all(copy->region_sites, process->region_sites);
 	append_all(copy->sites, process->sites);
 	append_all(copy->map_sites, process->map_sites);
+	append_all(copy->memory.mappings, process->memory.mappings);
+	append_all(copy->memory.descriptors, process->memory.descriptors);
+	copy->memory.cgroup.path = profile_string(profile, process->memory.cgroup.path);
 	copy->scan.runtime = profile_string(profile, process->scan.runtime);
 	copy->scan.sizes = histogram_copy(&process->scan.sizes);
 	copy_groups(profile, copy->scan.kinds, process->scan.kinds);

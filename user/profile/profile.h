@@ -157,6 +157,7 @@ struct process {
 	struct figure given_back_bytes;
 	struct lock_waits lock_waits;
 	struct memory_reading memory; /* the last reading */
+	struct footprint_growth footprint_growth;
 	struct scan_summary scan;
 
 	GArray *timeline;     /* struct timeline_sample */

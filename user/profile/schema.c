@@ -64,6 +64,57 @@ static const struct field heap_free_fields[] = {
 };
 #undef RECORD
 
+#define RECORD struct memory_group
+static const struct field mapping_fields[] = {
+	FIELD(CHARS, name),
+	FIELD(ENUM, kind, .word = memory_kind_name),
+	FIELD(FIGURE, count),
+	NAMED("rss_bytes", FIGURE, bytes),
+	FIELD(FIGURE, anonymous_bytes),
+	FIELD(FIGURE, mapped_bytes),
+	NAMED("added_rss_bytes", SIGNED, added_bytes),
+	FIELD(SIGNED, added_mapped_bytes),
+	{ 0 },
+};
+
+static const struct field descriptor_fields[] = {
+	FIELD(CHARS, name),
+	FIELD(ENUM, kind, .word = memory_kind_name),
+	FIELD(FIGURE, count),
+	FIELD(FIGURE, bytes),
+	FIELD(SIGNED, added_bytes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct cgroup_memory
+static const struct field cgroup_fields[] = {
+	FIELD(OPTIONAL_TEXT, path),
+	FIELD(FIGURE, limit_bytes),
+	FIELD(FIGURE, used_bytes),
+	FIELD(FIGURE, anonymous_bytes),
+	FIELD(FIGURE, shared_bytes),
+	FIELD(FIGURE, page_cache_bytes),
+	FIELD(FIGURE, kernel_bytes),
+	{ 0 },
+};
+#undef RECORD
+
+#define RECORD struct footprint_growth
+static const struct field footprint_growth_fields[] = {
+	NAMED("pss_bytes_per_minute", FIGURE, pss_bytes),
+	NAMED("copied_bytes_per_minute", FIGURE, copied_bytes),
+	NAMED("shared_bytes_per_minute", FIGURE, shared_bytes),
+	NAMED("file_bytes_per_minute", FIGURE, file_bytes),
+	NAMED("descriptor_bytes_per_minute", FIGURE, descriptor_bytes),
+	FIELD(FLAG, has_few_descriptor_readings),
+	NAMED("unjoined_threads_per_minute", FIGURE, unjoined_threads),
+	NAMED("cgroup_bytes_per_minute", FIGURE, cgroup_bytes),
+	NAMED("seconds_until_limit", TIME, until_limit_ns),
+	{ 0 },
+};
+#undef RECORD
+
 #define RECORD struct memory_reading
 static const struct field memory_fields[] = {
 	NAMED("seconds", TIME, time_ns),
@@ -84,6 +135,16 @@ static const struct field memory_fields[] = {
 	FIELD(STRUCT, mallinfo, .members = mallinfo_fields),
 	FIELD(STRUCT, ledger, .members = ledger_fields),
 	FIELD(STRUCT, heap_free_parts, .members = heap_free_fields),
+	FIELD(FIGURE, pss_bytes),
+	FIELD(FIGURE, private_bytes),
+	FIELD(FIGURE, fork_shared_bytes),
+	FIELD(FIGURE, minor_faults),
+	FIELD(FIGURE, descriptor_bytes),
+	FIELD(FIGURE, unjoined_threads),
+	FIELD(FIGURE, unjoined_stack_bytes),
+	FIELD(STRUCT, cgroup, .members = cgroup_fields),
+	FIELD(ARRAY, mappings, .members = mapping_fields),
+	FIELD(ARRAY, descriptors, .members = descriptor_fields),
 	{ 0 },
 };
 #undef RECORD
@@ -281,6 +342,7 @@ const struct field process_fields[] = {
 	FIELD(FIGURE, given_back_calls),
 	FIELD(FIGURE, given_back_bytes),
 	FIELD(STRUCT, memory, .members = memory_fields),
+	FIELD(STRUCT, footprint_growth, .members = footprint_growth_fields),
 	FIELD(STRUCT, scan, .members = scan_fields),
 	FIELD(STRUCT, lock_waits, .members = lock_wait_fields),
 	FIELD(ARRAY, timeline, .members = timeline_fields),

@@ -43,7 +43,13 @@ static struct error *read_process(struct scraper *scraper, const struct watched 
 
 	TRY(process_read_status(pid, &status));
 	TRY(allocator_of_process(pid, &request.allocator));
-	TRY(memory_read(&request, &reading.memory, NULL));
+
+	struct error *error = memory_read(&request, &reading.memory, NULL);
+
+	if (error) {
+		memory_reading_clear(&reading.memory);
+		return error;
+	}
 	g_strlcpy(reading.name, status.name, sizeof(reading.name));
 	g_array_append_val(scraper->next.readings, reading);
 	return NULL;
@@ -129,6 +135,11 @@ void scraper_handle(struct scraper *scraper, struct evhttp_request *request)
 		event_add(scraper->deadline, &patience);
 }
 
+static void clear_reading(void *reading)
+{
+	memory_reading_clear(&((struct process_reading *)reading)->memory);
+}
+
 struct scraper *scraper_new(struct event_base *loop, const GPtrArray *targets, bool with_children,
 			    int end_fd)
 {
@@ -138,6 +149,8 @@ struct scraper *scraper_new(struct event_base *loop, const GPtrArray *targets, b
 	scraper->with_children = with_children;
 	scraper->latest.readings = g_array_new(FALSE, FALSE, sizeof(struct process_reading));
 	scraper->next.readings = g_array_new(FALSE, FALSE, sizeof(struct process_reading));
+	g_array_set_clear_func(scraper->latest.readings, clear_reading);
+	g_array_set_clear_func(scraper->next.readings, clear_reading);
 	scraper->job = (struct job){ .on_end = on_read, .end_fd = end_fd };
 	scraper->waiting = g_ptr_array_new();
 	scraper->deadline = evtimer_new(loop, on_deadline, scraper);

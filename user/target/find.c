@@ -4,12 +4,16 @@
 #include <unistd.h>
 
 #include "base/each.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "target/cgroups.h"
 #include "target/process.h"
 
 enum {
 	MAX_LISTED = 8,
 	SHOWN_COMMAND_BYTES = 60,
+	MAX_TREES_IN_CGROUP = 32,
 	MAX_ANCESTORS = 4096
 };
 
@@ -83,6 +87,12 @@ static bool runs_script(pid_t pid, const struct process_status *status, const ch
 	return false;
 }
 
+static bool is_in_cgroup(pid_t pid, G_GNUC_UNUSED const struct process_status *status,
+			 const char *name)
+{
+	return cgroup_has_process(name, pid);
+}
+
 static bool passes(name_test *test, pid_t pid, const char *name)
 {
 	struct process_status status;
@@ -136,6 +146,78 @@ static struct error *ambiguous(const char *name, const GArray *roots)
 			  "give one of the pids instead");
 }
 
+static uint64_t tree_rss_bytes(pid_t root)
+{
+	g_autoptr(GArray) tree = process_tree(root);
+	struct process_status status;
+	uint64_t bytes = 0;
+
+	FOR_EACH(const pid_t, pid, tree)
+		bytes += failed(process_read_status(*pid, &status)) ? 0 : status.rss_bytes;
+	return bytes;
+}
+
+/* A container's first process often only waits for the program, and forwards signals to it. */
+static pid_t skip_launchers(pid_t pid)
+{
+	static const char *const names[] = { "tini", "docker-init", "dumb-init", "catatonit", "sh",
+					     "ash",  "dash",	    "bash",	 NULL };
+	struct process_status status;
+
+	for (int i = 0; i < MAX_ANCESTORS && !failed(process_read_status(pid, &status)) &&
+			g_strv_contains(names, status.name);
+	     i++) {
+		g_autoptr(GArray) tree = process_tree(pid);
+		/* Children come before grandchildren. */
+		const bool has_one_child =
+			tree->len == 2 ||
+			(tree->len > 2 &&
+			 !failed(process_read_status(g_array_index(tree, pid_t, 2), &status)) &&
+			 status.parent != pid);
+
+		if (!has_one_child)
+			break;
+		pid = g_array_index(tree, pid_t, 1);
+	}
+	return pid;
+}
+
+/* Beside its program, a container may hold a health check or someone's shell. */
+static struct error *choose_in_cgroup(const char *name, const GArray *roots, pid_t *pid)
+{
+	uint64_t most = 0, total = 0;
+	pid_t largest = g_array_index(roots, pid_t, 0);
+
+	if (roots->len > MAX_TREES_IN_CGROUP)
+		return ambiguous(name, roots);
+	FOR_EACH(const pid_t, root, roots) {
+		const uint64_t bytes = tree_rss_bytes(*root);
+
+		largest = bytes > most ? *root : largest;
+		most = MAX(most, bytes);
+		total += bytes;
+	}
+	if (most <= total / 2 && roots->len > 1)
+		return ambiguous(name, roots);
+	TRY(check_alive(skip_launchers(largest), pid));
+	if (roots->len > 1)
+		log_notice("'%s' holds %u process trees; taking that of pid %d, which has %s of "
+			   "their %s of RSS",
+			   name, roots->len, *pid, format_size(most).text, format_size(total).text);
+	return NULL;
+}
+
+static struct error *find_in_cgroup(const char *name, pid_t *pid)
+{
+	g_autoptr(GArray) roots = roots_named(name, is_in_cgroup);
+
+	if (!roots->len)
+		return error_hint(error_new("no process is named '%s'", name),
+				  "'ps ax' lists them; give a whole name, a pid, or a unit, "
+				  "container id or cgroup that has a process");
+	return choose_in_cgroup(name, roots, pid);
+}
+
 struct error *process_find(const char *target, pid_t *pid)
 {
 	g_autofree char *name = g_strstrip(g_strdup(target));
@@ -145,10 +227,13 @@ struct error *process_find(const char *target, pid_t *pid)
 		return error_usage("the target is empty: give a pid or a process name");
 	TRY(process_check_proc());
 	if (!name[strspn(name, "0123456789")]) {
-		if (!g_ascii_string_to_unsigned(name, 10, 0, INT_MAX, &number, NULL))
+		if (g_ascii_string_to_unsigned(name, 10, 0, INT_MAX, &number, NULL))
+			return check_alive((pid_t)number, pid);
+		/* A container's short id may have no letter. */
+		if (failed(find_in_cgroup(name, pid)))
 			return error_hint(error_new("no process has pid %s", name),
 					  "'ps ax' lists them");
-		return check_alive((pid_t)number, pid);
+		return NULL;
 	}
 
 	g_autoptr(GArray) programs = roots_named(name, is_program);
@@ -156,8 +241,7 @@ struct error *process_find(const char *target, pid_t *pid)
 	const GArray *roots = scripts ?: programs;
 
 	if (!roots->len)
-		return error_hint(error_new("no process is named '%s'", name),
-				  "'ps ax' lists them; give a whole name, or a pid");
+		return find_in_cgroup(name, pid);
 	if (roots->len > 1)
 		return ambiguous(name, roots);
 	return check_alive(g_array_index(roots, pid_t, 0), pid);

@@ -159,6 +159,9 @@ static void parse_status(const char *text, struct process_status *status)
 		.peak_rss_bytes = last_number(text, "\nVmHWM:") * KIB,
 		.swap_bytes = last_number(text, "\nVmSwap:") * KIB,
 		.hugetlb_bytes = last_number(text, "\nHugetlbPages:") * KIB,
+		.file_bytes = last_number(text, "\nRssFile:") * KIB,
+		.shared_bytes = last_number(text, "\nRssShmem:") * KIB,
+		.descriptor_slots = last_number(text, "\nFDSize:"),
 		.has_shadow_stack =
 			g_str_has_prefix(field(text, "\nx86_Thread_features:\t"), "shstk"),
 		.seccomp_mode = last_number(text, "\nSeccomp:"),

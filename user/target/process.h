@@ -22,11 +22,14 @@ struct process_status {
 	uint32_t group_count;
 	uint32_t threads;
 	uint64_t context_switches;
-	bool has_memory; /* false for a kernel thread or a zombie; the next four are then 0 */
+	bool has_memory; /* false for a kernel thread or a zombie; the next six are then 0 */
 	uint64_t rss_bytes;
 	uint64_t peak_rss_bytes;
 	uint64_t swap_bytes;
 	uint64_t hugetlb_bytes;
+	uint64_t file_bytes;   /* of rss_bytes */
+	uint64_t shared_bytes; /* of rss_bytes: tmpfs and shared memory */
+	uint32_t descriptor_slots;
 	bool has_shadow_stack;
 	uint8_t seccomp_mode;
 	uint64_t handled_signals; /* bit 0 is for signal 1 */
@@ -44,6 +47,7 @@ struct error *process_check_proc(void);
 
 /* Numbered as in proc(5). */
 enum stat_field {
+	STAT_FAULTS = 10,
 	STAT_CHILD_FAULTS = 11,
 	STAT_FLAGS = 9,
 	STAT_START_TIME = 22,
@@ -83,5 +87,5 @@ GArray *process_tree(pid_t root);
 /* The pid of every process that we can see. */
 GArray *process_list(void);
 
-/* TARGET as typed: a pid, or a name that matches one process tree, whose root it gives. */
+/* TARGET as typed: a pid, or a name, unit, container or cgroup, of whose tree it gives the root. */
 struct error *process_find(const char *target, pid_t *pid);

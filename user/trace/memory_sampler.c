@@ -14,6 +14,9 @@
 /* What a reading costs at the least: a little, and the kernel's walk of the page tables. */
 #define BASE_COST_NS (1 * NS_PER_MS)
 #define COST_NS_PER_GIB (20 * NS_PER_MS)
+/* A new process of this age gets its first reading whether or not the time has accrued. */
+#define BASELINE_AGE_NS NS_PER_S
+#define BASELINE_BUDGET_NS NS_PER_S
 #define MAX_SAVINGS_NS (100 * NS_PER_MS)
 /* The process is held at its exit for as long as its last reading takes. */
 #define LAST_READING_BUDGET_NS (20 * NS_PER_S)
@@ -51,6 +54,7 @@ struct slow_reading {
 };
 
 struct memory_sampler {
+	struct footprint_history *history;
 	struct job job;
 	struct task *task;
 	guint turn;	    /* the position of the next image */
@@ -76,6 +80,7 @@ static void task_free(struct task *task)
 	g_clear_pointer(&task->ranges, g_array_unref);
 	g_clear_pointer(&task->blocks, g_array_unref);
 	free_pins(task->pins);
+	memory_reading_clear(&task->reading);
 	g_free(task);
 }
 
@@ -89,10 +94,11 @@ static void slow_reading_free(void *pointer)
 	g_free(slow);
 }
 
-struct memory_sampler *memory_sampler_new(void)
+struct memory_sampler *memory_sampler_new(struct footprint_history *history)
 {
 	struct memory_sampler *sampler = g_new0(struct memory_sampler, 1);
 
+	sampler->history = history;
 	sampler->costs_ns = g_hash_table_new(NULL, NULL);
 	sampler->last_readings = g_hash_table_new_full(NULL, NULL, NULL, free_pins);
 	sampler->slow_readings = g_hash_table_new_full(NULL, NULL, NULL, slow_reading_free);
@@ -153,12 +159,14 @@ static struct task *task_new(const struct recording *recording, struct image *im
 	return task;
 }
 
-static void store_reading(struct image *image, const struct memory_reading *reading)
+static void store_reading(struct memory_sampler *sampler, const struct task *task)
 {
-	struct memory_reading *memory = &image->process->memory;
+	struct process *process = task->image->process;
+	struct memory_reading *memory = &process->memory;
 	const uint64_t earlier_peak = figure_or_zero(memory->peak_rss_bytes);
 
-	*memory = *reading;
+	footprint_history_add_reading(sampler->history, process, task->start_ns, &task->reading);
+	memory_reading_assign(memory, &task->reading);
 	figure_raise(&memory->peak_rss_bytes, earlier_peak);
 }
 
@@ -195,6 +203,13 @@ static void perform(void *context)
 	task->cost_ns += clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
 }
 
+static void collect_baseline(struct memory_sampler *sampler, const struct task *task)
+{
+	if (task->image && task->succeeded)
+		footprint_history_add_reading(sampler->history, task->image->process,
+					      task->start_ns, &task->reading);
+}
+
 static void collect(struct memory_sampler *sampler, const struct task *task)
 {
 	const bool ran_out = task->succeeded && task->reading.heap_obstacle == HEAP_OBSTACLE_TIME;
@@ -206,7 +221,7 @@ static void collect(struct memory_sampler *sampler, const struct task *task)
 			    GSIZE_TO_POINTER(ran_out ? 4 * task->cost_ns : task->cost_ns * 5 / 4));
 	if (!task->succeeded || ran_out)
 		return;
-	store_reading(task->image, &task->reading);
+	store_reading(sampler, task);
 	task->image->process->memory.time_ns = figure_of(task->start_ns);
 	take_reported_mallinfo(task->image);
 	add_to_timeline(task->image->process, task->start_ns);
@@ -249,8 +264,36 @@ static void start_if_paid_for(struct memory_sampler *sampler, struct recording *
 		task_new(recording, image,
 			 needs_blocks && process->totals.live_blocks <= MAX_BLOCKS_IN_PASSING);
 	sampler->task->request.budget_ns = sampler->savings_ns;
+	sampler->task->request.skips_many_descriptors = true;
 	sampler->task->cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
 	job_start(&sampler->job, perform, sampler->task);
+}
+
+/*
+ * A large process may wait long for its turn, and its last reading needs an early one to be
+ * compared with. Without the heap, that one is cheap. Returns whether one was started.
+ */
+static bool start_baseline(struct memory_sampler *sampler, const struct recording *recording)
+{
+	const uint64_t now_ns = recording_now_ns(recording);
+
+	for (guint i = 0; i < recording->images->len; i++) {
+		struct image *image = recording->images->pdata[i];
+		const struct process *process = image->process;
+
+		if (process->ending != ENDING_RUNNING ||
+		    (process->origin != ORIGIN_ATTACH &&
+		     now_ns < process->start_ns + BASELINE_AGE_NS) ||
+		    g_hash_table_contains(sampler->costs_ns, image))
+			continue;
+		g_hash_table_insert(sampler->costs_ns, image, NULL);
+		sampler->task = task_new(recording, image, false);
+		sampler->task->request.skips_heap = true;
+		sampler->task->request.budget_ns = BASELINE_BUDGET_NS;
+		job_start(&sampler->job, perform, sampler->task);
+		return true;
+	}
+	return false;
 }
 
 void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recording)
@@ -264,9 +307,10 @@ void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recor
 	if (sampler->job.is_running)
 		return;
 	if (sampler->task)
-		collect(sampler, sampler->task);
+		(sampler->task->request.skips_heap ? collect_baseline : collect)(sampler,
+										 sampler->task);
 	g_clear_pointer(&sampler->task, task_free);
-	if (recording->images->len)
+	if (recording->images->len && !start_baseline(sampler, recording))
 		start_if_paid_for(sampler, recording);
 }
 
@@ -298,7 +342,7 @@ static void perform_last(struct task *task)
 static void collect_last(struct memory_sampler *sampler, struct task *task)
 {
 	if (task->succeeded) {
-		store_reading(task->image, &task->reading);
+		store_reading(sampler, task);
 		g_hash_table_insert(sampler->last_readings, task->image->process,
 				    g_steal_pointer(&task->pins));
 	}
@@ -392,6 +436,7 @@ void memory_sampler_forget(struct memory_sampler *sampler, struct image *image)
 	end_slow_reading(sampler, image);
 	take_reported_mallinfo(image);
 	g_hash_table_remove(sampler->costs_ns, image);
+	footprint_history_forget(sampler->history, image->process);
 }
 
 void memory_sampler_apply_pins(const struct memory_sampler *sampler,

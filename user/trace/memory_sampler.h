@@ -5,10 +5,12 @@
 #pragma once
 
 #include "heap/recording.h"
+#include "trace/footprint_history.h"
 
 struct memory_sampler;
 
-struct memory_sampler *memory_sampler_new(void);
+/* Every reading also goes into the history, which must outlive the sampler. */
+struct memory_sampler *memory_sampler_new(struct footprint_history *history);
 /* Cancels a reading that is under way. */
 void memory_sampler_free(struct memory_sampler *sampler);
 

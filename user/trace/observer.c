@@ -28,18 +28,20 @@ static struct observed *observed(struct image *image)
 void observer_init(struct observer *observer, struct recording *recording)
 {
 	*observer = (struct observer){ .recording = recording,
-				       .sampler = memory_sampler_new(),
+				       .history = footprint_history_new(),
 				       .oom_kills = machine_oom_kills() };
+	observer->sampler = memory_sampler_new(observer->history);
 }
 
 void observer_clear(struct observer *observer)
 {
 	g_clear_pointer(&observer->sampler, memory_sampler_free);
+	g_clear_pointer(&observer->history, footprint_history_free);
 	for (guint i = 0; i < observer->recording->images->len; i++)
 		g_free(((struct image *)observer->recording->images->pdata[i])->trace_state);
 }
 
-static struct figure read_rss(struct image *image)
+static struct figure read_rss(const struct observer *observer, struct image *image)
 {
 	struct memory_reading *memory = &image->process->memory;
 	struct process_status status;
@@ -48,6 +50,10 @@ static struct figure read_rss(struct image *image)
 		return NOT_MEASURED;
 	observed(image)->peak_rss_bytes =
 		MAX(observed(image)->peak_rss_bytes, status.peak_rss_bytes);
+	/* A process that is ending may be giving its memory back. */
+	if (image->process->ending == ENDING_RUNNING)
+		footprint_history_add_status(observer->history, image->process,
+					     recording_now_ns(observer->recording), &status);
 	/* A full reading keeps its own figures, which add up. */
 	if (!is_measured(memory->ledger.files)) {
 		memory->rss_bytes = figure_of(status.rss_bytes);
@@ -120,7 +126,7 @@ void observer_sample(struct observer *observer)
 		observer->engine->operations->read_counts(observer->engine, image);
 		read_title(recording, image);
 		image->process->end_ns = recording_now_ns(recording);
-		add_sample(image, image->process->end_ns, read_rss(image));
+		add_sample(image, image->process->end_ns, read_rss(observer, image));
 	}
 	memory_sampler_poll(observer->sampler, observer->recording);
 }
@@ -131,7 +137,7 @@ void observer_before_exit(struct image *image, void *context)
 
 	explain_kill(observer, image->process);
 
-	const struct figure rss_bytes = read_rss(image);
+	const struct figure rss_bytes = read_rss(observer, image);
 
 	/* The kernel is already freeing the killed process's pages, which others wait for. */
 	if (image->process->ending == ENDING_OUT_OF_MEMORY)
@@ -156,7 +162,7 @@ void observer_finish(struct observer *observer)
 
 	for (guint i = 0; i < recording->images->len; i++) {
 		struct image *image = recording->images->pdata[i];
-		const struct figure rss_bytes = read_rss(image);
+		const struct figure rss_bytes = read_rss(observer, image);
 
 		memory_sampler_read_now(observer->sampler, recording, image);
 		add_sample(image, recording->profile->duration_ns, rss_bytes);

@@ -6,6 +6,7 @@
 struct observer {
 	struct recording *recording;
 	struct engine *engine;
+	struct footprint_history *history;
 	struct memory_sampler *sampler;
 	uint64_t oom_kills;
 	uint64_t oom_kill_seen_ns; /* 0 if there has been none during the trace */

@@ -158,6 +158,7 @@ static const char *const obstacle_texts[] = {
 		"moment",
 	[HEAP_OBSTACLE_SCATTERED] = "brk failed, and glibc keeps no list of what it mapped instead",
 	[HEAP_OBSTACLE_TIME] = "reading it took too long. `heaptap explain` has no time limit",
+	[HEAP_OBSTACLE_SKIPPED] = "it was not read",
 };
 
 void findings_add_memory(GArray *findings, const struct process *process)
