@@ -42,11 +42,13 @@ static struct error *attach(char **operands, int *status G_GNUC_UNUSED)
 
 COMMAND(.name = "attach", .question = QUESTION_GROWTH, .rank = 1, .operands = "TARGET",
 	.summary = "Trace a process that is running already",
-	.description = "Traces TARGET, a pid or a process name, and its descendants, without "
-		       "stopping them.\n"
-		       "Ends after --duration, at Ctrl-C, when they exit, or at the overhead "
-		       "limit; then saves\n"
-		       "the profile and reports on stdout. SIGUSR1 saves a snapshot meanwhile.\n",
+	.description =
+		"Traces TARGET and its descendants, without stopping them. TARGET is a pid, a "
+		"process name,\n"
+		"a systemd unit, a container's id or a cgroup.\n"
+		"Ends after --duration, at Ctrl-C, when they exit, or at the overhead "
+		"limit; then saves\n"
+		"the profile and reports on stdout. SIGUSR1 saves a snapshot meanwhile.\n",
 	.examples = "heaptap attach redis-server --duration 30s\n"
 		    "heaptap attach 4242 --stacks none --max-overhead 5\n",
 	.min_operands = 1, .max_operands = 1,

@@ -27,6 +27,14 @@ static const struct gauge {
 	  "part" },
 	{ "heap_free_bytes", "Free heap that is resident, by what keeps it so.", "heap_free_parts",
 	  "part" },
+	{ "pss_bytes", "Resident memory, with shared pages split among their processes.",
+	  "pss_bytes", NULL },
+	{ "private_bytes", "Resident memory that no other process has.", "private_bytes", NULL },
+	{ "descriptor_bytes", "Memory that open descriptors hold, beside RSS.", "descriptor_bytes",
+	  NULL },
+	{ "unjoined_threads", "Threads that ended and were not joined.", "unjoined_threads", NULL },
+	{ "cgroup_bytes", "The limit of the process's cgroup, and what counts against it.",
+	  "cgroup", "field" },
 };
 
 #define COUNT(member) offsetof(struct trace_counts, member)
@@ -124,8 +132,27 @@ static void write_gauge(GString *out, const struct gauge *gauge, const GArray *r
 		if (!field->members)
 			write_figure(out, gauge, reading, NULL, field_get(field, &reading->memory));
 		for (const struct field *part = field->members; part && part->name; part++)
-			write_figure(out, gauge, reading, part->name,
-				     field_get(part, field_in(field, &reading->memory)));
+			if (part->type == FIELD_FIGURE)
+				write_figure(out, gauge, reading, part->name,
+					     field_get(part, field_in(field, &reading->memory)));
+	}
+}
+
+/* Not by name, since a process can make up any number of names. */
+static void write_mappings(GString *out, const GArray *readings)
+{
+	static const struct gauge gauge = { "mapping_rss_bytes",
+					    "Resident memory by the kind of its mapping.", NULL,
+					    "kind" };
+
+	begin_family(out, gauge.name, "gauge", gauge.help);
+	FOR_EACH(const struct process_reading, reading, readings) {
+		uint64_t bytes[MEMORY_KINDS] = { 0 };
+
+		FOR_EACH(const struct memory_group, group, reading->memory.mappings)
+			bytes[group->kind] += group->bytes;
+		for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++)
+			write_figure(out, &gauge, reading, memory_kind_name(kind), bytes[kind]);
 	}
 }
 
@@ -185,6 +212,7 @@ void exposition_write(GString *out, const GPtrArray *targets, const GArray *read
 	append_seconds(g_string_append(out, "heaptap_reading_age_seconds"), reading_age_ns);
 	for (size_t i = 0; i < G_N_ELEMENTS(gauges); i++)
 		write_gauge(out, &gauges[i], readings);
+	write_mappings(out, readings);
 	for (size_t i = 0; i < G_N_ELEMENTS(counters); i++) {
 		begin_family(out, counters[i].name, "counter", counters[i].help);
 		for (guint j = 0; j < targets->len; j++)

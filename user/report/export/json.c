@@ -4,6 +4,7 @@
 #include "profile/schema.h"
 #include "report/export/json_frames.h"
 #include "report/view/notices.h"
+#include "report/view/tree_footprint.h"
 
 #define JSON_VERSION 1
 /* Down to one line for each site, thread and sample. */
@@ -154,10 +155,49 @@ static void write_traced_process(struct json_report *report, const struct view_p
 
 static void write_explained_process(struct json_report *report, const struct process *process)
 {
-	static const char *const names[] = { "pid", "command", "allocator", "memory" };
+	static const char *const names[] = { "pid", "command", "allocator", "memory",
+					     "footprint_growth" };
 
+	json_begin_object(report->json, NULL);
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
 		write_field(report, field_find(process_fields, names[i]), process);
+	json_end_object(report->json);
+}
+
+static void write_tree(struct json_writer *json, const struct view *view)
+{
+	const struct tree_footprint tree = view_tree_footprint(view);
+
+	json_begin_object(json, "tree");
+	json_figure(json, "processes", tree.processes);
+	json_figure(json, "rss_bytes", figure_or(tree.rss_bytes, UNMEASURED));
+	json_figure(json, "pss_bytes", figure_or(tree.pss_bytes, UNMEASURED));
+	json_figure(json, "private_bytes", figure_or(tree.private_bytes, UNMEASURED));
+	json_end_object(json);
+}
+
+/* The heaps of descendants are not read, so those stand apart from the one process that was asked
+ * about. */
+static void write_explained_processes(struct json_report *report, const GPtrArray *processes)
+{
+	json_begin_array(report->json, "processes");
+	write_explained_process(report, processes->pdata[0]);
+	json_end_array(report->json);
+	json_begin_array(report->json, "descendants");
+	for (guint i = 1; i < processes->len; i++)
+		write_explained_process(report, processes->pdata[i]);
+	json_end_array(report->json);
+}
+
+static void write_traced_processes(struct json_report *report)
+{
+	json_begin_array(report->json, "processes");
+	FOR_EACH(const struct view_process, process, report->view->processes) {
+		json_begin_object(report->json, NULL);
+		write_traced_process(report, process);
+		json_end_object(report->json);
+	}
+	json_end_array(report->json);
 }
 
 static void write_trust(struct json_writer *json, const struct view *view)
@@ -200,15 +240,10 @@ void json_report_write(const struct view *view, FILE *out)
 	else
 		json_text(&json, "engine", engine_name(profile->engine));
 	write_trust(&json, view);
-	json_begin_array(&json, "processes");
-	FOR_EACH(const struct view_process, process, view->processes) {
-		json_begin_object(&json, NULL);
-		if (is_trace)
-			write_traced_process(&report, process);
-		else
-			write_explained_process(&report, process->process);
-		json_end_object(&json);
-	}
-	json_end_array(&json);
+	write_tree(&json, view);
+	if (is_trace)
+		write_traced_processes(&report);
+	else
+		write_explained_processes(&report, profile->processes);
 	json_end_object(&json);
 }

@@ -1,10 +1,13 @@
 #include "report/findings/findings.h"
 
 #include "base/text.h"
+#include "report/findings/footprint.h"
 
 /* Less than either is not worth a reader's attention. */
 #define NOTABLE_BYTES (4 * MIB)
 #define NOTABLE_PERCENT 5
+/* Fewer may only be waiting for a thread that joins them in order. */
+#define NOTABLE_UNJOINED_THREADS 16
 
 struct advice {
 	uint64_t bytes;
@@ -119,14 +122,68 @@ static void advise_on_heap(struct adviser *adviser)
 	       is_traced ? "" : " A trace lists mmap calls by site.");
 }
 
-static void advise_on_rest(struct adviser *adviser)
+static void advise_on_stacks(struct adviser *adviser)
+{
+	const struct memory_reading *memory = adviser->memory;
+	const uint64_t stacks = figure_or_zero(memory->ledger.stacks);
+	const uint64_t threads = figure_or_zero(memory->unjoined_threads);
+	const uint64_t bytes = figure_or_zero(memory->unjoined_stack_bytes);
+
+	/* Little of such a stack is resident, but in the end no more threads can be mapped. */
+	if (threads >= NOTABLE_UNJOINED_THREADS) {
+		const struct advice advice = {
+			bytes,
+			g_strdup_printf("is in the stacks of %s that ended and were never "
+					"joined. Join them with pthread_join, or detach them.",
+					count_of(threads, "thread").text)
+		};
+
+		g_array_append_val(adviser->advice, advice);
+	}
+	advise(adviser, figure_of(stacks - MIN(stacks, bytes)),
+	       "is in stacks, which keep the depth that they once reached. Use fewer threads, or "
+	       "smaller frames.");
+}
+
+static void advise_on_mappings(struct adviser *adviser)
+{
+	const struct memory_reading *memory = adviser->memory;
+	const struct memory_group *largest_file = NULL;
+	uint64_t file_bytes = 0;
+
+	FOR_EACH(const struct memory_group, group, memory->mappings) {
+		const uint64_t bytes = group->bytes - MIN(group->bytes, group->anonymous_bytes);
+		g_autofree char *name = memory_group_phrase(group);
+
+		if (group->kind == MEMORY_FILE) {
+			largest_file = largest_file ?: group;
+			file_bytes += bytes;
+		} else if (memory_kind_is_shared(group->kind)) {
+			advise(adviser, figure_of(bytes),
+			       "is shared memory, in %s of %s. The kernel cannot drop it, and it "
+			       "counts in the RSS of every process that has touched it.%s",
+			       count_of(group->count, "mapping").text, name,
+			       group->count > 1
+				       ? " If their number keeps rising, munmap is missing."
+				       : "");
+		}
+	}
+	if (largest_file && file_bytes > figure_or_zero(memory->rss_bytes) / 2) {
+		g_autofree char *name = memory_group_phrase(largest_file);
+
+		advise(adviser, figure_of(file_bytes),
+		       "is code and mapped files, above all %s. That is no leak: the kernel drops "
+		       "these pages when it needs them.",
+		       name);
+	}
+}
+
+/* For a profile from before mappings were listed. */
+static void advise_on_unlisted_mappings(struct adviser *adviser)
 {
 	const struct memory_reading *memory = adviser->memory;
 	const uint64_t tracer_bytes = figure_or_zero(memory->tracer_bytes);
 
-	advise(adviser, memory->ledger.stacks,
-	       "is in stacks, which keep the depth that they once reached. Use fewer threads, or "
-	       "smaller frames.");
 	if (figure_or_zero(memory->ledger.files) > figure_or_zero(memory->rss_bytes) / 2)
 		advise(adviser, memory->ledger.files,
 		       "is code and mapped files, outside the heap. The kernel drops these pages "
@@ -134,6 +191,31 @@ static void advise_on_rest(struct adviser *adviser)
 	advise(adviser, figure_of(figure_or_zero(memory->ledger.shared) - tracer_bytes),
 	       "is in shared mappings, outside the heap. It counts in the RSS of every process "
 	       "that has touched it.");
+}
+
+static void advise_on_descriptors(struct adviser *adviser)
+{
+	FOR_EACH(const struct memory_group, group, adviser->memory->descriptors) {
+		g_autofree char *name = memory_group_phrase(group);
+
+		advise(adviser, figure_of(group->bytes),
+		       "more is held by open descriptors of %s (%s), and is not in the RSS. "
+		       "Closing "
+		       "them frees it, unless another process has them too.",
+		       name, count_of(group->count, "file").text);
+	}
+}
+
+static void advise_on_rest(struct adviser *adviser)
+{
+	const struct memory_reading *memory = adviser->memory;
+
+	advise_on_stacks(adviser);
+	if (memory->mappings->len)
+		advise_on_mappings(adviser);
+	else
+		advise_on_unlisted_mappings(adviser);
+	advise_on_descriptors(adviser);
 	advise(adviser, memory->huge_page_bytes,
 	       "is in transparent huge pages, each resident as a whole once one byte is touched. "
 	       "If the data is sparse, use MADV_NOHUGEPAGE or prctl(PR_SET_THP_DISABLE).");

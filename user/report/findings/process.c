@@ -1,6 +1,7 @@
 #include "report/findings/parts.h"
 
 #include "base/clock.h"
+#include "report/findings/footprint.h"
 #include "report/view/runtimes.h"
 
 #define MIN_PEAK_SHARE 0.25
@@ -251,10 +252,12 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	/* A command is traced to learn what it needs; a running process, because it grows. */
 	if (!view->profile->attached)
 		add_peak(findings, view, process);
+	findings_add_footprint_growth(findings, process);
 	findings_add_trends(findings, view, shown);
 	findings_add_growth(findings, view, shown);
 	findings_add_net_growth(findings, process);
 	add_verdict(findings, view, shown);
+	findings_add_limit(findings, process);
 	if (view->profile->attached)
 		add_peak(findings, view, process);
 	add_peak_holder(findings, shown);

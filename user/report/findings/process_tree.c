@@ -1,6 +1,7 @@
 #include "report/findings/parts.h"
 
 #include "base/clock.h"
+#include "report/findings/footprint.h"
 
 #define MAX_PROGRAMS_NAMED 3
 /* A joint peak is reported only if it is this many times the largest single one. */
@@ -159,6 +160,7 @@ void findings_add_tree(GArray *findings, const struct view *view)
 {
 	if (view->processes->len < 2)
 		return;
+	findings_add_tree_footprint(findings, view);
 	add_joint_growth(findings, view);
 	add_joint_peak(findings, view);
 }

@@ -1,6 +1,7 @@
 #include "report/text/text.h"
 
 #include "profile/names.h"
+#include "report/findings/footprint.h"
 #include "report/text/sections.h"
 
 /* A list such as "12 MiB trimmable, 3 MiB pinned", without what is 0 or unmeasured. */
@@ -37,6 +38,7 @@ static void print_ledger(const struct printer *printer, const struct memory_read
 	print_part(printer, memory, ledger->anonymous,
 		   !is_measured(ledger->heap_free) ? "anonymous, with the heap" : "other anonymous",
 		   note);
+	append_amount(note, memory->unjoined_stack_bytes, "of threads that ended unjoined");
 	print_part(printer, memory, ledger->stacks, "stacks", note);
 	print_part(printer, memory, ledger->files, "files", note);
 	append_amount(note, memory->tracer_bytes, "of it is heaptap's own");
@@ -88,7 +90,9 @@ static guint print_reading(const struct printer *printer, const struct process *
 	print_heading(printer, title, "%s%s", summary->str,
 		      memory->exact || memory->heap_obstacle ? "" : " (the split is approximate)");
 	print_ledger(printer, memory);
+	print_sharing(printer, memory);
 	print_mallinfo(printer, memory);
+	print_footprint(printer, memory);
 	findings_add_memory(findings, process);
 
 	const guint count = findings->len;
@@ -109,15 +113,32 @@ void print_rss(const struct printer *printer, const struct process *process)
 		print_reading(printer, process, title);
 }
 
-void text_write_explanation(const struct process *process, FILE *out)
+/* Returns the number of findings. */
+static guint print_answers(const struct printer *printer, const struct process *process)
 {
-	const struct printer printer = { .out = out, .style = style_for(out) };
+	GArray *findings = findings_about_explained(printer->view, process);
+	const guint count = findings->len;
+
+	if (count)
+		fputc('\n', printer->out);
+	print_findings(printer, "  ", findings);
+	return count;
+}
+
+void text_write_explanation(const struct view *view, FILE *out)
+{
+	const struct printer printer = { .out = out, .style = style_for(out), .view = view };
+	const struct process *process = view->profile->processes->pdata[0];
 	g_autofree char *name = text_printable(process->name);
 
 	fprintf(out, "%s%s (pid %d", printer.style.bold, name, process->pid);
 	if (process->allocator != ALLOCATOR_NONE)
 		fprintf(out, ", %s", allocator_name(process->allocator));
 	fprintf(out, ")%s\n", printer.style.reset);
-	if (!print_reading(&printer, process, "RSS"))
+
+	const guint answers = print_answers(&printer, process);
+
+	if (!print_reading(&printer, process, "RSS") && !answers)
 		fputs("\n  Nothing stands out: there is little here to give back.\n", out);
+	print_descendants(&printer, view->profile);
 }

@@ -6,6 +6,14 @@
 /* memory.c */
 void print_rss(const struct printer *printer, const struct process *process);
 
+/* footprint.c */
+/* One line: PSS and private memory. */
+void print_sharing(const struct printer *printer, const struct memory_reading *memory);
+/* Large mappings, memory behind descriptors and the cgroup's limit, where there are any. */
+void print_footprint(const struct printer *printer, const struct memory_reading *memory);
+/* For `explain`: every process but the first. */
+void print_descendants(const struct printer *printer, const struct profile *profile);
+
 /* scan.c: the whole report of a scanned process. */
 void print_scan(const struct printer *printer, const struct view_process *shown);
 

@@ -1,0 +1,288 @@
+#include "report/findings/footprint.h"
+
+#include "base/clock.h"
+#include "report/view/tree_footprint.h"
+
+#define NEAR_LIMIT_PERCENT 90
+#define NOTABLE_SHARING_BYTES (16 * MIB)
+#define UNSHARING_ADVICE                                                                       \
+	"Keep workers from writing to inherited data (in Python, call gc.freeze() before the " \
+	"fork), or run fewer workers."
+
+const char *memory_kind_noun(enum memory_kind kind)
+{
+	static const char *const nouns[MEMORY_KINDS] = {
+		[MEMORY_ANONYMOUS] = "anonymous",  [MEMORY_FILE] = "file",
+		[MEMORY_TMPFS] = "tmpfs file",	   [MEMORY_MEMFD] = "memfd",
+		[MEMORY_SHARED] = "shared memory", [MEMORY_DMA_BUF] = "dma-buf",
+		[MEMORY_DEVICE] = "device",
+	};
+
+	return nouns[kind];
+}
+
+char *memory_group_phrase(const struct memory_group *group)
+{
+	const bool has_name = *group->name && !g_str_equal(group->name, "*");
+
+	return has_name ? g_strdup_printf("the %s %s", memory_kind_noun(group->kind), group->name)
+			: g_strdup_printf("the process's %s%s", memory_kind_noun(group->kind),
+					  group->kind == MEMORY_SHARED ? "" : "s");
+}
+
+static bool is_file(enum memory_kind kind)
+{
+	return kind == MEMORY_FILE;
+}
+
+/* NULL if no group of a wanted kind has gained. Without a test, every kind is wanted. */
+static const struct memory_group *most_gained(const GArray *groups,
+					      bool (*is_wanted)(enum memory_kind))
+{
+	const struct memory_group *best = NULL;
+	int64_t most = 0;
+
+	FOR_EACH(const struct memory_group, group, groups) {
+		const int64_t added = signed_figure_or(group->added_bytes, 0);
+
+		if (added > most && (!is_wanted || is_wanted(group->kind))) {
+			best = group;
+			most = added;
+		}
+	}
+	return best;
+}
+
+static const struct memory_group *rising_shared_group(const struct process *process)
+{
+	return figure_or_zero(process->footprint_growth.shared_bytes)
+		       ? most_gained(process->memory.mappings, memory_kind_is_shared)
+		       : NULL;
+}
+
+/* Otherwise the process only touches more of what it had mapped, as a database does its buffers. */
+static bool gains_mappings(const struct memory_group *group)
+{
+	return signed_figure_or(group->added_mapped_bytes, 0) >=
+	       signed_figure_or(group->added_bytes, 0) / 2;
+}
+
+bool process_footprint_leaks(const struct process *process)
+{
+	const struct footprint_growth *growth = &process->footprint_growth;
+	const struct memory_group *shared = rising_shared_group(process);
+
+	return footprint_grows_beside_rss(growth) || figure_or_zero(growth->unjoined_threads) ||
+	       (shared && gains_mappings(shared));
+}
+
+static uint64_t add_unjoined_threads(GArray *findings, const struct process *process)
+{
+	const uint64_t per_minute = figure_or_zero(process->footprint_growth.unjoined_threads);
+	const uint64_t threads = figure_or_zero(process->memory.unjoined_threads);
+
+	if (!per_minute || !threads)
+		return 0;
+
+	const uint64_t rate =
+		figure_or_zero(process->memory.unjoined_stack_bytes) / threads * per_minute;
+
+	findings_add(findings, FINDING_WARNING, 0,
+		     "Thread stacks leak %s/min: each minute %s end and are never joined (%s so "
+		     "far). Join them with pthread_join, or detach them.",
+		     format_size(rate).text, count_of(per_minute, "thread").text,
+		     format_count(threads).text);
+	return rate;
+}
+
+static uint64_t add_shared_memory(GArray *findings, const struct process *process)
+{
+	const uint64_t rate = figure_or_zero(process->footprint_growth.shared_bytes);
+	const struct memory_group *group = rising_shared_group(process);
+
+	if (!group)
+		return 0;
+
+	g_autofree char *name = memory_group_phrase(group);
+
+	if (gains_mappings(group))
+		findings_add(findings, FINDING_WARNING, 0,
+			     "Shared memory leaks %s/min, in mappings of %s: now %s in %s. Unmap "
+			     "each with munmap when it is done with; closing its descriptor is not "
+			     "enough.",
+			     format_size(rate).text, name, format_size(group->bytes).text,
+			     count_of(group->count, "mapping").text);
+	else
+		findings_add(findings, FINDING_FACT, 0,
+			     "RSS rises by %s/min as the process touches more of %s, which it had "
+			     "mapped already. That stops at the mapping's size, %s; %s is resident "
+			     "now.",
+			     format_size(rate).text, name, format_size(group->mapped_bytes).text,
+			     format_size(group->bytes).text);
+	return rate;
+}
+
+static void add_descriptors(GArray *findings, const struct process *process)
+{
+	const struct footprint_growth *growth = &process->footprint_growth;
+	const struct memory_group *group = most_gained(process->memory.descriptors, NULL);
+
+	if (!figure_or_zero(growth->descriptor_bytes))
+		return;
+
+	g_autofree char *name = group ? memory_group_phrase(group) : NULL;
+	g_autofree char *detail = group ? g_strdup_printf(": %s now has %s in %s", name,
+							  format_size(group->bytes).text,
+							  count_of(group->count, "open file").text)
+					: NULL;
+
+	findings_add(findings, FINDING_WARNING, 0,
+		     "Memory held by open descriptors grows by %s/min, and shows in no RSS%s. %s%s",
+		     format_measured_size(growth->descriptor_bytes).text, detail ?: "",
+		     group && group->count == 1 ? "Truncate or close that file."
+						: "Close each descriptor when it is done with.",
+		     growth->has_few_descriptor_readings
+			     ? " There were few readings, so watch for longer to be sure."
+			     : "");
+}
+
+static void add_copies(GArray *findings, const struct process *process)
+{
+	if (figure_or_zero(process->footprint_growth.copied_bytes))
+		findings_add(findings, FINDING_WARNING, 0,
+			     "Private memory grows by %s/min, which RSS does not show: the process "
+			     "writes to pages that it has shared since a fork, and so copies them. "
+			     "%s is still shared.",
+			     format_measured_size(process->footprint_growth.copied_bytes).text,
+			     format_measured_size(process->memory.fork_shared_bytes).text);
+}
+
+static uint64_t add_files(GArray *findings, const struct process *process)
+{
+	const uint64_t rate = figure_or_zero(process->footprint_growth.file_bytes);
+	const struct memory_group *group = most_gained(process->memory.mappings, is_file);
+
+	if (!rate || !group)
+		return 0;
+
+	g_autofree char *name = memory_group_phrase(group);
+
+	if (group->count > 1 && gains_mappings(group))
+		findings_add(findings, FINDING_ADVICE, 0,
+			     "RSS rises by %s/min with new mappings of %s, now %s. The kernel can "
+			     "drop these pages, but check that the program unmaps what it is done "
+			     "with.",
+			     format_size(rate).text, name, format_count(group->count).text);
+	else
+		findings_add(findings, FINDING_FACT, 0,
+			     "RSS rises by %s/min with cached pages of %s. That is no leak: the "
+			     "kernel can drop them when it needs the memory.",
+			     format_size(rate).text, name);
+	return rate;
+}
+
+uint64_t findings_add_footprint_growth(GArray *findings, const struct process *process)
+{
+	uint64_t rss_rate = add_shared_memory(findings, process);
+
+	rss_rate += add_unjoined_threads(findings, process);
+	add_descriptors(findings, process);
+	add_copies(findings, process);
+	return rss_rate + add_files(findings, process);
+}
+
+/* A forecast deserves no more digits than these. */
+static struct phrase format_forecast(uint64_t ns)
+{
+	static const struct {
+		const char *name;
+		uint64_t seconds;
+	} units[] = { { "day", 86400 }, { "hour", 3600 }, { "minute", 60 } };
+	const uint64_t seconds = ns / NS_PER_S;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(units); i++)
+		if (seconds >= 2 * units[i].seconds)
+			return count_of((seconds + units[i].seconds / 2) / units[i].seconds,
+					units[i].name);
+	return count_of(MAX(seconds, 1), "second");
+}
+
+void findings_add_limit(GArray *findings, const struct process *process)
+{
+	const struct footprint_growth *growth = &process->footprint_growth;
+	const struct cgroup_memory *cgroup = &process->memory.cgroup;
+
+	if (!is_measured(cgroup->limit_bytes) || process->ending != ENDING_RUNNING)
+		return;
+
+	const uint64_t limit = figure_or_zero(cgroup->limit_bytes);
+	const uint64_t room = cgroup_memory_room(cgroup);
+
+	if (is_measured(growth->until_limit_ns))
+		findings_add(
+			findings, FINDING_WARNING, 0,
+			"At this rate the memory limit of %s is reached in about %s: the cgroup "
+			"grows by %s/min and has %s left. The kernel then swaps, or kills a "
+			"process. Restart it or raise the limit before that.",
+			format_size(limit).text,
+			format_forecast(figure_or_zero(growth->until_limit_ns)).text,
+			format_measured_size(growth->cgroup_bytes).text, format_size(room).text);
+	else if (limit - room >= limit / 100 * NEAR_LIMIT_PERCENT)
+		findings_add(findings, FINDING_WARNING, 0,
+			     "The cgroup is near its memory limit of %s: only %s is left, even "
+			     "without its page cache. Raise the limit, or free memory.",
+			     format_size(limit).text, format_size(room).text);
+}
+
+void findings_add_tree_footprint(GArray *findings, const struct view *view)
+{
+	const struct tree_footprint tree = view_tree_footprint(view);
+
+	if (tree.processes < 2)
+		return;
+	if (tree.copiers)
+		findings_add(
+			findings, FINDING_WARNING, 0,
+			"Together the processes grow by %s/min, which no RSS shows: %s of them "
+			"keep%s writing to pages shared since a fork, and each write copies a "
+			"page. " UNSHARING_ADVICE,
+			format_size(tree.copied_bytes_per_minute).text,
+			format_count(tree.copiers).text, tree.copiers == 1 ? "s" : "");
+	if (is_measured(tree.pss_bytes) && figure_or_zero(tree.rss_bytes) >= NOTABLE_SHARING_BYTES)
+		findings_add(findings, FINDING_FACT, 0,
+			     "The %s running processes take %s together (PSS), of which %s is "
+			     "private to one of them. Their RSS adds up to %s, since a shared page "
+			     "counts in each.",
+			     format_count(tree.processes).text,
+			     format_measured_size(tree.pss_bytes).text,
+			     format_measured_size(tree.private_bytes).text,
+			     format_measured_size(tree.rss_bytes).text);
+}
+
+GArray *findings_about_explained(const struct view *view, const struct process *process)
+{
+	const uint64_t pss_rate = figure_or_zero(process->footprint_growth.pss_bytes);
+	GArray *findings = findings_new();
+	const uint64_t explained = findings_add_footprint_growth(findings, process);
+
+	/* A process's share also rises when its workers copy pages away from it. */
+	if (explained < pss_rate / 2 && !view_tree_footprint(view).copiers)
+		findings_add(findings, FINDING_WARNING, 0,
+			     "Its memory (PSS) grows by %s/min. `heaptap attach %d` names the code "
+			     "that allocates it.",
+			     format_size(pss_rate).text, process->pid);
+	findings_add_limit(findings, process);
+	findings_add_tree_footprint(findings, view);
+
+	bool has_warning = false;
+
+	FOR_EACH(const struct finding, finding, findings)
+		has_warning |= finding->kind == FINDING_WARNING;
+	if (view->profile->duration_ns && !has_warning && !explained)
+		findings_add(
+			findings, FINDING_FACT, 0,
+			"Its memory showed no steady rise of 1 MiB or more in %s. `heaptap attach "
+			"%d` finds slower leaks.",
+			format_duration(view->profile->duration_ns).text, process->pid);
+	return findings;
+}
