@@ -182,7 +182,7 @@ static pid_t skip_launchers(pid_t pid)
 	return pid;
 }
 
-/* Beside its program, a container may hold a health check or someone's shell. */
+/* Beside its program, a container may hold a health check or someone's shell. Those are small. */
 static struct error *choose_in_cgroup(const char *name, const GArray *roots, pid_t *pid)
 {
 	uint64_t most = 0, total = 0;
@@ -197,7 +197,7 @@ static struct error *choose_in_cgroup(const char *name, const GArray *roots, pid
 		most = MAX(most, bytes);
 		total += bytes;
 	}
-	if (most <= total / 2 && roots->len > 1)
+	if (most < total / 3 * 2 && roots->len > 1)
 		return ambiguous(name, roots);
 	TRY(check_alive(skip_launchers(largest), pid));
 	if (roots->len > 1)
