@@ -1,4 +1,4 @@
-/* For the commands that read one process. */
+/* For a command that reads one process. */
 #pragma once
 
 #include <stdio.h>

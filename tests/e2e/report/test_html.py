@@ -168,6 +168,19 @@ def test_the_rss_section_explains_itself(page):
     assert heap_in_use == uordblks == pytest.approx(arena / 2, abs=1)
 
 
+def test_the_footprint_and_the_limit_have_their_sections(page):
+    memory = {"rss_bytes": 200 * KIB, "pss_bytes": 150 * KIB, "private_bytes": 100 * KIB,
+              "descriptor_bytes": 64 * KIB,
+              "cgroup": {"path": "/shop", "limit_bytes": 800 * KIB, "used_bytes": 600 * KIB},
+              "mappings": [{"name": "<img>", "kind": 3, "count": 7, "rss_bytes": 90 * KIB,
+                            "added_rss_bytes": 30 * KIB}]}
+    page.open("report", save("app.heap", process(site("main"), memory=memory)))
+    assert re.search(r"PSS\n.*\n150 KiB 75.0%.*Held by descriptors\n.*\n64 KiB",
+                     page.text("#footprint"), re.DOTALL)
+    assert re.search(r"limit of 800 KiB\n75.0% of it is used.*/shop", page.text("#limit"), re.DOTALL)
+    assert "<img> 90 KiB +30 KiB 7 memfd" in " ".join(page.text("#large-mappings").split())
+
+
 def test_processes_stand_side_by_side(page):
     compiler = process(site("parse main", KIB), name="cc1", pid=2, ending=KILLED, end_code=11,
                        memory={"peak_rss_bytes": 266 * KIB * KIB})

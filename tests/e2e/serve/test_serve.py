@@ -53,6 +53,9 @@ def test_metrics_need_no_probes_and_pass_promtool(spawn):
         return sum(map(int, re.findall(rf"^heaptap_{name}{{.*}} (\d+)$", text, re.MULTILINE)))
 
     assert total("ledger_bytes") == total("rss_bytes") > 0
+    assert total("rss_bytes") >= total("pss_bytes") >= total("private_bytes") > 0
+    assert total("rss_bytes") >= total("mapping_rss_bytes") > total("rss_bytes") / 2
+    assert server.values("descriptor_bytes") == server.values("unjoined_threads") == [0]
     [first] = server.values("mallinfo_bytes", field="uordblks", pid=service.pid)
     wait_until(lambda: server.values("mallinfo_bytes", field="uordblks")[0] > first + 100_000)
     assert not takes_traps(service.pid)

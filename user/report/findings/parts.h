@@ -18,7 +18,7 @@ bool findings_rule_out_growth(const struct view *view, const struct view_process
 /* timeline.c */
 /* Steady growth of the RSS or the heap that the growing sites do not account for. */
 void findings_add_trends(GArray *findings, const struct view *view,
-			 const struct view_process *shown);
+			 const struct view_process *shown, uint64_t explained_rss_rate);
 /* Whether the live heap as a whole rose steadily, for however short a time. */
 bool findings_heap_rises(const struct process *process);
 /* Appends a sentence on how the RSS went, if it was measured. */

@@ -197,7 +197,8 @@ static void add_verdict(GArray *findings, const struct view *view, const struct 
 {
 	const struct profile *profile = view->profile;
 
-	if (view_process_grows(shown) || shown->hidden.sites)
+	if (view_process_grows(shown) || shown->hidden.sites ||
+	    process_footprint_leaks(shown->process))
 		return;
 
 	const struct view_site *rising = findings_largest_rising(shown);
@@ -252,8 +253,8 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	/* A command is traced to learn what it needs; a running process, because it grows. */
 	if (!view->profile->attached)
 		add_peak(findings, view, process);
-	findings_add_footprint_growth(findings, process);
-	findings_add_trends(findings, view, shown);
+	findings_add_trends(findings, view, shown,
+			    findings_add_footprint_growth(findings, process));
 	findings_add_growth(findings, view, shown);
 	findings_add_net_growth(findings, process);
 	add_verdict(findings, view, shown);

@@ -134,11 +134,13 @@ static void add_joint_peak(GArray *findings, const struct view *view)
 static void add_joint_growth(GArray *findings, const struct view *view)
 {
 	uint64_t running = 0, growing = 0, level = 0, bytes_per_minute = 0;
+	bool leaks = false;
 
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		if (shown->process->ending != ENDING_RUNNING)
 			continue;
 		running++;
+		leaks |= process_footprint_leaks(shown->process);
 		growing += view_process_grows(shown);
 		level += findings_rule_out_growth(view, shown) ||
 			 (!shown->process->untraced_reason && !shown->process->totals.live_blocks);
@@ -150,7 +152,7 @@ static void add_joint_growth(GArray *findings, const struct view *view)
 			     format_count(growing).text, format_count(running).text,
 			     profile_is_estimated(view->profile) ? "~" : "",
 			     format_size(bytes_per_minute).text);
-	else if (running > 1 && level == running)
+	else if (running > 1 && level == running && !leaks)
 		findings_add(findings, FINDING_FACT, 0,
 			     "No site grows steadily in any of the %s processes still running.",
 			     format_count(running).text);

@@ -214,7 +214,7 @@ static void add_heap_trend(GArray *findings, const struct view_process *shown)
 }
 
 void findings_add_trends(GArray *findings, const struct view *view,
-			 const struct view_process *shown)
+			 const struct view_process *shown, uint64_t explained_rss_rate)
 {
 	const uint64_t stretch_ns = process_duration_ns(shown->process) / 2 / STRETCHES;
 
@@ -223,6 +223,7 @@ void findings_add_trends(GArray *findings, const struct view *view,
 
 	const struct floors floors = find_floors(shown->process, stretch_ns);
 
-	add_rss_trend(findings, view, shown, &floors);
+	if (!explained_rss_rate || explained_rss_rate < rise_per_minute(&floors, floors.rss) / 2)
+		add_rss_trend(findings, view, shown, &floors);
 	add_heap_trend(findings, shown);
 }

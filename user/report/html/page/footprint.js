@@ -33,7 +33,8 @@ function footprintSection({ memory }) {
 function limitSection({ memory: { cgroup } }) {
   if (cgroup.limit_bytes === null) return null;
   const part = (name, bytes, colour, meaning) => ({ name, bytes, colour, meaning, isInner: true });
-  return section({ name: 'Limit', title: `The memory limit of ${formatSize(cgroup.limit_bytes)}`, half: true },
+  const title = `The memory limit of ${formatSize(cgroup.limit_bytes)}`;
+  return section({ name: 'Limit', title, half: true },
     html('p', { class: 'muted' }, `${formatShare(cgroup.used_bytes, cgroup.limit_bytes)} of it is used.`),
     partsTable([{
       title: 'Cgroup', note: cgroup.path, parts: [

@@ -1,4 +1,4 @@
-/* exported rssSection */
+/* exported rssSection, partsTable */
 /* global html, section, bar, formatSize, formatSeconds, formatShare */
 'use strict';
 

@@ -1,5 +1,6 @@
 /* exported findingList, overviewSection, memorySections, listSections, scanSections */
 /* global html, section, linkButton, timelineSection, rssSection, listSection, figureColumn, textColumn,
+   footprintSection, limitSection, footprintLists,
    histogramTable, callLabel, stackList, formatCount, formatSize, formatSeconds, estimated, words */
 'use strict';
 
@@ -42,7 +43,8 @@ function sizesSection({ histograms }) {
 }
 
 function memorySections(process, trace) {
-  return [timelineSection(process, trace), rssSection(process, trace), sizesSection(process)];
+  return [timelineSection(process, trace), rssSection(process, trace), footprintSection(process),
+    limitSection(process), sizesSection(process)];
 }
 
 function scanSections({ holders, kinds, sizes }) {
@@ -65,6 +67,7 @@ function listSections(process, stacks) {
   };
   const stackOf = item => html('div', {}, stackList(stacks, item.stack));
   return [
+    ...footprintLists(process),
     listSection('Direct mappings', process.map_sites, [call,
       figureColumn('Live at end', site => site.live_bytes, formatSize),
       figureColumn('Mapped', site => site.mapped_bytes, formatSize),
