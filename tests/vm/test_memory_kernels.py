@@ -44,3 +44,30 @@ def test_explain_swaps_nothing_in(guest):
     assert shared["swap_bytes"] < MIB  # as VmSwap, whatever the size of the process
     assert (first["heap_obstacle"], first["mallinfo"]["uordblks"]) == ("swapped", None)
     assert (second["swap_bytes"], second["rss_bytes"]) == (first["swap_bytes"], first["rss_bytes"])
+
+
+def test_the_footprint_in_a_cgroup_of_version_2(guest):
+    footprint = guest.program("footprint.c")
+    guest.shell(f"""
+        group=/sys/fs/cgroup/shop.service
+        echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+        mkdir $group && echo 300M >$group/memory.max
+        for shape in open unjoined; do
+            rm -f /run/input answer && mkfifo /run/input
+            sh -c 'echo $$ >$0/cgroup.procs; exec "$@"' $group {footprint} $shape 80 \\
+                </run/input >answer & target=$!
+            exec 3>/run/input
+            until [ -s answer ]; do kill -0 $target; sleep 0.1; done
+            heaptap explain shop --format json >$shape
+            exec 3>&-
+            wait $target
+        done
+        rmdir $group""")
+    held, threads = (json.loads(pathlib.Path(name).read_text())["processes"][0]["memory"]
+                     for name in ("open", "unjoined"))
+    cgroup = held["cgroup"]
+    assert (cgroup["path"], cgroup["limit_bytes"]) == ("/shop.service", 300 * MIB)
+    assert cgroup["shared_bytes"] == pytest.approx(10 * MIB, rel=0.2)
+    assert cgroup["kernel_bytes"] < cgroup["shared_bytes"] < cgroup["used_bytes"]
+    assert held["descriptor_bytes"] == 10 * MIB
+    assert threads["unjoined_threads"] in (79, 80)

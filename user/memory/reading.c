@@ -151,17 +151,19 @@ static struct error *read_once(struct memory_request *request, uint64_t deadline
 	bool knows_heap_pages = read_heap(memory, reading);
 
 	request->allocator = memory->request.allocator;
-	footprint_read(memory, reading);
 
+	/* The time that the footprint takes must not cast doubt on the heap's figures. */
+	const bool is_gone = failed(process_read_status(request->pid, &after));
+	const bool ran_out = memory->has_stopped;
+
+	footprint_read(memory, reading);
 	if (request->cancelled && *request->cancelled)
 		return error_errno(ECANCELED, "cannot read pid %d", request->pid);
-	if (failed(process_read_status(request->pid, &after)) || process_memory_is_stale(memory))
+	if (is_gone || process_memory_is_stale(memory))
 		return error_new("pid %d exited or called exec while its memory was being read",
 				 request->pid);
-	if (memory->has_stopped ||
-	    (!reading->heap_obstacle && has_drifted(&memory->status, &after))) {
-		reading->heap_obstacle =
-			memory->has_stopped ? HEAP_OBSTACLE_TIME : HEAP_OBSTACLE_UNSTEADY;
+	if (ran_out || (!reading->heap_obstacle && has_drifted(&memory->status, &after))) {
+		reading->heap_obstacle = ran_out ? HEAP_OBSTACLE_TIME : HEAP_OBSTACLE_UNSTEADY;
 		reading->mallinfo.uordblks = reading->mallinfo.fordblks = NOT_MEASURED;
 		knows_heap_pages = false;
 	}

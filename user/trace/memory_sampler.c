@@ -16,7 +16,6 @@
 #define COST_NS_PER_GIB (20 * NS_PER_MS)
 /* A new process of this age gets its first reading whether or not the time has accrued. */
 #define BASELINE_AGE_NS NS_PER_S
-#define BASELINE_BUDGET_NS NS_PER_S
 #define MAX_SAVINGS_NS (100 * NS_PER_MS)
 /* The process is held at its exit for as long as its last reading takes. */
 #define LAST_READING_BUDGET_NS (20 * NS_PER_S)
@@ -289,7 +288,7 @@ static bool start_baseline(struct memory_sampler *sampler, const struct recordin
 		g_hash_table_insert(sampler->costs_ns, image, NULL);
 		sampler->task = task_new(recording, image, false);
 		sampler->task->request.skips_heap = true;
-		sampler->task->request.budget_ns = BASELINE_BUDGET_NS;
+		sampler->task->request.budget_ns = LAST_READING_BUDGET_NS;
 		job_start(&sampler->job, perform, sampler->task);
 		return true;
 	}
@@ -407,7 +406,9 @@ static bool perform_promptly(struct task *task, struct figure rss_bytes)
 	task->request.budget_ns = MIN(budget_ns, MAX_PROMPT_READING_NS);
 	perform_last(task);
 	task->request.budget_ns = budget_ns;
-	return !task->succeeded || task->reading.heap_obstacle != HEAP_OBSTACLE_TIME ||
+	return !task->succeeded ||
+	       (task->reading.heap_obstacle != HEAP_OBSTACLE_TIME &&
+		is_measured(task->reading.descriptor_bytes)) ||
 	       budget_ns <= MAX_PROMPT_READING_NS;
 }
 

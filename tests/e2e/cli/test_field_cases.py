@@ -1,13 +1,13 @@
 """Situations in which other heap profilers have failed their users, and real servers."""
 
 import os
-import pathlib
 import re
 import signal
 import socket
 
 import pytest
 
+from cgroups import memory_cgroup
 from harness import attach, heaptap, needs_root, program, trace, wait_until
 from heaps import MIB, shapes_program
 from sites import assert_sites_add_up, functions, of_size, under
@@ -20,25 +20,8 @@ def answers(text):
 
 @pytest.fixture
 def cgroup_of_200_mib():
-    """Its cgroup.procs file. It lies inside our own cgroup, whose limits still hold."""
-    own = dict(line.split(":", 2)[1:]
-               for line in pathlib.Path("/proc/self/cgroup").read_text().splitlines())
-    is_v1 = "memory" in own
-    parent = f"/sys/fs/cgroup/memory{own['memory']}" if is_v1 else f"/sys/fs/cgroup{own['']}"
-    group = pathlib.Path(parent, f"heaptap-test-{os.getpid()}")
-    limit = group / ("memory.limit_in_bytes" if is_v1 else "memory.max")
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a cgroup: {error}")
-    try:
-        if not limit.exists():
-            pytest.skip("our cgroup does not pass the memory controller on")
-        limit.write_text("200M")
-        (group / ("memory.swappiness" if is_v1 else "memory.swap.max")).write_text("0")
+    with memory_cgroup(200 * MIB) as group:
         yield group / "cgroup.procs"
-    finally:
-        group.rmdir()
 
 
 @needs_root

@@ -137,6 +137,13 @@ def test_a_trace_names_each_cause_and_its_rate(spawn):
         assert not re.search("No site grows|[Nn]othing grows|does not grow", texts[shape]), shape
 
 
+def test_explain_watches_the_descendants_too():
+    shell = ("sh", "-c", 'echo $$; exec 3<&0; "$@" <&3 & wait', "sh")
+    with running("open", 0, "grow", launcher=shell) as parent:
+        text = heaptap("explain", parent, "--duration", "3s").stdout
+    assert re.search(r"In footprint \(pid \d+\): Memory held by open descriptors grows", text), text
+
+
 @needs_root
 def test_the_time_until_the_limit_of_an_enclosing_cgroup(spawn):
     with memory_cgroup(400 * MIB, "inner") as cgroup, \

@@ -67,13 +67,19 @@ static bool gains_mappings(const struct memory_group *group)
 	       signed_figure_or(group->added_bytes, 0) / 2;
 }
 
-bool process_footprint_leaks(const struct process *process)
+/* Copied pages are a matter of the whole tree. */
+static bool leaks_by_itself(const struct process *process)
 {
 	const struct footprint_growth *growth = &process->footprint_growth;
 	const struct memory_group *shared = rising_shared_group(process);
 
-	return footprint_grows_beside_rss(growth) || figure_or_zero(growth->unjoined_threads) ||
-	       (shared && gains_mappings(shared));
+	return figure_or_zero(growth->descriptor_bytes) ||
+	       figure_or_zero(growth->unjoined_threads) || (shared && gains_mappings(shared));
+}
+
+bool process_footprint_leaks(const struct process *process)
+{
+	return leaks_by_itself(process) || figure_or_zero(process->footprint_growth.copied_bytes);
 }
 
 static uint64_t add_unjoined_threads(GArray *findings, const struct process *process)
@@ -181,12 +187,20 @@ static uint64_t add_files(GArray *findings, const struct process *process)
 	return rate;
 }
 
-uint64_t findings_add_footprint_growth(GArray *findings, const struct process *process)
+/* Returns the rise of RSS that the findings account for. */
+static uint64_t add_own_leaks(GArray *findings, const struct process *process)
 {
 	uint64_t rss_rate = add_shared_memory(findings, process);
 
 	rss_rate += add_unjoined_threads(findings, process);
 	add_descriptors(findings, process);
+	return rss_rate;
+}
+
+uint64_t findings_add_footprint_growth(GArray *findings, const struct process *process)
+{
+	const uint64_t rss_rate = add_own_leaks(findings, process);
+
 	add_copies(findings, process);
 	return rss_rate + add_files(findings, process);
 }
@@ -234,10 +248,48 @@ void findings_add_limit(GArray *findings, const struct process *process)
 			     format_size(limit).text, format_size(room).text);
 }
 
+/* The report's first process speaks for itself, but a worker may get only a row in a table. */
+static void add_leaking_member(GArray *findings, const struct view *view)
+{
+	g_autoptr(GPtrArray) ranked = view_rank_processes(view);
+	const struct process *first =
+		view->profile->engine == ENGINE_NONE
+			? view->profile->processes->pdata[0]
+			: ((const struct view_process *)ranked->pdata[0])->process;
+	g_autoptr(GArray) causes = findings_new();
+	const struct process *example = NULL;
+	uint64_t count = 0;
+
+	for (guint i = 0; i < ranked->len; i++) {
+		const struct process *process =
+			((const struct view_process *)ranked->pdata[i])->process;
+
+		if (process != first && process->ending == ENDING_RUNNING &&
+		    leaks_by_itself(process)) {
+			example = example ?: process;
+			count++;
+		}
+	}
+	if (!example)
+		return;
+
+	g_autofree char *others =
+		g_strdup_printf(", one of %s that leak", format_count(count).text);
+
+	add_own_leaks(causes, example);
+	FOR_EACH(const struct finding, cause, causes)
+		if (cause->kind == FINDING_WARNING)
+			findings_add(findings, FINDING_WARNING, 0, "In %s (pid %d)%s: %s",
+				     example->name, example->pid, count > 1 ? others : "",
+				     cause->text);
+}
+
 void findings_add_tree_footprint(GArray *findings, const struct view *view)
 {
 	const struct tree_footprint tree = view_tree_footprint(view);
 
+	if (tree.processes)
+		add_leaking_member(findings, view);
 	if (tree.processes < 2)
 		return;
 	if (tree.copiers)
@@ -259,18 +311,43 @@ void findings_add_tree_footprint(GArray *findings, const struct view *view)
 			     format_measured_size(tree.rss_bytes).text);
 }
 
+/* What a process's PSS gains by the minute, beyond the causes that have findings of their own. */
+static uint64_t unexplained_growth(const struct process *process)
+{
+	g_autoptr(GArray) causes = findings_new();
+	const uint64_t rate = figure_or_zero(process->footprint_growth.pss_bytes);
+
+	return findings_add_footprint_growth(causes, process) < rate / 2 ? rate : 0;
+}
+
+static void add_unexplained_growth(GArray *findings, const struct view *view)
+{
+	const struct process *fastest = NULL;
+	uint64_t most = 0;
+
+	/* A process's share also rises when others copy pages away from it. */
+	if (view_tree_footprint(view).copiers)
+		return;
+	FOR_EACH(const struct view_process, shown, view->processes) {
+		const uint64_t rate = unexplained_growth(shown->process);
+
+		fastest = rate > most ? shown->process : fastest;
+		most = MAX(most, rate);
+	}
+	if (fastest)
+		findings_add(findings, FINDING_WARNING, 0,
+			     "The memory (PSS) of %s (pid %d) grows by %s/min. `heaptap attach %d` "
+			     "names "
+			     "the code that allocates it.",
+			     fastest->name, fastest->pid, format_size(most).text, fastest->pid);
+}
+
 GArray *findings_about_explained(const struct view *view, const struct process *process)
 {
-	const uint64_t pss_rate = figure_or_zero(process->footprint_growth.pss_bytes);
 	GArray *findings = findings_new();
 	const uint64_t explained = findings_add_footprint_growth(findings, process);
 
-	/* A process's share also rises when its workers copy pages away from it. */
-	if (explained < pss_rate / 2 && !view_tree_footprint(view).copiers)
-		findings_add(findings, FINDING_WARNING, 0,
-			     "Its memory (PSS) grows by %s/min. `heaptap attach %d` names the code "
-			     "that allocates it.",
-			     format_size(pss_rate).text, process->pid);
+	add_unexplained_growth(findings, view);
 	findings_add_limit(findings, process);
 	findings_add_tree_footprint(findings, view);
 
