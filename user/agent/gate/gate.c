@@ -6,10 +6,10 @@
 #include <stddef.h>
 
 #include "agent/gate/layout.h"
+#include "agent/gate/machine.h"
 #include "bpf/layout.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define PRESERVES_REGISTERS __attribute__((no_caller_saved_registers))
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 /* How far below an entry point the allocator's own calls of other entry points can be. */
 #define ALLOCATOR_DEPTH_BYTES (32 * 1024)
@@ -23,42 +23,32 @@ enum {
 	CELL_POSITION = 16,
 };
 
-/* As entry.S pushes it. */
-struct gate_frame {
-	uint64_t preserved[6];
-	uint64_t arguments[6];
-	uint64_t r10, r11, rax;
-	uint64_t stub_return;
-	uint64_t caller;
-};
-
 /* Some functions return a size beside the block. */
 struct result {
-	uint64_t rax, rdx;
+	uint64_t first, second;
 };
 
 typedef struct result allocator_function(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
 					 uint64_t);
 
-/* The registers, and then what is on the stack when entry.S asks for a decision. */
-#define CALL_STATE                                                                        \
-	uint64_t rdi, uint64_t rsi, uint64_t rdx, uint64_t rcx, uint64_t r8, uint64_t r9, \
-		uint64_t rax, uint64_t stub_return, uint64_t caller
+#define ARGUMENTS                                                                         \
+	uint64_t first, uint64_t second, uint64_t third, uint64_t fourth, uint64_t fifth, \
+		uint64_t sixth
 
 extern volatile struct gate_state gate_state __attribute__((visibility("hidden")));
 __attribute__((visibility("hidden"))) void gate_report(uint64_t label, uint64_t address,
 						       uint64_t weighted_size,
 						       const struct caller_registers *caller);
-PRESERVES_REGISTERS uint32_t gate_decide_malloc(CALL_STATE);
+PRESERVES_REGISTERS uint32_t gate_decide_malloc(ARGUMENTS, CALL_STATE);
 PRESERVES_REGISTERS uint32_t gate_decide_free(uint64_t address);
-PRESERVES_REGISTERS uint32_t gate_decide_any(CALL_STATE);
+PRESERVES_REGISTERS uint32_t gate_decide_any(ARGUMENTS, CALL_STATE);
 bool gate_handle(struct gate_frame *frame, uint32_t decision);
 
 INLINE uint64_t thread_pointer(void)
 {
 	uint64_t pointer;
 
-	__asm__ volatile("mov %%fs:0, %0" : "=r"(pointer));
+	__asm__ volatile(READ_THREAD_POINTER : "=r"(pointer));
 	return pointer;
 }
 
@@ -126,9 +116,9 @@ INLINE uint32_t decide_free(uint64_t address)
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-uint32_t gate_decide_malloc(CALL_STATE)
+uint32_t gate_decide_malloc(ARGUMENTS, CALL_STATE)
 {
-	return decide_allocation(rdi, caller);
+	return decide_allocation(first, caller);
 }
 
 uint32_t gate_decide_free(uint64_t address)
@@ -136,9 +126,9 @@ uint32_t gate_decide_free(uint64_t address)
 	return decide_free(address);
 }
 
-uint32_t gate_decide_any(CALL_STATE)
+uint32_t gate_decide_any(ARGUMENTS, CALL_STATE)
 {
-	const uint64_t arguments[] = { rdi, rsi, rdx, rcx, r8, r9 };
+	const uint64_t arguments[] = { first, second, third, fourth, fifth, sixth };
 	const struct call_shape *shape = &stub_of(stub_return)->shape;
 	const uint64_t old = old_block(arguments, shape);
 
@@ -244,15 +234,15 @@ static uint64_t call_allocator(struct gate_frame *frame, uint64_t size)
 		(allocator_function *)(stub->quiet_sibling ?: frame->stub_return);
 	const struct result result = function(in[0], in[1], in[2], in[3], in[4], in[5]);
 
-	if (stub->quiet_sibling && !result.rax)
+	if (stub->quiet_sibling && !result.first)
 		return 0;
-	frame->rax = result.rax;
-	frame->arguments[2] = result.rdx;
+	frame->FIRST_RESULT = result.first;
+	frame->SECOND_RESULT = result.second;
 	if (stub->shape.action == CALL_ALLOCATE_INTO)
-		return (uint32_t)result.rax ? 0 : *(const uint64_t *)pointer;
+		return (uint32_t)result.first ? 0 : *(const uint64_t *)pointer;
 	if (stub->shape.action == CALL_RESIZE)
-		return result.rax >= size ? pointer : 0;
-	return result.rax;
+		return result.first >= size ? pointer : 0;
+	return result.first;
 }
 
 /*

@@ -1,5 +1,4 @@
 /* Plain bytes that run at any address. The gate has no data but its state. */
-OUTPUT_FORMAT(binary)
 SECTIONS {
 	.text 0 : { *(.header) *(.text*) *(.rodata*) }
 	.data : { *(.data*) *(.bss*) *(.got*) }

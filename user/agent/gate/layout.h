@@ -4,9 +4,23 @@
  */
 #pragma once
 
+/* The opcode is the first byte of gate_report() while no probe is on it. The kernel emulates both.
+ */
+#ifdef __x86_64__
 #define GATE_CODE_BYTES 8192
-/* The first byte of gate_report() while no probe is on it: push %rax, which the kernel emulates. */
-#define GATE_REPORT_OPCODE 0x50
+#define GATE_REPORT_OPCODE 0x50 /* push %rax */
+#else
+#define GATE_CODE_BYTES 65536	/* the largest page */
+#define GATE_REPORT_OPCODE 0xc0 /* ret */
+#endif
+
+/* The offsets of struct gate_loader_arguments. */
+#define LOADER_ADDRESS 0
+#define LOADER_TOTAL_BYTES 8
+#define LOADER_CODE_BYTES 16
+#define LOADER_SIGNAL_MASK 24
+#define LOADER_SAVED 32
+#define LOADER_NAME 112
 
 #ifndef __ASSEMBLER__
 #include <stdint.h>
@@ -24,13 +38,13 @@ struct gate_header {
 	uint32_t loader_end;
 };
 
-/* Follows a copy of the loader's code. loader.S repeats the offsets. */
+/* Follows a copy of the loader's code. */
 struct gate_loader_arguments {
 	uint64_t address;
 	uint64_t total_bytes;
 	uint64_t code_bytes;
 	uint64_t signal_mask;
-	uint64_t rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rip;
+	uint64_t saved[10]; /* the registers that the loader puts back */
 	char name[24];
 };
 

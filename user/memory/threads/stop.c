@@ -10,20 +10,18 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/each.h"
+#include "memory/threads/interruption.h"
 #include "target/process.h"
 
 /* A thread that takes longer is stuck in the kernel, and will stop before it leaves. */
 #define PATIENCE_NS (2 * NS_PER_S)
 #define POLL_US 50
-/* Restarts a system call unless a signal handler runs. The kernel's headers keep it private. */
-#define ERESTARTNOHAND 514
 
 struct held_thread {
 	bool was_in_call;
@@ -41,43 +39,14 @@ struct process_stop {
 	struct error *error;
 };
 
-/* A stop makes epoll_wait() and its kin fail with EINTR, although no signal came. */
-#ifdef __x86_64__
-static bool undo_interruption(G_GNUC_UNUSED const struct held_thread *thread,
-			      struct user_regs_struct *registers)
-{
-	if ((int64_t)registers->orig_rax < 0 || registers->orig_rax == SYS_close ||
-	    (int64_t)registers->rax != -EINTR)
-		return false;
-	registers->rax = -ERESTARTNOHAND;
-	return true;
-}
-#else
-#define CALL_INSTRUCTION_BYTES 4
-
-/* By now the kernel has decided against a restart, and has overwritten the first argument. */
-static bool undo_interruption(const struct held_thread *thread, struct user_regs_struct *registers)
-{
-	const struct blocked_thread *call = &thread->call;
-
-	if (!thread->was_in_call || call->call == SYS_close || registers->pc != call->pc ||
-	    registers->sp != call->sp || (int64_t)registers->regs[0] != -EINTR ||
-	    memcmp(&registers->regs[1], &call->arguments[1],
-		   sizeof(uint64_t) * (CALL_ARGUMENTS - 1)))
-		return false;
-	registers->regs[0] = call->arguments[0];
-	registers->pc -= CALL_INSTRUCTION_BYTES;
-	return true;
-}
-#endif
-
 static void restart_call(pid_t tid, const struct held_thread *thread)
 {
 	struct user_regs_struct registers;
 	struct iovec vector = { &registers, sizeof(registers) };
 
 	if (!ptrace(PTRACE_GETREGSET, tid, NT_PRSTATUS, &vector) &&
-	    vector.iov_len == sizeof(registers) && undo_interruption(thread, &registers))
+	    vector.iov_len == sizeof(registers) &&
+	    interruption_undo(thread->was_in_call ? &thread->call : NULL, &registers))
 		ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &vector);
 }
 

@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 
+#include "engine/bpf/inject/machine.h"
 #include "target/process.h"
 
 struct error *seccomp_filters_read(pid_t tid, GPtrArray **filters)
@@ -157,4 +159,16 @@ bool seccomp_filters_allow(const GPtrArray *filters, const struct planned_call *
 		if (!filter_allows(filters->pdata[i], call))
 			return false;
 	return true;
+}
+
+bool seccomp_allows_restart(pid_t tid, uint64_t pc)
+{
+	g_autoptr(GPtrArray) filters = NULL;
+	const struct planned_call call = {
+		.data = { SYS_restart_syscall, (__u32)NATIVE_AUDIT_ARCH, pc, { 0 } },
+		.unknown_arguments = UINT8_MAX,
+	};
+
+	return !failed(seccomp_filters_read(tid, &filters)) &&
+	       seccomp_filters_allow(filters, &call);
 }

@@ -15,5 +15,7 @@ struct planned_call {
 
 /* An array of GArray of struct sock_filter. The thread must be in a ptrace stop of ours. */
 struct error *seccomp_filters_read(pid_t tid, GPtrArray **filters);
+/* Whether the stopped thread may call restart_syscall() from the instruction before pc. */
+bool seccomp_allows_restart(pid_t tid, uint64_t pc);
 /* False also if the answer depends on something unknown. */
 bool seccomp_filters_allow(const GPtrArray *filters, const struct planned_call *call);

@@ -1,13 +1,10 @@
-#include "engine/bpf/inject/x86_64/patches.h"
-
+/* Patches and stubs on x86-64, where a jump takes five bytes and may cover several instructions. */
+#ifdef __x86_64__
 #include "base/each.h"
-#include "elf/frame_index.h"
-#include "elf/symbols/symbols.h"
-#include "engine/bpf/inject/x86_64/gate_image.h"
-#include "engine/bpf/probes/placement.h"
-#include "isa/disassembler.h"
+#include "engine/bpf/inject/gate_image.h"
+#include "engine/bpf/inject/machine.h"
 
-#define MAX_FUNCTION_BYTES (256 * 1024)
+#define MAX_SKIPPED_BYTES 32
 #define SCAN_BYTES (1024 * 1024)
 #define SHORT_JUMP_REACH (JUMP_BYTES + 128)
 
@@ -19,6 +16,7 @@ enum opcode {
 	OPCODE_NEAR_BRANCH = 0x80,  /* after OPCODE_ESCAPE */
 	OPCODE_BREAKPOINT = 0xcc,
 	OPCODE_CALL = 0xe8,
+	OPCODE_JUMP = 0xe9,
 };
 
 /* Machine code in the making. */
@@ -231,13 +229,6 @@ static bool emit_prologue(struct emitter *out, struct disassembler *disassembler
 	return true;
 }
 
-static struct error *cannot_patch(const struct object *object, const struct patch *patch,
-				  const char *reason)
-{
-	return error_new("%s in %s cannot be patched: %s", patch->entry->name, object->path,
-			 reason);
-}
-
 static bool is_inner_start(const struct patch *patch, uint64_t address)
 {
 	const uint64_t offset = address - patch->entry->address;
@@ -301,8 +292,8 @@ static struct error *check_near_jumps(const struct object *object, const GArray 
 			const struct patch *hit = find_near_jump(patches, code);
 
 			if (hit)
-				return cannot_patch(object, hit,
-						    "a jump leads into its first bytes");
+				return patch_refusal(object, hit,
+						     "a jump leads into its first bytes");
 		}
 	}
 	return NULL;
@@ -343,13 +334,10 @@ static int worth_of(const struct patch *patch)
 	return 1 + 2 * (patch->address != patch->entry->address) + !patch->spans_instructions;
 }
 
-static struct error *plan_patch(const struct object *object, struct disassembler *disassembler,
-				struct patch *best)
+bool machine_plan_patch(struct disassembler *disassembler, struct patch *best, uint64_t end)
 {
 	const struct entry_point *entry = best->entry;
 	const struct call_shape *shape = &entry->shape;
-	const uint64_t end = entry->size ? entry->address + entry->size
-					 : elf_function_end(object->elf, entry->address);
 	struct register_uses uses = { .inputs = bit(shape->pointer_arg) | bit(shape->size_arg) |
 						bit(shape->count_arg) };
 	struct patch patch = *best;
@@ -366,206 +354,41 @@ static struct error *plan_patch(const struct object *object, struct disassembler
 		    !can_undo(skipped.decoded, &uses))
 			break;
 	}
-	if (!best_worth ||
-	    !elf_file_read_all(object->elf, best->address, best->original, best->moved_bytes))
-		return cannot_patch(object, best, "its first instructions cannot be moved");
-	return NULL;
+	return best_worth;
 }
 
-static void list_new_symbol(const struct elf_symbol *symbol, void *addresses)
+struct error *machine_check_arrivals(struct object *object, const GArray *patches)
 {
-	if (symbol->is_defined && symbol->type == STT_FUNC &&
-	    (g_str_has_prefix(symbol->name, "_Zn") || strstr(symbol->name, "_new") ||
-	     g_str_has_prefix(symbol->name, "mi_")))
-		g_hash_table_insert(addresses, g_strdup(symbol->name),
-				    GSIZE_TO_POINTER(symbol->address));
+	FOR_EACH(const struct entry_point, entry, object_traits(object)->entry_points)
+		if (patch_around(patches, entry->address))
+			return patch_refusal(object, patch_around(patches, entry->address),
+					     "another function starts in its first bytes");
+	return check_near_jumps(object, patches);
 }
 
-/* mimalloc's quiet operators let the exception of a new-handler pass, which its C functions lack.
- */
-static const char *mimalloc_sibling(const struct entry_point *entry)
+bool machine_emit_stub(struct disassembler *disassembler, const struct patch *patch, uint64_t bias,
+		       struct gate_stub *stub, uint64_t address)
 {
-	if (entry->shape.size_arg == 2)
-		return entry->shape.count_arg ? "mi_mallocn" : "mi_heap_malloc";
-	if (entry->shape.size_arg != 1)
-		return "mi_heap_mallocn";
-	return strstr(entry->name, "align") ? "mi_malloc_aligned" : "mi_malloc";
+	struct emitter out = { stub->code, address, false };
+	struct patch copy = *patch;
+
+	memset(stub->code, OPCODE_BREAKPOINT, sizeof(stub->code));
+	emit_undoing(&out, disassembler, patch, patch->entry->address);
+	EMIT(&out, 0xff, 0x15); /* call *handler(%rip) */
+	emit_distance(&out, address + offsetof(struct gate_stub, handler), 0);
+	return emit_prologue(&out, disassembler, &copy, bias) && !out.is_out_of_reach;
 }
 
-/* The function that takes the same arguments as a throwing one and returns NULL instead; or 0. */
-static uint64_t find_quiet_sibling(GHashTable *addresses, const struct entry_point *entry)
+bool machine_emit_jump(uint8_t *bytes, uint64_t address, uint64_t target)
 {
-	if (entry->shape.allocator == ALLOCATOR_MIMALLOC)
-		return strstr(entry->name, "theap") ? 0
-						    : GPOINTER_TO_SIZE(g_hash_table_lookup(
-							      addresses, mimalloc_sibling(entry)));
+	struct emitter out = { bytes, address, false };
 
-	g_autoptr(GList) names =
-		g_list_sort(g_hash_table_get_keys(addresses), (GCompareFunc)strcmp);
-
-	for (const GList *name = names; name; name = name->next) {
-		if (GPOINTER_TO_SIZE(g_hash_table_lookup(addresses, name->data)) != entry->address)
-			continue;
-
-		g_autofree char *quiet = g_strconcat(
-			name->data,
-			g_str_has_prefix(name->data, "_Zn") ? "RKSt9nothrow_t" : "_nothrow", NULL);
-		const uint64_t address = GPOINTER_TO_SIZE(g_hash_table_lookup(addresses, quiet));
-
-		if (address && address != entry->address)
-			return address;
-	}
-	return 0;
+	emit_jump(&out, target);
+	return !out.is_out_of_reach;
 }
 
-/* Whether the function hands its work to another entry point, or to another file. */
-static bool calls_entry_point(struct object *object, struct disassembler *disassembler,
-			      const struct entry_point *entry)
+bool machine_is_jump(const uint8_t *bytes)
 {
-	const uint64_t end = entry->address + MIN(entry->size, MAX_FUNCTION_BYTES);
-	struct instruction next;
-
-	for (uint64_t at = entry->address; at < end && disassembler_read(disassembler, at, &next);
-	     at += next.decoded->size)
-		if (next.target != entry->address &&
-		    entry_point_at(object_traits(object), next.target))
-			return true;
-	return false;
+	return bytes[0] == OPCODE_JUMP;
 }
-
-/* Exact tracing leaves out the functions that only forward to another, and so does the gate. */
-static bool has_probe_site(const struct object *object, const GArray *sites,
-			   const struct entry_point *entry)
-{
-	FOR_EACH(const struct probe_site, site, sites) {
-		uint64_t address;
-
-		if (site->shape.action != CALL_RET &&
-		    elf_file_address_of(object->elf, site->file_offset, &address) &&
-		    address - entry->address < MAX(entry->size, 1))
-			return true;
-	}
-	return false;
-}
-
-static int by_address(const void *one, const void *other)
-{
-	const struct patch *first = one, *second = other;
-
-	return (first->address > second->address) - (first->address < second->address);
-}
-
-static struct error *plan_all(struct object *object, struct file_patches *plan)
-{
-	const struct object_traits *traits = object_traits(object);
-	unsigned unplaced;
-	g_autoptr(GArray) sites = placement_plan(object, true, &unplaced);
-	g_autoptr(GHashTable) addresses = NULL;
-	AUTO(disassembler) *disassembler = disassembler_new(EM_X86_64, object->elf);
-
-	if (traits->allocators & 1U << ALLOCATOR_SANITIZER)
-		return error_new(
-			"it runs under a sanitizer, which would take the gate for a caller");
-	if (unplaced)
-		return error_new("%u entry points in %s cannot be decoded", unplaced, object->path);
-	FOR_EACH(const struct entry_point, entry, traits->entry_points) {
-		struct patch patch = { .entry = entry };
-
-		if (!call_is_counted(entry->shape.action) || entry->is_resolver ||
-		    !has_probe_site(object, sites, entry))
-			continue;
-		if (entry->shape.action == CALL_NEW) {
-			if (!addresses) {
-				addresses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-								  NULL);
-				elf_each_symbol(object->elf, list_new_symbol, addresses);
-			}
-			patch.quiet_sibling = find_quiet_sibling(addresses, entry);
-			if (!patch.quiet_sibling) {
-				plan->unpatched += !calls_entry_point(object, disassembler, entry);
-				continue;
-			}
-		}
-		TRY(plan_patch(object, disassembler, &patch));
-		g_array_append_val(plan->patches, patch);
-	}
-	if (!plan->patches->len)
-		return NULL;
-	g_array_sort(plan->patches, by_address);
-	FOR_EACH(const struct entry_point, entry, traits->entry_points)
-		if (patch_around(plan->patches, entry->address))
-			return cannot_patch(object, patch_around(plan->patches, entry->address),
-					    "another function starts in its first bytes");
-	return check_near_jumps(object, plan->patches);
-}
-
-struct error *patches_plan(struct object *object, struct file_patches **out)
-{
-	struct file_patches *plan = g_new0(struct file_patches, 1);
-
-	plan->object = object;
-	plan->patches = g_array_new(FALSE, FALSE, sizeof(struct patch));
-
-	struct error *error = plan_all(object, plan);
-
-	if (error)
-		patches_free(plan);
-	else
-		*out = plan;
-	return error;
-}
-
-void patches_free(struct file_patches *plan)
-{
-	g_array_unref(plan->patches);
-	g_free(plan);
-}
-
-size_t patches_stub_bytes(const struct file_patches *plan)
-{
-	return (plan->patches->len * sizeof(struct gate_stub) + PAGE_BYTES - 1) & -PAGE_BYTES;
-}
-
-static uint32_t handler_offset(const struct call_shape *shape)
-{
-	if (shape->action == CALL_FREE && shape->pointer_arg == 1)
-		return gate_image()->enter_free;
-	if (!shape->pointer_arg && shape->size_arg == 1 && !shape->count_arg)
-		return gate_image()->enter_malloc;
-	return gate_image()->enter_any;
-}
-
-GBytes *patches_build_stubs(const struct file_patches *plan, const struct stub_place *place)
-{
-	AUTO(disassembler) *disassembler = disassembler_new(EM_X86_64, plan->object->elf);
-	g_autofree struct gate_stub *stubs = g_malloc0(patches_stub_bytes(plan));
-
-	for (guint i = 0; i < plan->patches->len; i++) {
-		struct patch *patch = &g_array_index(plan->patches, struct patch, i);
-		struct gate_stub *stub = &stubs[i];
-		const uint64_t address = place->stubs + i * sizeof(*stub);
-		struct emitter out = { stub->code, address, false };
-
-		memset(stub->code, OPCODE_BREAKPOINT, sizeof(stub->code));
-		stub->handler = place->gate + handler_offset(&patch->entry->shape);
-		stub->quiet_sibling = patch->quiet_sibling ? place->bias + patch->quiet_sibling : 0;
-		stub->shape = patch->entry->shape;
-		emit_undoing(&out, disassembler, patch, patch->entry->address);
-		EMIT(&out, 0xff, 0x15); /* call *handler(%rip) */
-		emit_distance(&out, address + offsetof(struct gate_stub, handler), 0);
-		if (!emit_prologue(&out, disassembler, patch, place->bias) || out.is_out_of_reach ||
-		    ABS((int64_t)(address - place->bias - patch->address)) > INT32_MAX - JUMP_BYTES)
-			return NULL;
-	}
-	return g_bytes_new_take(g_steal_pointer(&stubs), patches_stub_bytes(plan));
-}
-
-void patches_patched_bytes(const struct file_patches *plan, guint index,
-			   const struct stub_place *place, uint8_t bytes[MAX_MOVED_BYTES])
-{
-	const struct patch *patch = &g_array_index(plan->patches, struct patch, index);
-	struct emitter out = { bytes, place->bias + patch->address, false };
-
-	memcpy(bytes, patch->original, MAX_MOVED_BYTES);
-	emit_jump(&out, place->stubs + index * sizeof(struct gate_stub));
-}
+#endif

@@ -1,27 +1,19 @@
-#include "engine/bpf/inject/x86_64/pause.h"
+#include "engine/bpf/inject/pause.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <limits.h>
-#include <linux/audit.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/ucontext.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
-#include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/each.h"
-#include "engine/bpf/inject/seccomp_filter.h"
-#include "memory/threads/sample.h"
-#include "target/maps.h"
-#include "target/process.h"
+#include "base/log.h"
+#include "engine/bpf/inject/machine.h"
+#include "engine/bpf/inject/transfers.h"
 
+#define SYSCALL_STOP (SIGTRAP | 0x80)
 #define STOP_PATIENCE_NS (200 * NS_PER_MS)
 #define STRAGGLER_PATIENCE_NS (5 * NS_PER_S)
 #define POLL_US 20
@@ -60,91 +52,31 @@ static enum thread_state poll_thread(struct paused_thread *thread)
 	if (!info.si_pid)
 		return THREAD_RUNS;
 	if (info.si_code != CLD_TRAPPED ||
-	    ptrace(PTRACE_GETREGS, thread->tid, NULL, &thread->registers))
+	    ptrace(PTRACE_GETREGSET, thread->tid, NT_PRSTATUS,
+		   &(struct iovec){ &thread->registers, sizeof(thread->registers) }))
 		return THREAD_GONE;
 	thread->stop = info.si_status;
 	return THREAD_STOPPED;
 }
 
-bool paused_thread_await(struct paused_thread *thread)
+bool paused_thread_step(struct paused_thread *thread)
 {
 	const uint64_t deadline_ns = clock_now_ns() + STRAGGLER_PATIENCE_NS;
-	enum thread_state state;
 
+	if (ptrace(PTRACE_SYSCALL, thread->tid, NULL, NULL))
+		return false;
 	thread->stop = 0;
-	while ((state = poll_thread(thread)) == THREAD_RUNS && clock_now_ns() < deadline_ns)
+	while (poll_thread(thread) == THREAD_RUNS && clock_now_ns() < deadline_ns)
 		g_usleep(POLL_US);
-	return state == THREAD_STOPPED;
+	return thread->stop == SYSCALL_STOP;
 }
 
-static bool may_call_restart_syscall(const struct paused_thread *thread)
+bool paused_thread_set_registers(struct paused_thread *thread,
+				 const struct user_regs_struct *registers)
 {
-	g_autoptr(GPtrArray) filters = NULL;
-	const struct planned_call call = {
-		.data = { SYS_restart_syscall, AUDIT_ARCH_X86_64, thread->registers.rip, { 0 } },
-		.unknown_arguments = UINT8_MAX,
-	};
-
-	return !failed(seccomp_filters_read(thread->tid, &filters)) &&
-	       seccomp_filters_allow(filters, &call);
-}
-
-/*
- * The stop makes epoll_wait() and a few others fail with EINTR, and others resume by a call that a
- * seccomp filter may forbid. Both kinds start again instead, unless a signal's handler runs.
- */
-static void hide_interruption(struct paused_thread *thread)
-{
-	struct user_regs_struct *registers = &thread->registers;
-	const int64_t call = (int64_t)registers->orig_rax, result = (int64_t)registers->rax;
-
-	if (call < 0 || call == SYS_close)
-		return;
-	if (result == -EINTR ||
-	    (result == RESTART_WHERE_STOPPED && !may_call_restart_syscall(thread))) {
-		registers->rax = RESTART_UNLESS_HANDLED;
-		ptrace(PTRACE_SETREGS, thread->tid, NULL, registers);
-	}
-}
-
-/* The kernel writes this much to a pipe either whole or not at all. */
-static bool is_atomic_write(pid_t tid, const uint64_t *arguments)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", tid, (int)arguments[0]);
-	struct statx file;
-
-	return arguments[2] <= PIPE_BUF &&
-	       !statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &file) &&
-	       S_ISFIFO(file.stx_mode);
-}
-
-/* Such a call would return early, with a part of its work done. */
-static bool is_amid_transfer(pid_t tid)
-{
-	struct blocked_thread blocked;
-	const uint64_t *arguments = blocked.arguments;
-
-	if (!thread_is_blocked(tid, &blocked))
-		return false;
-	switch (blocked.call) {
-	case SYS_write:
-		return !is_atomic_write(tid, arguments);
-	case SYS_writev:
-	case SYS_pwritev2:
-	case SYS_sendto:
-	case SYS_sendmsg:
-	case SYS_sendmmsg:
-	case SYS_sendfile:
-		return true;
-	case SYS_recvfrom:
-		return arguments[3] & MSG_WAITALL;
-	case SYS_recvmsg:
-		return arguments[2] & MSG_WAITALL;
-	case SYS_recvmmsg:
-		return !(arguments[3] & MSG_WAITFORONE);
-	default:
-		return false;
-	}
+	thread->registers = *registers;
+	return !ptrace(PTRACE_SETREGSET, thread->tid, NT_PRSTATUS,
+		       &(struct iovec){ &thread->registers, sizeof(thread->registers) });
 }
 
 static struct error *try_later(struct error *error)
@@ -170,25 +102,24 @@ static struct error *cannot_seize(pid_t tid, int cause)
 	return error_errno(cause, "ptrace is not allowed");
 }
 
-/* Adds the threads that are new. Seizing does not disturb a thread. */
+/* Seizing does not disturb a thread. */
+static struct error *seize(struct pause *pause, pid_t tid)
+{
+	const struct paused_thread thread = { .tid = tid };
+	const int cause = ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) ? errno : 0;
+
+	if (!cause)
+		g_array_append_val(pause->threads, thread);
+	return cause && thread_has_memory(tid) ? cannot_seize(tid, cause) : NULL;
+}
+
 static struct error *seize_new_threads(struct pause *pause, GHashTable *known)
 {
 	g_autoptr(GArray) tids = process_threads(pause->pid);
 
-	FOR_EACH(const pid_t, tid, tids) {
-		const struct paused_thread thread = { .tid = *tid };
-
-		if (!g_hash_table_add(known, GINT_TO_POINTER(*tid)))
-			continue;
-
-		const int cause =
-			ptrace(PTRACE_SEIZE, *tid, NULL, PTRACE_O_TRACESYSGOOD) ? errno : 0;
-
-		if (!cause)
-			g_array_append_val(pause->threads, thread);
-		else if (thread_has_memory(*tid))
-			return cannot_seize(*tid, cause);
-	}
+	FOR_EACH(const pid_t, tid, tids)
+		if (g_hash_table_add(known, GINT_TO_POINTER(*tid)))
+			TRY(seize(pause, *tid));
 	return NULL;
 }
 
@@ -209,7 +140,7 @@ static pid_t await_stops(GArray *threads, uint64_t patience_ns, bool resumes_eac
 				was_stopped ? THREAD_STOPPED : poll_thread(thread);
 
 			if (state == THREAD_STOPPED && !was_stopped)
-				hide_interruption(thread);
+				machine_after_stop(thread);
 			if (state == THREAD_STOPPED && resumes_each)
 				ptrace(PTRACE_DETACH, thread->tid, NULL,
 				       (long)(thread->stop < NSIG ? thread->stop : 0));
@@ -223,39 +154,41 @@ static pid_t await_stops(GArray *threads, uint64_t patience_ns, bool resumes_eac
 	}
 }
 
-static struct error *stop_threads(const struct pause *pause)
+static void interrupt_threads(const struct pause *pause)
 {
-	FOR_EACH(const struct paused_thread, thread, pause->threads)
-		if (!thread->stop)
-			ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL);
+	FOR_EACH(struct paused_thread, thread, pause->threads) {
+		if (thread->stop || thread->is_asked_to_stop)
+			continue;
+		machine_before_stop(thread);
+		thread->is_asked_to_stop = true;
+		ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL);
+	}
+}
+
+static struct error *stop_threads(struct pause *pause)
+{
+	pause->start_ns = pause->start_ns ?: clock_now_ns();
+	interrupt_threads(pause);
 
 	const pid_t running = await_stops(pause->threads, STOP_PATIENCE_NS, false);
 
 	return running ? try_later(error_new("its thread %d does not stop", running)) : NULL;
 }
 
-static struct error *check_transfers(const GArray *tids)
+static struct error *stop_one(struct pause *pause)
 {
-	FOR_EACH(const pid_t, tid, tids)
-		if (is_amid_transfer(*tid))
-			return try_later(
-				error_new("its thread %d is blocked in a write or read that "
-					  "a pause would cut short",
-					  *tid));
-	return NULL;
+	TRY(seize(pause, process_live_thread(pause->pid)));
+	return stop_threads(pause);
 }
 
 static struct error *stop_all(struct pause *pause)
 {
 	g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
-	g_autoptr(GArray) first_tids = process_threads(pause->pid);
 	struct process_status status;
 
-	TRY(check_transfers(first_tids));
 	TRY(seize_new_threads(pause, known));
 	injection_step();
-	/* A listing of threads skips some if others end meanwhile, so the last must find no change.
-	 */
+	/* A listing skips threads if others end meanwhile, so the last must find no change. */
 	for (guint listed = 0; listed < g_hash_table_size(known);) {
 		listed = g_hash_table_size(known);
 		TRY(stop_threads(pause));
@@ -278,10 +211,13 @@ static struct error *stop_all(struct pause *pause)
 /* A thread that stops late may have been woken from a call, which must still be restarted. */
 static void resume_all(const struct pause *pause)
 {
-	FOR_EACH(const struct paused_thread, thread, pause->threads)
-		if (!thread->stop)
-			ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL);
+	const guint count = pause->threads->len;
+
+	interrupt_threads(pause);
 	await_stops(pause->threads, STRAGGLER_PATIENCE_NS, true);
+	if (pause->start_ns)
+		log_debug("paused %u threads of pid %d for %.3f ms", count, pause->pid,
+			  (double)(clock_now_ns() - pause->start_ns) / NS_PER_MS);
 }
 
 /* An exec waits until the tracer has reaped the other threads, and blocks the tracer meanwhile. */
@@ -301,6 +237,7 @@ static void reap_ended_threads(pid_t pid)
 
 struct request {
 	struct pause pause;
+	enum pause_scope scope;
 	struct error *(*work)(struct pause *pause, void *context);
 	void *context;
 	GAsyncQueue *done;
@@ -319,20 +256,24 @@ static void *run_request(void *data)
 	prctl(PR_SET_TIMERSLACK, 1);
 
 	struct error *error =
-		stop_all(&request->pause) ?: request->work(&request->pause, request->context);
+		(request->scope == PAUSE_ALL_THREADS ? stop_all : stop_one)(&request->pause)
+			?: request->work(&request->pause, request->context);
 
 	resume_all(&request->pause);
 	g_async_queue_push(request->done, request);
 	return error;
 }
 
-struct error *pause_process(pid_t pid, int memory,
+struct error *pause_process(pid_t pid, int memory, enum pause_scope scope,
 			    struct error *(*work)(struct pause *pause, void *context),
 			    void *context)
 {
 	g_autoptr(GArray) threads = g_array_new(FALSE, FALSE, sizeof(struct paused_thread));
 	g_autoptr(GAsyncQueue) done = g_async_queue_new();
-	struct request request = { { pid, memory, threads }, work, context, done };
+	struct request request = { { pid, memory, threads, 0 }, scope, work, context, done };
+
+	TRY(transfers_await_end(pid));
+
 	GThread *tracer = g_thread_try_new("heaptap-inject", run_request, &request, NULL);
 
 	if (!tracer)
@@ -358,10 +299,7 @@ static uint64_t mapping_end(const GArray *mappings, uint64_t address)
 	return UINT64_MAX;
 }
 
-/*
- * A signal frame holds the interrupted code's sp, pc, flags and code segment, in that order. The
- * search follows a frame to another stack, since a handler may have a stack of its own.
- */
+/* The search follows a frame to another stack, since a handler may have a stack of its own. */
 static bool has_signal_frame_in(const struct pause *pause, const GArray *mappings,
 				const GArray *ranges, uint64_t sp, uint64_t *words)
 {
@@ -372,15 +310,12 @@ static bool has_signal_frame_in(const struct pause *pause, const GArray *mapping
 			MIN(mapping_end(mappings, start) - start, MAX_STACK_BYTES), (off_t)start);
 
 		sp = 0;
-		for (ssize_t i = 0; i + REG_CSGSFS - REG_RSP < size / (ssize_t)sizeof(*words);
-		     i++) {
-			if ((uint16_t)words[i + REG_CSGSFS - REG_RSP] != USER_CODE_SEGMENT)
+		for (ssize_t i = 0; i + SIGNAL_FRAME_WORDS <= size / (ssize_t)sizeof(*words); i++) {
+			if (!machine_is_signal_frame(&words[i]))
 				continue;
-			if (is_in_ranges(ranges, words[i + REG_RIP - REG_RSP]))
+			if (is_in_ranges(ranges, words[i + 1]))
 				return true;
-			/* Bit 1 of the flags is always set, and so is bit 9 in a program. */
-			if (!sp && words[i] - start >= (uint64_t)size &&
-			    (words[i + REG_EFL - REG_RSP] & ~0x3ffdfdULL) == 0x202)
+			if (!sp && words[i] - start >= (uint64_t)size)
 				sp = words[i];
 		}
 	}
@@ -392,8 +327,8 @@ bool pause_finds_thread_in(const struct pause *pause, const GArray *mappings, co
 	g_autofree uint64_t *words = g_malloc(MAX_STACK_BYTES);
 
 	FOR_EACH(const struct paused_thread, thread, pause->threads)
-		if (is_in_ranges(ranges, thread->registers.rip) ||
-		    has_signal_frame_in(pause, mappings, ranges, thread->registers.rsp, words))
+		if (is_in_ranges(ranges, PC_OF(thread->registers)) ||
+		    has_signal_frame_in(pause, mappings, ranges, SP_OF(thread->registers), words))
 			return true;
 	return false;
 }

@@ -4,11 +4,13 @@
 #include "agent/gate/layout.h"
 #include "target/allocator.h"
 
-#define OPCODE_JUMP 0xe9
+#ifdef __x86_64__
 #define JUMP_BYTES 5
+#else
+#define JUMP_BYTES 4
+#endif
 /* Four instructions of one byte, and one of the longest kind. */
 #define MAX_MOVED_BYTES 19
-#define MAX_SKIPPED_BYTES 32
 
 /* Addresses are the file's. */
 struct patch {
@@ -26,6 +28,9 @@ struct file_patches {
 	GArray *patches;    /* struct patch, by address */
 	unsigned unpatched; /* entry points whose blocks the gate cannot see */
 };
+
+struct error *patch_refusal(const struct object *object, const struct patch *patch,
+			    const char *reason);
 
 /* Fails if any entry point cannot be patched safely. */
 struct error *patches_plan(struct object *object, struct file_patches **out);

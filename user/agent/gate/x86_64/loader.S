@@ -3,20 +3,21 @@
  * a stopped thread's signals, and steps the thread up to the end of close(). The rest runs only if
  * heaptap dies: the thread then puts itself right. Nothing here touches the stack or the flags.
  *
- * engine/bpf/inject/x86_64/load.c lists the same calls for the target's seccomp filters.
+ * engine/bpf/inject/load.c lists the same calls for the target's seccomp filters.
  */
 #include <asm/unistd.h>
 #include <linux/mman.h>
 
+#include "agent/gate/layout.h"
+
 #define MFD_CLOEXEC 1
 #define SIG_SETMASK 2
 
-/* struct gate_loader_arguments */
-#define ADDRESS arguments(%rip)
-#define TOTAL_BYTES arguments + 8(%rip)
-#define CODE_BYTES arguments + 16(%rip)
-#define SIGNAL_MASK arguments + 24(%rip)
-#define NAME arguments + 112(%rip)
+#define ADDRESS arguments + LOADER_ADDRESS(%rip)
+#define TOTAL_BYTES arguments + LOADER_TOTAL_BYTES(%rip)
+#define CODE_BYTES arguments + LOADER_CODE_BYTES(%rip)
+#define SIGNAL_MASK arguments + LOADER_SIGNAL_MASK(%rip)
+#define NAME arguments + LOADER_NAME(%rip)
 
 	.text
 	.globl gate_loader, gate_loader_end
@@ -62,7 +63,7 @@ gate_loader:
 	mov $__NR_rt_sigprocmask, %eax
 	syscall
 
-	.set saved, 32
+	.set saved, LOADER_SAVED
 	.irp name, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
 	mov arguments + saved(%rip), %\name
 	.set saved, saved + 8

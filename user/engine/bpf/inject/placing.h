@@ -1,8 +1,8 @@
 /* Finds a process's gate and stubs, or room for them. Only reads. */
 #pragma once
 
-#include "engine/bpf/inject/x86_64/load.h"
-#include "engine/bpf/inject/x86_64/patches.h"
+#include "engine/bpf/inject/load.h"
+#include "engine/bpf/inject/patches.h"
 
 /* The gate, or one file's stubs. */
 struct gate_part {
@@ -19,7 +19,7 @@ struct placing {
 	int memory;	  /* /proc/PID/mem */
 	GArray *mappings; /* struct mapping */
 	GArray *parts;	  /* struct gate_part: the gate comes first */
-	struct loader_place loader;
+	struct loader_room loader;
 };
 
 /* `plans` leads from each struct object to its struct file_patches, and gains the missing ones. */

@@ -8,8 +8,10 @@
 
 #include "base/clock.h"
 #include "base/each.h"
-#include "engine/bpf/inject/x86_64/gate_image.h"
-#include "engine/bpf/inject/x86_64/placing.h"
+#include "engine/bpf/inject/gate_image.h"
+#include "engine/bpf/inject/machine.h"
+#include "engine/bpf/inject/placing.h"
+#include "engine/bpf/inject/transfers.h"
 #include "target/process.h"
 
 #define RETRY_NS (2 * NS_PER_S)
@@ -182,7 +184,7 @@ static struct error *check_running(const struct injector *injector, const struct
 	if (!may_open_mapped_files(placing))
 		return error_hint(error_new("heaptap may not open the files that it maps"),
 				  "run heaptap with CAP_SYS_ADMIN");
-	if (missing->len && !placing->loader.address)
+	if (missing->len && !placing->loader.addresses->len)
 		return error_new("its code has no spare bytes for the gate's loader");
 	TRY(list_changes(placing, true, &changes));
 	return check_sole_user(placing->pid);
@@ -190,22 +192,15 @@ static struct error *check_running(const struct injector *injector, const struct
 
 /* The rest of the checks. Picks the thread that will make the missing mappings, if any. */
 static struct error *check_paused(struct pause *pause, const struct placing *placing,
-				  const GArray *changes, struct paused_thread **borrowed)
+				  const GArray *changes, struct loan *loan)
 {
 	g_autoptr(GArray) missing = missing_mappings(placing);
 	g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(struct code_range));
-	const struct code_range loader = { placing->loader.address,
-					   placing->loader.address + loader_bytes() };
 
-	FOR_EACH(const struct paused_thread, thread, pause->threads) {
-		uint64_t word;
-
-		if (thread->registers.rip &&
-		    pread(pause->memory, &word, sizeof(word), (off_t)thread->registers.fs_base) !=
-			    sizeof(word))
-			return error_errno(EAGAIN, "its thread %d has no thread pointer",
-					   thread->tid);
-	}
+	FOR_EACH(const struct paused_thread, thread, pause->threads)
+		TRY(machine_check_thread(pause, thread));
+	if (missing->len)
+		TRY(loader_choose(pause, &placing->loader, missing, loan));
 	FOR_EACH(const struct change, change, changes) {
 		const struct code_range inside = { change->address + 1,
 						   change->address + JUMP_BYTES };
@@ -213,22 +208,24 @@ static struct error *check_paused(struct pause *pause, const struct placing *pla
 		if (change->spans_instructions)
 			g_array_append_val(ranges, inside);
 	}
+
+	const struct code_range loader = { loan->address, loan->address + loader_bytes() };
+
 	/* A heaptap that was killed a moment ago may have left a thread in its loader. */
-	if (missing->len && loader_is_present(pause, &placing->loader))
+	if (missing->len && loader_is_present(pause, loan->address))
 		g_array_append_val(ranges, loader);
 	if (ranges->len && pause_finds_thread_in(pause, placing->mappings, ranges))
 		return error_errno(EAGAIN, "a thread stays within the bytes to be patched");
-	return missing->len ? loader_choose_thread(pause, &placing->loader, missing, borrowed)
-			    : NULL;
+	return NULL;
 }
 
-static struct error *rehearse_paused(struct pause *pause, void *placing)
+static struct error *check_filters(struct pause *pause, void *context)
 {
-	g_autoptr(GArray) changes = NULL;
-	struct paused_thread *borrowed;
+	const struct placing *placing = context;
+	g_autoptr(GArray) missing = missing_mappings(placing);
+	struct loan loan;
 
-	TRY(list_changes(placing, true, &changes));
-	return check_paused(pause, placing, changes, &borrowed);
+	return loader_choose(pause, &placing->loader, missing, &loan);
 }
 
 static struct error *fill(const struct placing *placing, const struct gate_part *part)
@@ -259,13 +256,13 @@ static struct error *install_paused(struct pause *pause, void *context)
 {
 	const struct placing *placing = context;
 	g_autoptr(GArray) changes = NULL;
-	struct paused_thread *borrowed = NULL;
+	struct loan loan = { 0 };
 
 	TRY(list_changes(placing, true, &changes));
-	TRY(check_paused(pause, placing, changes, &borrowed));
+	TRY(check_paused(pause, placing, changes, &loan));
 	FOR_EACH(const struct gate_part, part, placing->parts) {
 		if (!part->is_mapped)
-			TRY(loader_map(pause, &placing->loader, borrowed, &part->mapping));
+			TRY(loader_map(pause, &loan, &part->mapping));
 		TRY(fill(placing, part));
 	}
 
@@ -284,8 +281,9 @@ static struct error *try_check(struct injector *injector, struct placing *placin
 	TRY(check_running(injector, placing));
 	TRY(process_read_status(process_live_thread(placing->pid), &status));
 	if (!status.seccomp_mode)
-		return NULL;
-	return pause_process(placing->pid, placing->memory, rehearse_paused, placing);
+		return transfers_await_end(placing->pid);
+	return pause_process(placing->pid, placing->memory, PAUSE_ONE_THREAD, check_filters,
+			     placing);
 }
 
 static struct error *try_install(struct injector *injector, struct placing *placing,
@@ -296,7 +294,8 @@ static struct error *try_install(struct injector *injector, struct placing *plac
 	TRY(check_running(injector, placing));
 	TRY(list_changes(placing, true, &changes));
 	if (changes->len)
-		TRY(pause_process(placing->pid, placing->memory, install_paused, placing));
+		TRY(pause_process(placing->pid, placing->memory, PAUSE_ALL_THREADS, install_paused,
+				  placing));
 	*gate = (struct installed_gate){
 		.state_address = gate_of(placing)->mapping.address + GATE_CODE_BYTES,
 		.report_offset = gate_image()->report,
@@ -331,7 +330,8 @@ static struct error *try_remove(G_GNUC_UNUSED struct injector *injector, struct 
 		return error;
 	error_log_debug(error);
 	TRY(check_sole_user(placing->pid));
-	return pause_process(placing->pid, placing->memory, remove_paused, placing);
+	return pause_process(placing->pid, placing->memory, PAUSE_ALL_THREADS, remove_paused,
+			     placing);
 }
 
 static struct error *retry(struct injector *injector, pid_t pid, struct installed_gate *gate,
@@ -393,7 +393,7 @@ bool injector_finds_patches(struct injector *injector, pid_t pid)
 
 			if (pread(placing.memory, found, JUMP_BYTES,
 				  (off_t)(part->place.bias + patch->address)) == JUMP_BYTES &&
-			    found[0] == OPCODE_JUMP &&
+			    machine_is_jump(found) &&
 			    memcmp(found, patch->original, JUMP_BYTES) != 0)
 				return true;
 		}

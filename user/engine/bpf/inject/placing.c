@@ -1,4 +1,4 @@
-#include "engine/bpf/inject/x86_64/placing.h"
+#include "engine/bpf/inject/placing.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,15 +8,15 @@
 
 #include "base/each.h"
 #include "base/units.h"
+#include "engine/bpf/inject/gate_image.h"
 #include "engine/bpf/inject/injection.h"
-#include "engine/bpf/inject/x86_64/gate_image.h"
 #include "target/process.h"
 
 #define GATE_NAME "heaptap-gate"
 #define STUBS_NAME "heaptap-gate-stubs"
 /* Leaves the addresses that a null pointer with an offset would reach. */
 #define LOWEST_ADDRESS (2 * MIB)
-#define HIGHEST_ADDRESS (UINT64_C(1) << 47)
+#define HIGHEST_ADDRESS (UINT64_C(1) << 48)
 
 int gate_part_open(const struct placing *placing, const struct gate_part *part, int flags)
 {
@@ -149,8 +149,8 @@ static void note_room_for_loader(struct placing *placing, const struct code_mapp
 			return;
 		ends_segment |= segments[i].p_flags & PF_X && code->end - end < PAGE_BYTES;
 	}
-	if (ends_segment && !placing->loader.address)
-		placing->loader.address = start;
+	if (ends_segment)
+		g_array_append_val(placing->loader.addresses, start);
 }
 
 /* A write to a shared mapping would change the file, and every process that maps it. */
@@ -208,14 +208,16 @@ struct error *placing_make(struct placing *placing, pid_t pid, struct object_cac
 			   GHashTable *plans)
 {
 	g_autoptr(GArray) code = NULL;
-	const struct gate_part gate = { .mapping = { GATE_NAME, 0, GATE_CODE_BYTES,
-						     GATE_CODE_BYTES +
-							     sizeof(struct gate_state) } };
+	const struct gate_part gate = {
+		.mapping = { GATE_NAME, 0, GATE_CODE_BYTES,
+			     GATE_CODE_BYTES + whole_pages(sizeof(struct gate_state)) }
+	};
 
 	/* Opened first: after an exec, this descriptor reaches no memory. */
 	*placing = (struct placing){ .pid = pid, .memory = process_open(pid, "mem", O_RDWR) };
 	if (placing->memory < 0)
 		return error_errno(errno == ENOENT ? ESRCH : errno, "cannot open its memory");
+	placing->loader.addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	placing->parts = g_array_new(FALSE, FALSE, sizeof(struct gate_part));
 	g_array_set_clear_func(placing->parts, clear_part);
 	TRY(object_cache_scan_untraced(objects, pid, &code));
@@ -233,5 +235,6 @@ void placing_clear(struct placing *placing)
 {
 	close_fd(&placing->memory);
 	g_clear_pointer(&placing->mappings, g_array_unref);
+	g_clear_pointer(&placing->loader.addresses, g_array_unref);
 	g_clear_pointer(&placing->parts, g_array_unref);
 }

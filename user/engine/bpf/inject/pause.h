@@ -1,25 +1,14 @@
 /* Stops every thread of a process for a moment. */
 #pragma once
 
-#include <stdint.h>
-#include <sys/types.h>
-#include <sys/user.h>
-
+#include "memory/threads/interruption.h"
 #include "target/process.h"
-
-#define USER_CODE_SEGMENT 0x33
-
-/* Results that make the kernel restart a call. No program ever sees them. */
-enum {
-	RESTART_IF_ASKED = -512,
-	RESTART_ALWAYS = -513,
-	RESTART_UNLESS_HANDLED = -514,
-	RESTART_WHERE_STOPPED = -516,
-};
 
 struct paused_thread {
 	pid_t tid;
 	int stop; /* as waitid() gives it in si_status; 0 while the thread runs */
+	bool is_asked_to_stop;
+	struct blocked_thread call; /* just before the stop; on arm64 only */
 	struct user_regs_struct registers;
 };
 
@@ -27,21 +16,29 @@ struct pause {
 	pid_t pid;
 	int memory;	 /* /proc/PID/mem, for reading and writing */
 	GArray *threads; /* struct paused_thread */
+	uint64_t start_ns;
+};
+
+enum pause_scope {
+	PAUSE_ALL_THREADS,
+	PAUSE_ONE_THREAD,
 };
 
 /*
  * Calls `work` on another thread while the process is stopped. An errnum of EAGAIN, also from
  * `work`, says that a later try may succeed.
  */
-struct error *pause_process(pid_t pid, int memory,
+struct error *pause_process(pid_t pid, int memory, enum pause_scope scope,
 			    struct error *(*work)(struct pause *pause, void *context),
 			    void *context);
 
 /* Fails if the thread is traced already. */
 struct error *pause_check_tracer(const struct process_status *status);
 
-/* Waits for the thread's next stop, and reads its registers. False if it ends or takes too long. */
-bool paused_thread_await(struct paused_thread *thread);
+/* Runs the thread to the start or end of its next system call. False if anything else stops it. */
+bool paused_thread_step(struct paused_thread *thread);
+bool paused_thread_set_registers(struct paused_thread *thread,
+				 const struct user_regs_struct *registers);
 /* Whether our request stopped the thread, rather than a signal. */
 bool paused_thread_is_interrupted(const struct paused_thread *thread);
 

@@ -1,4 +1,4 @@
-#include "engine/bpf/inject/x86_64/gate_image.h"
+#include "engine/bpf/inject/gate_image.h"
 
 #include "base/embed.h"
 

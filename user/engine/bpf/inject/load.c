@@ -1,7 +1,6 @@
-#include "engine/bpf/inject/x86_64/load.h"
+#include "engine/bpf/inject/load.h"
 
 #include <errno.h>
-#include <linux/audit.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -9,16 +8,14 @@
 #include <unistd.h>
 
 #include "base/each.h"
+#include "engine/bpf/inject/gate_image.h"
+#include "engine/bpf/inject/machine.h"
 #include "engine/bpf/inject/seccomp_filter.h"
-#include "engine/bpf/inject/x86_64/gate_image.h"
 
-#define SYSCALL_STOP (SIGTRAP | 0x80)
 #define MAX_ERRNO 4095
 /* Newer than the headers that we build with. */
 #define GET_RSEQ_CONFIGURATION 0x420f
 #define GET_SYSCALL_DISPATCH 0x4211
-
-static const uint8_t syscall_instruction[] = { 0x0f, 0x05 };
 
 static const uint8_t *loader_code(void)
 {
@@ -35,15 +32,15 @@ size_t loader_bytes(void)
 	return loader_code_bytes() + sizeof(struct gate_loader_arguments);
 }
 
-bool loader_is_present(const struct pause *pause, const struct loader_place *place)
+bool loader_is_present(const struct pause *pause, uint64_t address)
 {
 	g_autofree void *found = g_malloc(loader_code_bytes());
 
-	return pread(pause->memory, found, loader_code_bytes(), (off_t)place->address) < 0 ||
-	       !memcmp(found, loader_code(), loader_code_bytes());
+	return pread(pause->memory, found, loader_code_bytes(), (off_t)address) < 0 ||
+	       !memcmp(found, loader_code(), loader_code_bytes() - JUMP_BYTES);
 }
 
-/* The calls of agent/gate/loader.S, in its order. */
+/* The calls of the loader, in their order. */
 static struct error *check_calls(const GPtrArray *filters, uint64_t loader,
 				 const struct new_mapping *mapping)
 {
@@ -78,9 +75,9 @@ static struct error *check_calls(const GPtrArray *filters, uint64_t loader,
 	for (size_t i = 0; i < G_N_ELEMENTS(calls); i++) {
 		after_call = (const uint8_t *)memmem(
 				     after_call, loader_code() + loader_code_bytes() - after_call,
-				     syscall_instruction, sizeof(syscall_instruction)) +
-			     sizeof(syscall_instruction);
-		calls[i].data.arch = AUDIT_ARCH_X86_64;
+				     SYSCALL_INSTRUCTION, SYSCALL_BYTES) +
+			     SYSCALL_BYTES;
+		calls[i].data.arch = NATIVE_AUDIT_ARCH;
 		calls[i].data.instruction_pointer = loader + (after_call - loader_code());
 		if (!seccomp_filters_allow(filters, &calls[i]))
 			return error_new("its seccomp filter forbids %s", calls[i].name);
@@ -88,13 +85,8 @@ static struct error *check_calls(const GPtrArray *filters, uint64_t loader,
 	return NULL;
 }
 
-static bool is_in_system_call(const struct paused_thread *thread)
-{
-	return (int64_t)thread->registers.orig_rax >= 0;
-}
-
 /* The kernel would not abort a restartable sequence that the thread had seemed to leave. */
-static bool may_be_in_rseq(const struct pause *pause, const struct loader_place *place,
+static bool may_be_in_rseq(const struct pause *pause, const struct loader_room *room,
 			   const struct paused_thread *thread)
 {
 	struct {
@@ -105,10 +97,10 @@ static bool may_be_in_rseq(const struct pause *pause, const struct loader_place 
 	} sequence;
 	uint64_t current;
 
-	if (is_in_system_call(thread))
+	if (machine_is_in_call(thread))
 		return false;
 	if (ptrace(GET_RSEQ_CONFIGURATION, thread->tid, sizeof(configuration), &configuration) < 0)
-		return place->may_use_rseq;
+		return room->may_use_rseq;
 	if (!configuration.area)
 		return false;
 	if (pread(pause->memory, &current, sizeof(current),
@@ -116,67 +108,38 @@ static bool may_be_in_rseq(const struct pause *pause, const struct loader_place 
 		return true;
 	return current && (pread(pause->memory, &sequence, sizeof(sequence), (off_t)current) !=
 				   sizeof(sequence) ||
-			   thread->registers.rip - sequence.start < sequence.length);
+			   PC_OF(thread->registers) - sequence.start < sequence.length);
 }
 
-static struct error *check_thread(const struct loader_place *place, const GArray *new_mappings,
-				  pid_t tid)
+static struct error *check_thread(const struct loan *loan, const GArray *new_mappings)
 {
 	g_autoptr(GPtrArray) filters = NULL;
 	uint64_t dispatch[4] = { 0 };
 
-	if (!ptrace(GET_SYSCALL_DISPATCH, tid, sizeof(dispatch), dispatch) && dispatch[0])
+	if (!ptrace(GET_SYSCALL_DISPATCH, loan->thread->tid, sizeof(dispatch), dispatch) &&
+	    dispatch[0])
 		return error_new("it intercepts its own system calls");
-	TRY(seccomp_filters_read(tid, &filters));
+	TRY(seccomp_filters_read(loan->thread->tid, &filters));
 	FOR_EACH(const struct new_mapping, mapping, new_mappings)
-		TRY(check_calls(filters, place->address, mapping));
+		TRY(check_calls(filters, loan->address, mapping));
 	return NULL;
 }
 
-struct error *loader_choose_thread(struct pause *pause, const struct loader_place *place,
-				   const GArray *new_mappings, struct paused_thread **thread)
+struct error *loader_choose(struct pause *pause, const struct loader_room *room,
+			    const GArray *new_mappings, struct loan *loan)
 {
-	FOR_EACH(struct paused_thread, candidate, pause->threads) {
-		if (!paused_thread_is_interrupted(candidate) || !candidate->registers.rip ||
-		    candidate->registers.cs != USER_CODE_SEGMENT ||
-		    may_be_in_rseq(pause, place, candidate))
+	FOR_EACH(struct paused_thread, thread, pause->threads) {
+		/* The kernel's own workers have no pc. */
+		if (!paused_thread_is_interrupted(thread) || !PC_OF(thread->registers) ||
+		    may_be_in_rseq(pause, room, thread))
 			continue;
-		*thread = candidate;
-		return check_thread(place, new_mappings, candidate->tid);
+		FOR_EACH(const uint64_t, address, room->addresses) {
+			*loan = (struct loan){ thread, *address };
+			if (machine_can_borrow(thread, *address))
+				return check_thread(loan, new_mappings);
+		}
 	}
 	return error_errno(EAGAIN, "none of its threads can be borrowed");
-}
-
-/* The loader returns by a jump, so it must restart an interrupted call as the kernel would. */
-static struct gate_loader_arguments arguments_for(const struct paused_thread *thread,
-						  const struct new_mapping *mapping)
-{
-	const struct user_regs_struct *saved = &thread->registers;
-	const int64_t result = is_in_system_call(thread) ? (int64_t)saved->rax : 0;
-	struct gate_loader_arguments arguments = {
-		.address = mapping->address,
-		.total_bytes = mapping->total_bytes,
-		.code_bytes = mapping->code_bytes,
-		.rax = saved->rax,
-		.rcx = saved->rcx,
-		.rdx = saved->rdx,
-		.rsi = saved->rsi,
-		.rdi = saved->rdi,
-		.r8 = saved->r8,
-		.r9 = saved->r9,
-		.r10 = saved->r10,
-		.r11 = saved->r11,
-		.rip = saved->rip,
-	};
-
-	if (result == RESTART_IF_ASKED || result == RESTART_ALWAYS ||
-	    result == RESTART_UNLESS_HANDLED || result == RESTART_WHERE_STOPPED) {
-		arguments.rax =
-			result == RESTART_WHERE_STOPPED ? SYS_restart_syscall : saved->orig_rax;
-		arguments.rip -= sizeof(syscall_instruction);
-	}
-	g_strlcpy(arguments.name, mapping->name, sizeof(arguments.name));
-	return arguments;
 }
 
 /* Runs the loader to the end of its close(). Sets *cause to the errno of the first failed call. */
@@ -184,42 +147,47 @@ static bool step_through_calls(struct paused_thread *thread, int *cause)
 {
 	for (bool is_exit = false;; is_exit = !is_exit) {
 		injection_step();
-		if (ptrace(PTRACE_SYSCALL, thread->tid, NULL, NULL) ||
-		    !paused_thread_await(thread) || thread->stop != SYSCALL_STOP)
+		if (!paused_thread_step(thread))
 			return false;
 
-		const uint64_t negated = -thread->registers.rax;
+		const uint64_t negated = -RESULT_OF(thread->registers);
 
 		if (is_exit && !*cause && negated <= MAX_ERRNO)
 			*cause = (int)negated;
-		if (is_exit && thread->registers.orig_rax == SYS_close)
+		if (is_exit && CALL_OF(thread->registers) == SYS_close)
 			return true;
 	}
 }
 
 /* After any one of these steps, the thread can go on without heaptap. */
-struct error *loader_map(const struct pause *pause, const struct loader_place *place,
-			 struct paused_thread *thread, const struct new_mapping *mapping)
+struct error *loader_map(const struct pause *pause, const struct loan *loan,
+			 const struct new_mapping *mapping)
 {
+	struct paused_thread *thread = loan->thread;
 	const struct user_regs_struct saved = thread->registers;
-	struct user_regs_struct borrowed = saved;
-	struct gate_loader_arguments arguments = arguments_for(thread, mapping);
+	struct gate_loader_arguments arguments = { .address = mapping->address,
+						   .total_bytes = mapping->total_bytes,
+						   .code_bytes = mapping->code_bytes };
 	const ssize_t size = (ssize_t)loader_bytes();
-	const off_t address = (off_t)place->address;
+	const off_t address = (off_t)loan->address;
 	g_autofree uint8_t *loader = g_malloc(size), *unused = g_malloc(size);
 	const size_t mask_bytes = sizeof(arguments.signal_mask);
 	int cause = 0;
 
 	if (ptrace(PTRACE_GETSIGMASK, thread->tid, mask_bytes, &arguments.signal_mask))
 		return error_errno(errno, "cannot read its signal mask");
-	memcpy(mempcpy(loader, loader_code(), loader_code_bytes()), &arguments, sizeof(arguments));
+	g_strlcpy(arguments.name, mapping->name, sizeof(arguments.name));
+	memcpy(loader, loader_code(), loader_code_bytes());
+
+	const struct user_regs_struct start = machine_prepare_loader(
+		thread, loan->address, loader, loader_code_bytes(), &arguments);
+
+	memcpy(loader + loader_code_bytes(), &arguments, sizeof(arguments));
 	if (pread(pause->memory, unused, size, address) != size ||
 	    pwrite(pause->memory, loader, size, address) != size)
 		return error_errno(errno, "the kernel does not let heaptap write to its code");
 	injection_step();
-	borrowed.rip = place->address;
-	borrowed.orig_rax = -1;
-	if (ptrace(PTRACE_SETREGS, thread->tid, NULL, &borrowed))
+	if (!paused_thread_set_registers(thread, &start))
 		return error_errno(errno, "cannot borrow a thread");
 	injection_step();
 	if (ptrace(PTRACE_SETSIGMASK, thread->tid, mask_bytes, &(uint64_t){ UINT64_MAX }) ||
@@ -227,9 +195,8 @@ struct error *loader_map(const struct pause *pause, const struct loader_place *p
 	    ptrace(PTRACE_SETSIGMASK, thread->tid, mask_bytes, &arguments.signal_mask))
 		return error_new("it was stopped or held up while the gate was being loaded");
 	injection_step();
-	if (ptrace(PTRACE_SETREGS, thread->tid, NULL, &saved))
+	if (!paused_thread_set_registers(thread, &saved))
 		return error_errno(errno, "cannot give a thread back");
-	thread->registers = saved;
 	injection_step();
 	if (pwrite(pause->memory, unused, size, address) != size)
 		return error_errno(errno, "cannot remove the loader");
