@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "engine/bpf/follow/images.h"
+#include "engine/bpf/inject/injection.h"
 #include "engine/bpf/maps/features.h"
 #include "engine/bpf/probes/calibration.h"
 #include "engine/bpf/probes/placement.h"
@@ -218,6 +219,24 @@ static struct error *examine_files(pid_t pid, const GArray *mappings)
 	return NULL;
 }
 
+static void examine_injection(struct object_cache *cache, pid_t pid)
+{
+	AUTO(injector) *injector = injector_new(cache);
+	struct error *refusal = injector_check(injector, pid);
+	bool has_jumps;
+
+	if (refusal)
+		verdict_limit("--inject", error_prefix(refusal, "would be refused"));
+	else
+		verdict_ok("--inject", "nothing stands in its way");
+	error_log_debug(injector_avoid_jumps(injector, pid, &has_jumps));
+	if (has_jumps)
+		verdict_limit(
+			"gate",
+			error_hint(error_new("its allocator jumps to the gate of an --inject"),
+				   "if that has ended, the next --inject removes the jumps"));
+}
+
 static bool examine_target(pid_t pid)
 {
 	AUTO(object_cache) *cache = object_cache_new();
@@ -232,6 +251,8 @@ static bool examine_target(pid_t pid)
 
 	if (error)
 		verdict_problem("target", error);
+	else
+		examine_injection(cache, pid);
 	return !error;
 }
 
@@ -254,7 +275,8 @@ COMMAND(.name = "doctor", .question = QUESTION_TROUBLE, .rank = 1, .operands = "
 	.description =
 		"Tries each thing that tracing needs, and says how to mend what fails. A limit\n"
 		"costs speed or some figures; a problem prevents tracing, and makes the exit\n"
-		"status 1. TARGET is a pid or a process name. It is only read, never probed.\n",
+		"status 1. TARGET is a pid or a process name. It is only read, never probed.\n"
+		"If it has a seccomp filter, one thread is stopped for a moment to read that.\n",
 	.examples = "sudo heaptap doctor\n"
 		    "sudo heaptap doctor nginx\n",
 	.max_operands = 1, .run = run);

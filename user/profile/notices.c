@@ -57,6 +57,8 @@ static const struct wording {
 	[NOTICE_FILES_NOT_FOUND] = { "Names are missing, and a runtime that hides pointers may go "
 				     "unnoticed, without ",
 				     ". Give `scan --symbols DIR` with the same build of each." },
+	[NOTICE_GATE_LEFT] = { "", " still has the idle gate of an earlier --inject. The next "
+				   "`attach --inject` removes it." },
 };
 
 void notice_add(struct profile *profile, enum notice_kind kind, const char *subject, uint64_t count)

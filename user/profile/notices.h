@@ -26,6 +26,7 @@ enum notice_kind {
 	NOTICE_DEBUG_INCOMPLETE, /* with a count of addresses */
 	NOTICE_UNNAMED_ROOTS,
 	NOTICE_FILES_NOT_FOUND,
+	NOTICE_GATE_LEFT, /* the subject is a process's name */
 	NOTICE_KINDS,
 };
 

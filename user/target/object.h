@@ -24,6 +24,7 @@ struct object {
 	struct file_identity identity;
 	bool is_held; /* a target's file that we have open */
 	bool has_probes;
+	bool has_gate_jumps; /* in some process, so only its functions' starts take probes */
 	enum object_use use; /* as found since the last look at all files */
 	bool was_used;	     /* before that look */
 };

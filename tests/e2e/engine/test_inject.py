@@ -1,10 +1,14 @@
 """What `attach --inject` finds."""
 
+import gzip
+import pathlib
+import signal
 import time
 
 import pytest
 
-from harness import attach, heaptap, needs_root, program
+import serving
+from harness import attach, heaptap, needs_root, program, wait_until
 from injecting import changed_files, gate_mappings
 from sites import total, under
 from tracing import LINK_FLAGS, Server, finish, linked_with, only_process
@@ -92,13 +96,28 @@ def test_a_child_that_is_not_traced_is_restored_too(spawn):
     assert changed_files(child) == set()
 
 
-def test_a_new_image_is_listed(spawn):
+def test_a_new_program_gets_a_gate_or_is_listed(spawn):
     server = flat_out(spawn)
     tracer = attach(spawn, server.pid, "--inject")
     server.do("exec")
-    report = finish(tracer)
-    assert not report["complete"]
-    assert "exec" in report["processes"][1]["untraced_reason"]
+    server.do("exec")
+    wait_until(lambda: gate_mappings(server.pid))
+    tracer.send_signal(signal.SIGUSR1)  # answered only after the injection
+    wait_until(lambda: any(pathlib.Path().glob("trace.?*.heap")))
+    server.do("keep 10")
+    _, brief, lasting = finish(tracer)["processes"]
+    assert "has run for a second" in brief["untraced_reason"]
+    assert total(under(lasting, "keep"), "live_blocks") == 10
+    assert changed_files(server.pid) == set()
+
+
+def test_serve_injects_for_a_request(spawn):
+    target = flat_out(spawn)
+    server = serving.Server(spawn, "--inject", target.pid)
+    print("serve 50", file=target.process.stdin, flush=True)
+    reply = server.get("/debug/pprof/heap?seconds=1")
+    assert reply.status == 200 and b"replace_entry" in gzip.decompress(reply.body)
+    assert gate_mappings(target.pid)
 
 
 def test_nothing_is_injected_unasked(spawn):

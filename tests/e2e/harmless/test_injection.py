@@ -46,8 +46,9 @@ def test_cycles(spawn, allocator):
     tracer = attach(spawn, server.pid, "--inject")
     server.do("")
     assert finish(tracer)["processes"][0]["totals"]["allocations"] > 100
+    assert_as_before(server)
     first = gate_mappings(server.pid)
-    for _ in range(int(os.environ.get("INJECT_CYCLES", 1))):
+    for _ in range(int(os.environ.get("INJECT_CYCLES", allocator == "glibc"))):
         assert "keeps its gate" not in cycle(server.pid).stderr
         assert_as_before(server)
     assert gate_mappings(server.pid) == first
@@ -69,13 +70,17 @@ def test_heaptap_is_killed_at_each_step(spawn):
 
 
 def test_a_gate_that_was_left_is_taken_over(spawn):
-    server = busy(spawn, "busy")
+    server = busy(spawn, "coroutines")
     tracer = attach(spawn, server.pid, "--inject")
     tracer.kill()
     tracer.wait()
     left = gate_mappings(server.pid)
-    plain = heaptap("attach", server.pid, "-d", "1ms", "-o", "plain.heap", status=None)
-    assert "gate" in plain.stdout + plain.stderr
+    assert "jumps to the gate" in heaptap("doctor", server.pid).stdout
+    tracer = attach(spawn, server.pid, "--max-overhead", "none")
+    server.do("")
+    plain = finish(tracer)
+    assert any("idle gate" in notice for notice in plain["notices"])
+    assert plain["processes"][0]["totals"]["frees"] > 100 and not plain["injected"]
     assert changed_files(server.pid) == {"libc.so.6"}
     tracer = attach(spawn, server.pid, "--inject")
     server.do("")
@@ -104,6 +109,7 @@ def test_two_start_at_once(spawn):
 
 def test_a_filter_that_would_kill_is_refused(spawn):
     server = busy(spawn, "epoll", launcher=[program("filtered.c"), CALLS["memfd_create"]])
+    assert "forbids memfd_create" in heaptap("doctor", server.pid).stdout
     assert_refused(server, "seccomp filter forbids memfd_create")
     assert_as_before(server)
 

@@ -90,6 +90,14 @@ def test_a_session(terminal, service):
     assert service.poll() is None
 
 
+def test_sampling_from_inside(terminal, service):
+    terminal.start(service, "--inject -o top.heap")
+    terminal.await_text("remember_forever")
+    terminal.press("q")
+    terminal.await_end()
+    assert report("top.heap")["injected"]
+
+
 def test_resizing_and_suspending(terminal, service):
     terminal.start(service)
     terminal.await_text(first_site("remember_forever"))

@@ -24,6 +24,24 @@ static void refill_hold_budget(struct bpf_engine *self)
 				   __ATOMIC_RELAXED);
 }
 
+/* A program's loader must be done, and one that ends at once is not worth a pause. */
+static void inject_new_programs(struct bpf_engine *self, uint64_t now_ns)
+{
+	const GPtrArray *images = self->settings.recording->images;
+
+	for (guint i = 0; self->tracees.gates && i < images->len; i++) {
+		const struct image *image = images->pdata[i];
+
+		if (!state_of(image)->awaits_gate || now_ns < image->process->start_ns + LOADING_NS)
+			continue;
+
+		struct tracee *tracee = tracees_find(&self->tracees, image->process->pid);
+
+		if (tracee && tracee->image == image)
+			image_inject_late(&self->tracees, tracee);
+	}
+}
+
 static bool advance(struct engine *engine)
 {
 	struct bpf_engine *self = from(engine);
@@ -43,6 +61,7 @@ static bool advance(struct engine *engine)
 	tracees_remove_dead(&self->tracees, dead);
 	drain_reconcile_if_bloated(self);
 	drain_close_ended_images(self);
+	inject_new_programs(self, now_ns);
 	search_order_maintain(&self->search_order, &self->tracees);
 	live_table_maintain(self->blocks);
 	refill_hold_budget(self);

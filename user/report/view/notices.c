@@ -32,7 +32,8 @@ static char *list_unnamed_modules(const struct view *view)
 /* NULL if the notice is only about processes that the view leaves out. */
 static char *narrowed_text(const struct view *view, const struct notice *notice)
 {
-	if (notice->kind == NOTICE_WAITED || notice->kind == NOTICE_OWN_STACKS_CUT)
+	if (notice->kind == NOTICE_WAITED || notice->kind == NOTICE_OWN_STACKS_CUT ||
+	    notice->kind == NOTICE_GATE_LEFT)
 		return shows_process(view, notice->subject) ? notice_text(notice) : NULL;
 	if (notice->kind != NOTICE_NO_SYMBOLS)
 		return notice_text(notice);

@@ -255,7 +255,8 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
 				      ?: unless_gone(introduce(tracees, tracee));
 	struct process *process = tracee->image->process;
 
-	if (!error && tracees->gates)
+	state_of(tracee->image)->awaits_gate = !error && tracees->gates;
+	if (state_of(tracee->image)->awaits_gate)
 		error = error_new(NOT_GATED_AFTER_EXEC);
 	/* The process has gone on to another program, or ended. */
 	if (!g_str_equal(process->name, name))
@@ -307,6 +308,23 @@ bool image_count_from_start(struct tracees *tracees, struct tracee *tracee)
 	error_log_debug(untraced_on_error(tracees, tracee->image,
 					  unless_gone(probe_from_start(tracees, tracee))));
 	return true;
+}
+
+void image_inject_late(struct tracees *tracees, struct tracee *tracee)
+{
+	struct recording *recording = tracees->settings->recording;
+	struct process *process = tracee->image->process;
+	struct image_state *state = state_of(tracee->image);
+
+	state->awaits_gate = state->is_late = state->has_gap = false;
+	state->bytes_at_gap = UNMEASURED;
+	process->untraced_reason = NULL;
+	recording->profile->losses[LOSS_UNTRACED]--;
+	process->origin = ORIGIN_ATTACH;
+	process->start_ns = process->end_ns = recording_now_ns(recording);
+	if (!failed(untraced_on_error(tracees, tracee->image,
+				      probe_as_found(tracees, tracee, NULL, true))))
+		state->slot->counts->is_counting = true;
 }
 
 void image_discard(struct tracees *tracees, struct tracee *tracee)

@@ -19,6 +19,7 @@ struct image_state {
 	bool has_loader_hook;
 	bool is_loading; /* the process is held, and only its loader has run */
 	bool loader_has_file;
+	bool awaits_gate;	  /* a new program under --inject */
 	bool has_gap;		  /* an allocator may have gone without probes */
 	bool is_late;		  /* the image may have allocated before its probes were in place */
 	uint64_t bytes_at_gap;	  /* allocated and freed when its probes lapsed, or UNMEASURED */
@@ -54,6 +55,9 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
 /* For an image that the perf follower started, at its first stop. False if it has counted.
  */
 bool image_count_from_start(struct tracees *tracees, struct tracee *tracee);
+
+/* Injects into an image that awaits a gate, which then counts as if we had attached to it now. */
+void image_inject_late(struct tracees *tracees, struct tracee *tracee);
 
 /* Takes back an image_start_as_found() that has just failed with ESRCH. */
 void image_discard(struct tracees *tracees, struct tracee *tracee);

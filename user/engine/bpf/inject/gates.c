@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "engine/bpf/follow/images.h"
 #include "engine/bpf/inject/injection.h"
+#include "profile/notices.h"
 #include "target/process.h"
 
 #define EPOCH_NS (250 * NS_PER_MS)
@@ -279,9 +280,13 @@ struct error *gates_exclude(struct object_cache *objects, struct tracee *tracee)
 
 	if (!lock_code(pid, LOCK_SH, &tracee->code_lock))
 		return error_new("another heaptap is sampling it with --inject");
-	if (!injector_finds_patches(injector, pid))
-		return NULL;
-	return error_hint(
-		error_new("it has the gate of an earlier --inject, which probes would break"),
-		"'heaptap attach --inject %d' takes the gate over, and removes it at the end", pid);
+
+	bool has_jumps;
+	struct error *error = injector_avoid_jumps(injector, pid, &has_jumps);
+
+	if (has_jumps)
+		notice_add(tracee->image->profile, NOTICE_GATE_LEFT, tracee->image->process->name,
+			   0);
+	return error_hint(error_prefix(error, "it has the gate of an earlier --inject"),
+			  "'heaptap attach --inject %d -d 1s' removes the gate", pid);
 }

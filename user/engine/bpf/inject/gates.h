@@ -4,7 +4,7 @@
 #include "engine/bpf/follow/tracee.h"
 #include "engine/bpf/inject/samples.h"
 
-#define NOT_GATED_AFTER_EXEC "it began after the attach, and --inject does not follow an exec"
+#define NOT_GATED_AFTER_EXEC "--inject enters a new program only once that has run for a second"
 
 struct gates *gates_new(struct recording *recording);
 
@@ -25,7 +25,7 @@ void gates_release(struct gates *gates);
 void gates_free(struct gates *gates);
 
 /*
- * For a trace without --inject: fails if the allocator jumps to a gate, since a probe on that jump
- * would crash the process. No heaptap injects into the process while the tracee lasts.
+ * For a trace without --inject: reports a gate that was left, and keeps the probes clear of it. No
+ * heaptap injects into the process while the tracee lasts.
  */
 struct error *gates_exclude(struct object_cache *objects, struct tracee *tracee);

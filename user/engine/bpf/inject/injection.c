@@ -12,6 +12,7 @@
 #include "engine/bpf/inject/machine.h"
 #include "engine/bpf/inject/placing.h"
 #include "engine/bpf/inject/transfers.h"
+#include "engine/bpf/probes/placement.h"
 #include "target/process.h"
 
 #define RETRY_NS (2 * NS_PER_S)
@@ -376,27 +377,59 @@ struct error *injector_remove(struct injector *injector, pid_t pid)
 }
 
 /* Looks for the jump itself, since the gate may be another version's. */
-bool injector_finds_patches(struct injector *injector, pid_t pid)
+static bool holds_jump(const struct placing *placing, const struct gate_part *part,
+		       const struct patch *patch)
 {
+	uint8_t found[JUMP_BYTES];
+
+	return pread(placing->memory, found, JUMP_BYTES,
+		     (off_t)(part->place.bias + patch->address)) == JUMP_BYTES &&
+	       machine_is_jump(found) && memcmp(found, patch->original, JUMP_BYTES) != 0;
+}
+
+static bool has_site_in(const struct object *object, const GArray *sites, const struct patch *patch)
+{
+	FOR_EACH(const struct probe_site, site, sites) {
+		uint64_t address;
+
+		if (elf_file_address_of(object->elf, site->file_offset, &address) &&
+		    address - patch->address < patch->moved_bytes)
+			return true;
+	}
+	return false;
+}
+
+static struct error *avoid_jumps(const struct placing *placing, const struct gate_part *part,
+				 bool *has_jumps)
+{
+	g_autoptr(GArray) sites = NULL;
+	unsigned unplaced;
+
+	FOR_EACH(const struct patch, patch, part->plan->patches) {
+		if (!holds_jump(placing, part, patch))
+			continue;
+		*has_jumps = true;
+		if (!PROBES_BREAK_JUMPS)
+			break;
+		part->object->has_gate_jumps |= !part->object->has_probes;
+		sites = sites ?: placement_plan(part->object, false, &unplaced);
+		if (has_site_in(part->object, sites, patch))
+			return error_new("a probe would break its jump in %s", patch->entry->name);
+	}
+	return NULL;
+}
+
+struct error *injector_avoid_jumps(struct injector *injector, pid_t pid, bool *has_jumps)
+{
+	*has_jumps = false;
 	if (!injector_finds_gate(pid))
-		return false;
+		return NULL;
 
 	AUTO_PLACING placing;
 
-	if (failed(placing_make(&placing, pid, injector->objects, injector->plans)))
-		return true;
-	FOR_EACH(const struct gate_part, part, placing.parts) {
-		for (guint i = 0; part->plan && i < part->plan->patches->len; i++) {
-			const struct patch *patch =
-				&g_array_index(part->plan->patches, struct patch, i);
-			uint8_t found[JUMP_BYTES];
-
-			if (pread(placing.memory, found, JUMP_BYTES,
-				  (off_t)(part->place.bias + patch->address)) == JUMP_BYTES &&
-			    machine_is_jump(found) &&
-			    memcmp(found, patch->original, JUMP_BYTES) != 0)
-				return true;
-		}
-	}
-	return false;
+	TRY(placing_make(&placing, pid, injector->objects, injector->plans));
+	FOR_EACH(const struct gate_part, part, placing.parts)
+		if (part->plan)
+			TRY(avoid_jumps(&placing, part, has_jumps));
+	return NULL;
 }

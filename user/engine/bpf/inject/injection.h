@@ -19,7 +19,7 @@ struct installed_gate {
 	unsigned unpatched;	/* entry points whose blocks the gate cannot see */
 };
 
-/* Whether injector_install() would refuse. Stops the process only to read a seccomp filter. */
+/* Whether injector_install() would refuse. Stops one thread, and only to read a seccomp filter. */
 struct error *injector_check(struct injector *injector, pid_t pid);
 /* Loads a gate, or takes over the one that is there, and makes the allocator jump to it. */
 struct error *injector_install(struct injector *injector, pid_t pid, struct installed_gate *gate);
@@ -27,5 +27,8 @@ struct error *injector_install(struct injector *injector, pid_t pid, struct inst
 struct error *injector_remove(struct injector *injector, pid_t pid);
 /* Whether the process maps a gate, in use or not. */
 bool injector_finds_gate(pid_t pid);
-/* Whether any entry point of the process jumps to a gate, or might. */
-bool injector_finds_patches(struct injector *injector, pid_t pid);
+/*
+ * Before a process gets plain probes: moves them clear of any jumps to a gate, or fails, since a
+ * probe on such a jump would crash the process. Changes nothing in the process.
+ */
+struct error *injector_avoid_jumps(struct injector *injector, pid_t pid, bool *has_jumps);

@@ -10,6 +10,7 @@
 #ifdef __x86_64__
 #define NATIVE_AUDIT_ARCH AUDIT_ARCH_X86_64
 #define SYSCALL_INSTRUCTION "\x0f\x05"
+#define PROBES_BREAK_JUMPS true /* a probe replaces and restores one byte of an instruction */
 #define PC_OF(registers) ((registers).rip)
 #define SP_OF(registers) ((registers).rsp)
 #define RESULT_OF(registers) ((registers).rax)
@@ -17,6 +18,7 @@
 #else
 #define NATIVE_AUDIT_ARCH AUDIT_ARCH_AARCH64
 #define SYSCALL_INSTRUCTION "\x01\x00\x00\xd4"
+#define PROBES_BREAK_JUMPS false
 #define PC_OF(registers) ((registers).pc)
 #define SP_OF(registers) ((registers).sp)
 #define RESULT_OF(registers) ((registers).regs[0])

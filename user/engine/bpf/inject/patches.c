@@ -105,6 +105,12 @@ static bool has_probe_site(const struct object *object, const GArray *sites,
 	return false;
 }
 
+static GArray *usual_sites(struct object copy, unsigned *unplaced)
+{
+	copy.has_gate_jumps = false;
+	return placement_plan(&copy, true, unplaced);
+}
+
 static int by_address(const void *one, const void *other)
 {
 	const struct patch *first = one, *second = other;
@@ -116,7 +122,7 @@ static struct error *plan_all(struct object *object, struct file_patches *plan)
 {
 	const struct object_traits *traits = object_traits(object);
 	unsigned unplaced;
-	g_autoptr(GArray) sites = placement_plan(object, true, &unplaced);
+	g_autoptr(GArray) sites = usual_sites(*object, &unplaced);
 	g_autoptr(GHashTable) addresses = NULL;
 	AUTO(disassembler) *disassembler = disassembler_new(NATIVE_MACHINE, object->elf);
 

@@ -10,7 +10,7 @@ struct gate_part {
 	GBytes *contents;
 	bool is_mapped;
 	const struct file_patches *plan; /* NULL for the gate */
-	const struct object *object;
+	struct object *object;
 	struct stub_place place;
 };
 

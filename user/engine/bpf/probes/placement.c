@@ -20,6 +20,7 @@ struct plan {
 	const struct object_traits *traits;
 	struct disassembler *disassembler;
 	bool return_probes_are_safe;
+	bool has_gate_jumps;
 	uint64_t deadline_ns; /* of CPU time */
 	GArray *sites;
 	const struct entry_point *entry; /* the one being placed */
@@ -215,7 +216,7 @@ static bool place_entry(struct plan *plan)
 	struct machine_code function = read_code(plan, entry->address, buffer, size);
 	struct prologue_site site;
 
-	if (size != entry->size) {
+	if (size != entry->size || plan->has_gate_jumps) {
 		/* Without the whole function, no later site can be shown to be safe. */
 		site.shape = entry->shape;
 		if (!probe_instruction_next(plan->disassembler, &function, &site.instruction))
@@ -280,6 +281,7 @@ GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsig
 		/* A sanitizer records each call's return address, which a return probe replaces. */
 		.return_probes_are_safe =
 			return_probes_are_safe && !(traits->allocators & 1U << ALLOCATOR_SANITIZER),
+		.has_gate_jumps = object->has_gate_jumps,
 		.deadline_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + MAX_CPU_NS,
 		.sites = g_array_new(false, false, sizeof(struct probe_site)),
 	};
