@@ -12,7 +12,6 @@
 #include <malloc.h>
 #include <new>
 #include <poll.h>
-#include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/time.h>
@@ -166,6 +165,21 @@ static void timeouts()
 	CHECK(!poll(nullptr, 0, 5));
 }
 
+/* These calls last for the whole test, beside one that lets the work go on. */
+static void sleeps()
+{
+	static std::thread waiters[] = {
+		std::thread([] {
+			epoll_event event;
+
+			CHECK(!epoll_wait(epoll_create1(0), &event, 1, -1));
+		}),
+		std::thread([] { CHECK(!sleep(10000)); }),
+	};
+
+	CHECK(!usleep(10000));
+}
+
 static struct work {
 	const char *name;
 	void (*step)();
@@ -180,6 +194,7 @@ static struct work {
 	{ "forks", forks, {} },
 	{ "epoll", epoll, {} },
 	{ "timeouts", timeouts, {} },
+	{ "sleeps", sleeps, {} },
 };
 
 int main(int count, char **arguments)

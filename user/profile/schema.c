@@ -216,6 +216,8 @@ const struct field site_fields[] = {
 	FIELD(FIGURE, bytes_at_peak),
 	FIELD(FIGURE, temporary),
 	FIELD(FIGURE, samples),
+	FIELD(FIGURE, allocations_margin),
+	FIELD(FIGURE, live_blocks_margin),
 	FIELD(FIGURE, pinned_bytes),
 	NAMED("oldest_live_seconds", TIME, oldest_live_ns),
 	FIELD(ENUM, trend, .word = trend_name),

@@ -21,6 +21,9 @@ struct site {
 	uint64_t live_blocks;
 	uint64_t live_bytes;
 	uint64_t samples; /* allocations really seen: fewer than the above if they are estimates */
+	/* The 95% margins of two estimates, in blocks, where samples have unequal weights. */
+	struct figure allocations_margin;
+	struct figure live_blocks_margin;
 	struct figure lost_blocks; /* of the live ones: no pointer leads to them */
 	struct figure lost_bytes;
 	struct figure bytes_at_peak;

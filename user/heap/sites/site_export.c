@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "base/clock.h"
 #include "heap/growth/net_growth.h"
 #include "heap/growth/turnover.h"
@@ -34,6 +36,13 @@ static void judge_trend(const struct site_table *table, const struct site_state 
 	trend_judge(&history, site);
 }
 
+static struct figure margin_of(const struct site_table *table, double variance)
+{
+	return table->sample_bytes == WEIGHTS_IN_EVENTS
+		       ? figure_of((uint64_t)ceil(1.96 * sqrt(MAX(variance, 0))))
+		       : NOT_MEASURED;
+}
+
 static struct site export_site(const struct site_table *table, const struct site_state *state)
 {
 	struct site site = {
@@ -45,6 +54,8 @@ static struct site export_site(const struct site_table *table, const struct site
 		.live_blocks = state->live_blocks,
 		.live_bytes = state->live_bytes,
 		.samples = state->samples,
+		.allocations_margin = margin_of(table, state->variance),
+		.live_blocks_margin = margin_of(table, state->live_variance),
 		.bytes_at_peak =
 			figure_of(state->peak_number == table->peak_number ? state->bytes_at_peak
 									   : state->live_bytes),

@@ -38,6 +38,8 @@ struct site_state {
 	struct stack_ref stack;
 	float weight_carry;
 	uint64_t samples;
+	double variance;      /* of the estimate of allocations */
+	double live_variance; /* of that of live_blocks */
 	uint64_t *floors; /* one for each of HISTORY_WINDOWS; NULL while the site holds little */
 };
 

@@ -207,12 +207,20 @@ static inline bool forget_if_latest(struct site_table *table, const struct live_
 	return true;
 }
 
+/* What a sample of this weight adds to the variance of an estimated count. */
+static inline double variance_of(uint64_t weight)
+{
+	return (double)weight * (double)(weight - 1);
+}
+
 static inline struct site_state *remove_from_site(struct site_table *table,
 						  const struct live_block *block)
 {
 	struct site_state *site = site_to_change(table, block->site);
 	const uint64_t weight = block_weight(table, block);
 
+	if (G_UNLIKELY(weight > 1))
+		site->live_variance -= variance_of(weight);
 	site->live_blocks -= weight;
 	site->live_bytes -= weight * block->size;
 	table->live_bytes -= weight * block->size;
@@ -239,6 +247,10 @@ static inline void count_allocation(struct site_table *table, const struct live_
 	const uint64_t weight = block_weight(table, block), bytes = weight * block->size;
 	const uint32_t bin = size_bin(block->size);
 
+	if (G_UNLIKELY(weight > 1)) {
+		site->variance += variance_of(weight);
+		site->live_variance += variance_of(weight);
+	}
 	site->samples++;
 	site->allocations += weight;
 	site->allocated_bytes += bytes;

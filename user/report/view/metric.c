@@ -33,6 +33,15 @@ struct short_text metric_format(enum metric metric, uint64_t value)
 /* Each sample is an independent draw, and a figure rests on its share of the site's samples. */
 unsigned metric_margin_percent(enum metric metric, const struct site *site)
 {
+	const bool is_live = metric == METRIC_LIVE_BYTES;
+	const uint64_t margin = figure_or(
+		is_live ? site->live_blocks_margin : site->allocations_margin, UNMEASURED);
+
+	if (margin != UNMEASURED && metric != METRIC_BYTES_AT_PEAK)
+		return (unsigned)MIN(ceil(100.0 * margin /
+					  MAX(is_live ? site->live_blocks : site->allocations, 1)),
+				     196);
+
 	const uint64_t all =
 		metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
 	const double draws =

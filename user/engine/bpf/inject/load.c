@@ -147,7 +147,7 @@ static bool step_through_calls(struct paused_thread *thread, int *cause)
 {
 	for (bool is_exit = false;; is_exit = !is_exit) {
 		injection_step();
-		if (!paused_thread_step(thread))
+		if (!paused_thread_step(thread, PTRACE_SYSCALL))
 			return false;
 
 		const uint64_t negated = -RESULT_OF(thread->registers);

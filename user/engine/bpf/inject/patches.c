@@ -42,10 +42,14 @@ static void list_new_symbol(const struct elf_symbol *symbol, void *addresses)
  */
 static const char *mimalloc_sibling(const struct entry_point *entry)
 {
-	if (entry->shape.size_arg == 2)
-		return entry->shape.count_arg ? "mi_mallocn" : "mi_heap_malloc";
-	if (entry->shape.size_arg != 1)
-		return "mi_heap_mallocn";
+	const struct call_shape *shape = &entry->shape;
+
+	if (strstr(entry->name, "theap"))
+		return shape->count_arg ? "mi_theap_mallocn" : "mi_theap_malloc";
+	if (strstr(entry->name, "heap"))
+		return shape->count_arg ? "mi_heap_mallocn" : "mi_heap_malloc";
+	if (shape->count_arg)
+		return "mi_mallocn";
 	return strstr(entry->name, "align") ? "mi_malloc_aligned" : "mi_malloc";
 }
 

@@ -59,11 +59,11 @@ static enum thread_state poll_thread(struct paused_thread *thread)
 	return THREAD_STOPPED;
 }
 
-bool paused_thread_step(struct paused_thread *thread)
+bool paused_thread_step(struct paused_thread *thread, int request)
 {
 	const uint64_t deadline_ns = clock_now_ns() + STRAGGLER_PATIENCE_NS;
 
-	if (ptrace(PTRACE_SYSCALL, thread->tid, NULL, NULL))
+	if (ptrace(request, thread->tid, NULL, NULL))
 		return false;
 	thread->stop = 0;
 	while (poll_thread(thread) == THREAD_RUNS && clock_now_ns() < deadline_ns)

@@ -35,8 +35,8 @@ struct error *pause_process(pid_t pid, int memory, enum pause_scope scope,
 /* Fails if the thread is traced already. */
 struct error *pause_check_tracer(const struct process_status *status);
 
-/* Runs the thread to the start or end of its next system call. False if anything else stops it. */
-bool paused_thread_step(struct paused_thread *thread);
+/* Runs the thread to its next stop at a system call. False if anything else stops it. */
+bool paused_thread_step(struct paused_thread *thread, int request);
 bool paused_thread_set_registers(struct paused_thread *thread,
 				 const struct user_regs_struct *registers);
 /* Whether our request stopped the thread, rather than a signal. */

@@ -1,7 +1,6 @@
 /* A paused thread on arm64. The kernel has prepared the restart of a call before the stop. */
 #ifdef __aarch64__
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "engine/bpf/inject/machine.h"
@@ -32,17 +31,16 @@ static bool stands_at_call(const struct paused_thread *thread)
 	return !memcmp(&instruction, SYSCALL_INSTRUCTION, SYSCALL_BYTES);
 }
 
-/* The kernel turns a call into restart_syscall() after the stop, so the next stop turns it back. */
+/*
+ * After the stop, the kernel would turn the call into restart_syscall(). So the thread runs up to
+ * that call, which is skipped, and is put back before its own.
+ */
 static void start_call_again(struct paused_thread *thread)
 {
-	int call = (int)CALL_OF(thread->registers);
+	const struct user_regs_struct before = thread->registers;
 
-	if (!paused_thread_step(thread) || CALL_OF(thread->registers) != SYS_restart_syscall)
-		return;
-	CALL_OF(thread->registers) = call;
-	paused_thread_set_registers(thread, &thread->registers);
-	ptrace(PTRACE_SETREGSET, thread->tid, NT_ARM_SYSTEM_CALL,
-	       &(struct iovec){ &call, sizeof(call) });
+	if (paused_thread_step(thread, PTRACE_SYSEMU))
+		paused_thread_set_registers(thread, &before);
 }
 
 /* At the stop for a signal, EINTR may be what the program has to see. */

@@ -1,0 +1,45 @@
+"""`--inject` on older kernels and on arm64."""
+
+import pytest
+
+from harness import report
+from sites import total, under
+from tracing import only_process
+
+START = """
+    rm -f /run/input log && mkfifo /run/input
+    {command} </run/input >output & target=$!
+    exec 3>/run/input
+    lines() {{ until [ $(wc -l <output) -ge $1 ]; do kill -0 $target; sleep 0.1; done; }}
+    lines 1
+"""
+
+
+def test_samples_have_their_weights_and_whole_stacks(guest):
+    guest.shell(START.format(command=guest.program("flat_out.c")) + """
+        heaptap attach $target --inject --sample 16K --max-overhead none -o trace.heap \\
+            2>log 3>&- & tracer=$!
+        until grep -qs tracing log; do kill -0 $tracer || { cat log; false; }; sleep 0.1; done
+        echo churn 100000 >&3
+        exec 3>&-
+        wait $target
+        wait""")
+    process = only_process(report("trace.heap"))
+    churn = under(process, "churn")
+    assert total(churn, "allocations") == pytest.approx(300_000, rel=0.15)
+    assert all(site["stack_complete"] for site in churn)
+
+
+def test_blocked_calls_and_exceptions_are_undisturbed(guest):
+    """The filter kills for restart_syscall(), by which a stopped sleep would go on."""
+    command = (f"{guest.program('filtered.c')} {128 if guest.is_arm64 else 219} "
+               f"{guest.program('busy_threads.cc')} coroutines exceptions sleeps")
+    guest.shell(START.format(command=command) + """
+        heaptap attach $target --inject --max-overhead none -d 500ms -q -o trace.heap 2>log 3>&- ||
+            { cat log; false; }
+        grep -q "keeps its gate" log && false
+        echo >&3
+        lines 2
+        exec 3>&-
+        wait $target""")
+    assert report("trace.heap")["processes"][0]["totals"]["allocations"] > 0
