@@ -470,6 +470,9 @@ def test_later_processes_are_packed_and_lose_nothing(page):
     assert re.match(r"1792\s+f2 < main\s+3,002\s", page.text("#sites tr.opens"))
     page.one("#sites tr.opens").click()
     assert "The oldest has lived 1.2 s" in page.text(".detail")
+    page.driver.refresh()
+    wait_until(lambda: page.all(".detail") and page.is_in_sight(".detail"))
+    assert page.view()["picked"] == page.view()["shown"] == "cc3"
 
     page.driver.execute_script("delete window.DecompressionStream")
     Select(page.one("#process")).select_by_visible_text("cc1 (1): peak RSS unknown, heap 23 KiB")

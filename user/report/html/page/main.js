@@ -80,9 +80,11 @@ function showProfile() {
       // The reader may have chosen again while this one was unpacked.
       if (choice !== groups.find(view.state.process)) return;
       const top = shown && !cameByLink ? scrollY : null;
+      // A reload cannot restore the scrolling of a page that is still empty.
+      const isLate = !shown && Boolean(choice.group.packed);
       shown = choice;
       showSections(result, !picker.hidden && list);
-      update(cameByLink);
+      update(cameByLink || isLate);
       // The page was shorter for a moment, which may have scrolled it.
       if (top !== null) scrollTo(0, top);
     };
