@@ -56,9 +56,10 @@ def trace(*command, engine="bpf", flags=(), profile="trace.heap", **options):
     return report(profile), result
 
 
-def attach(spawn, target, *flags, profile="trace.heap"):
-    """Starts `heaptap attach` and returns it once it is counting."""
-    tracer = spawn(HEAPTAP, "attach", target, "-o", profile, *flags, stderr=subprocess.PIPE)
+def attach(spawn, target, *flags, profile="trace.heap", limit="none"):
+    """Starts `heaptap attach` and returns it once it is counting. `limit` is --max-overhead."""
+    tracer = spawn(HEAPTAP, "attach", target, "-o", profile,
+                   *(("--max-overhead", limit) if limit else ()), *flags, stderr=subprocess.PIPE)
     line = tracer.stderr.readline()
     assert line.startswith("heaptap: tracing"), line + tracer.stderr.read()
     return tracer

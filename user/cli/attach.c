@@ -50,7 +50,7 @@ COMMAND(.name = "attach", .question = QUESTION_GROWTH, .rank = 1, .operands = "T
 		"limit; then saves\n"
 		"the profile and reports on stdout. SIGUSR1 saves a snapshot meanwhile.\n",
 	.examples = "heaptap attach redis-server --duration 30s\n"
-		    "heaptap attach 4242 --stacks none --max-overhead 5\n",
+		    "heaptap attach 4242 --max-overhead 5\n",
 	.min_operands = 1, .max_operands = 1,
 	.groups = { { session_options, 0 },
 		    { duration_options, offsetof(struct session_settings, trace) },

@@ -1,5 +1,6 @@
 #include "cli/session.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -8,6 +9,7 @@
 #include "base/log.h"
 #include "eventlog/logd.h"
 #include "profile/notices.h"
+#include "report/findings/findings.h"
 #include "report/text/text.h"
 
 #define TURN_NS (100 * NS_PER_MS)
@@ -221,6 +223,24 @@ static bool was_killed_before_start(const struct session *session, const struct 
 	       WIFSIGNALED(session->command->wait_status);
 }
 
+/* The report would scroll the message out of sight, so a display stays until it is closed. */
+static void keep_on_display(struct session *session, const struct profile *profile,
+			    const char *message)
+{
+	const struct session_display *display = session->display;
+	const uint64_t duration_ns = session->settings->trace.duration_ns;
+	const uint64_t left_ns = duration_ns - MIN(duration_ns, profile->duration_ns);
+	struct schedule schedule = { .give_up_ns = duration_ns ? clock_now_ns() + left_ns : NEVER };
+
+	while (clock_now_ns() < schedule.give_up_ns &&
+	       display->show_end(display->context, profile, message)) {
+		poll(&(struct pollfd){ .fd = display->input_fd, .events = POLLIN }, 1,
+		     TURN_NS / NS_PER_MS);
+		take_signals(session, &schedule);
+	}
+	leave_display(session);
+}
+
 struct error *session_complete(struct session *session, FILE *report)
 {
 	AUTO(profile) *profile = follow(session);
@@ -234,7 +254,13 @@ struct error *session_complete(struct session *session, FILE *report)
 
 	struct error *error = profile_target_save(&session->target, profile);
 	const struct output *stream = session->target.stream;
+	g_autofree char *overhead_stop = describe_overhead_stop(profile);
 
+	if (overhead_stop && session->display)
+		keep_on_display(session, profile, overhead_stop);
+	/* Even --quiet must not hide that the trace was cut short. */
+	if (overhead_stop)
+		log_error("%s", overhead_stop);
 	if (!session->settings->quiet && !(stream && output_shares_file(stream, report)))
 		text_report_after_trace(profile, error || stream ? NULL : session->target.path,
 					report);

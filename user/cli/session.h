@@ -21,6 +21,8 @@ struct session_display {
 	int input_fd;
 	bool (*turn)(void *context, struct trace *trace); /* false ends the trace */
 	void (*leave)(void *context); /* gives the terminal back, until the next turn */
+	/* Shows the finished trace, with a message. False once the user has had enough. */
+	bool (*show_end)(void *context, const struct profile *profile, const char *message);
 	void *context;
 };
 

@@ -20,8 +20,8 @@ static struct error *show_target(struct session *session, const char *target)
 
 	TRY(top_open(title, &top));
 	TRY(trace_attach(&settings.trace, pid, &session->trace));
-	session->display =
-		&(const struct session_display){ STDIN_FILENO, top_turn, top_leave, top };
+	session->display = &(const struct session_display){ STDIN_FILENO, top_turn, top_leave,
+							    top_show_end, top };
 	return session_complete(session, stdout);
 }
 

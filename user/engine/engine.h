@@ -19,6 +19,13 @@ struct engine_settings {
 	void *context;
 };
 
+/* What tracing takes from the threads that it slows most, in wall-clock time. */
+struct overhead_reading {
+	uint64_t lost_ns;    /* in the whole trace */
+	uint64_t excess_ns;  /* lost beyond the limit, and not yet made up for by quieter times */
+	double recent_share; /* of the time since that excess began */
+};
+
 struct engine {
 	const struct engine_operations *operations;
 	int fd; /* readable when advance() has work */
@@ -36,8 +43,8 @@ struct engine_operations {
 	void (*read_counts)(struct engine *engine, struct image *image);
 	/* Before a snapshot: read_counts() for every image, and also losses and living threads. */
 	void (*synchronize)(struct engine *engine);
-	/* The largest share of a thread's time spent in tracing since the last call. Optional. */
-	double (*overhead)(struct engine *engine);
+	/* Optional. `limit` is the share of its time that a thread may lose to tracing. */
+	struct overhead_reading (*overhead)(struct engine *engine, double limit);
 	/* Reads every event up to now. */
 	void (*catch_up)(struct engine *engine);
 	/* For a file that has probes, and that no target maps. NULL if the engine sets none. */

@@ -187,6 +187,8 @@ struct profile {
 	uint64_t start_unix_ns; /* CLOCK_REALTIME */
 	uint64_t duration_ns;
 	enum stop_reason stop_reason;
+	/* Of the time of the thread that lost most; after STOP_OVERHEAD, while over the limit. */
+	struct figure overhead_percent;
 	uint64_t tracer_cpu_ns;	   /* heaptap's own */
 	uint64_t kernel_map_bytes; /* at their largest */
 	uint64_t losses[LOSS_COUNT];

@@ -415,6 +415,7 @@ const struct field profile_fields[] = {
 	NAMED("start_unix_seconds", TIME, start_unix_ns),
 	NAMED("duration_seconds", TIME, duration_ns),
 	FIELD(ENUM, stop_reason, .word = stop_reason_name),
+	FIELD(FIGURE, overhead_percent),
 	NAMED("tracer_cpu_seconds", TIME, tracer_cpu_ns),
 	FIELD(FIGURE, kernel_map_bytes),
 	FIELD(STRUCT, stacks, .members = stacks_fields),

@@ -9,8 +9,10 @@
 
 #include "base/clock.h"
 #include "base/job.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "report/export/formats.h"
+#include "report/findings/findings.h"
 #include "serve/access.h"
 #include "serve/reply.h"
 #include "serve/running_sums.h"
@@ -28,8 +30,6 @@
 /* Alloy gives up after 10 s, which must also cover attaching and naming. */
 #define SCRAPE_DURATION_NS (5 * NS_PER_S)
 #define SCRAPE_MAX_WAIT_NS NS_PER_S
-/* For this long, a trace may go over the overhead limit before the limit ends the trace. */
-#define UNGUARDED_NS (2 * NS_PER_S)
 
 /* The job owns the fields from `error` on until it ends. */
 struct profile_request {
@@ -157,18 +157,24 @@ static void work(void *context)
 static uint64_t rest_after(const struct profile *profile, uint64_t overhead_ns,
 			   double limit_percent)
 {
-	const double percent = MIN(100.0 * overhead_ns / MAX(profile->duration_ns, 1), 100);
+	const double limit = limit_percent / 100;
+	const double excess_ns = profile->stop_reason == STOP_OVERHEAD
+					 ? OVERHEAD_ALLOWANCE_NS
+					 : overhead_ns - limit * profile->duration_ns;
 
-	if (limit_percent == NO_OVERHEAD_LIMIT || percent <= limit_percent)
+	if (limit_percent == NO_OVERHEAD_LIMIT || excess_ns <= 0)
 		return 0;
-	return MIN(profile->duration_ns, UNGUARDED_NS) * (percent / limit_percent - 1);
+	return MIN(excess_ns, OVERHEAD_ALLOWANCE_NS) / limit;
 }
 
 static void count_trace(const struct profiler *profiler, const struct profile_request *order)
 {
 	struct trace_counts *counts = &order->target->counts;
 	const uint64_t overhead_before_ns = counts->overhead_ns;
+	g_autofree char *overhead_stop = describe_overhead_stop(order->profile);
 
+	if (overhead_stop)
+		log_notice("%s", overhead_stop);
 	trace_counts_add(counts, order->profile);
 	order->target->rests_until_ns =
 		clock_now_ns() + rest_after(order->profile,

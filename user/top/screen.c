@@ -199,6 +199,20 @@ static void draw_stack(struct screen *screen, const struct listed_site *listed, 
 			draw_frame(at->frame);
 }
 
+/* Breaks the text between words, and returns the row after it. */
+static int draw_paragraph(const char *text, int row)
+{
+	g_auto(GStrv) words = g_strsplit(text, " ", -1);
+
+	start_row(row);
+	for (char **word = words; *word; word++) {
+		if (getcurx(stdscr) + (int)strlen(*word) >= COLS - 1 && !start_row(++row))
+			break;
+		terminal_print(A_BOLD | COLOR_PAIR(TINT_ALERT), "%s ", *word);
+	}
+	return row + 1;
+}
+
 static void draw_keys(const struct screen *screen)
 {
 	const char *const keys[][2] = {
@@ -209,11 +223,13 @@ static void draw_keys(const struct screen *screen)
 		{ "p", screen->is_paused ? "resume" : "pause" },
 		{ "s", "save" },
 	};
+	/* The last two keys need a trace that goes on. */
+	const size_t count = G_N_ELEMENTS(keys) - (screen->end_message ? 2 : 0);
 
 	move(LINES - 1, 0);
 	if (screen->message)
 		terminal_print(A_BOLD, "%s", screen->message);
-	for (size_t i = 0; i < G_N_ELEMENTS(keys) && !screen->message; i++) {
+	for (size_t i = 0; i < count && !screen->message; i++) {
 		terminal_print(A_BOLD, "%s", keys[i][0]);
 		terminal_print(A_NORMAL, " %s  ", keys[i][1]);
 	}
@@ -229,7 +245,9 @@ void screen_draw(struct screen *screen)
 	if (start_row(0))
 		draw_title(screen);
 	draw_gauges(&screen->gauges);
-	if (!shows_stack && LINES > row + SIZE_ROWS + LEAST_LIST_ROWS) {
+	if (screen->end_message) {
+		row = draw_paragraph(screen->end_message, row) + 1;
+	} else if (!shows_stack && LINES > row + SIZE_ROWS + LEAST_LIST_ROWS) {
 		draw_sizes(&screen->gauges, row);
 		row += SIZE_ROWS + 1;
 	}

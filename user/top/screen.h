@@ -12,10 +12,11 @@ struct screen {
 	struct site_list *list;
 	bool has_stacks;
 	bool is_paused;
-	bool shows_stack; /* of the selected site, in place of the list */
-	int scroll;	  /* the first site or frame in view; drawing keeps it in range */
-	int page_rows;	  /* how many of them were in view */
-	char *message;	  /* in place of the keys, or NULL */
+	bool shows_stack;	 /* of the selected site, in place of the list */
+	int scroll;		 /* the first site or frame in view; drawing keeps it in range */
+	int page_rows;		 /* how many of them were in view */
+	char *message;		 /* in place of the keys, or NULL */
+	const char *end_message; /* why the trace has ended, in place of the sizes; or NULL */
 };
 
 /* The metrics in the order of their columns, which is that of the keys 1 to 5. */

@@ -113,6 +113,8 @@ static void take_key(struct screen *screen, int key)
 		sort_by_column(screen, sorted_column(screen) + (key == KEY_LEFT ? -1 : 1));
 	else if (key >= '1' && key < '1' + SCREEN_COLUMNS)
 		sort_by_column(screen, key - '1');
+	else if (screen->end_message)
+		return;
 	else if (key == 'p' || key == ' ')
 		screen->is_paused = !screen->is_paused;
 	else if (key == 's')
@@ -162,11 +164,9 @@ static void refresh_message(struct top *top, uint64_t now_ns)
 	top->needs_drawing = true;
 }
 
-bool top_turn(void *context, struct trace *trace)
+/* False once the user has had enough. */
+static bool take_keys(struct top *top)
 {
-	struct top *top = context;
-	const uint64_t now_ns = clock_now_ns();
-
 	if (terminal_is_gone())
 		return false;
 	terminal_enter(top->terminal);
@@ -176,13 +176,55 @@ bool top_turn(void *context, struct trace *trace)
 		take_key(&top->screen, key);
 		top->message_ends_ns = 0;
 	}
-	if (!top->screen.is_paused)
-		refresh_figures(top, trace, now_ns);
-	refresh_message(top, now_ns);
-	/* The trace, and with it the overhead limit, must not wait for the terminal. */
+	return true;
+}
+
+/* The trace, and with it the overhead limit, must not wait for the terminal. */
+static void draw_if_ready(struct top *top)
+{
 	if (top->needs_drawing && terminal_is_ready()) {
 		screen_draw(&top->screen);
 		top->needs_drawing = false;
 	}
+}
+
+bool top_turn(void *context, struct trace *trace)
+{
+	struct top *top = context;
+	const uint64_t now_ns = clock_now_ns();
+
+	if (!take_keys(top))
+		return false;
+	if (!top->screen.is_paused)
+		refresh_figures(top, trace, now_ns);
+	refresh_message(top, now_ns);
+	draw_if_ready(top);
+	return true;
+}
+
+static void show_final_figures(struct screen *screen, const struct profile *profile)
+{
+	struct view *view = NULL;
+
+	error_free(view_new(profile, NULL, &view));
+	screen->list = site_list_replace(screen->list, site_list_new(view, screen->list->metric));
+	gauges_update(&screen->gauges, profile);
+	screen->has_stacks = profile->has_stacks;
+	screen->is_paused = false;
+	g_clear_pointer(&screen->message, g_free);
+}
+
+bool top_show_end(void *context, const struct profile *profile, const char *message)
+{
+	struct top *top = context;
+
+	if (!top->screen.end_message) {
+		show_final_figures(&top->screen, profile);
+		top->screen.end_message = message;
+		top->needs_drawing = true;
+	}
+	if (!take_keys(top))
+		return false;
+	draw_if_ready(top);
 	return true;
 }

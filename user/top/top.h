@@ -15,5 +15,7 @@ DEFINE_AUTO(top, top_close)
 
 /* Takes the keys that were pressed, and draws what is new. False once the user has had enough. */
 bool top_turn(void *context, struct trace *trace);
+/* The same for a trace that has ended, with a message that stays above the last figures. */
+bool top_show_end(void *context, const struct profile *profile, const char *message);
 /* Gives the terminal back, until the next turn. */
 void top_leave(void *context);

@@ -1,6 +1,7 @@
 #include "trace/trace.h"
 
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -13,8 +14,10 @@
 #include "trace/observer.h"
 
 #define IDLE_TURN_NS (20 * NS_PER_MS)
-#define GUARD_PERIOD_NS (500 * NS_PER_MS)
-#define GUARD_PATIENCE_NS (2 * NS_PER_S)
+#define GUARD_PERIOD_NS (20 * NS_PER_MS)
+#define UNLIMITED_GUARD_PERIOD_NS (100 * NS_PER_MS)
+/* The rest of the allowance is for noticing the excess, and for taking the probes off. */
+#define MAX_EXCESS_NS (OVERHEAD_ALLOWANCE_NS / 2)
 /* With very many processes, intervals stretch to keep sampling near a hundredth of a core. */
 #define IDLE_PER_SAMPLING 100
 
@@ -36,7 +39,6 @@ struct trace {
 	uint64_t next_sample_ns;
 	uint64_t next_guard_ns;
 	uint64_t next_naming_ns;
-	uint64_t within_limit_ns; /* when the overhead was last within its limit */
 	enum stop_reason stop_reason;
 	bool is_snapshot_wanted; /* while another was under way */
 	struct job snapshot_job;
@@ -131,25 +133,33 @@ static void sample(struct trace *trace, uint64_t now_ns)
 	trace->next_sample_ns = now_ns + MAX(trace->settings.interval_ns, has_many ? pause_ns : 0);
 }
 
-static void guard_overhead(struct trace *trace, uint64_t now_ns)
+/* Returns whether a thread has lost too much beyond the limit. */
+static bool measure_overhead(struct trace *trace, uint64_t now_ns, double limit_percent)
 {
 	const struct engine_operations *operations = trace->engine->operations;
+
+	if (trace->command || !operations->overhead)
+		return false;
+
+	const struct overhead_reading reading = operations->overhead(
+		trace->engine, limit_percent == NO_OVERHEAD_LIMIT ? 1 : limit_percent / 100);
+	const bool is_over = reading.excess_ns > MAX_EXCESS_NS;
+	/* Rounding up keeps the figure above the limit that it broke. */
+	const double percent = is_over ? ceil(100 * reading.recent_share)
+				       : round(100.0 * reading.lost_ns / MAX(now_ns, 1));
+
+	trace->recording->profile->overhead_percent = figure_of((uint64_t)MIN(percent, 100));
+	return is_over;
+}
+
+static void guard_overhead(struct trace *trace, uint64_t now_ns)
+{
 	const double limit = trace->settings.max_overhead_percent;
 
-	trace->next_guard_ns = now_ns + GUARD_PERIOD_NS;
-	if (trace->command || limit == NO_OVERHEAD_LIMIT || !operations->overhead)
-		return;
-
-	const double percent = 100 * operations->overhead(trace->engine);
-
-	if (percent <= limit) {
-		trace->within_limit_ns = now_ns;
-	} else if (now_ns - trace->within_limit_ns >= GUARD_PATIENCE_NS) {
+	trace->next_guard_ns =
+		now_ns + (limit == NO_OVERHEAD_LIMIT ? UNLIMITED_GUARD_PERIOD_NS : GUARD_PERIOD_NS);
+	if (measure_overhead(trace, now_ns, limit))
 		trace->stop_reason = STOP_OVERHEAD;
-		log_notice("detaching: probes took %.0f%% of a thread's time, over the "
-			   "--max-overhead of %g%%",
-			   MIN(percent, 100), limit);
-	}
 }
 
 static void complete_snapshot(void *context)
@@ -184,14 +194,16 @@ static uint64_t do_what_is_due(struct trace *trace)
 	const uint64_t end_ns = trace->settings.duration_ns ?: UINT64_MAX;
 
 	trace->recording->profile->duration_ns = now_ns;
+	if (now_ns >= trace->next_guard_ns)
+		guard_overhead(trace, now_ns);
+	if (trace->stop_reason == STOP_OVERHEAD)
+		return now_ns;
 	if (now_ns >= trace->next_sample_ns)
 		sample(trace, now_ns);
 	if (trace->command && now_ns >= trace->next_naming_ns)
 		name_ahead(trace, now_ns);
 	if (now_ns >= trace->release.due_ns)
 		file_release_run(&trace->release, trace->recording, trace->engine);
-	if (now_ns >= trace->next_guard_ns)
-		guard_overhead(trace, now_ns);
 	if (now_ns >= end_ns)
 		trace->stop_reason = STOP_DURATION;
 	if (trace->engine->operations->is_done(trace->engine))
@@ -280,13 +292,15 @@ struct profile *trace_finish(struct trace *trace)
 
 	/* Taking probes off is slow, and nothing is counted meanwhile. */
 	live->duration_ns = recording_now_ns(trace->recording);
+	live->stop_reason =
+		trace->stop_reason == STOP_SNAPSHOT ? STOP_INTERRUPTED : trace->stop_reason;
+	if (trace->stop_reason != STOP_OVERHEAD)
+		measure_overhead(trace, live->duration_ns, NO_OVERHEAD_LIMIT);
 	trace->engine->operations->stop(trace->engine);
 	for (guint i = 0; i < live->processes->len; i++)
 		live->duration_ns =
 			MAX(live->duration_ns,
 			    ((const struct process *)live->processes->pdata[i])->end_ns);
-	live->stop_reason =
-		trace->stop_reason == STOP_SNAPSHOT ? STOP_INTERRUPTED : trace->stop_reason;
 	trace->engine->operations->synchronize(trace->engine);
 	observer_finish(&trace->observer);
 	job_wait_showing(&trace->snapshot_job, NAMING_PROGRESS);

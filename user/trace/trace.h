@@ -1,6 +1,7 @@
 /* The one loop behind run, attach, top and serve. All calls must come from one thread. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "profile/profile.h"
 #include "target/command.h"
@@ -17,6 +18,8 @@ enum stack_mode {
 };
 
 #define NO_OVERHEAD_LIMIT 0
+/* The most that a thread loses beyond the overhead limit before heaptap has let go. */
+#define OVERHEAD_ALLOWANCE_NS (250 * NS_PER_MS)
 
 struct trace_settings {
 	enum engine_choice engine;

@@ -156,7 +156,7 @@ def test_the_functions_that_redis_adds_to_jemalloc():
 def test_attached_trace_equals_the_books(spawn, allocator):
     ledger = spawn(linked_with(allocator, "ledger.c"), 8, 1500, "wait")
     ledger.stdout.readline()
-    tracer = attach(spawn, ledger.pid, "--max-overhead", "none")
+    tracer = attach(spawn, ledger.pid)
     print(file=ledger.stdin, flush=True)
     expected = books(ledger.stdout.readline())
     process = only_process(finish(tracer))

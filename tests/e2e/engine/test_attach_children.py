@@ -34,7 +34,7 @@ def report_of(spawn, script, is_stopped=True):
     The whole machine's notices pile up meanwhile, so a long script must run alone.
     """
     shell = Shell(spawn)
-    tracer = attach(spawn, shell.pid, "--max-overhead", "none")
+    tracer = attach(spawn, shell.pid)
     with stopped(tracer) if is_stopped else contextlib.nullcontext():
         shell.run(script)
     return finish(tracer)
@@ -168,7 +168,7 @@ def test_probes_stay_when_their_copies_are_shed(spawn):
 def test_many_workers_are_joined_at_once_and_reordered(spawn):
     server, bystander = Server(spawn), Server(spawn)
     workers = [server.do("worker") for _ in range(40)]
-    tracer = attach(spawn, server.pid, "--max-overhead", "none")
+    tracer = attach(spawn, server.pid)
     assert not takes_traps(bystander.pid) and not takes_traps(tracer.pid)
     for _ in range(10):
         server.do("keep")

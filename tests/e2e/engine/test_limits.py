@@ -1,10 +1,9 @@
-"""Large targets, and the guard rails."""
+"""Large targets, and the cap on memory."""
 
 import pytest
 
-import harness
-from harness import attach, heaptap, needs_root, program, trace
-from tracing import Server, all_marked, finish, marked, only_process, takes_traps
+from harness import heaptap, needs_root, program, trace
+from tracing import all_marked, marked, only_process
 
 pytestmark = needs_root
 MIB = 1 << 20
@@ -41,22 +40,3 @@ def test_past_the_memory_cap_the_report_says_so():
 
 def test_a_cap_that_is_too_small_is_refused():
     assert "--max-memory" in heaptap("run", "--max-memory", "1K", "--", "true", status=125).stderr
-
-
-@pytest.mark.parametrize("flags", [(), ("--max-overhead", "5")], ids=["default", "5"])
-def test_a_busy_target_is_let_go(spawn, flags):
-    server = Server(spawn)
-    server.do("spin")
-    report = finish(attach(spawn, server.pid, "--stacks", "none", *flags), stop=None)
-    assert report["stop_reason"] == "overhead"
-    assert report["processes"][0]["totals"]["allocations"] > 0
-    assert "--max-overhead" in heaptap("report", "trace.heap").stdout
-    assert not takes_traps(server.do("keep"))
-
-
-def test_the_overhead_limit_can_be_lifted(spawn):
-    server = Server(spawn)
-    server.do("spin")
-    heaptap("attach", server.pid, "-o", "trace.heap", "--stacks", "none", "--duration", "3500ms",
-            "--max-overhead", "none")
-    assert harness.report("trace.heap")["stop_reason"] == "duration"

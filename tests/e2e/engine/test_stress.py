@@ -88,7 +88,7 @@ def test_very_many_mappings():
 @pytest.mark.alone
 def test_a_stopped_heaptap_on_a_busy_machine_loses_only_stacks(spawn):
     scene = Scene(spawn, "batches", 50)
-    tracer = attach(spawn, scene.pid, "--max-overhead", "none", "--max-memory", "4M")
+    tracer = attach(spawn, scene.pid, "--max-memory", "4M")
     with stopped(tracer):
         flood_notices()
         scene.step()
@@ -178,7 +178,7 @@ def test_a_commands_oldest_threads_leave_while_heaptap_is_stopped(spawn):
 
 def test_the_overhead_limit_sees_threads_that_serve_one_request_each(spawn):
     scene = Scene(spawn, "batches", 1_000_000)
-    tracer = attach(spawn, scene.pid, "--stacks", "none", "--max-overhead", "3")
+    tracer = attach(spawn, scene.pid, "--stacks", "none", limit=3)
     print(file=scene.process.stdin, flush=True)
     assert finish(tracer, stop=None)["stop_reason"] == "overhead"
 
@@ -186,7 +186,7 @@ def test_the_overhead_limit_sees_threads_that_serve_one_request_each(spawn):
 @pytest.mark.alone
 def test_the_overhead_limit_sees_threads_that_outnumber_the_cpus(spawn):
     scene = Scene(spawn, "stampede", 60 * os.cpu_count(), start_new_session=True)
-    tracer = attach(spawn, scene.pid, "--stacks", "none", "--max-overhead", "3")
+    tracer = attach(spawn, scene.pid, "--stacks", "none", limit=3)
     assert finish(tracer, stop=None)["stop_reason"] == "overhead"
 
 

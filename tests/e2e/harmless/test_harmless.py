@@ -62,7 +62,7 @@ def test_killing_run_leaves_its_targets_at_full_speed(spawn):
 @needs_root
 def test_killing_attach_leaves_its_target_at_full_speed(spawn):
     server = Server(spawn)
-    tracer = attach(spawn, server.pid, "--max-overhead", "none")
+    tracer = attach(spawn, server.pid)
     assert takes_traps(server.pid)
     server.do("spin")
     tracer.kill()

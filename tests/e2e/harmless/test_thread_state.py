@@ -51,7 +51,7 @@ def test_a_service_that_profiles_itself_keeps_its_stacks_under_attach(spawn):
     service = spawn(thread_state(), "profile", "wait", stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE)
     assert service.stdout.readline() == "ready\n"
-    tracer = attach(spawn, service.pid, "--max-overhead", "none")
+    tracer = attach(spawn, service.pid)
     assert service.communicate("\n", timeout=60)[0] == "0\n"
     tracer.communicate(timeout=60)
     profile = report("trace.heap")

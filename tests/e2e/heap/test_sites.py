@@ -85,7 +85,7 @@ def test_overload_costs_only_stacks(spawn):
     churns = 1500000
     target = spawn(program("call_sites.cc"), churns)
     assert target.stdout.readline() == "paused\n"
-    tracer = attach(spawn, target.pid, "--max-overhead", "none")
+    tracer = attach(spawn, target.pid)
     tracer.send_signal(signal.SIGSTOP)
     print(file=target.stdin, flush=True)
     assert target.stdout.readline() == "paused\n"
@@ -112,7 +112,7 @@ def test_leaks_are_told_from_caches_after_an_attach(spawn, allocator):
     for stacks in ["all", "none"]:
         server = spawn(linked_with(allocator, "growth_server.c"))
         assert server.stdout.readline() == "ready\n"
-        servers[server] = attach(spawn, server.pid, "--stacks", stacks, "--max-overhead", "none",
+        servers[server] = attach(spawn, server.pid, "--stacks", stacks,
                                  profile=f"{stacks}.heap")
     for server in servers:
         print(file=server.stdin, flush=True)

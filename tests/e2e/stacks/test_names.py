@@ -139,7 +139,7 @@ def test_a_deleted_program_in_a_container(spawn, tmp_path):
     assert container.stdout.readline() == "paused\n"
     (root / "app").unlink()
 
-    tracer = attach(spawn, container.pid, "--max-overhead", "none")
+    tracer = attach(spawn, container.pid)
     container.communicate("\n\n")
     tracer.communicate()
     [process] = [entry for entry in report("trace.heap")["processes"] if entry["sites"]]

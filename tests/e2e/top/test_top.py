@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from harness import HEAPTAP, execute, heaptap, needs_root, program, report, wait_until
+from tracing import Server, takes_traps
 
 pytestmark = needs_root
 
@@ -25,8 +26,9 @@ class Terminal:
     def await_text(self, pattern, *flags):
         return wait_until(lambda: re.search(pattern, self.screen(*flags), re.MULTILINE))
 
-    def start(self, target, options="", before=""):
-        self.press(f"stty -g >before; {before} {HEAPTAP} top {target.pid} {options}; "
+    def start(self, target, options="", before="", limit="none"):
+        self.press(f"stty -g >before; {before} {HEAPTAP} top {target.pid} {options} "
+                   f"--max-overhead {limit}; "
                    "status=$?; stty -g >after; echo status=$status", "Enter")
 
     def await_end(self, status=0):
@@ -58,6 +60,18 @@ def service(spawn):
 
 def first_site(function):
     return rf"SITE *\n.* {function} service\.c"
+
+
+def test_the_overhead_limit_leaves_its_message_on_the_screen(terminal, spawn):
+    server = Server(spawn)
+    server.do("spin")
+    terminal.start(server, "-o top.heap", limit=30)
+    terminal.await_text(rf"(?s)Tracing stopped.*attach\s+{server.pid}\s+--inject.*SITE.* spin ")
+    assert report("top.heap")["stop_reason"] == "overhead" and not takes_traps(server.pid)
+    terminal.press("Enter")
+    assert "--inject" in terminal.await_text(r"^  main ").string
+    terminal.press("q")
+    terminal.await_end()
 
 
 def test_a_session(terminal, service):

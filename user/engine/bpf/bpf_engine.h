@@ -7,6 +7,7 @@
 #include "engine/bpf/follow/search_order.h"
 #include "engine/bpf/inject/gates.h"
 #include "engine/bpf/maps/ring.h"
+#include "engine/bpf/overhead.h"
 #include "engine/bpf/read_maps.h"
 #include "engine/bpf/records.h"
 

@@ -118,9 +118,11 @@ static void synchronize(struct engine *engine)
 				    slots_added_bytes(self->slots);
 }
 
-static double overhead(struct engine *engine)
+static struct overhead_reading overhead(struct engine *engine, double limit)
 {
-	return read_overhead(from(engine)->programs, &from(engine)->meter);
+	struct bpf_engine *self = from(engine);
+
+	return overhead_meter_read(&self->meter, self->programs, self->slots, limit);
 }
 
 /* Only `run` sees a loader finish. */
@@ -130,19 +132,35 @@ static bool may_be_loading(const struct bpf_engine *self, const struct image *im
 	       recording_now_ns(self->settings.recording) < image->process->start_ns + LOADING_NS;
 }
 
+/* Like read_up_to_deaths(), but leaves the ring unread, and so the ended images open. */
+static void note_deaths(struct bpf_engine *self)
+{
+	drain_task_events(self);
+
+	g_autoptr(GArray) dead = tracees_deaths(&self->tracees);
+
+	drain_task_events(self);
+	tracees_remove_dead(&self->tracees, dead);
+}
+
 static void stop(struct engine *engine)
 {
 	struct bpf_engine *self = from(engine);
 	const GPtrArray *images = self->settings.recording->images;
 	volatile __u64 *unbound_calls = &self->programs->control->losses[PROBE_LOSS_UNBOUND_CALL];
 
-	read_up_to_deaths(self);
+	/* A full ring takes long to read, and a target that runs on must not pay for that. */
+	if (self->settings.command)
+		read_up_to_deaths(self);
+	else
+		note_deaths(self);
 	slots_set_counting(self->slots, false);
 
 	const __u64 unbound_in_trace = *unbound_calls;
 
 	for (guint i = 0; i < images->len; i++)
-		if (!may_be_loading(self, images->pdata[i]))
+		if (!may_be_loading(self, images->pdata[i]) &&
+		    !g_ptr_array_find(self->tracees.ended, images->pdata[i], NULL))
 			drain_judge_allocator(self, images->pdata[i]);
 	self->programs->control->holds_answered = UINT64_MAX;
 	self->programs->control->hold_budget_ns = 0;
@@ -191,7 +209,7 @@ static void free_engine(struct engine *engine)
 	slots_free(self->slots);
 	live_table_free(self->blocks);
 	programs_free(self->programs);
-	g_clear_pointer(&self->meter.cost_by_task, g_hash_table_unref);
+	overhead_meter_clear(&self->meter);
 	close_fd(&engine->fd);
 	g_free(self);
 }

@@ -1,6 +1,5 @@
 #include "engine/bpf/read_maps.h"
 
-#include "base/clock.h"
 #include "engine/bpf/inject/gates.h"
 #include "memory/allocators/in_use.h"
 #include "profile/notices.h"
@@ -108,51 +107,4 @@ void read_living_threads(const struct programs *programs, const struct slots *sl
 			slot->living_cost_ns = 0;
 	}
 	map_each(programs->threads, sizeof(struct thread_state), add_living_thread, (void *)slots);
-}
-
-struct cost_reading {
-	GHashTable *before;
-	GHashTable *now;
-	uint64_t largest_ns;
-	uint64_t total_ns;
-};
-
-static void read_cost(__u64 task, const void *value, void *context)
-{
-	struct cost_reading *reading = context;
-	const uint64_t cost_ns = ((const struct thread_state *)value)->cost_ns;
-	const uint64_t before_ns =
-		reading->before ? GPOINTER_TO_SIZE(g_hash_table_lookup(reading->before,
-								       GSIZE_TO_POINTER(task)))
-				: 0;
-	/* The cost falls if a new thread has reused an ended thread's task address. */
-	const uint64_t added_ns = cost_ns - (cost_ns < before_ns ? 0 : before_ns);
-
-	g_hash_table_insert(reading->now, GSIZE_TO_POINTER(task), GSIZE_TO_POINTER(cost_ns));
-	reading->largest_ns = MAX(reading->largest_ns, added_ns);
-	reading->total_ns += added_ns;
-}
-
-double read_overhead(const struct programs *programs, struct overhead_meter *meter)
-{
-	struct cost_reading reading = { .before = meter->cost_by_task,
-					.now = g_hash_table_new(NULL, NULL) };
-	const struct overhead_meter last = *meter;
-
-	map_each(programs->threads, sizeof(struct thread_state), read_cost, &reading);
-	g_clear_pointer(&meter->cost_by_task, g_hash_table_unref);
-	*meter = (struct overhead_meter){ reading.now, clock_now_ns(),
-					  programs->control->ended_threads_cost_ns,
-					  programs->control->ended_threads_life_ns };
-
-	const double period_ns = (double)(meter->time_ns - last.time_ns);
-	const double ended_ns = (double)(meter->ended_cost_ns - last.ended_cost_ns);
-	/* Threads that serve one request each end between readings, so they count as one. */
-	const double of_ended =
-		ended_ns / MAX((double)(meter->ended_life_ns - last.ended_life_ns), period_ns);
-	/* Threads that outnumber the CPUs also wait for each other's probes. */
-	const double of_cpus =
-		((double)reading.total_ns + ended_ns) / (period_ns * g_get_num_processors());
-
-	return MAX((double)reading.largest_ns / period_ns, MAX(of_ended, of_cpus));
 }

@@ -20,13 +20,3 @@ void read_losses(const struct programs *programs, struct recording *recording,
 /* Replaces the living threads of every image, and what they have paid for probes. */
 void read_living_threads(const struct programs *programs, const struct slots *slots,
 			 const struct recording *recording);
-
-struct overhead_meter {
-	GHashTable *cost_by_task;
-	uint64_t time_ns;
-	uint64_t ended_cost_ns;
-	uint64_t ended_life_ns;
-};
-
-/* The largest share of a thread's time that probes took since the previous call. */
-double read_overhead(const struct programs *programs, struct overhead_meter *meter);

@@ -40,6 +40,8 @@ void findings_set_metric(GArray *findings, enum metric metric);
 
 /* The start of the command line, printable. The caller frees it. */
 char *process_short_command(const struct process *process);
+/* That the overhead limit ended the trace, and what to try next; or NULL. The caller frees it. */
+char *describe_overhead_stop(const struct profile *profile);
 /* "jq -n … (pid 4242, glibc, 4 threads) exited 0 after 2m00s". The caller frees it. */
 char *process_headline(const struct process *process);
 /* "orders (pid 4242, glibc): 1.0 GiB in 14,050,514 blocks". The caller frees it. */

@@ -49,10 +49,15 @@ static void describe_counts(GString *text, const struct profile *profile,
 static void describe_cost(GString *text, const struct profile *profile, uint64_t overhead_ns)
 {
 	const double share = (double)overhead_ns / MAX(profile->duration_ns, 1);
+	const unsigned percent = figure_or_zero(profile->overhead_percent);
 
 	g_string_append_printf(text, " Tracing (%s) cost the target about %s of CPU",
 			       engine_name(profile->engine), format_duration(overhead_ns).text);
-	if (share >= 0.005 && share <= 1)
+	if (percent)
+		g_string_append_printf(text, ", %s%u%% of a thread's time",
+				       profile->stop_reason == STOP_OVERHEAD ? "in the end " : "",
+				       percent);
+	else if (!is_measured(profile->overhead_percent) && share >= 0.005 && share <= 1)
 		g_string_append_printf(text, ", %.0f%% of the %s", 100 * share,
 				       profile->attached ? "time" : "run");
 	g_string_append_c(text, '.');
@@ -72,13 +77,34 @@ static void add_losses(GArray *findings, const struct profile *profile)
 	}
 }
 
+char *describe_overhead_stop(const struct profile *profile)
+{
+	if (profile->stop_reason != STOP_OVERHEAD || !profile->processes->len)
+		return NULL;
+
+	const pid_t pid = ((const struct process *)profile->processes->pdata[0])->pid;
+	const unsigned percent = figure_or_zero(profile->overhead_percent);
+	g_autofree char *share =
+		percent ? g_strdup_printf(" %u%% of a thread's time,", percent) : NULL;
+	g_autofree char *cheaper = profile->injected
+					   ? g_strdup("Try a larger --sample.")
+					   : g_strdup_printf("Try `heaptap attach %d --inject`, "
+							     "which samples and costs far less.",
+							     pid);
+
+	return g_strdup_printf(
+		"Tracing stopped after %s: the probes took%s more than --max-overhead allows. %s "
+		"Or run "
+		"`heaptap scan %d -o FILE` now and again later, and `heaptap diff` the two files.",
+		format_duration(profile->duration_ns).text, share ?: "", cheaper, pid);
+}
+
 static void add_caveats(GArray *findings, const struct profile *profile)
 {
-	if (profile->stop_reason == STOP_OVERHEAD)
-		findings_add(findings, FINDING_WARNING, 0,
-			     "Tracing stopped after %s, because it slowed the target by more than "
-			     "--max-overhead allows. Raise that limit, or try --stacks none.",
-			     format_duration(profile->duration_ns).text);
+	g_autofree char *overhead_stop = describe_overhead_stop(profile);
+
+	if (overhead_stop)
+		findings_add(findings, FINDING_WARNING, 0, "%s", overhead_stop);
 	if (profile->stop_reason == STOP_SNAPSHOT && profile->engine != ENGINE_SCAN)
 		findings_add(findings, FINDING_FACT, 0,
 			     "This is a snapshot, taken %s into the trace.",
