@@ -33,7 +33,7 @@ def test_totals_are_within_a_tenth(spawn, build):
     """A fixed rate gives about 25,000 samples, however slow the machine is."""
     rounds = 1_000_000
     server = Server(spawn, path=BUILDS[build]())
-    tracer = attach(spawn, server.pid, "--inject", "--sample", "16K", "--max-overhead", "none")
+    tracer = attach(spawn, server.pid, "--inject", "--sample", "16K")
     server.do(f"churn {rounds}")
     report = finish(tracer)
     process = only_process(report)
@@ -66,7 +66,7 @@ def test_the_rate_adapts_to_each_caller(spawn):
 
 def test_a_slow_leak_is_named_beside_churn_and_a_full_cache(spawn):
     server = flat_out(spawn)
-    tracer = attach(spawn, server.pid, "--inject", "-d", "5s")
+    tracer = attach(spawn, server.pid, "--inject", "-d", "5s", limit=None)
     print("serve 200", file=server.process.stdin, flush=True)
     process = only_process(finish(tracer, stop=None))
     assert [site for site in process["sites"] if site["growing"]] == under(process, "leak")

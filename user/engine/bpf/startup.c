@@ -69,6 +69,7 @@ static struct error *attach(struct bpf_engine *self)
 {
 	const GPtrArray *images = self->settings.recording->images;
 
+	probes_anchor_apart(self->probes);
 	TRY(perf_follower_attach(&self->by_perf, self->settings.pid));
 	for (guint i = 0; i < images->len; i++)
 		if (state_at(self, i)->allocators)

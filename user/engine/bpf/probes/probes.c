@@ -6,14 +6,17 @@
 
 #include "base/each.h"
 #include "base/log.h"
+#include "target/process.h"
 
 #define SLOW_TO_CLOSE 50
+#define THREAD_END_POLL_US 50
 
 struct probes {
 	struct programs *programs;
 	struct tracefs *tracefs;
 	bool return_probes_are_safe;
 	bool defers;
+	bool anchors_apart;
 	struct probe_costs costs;
 	GPtrArray *sets;
 	GPtrArray *events;
@@ -297,11 +300,38 @@ struct error *probes_apply_deferred(struct probes *probes)
 	return cause ? error_errno(cause, "cannot put probes on the descendants") : NULL;
 }
 
+void probes_anchor_apart(struct probes *probes)
+{
+	probes->anchors_apart = true;
+}
+
+/* Deferred, so that heaptap's own code gets no breakpoints. Returns the thread's id. */
+static void *open_anchor_on_self(void *context)
+{
+	struct probe_event *event = context;
+
+	event->anchor = tracefs_event_open(event->id, gettid(), EVENT_DEFERRED);
+	return GINT_TO_POINTER(gettid());
+}
+
+/* An event on a thread that has ended asks for breakpoints in no process. */
+static void open_anchor_on_ended_thread(struct probe_event *event)
+{
+	GThread *thread = g_thread_try_new("anchor", open_anchor_on_self, event, NULL);
+	const pid_t tid = thread ? GPOINTER_TO_INT(g_thread_join(thread)) : 0;
+
+	while (tid && thread_has_memory(tid))
+		g_usleep(THREAD_END_POLL_US);
+}
+
 static int open_descriptor(struct probe_event *event, pid_t tid, bool is_heritable)
 {
 	if (event->anchor < 0) {
 		/* A program on a heritable event can crash Linux 6.12. */
-		event->anchor = tracefs_event_open(event->id, tid, 0);
+		if (event->probes->anchors_apart)
+			open_anchor_on_ended_thread(event);
+		if (event->anchor < 0)
+			event->anchor = tracefs_event_open(event->id, tid, 0);
 		if (event->anchor < 0)
 			return -1;
 		if (ioctl(event->anchor, PERF_EVENT_IOC_SET_BPF, event->program)) {
