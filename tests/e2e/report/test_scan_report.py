@@ -82,6 +82,14 @@ def test_holders_and_members_are_named_from_dwarf(spawn):
     assert root["file"].endswith("order_book.cc") and "> g_orders;" in lines[root["line"] - 1]
 
 
+def test_an_object_of_make_shared_counts_under_its_own_class(spawn):
+    target = spawn(program("shared_objects.cc"))
+    await_input(target)
+    kinds = blocks_by_name(scan(target)["scan"]["kinds"])
+    assert kinds["Pair<int, long>"] == kinds["text via Pair<int, long>.name"] == 100
+    assert kinds["Session"] == kinds["text via Session.user"] == 300
+
+
 def test_a_stripped_holder_is_named_by_offset_or_from_symbols(spawn):
     os.mkdir("symbols")
     shutil.copy(program("order_book.cc"), "symbols/any-name")

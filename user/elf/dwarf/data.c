@@ -44,6 +44,33 @@ static void add_variable(struct data_index *index, Dwarf_Die *die)
 				    g_memdup2(die, sizeof(*die)));
 }
 
+/* Compilers and the demangler spell a template's arguments in different ways. */
+static char *class_key(const char *name)
+{
+	static const char *const respellings[][2] = {
+		{ "long long unsigned int", "unsigned long long" },
+		{ "long unsigned int", "unsigned long" },
+		{ "short unsigned int", "unsigned short" },
+		{ "long int", "long" },
+		{ "short int", "short" },
+		{ " const", "" },
+		{ "const ", "" },
+		{ " ", "" },
+	};
+	GString *key = g_string_new(name);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(respellings) && strchr(name, '<'); i++)
+		g_string_replace(key, respellings[i][0], respellings[i][1], 0);
+	return g_string_free(key, false);
+}
+
+static Dwarf_Die *find_class(const struct data_index *index, const char *name)
+{
+	g_autofree char *key = class_key(name);
+
+	return g_hash_table_lookup(index->classes, key);
+}
+
 /* Functions are entered for their static variables. Their classes have no name to be found by. */
 static bool index_entry(Dwarf_Die *die, unsigned depth, void *context)
 {
@@ -64,8 +91,8 @@ static bool index_entry(Dwarf_Die *die, unsigned depth, void *context)
 	if (dwarf_hasattr(die, DW_AT_declaration) || name->len > MAX_NAME_BYTES)
 		return false;
 	g_string_append_len(name, own ?: "?", own ? strnlen(own, MAX_NAME_BYTES) : 1);
-	if (is_class(tag) && !g_hash_table_contains(indexer->index->classes, name->str))
-		g_hash_table_insert(indexer->index->classes, g_strdup(name->str),
+	if (is_class(tag) && !find_class(indexer->index, name->str))
+		g_hash_table_insert(indexer->index->classes, class_key(name->str),
 				    g_memdup2(die, sizeof(*die)));
 	indexer->scope_lengths[depth + 1] = g_string_append(name, "::")->len;
 	return true;
@@ -140,7 +167,7 @@ static bool type_of(const struct data_index *index, Dwarf_Die *member, Dwarf_Die
 
 	/* A class with virtual functions may be defined in another unit. */
 	const char *name = dwarf_hasattr(type, DW_AT_declaration) ? dwarf_diename(type) : NULL;
-	const Dwarf_Die *definition = name ? g_hash_table_lookup(index->classes, name) : NULL;
+	const Dwarf_Die *definition = name ? find_class(index, name) : NULL;
 
 	*type = definition ? *definition : *type;
 	return true;
@@ -195,7 +222,14 @@ static char *member_path(const struct data_index *index, const Dwarf_Die *class,
 
 char *data_index_member(const struct data_index *index, const char *class_name, uint64_t offset)
 {
-	return member_path(index, g_hash_table_lookup(index->classes, class_name), offset, false);
+	return member_path(index, find_class(index, class_name), offset, false);
+}
+
+uint64_t data_index_class_bytes(const struct data_index *index, const char *class_name)
+{
+	Dwarf_Die *class = find_class(index, class_name);
+
+	return class ? MAX(dwarf_bytesize(class), 0) : 0;
 }
 
 char *data_index_variable_member(const struct data_index *index, uint64_t address, uint64_t offset)

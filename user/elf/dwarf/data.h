@@ -15,3 +15,5 @@ struct source_frame data_index_variable(const struct data_index *index, uint64_t
 char *data_index_member(const struct data_index *index, const char *class_name, uint64_t offset);
 /* The same within the variable that starts at an address. */
 char *data_index_variable_member(const struct data_index *index, uint64_t address, uint64_t offset);
+/* 0 if the class is not known. */
+uint64_t data_index_class_bytes(const struct data_index *index, const char *class_name);

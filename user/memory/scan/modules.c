@@ -215,8 +215,11 @@ char *scan_module_function(struct scan_module *module, uint64_t address)
 	if (!elf_function_at(module->elf, address - module->bias, &function))
 		return NULL;
 
-	/* Without the suffix of a compiler's copy, as .isra.0, or of a version. */
-	g_autofree char *name = g_strndup(function.name, strcspn(function.name, ".@"));
+	/* Without the suffix of a compiler's copy, as .isra.0, or of a version. Rust's older names
+	 * have dots before their hash. */
+	const char *last_part = g_strrstr(function.name, "17h") ?: function.name;
+	g_autofree char *name =
+		g_strndup(function.name, last_part - function.name + strcspn(last_part, ".@"));
 
 	return elf_demangle(*name ? name : function.name);
 }

@@ -23,6 +23,7 @@ struct scan_name {
 	uint32_t words;		    /* of a variable: how many have a name of their own */
 	uint32_t whole;		    /* of such a word: the name of its variable; else 0 */
 	uint64_t offset;	    /* of such a word */
+	char *shared_class;	    /* of a class: from shared_object_class() */
 };
 
 struct name_list {
@@ -65,6 +66,8 @@ static struct name_list name_list_new(void)
 
 static void name_list_clear(struct name_list *list)
 {
+	FOR_EACH(const struct scan_name, name, list->names)
+		g_free(name->shared_class);
 	g_array_unref(list->names);
 	g_hash_table_unref(list->numbers);
 }
@@ -120,6 +123,15 @@ void scan_names_free(struct scan_names *names)
 	g_free(names);
 }
 
+static uint32_t number_class(struct scan_names *names, char *text, struct scan_module *module)
+{
+	const uint32_t class = number_name(&names->classes, text, module, 0);
+	struct scan_name *name = name_at(&names->classes, class);
+
+	name->shared_class = name->shared_class ?: shared_object_class(name->text);
+	return class;
+}
+
 uint32_t scan_names_class(struct scan_names *names, uint64_t first_word)
 {
 	struct scan_module *module = first_word ? scan_module_at(names->modules, first_word) : NULL;
@@ -136,8 +148,7 @@ uint32_t scan_names_class(struct scan_names *names, uint64_t first_word)
 				     ? vtable_class_name(module, names->memory, first_word)
 				     : NULL;
 
-		known->class =
-			1 + (text ? number_name(&names->classes, text, module, 0) : NO_CLASS);
+		known->class = 1 + (text ? number_class(names, text, module) : NO_CLASS);
 	}
 	return known->class - 1;
 }
@@ -275,7 +286,9 @@ uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint
 
 const char *scan_names_class_text(const struct scan_names *names, uint32_t class)
 {
-	return name_at(&names->classes, class)->text;
+	const struct scan_name *name = name_at(&names->classes, class);
+
+	return name->shared_class ?: name->text;
 }
 
 uint32_t scan_names_whole_root(const struct scan_names *names, uint32_t root_name)
@@ -318,8 +331,18 @@ struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
 char *scan_names_member(struct scan_names *names, uint32_t class, uint64_t offset)
 {
 	const struct scan_name *name = name_at(&names->classes, class);
+	const struct data_index *index = scan_module_data(name->module);
 
-	return data_index_member(scan_module_data(name->module), name->text, offset);
+	if (!name->shared_class)
+		return data_index_member(index, name->text, offset);
+
+	/* The object lies at the end of the class that holds it. */
+	const uint64_t whole_bytes = data_index_class_bytes(index, name->text);
+	const uint64_t start = whole_bytes - data_index_class_bytes(index, name->shared_class);
+
+	return whole_bytes && offset >= start
+		       ? data_index_member(index, name->shared_class, offset - start)
+		       : NULL;
 }
 
 void scan_names_add_notices(const struct scan_names *names, struct profile *profile)

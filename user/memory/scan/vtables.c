@@ -5,6 +5,8 @@
  */
 #include "memory/scan/vtables.h"
 
+#include <fnmatch.h>
+
 #include "elf/symbols/symbols.h"
 #include "memory/block_set.h"
 
@@ -67,6 +69,28 @@ static char *demangle_type(const char *mangled)
 	g_autofree char *text = elf_demangle(symbol);
 
 	return g_strdup(g_str_has_prefix(text, prefix) ? text + strlen(prefix) : mangled);
+}
+
+char *shared_object_class(const char *class_name)
+{
+	const char *start = strchr(class_name, '<');
+	int depth = 0;
+	g_autofree char *template = start ? g_strndup(class_name, start - class_name) : NULL;
+
+	if (!start || (!g_str_equal(template, "std::_Sp_counted_ptr_inplace") &&
+		       fnmatch("std::*::__shared_ptr_emplace", template, 0) != 0))
+		return NULL;
+	for (const char *at = ++start; *at; at++) {
+		if (*at == ',' && !depth) {
+			g_autofree char *inner = g_strndup(start, at - start);
+
+			return g_strndup(inner, strlen(inner) - (g_str_has_suffix(inner, " const")
+									 ? strlen(" const")
+									 : 0));
+		}
+		depth += (*at == '<' || *at == '(') - (*at == '>' || *at == ')');
+	}
+	return NULL;
 }
 
 char *vtable_class_name(struct scan_module *module, struct process_memory *memory, uint64_t address)

@@ -9,3 +9,9 @@
  */
 char *vtable_class_name(struct scan_module *module, struct process_memory *memory,
 			uint64_t address);
+
+/*
+ * std::make_shared puts an object behind its counts, in a class of the library's. Given that class,
+ * returns the object's; else NULL.
+ */
+char *shared_object_class(const char *class_name);
