@@ -24,6 +24,8 @@
 #define FLAG_RELEASED 0x20 /* by a join, or at the end of a detached thread */
 
 #define BIONIC_STACK_PREFIX "[anon:stack_and_tls:"
+#define ARM64_CONTROL_BYTES 16
+#define MODULE_ENTRY_BYTES 16
 
 struct descriptor {
 	uint64_t address;
@@ -182,7 +184,29 @@ static void claim_stacks_below(struct process_memory *memory, const struct mappi
 		claim_stack(memory, block, is_unjoined(&descriptor, memory->machine));
 }
 
-static void add_if_ended(const struct process_memory *memory, const struct descriptor *descriptor,
+/* On arm64 a thread's variables follow the pointer to its table of modules, which points back. */
+static void add_arm64_variables(struct process_memory *memory, const struct descriptor *descriptor,
+				size_t list, struct address_range block, GArray *ranges)
+{
+	for (size_t i = list; i < descriptor->count; i++) {
+		const uint64_t table = descriptor->words[i];
+		const uint64_t start =
+			descriptor->address + i * sizeof(uint64_t) + ARM64_CONTROL_BYTES;
+
+		if (!table || (table >= block.start && table < block.end))
+			continue;
+
+		const uint64_t first_module =
+			process_memory_word(memory, table + MODULE_ENTRY_BYTES);
+
+		if (first_module >= start && first_module < block.end) {
+			ranges_add(ranges, start, block.end - start);
+			return;
+		}
+	}
+}
+
+static void add_if_ended(struct process_memory *memory, const struct descriptor *descriptor,
 			 struct address_range block, GArray *ranges)
 {
 	const size_t list = find_empty_robust_list(descriptor);
@@ -190,8 +214,11 @@ static void add_if_ended(const struct process_memory *memory, const struct descr
 			       (memory->machine == EM_X86_64 ? X86_LIST_OFFSET : ARM64_LIST_OFFSET);
 
 	if (descriptor->has_guard && start > block.start &&
-	    has_glibc_thread_ended(descriptor, list))
+	    has_glibc_thread_ended(descriptor, list)) {
 		ranges_add(ranges, block.start, start - block.start);
+		if (memory->machine == EM_AARCH64)
+			add_arm64_variables(memory, descriptor, list, block, ranges);
+	}
 }
 
 void find_ended_thread_stacks(struct process_memory *memory, GArray *ranges)

@@ -89,6 +89,8 @@ def test_an_arm64_core_of_qemu(spawn):
     target = spawn("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", path, "heap-coroutine")
     target.stdout.readline()
     wait_until(lambda: thread_states(target.pid) == {"S"})
+    # The kernel then leaves QEMU's own memory out of the core that it writes beside the program's.
+    pathlib.Path(f"/proc/{target.pid}/coredump_filter").write_text("0")
     dump_core(target)
     found = scan(next(pathlib.Path().glob("qemu_*.core")), "--symbols", "/usr/aarch64-linux-gnu/lib")
     assert "contexts" in [holder["name"] for holder in found["holders"]]

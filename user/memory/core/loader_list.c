@@ -72,6 +72,17 @@ static void name_file(struct core_file *core, struct core_segment *segment, uint
 	}
 }
 
+/* The loader's own name lies in the program's code, which a core leaves out. */
+static char *library_name(struct core_file *core, uint64_t address)
+{
+	char *name = text_at(core, address);
+
+	return *name ? name
+		     : g_string_chunk_insert(core->names, core->machine == EM_AARCH64
+								  ? "ld-linux-aarch64.so.1"
+								  : "ld-linux-x86-64.so.2");
+}
+
 void name_from_loader_list(struct core_file *core, uint64_t program_headers, uint64_t program_name)
 {
 	struct core_segment *program = core_segment_at(core, program_headers);
@@ -83,7 +94,7 @@ void name_from_loader_list(struct core_file *core, uint64_t program_headers, uin
 
 		name_file(core, i ? core_segment_at(core, bias) : program,
 			  word_at(core, link + offsetof(struct link_map, l_ld)),
-			  text_at(core, i ? name : program_name));
+			  i ? library_name(core, name) : text_at(core, program_name));
 		link = word_at(core, link + offsetof(struct link_map, l_next));
 	}
 }
