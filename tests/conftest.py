@@ -51,6 +51,13 @@ def name_the_running_test(request):
 
 
 @pytest.fixture
+def cgroup_of_200_mib():
+    """Its cgroup.procs file."""
+    with memory_cgroup(200 << 20) as group:
+        yield group / "cgroup.procs"
+
+
+@pytest.fixture
 def spawn():
     """Starts processes that are killed when the test ends. Their stdin and stdout are pipes."""
     started = []

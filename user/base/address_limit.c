@@ -25,21 +25,35 @@ static uint64_t room_under(const struct rlimit *limit, uint64_t used_pages)
 		       : limit->rlim_cur - MIN(limit->rlim_cur, used_pages * getpagesize());
 }
 
-static uint64_t measure_room(void)
+/* The fields of /proc/self/statm. */
+struct own_pages {
+	uint64_t all, resident, of_files, data;
+};
+
+static struct own_pages count_own_pages(void)
 {
-	enum {
-		ALL,
-		DATA = 5,
-		FIELDS
-	};
 	AUTO_CLOSE int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-	uint64_t pages[FIELDS] = { 0 };
+	uint64_t fields[6] = { 0 };
 	char text[256] = "";
 	char *rest = read(fd, text, sizeof(text) - 1) > 0 ? text : NULL;
 
-	for (int i = 0; rest && i < FIELDS; i++)
-		pages[i] = g_ascii_strtoull(rest, &rest, 10);
-	return MIN(room_under(&all_limit, pages[ALL]), room_under(&data_limit, pages[DATA]));
+	for (size_t i = 0; rest && i < G_N_ELEMENTS(fields); i++)
+		fields[i] = g_ascii_strtoull(rest, &rest, 10);
+	return (struct own_pages){ fields[0], fields[1], fields[2], fields[5] };
+}
+
+uint64_t own_anonymous_bytes(void)
+{
+	const struct own_pages pages = count_own_pages();
+
+	return (pages.resident - pages.of_files) * getpagesize();
+}
+
+static uint64_t measure_room(void)
+{
+	const struct own_pages pages = count_own_pages();
+
+	return MIN(room_under(&all_limit, pages.all), room_under(&data_limit, pages.data));
 }
 
 uint64_t address_limit_room(void)

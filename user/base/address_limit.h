@@ -15,6 +15,9 @@ uint64_t address_limit_room(void);
 /* Whether mapping so much more would cut into what is kept for saving and reporting. */
 bool address_limit_is_near(uint64_t more_bytes);
 
+/* heaptap's resident memory that no file backs. */
+uint64_t own_anonymous_bytes(void);
+
 /* Prints that memory has run out, and ends. */
 __attribute__((noreturn)) void address_limit_fail(void);
 /* Sets what runs after that error, instead of exit(1). The handler may not allocate or return. */

@@ -1,3 +1,4 @@
+#include <errno.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -10,6 +11,9 @@
 #include "profile/file.h"
 #include "report/text/text.h"
 #include "trace/machine.h"
+
+/* What a scan of the smallest heap takes: BPF's types, symbols, and the report. */
+#define FIXED_BYTES (16 * MIB)
 
 static struct scan_settings {
 	int format;
@@ -55,6 +59,36 @@ static struct error *find_target(const char *target, struct memory_request *requ
 	return allocator_of_process(request->pid, &request->allocator);
 }
 
+/* heaptap may share a cgroup with the target, so no option lets it take all that is free. */
+static uint64_t memory_limit(uint64_t free_bytes)
+{
+	const uint64_t spare_bytes = free_bytes - MIN(free_bytes, free_bytes / 8 + FIXED_BYTES);
+
+	return MIN(settings.max_memory_bytes ?: free_bytes / 2, spare_bytes);
+}
+
+static struct error *run_within_limit(struct scan_request *request, struct heap_scan **out)
+{
+	const uint64_t free_bytes = machine_free_bytes(), limit = memory_limit(free_bytes);
+
+	request->max_memory_bytes = limit;
+	request->memory.max_own_bytes = MAX(limit, FIXED_BYTES);
+
+	struct error *error =
+		limit ? heap_scan_run(request, out) : process_memory_limit_error(&request->memory);
+
+	if (!error || error->errnum != ENOMEM)
+		return error;
+	if (limit && limit == settings.max_memory_bytes)
+		return error_hint(error, "raise --max-memory");
+	return error_hint(
+		error,
+		"heaptap has %s free here; %srun it outside the target's container, or scan a core "
+		"file on a machine with more memory",
+		format_size(free_bytes).text,
+		settings.max_memory_bytes || limit < free_bytes / 2 ? "" : "raise --max-memory, ");
+}
+
 static struct error *scan_into(const char *target, struct profile *profile, pid_t *pid)
 {
 	g_autofree const char **folders = symbol_folders_list(settings.symbol_folders);
@@ -64,7 +98,6 @@ static struct error *scan_into(const char *target, struct profile *profile, pid_
 		.stops = settings.stops,
 		.wants_names = true,
 		.symbol_folders = folders,
-		.max_memory_bytes = settings.max_memory_bytes ?: machine_free_bytes() / 2,
 	};
 	const uint64_t start_ns = clock_now_ns();
 	AUTO(heap_scan) *scan = NULL;
@@ -75,7 +108,7 @@ static struct error *scan_into(const char *target, struct profile *profile, pid_
 	profile->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
 
 	g_autofree char *command = *pid ? process_command(*pid) : NULL;
-	struct error *error = heap_scan_run(&request, &scan);
+	struct error *error = run_within_limit(&request, &scan);
 
 	log_progress_end();
 	TRY(error_prefix(error, "cannot scan %s", target));
@@ -113,6 +146,7 @@ static struct error *run_scan(char **operands, int *status G_GNUC_UNUSED)
 				  "send it to a file with >");
 	TRY(settings.profile_path ? open_profile(operands[0], &saved) : NULL);
 	TRY(output_open(NULL, &output));
+	machine_offer_self_to_oom_killer();
 	TRY(scan_into(operands[0], profile, &pid));
 	if (saved) {
 		profile_write(profile, output_stream(saved));

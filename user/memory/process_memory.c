@@ -1,7 +1,9 @@
 #include "memory/process_memory.h"
 
+#include <errno.h>
 #include <fcntl.h>
 
+#include "base/address_limit.h"
 #include "base/clock.h"
 #include "memory/core/core_file.h"
 #include "memory/core/core_memory.h"
@@ -34,6 +36,17 @@ static uint64_t find_live_pages(const struct area *area, GArray *ranges, const v
 	return pagemap_find_anonymous(*(const int *)pagemap_fd, area, ranges);
 }
 
+struct error *process_memory_limit_error(const struct memory_request *request)
+{
+	return error_errno(ENOMEM, "reading this heap needs more than %s",
+			   format_size(request->max_own_bytes).text);
+}
+
+static bool has_room_for(const struct memory_request *request, uint64_t bytes)
+{
+	return !request->max_own_bytes || own_anonymous_bytes() + bytes <= request->max_own_bytes;
+}
+
 static struct error *list_live_pages(struct process_memory *memory)
 {
 	const pid_t pid = memory->request.pid;
@@ -43,6 +56,9 @@ static struct error *list_live_pages(struct process_memory *memory)
 		return error_new(
 			"pid %d has no memory to read: it has exited, or is a kernel thread", pid);
 	TRY(smaps_read(&memory->status, memory->pagemap_fd, &memory->smaps));
+	if (!has_room_for(&memory->request, memory->smaps.total.anonymous_bytes / getpagesize() *
+						    sizeof(struct resident_page)))
+		return process_memory_limit_error(&memory->request);
 	page_table_read(&memory->pages, getpagesize(), &memory->smaps, find_live_pages,
 			&memory->pagemap_fd);
 	return NULL;
@@ -112,6 +128,11 @@ static void check_limits(struct process_memory *memory)
 	if ((request->cancelled && *request->cancelled) || memory->reads >= memory->max_reads ||
 	    (memory->deadline_ns && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) > memory->deadline_ns))
 		memory->has_stopped = true;
+	if (request->max_own_bytes && clock_now_ns() >= memory->next_room_check_ns) {
+		memory->next_room_check_ns = clock_now_ns() + NS_PER_MS;
+		if (!has_room_for(request, 0))
+			memory->has_stopped = memory->is_over_limit = true;
+	}
 	/* A reading takes two passes over the heap at most, unless a list is very long. */
 	if (request->progress)
 		request->progress(memory->bytes_read,

@@ -34,6 +34,8 @@ struct process_memory {
 	uint64_t deadline_ns; /* on the owner's CPU clock, or 0 */
 	_Atomic uint64_t reads;
 	uint64_t max_reads;
+	uint64_t next_room_check_ns; /* when to measure heaptap's own memory again */
+	bool is_over_limit;	     /* max_own_bytes has stopped the reading */
 	_Atomic uint64_t bytes_read; /* for progress: each read counts as a page at least */
 	struct process_files *files; /* once they have been asked for */
 	GArray *kernel_values;	     /* likewise */
@@ -53,6 +55,9 @@ struct error *process_memory_open(const struct memory_request *request, uint64_t
 struct process_memory *process_memory_open_unlisted(pid_t pid);
 void process_memory_close(struct process_memory *memory);
 DEFINE_AUTO(process_memory, process_memory_close)
+
+/* The error, with errnum ENOMEM, of a reading that needs more than max_own_bytes. */
+struct error *process_memory_limit_error(const struct memory_request *request);
 
 struct process_files *process_memory_files(struct process_memory *memory);
 void process_files_release(struct process_files *files);

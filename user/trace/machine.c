@@ -1,9 +1,11 @@
 #include "trace/machine.h"
 
+#include <linux/oom.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/address_limit.h"
+#include "base/cleanup.h"
 #include "base/keyed_number.h"
 #include "base/units.h"
 #include "memory/footprint/cgroup.h"
@@ -21,6 +23,14 @@ uint64_t machine_free_bytes(void)
 uint64_t machine_oom_kills(void)
 {
 	return file_number_after("/proc/vmstat", "\noom_kill ", 0);
+}
+
+void machine_offer_self_to_oom_killer(void)
+{
+	AUTO_FCLOSE FILE *score = fopen("/proc/self/oom_score_adj", "we");
+
+	if (score)
+		fprintf(score, "%d", OOM_SCORE_ADJ_MAX);
 }
 
 void machine_allow_all_descriptors(void)

@@ -7,5 +7,7 @@
 uint64_t machine_free_bytes(void);
 /* How many processes the kernel has killed for lack of memory. */
 uint64_t machine_oom_kills(void);
+/* If memory runs out all the same, the kernel then ends heaptap before its target. */
+void machine_offer_self_to_oom_killer(void);
 /* Raises RLIMIT_NOFILE to its maximum: every traced process and file takes descriptors. */
 void machine_allow_all_descriptors(void);

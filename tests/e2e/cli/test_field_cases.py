@@ -7,7 +7,6 @@ import socket
 
 import pytest
 
-from cgroups import memory_cgroup
 from harness import attach, heaptap, needs_root, program, trace, wait_until
 from heaps import MIB, shapes_program
 from sites import assert_sites_add_up, functions, of_size, under
@@ -16,12 +15,6 @@ from tracing import MARKED_BYTES, children, finish, linked_with, only_process
 
 def answers(text):
     return text.split("\n\n")[1]
-
-
-@pytest.fixture
-def cgroup_of_200_mib():
-    with memory_cgroup(200 * MIB) as group:
-        yield group / "cgroup.procs"
 
 
 @needs_root
