@@ -3,8 +3,17 @@
 import json
 import os
 import pathlib
+import platform
 
-from harness import heaptap, program, wait_until
+from harness import execute, heaptap, program, wait_until
+
+SCUDO_FILE = f"libclang_rt.scudo_standalone-{platform.machine()}.so"
+
+
+def scudo(**settings):
+    """The environment that makes scudo a program's allocator."""
+    library = execute("clang", f"-print-file-name={SCUDO_FILE}").stdout.strip()
+    return {"LD_PRELOAD": library, **settings}
 
 
 def scan(pid, *flags):
@@ -58,9 +67,11 @@ def assert_scan_is_exact(target):
     assert_lost_found(after, books)
 
 
-def assert_churn_is_no_leak(target, scans=3):
+def assert_churn_is_no_leak(target, *flags, scans=2):
+    """A block that is handed out but not yet filled has stale pointers, which may hide leaks."""
     target.ask("fill 2000", "churn")
     assert [target.scan()["lost_blocks"] for _ in range(scans)] == [0] * scans
     books = target.ask("lose 500", "churn")
-    assert_lost_found(target.scan(), books)
+    assert_lost_found(target.scan(*flags), books, share=0.9)
     target.ask("rest")
+    assert_lost_found(target.scan(), books)

@@ -40,7 +40,9 @@ def test_tuning_changes_no_count(spawn, glibc, tunables):
 
 @pytest.mark.parametrize("libc", ["own", "2.31", "musl"])
 def test_busy_caches_are_no_leak(spawn, libc):
-    assert_churn_is_no_leak(Bookkeeper(spawn, built("own_books.c", libc)))
+    """In a busy heap of glibc's, the links of free chunks hide leaks unless it is stopped."""
+    flags = [] if libc == "musl" else ["--stop"]
+    assert_churn_is_no_leak(Bookkeeper(spawn, built("own_books.c", libc)), *flags)
 
 
 def blocks_of(spawn, shapes, path):

@@ -1,23 +1,13 @@
 """The readers of mimalloc and scudo, against a program's books and the allocator's own."""
 
-import platform
-
 import pytest
 
-from books import Bookkeeper
-from harness import execute, program
+from books import SCUDO_FILE, Bookkeeper, scudo
+from harness import program
 from heaps import explain, from_debian, with_other_glibc
 
-SCUDO_FILE = f"libclang_rt.scudo_standalone-{platform.machine()}.so"
 QUARANTINE = ("quarantine_size_kb=256:thread_local_quarantine_size_kb=64:"
               "quarantine_max_chunk_size=2048")
-
-
-def scudo(**settings):
-    library = execute("clang", f"-print-file-name={SCUDO_FILE}").stdout.strip()
-    return {"LD_PRELOAD": library, **settings}
-
-
 MIMALLOC = {
     "mimalloc 2": lambda: {"LD_PRELOAD": "libmimalloc.so.2"},
     "mimalloc 3": lambda: {"path": with_other_glibc("own_books.c", "newest"),

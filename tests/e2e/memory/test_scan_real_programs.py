@@ -8,8 +8,6 @@ import socket
 import subprocess
 import tempfile
 
-import pytest
-
 from books import scan
 from harness import execute, program, wait_until
 from root_places import needs_registers

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from harness import attach, needs_root, program, report, trace
-from heaps import MIB, Target, assert_ledger, checked, shapes_program
+from heaps import MIB, Target, checked, shapes_program
 
 
 def last_process(*command, **options):

@@ -34,6 +34,12 @@ void disguise_filter_init(struct disguise_filter *filter, const struct block_set
 		}
 }
 
+/* On x86-64 an address has 47 bits, which leaves 17 for a tag. */
+static uint64_t address_mask(const struct pointer_stream *stream)
+{
+	return (stream->memory->machine == EM_X86_64 ? ADDRESS_LIMIT / 2 : ADDRESS_LIMIT) - 1;
+}
+
 static inline void try_offset(const struct pointer_stream *stream, size_t offset,
 			      disguise_visitor *visit, void *context)
 {
@@ -42,7 +48,7 @@ static inline void try_offset(const struct pointer_stream *stream, size_t offset
 
 	memcpy(&word, (const uint8_t *)stream->words + offset, sizeof(word));
 
-	const uint64_t pointer = word % ADDRESS_LIMIT;
+	const uint64_t pointer = word & address_mask(stream);
 	const bool is_plain = offset % WORD_BYTES == 0 && (word & stream->pointer_mask) == pointer;
 
 	if (!is_plain && block_set_find(stream->targets, pointer, &is_start) != NO_BLOCK &&
@@ -55,11 +61,13 @@ static void search_pattern(struct disguise_pattern pattern, const struct pointer
 {
 	const uint8_t *bytes = (const uint8_t *)stream->words + pattern.position;
 	const size_t size = stream->window.end - stream->window.start;
+	const uint8_t high_mask = address_mask(stream) >> 8 * (pattern.position + 1);
 
 	for (size_t at = 0; at < size; at += sizeof(byte_vector)) {
 		const word_vector matches =
 			(word_vector)((*(const byte_vector *)(bytes + at) == pattern.bytes[0]) &
-				      (*(const byte_vector *)(bytes + at + 1) == pattern.bytes[1]));
+				      ((*(const byte_vector *)(bytes + at + 1) & high_mask) ==
+				       pattern.bytes[1]));
 
 		if (!(matches[0] | matches[1]))
 			continue;

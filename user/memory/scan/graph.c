@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/job.h"
+#include "memory/scan/chunk_links.h"
 
 #define CACHE_SLOTS 1024
 #define MIN_EDGE_CAPACITY 4096
@@ -158,6 +159,9 @@ static void take_edges(struct graph_reader *reader, const struct block_walk *blo
 
 		if (pointer.word < first_word || pointer.edge == previous ||
 		    edge_block(pointer.edge) == block->number)
+			continue;
+		if (pointer.edge & EDGE_IS_INTERIOR && reader->shared->snapshot->has_run &&
+		    may_be_chunk_link(stream, pointer))
 			continue;
 		list->edges[count] = previous = pointer.edge;
 		list->words[count++] = MIN(pointer.word - first_word, ANY_WORD);

@@ -3,5 +3,5 @@
 
 #include "memory/process_memory.h"
 
-/* uint64_t: the data of epoll's entries and of timers. Read once, and kept by `memory`. */
+/* uint64_t: those in epoll's entries, timers and the process's own pipes. `memory` keeps them. */
 const GArray *kernel_values(struct process_memory *memory);

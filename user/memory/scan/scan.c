@@ -7,12 +7,12 @@
 #include "memory/scan/suspects.h"
 
 /*
- * A pointer that moves back and forth escapes one search with a chance of up to a quarter. So
- * suspects are lost only after several searches in a row have cleared none: more once a pointer has
- * been seen to move, and more still while searches are quick.
+ * A pointer that moves back and forth escapes one pass with a chance of up to a quarter, and a
+ * search makes two passes. So suspects are lost only after several searches in a row have cleared
+ * none: more once a pointer has been seen to move, and more still while searches are quick.
  */
 #define MIN_CLEAN_SEARCHES 2
-#define CLEAN_SEARCHES_AFTER_MOVE 5
+#define CLEAN_SEARCHES_AFTER_MOVE 4
 #define CLEAN_QUICK_SEARCHES 12
 #define QUICK_SEARCHES_NS (200 * NS_PER_MS)
 #define MAX_SEARCHES 64
@@ -37,10 +37,9 @@ static struct error *check_limits(const struct scanner *scanner,
 	TRY(heap_snapshot_check(snapshot));
 	if (!scanner->scan->graph->is_over_limit)
 		return NULL;
-	return error_hint(error_errno(ENOMEM, "a scan of %s blocks needs more than %s",
-				      format_count(scanner->scan->block_set->count).text,
-				      format_size(scanner->request->max_memory_bytes).text),
-			  "raise --max-memory, or scan a core file on a machine with more memory");
+	return error_errno(ENOMEM, "a scan of %s blocks needs more than %s",
+			   format_count(scanner->scan->block_set->count).text,
+			   format_size(scanner->request->max_memory_bytes).text);
 }
 
 /* The holder for a word of a root. *until is where that holder stops being right. */
@@ -90,6 +89,7 @@ static struct error *mark_from_roots(struct scanner *scanner)
 	g_autofree struct pointer_stream *stream =
 		pointer_stream_new(first->memory, scan->block_set, first->roots.pointer_mask);
 
+	first->has_run = !thread_reader_was_still(scanner->threads);
 	scan->graph = heap_graph_read(first, scan->names, scanner->request->max_memory_bytes);
 	TRY(check_limits(scanner, first));
 	scan->tree = holder_tree_new(scan->graph);
@@ -109,25 +109,24 @@ static void note_gaps(struct heap_scan *scan, const struct heap_snapshot *snapsh
 		raise_doubt(scan, SCAN_DOUBT_UNREAD);
 }
 
-/* One search of everything, then quick ones of where pointers move most. Returns what they found.
- */
+/* Two passes over everything, then quick ones over where pointers move most. */
 static struct search_result search_running(struct scanner *scanner, struct suspects *suspects,
 					   struct heap_snapshot *snapshot)
 {
 	const uint64_t start_ns = clock_now_ns();
 	struct search_result found = suspects_search(suspects, snapshot, SEARCH_EVERYTHING);
-	const uint64_t end_ns = clock_now_ns() + (clock_now_ns() - start_ns) / 2;
+	const uint64_t end_ns = clock_now_ns() + (clock_now_ns() - start_ns) * 5 / 4;
 
-	for (int i = 0; i < MAX_NEARBY_SEARCHES && holder_tree_unmarked(scanner->scan->tree) &&
-			(!i || clock_now_ns() < end_ns);
+	for (int i = 0; i <= MAX_NEARBY_SEARCHES && holder_tree_unmarked(scanner->scan->tree) &&
+			(i < 2 || clock_now_ns() < end_ns);
 	     i++) {
 		heap_snapshot_renew_roots(snapshot, scanner->threads);
 
-		const struct search_result nearby =
-			suspects_search(suspects, snapshot, SEARCH_NEARBY);
+		const struct search_result more =
+			suspects_search(suspects, snapshot, i ? SEARCH_NEARBY : SEARCH_AGAIN);
 
-		found.cleared += nearby.cleared;
-		found.pointed_to += nearby.pointed_to;
+		found.cleared += more.cleared;
+		found.pointed_to += more.pointed_to;
 	}
 	return found;
 }
@@ -170,8 +169,7 @@ static struct error *settle_unmarked(struct scanner *scanner)
 
 	TRY(check_limits(scanner, first));
 	if (scan->was_still) {
-		const struct search_result found =
-			suspects_search(suspects, first, SEARCH_EVERYTHING);
+		const struct search_result found = suspects_search(suspects, first, SEARCH_STILL);
 
 		TRY(check_limits(scanner, first));
 		scan->was_still = thread_reader_was_still(scanner->threads);
@@ -225,7 +223,7 @@ static struct error *run_scanner(struct scanner *scanner)
 		scan->names =
 			scan_names_new(first->memory, first->threads, request->symbol_folders);
 	TRY(mark_from_roots(scanner));
-	scan->was_still = thread_reader_was_still(scanner->threads);
+	scan->was_still = !first->has_run && thread_reader_was_still(scanner->threads);
 	if (holder_tree_unmarked(scan->tree) &&
 	    (scan->runtime = runtime_that_hides_pointers(first->memory)))
 		scan->doubt = SCAN_DOUBT_RUNTIME;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "memory/allocators/reader.h"
+#include "memory/scan/in_transit.h"
 #include "profile/names.h"
 
 #define MAX_ATTEMPTS 3
@@ -38,6 +39,8 @@ struct error *heap_snapshot_check(const struct heap_snapshot *snapshot)
 {
 	if (process_memory_is_stale(snapshot->memory))
 		return error_errno(ESRCH, "the process exited or called exec during the scan");
+	if (snapshot->memory->is_over_limit)
+		return process_memory_limit_error(&snapshot->memory->request);
 	return snapshot->memory->has_stopped ? error_errno(ETIME, "the scan was cut short") : NULL;
 }
 
@@ -64,6 +67,7 @@ struct error *heap_snapshot_take(const struct memory_request *request, uint64_t 
 	if (obstacle)
 		return listing_error(snapshot->memory, obstacle);
 	heap_snapshot_renew_roots(snapshot, threads);
+	doubt_blocks_in_transit(snapshot);
 	return NULL;
 }
 

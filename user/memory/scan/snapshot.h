@@ -8,6 +8,7 @@ struct heap_snapshot {
 	struct heap_listing listing;
 	GArray *threads; /* struct thread_sample */
 	struct roots roots;
+	bool has_run; /* the process is known to have run since the scan began */
 };
 
 /* deadline_ns is on this thread's CPU clock, or 0. Clear the snapshot even after a failure. */

@@ -1,19 +1,26 @@
 #include "memory/scan/suspects.h"
 
 #include "base/job.h"
+#include "memory/scan/chunk_links.h"
 #include "memory/scan/disguised.h"
 
 /* How much of each kind of memory a search of SEARCH_NEARBY reads. */
 #define MAX_NEARBY_BYTES (4 * MIB)
 /* A thread inside malloc may hold only the address of the block's header. */
 #define MAX_HEADER_BYTES 16
+/* The kind of a word that lies in the heap. */
+#define NO_ROOT ROOT_KIND_COUNT
 
 struct suspect {
 	uint32_t block; /* its number in the tree */
 	uint32_t first_hash;
 	_Atomic uint32_t hash; /* of its contents in this search */
+	/* A bit for the hash of each address, outside held blocks, that pointed to it at first. */
+	_Atomic uint32_t stale_places;
 	bool has_first_hash;
 	bool was_surely_in_use;
+	uint8_t passes_with_chunk_address;
+	atomic_bool has_chunk_address; /* in this search; see chunk_links.h */
 	atomic_bool has_pointer;
 	atomic_bool has_disguised_pointer;
 };
@@ -25,6 +32,8 @@ struct suspects {
 	struct disguise_filter filter;
 	GArray *busy_pages; /* struct address_range: where pointers to suspects have turned up */
 	GMutex busy_pages_lock;
+	bool knows_stale_places;
+	unsigned passes; /* over all of a running process */
 
 	/* The search under way. */
 	const struct heap_snapshot *snapshot;
@@ -88,6 +97,53 @@ static bool is_in_held_block(const struct suspects *suspects, uint64_t address)
 	       !open_suspect(suspects, block_set_find(suspects->set, address, NULL));
 }
 
+/*
+ * Free memory has stale pointers, but may also be a block that is newer than the listing. A pointer
+ * that the first search did not see at this address has been written since, so the program has it.
+ */
+static bool is_newly_written(const struct suspects *suspects, struct suspect *suspect,
+			     uint64_t address)
+{
+	const uint32_t place = 1U << (flat_hash(address) >> 59);
+
+	if (!suspects->knows_stale_places) {
+		suspect->stale_places |= place;
+		return false;
+	}
+	return !(suspect->stale_places & place) &&
+	       !ranges_contain(suspects->snapshot->listing.records, address);
+}
+
+/* A running thread of glibc's has the addresses of ever new chunks. */
+static void note_in_root(const struct suspects *suspects, const struct pointer_stream *stream,
+			 struct suspect *suspect, uint64_t pointer, enum root_kind kind)
+{
+	if (suspects->scope != SEARCH_STILL && kind != ROOT_STATIC &&
+	    may_be_chunk_address(stream, pointer))
+		suspect->has_chunk_address = true;
+	else
+		suspect->has_pointer = true;
+}
+
+/* Returns whether this is the first pointer found to the suspect. */
+static bool note_in_heap(const struct suspects *suspects, const struct pointer_stream *stream,
+			 struct suspect *suspect, struct found_pointer pointer)
+{
+	const uint64_t address = stream->window.start + pointer.word * WORD_BYTES;
+	const bool is_running = suspects->scope != SEARCH_STILL;
+
+	if (is_running && may_be_chunk_link(stream, pointer)) {
+		/* The graph has no edge for such a word, so it counts in another suspect too. */
+		if (block_set_find(suspects->snapshot->listing.blocks, address, NULL) != NO_BLOCK)
+			suspect->has_chunk_address = true;
+		return false;
+	}
+	return (is_in_held_block(suspects, address) ||
+		(is_running && !may_be_chunk_address(stream, stream->words[pointer.word]) &&
+		 is_newly_written(suspects, suspect, address))) &&
+	       !atomic_exchange(&suspect->has_pointer, true);
+}
+
 static void note_disguised(struct suspects *suspects, uint64_t pointer)
 {
 	struct suspect *suspect =
@@ -109,28 +165,27 @@ static void note_disguised_in_heap(uint64_t address, uint64_t pointer, void *sus
 }
 
 static void search_window(struct suspects *suspects, const struct pointer_stream *stream,
-			  bool is_root)
+			  enum root_kind kind)
 {
 	const uint64_t page_bytes = stream->memory->pages.page_bytes;
 
 	for (size_t i = 0; i < stream->pointer_count; i++) {
 		const struct found_pointer pointer = stream->pointers[i];
 		const uint64_t address = stream->window.start + pointer.word * WORD_BYTES;
-
-		if (!is_root && !is_in_held_block(suspects, address))
-			continue;
-
 		struct suspect *suspect = open_suspect(suspects, edge_block(pointer.edge));
 
-		if (!suspect || atomic_exchange(&suspect->has_pointer, true) || is_root)
+		if (suspect && kind != NO_ROOT)
+			note_in_root(suspects, stream, suspect, stream->words[pointer.word], kind);
+		if (!suspect || kind != NO_ROOT ||
+		    !note_in_heap(suspects, stream, suspect, pointer))
 			continue;
 		g_mutex_lock(&suspects->busy_pages_lock);
 		ranges_add(suspects->busy_pages, round_down(address, page_bytes), page_bytes);
 		g_mutex_unlock(&suspects->busy_pages_lock);
 	}
-	if (suspects->scope == SEARCH_EVERYTHING)
+	if (suspects->scope <= SEARCH_EVERYTHING)
 		disguise_search(&suspects->filter, stream,
-				is_root ? note_disguised_in_root : note_disguised_in_heap,
+				kind != NO_ROOT ? note_disguised_in_root : note_disguised_in_heap,
 				suspects);
 }
 
@@ -152,14 +207,14 @@ static void search_roots(struct suspects *suspects)
 			block_set_find(suspects->set, root->value & stream->pointer_mask, NULL));
 
 		if (suspect)
-			suspect->has_pointer = true;
+			note_in_root(suspects, stream, suspect, root->value, root->kind);
 		note_disguised(suspects, root->value % ADDRESS_LIMIT);
 		if (suspects->scope == SEARCH_NEARBY && bytes[root->kind] + size > MAX_NEARBY_BYTES)
 			continue;
 		bytes[root->kind] += size;
 		for (uint64_t at = root->range.start;
 		     pointer_stream_load(stream, at, root->range.end); at = stream->window.end)
-			search_window(suspects, stream, true);
+			search_window(suspects, stream, root->kind);
 	}
 	suspects->unread_bytes += stream->unread_bytes;
 }
@@ -168,9 +223,13 @@ static void search_roots(struct suspects *suspects)
 static void hash_window(struct suspects *suspects, const struct pointer_stream *stream,
 			struct block_walk *block, bool *has_block)
 {
+	/* musl's header of a block may lie in the last word of the block before it. */
+	const uint64_t shared_bytes =
+		stream->memory->request.allocator == ALLOCATOR_MUSL ? WORD_BYTES : 0;
+
 	for (; *has_block && block->range.start < stream->window.end;
 	     *has_block = block_walk_next(block)) {
-		const uint64_t end = MIN(block->range.end, stream->window.end);
+		const uint64_t end = MIN(block->range.end - shared_bytes, stream->window.end);
 		uint32_t hash = 0;
 
 		for (uint64_t at = MAX(block->range.start, stream->window.start); at < end;
@@ -205,7 +264,7 @@ static void search_heap_part(unsigned part, void *context)
 		for (uint64_t at = MAX(range->start, bounds.start);
 		     pointer_stream_load_listed(stream, at, MIN(range->end, bounds.end));
 		     at = stream->window.end) {
-			search_window(suspects, stream, false);
+			search_window(suspects, stream, NO_ROOT);
 			hash_window(suspects, stream, &block, &has_block);
 		}
 	suspects->unread_bytes += stream->unread_bytes;
@@ -234,6 +293,27 @@ static GArray *nearby_ranges(const struct suspects *suspects)
 	return ranges;
 }
 
+static GArray *heap_ranges(const struct suspects *suspects, enum search_scope scope)
+{
+	const struct heap_listing *listing = &suspects->snapshot->listing;
+
+	if (scope == SEARCH_NEARBY)
+		return nearby_ranges(suspects);
+
+	GArray *ranges = g_array_copy(listing->blocks->extents);
+
+	if (scope != SEARCH_STILL)
+		g_array_append_vals(ranges, listing->heap->data, listing->heap->len);
+	ranges_merge(ranges);
+	return ranges;
+}
+
+static bool is_gone(const struct heap_listing *listing, struct address_range block)
+{
+	return block_set_size_at(listing->blocks, block.start) != block.end - block.start &&
+	       !ranges_contain(listing->unparsed, block.start);
+}
+
 /* A block that is pointed to, or has been freed or written to, is not lost. */
 static struct search_result clear_suspects(struct suspects *suspects)
 {
@@ -249,9 +329,7 @@ static struct search_result clear_suspects(struct suspects *suspects)
 
 		if (!suspect)
 			continue;
-		if (suspect->has_pointer ||
-		    block_set_size_at(listing->blocks, block.range.start) !=
-			    block.range.end - block.range.start ||
+		if (suspect->has_pointer || is_gone(listing, block.range) ||
 		    (is_hashed && suspect->has_first_hash &&
 		     suspect->hash != suspect->first_hash)) {
 			holder_tree_add(suspects->tree, HOLDER_MOVING, suspect->block);
@@ -263,7 +341,12 @@ static struct search_result clear_suspects(struct suspects *suspects)
 			suspect->has_first_hash = true;
 		}
 		atomic_store_explicit(&suspect->hash, 0, memory_order_relaxed);
-		suspect->was_surely_in_use |= !ranges_contain(listing->doubtful, block.range.start);
+		suspect->was_surely_in_use |=
+			!ranges_contain(listing->doubtful, block.range.start) &&
+			!ranges_contain(listing->unparsed, block.range.start);
+		suspect->passes_with_chunk_address +=
+			suspect->has_chunk_address && suspects->scope != SEARCH_NEARBY;
+		atomic_store_explicit(&suspect->has_chunk_address, false, memory_order_relaxed);
 	}
 	holder_tree_mark(suspects->tree);
 	return result;
@@ -283,17 +366,29 @@ struct search_result suspects_search(struct suspects *suspects,
 
 	suspects->snapshot = snapshot;
 
-	g_autoptr(GArray) ranges =
-		scope == SEARCH_NEARBY ? nearby_ranges(suspects) : g_array_ref(blocks->extents);
+	g_autoptr(GArray) ranges = heap_ranges(suspects, scope);
 
 	suspects->scope = scope;
 	suspects->heap_ranges = ranges;
 	suspects->unread_bytes = 0;
 	search_roots(suspects);
 	note_headers_in_registers(suspects);
-	job_run_parts(PART_COUNT, scope == SEARCH_EVERYTHING && blocks->bytes >= MIN_THREADED_BYTES,
+	job_run_parts(PART_COUNT, scope != SEARCH_NEARBY && blocks->bytes >= MIN_THREADED_BYTES,
 		      search_heap_part, suspects);
+	suspects->knows_stale_places |= scope == SEARCH_EVERYTHING;
+	suspects->passes += scope == SEARCH_EVERYTHING || scope == SEARCH_AGAIN;
 	return clear_suspects(suspects);
+}
+
+static enum scan_doubt doubt_about(const struct suspects *suspects, const struct suspect *suspect)
+{
+	if (!suspect->was_surely_in_use)
+		return SCAN_DOUBT_CACHED;
+	/* A pointer of the program's shows in most passes, even if it moves. */
+	if (suspect->has_disguised_pointer ||
+	    2 * suspect->passes_with_chunk_address > suspects->passes)
+		return SCAN_DOUBT_DISGUISED;
+	return SCAN_DOUBT_NONE;
 }
 
 enum scan_doubt suspects_mark_unsure(struct suspects *suspects)
@@ -302,11 +397,12 @@ enum scan_doubt suspects_mark_unsure(struct suspects *suspects)
 
 	for (uint32_t number = 0; number < suspects->set->count; number++) {
 		const struct suspect *suspect = open_suspect(suspects, number);
+		const enum scan_doubt own =
+			suspect ? doubt_about(suspects, suspect) : SCAN_DOUBT_NONE;
 
-		if (!suspect || (suspect->was_surely_in_use && !suspect->has_disguised_pointer))
+		if (!own)
 			continue;
-		doubt = MAX(doubt,
-			    suspect->was_surely_in_use ? SCAN_DOUBT_DISGUISED : SCAN_DOUBT_CACHED);
+		doubt = MAX(doubt, own);
 		holder_tree_add(suspects->tree, HOLDER_UNSURE, suspect->block);
 	}
 	holder_tree_mark(suspects->tree);

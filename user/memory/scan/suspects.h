@@ -17,9 +17,12 @@ void suspects_free(struct suspects *suspects);
 DEFINE_AUTO(suspects, suspects_free)
 
 enum search_scope {
-	SEARCH_EVERYTHING,
-	SEARCH_NEARBY, /* only threads, small roots, and the windows that earlier searches found
-			  busy */
+	SEARCH_STILL,	   /* the roots and blocks of a process that does not run */
+	SEARCH_EVERYTHING, /* free heap too, where blocks may have been handed out since the listing
+			    */
+	SEARCH_AGAIN,	   /* the same, but only for plain pointers */
+	SEARCH_NEARBY,	   /* only threads, small roots, and the windows that earlier searches found
+			      busy */
 };
 
 /* What a search found. Suspects that it clears are marked in the tree, with all that they hold. */
