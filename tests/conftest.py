@@ -9,6 +9,7 @@ import pytest
 
 import harness
 import releases
+from cgroups import memory_cgroup
 
 
 def kernel_of(test):
