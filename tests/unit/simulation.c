@@ -4,8 +4,6 @@
 
 #include "base/units.h"
 
-#define RECENTLY_VACATED 1000
-
 struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed)
 {
 	struct simulation simulation = { .profile = profile_new(),
@@ -16,25 +14,20 @@ struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, ui
 
 	*simulation.budget =
 		(struct stack_budget){ .bytes_left = INT64_MAX, .profile = simulation.profile };
-	simulation.vacated = g_array_new(FALSE, FALSE, sizeof(struct simulated_block));
-	simulation.table = site_table_new(sample_bytes, simulation.budget);
 	simulation.process = profile_add_process(simulation.profile);
+	simulation.table = site_table_new(simulation.process, sample_bytes, simulation.budget);
+	simulation.stacks = stack_table_new(simulation.budget);
+	for (uint32_t location = 1; location <= SIMULATED_STACKS; location++)
+		stack_table_callee(simulation.stacks, NO_STACK, location);
 	simulation.process->origin = origin;
 	simulation.process->allocator = ALLOCATOR_GLIBC;
 	simulation.process->unmatched_bytes = figure_of(0);
 	return simulation;
 }
 
-void simulation_use(struct simulation *simulation, enum allocator allocator)
-{
-	simulation->process->allocator = allocator;
-	if (allocator == ALLOCATOR_JEMALLOC)
-		site_table_expect_size_map(simulation->table);
-}
-
 void simulation_clear(struct simulation *simulation)
 {
-	g_array_unref(simulation->vacated);
+	stack_table_free(simulation->stacks);
 	site_table_free(simulation->table);
 	g_free(simulation->budget);
 	profile_free(simulation->profile);
@@ -57,28 +50,34 @@ static uint64_t slab_size(uint64_t size)
 	return (size + spacing - 1) / spacing * spacing;
 }
 
-static uint64_t next_address(struct simulation *simulation, uint64_t size)
+static void count_in_use(struct simulation *simulation, uint64_t size, int blocks)
 {
-	GArray *vacated = simulation->vacated;
+	const uint64_t usable = simulation->process->allocator == ALLOCATOR_GLIBC
+					? MAX(32, (size + 8 + 15) / 16 * 16) - 8
+					: slab_size(size);
 
-	for (guint i = vacated->len; size && i-- > 0 && vacated->len - i < RECENTLY_VACATED;) {
-		const struct simulated_block block =
-			g_array_index(vacated, struct simulated_block, i);
+	simulation->in_use.blocks[block_class(usable)] += blocks;
+	simulation->in_use.bytes[block_class(usable)] += blocks * usable;
+}
 
-		if (block.size == slab_size(size)) {
-			g_array_remove_index(vacated, i);
-			return block.address;
-		}
-	}
-	return simulation->next_address += 16;
+struct simulated_block simulate_old_block(struct simulation *simulation, uint64_t size)
+{
+	count_in_use(simulation, size, 1);
+	return (struct simulated_block){ .size = size };
+}
+
+void simulate_early_free(struct simulation *simulation, struct simulated_block block)
+{
+	count_in_use(simulation, block.size, -1);
 }
 
 struct simulated_block simulate_malloc(struct simulation *simulation, stack_id stack, uint64_t size)
 {
-	const struct simulated_block block = { next_address(simulation, size), size };
+	const struct simulated_block block = { simulation->next_address += 16, size };
 	const struct block_event event = event_of(simulation, block);
 	struct totals *totals = &simulation->process->totals;
 
+	count_in_use(simulation, size, 1);
 	totals->allocations++;
 	totals->allocated_bytes += size;
 	totals->live_blocks++;
@@ -107,9 +106,6 @@ static void free_unmatched(struct simulation *simulation, struct block_event eve
 		process->unmatched_bytes =
 			figure_add(process->unmatched_bytes, figure_of(event.size));
 	} else {
-		const struct simulated_block block = { event.address, slab_size(event.size) };
-
-		g_array_append_val(simulation->vacated, block);
 		process->unmatched_bytes = figure_of(event.size = UNMEASURED);
 	}
 	site_table_freed_unmatched(simulation->table, &event, 1);
@@ -120,8 +116,10 @@ void simulate_free(struct simulation *simulation, struct simulated_block block)
 	const struct block_event event = event_of(simulation, block);
 	struct totals *totals = &simulation->process->totals;
 
+	count_in_use(simulation, block.size, -1);
 	if (!block.address) {
-		free_unmatched(simulation, event);
+		if (is_measured(totals->unmatched_frees))
+			free_unmatched(simulation, event);
 		return;
 	}
 	totals->live_blocks--;
@@ -130,11 +128,22 @@ void simulate_free(struct simulation *simulation, struct simulated_block block)
 		site_table_freed(simulation->table, &event);
 }
 
+void simulation_miss_old_frees(struct simulation *simulation)
+{
+	simulation->process->totals.unmatched_frees = NOT_MEASURED;
+	simulation->process->unmatched_bytes = NOT_MEASURED;
+}
+
+void simulation_count(struct simulation *simulation)
+{
+	site_table_add_counts(simulation->table, &simulation->in_use, simulation->now_ns);
+}
+
 void simulation_export(struct simulation *simulation)
 {
 	g_array_set_size(simulation->process->sites, 0);
 	simulation->process->end_ns = simulation->now_ns;
-	site_table_export(simulation->table, simulation->process);
+	site_table_export(simulation->table, simulation->stacks, simulation->process);
 }
 
 const struct site *simulated_site(const struct simulation *simulation, stack_id stack)

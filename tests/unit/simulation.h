@@ -2,6 +2,9 @@
 #pragma once
 
 #include "heap/sites/site_table.h"
+#include "memory/size_classes.h"
+
+#define SIMULATED_STACKS 1000
 
 struct simulated_block {
 	uint64_t address; /* 0 for one from before the trace */
@@ -19,17 +22,26 @@ struct simulation {
 	uint64_t next_address;
 	uint32_t tid;
 	bool is_losing_records;
-	GArray *vacated; /* old blocks, which the next of their class replace */
+	struct class_counts in_use; /* as a reader would find it */
+	struct stack_table
+		*stacks; /* has a stack of one frame for each id up to SIMULATED_STACKS */
 };
 
 struct simulation simulation_start(enum origin origin, uint64_t sample_bytes, uint32_t seed);
-/* ALLOCATOR_JEMALLOC has a size map. Others but glibc hide the sizes of old blocks. */
-void simulation_use(struct simulation *simulation, enum allocator allocator);
 void simulation_clear(struct simulation *simulation);
 
 struct simulated_block simulate_malloc(struct simulation *simulation, stack_id stack,
 				       uint64_t size);
+/* A block that is allocated, or freed, before the trace. */
+struct simulated_block simulate_old_block(struct simulation *simulation, uint64_t size);
+void simulate_early_free(struct simulation *simulation, struct simulated_block block);
+/* Only glibc and jemalloc tell the size of a block from before the trace. */
 void simulate_free(struct simulation *simulation, struct simulated_block block);
+
+/* From now on, frees of old blocks are not seen at all. */
+void simulation_miss_old_frees(struct simulation *simulation);
+/* Has the allocator's reader count the heap. */
+void simulation_count(struct simulation *simulation);
 
 /* Fills the process's sites anew. */
 void simulation_export(struct simulation *simulation);

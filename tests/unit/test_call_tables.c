@@ -13,15 +13,17 @@ struct fixture {
 	struct map_table *table;
 	struct profile *profile;
 	struct process *process;
+	struct stack_budget budget;
 };
 
 static int set_up(void **state)
 {
 	struct fixture *fixture = *state = g_new(struct fixture, 1);
 
-	fixture->table = map_table_new();
+	fixture->budget = (struct stack_budget){ .bytes_left = INT64_MAX };
 	fixture->profile = profile_new();
 	fixture->process = profile_add_process(fixture->profile);
+	fixture->table = map_table_new(fixture->process, &fixture->budget);
 	return 0;
 }
 
@@ -41,7 +43,7 @@ static uint64_t live_bytes(struct fixture *fixture, stack_id stack)
 {
 	const GArray *sites = fixture->process->map_sites;
 
-	map_table_export(fixture->table, fixture->process);
+	map_table_export(fixture->table, NULL, fixture->process);
 	for (guint i = 0; i < sites->len; i++)
 		if (g_array_index(sites, struct map_site, i).stack == stack)
 			return g_array_index(sites, struct map_site, i).live_bytes;
@@ -105,13 +107,13 @@ static void only_what_the_allocator_used_is_given_back(void **state)
 	RECORD(fixture, .action = CALL_MUNMAP, .arguments = { BASE, 4 * MIB }, .result = -1,
 	       .by_allocator = true);
 
-	struct map_table *child = map_table_fork(fixture->table);
+	struct map_table *child = map_table_fork(fixture->table, fixture->process);
 	g_autoptr(GArray) ranges = map_table_allocator_ranges(child);
 
 	map_table_free(child);
 	assert_int_equal(ranges->len, 1);
 	assert_int_equal(g_array_index(ranges, struct address_range, 0).end, BASE + 4 * MIB);
-	map_table_export(fixture->table, fixture->process);
+	map_table_export(fixture->table, NULL, fixture->process);
 	assert_int_equal(fixture->process->map_sites->len, 0);
 	assert_int_equal(figure_or_zero(fixture->process->given_back_calls), 1);
 	assert_int_equal(figure_or_zero(fixture->process->given_back_bytes), MIB);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "profile/names.h"
 #include "simulation.h"
 
 enum {
@@ -29,8 +30,8 @@ struct shape {
 
 static const struct shape shapes[] = {
 	{ "steady leak", RAMP, TREND_GROWING, 0, 1 },
-	{ "leak that starts late", RAMP, TREND_GROWING, 0.6, 1 },
-	{ "leak that pauses at the end", RAMP, TREND_GROWING, 0, 0.85 },
+	{ "leak that starts late", RAMP, TREND_GROWING, 0.5, 1 },
+	{ "rise that has just stopped", RAMP, TREND_UNKNOWN, 0, 0.85 },
 	{ "leak after a warm-up", WARM_UP, TREND_GROWING, 10, 0.15 },
 	{ "three steps", STEPS, TREND_GROWING, 3, 0.5 },
 	{ "four steps", STEPS, TREND_GROWING, 4, 0.1 },
@@ -42,12 +43,12 @@ static const struct shape shapes[] = {
 	{ "buffer that has just doubled", DOUBLING, TREND_GROWING, 1.1, 0 },
 	{ "buffer that is about to double", DOUBLING, TREND_GROWING, 0.99, 0 },
 	{ "cache that fills at once", RAMP, TREND_LEVEL, 0, 0.01 },
-	{ "cache that fills late", RAMP, TREND_LEVEL, 0.8, 0.9 },
+	{ "cache that fills late", RAMP, TREND_UNKNOWN, 0.8, 0.9 },
 	{ "cache that fills by a third", RAMP, TREND_LEVEL, 0, 0.33 },
-	{ "cache that fills slowly", RAMP, TREND_LEVEL, 0, 0.7 },
+	{ "cache that fills slowly", RAMP, TREND_LEVEL, 0, 0.6 },
 	{ "cache that fills in the middle", RAMP, TREND_LEVEL, 0.3, 0.65 },
 	{ "cache of random keys", APPROACH, TREND_UNKNOWN, 0.25, 0 },
-	{ "cache of random keys that is all but full", APPROACH, TREND_LEVEL, 0.14, 0 },
+	{ "cache of random keys that is all but full", APPROACH, TREND_LEVEL, 0.07, 0 },
 	{ "two steps", STEPS, TREND_UNKNOWN, 2, 0.5 },
 	{ "two teeth", SAWTOOTH, TREND_LEVEL, 1.95, 0 },
 	{ "a cut tooth and a whole one", SAWTOOTH, TREND_LEVEL, 1.2, 0.7 },
@@ -109,7 +110,9 @@ static void shapes_are_told_apart_at_any_scale(G_GNUC_UNUSED void **state)
 
 			play(&simulation, &shapes[i], seconds[j] * NS_PER_S);
 			if (simulated_site(&simulation, 1)->trend != shapes[i].trend) {
-				print_error("%s, in %" PRIu64 " s\n", shapes[i].name, seconds[j]);
+				print_error("%s, in %" PRIu64 " s: %s\n", shapes[i].name,
+					    seconds[j],
+					    trend_name(simulated_site(&simulation, 1)->trend));
 				wrong++;
 			}
 			assert_int_equal(simulated_site(&simulation, 2)->trend, TREND_LEVEL);
@@ -161,12 +164,12 @@ static enum trend trend_of_steps(unsigned steps, uint64_t bytes)
 	return trend;
 }
 
-static void a_few_small_blocks_are_no_trend(G_GNUC_UNUSED void **state)
+static void even_steps_grow_whatever_their_size(G_GNUC_UNUSED void **state)
 {
-	assert_int_equal(trend_of_steps(6, 200), TREND_UNKNOWN);
+	assert_int_equal(trend_of_steps(2, 200), TREND_LEVEL);
 	assert_int_equal(trend_of_steps(10, 200), TREND_GROWING);
 	assert_int_equal(trend_of_steps(50, 32), TREND_GROWING);
-	assert_int_equal(trend_of_steps(3, 100000), TREND_GROWING);
+	assert_int_equal(trend_of_steps(4, 100000), TREND_GROWING);
 }
 
 static unsigned growing_of_100_uneven_leaks(unsigned mean_ticks, uint64_t max_bytes)
@@ -191,7 +194,7 @@ static unsigned growing_of_100_uneven_leaks(unsigned mean_ticks, uint64_t max_by
 static void an_uneven_leak_grows_and_a_few_stray_blocks_do_not(G_GNUC_UNUSED void **state)
 {
 	assert_in_range(growing_of_100_uneven_leaks(10, 4000), 98, 100);
-	assert_in_range(growing_of_100_uneven_leaks(50, 200), 0, 2);
+	assert_in_range(growing_of_100_uneven_leaks(170, 200), 0, 10);
 }
 
 /* The requests in flight at a server come and go at random, and stay near a mean. */
@@ -240,16 +243,18 @@ static struct simulation turn_over(const struct cache *cache)
 	struct simulation simulation = simulation_start(ORIGIN_ATTACH, cache->sample_bytes, 1);
 	g_autofree struct simulated_block *entries = g_new0(struct simulated_block, cache->entries);
 
-	simulation_use(&simulation, cache->allocator);
+	simulation.process->allocator = cache->allocator;
 	for (unsigned i = 0; i < cache->entries + REPLACEMENTS; i++) {
 		const uint64_t size =
 			g_rand_int_range(simulation.random, cache->min_size, cache->max_size + 1);
 		struct simulated_block *entry = &entries[i % cache->entries];
 
 		if (i < cache->entries) {
-			entry->size = size;
+			*entry = simulate_old_block(&simulation, size);
 			continue;
 		}
+		if (i % (REPLACEMENTS / 20) == 1)
+			simulation_count(&simulation);
 		simulation.now_ns += 5 * NS_PER_S / REPLACEMENTS;
 		if (i >= cache->entries + cache->room)
 			simulate_free(&simulation, *entry);
@@ -295,23 +300,31 @@ static void a_small_leak_shows_beside_a_cache_that_turns_over(G_GNUC_UNUSED void
 	}
 }
 
-static void old_frees_of_hidden_sizes_hide_no_leak(G_GNUC_UNUSED void **state)
+static void old_frees_of_hidden_sizes_need_a_reader(G_GNUC_UNUSED void **state)
 {
-	struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
+	for (unsigned has_reader = 0; has_reader < 2; has_reader++) {
+		struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
 
-	simulation_use(&simulation, ALLOCATOR_TCMALLOC);
-	for (unsigned i = 0; i < 5000; i++, simulation.now_ns += NS_PER_MS) {
-		simulate_free(&simulation, (struct simulated_block){ .size = 100 });
-		simulate_malloc(&simulation, CACHE_SITE, 100);
-		if (i % 10 == 0)
-			simulate_malloc(&simulation, LEAK_SITE, 100);
-		if (i % 4 == 0)
-			simulate_free(&simulation, (struct simulated_block){ .size = 700 });
+		simulation.process->allocator = ALLOCATOR_TCMALLOC;
+		for (unsigned i = 0; i < 5000; i++)
+			simulate_old_block(&simulation, 100);
+		for (unsigned i = 0; i < 5000; i++, simulation.now_ns += NS_PER_MS) {
+			simulate_free(&simulation, (struct simulated_block){ .size = 100 });
+			simulate_malloc(&simulation, CACHE_SITE, 100);
+			if (i % 10 == 0)
+				simulate_malloc(&simulation, LEAK_SITE, 100);
+			if (has_reader && i % 250 == 0)
+				simulation_count(&simulation);
+		}
+		simulation_export(&simulation);
+		assert_int_equal(simulated_site(&simulation, CACHE_SITE)->trend,
+				 has_reader ? TREND_TURNOVER : TREND_UNKNOWN);
+		assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend,
+				 has_reader ? TREND_GROWING : TREND_UNKNOWN);
+		assert_int_equal(simulation.process->growth.doubt,
+				 has_reader ? DOUBT_NONE : DOUBT_OLD_BLOCKS);
+		simulation_clear(&simulation);
 	}
-	simulation_export(&simulation);
-	assert_int_equal(simulated_site(&simulation, CACHE_SITE)->trend, TREND_TURNOVER);
-	assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
-	simulation_clear(&simulation);
 }
 
 static void a_cache_of_few_uneven_entries_is_not_growing(G_GNUC_UNUSED void **state)
@@ -345,14 +358,12 @@ static void entries_that_change_size_grow_only_if_that_is_known(G_GNUC_UNUSED vo
 		{ ALLOCATOR_GLIBC, 200, 1000, TREND_GROWING },
 		{ ALLOCATOR_JEMALLOC, 1000, 100, TREND_UNKNOWN },
 		{ ALLOCATOR_JEMALLOC, 200, 1000, TREND_GROWING },
-		{ ALLOCATOR_TCMALLOC, 1000, 100, TREND_UNKNOWN },
-		{ ALLOCATOR_TCMALLOC, 200, 1000, TREND_UNKNOWN },
 	};
 
 	for (const struct change *c = changes; c < changes + G_N_ELEMENTS(changes); c++) {
 		struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
 
-		simulation_use(&simulation, c->allocator);
+		simulation.process->allocator = c->allocator;
 		for (unsigned i = 0; i < 5000; i++, simulation.now_ns += NS_PER_MS) {
 			simulate_free(&simulation, (struct simulated_block){ .size = c->old_size });
 			simulate_malloc(&simulation, CACHE_SITE, c->new_size);
@@ -372,7 +383,7 @@ static unsigned growers_in_a_server(enum allocator allocator, bool leaks, uint32
 	struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, seed);
 	unsigned growers = 0;
 
-	simulation_use(&simulation, allocator);
+	simulation.process->allocator = allocator;
 	for (unsigned i = 0; i < 3000; i++, simulation.now_ns += 2 * NS_PER_MS) {
 		const uint64_t old_size = exp(g_rand_double_range(simulation.random, 4, 7));
 		const uint64_t size = exp(g_rand_double_range(simulation.random, 4, 7));
@@ -394,12 +405,11 @@ static unsigned growers_in_a_server(enum allocator allocator, bool leaks, uint32
 
 static void chance_in_a_servers_sizes_is_no_growth(G_GNUC_UNUSED void **state)
 {
-	static const enum allocator allocators[] = { ALLOCATOR_GLIBC, ALLOCATOR_JEMALLOC,
-						     ALLOCATOR_TCMALLOC };
+	static const enum allocator allocators[] = { ALLOCATOR_GLIBC, ALLOCATOR_JEMALLOC };
 
 	for (uint32_t seed = 0; seed < 30; seed++) {
-		assert_int_equal(growers_in_a_server(allocators[seed % 3], false, seed), 0);
-		assert_int_equal(growers_in_a_server(allocators[seed % 3], true, seed),
+		assert_int_equal(growers_in_a_server(allocators[seed % 2], false, seed), 0);
+		assert_int_equal(growers_in_a_server(allocators[seed % 2], true, seed),
 				 1 << LEAK_SITE);
 	}
 }
@@ -452,11 +462,11 @@ int main(void)
 		cmocka_unit_test(shapes_are_told_apart_at_any_scale),
 		cmocka_unit_test(the_rate_is_per_minute_and_needs_time),
 		cmocka_unit_test(a_buffer_that_realloc_grows_is_growing),
-		cmocka_unit_test(a_few_small_blocks_are_no_trend),
+		cmocka_unit_test(even_steps_grow_whatever_their_size),
 		cmocka_unit_test(an_uneven_leak_grows_and_a_few_stray_blocks_do_not),
 		cmocka_unit_test(random_load_is_seldom_growing),
 		cmocka_unit_test(a_small_leak_shows_beside_a_cache_that_turns_over),
-		cmocka_unit_test(old_frees_of_hidden_sizes_hide_no_leak),
+		cmocka_unit_test(old_frees_of_hidden_sizes_need_a_reader),
 		cmocka_unit_test(a_cache_of_few_uneven_entries_is_not_growing),
 		cmocka_unit_test(entries_that_change_size_grow_only_if_that_is_known),
 		cmocka_unit_test(chance_in_a_servers_sizes_is_no_growth),

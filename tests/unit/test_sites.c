@@ -115,7 +115,8 @@ static void sites_match_a_model(G_GNUC_UNUSED void **state)
 static void serials_tell_blocks_at_one_address_apart(G_GNUC_UNUSED void **state)
 {
 	struct stack_budget budget = { .bytes_left = INT64_MAX };
-	struct site_table *table = site_table_new(0, &budget);
+	const struct process process = { 0 };
+	struct site_table *table = site_table_new(&process, 0, &budget);
 	const struct stack_ref stack = stack_ref_of(1, true);
 	const uint64_t tagged = UINT64_C(0xb400007000001000);
 	const struct block_event old = { .address = tagged, .size = 10, .serial = 0xb400 };

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/address_limit.h"
+#include "heap/growth/process_verdict.h"
 #include "naming/symbol_folders.h"
 #include "profile/file.h"
 #include "report/export/formats.h"
@@ -83,6 +84,7 @@ struct error *view_load(const char *path, const struct view_options *options, st
 	if (address_limit_room() == NO_ADDRESS_LIMIT)
 		prefer_huge_pages();
 	TRY(profile_load(path, &profile));
+	growth_complete_old_profile(profile);
 	TRY(folders ? symbol_folders_apply(profile, folders) : NULL);
 	TRY(view_new(profile, options, out));
 	(*out)->owned_profile = g_steal_pointer(&profile);

@@ -2,18 +2,25 @@
 
 #include <sys/mman.h>
 
+#include "heap/growth/process_verdict.h"
 #include "memory/range.h"
+
+struct numbered_site {
+	struct map_site figures;
+	uint32_t index;
+};
 
 struct mapped_range {
 	uint64_t start;
 	uint64_t end;
 	uint64_t mapped_ns;
-	struct map_site *site; /* NULL for a range of the allocator */
+	struct numbered_site *site; /* NULL for a range of the allocator */
+	uint64_t born_ns;	    /* in the trace */
 };
 
 struct map_table {
 	GTree *ranges;	   /* struct mapped_range, as keys; they never overlap */
-	GHashTable *sites; /* by stack: struct map_site, owned by site_list */
+	GHashTable *sites; /* by stack: struct numbered_site, owned by site_list */
 	GPtrArray *site_list;
 	GArray *allocator_callers; /* uint64_t; a handful */
 	uint64_t page_bytes;
@@ -21,6 +28,8 @@ struct map_table {
 	bool misses_allocator_calls;
 	uint64_t given_back_calls;
 	uint64_t given_back_bytes;
+	struct history history;
+	uint64_t now_ns; /* of the current call */
 };
 
 static int compare_starts(const void *a, const void *b, G_GNUC_UNUSED void *context)
@@ -30,7 +39,7 @@ static int compare_starts(const void *a, const void *b, G_GNUC_UNUSED void *cont
 	return figure_compare(left->start, right->start);
 }
 
-struct map_table *map_table_new(void)
+struct map_table *map_table_new(const struct process *process, struct stack_budget *budget)
 {
 	struct map_table *table = g_new0(struct map_table, 1);
 
@@ -39,6 +48,7 @@ struct map_table *map_table_new(void)
 	table->site_list = g_ptr_array_new_with_free_func(g_free);
 	table->allocator_callers = g_array_new(false, false, sizeof(uint64_t));
 	table->page_bytes = getpagesize();
+	history_init(&table->history, process, budget, false);
 	return table;
 }
 
@@ -50,6 +60,7 @@ void map_table_free(struct map_table *table)
 	g_hash_table_destroy(table->sites);
 	g_ptr_array_unref(table->site_list);
 	g_array_unref(table->allocator_callers);
+	history_clear(&table->history);
 	g_free(table);
 }
 
@@ -59,12 +70,12 @@ static void insert_range(struct map_table *table, struct mapped_range range)
 		return;
 	g_tree_insert(table->ranges, g_memdup2(&range, sizeof(range)), NULL);
 	if (range.site)
-		range.site->live_bytes += range.end - range.start;
+		range.site->figures.live_bytes += range.end - range.start;
 }
 
-struct map_table *map_table_fork(const struct map_table *parent)
+struct map_table *map_table_fork(const struct map_table *parent, const struct process *process)
 {
-	struct map_table *table = map_table_new();
+	struct map_table *table = map_table_new(process, parent->history.budget);
 
 	for (GTreeNode *node = g_tree_node_first(parent->ranges); node;
 	     node = g_tree_node_next(node)) {
@@ -93,33 +104,55 @@ static struct mapped_range *first_within(const struct map_table *table, struct a
 	return range && range->start < span.end && span.start < span.end ? range : NULL;
 }
 
-/* Cuts the span out of every range that was mapped by until_ns. */
-static void remove_span(struct map_table *table, struct address_range span, uint64_t until_ns)
+/* Cuts the span out of every range that was mapped by until_ns. Returns the bytes in no range. */
+static uint64_t remove_span(struct map_table *table, struct address_range span, uint64_t until_ns)
 {
+	uint64_t unknown = span.end - span.start;
+
 	for (struct mapped_range *range; (range = first_within(table, span));) {
 		struct mapped_range below = *range, above = *range;
+		const uint64_t bytes = MIN(range->end, span.end) - MAX(range->start, span.start);
 
+		unknown -= bytes;
 		below.end = span.start;
 		above.start = span.end;
 		span.start = range->end;
 		if (range->mapped_ns > until_ns)
 			continue;
-		if (range->site)
-			range->site->live_bytes -= range->end - range->start;
+		if (range->site) {
+			range->site->figures.live_bytes -= range->end - range->start;
+			history_freed(&table->history,
+				      &(struct aged_block){ range->site->index, bytes, 1,
+							    range->born_ns },
+				      table->now_ns);
+		}
 		g_tree_remove(table->ranges, range);
 		insert_range(table, below);
 		insert_range(table, above);
 	}
+	return unknown;
 }
 
-static struct map_site *site_of(struct map_table *table, struct stack_ref stack)
+/* Whatever the table does not know of was mapped before the attach or fork. */
+static void unmap_span(struct map_table *table, struct address_range span, uint64_t until_ns,
+		       bool by_allocator)
+{
+	const uint64_t unknown = remove_span(table, span, until_ns);
+
+	if (unknown && !by_allocator && table->history.process->origin != ORIGIN_EXEC)
+		history_freed_old(&table->history, unknown, 1, table->now_ns);
+}
+
+static struct numbered_site *site_of(struct map_table *table, struct stack_ref stack)
 {
 	void *key = GSIZE_TO_POINTER((size_t)stack.id << 1 | stack.complete);
-	struct map_site *site = g_hash_table_lookup(table->sites, key);
+	struct numbered_site *site = g_hash_table_lookup(table->sites, key);
 
 	if (!site) {
-		site = g_new(struct map_site, 1);
-		*site = (struct map_site){ .stack = stack.id, .stack_complete = stack.complete };
+		site = g_new(struct numbered_site, 1);
+		*site = (struct numbered_site){ { .stack = stack.id,
+						  .stack_complete = stack.complete },
+						table->site_list->len };
 		g_hash_table_insert(table->sites, key, site);
 		g_ptr_array_add(table->site_list, site);
 	}
@@ -129,13 +162,14 @@ static struct map_site *site_of(struct map_table *table, struct stack_ref stack)
 static void add_span(struct map_table *table, const struct map_call *call,
 		     struct address_range span, bool by_allocator)
 {
-	struct map_site *site = by_allocator ? NULL : site_of(table, call->stack);
+	struct numbered_site *site = by_allocator ? NULL : site_of(table, call->stack);
 
 	remove_span(table, span, UINT64_MAX);
-	insert_range(table, (struct mapped_range){ span.start, span.end, call->return_ns, site });
+	insert_range(table, (struct mapped_range){ span.start, span.end, call->return_ns, site,
+						   call->time_ns });
 	if (site) {
-		site->calls++;
-		site->mapped_bytes += span.end - span.start;
+		site->figures.calls++;
+		site->figures.mapped_bytes += span.end - span.start;
 	}
 }
 
@@ -191,7 +225,7 @@ static void record_munmap(struct map_table *table, const struct map_call *call)
 
 	if (belongs_to_allocator(table, call, span.start) && !cuts_slack)
 		give_back(table, span.end - span.start);
-	remove_span(table, span, call->entry_ns);
+	unmap_span(table, span, call->entry_ns, call->by_allocator);
 }
 
 static void record_mremap(struct map_table *table, const struct map_call *call)
@@ -204,7 +238,7 @@ static void record_mremap(struct map_table *table, const struct map_call *call)
 	if (by_allocator && new_bytes < old_bytes)
 		give_back(table, old_bytes - new_bytes);
 	if (!(call->arguments[3] & MREMAP_DONTUNMAP))
-		remove_span(table, old, call->entry_ns);
+		unmap_span(table, old, call->entry_ns, by_allocator);
 	add_span(table, call, new, by_allocator);
 }
 
@@ -272,6 +306,7 @@ void map_table_record(struct map_table *table, const struct map_call *call)
 		classified.by_allocator = true;
 	else if (call->by_allocator && call->caller && call->action == CALL_MMAP)
 		g_array_append_val(table->allocator_callers, call->caller);
+	table->now_ns = call->time_ns;
 	record(table, &classified);
 }
 
@@ -304,10 +339,45 @@ void map_table_given_back(const struct map_table *table, struct figure *calls, s
 	*bytes = table->misses_allocator_calls ? NOT_MEASURED : figure_of(table->given_back_bytes);
 }
 
-void map_table_export(const struct map_table *table, struct process *process)
+/* Mappings are judged as the blocks of a heap are. */
+static void judge_growth(struct map_table *table, const struct stack_table *stacks,
+			 struct process *process)
+{
+	AUTO(census) *census = census_new(&table->history, growth_judged_until(process));
+	g_autoptr(GArray) sites = g_array_new(FALSE, FALSE, sizeof(struct site));
+
+	for (GTreeNode *node = g_tree_node_first(table->ranges); node;
+	     node = g_tree_node_next(node)) {
+		const struct mapped_range *range = g_tree_node_key(node);
+
+		if (range->site)
+			census_add(census, &(struct aged_block){ range->site->index,
+								 range->end - range->start, 1,
+								 range->born_ns });
+	}
+	census_finish(census);
+	FOR_EACH(const struct map_site, site, process->map_sites)
+		g_array_append_val(sites, ((struct site){ .stack = site->stack }));
+
+	const struct heap_verdict verdict = judge_sites(census, sites, stacks);
+
+	for (guint i = 0; i < sites->len; i++) {
+		struct map_site *site = &g_array_index(process->map_sites, struct map_site, i);
+
+		site->trend = g_array_index(sites, struct site, i).trend;
+		site->growth_bytes_per_minute =
+			g_array_index(sites, struct site, i).growth_bytes_per_minute;
+	}
+	growth_add_mappings(process, &verdict);
+}
+
+void map_table_export(struct map_table *table, const struct stack_table *stacks,
+		      struct process *process)
 {
 	g_array_set_size(process->map_sites, 0);
 	for (guint i = 0; i < table->site_list->len; i++)
 		g_array_append_vals(process->map_sites, table->site_list->pdata[i], 1);
 	map_table_given_back(table, &process->given_back_calls, &process->given_back_bytes);
+	if (growth_can_be_judged(process))
+		judge_growth(table, stacks, process);
 }

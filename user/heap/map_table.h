@@ -14,6 +14,7 @@ struct map_call {
 	 */
 	uint64_t entry_ns;
 	uint64_t return_ns;
+	uint64_t time_ns; /* in the trace */
 	/*
 	 * Made inside an entry point, or from a library that holds nothing but an allocator. A call
 	 * that changes one of the allocator's ranges counts as the allocator's in any case.
@@ -29,9 +30,9 @@ struct map_call {
 
 struct map_table;
 
-struct map_table *map_table_new(void);
+struct map_table *map_table_new(const struct process *process, struct stack_budget *budget);
 /* A fork's child knows which ranges are the allocator's, and has no sites yet. */
-struct map_table *map_table_fork(const struct map_table *parent);
+struct map_table *map_table_fork(const struct map_table *parent, const struct process *process);
 void map_table_free(struct map_table *table);
 
 void map_table_record(struct map_table *table, const struct map_call *call);
@@ -43,5 +44,6 @@ GArray *map_table_allocator_ranges(const struct map_table *table);
 /* What the allocator has returned to the kernel so far. */
 void map_table_given_back(const struct map_table *table, struct figure *calls,
 			  struct figure *bytes);
-/* Fills map_sites, given_back_calls and given_back_bytes. */
-void map_table_export(const struct map_table *table, struct process *process);
+/* Fills map_sites and given_back_*, and adds the mappings to the verdict on growth. */
+void map_table_export(struct map_table *table, const struct stack_table *stacks,
+		      struct process *process);

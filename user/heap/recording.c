@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "heap/growth/process_verdict.h"
 #include "profile/notices.h"
 #include "target/process.h"
 
@@ -86,17 +87,20 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 		image->root = target_root_ref(parent->root);
 	image->space = parent ? address_space_fork(parent->space, status.own_pid)
 			      : address_space_new(recording->stacks, image->root, status.own_pid);
-	image->sites = site_table_new(profile->injected ? WEIGHTS_IN_EVENTS : profile->sample_bytes,
+	image->sites = site_table_new(process,
+				      profile->injected ? WEIGHTS_IN_EVENTS : profile->sample_bytes,
 				      &recording->stack_budget);
 	image->regions = region_table_new();
-	image->maps = parent ? map_table_fork(parent->maps) : map_table_new();
+	image->maps = parent ? map_table_fork(parent->maps, process)
+			     : map_table_new(process, &recording->stack_budget);
 	image->waits = wait_table_new();
 	image->living_threads = g_array_new(FALSE, FALSE, sizeof(struct thread_totals));
 	g_ptr_array_add(recording->images, image);
 	return image;
 }
 
-static void export_tables(const struct image *image, struct process *process)
+static void export_tables(const struct recording *recording, const struct image *image,
+			  struct process *process)
 {
 	if (process->untraced_reason)
 		return;
@@ -104,17 +108,20 @@ static void export_tables(const struct image *image, struct process *process)
 		process_add_thread(process,
 				   &g_array_index(image->living_threads, struct thread_totals, i));
 	address_space_name_jit_code(image->space);
-	site_table_export(image->sites, process);
+	site_table_export(image->sites, recording->profile->has_stacks ? recording->stacks : NULL,
+			  process);
 	region_table_export(image->regions, process);
 	if (image->sees_maps)
-		map_table_export(image->maps, process);
+		map_table_export(image->maps, recording->stacks, process);
 	if (image->sees_waits)
 		wait_table_export(image->waits, process);
+	if (recording->profile->stop_reason == STOP_OVERHEAD)
+		growth_add_doubt(process, DOUBT_CUT_SHORT);
 }
 
 void recording_end_image(struct recording *recording, struct image *image)
 {
-	export_tables(image, image->process);
+	export_tables(recording, image, image->process);
 	g_ptr_array_remove_fast(recording->images, image);
 	image_free(image);
 }
@@ -215,7 +222,7 @@ struct profile *recording_snapshot(struct recording *recording, struct naming_jo
 		if (!image)
 			continue;
 		process->end_ns = profile->duration_ns;
-		export_tables(image, process);
+		export_tables(recording, image, process);
 	}
 	*job = stack_table_export(recording->stacks, profile);
 	return profile;

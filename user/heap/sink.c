@@ -63,11 +63,6 @@ void sink_thread(struct image *image, uint32_t tid, const char *name,
 		g_array_append_val(image->living_threads, totals);
 }
 
-void sink_expect_size_map(struct image *image)
-{
-	site_table_expect_size_map(image->sites);
-}
-
 void sink_miss_allocator_maps(struct image *image)
 {
 	map_table_miss_allocator_calls(image->maps);

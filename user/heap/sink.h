@@ -33,8 +33,6 @@ void sink_lock_wait(struct image *image, const struct wait_event *event);
 void sink_thread(struct image *image, uint32_t tid, const char *name,
 		 const struct thread_counts *counts, bool has_ended);
 
-/* The sizes of unmatched frees will be jemalloc's classes, rounded up to a multiple of 16. */
-void sink_expect_size_map(struct image *image);
 /* The allocator's own calls of mmap and its kin will not be reported. */
 void sink_miss_allocator_maps(struct image *image);
 /* Some of the image's events were lost, so figures that need every event become UNMEASURED. */

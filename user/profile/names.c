@@ -74,6 +74,22 @@ const char *trend_name(enum trend trend)
 	return LOOK_UP(names, trend);
 }
 
+const char *doubt_name(enum doubt doubt)
+{
+	static const char *const names[] = {
+		[DOUBT_NONE] = "none",
+		[DOUBT_TOO_SHORT] = "too_short",
+		[DOUBT_CUT_SHORT] = "cut_short",
+		[DOUBT_LOST_RECORDS] = "lost_records",
+		[DOUBT_OLD_BLOCKS] = "old_blocks",
+		[DOUBT_SITE_RISES] = "site_rises",
+		[DOUBT_HEAP_RISES] = "heap_rises",
+		[DOUBT_RSS_RISES] = "rss_rises",
+	};
+
+	return LOOK_UP(names, doubt);
+}
+
 #define RAISE_CAP "Raise --max-memory."
 #define LIGHTEN_LOAD "Take fewer stacks, as with --sample 64K."
 

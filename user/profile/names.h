@@ -9,6 +9,7 @@ const char *origin_name(enum origin origin);
 const char *ending_name(enum ending ending);
 const char *stop_reason_name(enum stop_reason reason);
 const char *trend_name(enum trend trend);
+const char *doubt_name(enum doubt doubt);
 
 struct loss_words {
 	const char *key;

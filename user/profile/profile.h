@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/cleanup.h"
+#include "profile/growth.h"
 #include "profile/memory.h"
 #include "profile/scan.h"
 #include "profile/sites.h"
@@ -151,6 +152,7 @@ struct process {
 	/* How much the heap grew, with unmatched frees taken off. */
 	struct signed_figure net_growth_bytes;
 	struct signed_figure net_growth_bytes_per_minute;
+	struct growth growth;
 	uint64_t overhead_ns; /* what tracing cost its threads, as estimated from their calls */
 
 	struct figure given_back_calls; /* by the allocator, to the kernel */

@@ -246,6 +246,8 @@ static const struct field map_site_fields[] = {
 	FIELD(FIGURE, calls),
 	FIELD(FIGURE, mapped_bytes),
 	FIELD(FIGURE, live_bytes),
+	FIELD(ENUM, trend, .word = trend_name),
+	FIELD(SIGNED, growth_bytes_per_minute),
 	{ 0 },
 };
 #undef RECORD
@@ -315,6 +317,20 @@ const struct field scan_fields[] = {
 };
 #undef RECORD
 
+#define RECORD struct growth
+static const struct field growth_fields[] = {
+	FIELD(ENUM, trend, .word = trend_name),
+	FIELD(ENUM, doubt, .word = doubt_name),
+	FIELD(FIGURE, bytes_per_minute),
+	FIELD(FIGURE, filling_bytes_per_minute),
+	FIELD(FIGURE, rss_bytes_per_minute),
+	FIELD(FIGURE, smallest_leak_bytes_per_minute),
+	NAMED("suggested_trace_seconds", TIME, suggested_trace_ns),
+	FIELD(FLAG, freed_at_exit),
+	{ 0 },
+};
+#undef RECORD
+
 #define RECORD struct process
 static const struct field histogram_fields[] = {
 	NAMED("allocation", HISTOGRAM, allocation_sizes),
@@ -340,6 +356,7 @@ const struct field process_fields[] = {
 	FIELD(FIGURE, unmatched_bytes),
 	FIELD(SIGNED, net_growth_bytes),
 	FIELD(SIGNED, net_growth_bytes_per_minute),
+	FIELD(STRUCT, growth, .members = growth_fields),
 	NAMED("overhead_seconds", TIME, overhead_ns),
 	FIELD(FIGURE, given_back_calls),
 	FIELD(FIGURE, given_back_bytes),

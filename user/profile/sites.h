@@ -9,7 +9,7 @@ enum trend {
 	TREND_UNKNOWN, /* too short a trace, or too little seen to tell */
 	TREND_LEVEL,
 	TREND_GROWING,
-	TREND_TURNOVER, /* its new blocks only replace some from before the trace */
+	TREND_TURNOVER, /* its new blocks only replace older ones, or another site's */
 };
 
 struct site {
@@ -52,6 +52,8 @@ struct map_site {
 	uint64_t calls;
 	uint64_t mapped_bytes;
 	uint64_t live_bytes;
+	enum trend trend;
+	int64_t growth_bytes_per_minute;
 };
 
 /* Waits for one of the allocator's locks, by one thread at one call site. */

@@ -49,6 +49,8 @@ const char *stack_table_name_anonymous(struct stack_table *table, uint32_t locat
 
 /* The stack made by a call at a location from within `caller`, which may be NO_STACK. */
 stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location);
+/* The innermost location of a stack other than NO_STACK, and the stack of its caller. */
+struct stack_node stack_table_node(const struct stack_table *table, stack_id stack);
 /* The stack of up to MAX_STACK_DEPTH locations, innermost first. */
 stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations, size_t count);
 

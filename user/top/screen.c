@@ -7,7 +7,7 @@
 #include "top/terminal.h"
 
 enum {
-	GAUGE_ROWS = 5,
+	GAUGE_ROWS = 6,
 	SIZE_ROWS = SIZE_CLASSES / 2,
 	LEAST_LIST_ROWS = 6,
 	FIGURE_WIDTH = 11,
@@ -93,6 +93,15 @@ static void draw_gauges(const struct gauges *gauges)
 			       format_measured_size(gauges->heap_free_bytes).text);
 }
 
+static void draw_verdict(const struct view *view)
+{
+	const struct growth growth = view ? view_growth(view) : (struct growth){ 0 };
+
+	terminal_print(A_NORMAL, "%-11s", "Growth");
+	terminal_print(growth.trend == TREND_GROWING ? A_BOLD | COLOR_PAIR(TINT_ALERT) : A_BOLD,
+		       "%s", growth_phrase(growth).text);
+}
+
 /* In two columns. */
 static void draw_sizes(const struct gauges *gauges, int first_row)
 {
@@ -150,7 +159,8 @@ static void draw_site(const struct site_list *list, const struct listed_site *li
 	if (list->view->processes->len > 1)
 		terminal_print(attributes, "[%d] ", listed->process->pid);
 	if (figures->trend == TREND_GROWING)
-		terminal_print(attributes | COLOR_PAIR(TINT_ALERT), "GROWING ");
+		terminal_print(attributes | COLOR_PAIR(TINT_ALERT), "GROWING %s/min ",
+			       format_size(MAX(figures->growth_bytes_per_minute, 0)).text);
 
 	g_autofree char *label = call_label(&listed->site->call, COLS - getcurx(stdscr) - 1);
 
@@ -245,6 +255,8 @@ void screen_draw(struct screen *screen)
 	if (start_row(0))
 		draw_title(screen);
 	draw_gauges(&screen->gauges);
+	if (start_row(GAUGE_ROWS - 1))
+		draw_verdict(screen->list->view);
 	if (screen->end_message) {
 		row = draw_paragraph(screen->end_message, row) + 1;
 	} else if (!shows_stack && LINES > row + SIZE_ROWS + LEAST_LIST_ROWS) {

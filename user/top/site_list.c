@@ -23,6 +23,9 @@ void site_list_sort(struct site_list *list, enum metric metric)
 	list->follows_selected = false;
 	FOR_EACH(struct listed_site, listed, list->sites) {
 		listed->keys[0] = figure_or_zero(metric_value(metric, listed->site->figures));
+		if (metric == METRIC_LIVE_BYTES && listed->site->figures->trend == TREND_GROWING)
+			listed->keys[0] =
+				UINT64_C(1) << 63 | listed->site->figures->growth_bytes_per_minute;
 		/* Most sites hold nothing, and of those the busiest matter. */
 		listed->keys[1] = raw_or_zero(listed->site->figures->allocations);
 	}

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "target/process.h"
+#include "trace/class_counter.h"
 #include "trace/machine.h"
 #include "trace/memory_sampler.h"
 #include "trace/timeline.h"
@@ -29,12 +30,14 @@ void observer_init(struct observer *observer, struct recording *recording)
 {
 	*observer = (struct observer){ .recording = recording,
 				       .history = footprint_history_new(),
+				       .class_counter = class_counter_new(),
 				       .oom_kills = machine_oom_kills() };
 	observer->sampler = memory_sampler_new(observer->history);
 }
 
 void observer_clear(struct observer *observer)
 {
+	g_clear_pointer(&observer->class_counter, class_counter_free);
 	g_clear_pointer(&observer->sampler, memory_sampler_free);
 	g_clear_pointer(&observer->history, footprint_history_free);
 	for (guint i = 0; i < observer->recording->images->len; i++)
@@ -128,6 +131,7 @@ void observer_sample(struct observer *observer)
 		image->process->end_ns = recording_now_ns(recording);
 		add_sample(image, image->process->end_ns, read_rss(observer, image));
 	}
+	class_counter_poll(observer->class_counter, observer->recording);
 	memory_sampler_poll(observer->sampler, observer->recording);
 }
 
@@ -151,6 +155,7 @@ void observer_after_exit(struct image *image, void *context)
 	struct observer *observer = context;
 
 	explain_kill(observer, image->process);
+	class_counter_forget(observer->class_counter, image);
 	memory_sampler_forget(observer->sampler, image);
 	add_sample(image, image->process->end_ns, observed(image)->last_rss_bytes);
 	g_clear_pointer(&image->trace_state, g_free);
@@ -160,6 +165,7 @@ void observer_finish(struct observer *observer)
 {
 	const struct recording *recording = observer->recording;
 
+	class_counter_finish(observer->class_counter, recording);
 	for (guint i = 0; i < recording->images->len; i++) {
 		struct image *image = recording->images->pdata[i];
 		const struct figure rss_bytes = read_rss(observer, image);

@@ -8,6 +8,7 @@ struct observer {
 	struct engine *engine;
 	struct footprint_history *history;
 	struct memory_sampler *sampler;
+	struct class_counter *class_counter;
 	uint64_t oom_kills;
 	uint64_t oom_kill_seen_ns; /* 0 if there has been none during the trace */
 };

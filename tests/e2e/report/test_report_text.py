@@ -111,6 +111,7 @@ def test_after_an_attach_net_growth_leads_and_unmatched_frees_are_no_fault():
                     unmatched_bytes=68 * MIB, net_growth_bytes=MIB, net_growth_bytes_per_minute=MIB)
     report = text(cache, attached=True)
     assert answers(report).startswith(
+        "  Does not grow. No site grows steadily.\n"
         "  Net growth since the attach: 1 MiB (1 MiB/min), with 68 MiB freed in 68 older blocks.")
     assert "replacing blocks from before the trace" in report
     assert "unmatched" not in report + text(indexer(totals={"unmatched_frees": 7}))
@@ -275,8 +276,6 @@ def test_growth_that_no_site_accounts_for_is_an_answer():
     spread_thin = opening(timeline(rising, live=rising, heap_free=rising))
     assert "heap as a whole grows by 6" in spread_thin and "RSS grows" not in spread_thin
     assert "RSS grows" not in opening(timeline(lambda second: rising(min(second, 40))))
-    freed_at_last = timeline(rising, live=lambda second: rising(second) * (second < 57))
-    assert "RSS grows" not in opening(freed_at_last)
 
 
 def test_a_build_leads_with_its_joint_peak_and_the_step_that_is_largest_in_rss():

@@ -85,6 +85,7 @@ static void deliver_map_call(const struct record_reader *reader, const struct sl
 				 .result = record->head.address,
 				 .entry_ns = record->head.size,
 				 .return_ns = record->head.time_ns,
+				 .time_ns = trace_time(reader, &record->head),
 				 .by_allocator = record->head.flags & RECORD_BY_ALLOCATOR,
 				 .stack = unwind(reader, slot, &record->head) };
 

@@ -1,161 +1,302 @@
 #include "heap/growth/trend.h"
 
-#include "base/clock.h"
+#include <math.h>
 
-enum {
-	MIN_GAIN_BYTES = 8192,
-	/* With this many, even a trickle is no accident. */
-	STEADY_RISES = 20,
-	/* Nor with this many at even intervals. */
-	REGULAR_RISES = 8,
-	MIN_STEADY_GAIN_BYTES = 512,
+/* A random walk rises by this many times its noise in about one trace of a thousand. */
+#define CLEAR_DEVIATIONS 6
+/* Steps at random times may be unrelated events, unless there are this many. */
+#define MIN_RANDOM_STEPS 7
+/* A pool that fills at the start goes on to set a new record now and then. */
+#define MIN_STEPS_AFTER_WARM_UP 10
+#define MIN_EVEN_STEPS 3
+
+/* The least-squares line through the points from one on. */
+struct line {
+	double slope;
+	double deviation;
 };
 
-/* A step up in the bytes that stayed until the end. */
-struct rise {
-	unsigned window;
-	uint64_t bytes;
-};
-
-struct rises {
-	struct rise at[HISTORY_WINDOWS];
+/* The rises that lasted until the end. Those in neighbouring points are one step. */
+struct steps {
 	unsigned count;
+	unsigned at[WINDOWS];
+	double bytes[WINDOWS];
+	unsigned last_rise;
 };
 
-/* The present can undo rises but makes none, since it may be the top of a swing. */
-static struct rises find_rises(const struct history *history)
+double curve_lowest(const struct curve *curve, unsigned from, unsigned to)
 {
-	uint64_t stayed[HISTORY_WINDOWS];
-	uint64_t least = UINT64_MAX;
-	struct rises rises = { .count = 0 };
+	double lowest = INFINITY;
 
-	for (unsigned i = history->length; i-- > 0;)
-		stayed[i] = least = MIN(least, history->floors[i]);
-	for (unsigned i = 0; i + 1 < history->length; i++) {
-		const uint64_t before = i ? stayed[i - 1] : 0;
+	for (unsigned i = from; i <= to; i++)
+		lowest = MIN(lowest, curve->bytes[i]);
+	return lowest;
+}
 
-		if (stayed[i] > before)
-			rises.at[rises.count++] = (struct rise){ i, stayed[i] - before };
+double curve_highest(const struct curve *curve, unsigned from, unsigned to)
+{
+	double highest = -INFINITY;
+
+	for (unsigned i = from; i <= to; i++)
+		highest = MAX(highest, curve->bytes[i]);
+	return highest;
+}
+
+static struct line fit_line(const struct curve *curve, unsigned from)
+{
+	const double count = curve->length - from, middle = (from + curve->length - 1) / 2.0;
+	double sum = 0, moment = 0, squares = 0;
+
+	for (unsigned i = from; i < curve->length; i++) {
+		const double y = curve->bytes[i] - curve->bytes[from];
+
+		sum += y;
+		moment += y * (i - middle);
+		squares += y * y;
 	}
-	return rises;
+
+	const double slope = moment * 12 / (count * (count * count - 1));
+
+	return (struct line){ slope,
+			      sqrt(fdim(squares - sum * sum / count, slope * moment) / count) };
 }
 
-/* In bytes a window, from just after one rise to just after another. */
-static double pace(const struct rises *rises, unsigned from, unsigned to)
+static double pace(const struct curve *curve, unsigned from, unsigned to)
 {
-	double bytes = 0;
-
-	for (unsigned i = from + 1; i <= to; i++)
-		bytes += rises->at[i].bytes;
-	return bytes / (rises->at[to].window - rises->at[from].window);
+	return (curve->bytes[to] - curve->bytes[from]) / (to - from);
 }
 
-/* The first eighth of the trace is left out, as a start-up. */
-static uint64_t deepest_fall(const struct history *history)
+/* How far chance would carry the curve: a leak only rises, so every fall is noise. */
+static double noise_of(const struct curve *curve)
 {
-	uint64_t highest = 0, deepest = 0;
+	double squares = 0, fall = 0;
 
-	for (unsigned i = history->length / 8; i < history->length; i++) {
-		highest = MAX(highest, history->floors[i]);
-		deepest = MAX(deepest, highest - history->floors[i]);
+	for (unsigned i = curve->length / 8 + 1; i < curve->length; i++) {
+		const double change = curve->bytes[i] - curve->bytes[i - 1];
+
+		squares += change < 0 ? change * (change + 2 * fall) : 0;
+		fall = change < 0 ? fall + change : 0;
 	}
-	return deepest;
+	return sqrt(2 * squares);
 }
 
-/* In windows. What came before the third rise may be a start-up and a wait for work. */
-static unsigned longest_pause(const struct rises *rises)
+/* The deviation of one step's rise, apart from slow changes of pace. */
+static double unevenness(const struct curve *curve, unsigned from)
+{
+	double squares = 0;
+
+	for (unsigned i = from + 4; i < curve->length; i++)
+		squares += pow(curve->bytes[i] - 2 * curve->bytes[i - 2] + curve->bytes[i - 4], 2);
+	return sqrt(squares / 4 / (curve->length - from - 4));
+}
+
+/* Whether the pace between two points is beyond chance above the pace between two later ones. */
+static bool slows(const struct curve *curve, unsigned from, unsigned middle, double deviation,
+		  double factor)
+{
+	const unsigned last = curve->length - 1;
+	const double early = pace(curve, from, middle), late = pace(curve, middle, last);
+
+	return late < factor * early &&
+	       early - late > 3 * deviation * sqrt(1.0 / (middle - from) + 1.0 / (last - middle));
+}
+
+static struct steps find_steps(const struct curve *curve, unsigned from, double least_bytes)
+{
+	const unsigned last = curve->length - 1;
+	struct steps steps = { .count = 0 };
+	double before = curve_lowest(curve, from, last);
+
+	for (unsigned i = from + 1; i <= last; i++) {
+		const double lasting = curve_lowest(curve, i, last);
+
+		if (lasting - before <= least_bytes)
+			continue;
+		if (!steps.count || steps.at[steps.count - 1] + 1 < i)
+			steps.at[steps.count++] = i;
+		steps.bytes[steps.count - 1] += lasting - before;
+		steps.last_rise = i;
+		before = lasting;
+	}
+	return steps;
+}
+
+static unsigned longest_pause(const struct steps *steps)
 {
 	unsigned longest = 0;
 
-	for (unsigned i = MIN(2, rises->count - 1); i < rises->count; i++)
-		longest = MAX(longest, rises->at[i].window - rises->at[i - 1].window);
+	for (unsigned i = 1; i < steps->count; i++)
+		longest = MAX(longest, steps->at[i] - steps->at[i - 1]);
 	return longest;
 }
 
-/* A cache that has filled has been quiet for longer than it ever was while it filled. */
-static bool is_still_rising(const struct history *history, const struct rises *rises)
+/* The pace at which a container fills, if each step is larger and later by one factor; else 0. */
+static double doubling_pace(const struct curve *curve, const struct steps *steps)
 {
-	const struct rise *last = &rises->at[rises->count - 1];
-	const unsigned span = last->window - rises->at[0].window;
-	const unsigned quiet = history->length - 1 - last->window;
-	/* A buffer that doubles waits twice as long each time. */
-	const bool doubles = rises->count > MIN_RISES && last->bytes > 1.5 * last[-1].bytes &&
-			     last[-1].bytes > 1.5 * last[-2].bytes;
+	/* The last point may have only a part of a step. */
+	const unsigned count =
+		steps->count - (steps->count && steps->at[steps->count - 1] == curve->length - 1);
 
-	if (doubles)
-		return 5 * span >= history->length && quiet <= 2 * longest_pause(rises) + 2;
-	return 4 * span >= history->length &&
-	       (4 * quiet <= span || 2 * quiet <= 3 * longest_pause(rises));
+	if (count < 3)
+		return 0;
+
+	const double *bytes = &steps->bytes[count - 3];
+	const unsigned *at = &steps->at[count - 3];
+	const double factor = bytes[2] / bytes[1], pause = at[2] - at[1];
+	const bool is_geometric = factor > 1.4 && factor < 4.1 &&
+				  fabs(bytes[1] / bytes[0] - factor) < factor / 4 &&
+				  fabs(pause - factor * (at[1] - at[0])) <= 1 + factor;
+
+	return is_geometric && pause > 3 && curve->length - 1 - at[2] <= factor * (pause + 1)
+		       ? bytes[1] / pause
+		       : 0;
 }
 
-static bool is_steady(const struct rises *rises)
+/* Whether no rise shows from this point on. */
+static bool is_flat(const struct curve *curve, unsigned from, double block_bytes)
 {
-	const double mean_pause =
-		(double)(rises->at[rises->count - 1].window - rises->at[1].window) /
-		MAX(rises->count - 2, 1);
+	const struct line line = fit_line(curve, from);
+	const unsigned last = curve->length - 1;
 
-	return rises->count >= STEADY_RISES ||
-	       (rises->count >= REGULAR_RISES && longest_pause(rises) <= 1.1 * mean_pause + 1);
+	return line.slope * (last - from) <= 2 * line.deviation + 1 ||
+	       curve->bytes[last] - curve_lowest(curve, from, last) <= block_bytes + 1;
 }
 
-/* A cache of random keys fills ever more slowly, where an uneven leak only has a lull. */
-static bool tails_off(const struct rises *rises, unsigned early)
+/* For a curve that has clearly risen. Sets the pace, in bytes a step, if the curve grows. */
+static enum trend judge_rise(const struct curve *curve, double block_bytes, double *lasting_pace)
 {
-	const unsigned last = rises->count - 1, middle = (early + last) / 2;
-	const double late = pace(rises, middle, last);
+	const unsigned last = curve->length - 1, third = last / 3, half = last / 2;
+	const double gain = curve->bytes[last] - curve->bytes[last / 4];
+	const struct steps steps = find_steps(curve, 0, gain / (8 * last));
+	const unsigned quiet = last - steps.last_rise, pause = longest_pause(&steps);
+	const double deviation = unevenness(curve, third);
 
-	return late < 0.45 * pace(rises, early, middle) &&
-	       (!early || late < 0.2 * pace(rises, 0, early));
-}
-
-/* The first third of the rises is left out, as a warm-up. The pace is in bytes a window. */
-static enum trend judge_rises(const struct history *history, const struct rises *rises,
-			      double *lasting_pace)
-{
-	if (rises->count < 2 || !is_still_rising(history, rises))
+	if (is_flat(curve, last - third, block_bytes) &&
+	    (gain <= block_bytes + 1 || (quiet > 2 * pause + 1 && quiet > third) ||
+	     (pause <= 3 && slows(curve, last / 4, last - third, deviation, 0.1))))
 		return TREND_LEVEL;
-
-	const unsigned last = rises->count - 1, early = last / 3;
-	const double lasting = pace(rises, early, last);
-	const double gain = lasting * (rises->at[last].window - rises->at[early].window);
-
-	/* A sawtooth's last tooth rises too, but by no more than the others fell. */
-	if (gain <= 2.5 * deepest_fall(history))
-		return TREND_LEVEL;
-	if (rises->count < MIN_RISES || gain < history->noise_bytes ||
-	    gain < (is_steady(rises) ? MIN_STEADY_GAIN_BYTES : MIN_GAIN_BYTES) ||
-	    tails_off(rises, early))
+	if (steps.count < MIN_EVEN_STEPS || quiet > 1.5 * pause ||
+	    steps.last_rise - steps.at[0] < 0.4 * last)
 		return TREND_UNKNOWN;
-	/* Rises that came in a burst must not claim more than the site has gained. */
-	*lasting_pace = MIN(lasting, (double)history->floors[history->length - 1] /
-					     (history->length - 1 - rises->at[0].window));
+	/* A cache of random keys fills ever more slowly, and any cache stops when it is full. */
+	if (slows(curve, third, last - third, deviation, 0.8))
+		return TREND_UNKNOWN;
+	for (unsigned tail = 2; tail < third; tail++)
+		if (slows(curve, half, last - tail, deviation, 0.5))
+			return TREND_UNKNOWN;
+
+	/* The rate is taken from as much of the curve as keeps to the pace of the later half. */
+	unsigned from = half;
+
+	for (unsigned i = half; i-- > 0;) {
+		if (fabs(pace(curve, i, half) - pace(curve, half, last)) >
+		    3 * deviation * sqrt(1.0 / (half - i) + 1.0 / (last - half)) +
+			    pace(curve, half, last) / 10)
+			break;
+		from = i;
+	}
+	while (from + 1 < steps.at[0] - MIN(steps.at[0], pause))
+		from++;
+
+	const bool warmed_up = from && pace(curve, 0, from) > pace(curve, from, last);
+	const struct steps later = find_steps(curve, from, gain / (8 * last));
+	const double mean_pause = (steps.at[steps.count - 1] - steps.at[0]) / (steps.count - 1.0);
+	const bool is_even = !warmed_up && pause <= mean_pause + 1 && steps.at[0] <= pause + 2;
+	/* A step that is smeared over many points counts as often as it has blocks. */
+	const bool is_smooth = longest_pause(&later) <= 3 && later.count >= 4;
+
+	if (!is_even && !is_smooth &&
+	    later.count < (warmed_up ? MIN_STEPS_AFTER_WARM_UP : MIN_RANDOM_STEPS))
+		return TREND_UNKNOWN;
+	*lasting_pace = fit_line(curve, from).slope;
 	return TREND_GROWING;
 }
 
-/* The window since which the floor has stayed within a twentieth of where it is. */
-static unsigned level_since(const struct history *history)
+static double largest_step(const struct curve *curve, unsigned from)
 {
-	const uint64_t now = history->floors[history->length - 1];
-	unsigned window = history->length - 1;
+	double largest = 0;
 
-	while (window && history->floors[window - 1] >= now - now / 20 &&
-	       history->floors[window - 1] <= now + now / 20)
-		window--;
-	return window;
+	for (unsigned i = MAX(from, 2); i < curve->length; i++)
+		largest = MAX(largest, curve->bytes[i] - curve->bytes[i - 2]);
+	return largest;
 }
 
-void trend_judge(const struct history *history, struct site *site)
+/* block_bytes is the size of a typical block. One such step is no trend. */
+static struct slope curve_judge(const struct curve *curve, double step_minutes, double block_bytes)
 {
-	const struct rises rises = find_rises(history);
-	const unsigned settled = level_since(history);
-	double per_window = 0;
+	/* The first quarter may be a start-up. */
+	const unsigned last = curve->length - 1, from = last / 4;
+	const double gain = curve->bytes[last] - curve->bytes[from];
+	const struct line line = fit_line(curve, from);
+	double lasting_pace = line.slope;
+	struct slope slope = { .is_clear = gain > 1 + CLEAR_DEVIATIONS * noise_of(curve),
+			       .margin = 3 * line.deviation / (last - from) / step_minutes };
 
-	site->trend = judge_rises(history, &rises, &per_window);
-	/* The last few entries of a cache may trickle in for long. */
-	if (site->trend == TREND_UNKNOWN && 2 * settled <= history->length)
-		site->trend = TREND_LEVEL;
-	site->growth_bytes_per_minute = per_window * 60 * NS_PER_S / history->window_ns;
-	site->level_since_ns = site->trend == TREND_LEVEL
-				       ? figure_of(history->start_ns + settled * history->window_ns)
-				       : NOT_MEASURED;
+	/* A block that realloc enlarges is larger than any of its steps. */
+	block_bytes = MIN(block_bytes, largest_step(curve, from));
+	if (slope.is_clear) {
+		const struct steps steps = find_steps(curve, 0, gain / (8 * last));
+		const double filling_pace = doubling_pace(curve, &steps);
+
+		slope.doubles = filling_pace > 0;
+		slope.is_thin = !slope.doubles && steps.count < MIN_STEPS_AFTER_WARM_UP;
+		lasting_pace = slope.doubles ? filling_pace : lasting_pace;
+		slope.trend = slope.doubles ? TREND_GROWING
+					    : judge_rise(curve, block_bytes, &lasting_pace);
+	} else if (is_flat(curve, from, block_bytes)) {
+		slope.trend = TREND_LEVEL;
+	}
+	slope.rate = lasting_pace / step_minutes;
+	return slope;
+}
+
+unsigned span_windows(unsigned windows, unsigned span)
+{
+	return span == 1 ? MAX(2, windows / 10) : (windows + 3) / 4;
+}
+
+struct curves curves_empty(unsigned windows, double window_minutes)
+{
+	struct curves curves = { .of[0].length = windows, .window_minutes = window_minutes };
+
+	for (unsigned span = 1; span < SPANS; span++)
+		curves.of[span].length = windows - span_windows(windows, span) + 1;
+	return curves;
+}
+
+void curves_add(struct curves *sum, const struct curves *more, double factor)
+{
+	for (unsigned span = 0; span < SPANS; span++)
+		for (unsigned i = 0; i < sum->of[span].length; i++)
+			sum->of[span].bytes[i] += factor * more->of[span].bytes[i];
+	sum->live_bytes += more->live_bytes;
+	sum->live_blocks += more->live_blocks;
+	sum->live_samples += more->live_samples;
+}
+
+struct slope curves_judge(const struct curves *curves)
+{
+	const double block_bytes = curves->live_bytes / MAX(curves->live_samples, 1);
+	struct slope first = curve_judge(&curves->of[0], curves->window_minutes, block_bytes);
+
+	for (unsigned span = 1; span < SPANS && !first.is_clear; span++) {
+		const struct slope held =
+			curve_judge(&curves->of[span], curves->window_minutes, block_bytes);
+
+		if (held.is_clear && held.trend != TREND_LEVEL)
+			return held;
+		if (held.trend != TREND_LEVEL)
+			first.trend = TREND_UNKNOWN;
+	}
+	return first;
+}
+
+unsigned curve_level_since(const struct curve *curve)
+{
+	const double now = curve->bytes[curve->length - 1];
+	unsigned point = curve->length - 1;
+
+	while (point && fabs(curve->bytes[point - 1] - now) <= now / 20)
+		point--;
+	return point;
 }

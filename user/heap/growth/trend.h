@@ -1,22 +1,48 @@
-/*
- * Whether a site grows, judged from its floor: the least that it held in each window of time. The
- * windows are as many for five days as for five seconds, since they merge in pairs when all are
- * used.
- */
+/* Whether one amount of memory grows, judged from its values at even steps of time. */
 #pragma once
 
 #include "profile/sites.h"
 
-#define HISTORY_WINDOWS 64
-#define MIN_RISES 3
+/* A trace has between half of this many windows of time and all of them. */
+#define WINDOWS 48
 
-struct history {
-	const uint64_t *floors; /* in bytes; the last is what the site holds now */
+struct curve {
+	double bytes[WINDOWS + 1];
 	unsigned length;
-	uint64_t start_ns;
-	uint64_t window_ns;
-	uint64_t noise_bytes; /* a smaller gain may be chance in a sample */
 };
 
-/* Sets the site's trend, growth_bytes_per_minute and level_since_ns. */
-void trend_judge(const struct history *history, struct site *site);
+/*
+ * The first curve is the mean level in each window. The others are the bytes held through a span:
+ * live at a time, and still live a tenth or a quarter of the trace later. Churn, bursts and
+ * sawteeth that are shorter than the span vanish from those. Any steady state is flat in all three.
+ */
+#define SPANS 3
+
+struct curves {
+	struct curve of[SPANS];
+	double window_minutes;
+	double live_bytes;
+	double live_blocks;
+	double live_samples; /* the blocks that were really seen */
+};
+
+/* Rates are in bytes a minute. */
+struct slope {
+	enum trend trend;
+	bool is_clear; /* the rise is far beyond the curve's falls, though it may have stopped */
+	bool is_thin; /* it rose in so few steps that, among many sites, chance would do the same */
+	bool doubles;
+	double rate;
+	double margin; /* a rate this much higher might have been lost in the noise */
+};
+
+unsigned span_windows(unsigned windows, unsigned span);
+struct curves curves_empty(unsigned windows, double window_minutes);
+void curves_add(struct curves *sum, const struct curves *more, double factor);
+/* The shortest span that shows a clear rise decides. */
+struct slope curves_judge(const struct curves *curves);
+
+/* The first point from which the curve stays within a twentieth of its last value. */
+unsigned curve_level_since(const struct curve *curve);
+double curve_lowest(const struct curve *curve, unsigned from, unsigned to);
+double curve_highest(const struct curve *curve, unsigned from, unsigned to);

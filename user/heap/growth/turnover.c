@@ -2,316 +2,306 @@
 
 #include <math.h>
 
-#include "heap/growth/trend.h"
+#include "heap/growth/readings.h"
 
-/* A factor of two. */
-#define NEARBY_BINS 8
-/* Allocators split and join larger blocks, so that their addresses tell nothing. */
-#define MAX_SLAB_BLOCK_BYTES (8 * KIB)
-#define CHANCE_DEVIATIONS 4
-/* The longest vacancies have not ended yet, so those that have understate them. */
-#define VACANCY_MARGIN 4
+/* A factor of two in size. */
+#define NEARBY_CLASSES 4
+#define CHANCE_DEVIATIONS 3
 
-/* The old frees that no site has claimed yet. */
-struct pools {
-	double counts[SIZE_CLASSES];
-	double vacancies[SIZE_BINS]; /* how many of a class await reuse, at the mean moment */
-	double forgotten;
-	bool knows_small_blocks; /* had the unknown ones been like new small ones, we would know */
-};
-
-/* One site's live blocks by class, and how well the old frees account for them. */
-struct claim {
-	uint32_t site;
-	struct histogram classes; /* borrowed from the holdings */
-	double fit;
-	double covered;
-	bool took_unknown;
-	bool matches_by_count_alone;
-};
-
-/* The part of a site's live blocks that stands against old frees. */
-struct share {
-	double covered;
-	bool is_guess; /* it rests on frees that may as well be of other blocks */
-	bool is_rest_doubtful;
-};
-
-static double take(double *pool, double wanted)
+void turnover_init(struct turnover *turnover, const struct census *census)
 {
-	const double taken = MIN(*pool, wanted);
-
-	*pool -= taken;
-	return taken;
+	*turnover = (struct turnover){ .census = census,
+				       .risers = g_array_new(FALSE, FALSE, sizeof(struct riser)) };
 }
 
-static void take_unknown(struct claim *claim, struct pools *pools, double wanted)
+void turnover_clear(struct turnover *turnover)
 {
-	const double taken = take(&pools->counts[UNKNOWN_CLASS], wanted);
-
-	claim->covered += taken;
-	claim->took_unknown |= taken > wanted / 2 && taken > claim->covered / 2;
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+		g_free(turnover->classes[class]);
+	g_array_unref(turnover->risers);
 }
 
-static bool may_be_unknown(const struct pools *pools, uint32_t class)
+double sum_in_scope(const double *scope, const double *by_class)
 {
-	return !pools->knows_small_blocks || class_ceiling(class) > MAX_SLAB_BLOCK_BYTES;
+	double sum = 0;
+
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+		sum += !scope || scope[class] ? by_class[class] : 0;
+	return sum;
 }
 
-/* Such a block may have been rounded up to whole pages, and so into the next class. */
-static bool may_be_mapped(uint32_t class)
+static bool is_about(double rate, double other)
 {
-	return class_ceiling(class) >= GLIBC_MIN_MMAP_BYTES;
+	return MIN(rate, other) >= (1 - RATE_TOLERANCE) * MAX(rate, other);
 }
 
-static void cover_by_class(struct claim *claim, struct pools *pools)
+/* Old blocks that went early may have been the work in hand, which sites have taken up since. */
+static double old_fall(const struct census *census, const struct curves *old, double swing)
 {
-	for (uint32_t i = 0; i < claim->classes.length; i++) {
-		const uint32_t bin = claim->classes.bins[i].bin;
-		const double count = claim->classes.bins[i].count;
-		double taken = take(&pools->counts[bin], count);
+	const struct curve *level = &old->of[0];
+	const unsigned last = level->length - 1, third = last / 3;
 
-		if (may_be_mapped(bin))
-			taken += take(&pools->counts[bin + 1], count - taken);
-		claim->covered += taken;
-		if (may_be_unknown(pools, bin))
-			take_unknown(claim, pools, count - taken);
+	return MAX((level->bytes[third] - level->bytes[last]) * 1.5,
+		   level->bytes[0] - level->bytes[last] - swing) /
+	       census_minutes(census);
+}
+
+static void draw_classes(struct turnover *turnover)
+{
+	const struct census *census = turnover->census;
+	struct curves unsized = census_empty_curves(census);
+	double swinging_blocks = 0;
+
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++) {
+		struct curves curves = census_empty_curves(census);
+		const bool has_old = curves_add_series(&curves, census, SERIES_OLD + class);
+
+		swinging_blocks += turnover->swings[class] / block_class_ceiling(class);
+		turnover->falls[class] += old_fall(census, &curves, turnover->swings[class]);
+		if (curves_add_series(&curves, census, SERIES_NEW + class) || has_old)
+			turnover->classes[class] = g_memdup2(&curves, sizeof(curves));
 	}
+	curves_add_series(&unsized, census, SERIES_UNSIZED);
+	turnover->unknown_frees_per_minute = history_misses_old_frees(census->history)
+						     ? INFINITY
+						     : old_fall(census, &unsized, swinging_blocks);
 }
 
-/* About how many more of its blocks cover_by_class() would cover than leave. */
-static double fit_of(const struct claim *claim, const struct pools *pools)
+static struct slope judge_by_events(const struct turnover *turnover, const double *scope,
+				    double sign)
 {
-	double known = 0, unknown = 0;
+	struct curves sum = census_empty_curves(turnover->census);
 
-	for (uint32_t i = 0; i < claim->classes.length; i++) {
-		const uint32_t bin = claim->classes.bins[i].bin;
-		const double count = claim->classes.bins[i].count;
-		const double taken =
-			MIN(count,
-			    pools->counts[bin] + (may_be_mapped(bin) ? pools->counts[bin + 1] : 0));
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+		if (turnover->classes[class] && (!scope || scope[class]))
+			curves_add(&sum, turnover->classes[class], sign);
+	return curves_judge(&sum);
+}
 
-		known += taken;
-		unknown += may_be_unknown(pools, bin) ? count - taken : 0;
+/* False if the allocator's reader has not counted the heap often enough. */
+static bool judge_by_reader(const struct turnover *turnover, const double *scope, double sign,
+			    struct slope *out)
+{
+	const struct census *census = turnover->census;
+	const struct process *process = census->history->process;
+	g_autoptr(GArray) readings = g_array_new(FALSE, FALSE, sizeof(struct reading));
+
+	FOR_EACH(const struct class_reading, counted, census->history->class_readings) {
+		const struct reading reading = { counted->time_ns,
+						 sign * sum_in_scope(scope, counted->bytes) };
+
+		if (counted->time_ns <= census->until_ns || census->until_ns == process->end_ns)
+			g_array_append_val(readings, reading);
 	}
-	return 2 * (known + MIN(unknown, pools->counts[UNKNOWN_CLASS])) -
-	       histogram_sum(&claim->classes);
+	if (!readings_cover(readings, census->until_ns - process->start_ns))
+		return false;
+	*out = readings_judge(readings);
+	if (readings->len >= MIN_READINGS_FOR_SHAPE)
+		return true;
+
+	/* So few readings do not show their noise, which is taken from what the sites did. */
+	const double rises = sum_in_scope(scope, turnover->rises);
+
+	out->margin = RATE_TOLERANCE * rises +
+		      sum_in_scope(scope, turnover->swings) / census_minutes(census);
+	out->is_clear = out->is_thin = out->rate > out->margin;
+	out->trend = out->is_clear		   ? TREND_GROWING
+		     : out->rate > out->margin / 5 ? TREND_UNKNOWN
+						   : TREND_LEVEL;
+	return true;
 }
 
-static double count_between(const struct pools *pools, uint32_t first, uint32_t end)
+static bool judge_scope(const struct turnover *turnover, const double *scope, double sign,
+			struct slope *out)
 {
-	double count = 0;
-
-	for (uint32_t bin = first; bin < end; bin++)
-		count += pools->counts[bin];
-	return count;
+	if (turnover->unknown_frees_per_minute)
+		return judge_by_reader(turnover, scope, sign, out);
+	*out = judge_by_events(turnover, scope, sign);
+	return true;
 }
 
-static bool is_one_for_one(double old_blocks, double new_blocks)
+bool turnover_judge_heap(const struct turnover *turnover, struct slope *out)
 {
-	return fabs(old_blocks - new_blocks) <= new_blocks / 5;
+	return judge_scope(turnover, NULL, 1, out);
 }
 
-/*
- * A cache's entries vary in size. They show by matching in part, or by going one for one. Old ones
- * of any larger size will do for that, since the site then holds less than it did.
- */
-static void cover_by_other_classes(struct claim *claim, struct pools *pools)
+double turnover_chance(const struct turnover *turnover, const double *scope)
 {
-	const struct histogram *classes = &claim->classes;
-	const uint32_t first = MAX(classes->bins[0].bin, NEARBY_BINS) - NEARBY_BINS;
-	uint32_t end = MIN(classes->bins[classes->length - 1].bin + NEARBY_BINS + 1, SIZE_BINS);
-	const double count = histogram_sum(classes), rest = count - claim->covered;
-	const double nearby = count_between(pools, first, end);
-	const bool matches_in_part = claim->covered >= count / 4;
+	const double minutes = census_minutes(turnover->census);
+	double variance = 0;
 
-	if (!matches_in_part && !is_one_for_one(nearby, rest) &&
-	    !is_one_for_one(nearby + pools->counts[UNKNOWN_CLASS], rest)) {
-		end = SIZE_BINS;
-		if (!is_one_for_one(count_between(pools, first, end), rest))
-			return;
-	}
-	claim->matches_by_count_alone = !matches_in_part;
-	for (uint32_t bin = first; bin < end; bin++)
-		claim->covered += take(&pools->counts[bin], count - claim->covered);
-	take_unknown(claim, pools, count - claim->covered);
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+		if (!scope || scope[class])
+			variance += 2 * fdim(turnover->rises[class], turnover->growth[class]) *
+				    minutes * block_class_ceiling(class);
+	return CHANCE_DEVIATIONS * sqrt(variance) / minutes;
 }
 
-static int best_fit_first(gconstpointer left, gconstpointer right)
+/* Of a scope's net growth, the rate that is surely this riser's, while others rise there too. */
+static double claim(const struct turnover *turnover, const struct riser *riser, const double *scope,
+		    double net)
 {
-	const struct claim *a = left;
-	const struct claim *b = right;
+	double small = 0, rivals = 0;
+	unsigned matches = 0;
 
-	return (a->fit < b->fit) - (a->fit > b->fit);
-}
+	FOR_EACH(const struct riser, other, turnover->risers) {
+		const double rate = sum_in_scope(scope, other->by_class);
 
-/* Of the sites that hold blocks, or recent ones. */
-static GArray *rank_claims(const struct holdings *holdings, bool is_recent,
-			   const struct pools *pools, const struct process *process)
-{
-	GArray *claims = g_array_new(FALSE, FALSE, sizeof(struct claim));
-
-	for (uint32_t i = 0; i < holdings->site_count; i++) {
-		const struct site_holdings *held = &holdings->sites[i];
-		struct claim claim = { .site = i, .classes = is_recent ? held->recent : held->all };
-
-		if (!claim.classes.length)
+		if (other->trend != TREND_UNKNOWN)
 			continue;
-		claim.fit = fit_of(&claim, pools);
-		/* It may be a cache that has finished turning over since then. */
-		if (is_recent &&
-		    g_array_index(process->sites, struct site, i).trend != TREND_GROWING)
-			claim.fit = INFINITY;
-		g_array_append_val(claims, claim);
+		rivals += other == riser ? 0 : rate;
+		/* A riser with most of its blocks elsewhere is judged there. */
+		if (rate < other->rate / 2)
+			continue;
+		small += rate < net || is_about(rate, net) ? rate : 0;
+		matches += is_about(rate, net);
 	}
-	g_array_sort(claims, best_fit_first);
-	return claims;
+	if (riser->rate < net || is_about(riser->rate, net))
+		return is_about(small, net) || (matches == 1 && is_about(riser->rate, net))
+			       ? MIN(riser->rate, net)
+			       : 0;
+	/* Most of the riser is turnover, and its new entries may be larger by chance. */
+	if (riser->class_count > 1 && net < turnover_chance(turnover, scope))
+		return 0;
+	return rivals < RATE_TOLERANCE * net ? net : 0;
 }
 
-static double count_since(const struct old_frees *frees, const struct checkpoint *since,
-			  uint32_t class)
+/* The classes in which the allocator's reader may find a riser's blocks. */
+static void scope_for_reader(const struct turnover *turnover, const struct riser *riser,
+			     double *scope)
 {
-	return fdim(frees->counts[class], since ? since->counts[class] : 0);
+	const enum allocator allocator = turnover->census->history->process->allocator;
+	const bool has_our_classes =
+		allocator == ALLOCATOR_GLIBC || allocator == ALLOCATOR_JEMALLOC;
+
+	/* A single block grows by moving up through the classes. */
+	const bool moves = riser->blocks_per_minute * census_minutes(turnover->census) < 2;
+	const int below = moves ? 4 * NEARBY_CLASSES : 0, above = !has_our_classes;
+
+	for (int class = 0; class < BLOCK_CLASSES; class ++)
+		for (int i = MAX(class - below, 0); i <= class + above && i < BLOCK_CLASSES; i++)
+			scope[i] += riser->by_class[class];
 }
 
-static struct pools fill_pools(const struct old_frees *frees, const struct checkpoint *since,
-			       const struct process *process)
+void turnover_weigh(struct turnover *turnover, struct riser *riser)
 {
-	struct pools pools = { .counts[UNKNOWN_CLASS] =
-				       figure_or_zero(process->totals.unmatched_frees) };
+	const bool needs_reader =
+		turnover->unknown_frees_per_minute > RATE_TOLERANCE * riser->blocks_per_minute;
+	const double *scope = riser->by_class;
+	double wider_scope[BLOCK_CLASSES] = { 0 };
+	struct slope all;
 
-	if (!frees)
-		return pools;
-
-	/* The frees that we were told of stand for those that were lost or not sampled. */
-	const double weight =
-		(double)figure_or_zero(process->totals.unmatched_frees) / frees->total;
-	const double duration_ns = MAX((double)process->end_ns - frees->start_ns, 1);
-
-	pools.counts[UNKNOWN_CLASS] = weight * count_since(frees, since, UNKNOWN_CLASS);
-	for (uint32_t i = 0; i < SIZE_BINS; i++) {
-		const uint32_t class = process->allocator == ALLOCATOR_GLIBC ? i : slab_class(i);
-
-		pools.counts[class] += weight * count_since(frees, since, i);
-		pools.vacancies[class] += frees->vacant_ns[i] / duration_ns;
-	}
-	pools.forgotten = frees->forgotten;
-	pools.knows_small_blocks = frees->reused > 2 * frees->counts[UNKNOWN_CLASS];
-	return pools;
-}
-
-/* What is left in the classes that turn over, as opposed to those that only drain. */
-static double bytes_lost_by_chance(const struct pools *all, const struct pools *left)
-{
-	double bytes = 0;
-
-	for (uint32_t bin = 0; bin < SIZE_BINS; bin++)
-		if (left->counts[bin] <= all->counts[bin] / 2)
-			bytes += left->counts[bin] * class_ceiling(bin);
-	return bytes;
-}
-
-/*
- * Whether the blocks that are not covered may be no growth at all. Where entries have random sizes,
- * some classes gain by chance what others lose. And some frees of unknown class await their reuse.
- */
-static bool is_rest_doubtful(const struct claim *claim, const struct pools *all, double lost_bytes,
-			     const struct site *site)
-{
-	const double count = histogram_sum(&claim->classes), rest = count - claim->covered;
-	double turnover = 0, vacancies = 0;
-
-	for (uint32_t i = 0; i < claim->classes.length; i++) {
-		turnover += all->counts[claim->classes.bins[i].bin];
-		vacancies += all->vacancies[claim->classes.bins[i].bin];
+	if (needs_reader) {
+		scope_for_reader(turnover, riser, wider_scope);
+		scope = wider_scope;
+		if (!judge_by_reader(turnover, scope, 1, &all))
+			return;
+	} else {
+		all = judge_by_events(turnover, scope, 1);
 	}
 
-	const double mean_size = (double)site->live_bytes / site->live_blocks;
-	const bool others_lost = all->counts[UNKNOWN_CLASS] + lost_bytes / mean_size >= rest / 2;
-	const double by_chance = others_lost ? CHANCE_DEVIATIONS * sqrt(2 * turnover) : 0;
-	const double unknown = VACANCY_MARGIN * vacancies + (turnover ? all->forgotten : 0);
+	const double rises = MAX(sum_in_scope(scope, turnover->rises), riser->rate);
+	const double falls =
+		needs_reader ? fdim(rises, all.rate - (all.trend == TREND_GROWING ? 0 : all.margin))
+			     : sum_in_scope(scope, turnover->falls);
+	const double net = all.rate - sum_in_scope(scope, turnover->growth);
+	const double noise = MAX(all.margin, RATE_TOLERANCE * all.rate / 2);
+	const bool remains = all.trend == TREND_GROWING && net > noise;
 
-	return rest <= by_chance + MIN(unknown, all->counts[UNKNOWN_CLASS]);
+	if (falls <= RATE_TOLERANCE * riser->rate) {
+		riser->trend =
+			riser->slope.is_thin && !remains ? TREND_UNKNOWN : riser->slope.trend;
+		riser->own_share = riser->trend == TREND_GROWING ? 1 - falls / rises : 0;
+	} else if (remains && riser->slope.trend == TREND_GROWING) {
+		riser->own_share = claim(turnover, riser, scope, net) / riser->rate;
+		riser->trend = riser->own_share ? TREND_GROWING : TREND_UNKNOWN;
+	} else if (!remains && (all.trend == TREND_LEVEL || net < MIN(noise, riser->rate / 20)) &&
+		   fabs(net) + all.margin < riser->rate / 2) {
+		riser->trend = TREND_TURNOVER;
+		turnover->margin = MAX(turnover->margin, all.margin);
+	}
 }
 
-static bool is_guess(const struct claim *claim, const struct pools *left, uint64_t sample_bytes)
+/* The rate at which the classes fall in which nothing grows. */
+static double fall_elsewhere(const struct turnover *turnover)
 {
-	const struct histogram *classes = &claim->classes;
-	const uint64_t largest = class_ceiling(classes->bins[classes->length - 1].bin);
-	/* Old blocks as small as these would have been handed out again, and so become known. */
-	const bool took_others = !sample_bytes && largest <= MAX_SLAB_BLOCK_BYTES;
-	const bool had_plenty = left->counts[UNKNOWN_CLASS] > histogram_sum(classes);
+	double others[BLOCK_CLASSES], nearby[BLOCK_CLASSES] = { 0 }, fall = 0;
 
-	return claim->matches_by_count_alone ||
-	       (claim->took_unknown && (took_others || had_plenty));
+	for (int class = 0; class < BLOCK_CLASSES; class ++) {
+		others[class] = !turnover->growth[class];
+		for (int i = MAX(class - NEARBY_CLASSES, 0);
+		     i <= class + NEARBY_CLASSES && i < BLOCK_CLASSES; i++)
+			nearby[class] += others[class] * turnover->growth[i];
+	}
+	for (unsigned i = 0; i < 2; i++) {
+		struct slope falling;
+
+		if (judge_scope(turnover, i ? nearby : others, -1, &falling) && falling.is_clear &&
+		    falling.trend != TREND_LEVEL)
+			fall = MAX(fall, falling.rate);
+	}
+	/* A block that realloc enlarges leaves its class, though no site falls. */
+	return turnover->unknown_frees_per_minute
+		       ? fall
+		       : MIN(fall, sum_in_scope(others, turnover->falls));
 }
 
-/* Raises each site's share to what the pools cover of its blocks, or of its recent ones. */
-static void share_out(const struct pools all, const struct holdings *holdings, bool is_recent,
-		      uint64_t sample_bytes, const struct process *process, struct share *shares)
+/* New entries may have other sizes than those that they replace. */
+static void take_off_other_classes(struct turnover *turnover)
 {
-	g_autoptr(GArray) claims = rank_claims(holdings, is_recent, &all, process);
-	struct pools left = all;
+	const double fall = fall_elsewhere(turnover);
+	double falling_blocks = 0, matching = 0;
 
-	/* A site that will mostly stay uncovered must not take what would explain another. */
-	FOR_EACH(struct claim, claim, claims)
-		if (claim->fit == INFINITY || fit_of(claim, &left) >= 0)
-			cover_by_class(claim, &left);
-	FOR_EACH(struct claim, claim, claims)
-		if (!claim->covered)
-			cover_by_class(claim, &left);
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+		if (!turnover->growth[class])
+			falling_blocks += turnover->falls[class] / block_class_ceiling(class);
+	/* Risers that go one for one with the falling blocks take the whole fall. */
+	FOR_EACH(const struct riser, riser, turnover->risers)
+		if (is_about(riser->blocks_per_minute, falling_blocks))
+			matching += riser->own_share * riser->rate;
 
-	const double lost_bytes = bytes_lost_by_chance(&all, &left);
+	const double growth = matching ?: sum_in_scope(NULL, turnover->growth);
 
-	FOR_EACH(struct claim, claim, claims)
-		cover_by_other_classes(claim, &left);
-	FOR_EACH(const struct claim, claim, claims) {
-		const struct site *site = &g_array_index(process->sites, struct site, claim->site);
-		const double covered = claim->covered / histogram_sum(&claim->classes);
-		struct share *share = &shares[claim->site];
+	if (fall <= RATE_TOLERANCE * growth)
+		return;
+	FOR_EACH(struct riser, riser, turnover->risers) {
+		if (!riser->own_share ||
+		    (matching && !is_about(riser->blocks_per_minute, falling_blocks)))
+			continue;
 
-		if (!is_recent)
-			share->is_rest_doubtful = is_rest_doubtful(claim, &all, lost_bytes, site);
-		if (covered > share->covered) {
-			share->covered = covered;
-			share->is_guess = is_guess(claim, &left, sample_bytes);
+		const double left = fall < (1 - RATE_TOLERANCE) * growth ? 1 - fall / growth : 0;
+
+		for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+			turnover->growth[class] -=
+				(1 - left) * riser->own_share * riser->by_class[class];
+		riser->own_share *= left;
+		riser->trend = left ? TREND_GROWING : TREND_UNKNOWN;
+	}
+}
+
+/* The fewer its classes, the less noise a riser is judged against, so those go first. */
+static int narrowest_first(const void *a, const void *b)
+{
+	const struct riser *left = a, *right = b;
+
+	return figure_compare(left->class_count, right->class_count)
+		       ?: (left->rate > right->rate) - (left->rate < right->rate);
+}
+
+void turnover_weigh_all(struct turnover *turnover)
+{
+	draw_classes(turnover);
+	g_array_sort(turnover->risers, narrowest_first);
+	/* A second round sees what is left of each class after the first. */
+	for (unsigned round = 0; round < 2; round++) {
+		FOR_EACH(struct riser, riser, turnover->risers) {
+			if (riser->trend != TREND_UNKNOWN)
+				continue;
+			turnover_weigh(turnover, riser);
+			for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+				turnover->growth[class] +=
+					riser->own_share * riser->by_class[class];
 		}
 	}
-}
-
-static enum trend weighed_trend(const struct site *site, struct share share, uint64_t sample_bytes,
-				struct signed_figure net_bytes)
-{
-	const double own_bytes = (1 - share.covered) * site->live_bytes;
-	const double sampling_error = sqrt((double)site->live_bytes * sample_bytes);
-
-	/* Old entries of quite other sizes cover nothing, but show in a heap that has not grown. */
-	if (is_measured(net_bytes) && llabs(signed_figure_or(net_bytes, 0)) < own_bytes / 8)
-		return TREND_TURNOVER;
-	if (share.covered > 0.9 || (share.covered > 0 && own_bytes < 3 * sampling_error))
-		return share.is_guess ? TREND_UNKNOWN : TREND_TURNOVER;
-	/* It may leak a few of its entries, or be about to evict a batch. */
-	return share.covered > 0.75 || share.is_rest_doubtful ? TREND_UNKNOWN : TREND_GROWING;
-}
-
-void turnover_weigh(const struct old_frees *frees, const struct holdings *holdings,
-		    uint64_t sample_bytes, struct process *process)
-{
-	g_autofree struct share *shares = g_new0(struct share, process->sites->len);
-
-	share_out(fill_pools(frees, NULL, process), holdings, false, sample_bytes, process, shares);
-	if (holdings->recent_ns != UINT64_MAX)
-		share_out(fill_pools(frees, &frees->older, process), holdings, true, sample_bytes,
-			  process, shares);
-	for (guint i = 0; i < process->sites->len; i++) {
-		struct site *site = &g_array_index(process->sites, struct site, i);
-
-		/* With fewer blocks than rises, it is the blocks themselves that have grown. */
-		if (site->trend != TREND_GROWING || site->live_blocks < MIN_RISES)
-			continue;
-		site->trend =
-			weighed_trend(site, shares[i], sample_bytes, process->net_growth_bytes);
-		site->growth_bytes_per_minute *=
-			site->trend == TREND_GROWING ? 1 - shares[i].covered : 0;
-	}
+	take_off_other_classes(turnover);
 }

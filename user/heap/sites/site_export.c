@@ -1,39 +1,11 @@
 #include <math.h>
 
-#include "base/clock.h"
-#include "heap/growth/net_growth.h"
-#include "heap/growth/turnover.h"
+#include "heap/growth/process_verdict.h"
 #include "heap/sites/site_state.h"
-
-#define MIN_TREND_NS (2 * NS_PER_S)
-#define MIN_GAIN_SAMPLES 5
 
 static struct site *exported(const struct process *process, uint32_t index)
 {
 	return &g_array_index(process->sites, struct site, index);
-}
-
-static void judge_trend(const struct site_table *table, const struct site_state *state,
-			struct site *site)
-{
-	uint64_t floors[HISTORY_WINDOWS];
-	const struct history history = {
-		.floors = floors,
-		.length = table->closed_windows + 1,
-		.start_ns = table->start_ns,
-		.window_ns = table->window_ns,
-		.noise_bytes = MIN_GAIN_SAMPLES * table->sample_bytes,
-	};
-
-	if (table->closed_windows * table->window_ns < MIN_TREND_NS ||
-	    table->may_hold_freed_blocks || state->stack.id == NO_STACK)
-		return;
-	site->trend = TREND_LEVEL;
-	if (!state->floors)
-		return;
-	memcpy(floors, state->floors, sizeof(floors));
-	floors[table->closed_windows] = state->live_bytes;
-	trend_judge(&history, site);
 }
 
 static struct figure margin_of(const struct site_table *table, double variance)
@@ -65,7 +37,6 @@ static struct site export_site(const struct site_table *table, const struct site
 	if (table->has_lost_records)
 		site.bytes_at_peak = site.temporary = NOT_MEASURED;
 	histogram_add(&site.sizes, state->run_bin, state->run_length);
-	judge_trend(table, state, &site);
 	return site;
 }
 
@@ -106,19 +77,22 @@ static void export_histograms(const struct site_table *table, struct process *pr
 	}
 }
 
-/* Sets the ages of the sites' oldest blocks, and fills the holdings if there are any. */
+/* Sets the ages of the sites' oldest blocks, and fills the census if the verdict needs it. */
 static void export_blocks(const struct site_table *table, struct process *process,
-			  struct holdings *holdings)
+			  struct census *census)
 {
+	const bool is_needed = growth_can_be_judged(process) || table->history.old_blocks;
+
 	FLAT_EACH(&table->blocks, const struct live_block, block) {
 		struct site *site = exported(process, block->site);
 		const uint64_t age_ns = process->end_ns - MIN(block->time_ns, process->end_ns);
+		const struct aged_block aged = aged_block_of(table, block);
 
 		figure_raise(&site->oldest_live_ns, age_ns);
-		if (holdings)
-			holdings_add(holdings, block->site, block->size, block_weight(table, block),
-				     block->time_ns);
+		if (is_needed)
+			census_add(census, &aged);
 	}
+	census_finish(census);
 }
 
 static struct site *site_without_stack(struct process *process)
@@ -191,9 +165,9 @@ static void settle_peak(const struct site_table *table, struct process *process)
 	}
 }
 
-void site_table_export(struct site_table *table, struct process *process)
+void site_table_export(struct site_table *table, const struct stack_table *stacks,
+		       struct process *process)
 {
-	site_table_close_windows(table, process->end_ns);
 	for (guint i = 0; i < table->sites->len; i++) {
 		const struct site site = export_site(table, site_at(table, i));
 
@@ -204,16 +178,13 @@ void site_table_export(struct site_table *table, struct process *process)
 				   ? figure_of(table->peak_ns)
 				   : NOT_MEASURED;
 
-	AUTO(holdings) *holdings =
-		has_old_frees(process)
-			? holdings_new(process->allocator, table->sites->len,
-				       old_frees_recent_ns(table->old_frees, process))
-			: NULL;
+	AUTO(census) *census = census_new(&table->history, growth_judged_until(process));
 
-	export_blocks(table, process, holdings);
-	net_growth_set(table->old_frees, holdings, table->has_size_map, process);
-	if (holdings)
-		turnover_weigh(table->old_frees, holdings, table->sample_bytes, process);
+	export_blocks(table, process, census);
+	growth_judge(census, table->may_hold_freed_blocks ? NULL : stacks, table->sample_bytes,
+		     process);
+	if (table->has_lost_records)
+		growth_add_doubt(process, DOUBT_LOST_RECORDS);
 	if (table->sample_bytes)
 		return;
 	add_remainder(table, process);

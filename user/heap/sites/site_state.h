@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/flat_table.h"
-#include "heap/growth/old_frees.h"
-#include "heap/growth/trend.h"
+#include "heap/growth/history.h"
 #include "heap/sites/site_table.h"
 
 #define SERIAL_SHIFT 48
@@ -30,7 +29,6 @@ struct site_state {
 	/* Saved at the site's first change after a peak. Until then, live_bytes is the figure. */
 	uint64_t bytes_at_peak;
 	uint64_t peak_number;
-	uint64_t floor_bytes; /* in the current window */
 	/* The latest run of sizes in one bin, not yet in the table's bins. */
 	uint64_t run_length;
 	uint16_t run_bin;
@@ -40,7 +38,6 @@ struct site_state {
 	uint64_t samples;
 	double variance;      /* of the estimate of allocations */
 	double live_variance; /* of that of live_blocks */
-	uint64_t *floors; /* one for each of HISTORY_WINDOWS; NULL while the site holds little */
 };
 
 /* One bin of one site's histograms. */
@@ -70,12 +67,7 @@ struct site_table {
 	uint64_t peak_number; /* how often peak_bytes has risen */
 	uint32_t peak_site;   /* whose allocation set the peak */
 
-	uint64_t start_ns;
-	uint64_t window_ns; /* 0 before the first event */
-	uint64_t window_end_ns;
-	unsigned closed_windows;
-	bool has_size_map;
-	struct old_frees *old_frees; /* NULL before the first unmatched free */
+	struct history history;
 };
 
 enum site_histogram {
@@ -98,5 +90,9 @@ static inline uint64_t block_weight(const struct site_table *table, const struct
 	return table->sample_bytes ? block->weight : 1;
 }
 
-/* Closes the windows of history that end by this time. */
-void site_table_close_windows(struct site_table *table, uint64_t time_ns);
+static inline struct aged_block aged_block_of(const struct site_table *table,
+					      const struct live_block *block)
+{
+	return (struct aged_block){ block->site, block->size, block_weight(table, block),
+				    block->time_ns };
+}

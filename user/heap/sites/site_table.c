@@ -1,11 +1,6 @@
 #include <math.h>
 
-#include "base/clock.h"
 #include "heap/sites/site_state.h"
-
-#define FIRST_WINDOW_NS (50 * NS_PER_MS)
-#define LARGE_BLOCK_BYTES 1024
-#define COST_OF_FLOORS ((int64_t)sizeof(uint64_t) * HISTORY_WINDOWS)
 
 struct site_index {
 	uint64_t key;
@@ -17,13 +12,15 @@ struct thread_latest {
 	uint64_t block_key;
 };
 
-struct site_table *site_table_new(uint64_t sample_bytes, struct stack_budget *budget)
+struct site_table *site_table_new(const struct process *process, uint64_t sample_bytes,
+				  struct stack_budget *budget)
 {
 	struct site_table *table = g_new0(struct site_table, 1);
 
 	table->budget = budget;
 	table->sites = g_array_new(FALSE, FALSE, sizeof(struct site_state));
 	table->sample_bytes = sample_bytes;
+	history_init(&table->history, process, budget, true);
 	return table;
 }
 
@@ -31,19 +28,14 @@ void site_table_free(struct site_table *table)
 {
 	if (!table)
 		return;
-	for (guint i = 0; i < table->sites->len; i++) {
-		uint64_t *floors = site_at(table, i)->floors;
-
-		table->budget->bytes_left +=
-			COST_OF_SITE - COST_OF_ENDED_SITE + (floors ? COST_OF_FLOORS : 0);
-		g_free(floors);
-	}
+	table->budget->bytes_left +=
+		(int64_t)table->sites->len * (COST_OF_SITE - COST_OF_ENDED_SITE);
 	g_array_unref(table->sites);
 	flat_clear(&table->blocks);
 	flat_clear(&table->site_indexes);
 	flat_clear(&table->bins);
 	flat_clear(&table->other_threads);
-	old_frees_free(table->old_frees);
+	history_clear(&table->history);
 	g_free(table);
 }
 
@@ -60,59 +52,6 @@ static uint64_t block_key(uint64_t address, uint16_t serial)
 static uint64_t block_address(const struct live_block *block)
 {
 	return block_key(block->key, block->serial);
-}
-
-static void close_window(const struct site_table *table, struct site_state *site, unsigned count)
-{
-	uint64_t floor = MIN(site->floor_bytes, site->live_bytes);
-
-	/* Most sites hold nothing, or one small block. */
-	if (!site->floors && (site->live_blocks > 1 || site->live_bytes >= LARGE_BLOCK_BYTES)) {
-		site->floors = g_new0(uint64_t, HISTORY_WINDOWS);
-		table->budget->bytes_left -= COST_OF_FLOORS;
-	}
-	for (unsigned i = 0; site->floors && i < count; i++, floor = site->live_bytes)
-		site->floors[table->closed_windows + i] = floor;
-	site->floor_bytes = site->live_bytes;
-}
-
-static void merge_windows(struct site_table *table)
-{
-	for (guint i = 0; i < table->sites->len; i++) {
-		uint64_t *floors = site_at(table, i)->floors;
-
-		for (unsigned window = 0; floors && window < HISTORY_WINDOWS / 2; window++)
-			floors[window] = MIN(floors[2 * window], floors[2 * window + 1]);
-	}
-	table->closed_windows /= 2;
-	table->window_ns *= 2;
-}
-
-void site_table_close_windows(struct site_table *table, uint64_t time_ns)
-{
-	if (!table->window_ns) {
-		table->start_ns = time_ns;
-		table->window_ns = FIRST_WINDOW_NS;
-		table->window_end_ns = time_ns + FIRST_WINDOW_NS;
-	}
-	while (time_ns >= table->window_end_ns && table->window_end_ns < INT64_MAX) {
-		const unsigned count = MIN((time_ns - table->window_end_ns) / table->window_ns + 1,
-					   HISTORY_WINDOWS - table->closed_windows);
-
-		for (guint i = 0; i < table->sites->len; i++)
-			close_window(table, site_at(table, i), count);
-		table->closed_windows += count;
-		if (table->closed_windows == HISTORY_WINDOWS)
-			merge_windows(table);
-		table->window_end_ns =
-			table->start_ns + (table->closed_windows + 1) * table->window_ns;
-	}
-}
-
-static inline void pass_time(struct site_table *table, uint64_t time_ns)
-{
-	if (G_UNLIKELY(time_ns >= table->window_end_ns))
-		site_table_close_windows(table, time_ns);
 }
 
 static inline uint64_t site_key(struct stack_ref stack)
@@ -227,17 +166,11 @@ static inline struct site_state *remove_from_site(struct site_table *table,
 	return site;
 }
 
-/* A block whose free was missed must not look like growth, so it leaves the floors too. */
+/* A block whose free was missed has no known life, so it stays out of the history. */
 static uint64_t drop_missed_block(struct site_table *table, const struct live_block *block)
 {
-	struct site_state *site = remove_from_site(table, block);
-	const uint64_t bytes = block_weight(table, block) * block->size;
-	const uint64_t born =
-		(MAX(block->time_ns, table->start_ns) - table->start_ns) / table->window_ns;
-
+	remove_from_site(table, block);
 	forget_if_latest(table, block);
-	for (uint64_t i = born + 1; site->floors && i < table->closed_windows; i++)
-		site->floors[i] -= MIN(site->floors[i], bytes);
 	return block->size;
 }
 
@@ -256,8 +189,6 @@ static inline void count_allocation(struct site_table *table, const struct live_
 	site->allocated_bytes += bytes;
 	site->live_blocks += weight;
 	site->live_bytes += bytes;
-	/* Not lowered by frees, so that the instant inside a realloc does not count. */
-	site->floor_bytes = MIN(site->floor_bytes, site->live_bytes);
 	if (bin != site->run_bin) {
 		if (site->run_length)
 			add_to_bin(table, site_bin_key(block->site, SITE_SIZES, site->run_bin),
@@ -303,10 +234,6 @@ uint64_t site_table_allocated(struct site_table *table, const struct block_event
 
 	if (G_UNLIKELY(!block.key))
 		return UNMEASURED;
-	pass_time(table, event->time_ns);
-	if (G_UNLIKELY(table->old_frees))
-		old_frees_see_allocation(table->old_frees, event->time_ns, event->address,
-					 event->size);
 	block.site = site_index_of(table, stack);
 
 	const size_t known = table->blocks.count;
@@ -337,14 +264,15 @@ uint64_t site_table_freed(struct site_table *table, const struct block_event *ev
 
 	if (!block)
 		return UNMEASURED;
-	pass_time(table, event->time_ns);
 
+	const struct aged_block aged = aged_block_of(table, block);
 	const uint64_t size = block->size;
 	const uint64_t lifetime_ns = event->time_ns - MIN(block->time_ns, event->time_ns);
 
 	remove_from_site(table, block)->temporary += forget_if_latest(table, block);
 	add_to_bin(table, site_bin_key(block->site, SITE_LIFETIMES, size_bin(lifetime_ns)),
 		   block_weight(table, block));
+	history_freed(&table->history, &aged, event->time_ns);
 	FLAT_REMOVE(&table->blocks, block);
 	return size;
 }
@@ -352,14 +280,18 @@ uint64_t site_table_freed(struct site_table *table, const struct block_event *ev
 void site_table_freed_unmatched(struct site_table *table, const struct block_event *event,
 				uint64_t weight)
 {
-	if (!table->old_frees)
-		table->old_frees = old_frees_new(event->time_ns);
-	old_frees_add(table->old_frees, event->time_ns, event->address, event->size, weight);
+	history_freed_old(&table->history, event->size, weight, event->time_ns);
 }
 
-void site_table_expect_size_map(struct site_table *table)
+void site_table_add_counts(struct site_table *table, const struct class_counts *counts,
+			   uint64_t time_ns)
 {
-	table->has_size_map = true;
+	history_add_counts(&table->history, counts, time_ns);
+}
+
+bool site_table_has_counts(const struct site_table *table)
+{
+	return table->history.class_readings->len;
 }
 
 void site_table_lost_records(struct site_table *table)

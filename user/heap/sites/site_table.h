@@ -26,10 +26,12 @@ struct block_event {
 /* The sample_bytes of a table whose samples all bring their own weights. */
 #define WEIGHTS_IN_EVENTS 1
 
+struct class_counts;
 struct site_table;
 
 /* With sample_bytes, a block of s bytes is reported with probability 1 - e^(-s/sample_bytes). */
-struct site_table *site_table_new(uint64_t sample_bytes, struct stack_budget *budget);
+struct site_table *site_table_new(const struct process *process, uint64_t sample_bytes,
+				  struct stack_budget *budget);
 void site_table_free(struct site_table *table);
 
 /* How many allocations of this size each reported one stands for. */
@@ -48,8 +50,10 @@ uint64_t site_table_freed(struct site_table *table, const struct block_event *ev
  */
 void site_table_freed_unmatched(struct site_table *table, const struct block_event *event,
 				uint64_t weight);
-/* Those sizes will instead be jemalloc's classes, rounded up to a multiple of 16. */
-void site_table_expect_size_map(struct site_table *table);
+/* What the allocator's reader found in use. It stands in for old frees of unknown size. */
+void site_table_add_counts(struct site_table *table, const struct class_counts *counts,
+			   uint64_t time_ns);
+bool site_table_has_counts(const struct site_table *table);
 
 /* Records were lost: figures that need every record are UNMEASURED from now on. */
 void site_table_lost_records(struct site_table *table);
@@ -63,7 +67,9 @@ GArray *site_table_live_blocks(const struct site_table *table);
 uint64_t site_table_memory_bytes(const struct site_table *table);
 
 /*
- * Fills the sites, peak_ns and net growth of a process whose counts, timeline and end_ns are set.
- * Whatever the totals have beyond the events goes to the site with no stack.
+ * Fills the sites, peak_ns and growth of a process whose counts, timeline and end_ns are set.
+ * Whatever the totals have beyond the events goes to the site with no stack. stacks is NULL if the
+ * trace takes none.
  */
-void site_table_export(struct site_table *table, struct process *process);
+void site_table_export(struct site_table *table, const struct stack_table *stacks,
+		       struct process *process);

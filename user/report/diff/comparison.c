@@ -178,6 +178,17 @@ static void add_scan_growth(GArray *findings, const struct comparison *compariso
 			     "The new scan was made before the old one.");
 }
 
+static void add_verdicts(GArray *findings, const struct comparison *comparison)
+{
+	const struct growth old = view_growth(comparison->views[SIDE_OLD]);
+	const struct growth new = view_growth(comparison->views[SIDE_NEW]);
+
+	if (old.trend != TREND_UNKNOWN || new.trend != TREND_UNKNOWN)
+		findings_add(findings, new.trend == TREND_GROWING ? FINDING_WARNING : FINDING_FACT,
+			     0, "Old: %s. New: %s.", growth_phrase(old).text,
+			     growth_phrase(new).text);
+}
+
 GArray *comparison_findings(const struct comparison *comparison)
 {
 	const struct view *const *views = comparison->views;
@@ -187,6 +198,8 @@ GArray *comparison_findings(const struct comparison *comparison)
 
 	if (is_scan)
 		add_scan_growth(caveats, comparison);
+	else
+		add_verdicts(caveats, comparison);
 	for (enum side side = 0; side < SIDE_COUNT; side++)
 		add_profile_caveats(caveats, comparison->paths[side], views[side]->profile);
 	if (!is_scan)

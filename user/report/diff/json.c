@@ -1,5 +1,6 @@
 #include "report/diff/comparison.h"
 
+#include "profile/names.h"
 #include "report/export/json_frames.h"
 
 #define JSON_VERSION 1
@@ -63,6 +64,23 @@ static void write_groups(struct json_writer *json, const char *key, const GArray
 		json_end_object(json);
 	}
 	json_end_array(json);
+}
+
+static void write_growth(struct json_writer *json, const struct comparison *comparison)
+{
+	json_begin_object(json, "growth");
+	for (enum side side = 0; side < SIDE_COUNT; side++) {
+		const struct growth growth = view_growth(comparison->views[side]);
+
+		json_begin_object(json, side_names[side]);
+		json_text(json, "trend", trend_name(growth.trend));
+		json_figure(json, "bytes_per_minute",
+			    growth.trend == TREND_UNKNOWN
+				    ? UNMEASURED
+				    : figure_or_zero(growth.bytes_per_minute));
+		json_end_object(json);
+	}
+	json_end_object(json);
 }
 
 void comparison_json_figures(struct json_writer *json, const struct comparison *comparison)
@@ -148,6 +166,7 @@ void diff_json_write(const struct comparison *comparison, FILE *out)
 	json_flag(&json, "estimated",
 		  profile_is_estimated(old) || profile_is_estimated(view->profile));
 	comparison_json_figures(&json, comparison);
+	write_growth(&json, comparison);
 	json_begin_array(&json, "sites");
 	for (guint i = 0; i < MIN(sites->len, view->options.top ?: G_MAXUINT); i++) {
 		const struct site_change *site = sites->pdata[i];

@@ -3,7 +3,6 @@
 #define MAX_GROWING_NAMED 3
 #define MAX_CALLERS_NAMED 2
 #define CALLERS_COMPARED 16
-#define MIN_RISING_BYTES (64 * KIB)
 
 /* The growing sites of one function: a container's nodes, their contents and its table. */
 struct grower {
@@ -12,6 +11,8 @@ struct grower {
 	uint64_t bytes_per_minute;
 	const char *callers[CALLERS_COMPARED]; /* of the first; NULL unless all the sites have it */
 };
+
+DEFINE_LARGEST_FIRST(fastest_first, struct grower, bytes_per_minute)
 
 static uint64_t magnitude(int64_t value)
 {
@@ -77,7 +78,8 @@ static void describe_callers(GString *text, const struct grower *grower)
 		g_string_append_c(text, '.');
 }
 
-static void add_grower(GArray *findings, const struct view *view, const struct grower *grower)
+static void add_grower(GArray *findings, const struct view *view, const struct process *process,
+		       const struct grower *grower)
 {
 	const struct site_sum *sum = &grower->sum;
 	const bool never_freed = sum->live_blocks == sum->of[METRIC_ALLOCATIONS];
@@ -88,64 +90,105 @@ static void add_grower(GArray *findings, const struct view *view, const struct g
 			culprit_name(grower->first) ?: "code with no stack", grower->first->number);
 	if (sum->sites > 1)
 		g_string_append_printf(text, " and %s", count_of(sum->sites - 1, "more site").text);
-	g_string_append_printf(text, ") gains %s%s/min%s holds %s%s%s.", about,
-			       format_size(grower->bytes_per_minute).text,
-			       never_freed ? "," : " and", about,
-			       format_size(sum->of[METRIC_LIVE_BYTES]).text,
-			       never_freed ? " and has never freed a block" : "");
+	if (process->growth.freed_at_exit &&
+	    sum->of[METRIC_LIVE_BYTES] < sum->of[METRIC_BYTES_AT_PEAK] / 2)
+		g_string_append_printf(text, ") gained %s%s/min until the exit freed it.", about,
+				       format_size(grower->bytes_per_minute).text);
+	else
+		g_string_append_printf(text, ") gains %s%s/min%s holds %s%s%s.", about,
+				       format_size(grower->bytes_per_minute).text,
+				       never_freed ? "," : " and", about,
+				       format_size(sum->of[METRIC_LIVE_BYTES]).text,
+				       never_freed ? " and has never freed a block" : "");
 	describe_callers(text, grower);
 	findings_add(findings, FINDING_WARNING, grower->first->number, "%s", text->str);
 }
 
-static bool was_judged(const struct view_process *shown)
-{
-	FOR_EACH(const struct view_site, site, shown->sites)
-		if (site->figures->trend != TREND_UNKNOWN)
-			return true;
-	return false;
-}
-
-const struct view_site *findings_largest_rising(const struct view_process *shown)
-{
-	const struct view_site *largest = NULL;
-	uint64_t most = MAX(MIN_RISING_BYTES, shown->process->totals.live_bytes / 100);
-
-	FOR_EACH(const struct view_site, site, shown->sites) {
-		if (site->figures->trend == TREND_UNKNOWN && site->call.stack &&
-		    site->figures->live_bytes > most) {
-			largest = site;
-			most = site->figures->live_bytes;
-		}
-	}
-	return was_judged(shown) ? largest : NULL;
-}
-
-bool findings_rule_out_growth(const struct view *view, const struct view_process *shown)
-{
-	const struct profile *profile = view->profile;
-
-	return profile->has_stacks && !profile_is_estimated(profile) && !shown->hidden.sites &&
-	       !profile->losses[LOSS_STACK_DROPPED] && !profile->losses[LOSS_RECORD_DROPPED] &&
-	       was_judged(shown) && !view_process_grows(shown) && !findings_largest_rising(shown);
-}
-
-void findings_add_growth(GArray *findings, const struct view *view,
-			 const struct view_process *shown)
+/* These two return the rate that they have accounted for. */
+static uint64_t add_growing_sites(GArray *findings, const struct view *view,
+				  const struct view_process *shown)
 {
 	struct grower growers[MAX_GROWING_NAMED + 1] = { 0 };
 	const struct grower *rest = &growers[MAX_GROWING_NAMED];
+	uint64_t rate = 0;
 
 	FOR_EACH(const struct view_site, site, shown->sites) {
 		if (site->figures->trend != TREND_GROWING)
 			break; /* growing sites have the first numbers */
 		add_to_grower(growers, site);
+		rate += magnitude(site->figures->growth_bytes_per_minute);
 	}
-	for (const struct grower *grower = growers; grower < rest && grower->first; grower++)
-		add_grower(findings, view, grower);
+	qsort(growers, MAX_GROWING_NAMED, sizeof(*growers), fastest_first);
+	for (const struct grower *grower = growers; grower < rest; grower++)
+		if (grower->first)
+			add_grower(findings, view, shown->process, grower);
 	if (rest->first)
 		findings_add(findings, FINDING_WARNING, 0, "Growing: %s, by %s/min in all.",
 			     count_of(rest->sum.sites, "more site").text,
 			     format_size(rest->bytes_per_minute).text);
+	return rate;
+}
+
+static uint64_t add_growing_mappings(GArray *findings, const struct view *view,
+				     const struct process *process)
+{
+	const struct map_site *fastest = NULL;
+	uint64_t rate = 0, sites = 0;
+	struct view_call call;
+
+	FOR_EACH(const struct map_site, site, process->map_sites) {
+		if (site->trend != TREND_GROWING)
+			continue;
+		rate += magnitude(site->growth_bytes_per_minute);
+		sites++;
+		if (!fastest || site->growth_bytes_per_minute > fastest->growth_bytes_per_minute)
+			fastest = site;
+	}
+	if (!fastest || !view_resolve(view, fastest->stack, &call))
+		return rate;
+
+	g_autoptr(GString) name = findings_name_call(&call);
+
+	if (sites > 1)
+		g_string_append_printf(name, " (and %s)", count_of(sites - 1, "more site").text);
+	findings_add(findings, FINDING_WARNING, 0,
+		     "Growing: %s gains %s/min in direct mappings, past malloc.", name->str,
+		     format_size(rate).text);
+	return rate;
+}
+
+void findings_add_growth(GArray *findings, const struct view *view,
+			 const struct view_process *shown)
+{
+	const struct growth *growth = &shown->process->growth;
+	const guint earlier = findings->len;
+	const uint64_t all = view_growth_per_minute(shown);
+	const uint64_t filling = figure_or_zero(growth->filling_bytes_per_minute);
+	const uint64_t hidden = view_hidden_growth_per_minute(shown);
+	uint64_t named = add_growing_sites(findings, view, shown);
+
+	named += add_growing_mappings(findings, view, shown->process);
+
+	const uint64_t rest = all - MIN(all, named);
+
+	if (filling && rest > filling / 2)
+		findings_add(findings, FINDING_WARNING, 0,
+			     "Growing: a large block is filling, by %s/min. Its size stays the "
+			     "same, while more of its pages become resident.",
+			     format_size(filling).text);
+	else if (rest > all / 10)
+		findings_add(findings, FINDING_WARNING, 0,
+			     growth->freed_at_exit ? "The heap grew by %s/min until the exit freed "
+						     "it, so look at who held the peak."
+			     : named ? "Growing: other blocks, by %s/min. No one site stands out."
+				     : "Growing: the heap as a whole grows by %s/min.",
+			     format_size(rest).text);
+	if (hidden)
+		findings_add(findings, FINDING_FACT, 0, "Hidden sites grow by %s/min.",
+			     format_size(hidden).text);
+	if (findings->len > earlier + 1)
+		findings_add(findings, FINDING_FACT, 0, "In all, the process %s.",
+			     growth_phrase(*growth).text);
 }
 
 /* The deepest fall of the live heap: the part of the heap that varies with the load. */
@@ -171,7 +214,8 @@ static void describe_net_growth(GString *text, const struct process *process)
 
 	g_string_append_printf(text, "%s%s", growth < 0 ? "-" : "",
 			       format_size(magnitude(growth)).text);
-	if (!is_noisy && rate > 0 && growth > 0)
+	if (!is_noisy && rate > 0 && growth > 0 &&
+	    !is_measured(process->growth.smallest_leak_bytes_per_minute))
 		g_string_append_printf(text, " (%s/min)", format_size(rate).text);
 	if (figure_or_zero(process->totals.unmatched_frees) &&
 	    is_measured(process->unmatched_bytes))

@@ -4,22 +4,26 @@
 #include "report/findings/findings.h"
 #include "report/view/phrases.h"
 
+/* process.c */
+/* "parse", or "libz.so+0x1234 under parse". A site's name ends in its number. */
+GString *findings_name_call(const struct view_call *call);
+char *findings_name_site(const struct view_site *site);
+
 /* growth.c */
-/* The sites that grow. */
+/* What grows: sites, direct mappings, a block that is filling, or the heap as a whole. */
 void findings_add_growth(GArray *findings, const struct view *view,
 			 const struct view_process *shown);
 /* New blocks that replace older ones are no growth: this takes the older ones off. */
 void findings_add_net_growth(GArray *findings, const struct process *process);
-/* Of the sites that rise too little or too lately to be called growing; NULL if none matters. */
-const struct view_site *findings_largest_rising(const struct view_process *shown);
-/* False if a site grows, or may have grown unseen. */
-bool findings_rule_out_growth(const struct view *view, const struct view_process *shown);
+
+/* verdict.c */
+/* "Does not grow" or "Cannot tell yet", for a process that was not found to grow. */
+void findings_add_verdict(GArray *findings, const struct view *view,
+			  const struct view_process *shown);
 
 /* timeline.c */
-/* Steady growth of the RSS or the heap that the growing sites do not account for. */
-void findings_add_trends(GArray *findings, const struct view *view,
-			 const struct view_process *shown, uint64_t explained_rss_rate);
-/* Whether the live heap as a whole rose steadily, for however short a time. */
-bool findings_heap_rises(const struct process *process);
+/* Steady growth of the RSS that neither the blocks nor explained_rate account for. */
+void findings_add_rss_growth(GArray *findings, const struct process *process,
+			     uint64_t explained_rate);
 /* Appends a sentence on how the RSS went, if it was measured. */
 void findings_describe_rss(GString *text, const struct process *process);

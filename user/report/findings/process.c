@@ -1,6 +1,5 @@
 #include "report/findings/parts.h"
 
-#include "base/clock.h"
 #include "report/findings/footprint.h"
 #include "report/view/runtimes.h"
 
@@ -10,8 +9,7 @@
 #define MIN_CHURN_BLOCKS 10000
 #define MIN_CHURN_SHARE 0.1
 
-/* "parse", or "libz.so+0x1234 under parse". */
-static GString *name_call(const struct view_call *call)
+GString *findings_name_call(const struct view_call *call)
 {
 	const struct view_stack *named = view_first_named(call->culprit);
 	GString *name =
@@ -22,9 +20,9 @@ static GString *name_call(const struct view_call *call)
 	return name;
 }
 
-static char *name_site(const struct view_site *site)
+char *findings_name_site(const struct view_site *site)
 {
-	GString *name = name_call(&site->call);
+	GString *name = findings_name_call(&site->call);
 
 	g_string_append_printf(name, " (#%u)", site->number);
 	return g_string_free(name, FALSE);
@@ -100,7 +98,7 @@ static void add_peak_holder(GArray *findings, const struct view_process *process
 		return;
 
 	const struct site_sum held = held_by_function(process, site->call.culprit->frame->name);
-	g_autoptr(GString) name = name_call(&site->call);
+	g_autoptr(GString) name = findings_name_call(&site->call);
 
 	if (!explains_peak(process->process, &held))
 		return;
@@ -124,7 +122,7 @@ static void add_churn(GArray *findings, const struct view_process *process)
 	if (temporary < MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
 		return;
 
-	g_autofree char *name = name_site(site);
+	g_autofree char *name = findings_name_site(site);
 
 	findings_add(findings, FINDING_ADVICE, site->number,
 		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "
@@ -162,7 +160,7 @@ static void add_mappings(GArray *findings, const struct view *view, const struct
 	if (MIN(mapped, room) <= notable)
 		return;
 
-	g_autoptr(GString) mapper = name_call(&largest);
+	g_autoptr(GString) mapper = findings_name_call(&largest);
 
 	findings_add(findings, FINDING_FACT, 0,
 		     "The program has mapped %s itself, past malloc: more than its heap. The "
@@ -190,32 +188,6 @@ static void add_rss_parts(GArray *findings, const struct process *process)
 		     "free memory that the allocator still holds");
 	add_rss_part(findings, memory, figure_or_zero(memory->huge_page_bytes),
 		     "in transparent huge pages, which may be mostly untouched");
-}
-
-/* Silence about growth would be read as its absence. */
-static void add_verdict(GArray *findings, const struct view *view, const struct view_process *shown)
-{
-	const struct profile *profile = view->profile;
-
-	if (view_process_grows(shown) || shown->hidden.sites ||
-	    process_footprint_leaks(shown->process))
-		return;
-
-	const struct view_site *rising = findings_largest_rising(shown);
-	g_autofree char *name = rising ? name_site(rising) : NULL;
-
-	if (findings_rule_out_growth(view, shown) && !findings_heap_rises(shown->process))
-		findings_add(findings, FINDING_FACT, 0, "No site grows steadily.");
-	else if (rising)
-		findings_add(findings, FINDING_ADVICE, rising->number,
-			     "Still rising: %s holds %s. Only a longer trace can tell whether it "
-			     "levels off.",
-			     name, format_size(rising->figures->live_bytes).text);
-	else if (profile->attached && profile->has_stacks && shown->process->totals.live_blocks)
-		findings_add(
-			findings, FINDING_ADVICE, 0,
-			"Too little was seen to tell whether a site grows. Trace for longer%s.",
-			profile->sample_bytes ? ", or without --sample" : "");
 }
 
 static void add_hidden(GArray *findings, const char *cause, const struct site_sum *sum)
@@ -253,11 +225,11 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	/* A command is traced to learn what it needs; a running process, because it grows. */
 	if (!view->profile->attached)
 		add_peak(findings, view, process);
-	findings_add_trends(findings, view, shown,
-			    findings_add_footprint_growth(findings, process));
 	findings_add_growth(findings, view, shown);
+	findings_add_rss_growth(findings, process,
+				findings_add_footprint_growth(findings, process));
+	findings_add_verdict(findings, view, shown);
 	findings_add_net_growth(findings, process);
-	add_verdict(findings, view, shown);
 	findings_add_limit(findings, process);
 	if (view->profile->attached)
 		add_peak(findings, view, process);

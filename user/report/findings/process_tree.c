@@ -142,8 +142,7 @@ static void add_joint_growth(GArray *findings, const struct view *view)
 		running++;
 		leaks |= process_footprint_leaks(shown->process);
 		growing += view_process_grows(shown);
-		level += findings_rule_out_growth(view, shown) ||
-			 (!shown->process->untraced_reason && !shown->process->totals.live_blocks);
+		level += shown->process->growth.trend == TREND_LEVEL;
 		bytes_per_minute += view_growth_per_minute(shown);
 	}
 	if (running > 1 && growing)

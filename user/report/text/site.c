@@ -43,7 +43,9 @@ static void print_trend(const struct printer *printer, const struct process *pro
 				.text,
 			printer->style.reset);
 	else if (site->trend == TREND_TURNOVER)
-		fputs(", replacing blocks from before the trace", printer->out);
+		fputs(process->origin == ORIGIN_EXEC ? ", replacing other blocks"
+						     : ", replacing blocks from before the trace",
+		      printer->out);
 	else if (site->trend == TREND_LEVEL && site->live_blocks &&
 
 		 level_ns <= LEVEL_BY * process_duration_ns(process))

@@ -29,3 +29,18 @@ struct short_text format_share(uint64_t part, uint64_t whole)
 			 MIN(percent, part < whole ? 99 : 100));
 	return share;
 }
+
+struct phrase growth_phrase(struct growth growth)
+{
+	struct phrase phrase;
+
+	if (growth.trend == TREND_GROWING)
+		g_snprintf(phrase.text, sizeof(phrase.text), "grows by %s/min",
+			   format_measured_size(growth.bytes_per_minute).text);
+	else
+		g_strlcpy(phrase.text,
+			  growth.trend == TREND_LEVEL ? "does not grow"
+						      : "cannot tell yet whether it grows",
+			  sizeof(phrase.text));
+	return phrase;
+}

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/units.h"
-#include "profile/figures.h"
+#include "profile/growth.h"
 
 struct phrase {
 	char text[64];
@@ -14,3 +14,5 @@ struct phrase count_of(uint64_t count, const char *noun);
 struct short_text format_measured_size(struct figure bytes);
 /* "37%". Only none is "0%", and only all is "100%". */
 struct short_text format_share(uint64_t part, uint64_t whole);
+/* "grows by 5 MiB/min", "does not grow" or "cannot tell yet whether it grows". */
+struct phrase growth_phrase(struct growth growth);

@@ -295,21 +295,57 @@ uint64_t view_site_count(const struct view *view)
 	return count;
 }
 
-bool view_process_grows(const struct view_process *process)
+static uint64_t site_growth_per_minute(const struct site *site)
 {
-	/* Growing sites have the first numbers. */
-	return process->sites->len &&
-	       g_array_index(process->sites, struct view_site, 0).figures->trend == TREND_GROWING;
+	return site->trend == TREND_GROWING ? MAX(site->growth_bytes_per_minute, 1) : 0;
+}
+
+uint64_t view_hidden_growth_per_minute(const struct view_process *process)
+{
+	uint64_t bytes = 0;
+
+	if (!process->hidden.sites)
+		return 0;
+	FOR_EACH(const struct site, site, process->process->sites)
+		bytes += site_growth_per_minute(site);
+	FOR_EACH(const struct view_site, site, process->sites)
+		bytes -= site_growth_per_minute(site->figures);
+	return bytes;
 }
 
 uint64_t view_growth_per_minute(const struct view_process *process)
 {
-	uint64_t bytes = 0;
+	const uint64_t bytes = figure_or_zero(process->process->growth.bytes_per_minute);
 
-	FOR_EACH(const struct view_site, site, process->sites)
-		if (site->figures->trend == TREND_GROWING)
-			bytes += MAX(site->figures->growth_bytes_per_minute, 0);
-	return bytes;
+	return bytes - MIN(bytes, view_hidden_growth_per_minute(process));
+}
+
+bool view_process_grows(const struct view_process *process)
+{
+	return view_growth_per_minute(process);
+}
+
+struct growth view_growth(const struct view *view)
+{
+	const struct process *root = view_root(view);
+	struct growth sum = { .trend = TREND_LEVEL, .bytes_per_minute = figure_of(0) };
+	unsigned count = 0;
+
+	FOR_EACH(const struct view_process, shown, view->processes) {
+		const struct growth *growth = &shown->process->growth;
+
+		/* The steps of a build all grow, and then end. */
+		if (shown->process->ending != ENDING_RUNNING && shown->process != root &&
+		    view->processes->len > 1)
+			continue;
+		count++;
+		figure_raise(&sum.bytes_per_minute,
+			     figure_or_zero(sum.bytes_per_minute) +
+				     figure_or_zero(growth->bytes_per_minute));
+		if (sum.trend != TREND_GROWING && growth->trend != TREND_LEVEL)
+			sum.trend = growth->trend;
+	}
+	return count ? sum : (struct growth){ 0 };
 }
 
 uint64_t process_footprint(const struct process *process)

@@ -93,9 +93,12 @@ void view_progress(const struct view *view, const struct view_process *process,
 		   const struct view_site *site);
 
 uint64_t view_site_count(const struct view *view);
+/* Whether it grows, apart from the sites that the filters hide; and how fast. */
 bool view_process_grows(const struct view_process *process);
-/* Of its growing sites together. */
 uint64_t view_growth_per_minute(const struct view_process *process);
+uint64_t view_hidden_growth_per_minute(const struct view_process *process);
+/* The trend and the rate of the root and of the processes that still run, taken together. */
+struct growth view_growth(const struct view *view);
 
 /* The mean of its peaks of heap and RSS: a compiler or runtime keeps much outside the heap. */
 uint64_t process_footprint(const struct process *process);

@@ -158,8 +158,6 @@ static void publish_size_map(struct image *image)
 	const struct image_state *state = state_of(image);
 
 	state->slot->counts->size_map = state->size_map;
-	if (state->size_map.root)
-		sink_expect_size_map(image);
 }
 
 /* For a process that has blocks which we did not see allocated. Forks share their parent's map. */

@@ -70,6 +70,7 @@ static void record_map_call(struct channel_reader *reader, const struct map_body
 	struct map_call call = {
 		.action = body->action,
 		.result = body->result,
+		.time_ns = reader->counters.time_ns,
 		.by_allocator = body->is_nested ||
 				holds_allocator(code_mapping_at(reader->code, body->caller)),
 		.stack = stack,

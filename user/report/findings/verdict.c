@@ -1,0 +1,109 @@
+/* The two answers other than "it grows". Silence about growth would be read as its absence. */
+#include "report/findings/parts.h"
+
+#include "report/findings/footprint.h"
+
+#define MAX_SUSPECTS_NAMED 2
+
+static void add_all_clear(GArray *findings, const struct view *view, const struct growth *growth)
+{
+	g_autoptr(GString) text = g_string_new("Does not grow.");
+
+	if (view->profile->has_stacks)
+		g_string_append(text, " No site grows steadily.");
+	if (is_measured(growth->smallest_leak_bytes_per_minute))
+		g_string_append_printf(
+			text, " A leak of %s/min would have shown.",
+			format_measured_size(growth->smallest_leak_bytes_per_minute).text);
+	findings_add(findings, FINDING_FACT, 0, "%s", text->str);
+}
+
+static int holding_most_first(const void *a, const void *b)
+{
+	const struct view_site *const *left = a, *const *right = b;
+
+	return figure_compare((*right)->figures->live_bytes, (*left)->figures->live_bytes);
+}
+
+/* Returns the number of the first site that is named, or 0. */
+static uint32_t describe_suspects(GString *text, const struct view_process *shown)
+{
+	g_autoptr(GPtrArray) suspects = g_ptr_array_new();
+
+	FOR_EACH(struct view_site, site, shown->sites)
+		if (site->figures->trend == TREND_UNKNOWN && site->call.stack &&
+		    site->figures->live_bytes)
+			g_ptr_array_add(suspects, site);
+	g_ptr_array_sort(suspects, holding_most_first);
+	for (guint i = 0; i < MIN(suspects->len, MAX_SUSPECTS_NAMED); i++) {
+		const struct view_site *site = suspects->pdata[i];
+		g_autofree char *name = findings_name_site(site);
+
+		g_string_append_printf(text, "%s%s holds %s", i ? "; " : " Still rising: ", name,
+				       format_size(site->figures->live_bytes).text);
+	}
+	if (suspects->len > MAX_SUSPECTS_NAMED)
+		g_string_append_printf(
+			text, "; and %s",
+			count_of(suspects->len - MAX_SUSPECTS_NAMED, "more site").text);
+	if (!suspects->len)
+		return 0;
+	g_string_append_c(text, '.');
+	return ((const struct view_site *)suspects->pdata[0])->number;
+}
+
+static const char *doubt_sentence(enum doubt doubt)
+{
+	switch (doubt) {
+	case DOUBT_CUT_SHORT:
+		return "The overhead limit cut the trace short.";
+	case DOUBT_LOST_RECORDS:
+		return "A leak may have been among the records that were lost.";
+	case DOUBT_OLD_BLOCKS:
+		return "New blocks may only replace older ones, whose sizes are unknown.";
+	case DOUBT_SITE_RISES:
+		return "Some memory rises, but too little or too unevenly for a rate.";
+	case DOUBT_HEAP_RISES:
+		return "No site stands out, but the heap as a whole is not level.";
+	case DOUBT_RSS_RISES:
+		return "The blocks are level, but the RSS rises.";
+	default:
+		return "Too little was seen.";
+	}
+}
+
+static void add_doubt(GArray *findings, const struct view_process *shown)
+{
+	const struct growth *growth = &shown->process->growth;
+	g_autoptr(GString) suspects = g_string_new(NULL);
+	g_autoptr(GString) text = g_string_new("Cannot tell yet whether it grows.");
+	/* In the other cases, every site may be unknown. */
+	const bool has_suspects =
+		growth->doubt == DOUBT_OLD_BLOCKS || growth->doubt == DOUBT_SITE_RISES;
+	const uint32_t site = has_suspects ? describe_suspects(suspects, shown) : 0;
+
+	if (!site || growth->doubt != DOUBT_SITE_RISES)
+		g_string_append_printf(text, " %s", doubt_sentence(growth->doubt));
+	g_string_append(text, suspects->str);
+	if (is_measured(growth->suggested_trace_ns))
+		g_string_append_printf(
+			text, " Trace for %s.",
+			format_duration(figure_or_zero(growth->suggested_trace_ns)).text);
+	findings_add(findings, FINDING_ADVICE, site, "%s", text->str);
+}
+
+void findings_add_verdict(GArray *findings, const struct view *view,
+			  const struct view_process *shown)
+{
+	const struct growth *growth = &shown->process->growth;
+
+	/* Nobody asks whether a brief command grows. */
+	if (growth->doubt == DOUBT_TOO_SHORT && !view->profile->attached)
+		return;
+	if (process_footprint_leaks(shown->process))
+		return;
+	if (growth->trend == TREND_LEVEL)
+		add_all_clear(findings, view, growth);
+	else if (growth->doubt)
+		add_doubt(findings, shown);
+}
