@@ -229,6 +229,11 @@ int on_new_task(struct bpf_raw_tracepoint_args *arguments)
 	if (flags & CLONE_THREAD)
 		return 0;
 
+	const struct image_counts *image = slot == NO_SLOT ? NULL : image_at(slot);
+
+	if (image && image->python.runtime)
+		state->python_forker = slot + 1;
+
 	/* The kernel's own event does not tell a vfork from a fork. */
 	send_message(
 		arguments,

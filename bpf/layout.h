@@ -1,6 +1,7 @@
 /* The contents of the maps and the ring: what only the probes and the BPF engine know. */
 #pragma once
 
+#include "bpf/python/layout.h"
 #include "bpf/shared.h"
 
 /* Laid out as the unwinder's struct registers. */
@@ -103,6 +104,7 @@ struct control {
 	__u64 new_task_cost_ns; /* for copying perf events to a new task */
 	__u64 losses[PROBE_LOSS_COUNT];
 	struct pid_namespace_id namespaces[MAX_NAMESPACES];
+	__u64 python_forker; /* the slot of the last Python process that forked, plus 1 */
 	__u64 tier_blocks;
 	__u64 sample_gaps[SAMPLE_GAPS];	  /* quantiles of the distance between samples, in bytes */
 	__u32 seize_scope;		  /* enum seize_scope */
@@ -182,6 +184,7 @@ struct image_counts {
 	__u64 search_cost_ns; /* what each trap spends on the events of other processes */
 	struct size_map size_map;
 	__u64 hidden_caller_signals; /* signals while a return probe hid the caller */
+	struct python_process python;
 	__u64 padding[5];
 	__u64 allocation_bins[SIZE_BINS];
 	__u64 free_bins[SIZE_BINS];
@@ -245,6 +248,7 @@ struct thread_state {
 		__u32 action;
 		__u32 by_allocator;
 	} side_call; /* mmap and its kin, or a lock wait */
+	struct python_search python;
 };
 
 /* Stacks are copied in pieces of this size, which divides every page size. */
@@ -274,6 +278,8 @@ enum probe_record_kind {
 	RECORD_LOCK_WAIT,      /* address is its length in ns */
 	RECORD_MARK,	       /* address is the enum heaptap_mark, and size the region's depth */
 	RECORD_THREAD_END,
+	RECORD_PYTHON_CODE,   /* size is the room for its table of lines */
+	RECORD_PYTHON_FRAMES, /* address is the number of the first, and size their count */
 };
 
 enum record_flag {
@@ -281,6 +287,7 @@ enum record_flag {
 	RECORD_HAS_STACK = 2,
 	RECORD_EXTENT_GUESSED = 4,
 	RECORD_BY_ALLOCATOR = 8,
+	RECORD_HAS_PYTHON = 16, /* the thread has just sent its Python frames */
 };
 
 struct probe_record {
@@ -305,6 +312,18 @@ struct stack_record {
 	__u64 copy_address;
 	__u64 copy_bytes;
 	__u8 copy[];
+};
+
+#define PYTHON_FRAMES_PER_RECORD 16
+
+struct python_frames_record {
+	struct probe_record head;
+	struct python_frame frames[PYTHON_FRAMES_PER_RECORD];
+};
+
+struct python_code_record {
+	struct probe_record head;
+	struct python_code code;
 };
 
 /* A mark, or a thread's end. */

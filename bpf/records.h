@@ -1,29 +1,12 @@
 /* Sends events, and copies of the stack, to user space. */
 #pragma once
 
+#include "bpf/python/send.h"
+#include "bpf/record_head.h"
 #include "bpf/threads.h"
 
 #define GUESSED_STACK_BYTES (64 * 1024)
 #define MAIN_STACK_SPAN (8 << 20)
-
-/* The small fields of a record, as one argument. */
-static __always_inline __u64 label(enum probe_record_kind kind, __u8 flags, __u16 serial)
-{
-	return kind | flags << 8 | (__u64)serial << 16;
-}
-
-static __always_inline void fill_head(struct probe_record *head, const struct thread_state *thread,
-				      __u64 labels, __u64 address, __u64 size)
-{
-	head->time_ns = bpf_ktime_get_ns();
-	head->address = address;
-	head->size = size;
-	head->tid = thread->tid;
-	head->slot = thread->slot;
-	head->serial = labels >> 16;
-	head->kind = labels;
-	head->flags = labels >> 8;
-}
 
 /* A wake-up costs as much as several records, so the reader gets one for each batch. */
 VERIFIED_ONCE __u64 wake_flag(void)
@@ -205,6 +188,14 @@ static __always_inline bool send_with_stack(const struct context *context, __u64
 		count_loss(PROBE_LOSS_STACK);
 		return false;
 	}
+
+	const int python_flag = context->image->python.runtime ? send_python_frames() : 0;
+
+	if (python_flag < 0) {
+		count_loss(PROBE_LOSS_STACK);
+		return false;
+	}
+	labels |= label(0, python_flag, 0);
 	if (extent->key == key && piece + extent->bytes >= sp)
 		known = *extent;
 	else if (context->image->main_stack_top - sp > MAIN_STACK_SPAN)

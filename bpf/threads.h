@@ -72,6 +72,20 @@ static __always_inline __u64 bound_slot(const struct process_key *key)
 	return NO_SLOT;
 }
 
+/*
+ * A fork's first calls come before user space can say that it runs Python. If it is the fork of
+ * another process, no thread's state is found at these addresses.
+ */
+static __always_inline void assume_python_of_forker(struct image_counts *image)
+{
+	const struct control *state = the_control();
+	const struct image_counts *forker =
+		state && state->python_forker ? image_at(state->python_forker - 1) : NULL;
+
+	if (forker)
+		image->python = forker->python;
+}
+
 /* The current process's slot, or NO_SLOT. A process that has none may claim a spare slot. */
 VERIFIED_ONCE __u64 slot_of_process(int may_claim)
 {
@@ -94,6 +108,7 @@ VERIFIED_ONCE __u64 slot_of_process(int may_claim)
 	const struct slot_ref claim = { spare, image->tag };
 
 	image->process = key;
+	assume_python_of_forker(image);
 	if (!(int)bpf_map_update_elem(&processes, &key, &claim, BPF_NOEXIST)) {
 		image->use = SLOT_CLAIMED;
 		return spare;

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "heap/growth/process_verdict.h"
 #include "profile/notices.h"
+#include "target/allocator.h"
 #include "target/process.h"
 
 enum {
@@ -40,6 +41,7 @@ static void image_free(struct image *image)
 	map_table_free(image->maps);
 	region_table_free(image->regions);
 	site_table_free(image->sites);
+	python_stacks_free(image->python);
 	address_space_free(image->space);
 	target_root_unref(image->root);
 	g_free(image);
@@ -90,6 +92,9 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 	image->sites = site_table_new(process,
 				      profile->injected ? WEIGHTS_IN_EVENTS : profile->sample_bytes,
 				      &recording->stack_budget);
+	if (parent && parent->python)
+		image->python = python_stacks_new(recording->stacks,
+						  python_stacks_mapping(parent->python), pid);
 	image->regions = region_table_new();
 	image->maps = parent ? map_table_fork(parent->maps, process)
 			     : map_table_new(process, &recording->stack_budget);
@@ -97,6 +102,21 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 	image->living_threads = g_array_new(FALSE, FALSE, sizeof(struct thread_totals));
 	g_ptr_array_add(recording->images, image);
 	return image;
+}
+
+bool recording_find_python(struct recording *recording, struct image *image,
+			   const struct code_mapping *mapping)
+{
+	const struct python_interpreter *interpreter =
+		mapping->object ? object_traits(mapping->object)->python : NULL;
+
+	if (!interpreter || image->python || !recording->profile->has_stacks)
+		return false;
+	if (interpreter->version)
+		image->python = python_stacks_new(recording->stacks, mapping, image->process->pid);
+	else
+		notice_add(recording->profile, NOTICE_UNKNOWN_PYTHON, mapping->object->path, 0);
+	return image->python;
 }
 
 static void export_tables(const struct recording *recording, const struct image *image,

@@ -6,6 +6,7 @@
 #include "heap/sites/site_table.h"
 #include "heap/wait_table.h"
 #include "stacks/address_space.h"
+#include "stacks/python/python_stacks.h"
 
 /* A program image that has not ended. */
 struct image {
@@ -13,6 +14,7 @@ struct image {
 	struct process *process; /* in the recording's profile; the engine sets the totals */
 	struct target_root *root;
 	struct address_space *space;
+	struct python_stacks *python; /* NULL unless a known interpreter is mapped */
 	struct site_table *sites;
 	struct region_table *regions;
 	struct map_table *maps;
@@ -49,6 +51,9 @@ uint64_t recording_now_ns(const struct recording *recording);
 /* Reads the process's name, command and root. parent is that of a fork, and otherwise NULL. */
 struct image *recording_start_image(struct recording *recording, pid_t pid, enum origin origin,
 				    const struct image *parent);
+/* Looks for an interpreter in new code. Returns true if that has set image->python. */
+bool recording_find_python(struct recording *recording, struct image *image,
+			   const struct code_mapping *mapping);
 /* Exports the tables into the process and frees the image. Set totals, ending and end_ns first. */
 void recording_end_image(struct recording *recording, struct image *image);
 

@@ -19,12 +19,10 @@ enum naming_fault naming_fault_of(enum debug_status status)
 	return status == DEBUG_CORRUPT ? FAULT_CORRUPT : FAULT_NONE;
 }
 
-static void add_frame(struct profile *profile, struct location *location, const char *function,
-		      const char *file, uint32_t line)
+static void add_frame(struct profile *profile, struct location *location, struct frame frame)
 {
-	const struct frame frame = { profile_string(profile, function),
-				     profile_string(profile, file), line };
-
+	frame.function = profile_string(profile, frame.function);
+	frame.file = profile_string(profile, frame.file);
 	location->frame_count++;
 	g_array_append_val(profile->stacks.frames, frame);
 }
@@ -45,17 +43,24 @@ bool frames_from_file(struct profile *profile, struct location *location, struct
 	     frame++) {
 		const char *name = frame->function ? elf_demangle_in(file, frame->function) : NULL;
 
-		add_frame(profile, location, name, frame->file, frame->line);
+		add_frame(profile, location,
+			  (struct frame){ name, frame->file, frame->line, LANGUAGE_NATIVE });
 	}
 	if (!source.count)
-		add_frame(profile, location, NULL, NULL, 0);
+		add_frame(profile, location, (struct frame){ 0 });
 	return !source.is_damaged;
 }
 
 void frames_from_name(struct profile *profile, struct location *location, const char *name)
 {
+	frames_from_frame(profile, location, &(struct frame){ .function = name });
+}
+
+void frames_from_frame(struct profile *profile, struct location *location,
+		       const struct frame *frame)
+{
 	start_frames(profile, location);
-	add_frame(profile, location, name, NULL, 0);
+	add_frame(profile, location, *frame);
 }
 
 void frames_from_profile(struct profile *profile, struct location *location,
@@ -66,7 +71,7 @@ void frames_from_profile(struct profile *profile, struct location *location,
 		const struct frame *frame = &g_array_index(from->stacks.frames, struct frame,
 							   original->first_frame + i);
 
-		add_frame(profile, location, frame->function, frame->file, frame->line);
+		add_frame(profile, location, *frame);
 	}
 }
 

@@ -29,6 +29,8 @@ enum naming_fault naming_fault_of(enum debug_status status);
 bool frames_from_file(struct profile *profile, struct location *location, struct elf_file *file);
 /* One frame. The name may be NULL. */
 void frames_from_name(struct profile *profile, struct location *location, const char *name);
+void frames_from_frame(struct profile *profile, struct location *location,
+		       const struct frame *frame);
 void frames_from_profile(struct profile *profile, struct location *location,
 			 const struct profile *from, const struct location *original);
 

@@ -41,7 +41,9 @@ static void add_locations(const struct naming_job *job)
 		struct location location = { .module = wanted->module, .address = wanted->address };
 
 		job_set_progress(locations->len, job->unnamed->len);
-		if (wanted->name || wanted->module == NO_MODULE)
+		if (wanted->frame)
+			frames_from_frame(job->profile, &location, wanted->frame);
+		else if (wanted->name || wanted->module == NO_MODULE)
 			frames_from_name(job->profile, &location, wanted->name);
 		else
 			module_names_copy(names_of(job, wanted->module), wanted->index,

@@ -18,7 +18,8 @@ struct unnamed_location {
 	uint32_t module; /* an index, or NO_MODULE */
 	uint32_t index;	 /* among the addresses of the module */
 	uint64_t address;
-	const char *name; /* of JIT code or a signal frame, or NULL */
+	const char *name;	   /* of JIT code or a signal frame, or NULL */
+	const struct frame *frame; /* of Python code, or NULL */
 };
 
 /* Copies both arrays. The data that they point to must outlive the job. */

@@ -59,6 +59,9 @@ static const struct wording {
 				     ". Give `scan --symbols DIR` with the same build of each." },
 	[NOTICE_GATE_LEFT] = { "", " still has the idle gate of an earlier --inject. The next "
 				   "`attach --inject` removes it." },
+	[NOTICE_UNKNOWN_PYTHON] = { "Stacks have no Python frames, as heaptap does not know the "
+				    "version or build of ",
+				    ". It knows CPython 3.9 to 3.14, with the GIL." },
 };
 
 void notice_add(struct profile *profile, enum notice_kind kind, const char *subject, uint64_t count)

@@ -27,6 +27,7 @@ enum notice_kind {
 	NOTICE_UNNAMED_ROOTS,
 	NOTICE_FILES_NOT_FOUND,
 	NOTICE_GATE_LEFT, /* the subject is a process's name */
+	NOTICE_UNKNOWN_PYTHON, /* the subject is a file */
 	NOTICE_KINDS,
 };
 

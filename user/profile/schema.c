@@ -388,6 +388,7 @@ static const struct field frame_fields[] = {
 	FIELD(OPTIONAL_TEXT, function),
 	FIELD(OPTIONAL_TEXT, file),
 	FIELD(NUMBER, line),
+	FIELD(NUMBER, language),
 	{ 0 },
 };
 #undef RECORD

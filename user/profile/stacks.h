@@ -11,10 +11,17 @@ struct module {
 	const char *soname;   /* or NULL */
 };
 
+/* Saved in profiles: add only at the end. */
+enum language {
+	LANGUAGE_NATIVE,
+	LANGUAGE_PYTHON,
+};
+
 struct frame {
 	const char *function; /* demangled, or NULL */
 	const char *file;     /* or NULL */
 	uint32_t line;	      /* or 0 */
+	enum language language;
 };
 
 /* One return address. It has several frames where functions were inlined, innermost first. */

@@ -32,7 +32,8 @@ struct stack_table {
 	GArray *modules;   /* struct code_module */
 	GArray *locations; /* struct unnamed_location, by location */
 	GStringChunk *names;
-	GArray *nodes; /* struct stack_node */
+	GHashTable *python_lines; /* struct frame * to its location */
+	GArray *nodes;		  /* struct stack_node */
 	struct flat_table edges;
 	GThreadPool *naming_threads; /* take a struct module_names */
 
@@ -57,6 +58,23 @@ static void flush_names(void *names, G_GNUC_UNUSED void *context)
 	module_names_flush(names);
 }
 
+static guint hash_frame(const void *key)
+{
+	const struct frame *frame = key;
+
+	return (g_str_hash(frame->function) * 31 + g_str_hash(frame->file ?: "")) * 31 +
+	       frame->line;
+}
+
+static gboolean are_equal_frames(const void *a, const void *b)
+{
+	const struct frame *one = a;
+	const struct frame *other = b;
+
+	return one->line == other->line && g_str_equal(one->function, other->function) &&
+	       !g_strcmp0(one->file, other->file);
+}
+
 struct stack_table *stack_table_new(struct stack_budget *budget)
 {
 	struct stack_table *table = g_new0(struct stack_table, 1);
@@ -66,6 +84,7 @@ struct stack_table *stack_table_new(struct stack_budget *budget)
 	table->modules = g_array_new(FALSE, FALSE, sizeof(struct code_module));
 	table->locations = g_array_new(FALSE, FALSE, sizeof(struct unnamed_location));
 	table->names = g_string_chunk_new(4096);
+	table->python_lines = g_hash_table_new_full(hash_frame, are_equal_frames, g_free, NULL);
 	table->nodes = g_array_new(FALSE, TRUE, sizeof(struct stack_node));
 	g_array_set_size(table->nodes, NO_STACK + 1);
 	table->naming_threads =
@@ -80,6 +99,7 @@ void stack_table_free(struct stack_table *table)
 	g_thread_pool_free(table->naming_threads, TRUE, TRUE);
 	flat_clear(&table->edges);
 	g_array_unref(table->nodes);
+	g_hash_table_unref(table->python_lines);
 	g_string_chunk_free(table->names);
 	g_array_unref(table->locations);
 	g_array_unref(table->modules);
@@ -185,6 +205,45 @@ const char *stack_table_name_anonymous(struct stack_table *table, uint32_t locat
 	table->budget->bytes_left -= 2 * (int64_t)strlen(name);
 	return g_array_index(table->locations, struct unnamed_location, location).name =
 		       g_string_chunk_insert_const(table->names, name);
+}
+
+uint32_t stack_table_python_location(struct stack_table *table, const char *function,
+				     const char *file, uint32_t line)
+{
+	struct frame frame = { function, file, line, LANGUAGE_PYTHON };
+	void *known;
+
+	if (g_hash_table_lookup_extended(table->python_lines, &frame, NULL, &known))
+		return GPOINTER_TO_UINT(known);
+	if (stack_budget_is_spent(table->budget))
+		return NO_ROOM;
+	table->budget->bytes_left -= strlen(function) + strlen(file ?: "");
+	frame.function = g_string_chunk_insert_const(table->names, function);
+	frame.file = file ? g_string_chunk_insert_const(table->names, file) : NULL;
+
+	struct frame *kept = g_memdup2(&frame, sizeof(frame));
+	const uint32_t location = add_location(
+		table, (struct unnamed_location){ .module = NO_MODULE, .frame = kept });
+
+	g_hash_table_insert(table->python_lines, kept, GUINT_TO_POINTER(location));
+	return location;
+}
+
+const struct object *stack_table_object_at(const struct stack_table *table, uint32_t location,
+					   uint64_t *address)
+{
+	const struct unnamed_location *at =
+		&g_array_index(table->locations, struct unnamed_location, location);
+
+	*address = at->address;
+	return at->module == NO_MODULE
+		       ? NULL
+		       : g_array_index(table->modules, struct code_module, at->module).object;
+}
+
+struct stack_node stack_table_node(const struct stack_table *table, stack_id stack)
+{
+	return g_array_index(table->nodes, struct stack_node, stack);
 }
 
 stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location)

@@ -47,6 +47,15 @@ struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_
 const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
 				       const char *name);
 
+/* A line of a Python function; file may be NULL. The result may be NO_ROOM. */
+uint32_t stack_table_python_location(struct stack_table *table, const char *function,
+				     const char *file, uint32_t line);
+
+/* The file that a location is in, or NULL; and the file's own address. */
+const struct object *stack_table_object_at(const struct stack_table *table, uint32_t location,
+					   uint64_t *address);
+struct stack_node stack_table_node(const struct stack_table *table, stack_id stack);
+
 /* The stack made by a call at a location from within `caller`, which may be NO_STACK. */
 stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location);
 /* The innermost location of a stack other than NO_STACK, and the stack of its caller. */

@@ -447,6 +447,8 @@ static void examine(struct elf_file *elf, struct object_traits *traits)
 	add_lock_waits(&search);
 	add_exit(&search);
 	add_mark_site(&search);
+	if (find(&search, "", PYTHON_FINGERPRINT))
+		traits->python = python_interpreter_examine(elf);
 }
 
 const struct object_traits *object_traits(struct object *object)
@@ -462,7 +464,9 @@ const struct object_traits *object_traits(struct object *object)
 
 void object_traits_free(struct object_traits *traits)
 {
-	if (traits)
-		g_array_unref(traits->entry_points);
+	if (!traits)
+		return;
+	g_array_unref(traits->entry_points);
+	g_free(traits->python);
 	g_free(traits);
 }

@@ -3,6 +3,7 @@
 
 #include "bpf/shared.h"
 #include "target/object.h"
+#include "target/python/interpreter.h"
 
 struct entry_point {
 	const char *name; /* static; that of one alias */
@@ -17,9 +18,10 @@ struct entry_point {
 struct object_traits {
 	/* struct entry_point, one for each address: every action but CALL_RET. Often empty. */
 	GArray *entry_points;
-	uint32_t allocators;		/* a bit for each enum allocator */
-	enum allocator exported_malloc; /* whose malloc the file offers to the program */
-	enum allocator own_allocator;	/* the file's first allocator that is not a libc's */
+	uint32_t allocators;		   /* a bit for each enum allocator */
+	enum allocator exported_malloc;	   /* whose malloc the file offers to the program */
+	enum allocator own_allocator;	   /* the file's first allocator that is not a libc's */
+	struct python_interpreter *python; /* NULL unless the file holds one */
 	bool is_program;
 	bool is_loader;
 	bool needs_ptrace; /* a debugger or sanitizer, which fails if we are its tracer */

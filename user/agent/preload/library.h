@@ -80,6 +80,7 @@ struct image_data {
 
 	_Alignas(CACHE_LINE) _Atomic uint64_t last_stamp;
 	_Atomic uint32_t next_reused;
+	_Atomic int32_t unmappings; /* that are under way; see readable.h */
 
 	struct ring_writer *_Atomic writers[MAX_RINGS];
 };
@@ -98,6 +99,7 @@ struct thread {
 	struct outer_call outer;
 	struct ring_writer *writer;
 	bool has_no_writer;
+	int32_t unmappings; /* its share of the image's */
 };
 
 /* Just above the main thread's frames. Before 2.36, `ld.so CMD` leaves __libc_stack_end stale. */

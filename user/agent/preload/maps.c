@@ -3,6 +3,11 @@
 #include <unistd.h>
 
 #include "agent/preload/call_steps.h"
+#include "agent/preload/readable.h"
+
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102
+#endif
 
 static void note(struct map_body call, const struct caller *caller)
 {
@@ -24,8 +29,12 @@ static void note(struct map_body call, const struct caller *caller)
 
 EXPORTED void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
 {
-	void *result = NEXT(mmap)(address, size, protection, flags, fd, offset);
+	void *result = UNMAPPING(flags & MAP_FIXED, address, size,
+				 NEXT(mmap)(address, size, protection, flags, fd, offset));
 
+	if (readable_pages && result != MAP_FAILED && protection & PROT_READ &&
+	    (flags & (MAP_ANONYMOUS | MAP_TYPE | MAP_HUGETLB)) == (MAP_ANONYMOUS | MAP_PRIVATE))
+		readable_add((uint64_t)result, size);
 	NOTE(CALL_MMAP, result, (uint64_t)address, size, protection, flags);
 	return result;
 }
@@ -39,7 +48,13 @@ EXPORTED int munmap(void *address, size_t size)
 	const bool is_valid = size && (uint64_t)address % NEXT(getpagesize)() == 0;
 
 	NOTE(CALL_MUNMAP, is_valid ? 0 : -1, (uint64_t)address, size);
-	return NEXT(munmap)(address, size);
+	return UNMAPPING(true, address, size, NEXT(munmap)(address, size));
+}
+
+EXPORTED int mprotect(void *address, size_t size, int protection)
+{
+	return UNMAPPING(!(protection & PROT_READ), address, size,
+			 NEXT(mprotect)(address, size, protection));
 }
 
 EXPORTED void *mremap(void *address, size_t old_size, size_t size, int flags, ...)
@@ -49,7 +64,8 @@ EXPORTED void *mremap(void *address, size_t old_size, size_t size, int flags, ..
 	va_start(rest, flags);
 
 	void *wanted = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(rest, void *) : NULL;
-	void *result = NEXT(mremap)(address, old_size, size, flags, wanted);
+	void *result = UNMAPPING(true, address, old_size,
+				 NEXT(mremap)(address, old_size, size, flags, wanted));
 
 	va_end(rest);
 	NOTE(CALL_MREMAP, result, (uint64_t)address, old_size, size, flags);
@@ -58,7 +74,8 @@ EXPORTED void *mremap(void *address, size_t old_size, size_t size, int flags, ..
 
 EXPORTED int madvise(void *address, size_t size, int advice)
 {
-	const int result = NEXT(madvise)(address, size, advice);
+	const int result = UNMAPPING(advice == MADV_DONTFORK || advice == MADV_GUARD_INSTALL,
+				     address, size, NEXT(madvise)(address, size, advice));
 
 	NOTE(CALL_MADVISE, result, (uint64_t)address, size, advice);
 	return result;

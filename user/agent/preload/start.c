@@ -5,6 +5,7 @@
 #include "agent/preload/environment.h"
 #include "agent/preload/exit.h"
 #include "agent/preload/launch.h"
+#include "agent/preload/python.h"
 #include "agent/preload/redirect.h"
 #include "agent/preload/sampler.h"
 #include "agent/preload/sanitizer.h"
@@ -67,6 +68,7 @@ static bool open_channel(enum request_kind kind)
 	SYSCALL(madvise, image.channel, image.channel->bytes, MADV_DONTFORK);
 	library.settings = image.channel->settings;
 	sampler_start();
+	python_start();
 	return true;
 }
 

@@ -3,6 +3,7 @@
 #include <linux/seccomp.h>
 #include <unistd.h>
 
+#include "agent/preload/readable.h"
 #include "agent/preload/seccomp.h"
 #include "agent/preload/symbols.h"
 #include "agent/preload/wait.h"
@@ -107,5 +108,6 @@ long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 		learn_filter((const struct sock_fprog *)c);
 	else if (number == SYS_seccomp && (int)a == SECCOMP_SET_MODE_STRICT && !(int)b)
 		enter_strict_mode();
-	return next_syscall()(number, a, b, c, d, e, f);
+	return UNMAPPING(number == SYS_munmap || number == SYS_mremap || number == SYS_mprotect, a,
+			 b, next_syscall()(number, a, b, c, d, e, f));
 }

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "agent/preload/python.h"
 #include "agent/preload/symbols.h"
 #include "agent/preload/writer.h"
 
@@ -295,6 +296,8 @@ HOT_INLINE void put_with_stack(struct ring_writer *writer, enum ring_record_kind
 
 	if (UNLIKELY(writer->seen_code_changes != LOAD(image.code_changes, relaxed)))
 		follow_code_changes(writer);
+	if (UNLIKELY(image.channel->python.runtime) && !python_put_frames(writer))
+		return;
 	if (UNLIKELY(start.sp < walker->low || start.sp >= walker->top) ||
 	    UNLIKELY(!walk_quickly(walker, &start, &record))) {
 		put_thoroughly(writer, kind, body, caller);

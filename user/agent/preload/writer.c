@@ -70,6 +70,7 @@ static struct ring_writer *claim_writer(uint64_t sp)
 		return NULL;
 	writer->busy_sp = sp;
 	walker_start(&writer->walker);
+	writer->python_search = (struct python_search){ 0 };
 	thread.writer = writer;
 	thread.has_no_writer = false;
 	writer_put(writer, RECORD_THREAD_BEGAN, &body);

@@ -13,6 +13,12 @@ struct ring_writer {
 	uint32_t seen_code_changes;
 	_Atomic pid_t tid;
 	struct walker walker;
+	/* Not 0 while the thread follows pointers that it does not trust; see readable.h. */
+	_Atomic uint32_t reading;
+	uint32_t readings;
+	bool has_python_frames; /* in its last record of them */
+	struct python_search python_search;
+	struct python_frame python_frames[PYTHON_MAX_FRAMES];
 };
 
 struct thread_body describe_thread(void);

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 
 #include "agent/shared/system.h"
+#include "bpf/python/layout.h"
 #include "bpf/shared.h"
 #include "heaptap.h"
 #include "unwind/step.h"
@@ -40,6 +41,8 @@ enum ring_record_kind {
 	RECORD_REGION_BEGAN,
 	RECORD_REGION_ENDED,
 	RECORD_MALLINFO,
+	RECORD_PYTHON_CODE,   /* a struct python_code follows */
+	RECORD_PYTHON_FRAMES, /* they follow, and hold for the thread's stacks until the next */
 	/* After each of these, the thread waits until the reader has applied the record. */
 	RECORD_RULE_WANTED,
 	RECORD_CODE_CHANGED,
@@ -183,6 +186,10 @@ struct channel {
 	uint32_t redirect_count;
 	/* The table of N slots starts at rules[N], so a smaller one stays whole for its readers. */
 	_Atomic uint32_t rule_slots;
+	struct python_process python;
+	/* The interpreter's own variables, unless it could be unloaded. */
+	uint64_t python_data;
+	uint64_t python_data_bytes;
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t ring_count;
 	_Atomic uint64_t dropped_records;

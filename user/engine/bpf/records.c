@@ -33,6 +33,8 @@ static struct stack_ref unwind(const struct record_reader *reader, const struct 
 
 	if (unwound.wanted_more || head->flags & RECORD_EXTENT_GUESSED)
 		stack_extent_learn(reader->programs, slot, record, &unwound);
+	if (head->flags & RECORD_HAS_PYTHON && slot->image->python)
+		return python_stacks_merge(slot->image->python, head->tid, unwound.stack);
 	return unwound.stack;
 }
 
@@ -120,6 +122,21 @@ static void deliver_mark(struct image *image, const struct thread_record *record
 		image->reported_mallinfo = mallinfo_figures_from(record->text);
 }
 
+static void deliver_python(struct python_stacks *python, const struct probe_record *record)
+{
+	if (!python)
+		return;
+	if (record->kind == RECORD_PYTHON_CODE)
+		python_stacks_describe(python, &((const struct python_code_record *)record)->code,
+				       sizeof(struct python_code) + record->size);
+	else if (record->kind == RECORD_PYTHON_FRAMES)
+		python_stacks_set_frames(python, record->tid, record->address,
+					 ((const struct python_frames_record *)record)->frames,
+					 record->size);
+	else
+		python_stacks_end_thread(python, record->tid);
+}
+
 void record_deliver(const struct record_reader *reader, const struct probe_record *record)
 {
 	struct slot *slot = slots_at(reader->slots, record->slot);
@@ -139,6 +156,10 @@ void record_deliver(const struct record_reader *reader, const struct probe_recor
 		break;
 	case RECORD_THREAD_END:
 		sink_thread(slot->image, record->tid, of_thread->text, &of_thread->counts, true);
+		G_GNUC_FALLTHROUGH;
+	case RECORD_PYTHON_CODE:
+	case RECORD_PYTHON_FRAMES:
+		deliver_python(slot->image->python, record);
 		break;
 	default:
 		deliver_block(reader, slot, record);

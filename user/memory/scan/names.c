@@ -325,7 +325,7 @@ struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
 	const struct source_frame place =
 		data_index_variable(scan_module_data(module), name->variable);
 
-	return (struct frame){ name->text, place.file, place.line };
+	return (struct frame){ name->text, place.file, place.line, LANGUAGE_NATIVE };
 }
 
 char *scan_names_member(struct scan_names *names, uint32_t class, uint64_t offset)

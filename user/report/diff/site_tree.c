@@ -92,6 +92,13 @@ static uint32_t step_of(struct site_tree_builder *builder, const struct view_fra
 {
 	if (frame->is_holder)
 		return number_step(builder, frame->name);
+	/* Many files have a <module> or an __init__, and an edit moves the lines. */
+	if (frame->source->language == LANGUAGE_PYTHON) {
+		g_autofree char *function = g_strdup_printf("%s\n%s", frame->name,
+							    file_name(frame->source->file ?: ""));
+
+		return number_step(builder, function) | IN_REBUILT_CODE;
+	}
 	if (!frame->module || !is_on_both_sides(builder, frame->module->build_id))
 		return number_step(builder, lasting_name(builder, frame)) | IN_REBUILT_CODE;
 

@@ -33,6 +33,8 @@ static void write_frame(struct json_writer *json, const struct view_frame *frame
 	json_figure(json, "line", frame->source->line ?: UNMEASURED);
 	json_text(json, "module", frame->module ? frame->module->path : NULL);
 	json_text(json, "address", address);
+	if (frame->source->language == LANGUAGE_PYTHON)
+		json_text(json, "language", "python");
 	if (frame->is_inlined)
 		json_flag(json, "inlined", true);
 	if (frame->module && !frame->source->function)

@@ -88,9 +88,12 @@ static void print_frame(const struct printer *printer, const struct view_frame *
 			bool is_culprit)
 {
 	const struct style *style = &printer->style;
+	const char *without_module =
+		frame->source->language == LANGUAGE_PYTHON ? "Python" : "no file";
 	g_autofree char *function = text_printable(frame->source->function ?: frame->name);
 	g_autofree char *file = text_printable(frame->source->file ?: "");
-	g_autofree char *module = text_printable(frame->module ? frame->module->path : "no file");
+	g_autofree char *module =
+		text_printable(frame->module ? frame->module->path : without_module);
 
 	fprintf(printer->out, "  %c %s%s%s%s\n      %s", is_culprit ? '>' : ' ',
 		is_culprit ? style->bold : "", function, style->reset,

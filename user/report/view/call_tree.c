@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "report/view/python_culprit.h"
 #include "report/view/short_name.h"
 #include "report/view/wrappers.h"
 
@@ -24,6 +25,7 @@ struct call_tree {
 	struct view_stack *links;
 	GStringChunk *texts;
 	bool has_focus;
+	bool has_python;
 	bool suppresses[FUNCTION_COUNT];
 };
 
@@ -37,6 +39,7 @@ struct builder {
 	struct call_tree *tree;
 	const struct filters *filters;
 	GHashTable *functions; /* by pointer, to struct known_text */
+	GHashTable *python_functions;
 	GHashTable *paths;
 	const uint8_t *module_traits; /* by index, beyond those of the path */
 	bool are_paths;
@@ -50,9 +53,11 @@ static const char *keep_text(struct builder *builder, char *text)
 	return kept;
 }
 
-static struct known_text study_function(struct builder *builder, const char *function)
+static struct known_text study_function(struct builder *builder, const char *function,
+					bool is_python)
 {
-	g_autofree char *name = builder->are_paths ? g_strdup(function) : short_name(function);
+	g_autofree char *name =
+		builder->are_paths || is_python ? g_strdup(function) : short_name(function);
 
 	return (struct known_text){
 		.shown = keep_text(builder, text_printable(name)),
@@ -80,8 +85,10 @@ static struct known_text know(struct builder *builder, GHashTable *table, const 
 		return (struct known_text){ 0 };
 	if (!known) {
 		known = g_new(struct known_text, 1);
-		*known = table == builder->paths ? study_path(builder, text)
-						 : study_function(builder, text);
+		*known =
+			table == builder->paths
+				? study_path(builder, text)
+				: study_function(builder, text, table == builder->python_functions);
 		g_hash_table_insert(table, (void *)text, known);
 	}
 	return *known;
@@ -94,7 +101,10 @@ static uint8_t name_frame(struct builder *builder, struct view_frame *frame, uin
 	const struct known_text module =
 		know(builder, builder->paths, frame->module ? frame->module->path : NULL);
 	const struct known_text file = know(builder, builder->paths, source->file);
-	struct known_text function = know(builder, builder->functions, source->function);
+	const bool is_python = source->language == LANGUAGE_PYTHON;
+	struct known_text function =
+		know(builder, is_python ? builder->python_functions : builder->functions,
+		     source->function);
 
 	if (!function.shown) {
 		function.shown = keep_text(
@@ -108,8 +118,10 @@ static uint8_t name_frame(struct builder *builder, struct view_frame *frame, uin
 			? keep_text(builder, g_strdup_printf("%s:%u", file.shown, source->line))
 			: file.shown;
 	frame->is_holder = builder->are_paths;
-	frame->is_wrapper =
-		!frame->is_holder && (function.traits | file.traits | module.traits) & IS_WRAPPER;
+	frame->python_origin = is_python ? python_origin_of(source->file) : NOT_PYTHON;
+	builder->tree->has_python |= is_python;
+	frame->is_wrapper = !frame->is_holder && !is_python &&
+			    (function.traits | file.traits | module.traits) & IS_WRAPPER;
 
 	const uint8_t of_place = file.traits | module.traits |
 				 (frame->module ? builder->module_traits[module_index] : 0);
@@ -225,11 +237,13 @@ struct call_tree *call_tree_new(const struct stacks *stacks, bool are_paths,
 {
 	struct call_tree *tree = g_new0(struct call_tree, 1);
 	g_autoptr(GHashTable) functions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) python_functions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) paths = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GByteArray) traits = g_byte_array_new();
 	g_autofree uint32_t *starts = g_new0(uint32_t, stacks->locations->len + 1);
 	g_autofree uint8_t *module_traits = study_sonames(stacks->modules, filters);
-	struct builder builder = { tree, filters, functions, paths, module_traits, are_paths };
+	struct builder builder = { tree,  filters,	 functions, python_functions,
+				   paths, module_traits, are_paths };
 
 	tree->texts = g_string_chunk_new(16384);
 	tree->has_focus = filters_have_focus(filters);
@@ -271,6 +285,8 @@ enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack
 	const struct branch *branch = &tree->branches[stack];
 
 	*out = find_culprit(link_at(tree, branch->beyond_skip ?: branch->whole));
+	if (tree->has_python)
+		python_blame(out);
 	if (tree->has_focus && !(branch->traits & MATCHES_FOCUS))
 		return CALL_UNFOCUSED;
 	/* LeakSanitizer's operator new calls no malloc. */

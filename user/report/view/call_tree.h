@@ -10,11 +10,12 @@ struct view_frame {
 	const struct frame *source;  /* function, file and line as saved: any bytes */
 	const struct module *module; /* or NULL */
 	uint64_t address;
-	uint32_t location; /* its index in the profile */
-	uint32_t index;	   /* in view.frames */
-	bool is_inlined;   /* into its caller */
-	bool is_wrapper;   /* allocates on behalf of its caller */
-	bool is_holder;	   /* a root or a step of a scan's path, and no function */
+	uint32_t location;     /* its index in the profile */
+	uint32_t index;	       /* in view.frames */
+	bool is_inlined;       /* into its caller */
+	bool is_wrapper;       /* allocates on behalf of its caller */
+	bool is_holder;	       /* a root or a step of a scan's path, and no function */
+	uint8_t python_origin; /* enum python_origin */
 	/* These two are printable, and equal texts are the same pointer. */
 	const char *name;  /* without template arguments and parameters, or "libc.so.6+0x1234" */
 	const char *place; /* "cache.cc:52", or NULL */
@@ -29,7 +30,8 @@ struct view_stack {
 /* A stack that has passed the filters. */
 struct view_call {
 	const struct view_stack *stack;	  /* all of it, but for --skip-frame */
-	const struct view_stack *culprit; /* the same without its innermost wrappers */
+	const struct view_stack *culprit; /* the same from its first frame that is no wrapper, or
+					     from the Python code to blame */
 	const struct view_frame *via;	  /* the wrapper that the culprit called, or NULL */
 };
 

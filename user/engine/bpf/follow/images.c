@@ -68,6 +68,16 @@ static bool add_events(struct tracee *tracee, const struct probe_set *set)
 	return is_new;
 }
 
+static void publish_python(struct image *image)
+{
+	struct slot *slot = state_of(image)->slot;
+
+	if (slot && image->python)
+		python_stacks_publish(image->python, &slot->counts->python);
+	else if (slot)
+		slot->counts->python.runtime = 0;
+}
+
 /* Adds the object's perf events to the attachment. Sets *is_new if the process lacked any. */
 static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee, uint64_t time_ns,
 				 const struct code_mapping *code, bool *is_new)
@@ -87,6 +97,8 @@ static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee,
 	if (state->gated && object_traits(code->object)->allocators & ~state->allocators)
 		sink_count_loss(tracee->image->profile, LOSS_ENTRY_UNPROBED, 1);
 	note_traits(tracee->image, code);
+	if (recording_find_python(tracees->settings->recording, tracee->image, code))
+		publish_python(tracee->image);
 	if (tracees->gates || !object_traits(code->object)->entry_points->len)
 		return NULL;
 	TRY(probes_of_object(tracees->probes, code->object, &set));
@@ -145,6 +157,7 @@ static struct error *start(struct tracees *tracees, struct tracee *tracee, enum 
 	attachment_after_exec(&tracee->attachment);
 	TRY(slots_take(tracees->slots, &state->slot));
 	state->slot->image = image;
+	publish_python(image);
 	return NULL;
 }
 
@@ -349,6 +362,7 @@ void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot 
 	slot->image = image;
 	slot->counts->needs_ptrace = state->needs_ptrace;
 	publish_size_map(image);
+	publish_python(image);
 }
 
 static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, struct error *error,

@@ -20,6 +20,7 @@ struct image_code {
 	GArray *mappings; /* struct code_mapping, by address */
 	uint64_t scanned_ns;
 	struct code_mapping library; /* the code of our own, which is left out of stacks */
+	struct channel *channel;
 	struct rule_table rules;
 	/* One look here saves two in tables that must be probed. */
 	struct recent_call *recent_calls;
@@ -33,11 +34,22 @@ struct image_code *code_new(struct recording *recording, struct image *image,
 
 	*code = (struct image_code){ .recording = recording,
 				     .image = image,
+				     .channel = channel,
 				     .mappings =
 					     g_array_new(FALSE, FALSE, sizeof(struct code_mapping)),
 				     .recent_calls = g_new(struct recent_call, RECENT_CALLS) };
 	rule_table_init(&code->rules, channel);
 	code_scan(code, 0);
+	if (image->python) {
+		const struct code_mapping *mapping = python_stacks_mapping(image->python);
+		const struct python_span data = object_traits(mapping->object)->python->data;
+
+		channel->python_data = mapping->bias + data.start;
+		/* A fork's interpreter may be from dlopen(). */
+		if (image->process->origin != ORIGIN_FORK)
+			channel->python_data_bytes = data.end - data.start;
+		python_stacks_publish(image->python, &channel->python);
+	}
 	return code;
 }
 
@@ -102,6 +114,8 @@ void code_scan(struct image_code *code, uint64_t time_ns)
 		if (code->mappings->len && !(old && old->object == mapping->object))
 			allocators_check_late(code->recording->profile, mapping);
 		address_space_map(image->space, time_ns, mapping);
+		if (recording_find_python(code->recording, image, mapping))
+			python_stacks_publish(image->python, &code->channel->python);
 		g_array_append_val(added, *mapping);
 	}
 	if (added->len) {

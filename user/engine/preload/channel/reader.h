@@ -16,6 +16,7 @@ struct ring_reader {
 	uint32_t prefetched;
 	struct ring_record next; /* a checked copy of the header at the tail */
 	struct thread_counters thread;
+	bool has_python_frames;
 	uint32_t depth;
 	stack_id stack[MAX_STACK_DEPTH + 1]; /* the remembered stack, at each depth */
 };

@@ -137,6 +137,23 @@ static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
 	}
 }
 
+static bool apply_python(struct python_stacks *python, struct ring_reader *ring,
+			 const void *contents, size_t size)
+{
+	if (!python)
+		return false;
+	if (ring->next.kind == RECORD_PYTHON_FRAMES) {
+		python_stacks_set_frames(python, (uintptr_t)ring, 0, contents,
+					 size / sizeof(struct python_frame));
+		ring->has_python_frames = size;
+		return true;
+	}
+	if (size < sizeof(struct python_code))
+		return false;
+	python_stacks_describe(python, contents, size);
+	return true;
+}
+
 bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const uint8_t *body)
 {
 	const struct ring_record *record = &ring->next;
@@ -165,9 +182,13 @@ bool record_apply(struct channel_reader *reader, struct ring_reader *ring, const
 		counters_freed(counters, &ring->thread, copy.block.address, copy.block.size);
 		return true;
 	}
+	if (G_UNLIKELY(record->kind == RECORD_PYTHON_CODE || record->kind == RECORD_PYTHON_FRAMES))
+		return apply_python(reader->image->python, ring, body, bytes - sizeof(*record));
 	if (G_UNLIKELY(!read_stack(reader, ring, body + body_bytes,
 				   bytes - sizeof(*record) - body_bytes, &stack)))
 		return false;
+	if (G_UNLIKELY(ring->has_python_frames))
+		stack = python_stacks_merge(reader->image->python, (uintptr_t)ring, stack);
 	if (G_LIKELY(record->kind == RECORD_ALLOCATED)) {
 		memcpy(&copy.allocation, body, sizeof(copy.allocation));
 		if (G_UNLIKELY(copy.allocation.function >= FUNCTION_COUNT))
