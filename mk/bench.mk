@@ -4,6 +4,8 @@
 #     What tracing costs, as root. DIR holds bcc's memleak and bpftrace.
 # make bench-preload [ARGS=...]
 #     The preload engine, beside heaptrack.
+# make bench-python ARGS=PYTHON
+#     Python's frames, beside memray. PYTHON has memray, numpy, pygments and docutils.
 # make bench-symbols [ANDROID=DIR] [PEERS=DIR] [LLVM=FILE] [DWARF=FILE]
 #     Symbol lookup. ANDROID holds libunwindstack's files, and PEERS its driver.
 # make bench-explain [GIB=N]
@@ -13,12 +15,12 @@
 # make bench-report bench-page [STACKS=N]
 #     Each report beside heaptrack_print, with serve and top if root; how fast a large page opens.
 
-.PHONY: bench bench-preload bench-symbols bench-explain bench-scan bench-report bench-page
+.PHONY: bench bench-preload bench-python bench-symbols bench-explain bench-scan bench-report bench-page
 
 bench: all $(BUILD)/floor
 	$(PYTHON) -B bench/overhead.py $(PARTS)
 
-bench-preload bench-symbols bench-explain bench-scan bench-page: bench-%: all
+bench-preload bench-python bench-symbols bench-explain bench-scan bench-page: bench-%: all
 	$(PYTHON) -B bench/$*.py $(ARGS)
 
 bench-report: all

@@ -65,8 +65,6 @@ def managed():
 
 
 class Thing:
-    take()
-
     def __init__(self):
         take()
 
@@ -128,6 +126,10 @@ def main():
     early.join()
     for _ in range(12):  # until the interpreter has specialized the calls
         Thing().missing
+
+    class Local:
+        take()
+
     recurse(300)
     through_c(30)
     sorted([1],

@@ -8,6 +8,7 @@ import pytest
 
 import android
 from e2e.heap import test_regions
+from e2e.stacks import test_python
 from sites import assert_sites_add_up, functions, of_size, total, under
 from harness import ENGINES, report
 from tracing import all_marked, books, figures, marked, only_process
@@ -47,6 +48,15 @@ def test_a_real_program_without_frame_pointers(guest, engine):
     assert output == "100\n" and process["totals"]["unmatched_frees"] == 0
     assert_stacks_are_whole(process)
     assert total(under(process, "jq_compile_args"), "allocations") > 1000
+
+
+def test_python_frames(guest):
+    if guest.is_arm64:
+        pytest.skip("the arm64 guest has no Python")
+    script = "def f():\n return bytearray(7001)\nlist(map(lambda _: f(), [0]))"
+    process = only_process(guest.trace("/usr/bin/python3", "-Sc", script)[0])
+    assert test_python.python_frames(of_size(process, 7002)) == [
+        ["f", "<string>", 2], ["<lambda>", "<string>", 3], ["<module>", "<string>", 3]]
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -1,6 +1,7 @@
 """Python's frames in stacks, checked against what Python itself says."""
 
 import json
+import platform
 import shutil
 
 import pytest
@@ -53,6 +54,20 @@ def test_attach_finds_the_frames_of_a_running_program(spawn, python):
     tracer = attach(spawn, target.pid, "--max-overhead", "none")
     printed, _ = target.communicate()
     assert_scenes_match(finish(tracer, stop=None), printed)
+
+
+@needs_root
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="--inject needs x86-64")
+@pytest.mark.parametrize("python", pythons.INSTALLED)
+def test_an_injected_gate_gets_the_same_frames(spawn, python):
+    target = spawn(python, "-S", SCENES, "wait")
+    assert target.stdout.readline() == "ready\n"
+    tracer = attach(spawn, target.pid, "--inject")
+    expected = list(json.loads(target.communicate()[0]).values())
+    sampled = [python_frames(site) for process in finish(tracer, stop=None)["processes"]
+               for site in process["sites"] if "take" in functions(site)
+               and site["allocated_bytes"] > 70000 * site["allocations"]]
+    assert len(sampled) > 20 and [stack for stack in sampled if stack not in expected] == []
 
 
 CALLBACK = """
