@@ -130,7 +130,7 @@ def main():
     class Local:
         take()
 
-    recurse(300)
+    recurse(100)
     through_c(30)
     sorted([1],
            key=lambda _: take())

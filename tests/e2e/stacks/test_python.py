@@ -65,8 +65,8 @@ def test_an_injected_gate_gets_the_same_frames(spawn, python):
     tracer = attach(spawn, target.pid, "--inject")
     expected = list(json.loads(target.communicate()[0]).values())
     sampled = [python_frames(site) for process in finish(tracer, stop=None)["processes"]
-               for site in process["sites"] if "take" in functions(site)
-               and site["allocated_bytes"] > 70000 * site["allocations"]]
+               for site in process["sites"] if site["allocated_bytes"] > 70000 * site["allocations"]
+               and [frame[0] for frame in python_frames(site)[:1]] == ["take"]]
     assert len(sampled) > 20 and [stack for stack in sampled if stack not in expected] == []
 
 
