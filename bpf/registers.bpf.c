@@ -77,7 +77,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, struct thread_record);
+	__type(value, struct saved_thread);
 } scratch SEC(".maps");
 
 static __u32 id_in_our_namespace(struct task_struct *task)
@@ -148,7 +148,7 @@ SEC("iter/task")
 int list_threads(struct iterator_context *context)
 {
 	const __u32 zero = 0;
-	struct thread_record *record = bpf_map_lookup_elem(&scratch, &zero);
+	struct saved_thread *record = bpf_map_lookup_elem(&scratch, &zero);
 	struct task_struct *typed_task = context->task;
 
 	if (!typed_task || !record)

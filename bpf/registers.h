@@ -13,7 +13,7 @@ struct thread_registers {
 	__u64 is_in_call;
 };
 
-struct thread_record {
+struct saved_thread {
 	__u32 pid, tid; /* in the reader's namespace */
 	__u32 is_runnable;
 	__s32 busy_cpu; /* the CPU that the thread is on, if another may share it; or -1 */

@@ -23,6 +23,7 @@ static struct error *serve(char **operands, int *status G_GNUC_UNUSED)
 {
 	g_autofree char *token = NULL;
 
+	settings.trace.no_leak_check = true;
 	TRY(trace_options_check(&settings.trace));
 	if (!settings.address.length)
 		TRY(listen_address_parse(DEFAULT_PORT, &settings.address));

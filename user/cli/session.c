@@ -7,10 +7,12 @@
 #include "base/address_limit.h"
 #include "base/clock.h"
 #include "base/log.h"
+
 #include "eventlog/logd.h"
 #include "profile/notices.h"
 #include "report/findings/findings.h"
 #include "report/text/text.h"
+#include "trace/leak_search.h"
 
 #define TURN_NS (100 * NS_PER_MS)
 #define CHECKPOINT_PERIOD_NS (45 * NS_PER_S)
@@ -27,6 +29,8 @@ const struct option_spec session_options[] = {
 	{ "checkpoint", 0, OPTION_DURATION, FIELD(checkpoint_ns), "TIME",
 	  .help = "Save the profile this often while tracing (default: 45s)",
 	  .must_be_positive = true },
+	{ "no-leak-check", 0, OPTION_FLAG, FIELD(trace.no_leak_check),
+	  .help = "Skip the search for lost blocks that ends the trace" },
 	{ "event-log", 0, OPTION_TEXT, FIELD(event_log), "SOCKET",
 	  .help = "Also send events to Android's logd, or to this socket",
 	  .value_is_optional = true },
@@ -157,6 +161,26 @@ static void mind_daemons(const struct session *session, struct schedule *schedul
 	}
 }
 
+/* A further signal ends the search. */
+static void search_for_leaks(struct session *session)
+{
+	struct schedule schedule = { .checkpoint_ns = NEVER,
+				     .give_up_ns = NEVER,
+				     .stop_request_ns = NEVER };
+	const uint64_t start_ns = clock_now_ns();
+
+	trace_start_leak_search(session->trace);
+	while (schedule.give_up_ns && trace_advance(session->trace, TURN_NS, session->signals)) {
+		take_signals(session, &schedule);
+		/* One Ctrl-C may reach heaptap twice, through its process group and its parent. */
+		if (clock_now_ns() - start_ns < SAME_REQUEST_NS)
+			schedule.give_up_ns = NEVER;
+		log_progress("searching for lost blocks", clock_now_ns() - start_ns,
+			     LEAK_SEARCH_NS);
+	}
+	log_progress_end();
+}
+
 static struct profile *follow(struct session *session)
 {
 	const struct session_display *display = session->display;
@@ -182,6 +206,9 @@ static struct profile *follow(struct session *session)
 		has_room = !address_limit_is_near(0);
 	}
 	leave_display(session);
+	/* A command that still runs here has been told twice to end, and the user is waiting. */
+	if (has_room && !command_is_running(session))
+		search_for_leaks(session);
 
 	struct profile *profile = trace_finish(g_steal_pointer(&session->trace));
 

@@ -37,6 +37,7 @@ void recording_restart_clock(struct recording *recording)
 static void image_free(struct image *image)
 {
 	g_array_unref(image->living_threads);
+	g_clear_pointer(&image->exiting_threads, g_array_unref);
 	wait_table_free(image->waits);
 	map_table_free(image->maps);
 	region_table_free(image->regions);

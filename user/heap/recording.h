@@ -26,6 +26,8 @@ struct image {
 	GArray *living_threads;
 	/* Another thread is taking the last memory reading, so the process must stay stopped. */
 	_Atomic bool is_being_read;
+	/* struct thread_sample: those that the engine holds because the process exits; or NULL. */
+	GArray *exiting_threads;
 	void *engine_state;
 	void *trace_state;
 };

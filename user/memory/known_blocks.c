@@ -115,3 +115,46 @@ GHashTable *pinned_bytes_by_site(const struct process_memory *memory)
 	}
 	return pinned;
 }
+
+/* If all blocks are known, a short gap between two of them is the allocator's. */
+static void add_heap_around(const struct process_memory *memory, const struct block_set *blocks,
+			    GArray *heap)
+{
+	const uint64_t max_gap = memory->request.has_all_blocks ? memory->pages.page_bytes - 1 : 0;
+	uint64_t end = 0;
+
+	FOR_EACH_BLOCK(block, blocks) {
+		const uint64_t start = block.range.start - end <= max_gap ? end : block.range.start;
+
+		end = block.range.end;
+		ranges_add(heap, start, end - start);
+	}
+}
+
+void list_known_blocks(const struct process_memory *memory, struct heap_listing *listing,
+		       bool is_filled)
+{
+	const struct memory_request *request = &memory->request;
+	AUTO(block_set) *added = NULL;
+
+	if (!is_filled) {
+		heap_listing_clear(listing);
+		heap_listing_init(listing);
+	}
+	FOR_EACH(const struct known_block, block, request->blocks) {
+		if (ranges_contain(listing->heap, block->address) ||
+		    !smaps_find(&memory->smaps, block->address + MAX(block->size, 1) - 1) ||
+		    !block_set_add(listing->blocks, block->address, block->size))
+			continue;
+		added = added ?: block_set_new();
+		block_set_add(added, block->address, block->size);
+	}
+	if (!added)
+		return;
+	block_set_seal(added);
+	add_heap_around(memory, added, listing->heap);
+	if (!is_filled && request->has_all_blocks && request->allocator_ranges)
+		g_array_append_vals(listing->heap, request->allocator_ranges->data,
+				    request->allocator_ranges->len);
+	heap_listing_finish(listing);
+}

@@ -62,6 +62,13 @@ static const struct wording {
 	[NOTICE_UNKNOWN_PYTHON] = { "Stacks have no Python frames, as heaptap does not know the "
 				    "version or build of ",
 				    ". It knows CPython 3.9 to 3.14, with the GIL." },
+	[NOTICE_SEARCH_TOO_SLOW] = { "The search for lost blocks in ",
+				     " ran out of time. `heaptap scan` has no such limit." },
+	[NOTICE_SEARCH_TOO_LARGE] = { "The search for lost blocks in ",
+				      " needed more memory than is free, or than --max-memory "
+				      "allows." },
+	[NOTICE_SEARCH_FAILED] = { "The heap of ", " could not be searched for lost blocks. "
+						   "`heaptap scan` says why." },
 };
 
 void notice_add(struct profile *profile, enum notice_kind kind, const char *subject, uint64_t count)

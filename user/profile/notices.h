@@ -28,6 +28,10 @@ enum notice_kind {
 	NOTICE_FILES_NOT_FOUND,
 	NOTICE_GATE_LEFT, /* the subject is a process's name */
 	NOTICE_UNKNOWN_PYTHON, /* the subject is a file */
+	/* The subject is a process's name. */
+	NOTICE_SEARCH_TOO_SLOW,
+	NOTICE_SEARCH_TOO_LARGE,
+	NOTICE_SEARCH_FAILED,
 	NOTICE_KINDS,
 };
 

@@ -147,6 +147,7 @@ struct process *profile_copy_process(struct profile *profile, const struct proce
 	FOR_EACH(struct site, site, copy->sites) {
 		site->sizes = histogram_copy(&site->sizes);
 		site->lifetimes = histogram_copy(&site->lifetimes);
+		site->holder = profile_string(profile, site->holder);
 	}
 	return copy;
 }

@@ -26,6 +26,9 @@ struct site {
 	struct figure live_blocks_margin;
 	struct figure lost_blocks; /* of the live ones: no pointer leads to them */
 	struct figure lost_bytes;
+	struct figure unsure_blocks; /* no pointer was found to them, but they may not be lost */
+	struct figure unsure_bytes;
+	const char *holder; /* the root that leads to most of its live bytes, or NULL */
 	struct figure bytes_at_peak;
 	struct figure temporary;
 	struct figure oldest_live_ns; /* the age of its oldest live block */

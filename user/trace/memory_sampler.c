@@ -6,6 +6,8 @@
 #include "base/job.h"
 #include "base/units.h"
 #include "memory/reading.h"
+#include "target/child_signals.h"
+#include "trace/known_heap.h"
 
 /* Periodic readings may use one nanosecond of CPU time in this many. */
 #define NS_PER_EARNED_NS 67
@@ -23,23 +25,23 @@
 /* Other processes wait for the trace's own thread, so a longer last reading is made beside it. */
 #define MAX_PROMPT_READING_NS (20 * NS_PER_MS)
 #define MAX_PROMPT_RSS_BYTES (64 * MIB)
+#define MAX_PROMPT_SEARCH_RSS_BYTES (16 * MIB)
 /* Each slow reading takes memory of its own. */
 #define MAX_SLOW_READINGS 4
 #define QUEUE_POLL_US 2000
 /* Blocks are copied on the trace's own thread, which must not fall behind. */
 #define MAX_BLOCKS_IN_PASSING 200000
-/* Threads that are still running add and remove blocks while we compare. */
-#define MAX_MISSING_PERCENT 1
 
 /* One reading. While the job runs, only `cancelled` and `image` may be touched. */
 struct task {
 	struct image *image; /* NULL once the image has ended */
 	uint64_t start_ns;   /* in the trace */
 	struct memory_request request;
-	GArray *ranges;
-	GArray *blocks;
+	struct known_heap heap;
+	struct leak_search *search; /* to follow a last reading, or NULL */
 	atomic_bool cancelled;
 	bool succeeded;
+	bool is_read; /* only the search is left */
 	struct memory_reading reading;
 	GHashTable *pins; /* of a last reading */
 	uint64_t cost_ns;
@@ -76,8 +78,7 @@ static void task_free(struct task *task)
 {
 	if (!task)
 		return;
-	g_clear_pointer(&task->ranges, g_array_unref);
-	g_clear_pointer(&task->blocks, g_array_unref);
+	known_heap_clear(&task->heap);
 	free_pins(task->pins);
 	memory_reading_clear(&task->reading);
 	g_free(task);
@@ -119,23 +120,6 @@ void memory_sampler_free(struct memory_sampler *sampler)
 	g_free(sampler);
 }
 
-static void add_blocks(struct task *task, const struct profile *profile, const struct image *image)
-{
-	const struct process *process = image->process;
-	uint64_t bytes = 0;
-
-	task->blocks = site_table_live_blocks(image->sites);
-	FOR_EACH(const struct known_block, block, task->blocks)
-		bytes += block->size;
-
-	const uint64_t counted = process->totals.live_bytes;
-
-	task->request.blocks = task->blocks;
-	task->request.has_all_blocks =
-		!profile->attached && process->origin == ORIGIN_EXEC &&
-		MAX(bytes, counted) - MIN(bytes, counted) <= counted / 100 * MAX_MISSING_PERCENT;
-}
-
 static struct task *task_new(const struct recording *recording, struct image *image,
 			     bool with_blocks)
 {
@@ -148,13 +132,8 @@ static struct task *task_new(const struct recording *recording, struct image *im
 	task->request = (struct memory_request){ .pid = process->pid,
 						 .allocator = process->allocator,
 						 .cancelled = &task->cancelled };
-	if (process->untraced_reason)
-		return task;
-	if (image->sees_maps && !profile->attached && process->allocator != ALLOCATOR_GLIBC)
-		task->request.allocator_ranges = task->ranges =
-			map_table_allocator_ranges(image->maps);
-	if (with_blocks && profile->has_stacks && !profile_is_estimated(profile))
-		add_blocks(task, profile, image);
+	known_heap_copy(recording, image, with_blocks && !profile_is_estimated(profile),
+			&task->heap, &task->request);
 	return task;
 }
 
@@ -356,10 +335,14 @@ static void perform_slow(void *context)
 	while (!slow->task->cancelled && !(has_turn = !sem_trywait(slow->vacancies)))
 		g_usleep(QUEUE_POLL_US);
 	if (has_turn) {
-		perform_last(slow->task);
+		if (!slow->task->is_read)
+			perform_last(slow->task);
+		if (slow->task->search)
+			leak_search_perform(slow->task->search, 0);
 		sem_post(slow->vacancies);
 	}
 	slow->task->image->is_being_read = false;
+	child_signals_pass_on(); /* wakes the loop, which lets the process go */
 }
 
 /* Cancels the reading if it is still under way. */
@@ -370,6 +353,8 @@ static void end_slow_reading(struct memory_sampler *sampler, const struct image 
 	if (!slow)
 		return;
 	slow->task->cancelled = true;
+	if (slow->task->search)
+		leak_search_limit(slow->task->search, true);
 	job_wait(&slow->job);
 	collect_last(sampler, slow->task);
 	g_hash_table_remove(sampler->slow_readings, image);
@@ -413,11 +398,16 @@ static bool perform_promptly(struct task *task, struct figure rss_bytes)
 }
 
 void memory_sampler_read_held(struct memory_sampler *sampler, const struct recording *recording,
-			      struct image *image, struct figure rss_bytes)
+			      struct image *image, struct figure rss_bytes,
+			      struct leak_search *search)
 {
 	struct task *task = last_task_new(sampler, recording, image);
 
-	if (perform_promptly(task, rss_bytes)) {
+	task->search = search;
+	task->is_read = perform_promptly(task, rss_bytes);
+	if (task->is_read &&
+	    (!search || (figure_or_zero(rss_bytes) <= MAX_PROMPT_SEARCH_RSS_BYTES &&
+			 leak_search_perform(search, MAX_PROMPT_READING_NS)))) {
 		collect_last(sampler, task);
 		task_free(task);
 		return;

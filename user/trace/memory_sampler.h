@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "heap/recording.h"
 #include "trace/footprint_history.h"
+#include "trace/leak_search.h"
 
 struct memory_sampler;
 
@@ -27,9 +27,13 @@ void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recor
 void memory_sampler_read_now(struct memory_sampler *sampler, const struct recording *recording,
 			     struct image *image);
 
-/* The same for an image held at its exit. A long reading goes on while image->is_being_read. */
+/*
+ * The same for an image held at its exit, followed by the search unless that is NULL. If they take
+ * long, they go on while image->is_being_read.
+ */
 void memory_sampler_read_held(struct memory_sampler *sampler, const struct recording *recording,
-			      struct image *image, struct figure rss_bytes);
+			      struct image *image, struct figure rss_bytes,
+			      struct leak_search *search);
 
 /* Call for every image before recording_end_image(). */
 void memory_sampler_forget(struct memory_sampler *sampler, struct image *image);

@@ -26,19 +26,24 @@ static struct observed *observed(struct image *image)
 	return image->trace_state;
 }
 
-void observer_init(struct observer *observer, struct recording *recording)
+void observer_init(struct observer *observer, struct recording *recording, bool searches_leaks,
+		   uint64_t max_memory_bytes)
 {
 	*observer = (struct observer){ .recording = recording,
 				       .history = footprint_history_new(),
 				       .class_counter = class_counter_new(),
+				       .searches = leak_searches_new(recording, max_memory_bytes),
+				       .searches_leaks = searches_leaks,
 				       .oom_kills = machine_oom_kills() };
 	observer->sampler = memory_sampler_new(observer->history);
 }
 
 void observer_clear(struct observer *observer)
 {
+	leak_searches_limit(observer->searches, true);
 	g_clear_pointer(&observer->class_counter, class_counter_free);
 	g_clear_pointer(&observer->sampler, memory_sampler_free);
+	g_clear_pointer(&observer->searches, leak_searches_free);
 	g_clear_pointer(&observer->history, footprint_history_free);
 	for (guint i = 0; i < observer->recording->images->len; i++)
 		g_free(((struct image *)observer->recording->images->pdata[i])->trace_state);
@@ -133,6 +138,7 @@ void observer_sample(struct observer *observer)
 	}
 	class_counter_poll(observer->class_counter, observer->recording);
 	memory_sampler_poll(observer->sampler, observer->recording);
+	leak_searches_limit(observer->searches, false);
 }
 
 void observer_before_exit(struct image *image, void *context)
@@ -147,7 +153,14 @@ void observer_before_exit(struct image *image, void *context)
 	if (image->process->ending == ENDING_OUT_OF_MEMORY)
 		return;
 	observed(image)->last_rss_bytes = rss_bytes;
-	memory_sampler_read_held(observer->sampler, observer->recording, image, rss_bytes);
+
+	/* A killed process is held too briefly, and an exec loses nothing. */
+	const bool searches = observer->searches_leaks && image->exiting_threads &&
+			      !leak_searches_are_running(observer->searches);
+
+	memory_sampler_forget(observer->sampler, image);
+	memory_sampler_read_held(observer->sampler, observer->recording, image, rss_bytes,
+				 searches ? leak_searches_add(observer->searches, image) : NULL);
 }
 
 void observer_after_exit(struct image *image, void *context)
@@ -157,6 +170,7 @@ void observer_after_exit(struct image *image, void *context)
 	explain_kill(observer, image->process);
 	class_counter_forget(observer->class_counter, image);
 	memory_sampler_forget(observer->sampler, image);
+	leak_searches_end_image(observer->searches, image);
 	add_sample(image, image->process->end_ns, observed(image)->last_rss_bytes);
 	g_clear_pointer(&image->trace_state, g_free);
 }
@@ -171,6 +185,7 @@ void observer_finish(struct observer *observer)
 		const struct figure rss_bytes = read_rss(observer, image);
 
 		memory_sampler_read_now(observer->sampler, recording, image);
+		leak_searches_end_image(observer->searches, image);
 		add_sample(image, recording->profile->duration_ns, rss_bytes);
 	}
 }
@@ -178,4 +193,5 @@ void observer_finish(struct observer *observer)
 void observer_annotate(const struct observer *observer, struct profile *snapshot)
 {
 	memory_sampler_apply_pins(observer->sampler, observer->recording, snapshot);
+	leak_searches_apply(observer->searches, snapshot);
 }

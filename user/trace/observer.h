@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "trace/leak_searches.h"
 
 struct observer {
 	struct recording *recording;
@@ -9,11 +10,14 @@ struct observer {
 	struct footprint_history *history;
 	struct memory_sampler *sampler;
 	struct class_counter *class_counter;
+	struct leak_searches *searches;
+	bool searches_leaks;
 	uint64_t oom_kills;
 	uint64_t oom_kill_seen_ns; /* 0 if there has been none during the trace */
 };
 
-void observer_init(struct observer *observer, struct recording *recording);
+void observer_init(struct observer *observer, struct recording *recording, bool searches_leaks,
+		   uint64_t max_memory_bytes);
 void observer_clear(struct observer *observer);
 
 void observer_sample(struct observer *observer);

@@ -40,6 +40,7 @@ struct trace {
 	uint64_t next_guard_ns;
 	uint64_t next_naming_ns;
 	enum stop_reason stop_reason;
+	bool is_searching;	 /* for lost blocks, after the stop_reason has come about */
 	bool is_snapshot_wanted; /* while another was under way */
 	struct job snapshot_job;
 	struct snapshot snapshot;
@@ -99,7 +100,8 @@ static struct error *start(const struct trace_settings *settings, struct started
 	trace->recording->profile->attached = !command;
 	trace->recording->profile->injected = settings->inject;
 	trace->recording->profile->totals_estimated = settings->inject;
-	observer_init(&trace->observer, trace->recording);
+	observer_init(&trace->observer, trace->recording, !settings->no_leak_check,
+		      engine_settings.max_memory_bytes);
 	machine_allow_all_descriptors();
 	if (command)
 		child_signals_listen();
@@ -191,7 +193,9 @@ static void name_ahead(struct trace *trace, uint64_t now_ns)
 static uint64_t do_what_is_due(struct trace *trace)
 {
 	const uint64_t now_ns = recording_now_ns(trace->recording);
-	const uint64_t end_ns = trace->settings.duration_ns ?: UINT64_MAX;
+	const uint64_t end_ns = trace->settings.duration_ns && !trace->is_searching
+					? trace->settings.duration_ns
+					: UINT64_MAX;
 
 	trace->recording->profile->duration_ns = now_ns;
 	if (now_ns >= trace->next_guard_ns)
@@ -229,16 +233,23 @@ static bool wait_until(const struct trace *trace, uint64_t until_ns, int wake_fd
 	return fds[0].revents || (is_interrupted && !has_child_news);
 }
 
+static bool goes_on(const struct trace *trace)
+{
+	return trace->is_searching ? trace->stop_reason != STOP_OVERHEAD &&
+					     leak_searches_are_running(trace->observer.searches)
+				   : trace->stop_reason == STOP_SNAPSHOT;
+}
+
 bool trace_advance(struct trace *trace, uint64_t timeout_ns, int wake_fd)
 {
 	const uint64_t start_ns = recording_now_ns(trace->recording);
 	const uint64_t deadline_ns = start_ns + MIN(timeout_ns, UINT64_MAX - start_ns);
 
-	while (trace->stop_reason == STOP_SNAPSHOT) {
+	while (goes_on(trace)) {
 		const bool has_more = trace->engine->operations->advance(trace->engine);
 		const uint64_t due_ns = do_what_is_due(trace);
 
-		if (trace->stop_reason != STOP_SNAPSHOT)
+		if (!goes_on(trace))
 			break;
 		if (recording_now_ns(trace->recording) >= deadline_ns ||
 		    wait_until(trace, has_more ? 0 : MIN(due_ns, deadline_ns), wake_fd))
@@ -280,6 +291,15 @@ bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, v
 	return true;
 }
 
+void trace_start_leak_search(struct trace *trace)
+{
+	trace->is_searching = true;
+	if (!trace->observer.searches_leaks || trace->stop_reason == STOP_OVERHEAD)
+		return;
+	trace->engine->operations->catch_up(trace->engine);
+	leak_searches_start_running(trace->observer.searches);
+}
+
 static void name_frames(void *naming)
 {
 	naming_job_run(naming);
@@ -297,6 +317,7 @@ struct profile *trace_finish(struct trace *trace)
 	if (trace->stop_reason != STOP_OVERHEAD)
 		measure_overhead(trace, live->duration_ns, NO_OVERHEAD_LIMIT);
 	trace->engine->operations->stop(trace->engine);
+	leak_searches_limit(trace->observer.searches, true);
 	for (guint i = 0; i < live->processes->len; i++)
 		live->duration_ns =
 			MAX(live->duration_ns,

@@ -31,6 +31,7 @@ struct trace_settings {
 	uint64_t duration_ns; /* 0 for no limit */
 	bool no_children;
 	bool inject;
+	bool no_leak_check;
 };
 
 #define TRACE_SETTINGS_DEFAULT                                                                \
@@ -64,6 +65,13 @@ bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, v
 
 /* Whether the command has ended while some of its descendants run on. */
 bool trace_awaits_daemons(const struct trace *trace);
+
+/*
+ * Starts the search for lost blocks in the processes that still run, if there is to be one. They
+ * stay traced meanwhile, so that a block that is freed is not mistaken for the next at its address.
+ * trace_advance() then goes on until the search is over.
+ */
+void trace_start_leak_search(struct trace *trace);
 
 /* Lets go of the targets, waits for any snapshot, and frees the trace. */
 struct profile *trace_finish(struct trace *trace);

@@ -13,6 +13,11 @@
 
 int __cxa_at_quick_exit(void (*handler)(void), void *dso);
 
+__attribute__((noinline)) static uint64_t stack_pointer(void)
+{
+	return (uint64_t)__builtin_dwarf_cfa();
+}
+
 /* Holds the process until heaptap has read its memory for the last time. */
 __attribute__((destructor)) static void report_exit(void)
 {
@@ -20,6 +25,8 @@ __attribute__((destructor)) static void report_exit(void)
 	const bool is_mid_record =
 		thread.writer && thread.writer->busy_sp; /* in a signal handler */
 
+	/* The search for lost blocks then finds the callers' registers on the stack. */
+	__builtin_unwind_init();
 	/* A vfork's child runs in its parent's memory. */
 	if (!image.channel || (pid > 0 && pid != image.pid))
 		return;
@@ -27,7 +34,7 @@ __attribute__((destructor)) static void report_exit(void)
 	sanitizer_note_failure();
 	image.channel->libc_usage.has_reported_exit = true;
 	if (image.state == IMAGE_COUNTED && pid > 0 && !is_mid_record)
-		write_and_wait(RECORD_EXITING, NULL);
+		write_and_wait(RECORD_EXITING, &(uint64_t){ stack_pointer() });
 }
 
 static void on_thread_exit(__attribute__((unused)) void *value)

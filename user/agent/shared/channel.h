@@ -46,7 +46,7 @@ enum ring_record_kind {
 	/* After each of these, the thread waits until the reader has applied the record. */
 	RECORD_RULE_WANTED,
 	RECORD_CODE_CHANGED,
-	RECORD_EXITING,
+	RECORD_EXITING, /* with the stack pointer, above which all registers are saved */
 	RECORD_KINDS,
 };
 
@@ -118,6 +118,7 @@ static inline uint32_t record_body_bytes(enum ring_record_kind kind)
 		[RECORD_REGION_BEGAN] = REGION_NAME_BYTES,
 		[RECORD_MALLINFO] = sizeof(struct heaptap_mallinfo),
 		[RECORD_RULE_WANTED] = sizeof(uint64_t),
+		[RECORD_EXITING] = sizeof(uint64_t),
 	};
 
 	return bytes[kind];

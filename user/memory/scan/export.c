@@ -171,6 +171,8 @@ static uint32_t add_to_site(struct exporter *exporter, stack_id stack, const str
 	site->live_bytes += holder->bytes;
 	site->lost_blocks = figure_of(holder->fate == FATE_LOST ? site->live_blocks : 0);
 	site->lost_bytes = figure_of(holder->fate == FATE_LOST ? site->live_bytes : 0);
+	site->unsure_blocks = figure_of(holder->fate == FATE_UNSURE ? site->live_blocks : 0);
+	site->unsure_bytes = figure_of(holder->fate == FATE_UNSURE ? site->live_bytes : 0);
 	return known->number - 1;
 }
 
@@ -264,27 +266,32 @@ static uint64_t sum_over_fates(const uint64_t *figures)
 	return figures[FATE_HELD] + figures[FATE_UNSURE] + figures[FATE_LOST];
 }
 
-static void set_totals(struct profile *profile, struct process *process,
-		       const struct heap_scan *scan)
+void heap_scan_totals(const struct heap_scan *scan, struct scan_summary *summary)
+{
+	summary->blocks = figure_of(sum_over_fates(scan->blocks));
+	summary->bytes = figure_of(sum_over_fates(scan->bytes));
+	summary->lost_blocks = figure_of(scan->blocks[FATE_LOST]);
+	summary->lost_bytes = figure_of(scan->bytes[FATE_LOST]);
+	summary->unsure_blocks = figure_of(scan->blocks[FATE_UNSURE]);
+	summary->unsure_bytes = figure_of(scan->bytes[FATE_UNSURE]);
+	summary->doubt = scan->doubt;
+	summary->runtime = scan->doubt == SCAN_DOUBT_RUNTIME ? scan->runtime : NULL;
+	summary->was_still = scan->was_still;
+}
+
+static void set_totals(struct process *process, const struct heap_scan *scan)
 {
 	struct scan_summary *summary = &process->scan;
 	struct totals *totals = &process->totals;
 
 	for (const struct field *field = totals_fields; field->name; field++)
 		field_set(field, totals, UNMEASURED);
-	totals->live_blocks = sum_over_fates(scan->blocks);
-	totals->live_bytes = sum_over_fates(scan->bytes);
-	summary->blocks = figure_of(totals->live_blocks);
-	summary->bytes = figure_of(totals->live_bytes);
-	summary->lost_blocks = totals->lost_blocks = figure_of(scan->blocks[FATE_LOST]);
-	summary->lost_bytes = totals->lost_bytes = figure_of(scan->bytes[FATE_LOST]);
-	summary->unsure_blocks = figure_of(scan->blocks[FATE_UNSURE]);
-	summary->unsure_bytes = figure_of(scan->bytes[FATE_UNSURE]);
-	summary->doubt = scan->doubt;
-	summary->runtime =
-		profile_string(profile, scan->doubt == SCAN_DOUBT_RUNTIME ? scan->runtime : NULL);
+	heap_scan_totals(scan, summary);
+	totals->live_blocks = figure_or_zero(summary->blocks);
+	totals->live_bytes = figure_or_zero(summary->bytes);
+	totals->lost_blocks = summary->lost_blocks;
+	totals->lost_bytes = summary->lost_bytes;
 	summary->unparsed_bytes = figure_of(scan->unparsed_bytes);
-	summary->was_still = scan->was_still;
 	summary->sizes = histogram_copy(&scan->sizes);
 }
 
@@ -303,7 +310,7 @@ struct process *heap_scan_export(const struct heap_scan *scan, struct profile *p
 	process->name = profile_string(profile, scan->status.name);
 	process->allocator = scan->allocator;
 	process->origin = ORIGIN_ATTACH;
-	set_totals(profile, process, scan);
+	set_totals(process, scan);
 	add_holders(&exporter);
 	scan_names_add_notices(scan->names, profile);
 	g_array_sort(process->scan.kinds, largest_first);

@@ -53,6 +53,7 @@ static uint32_t add_holder(struct holder_tree *tree, struct holder holder)
 static uint32_t add_root(struct holder_tree *tree, enum block_fate fate, uint32_t name)
 {
 	return add_holder(tree, (struct holder){ .parent = NO_HOLDER,
+						 .root = tree->holders->len,
 						 .root_name = name,
 						 .offset = ANY_OFFSET,
 						 .fate = fate });
@@ -218,6 +219,7 @@ static uint32_t ensure_child(struct holder_tree *tree, uint32_t parent, uint8_t 
 	if (!child->holder)
 		child->holder =
 			1 + add_holder(tree, (struct holder){ .parent = parent,
+							      .root = root,
 							      .offset = word == ANY_WORD
 										? ANY_OFFSET
 										: word * WORD_BYTES,

@@ -28,6 +28,7 @@ enum {
 
 struct holder {
 	uint32_t parent; /* an earlier holder; NO_HOLDER for a root, which has no blocks itself */
+	uint32_t root;	 /* the index of the root above it, or its own */
 	uint32_t root_name; /* of a named root: from scan_names_root() */
 	uint32_t offset;    /* of the pointer in the parent's blocks, in bytes */
 	enum block_fate fate;

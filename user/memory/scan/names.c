@@ -306,6 +306,11 @@ char *scan_names_root_member(struct scan_names *names, uint32_t root_name)
 			   : NULL;
 }
 
+const char *scan_names_root_text(const struct scan_names *names, uint32_t root_name)
+{
+	return name_at(&names->roots, scan_names_whole_root(names, root_name))->text;
+}
+
 struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
 				   uint64_t held_bytes)
 {

@@ -30,6 +30,7 @@ uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint
 
 /* The texts last as long as the names. */
 const char *scan_names_class_text(const struct scan_names *names, uint32_t class);
+const char *scan_names_root_text(const struct scan_names *names, uint32_t root_name);
 /* The words of one variable may have several numbers. This gives one for them all. */
 uint32_t scan_names_whole_root(const struct scan_names *names, uint32_t root_name);
 /* A new text such as ".items" for such a word, or NULL. */

@@ -212,11 +212,13 @@ static struct error *run_scanner(struct scanner *scanner)
 	struct heap_snapshot *first = &scanner->first;
 	struct heap_scan *scan = scanner->scan;
 
-	TRY(thread_reader_new(&request->memory, request->stops, &scanner->threads));
+	TRY(thread_reader_new(&request->memory, request->stops, request->held_threads,
+			      &scanner->threads));
 	TRY(heap_snapshot_take(&request->memory, scanner->deadline_ns, scanner->threads, first));
 	scan->status = first->memory->status;
 	scan->allocator = first->memory->request.allocator;
 	scan->block_set = first->listing.blocks;
+	scan->had_reader = first->had_reader;
 	FOR_EACH(const struct address_range, range, first->listing.unparsed)
 		scan->unparsed_bytes += range->end - range->start;
 	if (request->wants_names)

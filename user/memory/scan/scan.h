@@ -7,6 +7,8 @@
 struct scan_request {
 	struct memory_request memory; /* budget_ns and `cancelled` end the scan with an error */
 	bool stops;
+	const GArray *held_threads; /* struct thread_sample: the caller keeps them from running; or
+				       NULL */
 	bool wants_names;
 	const char *const *symbol_folders; /* or NULL */
 	uint64_t max_memory_bytes;
@@ -20,6 +22,7 @@ struct heap_scan {
 	enum scan_doubt doubt;	 /* why blocks are unsure, if any are */
 	const char *runtime;	 /* for SCAN_DOUBT_RUNTIME */
 	uint64_t unparsed_bytes; /* of heap whose blocks are in none of the figures */
+	bool had_reader;	 /* else it has only the blocks of the request */
 	bool was_still;		 /* the process did not run meanwhile */
 	struct histogram sizes;
 	const GArray *holders;	  /* struct holder */

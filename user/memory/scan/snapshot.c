@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "memory/allocators/reader.h"
+#include "memory/known_blocks.h"
 #include "memory/scan/in_transit.h"
 #include "profile/names.h"
 
@@ -62,6 +63,12 @@ struct error *heap_snapshot_take(const struct memory_request *request, uint64_t 
 		heap_snapshot_clear(snapshot);
 		TRY(process_memory_open(request, deadline_ns, &snapshot->memory));
 		obstacle = allocator_list(snapshot->memory, &snapshot->listing);
+		snapshot->had_reader = !obstacle;
+		if (request->blocks && (!obstacle || obstacle == HEAP_OBSTACLE_ALLOCATOR ||
+					obstacle == HEAP_OBSTACLE_LAYOUT)) {
+			list_known_blocks(snapshot->memory, &snapshot->listing, !obstacle);
+			obstacle = HEAP_OBSTACLE_NONE;
+		}
 		TRY(heap_snapshot_check(snapshot));
 	}
 	if (obstacle)

@@ -9,6 +9,7 @@ struct thread_reader {
 	pid_t pid;
 	struct core_file *core;	   /* or NULL */
 	struct process_stop *stop; /* or NULL */
+	GHashTable *held;	   /* const struct thread_sample, by tid */
 	GArray *first_switches;	   /* as count_switches() gave them at the start */
 	bool has_read_saved;
 };
@@ -20,15 +21,22 @@ struct thread_switches {
 static bool are_equal(const GArray *a, const GArray *b)
 {
 	return a && b && a->len == b->len &&
-	       !memcmp(a->data, b->data, a->len * g_array_get_element_size((GArray *)a));
+	       (!a->len ||
+		!memcmp(a->data, b->data, a->len * g_array_get_element_size((GArray *)a)));
+}
+
+static const struct thread_sample *held_sample(const struct thread_reader *reader, pid_t tid)
+{
+	return g_hash_table_lookup(reader->held, GINT_TO_POINTER(tid));
 }
 
 /*
  * How often each thread has left its CPU, or NULL unless all are blocked. A thread that has run
  * between two calls is either running still, or has left its CPU once more.
  */
-static GArray *count_switches(pid_t pid)
+static GArray *count_switches(const struct thread_reader *reader)
 {
+	const pid_t pid = reader->pid;
 	g_autoptr(GArray) tids = process_threads(pid);
 	g_autoptr(GArray) all = g_array_new(false, false, sizeof(struct thread_switches));
 
@@ -36,7 +44,7 @@ static GArray *count_switches(pid_t pid)
 		struct blocked_thread blocked;
 		struct process_status status;
 
-		if (!thread_has_memory(*tid))
+		if (held_sample(reader, *tid) || !thread_has_memory(*tid))
 			continue;
 		if (!thread_is_blocked(*tid, &blocked) ||
 		    failed(process_read_status(*tid, &status)))
@@ -49,20 +57,28 @@ static GArray *count_switches(pid_t pid)
 
 	g_autoptr(GArray) tids_after = process_threads(pid);
 
-	return all->len && are_equal(tids, tids_after) ? g_steal_pointer(&all) : NULL;
+	return (all->len || g_hash_table_size(reader->held)) && are_equal(tids, tids_after)
+		       ? g_steal_pointer(&all)
+		       : NULL;
 }
 
 struct error *thread_reader_new(const struct memory_request *request, bool stops,
-				struct thread_reader **out)
+				const GArray *held, struct thread_reader **out)
 {
 	AUTO(thread_reader) *reader = g_new0(struct thread_reader, 1);
 
 	reader->pid = request->pid;
+	reader->held = g_hash_table_new(NULL, NULL);
+	for (guint i = 0; held && i < held->len; i++) {
+		struct thread_sample *sample = &g_array_index(held, struct thread_sample, i);
+
+		g_hash_table_insert(reader->held, GINT_TO_POINTER(sample->tid), sample);
+	}
 	if (request->core_path)
 		TRY(core_file_open(request->core_path, &reader->core));
 	else if (stops)
 		TRY(process_stop_begin(reader->pid, &reader->stop));
-	reader->first_switches = count_switches(reader->pid);
+	reader->first_switches = count_switches(reader);
 	*out = g_steal_pointer(&reader);
 	return NULL;
 }
@@ -73,13 +89,14 @@ void thread_reader_free(struct thread_reader *reader)
 		return;
 	core_file_close(reader->core);
 	process_stop_end(reader->stop);
+	g_hash_table_unref(reader->held);
 	g_clear_pointer(&reader->first_switches, g_array_unref);
 	g_free(reader);
 }
 
 bool thread_reader_was_still(struct thread_reader *reader)
 {
-	g_autoptr(GArray) now = reader->first_switches ? count_switches(reader->pid) : NULL;
+	g_autoptr(GArray) now = reader->first_switches ? count_switches(reader) : NULL;
 
 	return reader->core || are_equal(reader->first_switches, now);
 }
@@ -98,7 +115,7 @@ static void sample_from_proc(struct thread_sample *sample)
 	sample->is_in_user_code = blocked.call < 0;
 }
 
-static void sample_from_record(struct thread_sample *sample, const struct thread_record *record)
+static void sample_from_record(struct thread_sample *sample, const struct saved_thread *record)
 {
 	thread_sample_set_registers(sample, NATIVE_MACHINE, &record->registers);
 	if (record->is_runnable) {
@@ -107,7 +124,7 @@ static void sample_from_record(struct thread_sample *sample, const struct thread
 	}
 }
 
-DEFINE_SMALLEST_FIRST(lowest_tid_first, struct thread_record, tid)
+DEFINE_SMALLEST_FIRST(lowest_tid_first, struct saved_thread, tid)
 
 static void sample_unstopped(struct thread_reader *reader, GArray *samples)
 {
@@ -118,14 +135,14 @@ static void sample_unstopped(struct thread_reader *reader, GArray *samples)
 	g_array_sort(records, lowest_tid_first);
 	for (guint i = samples->len; i--;) {
 		struct thread_sample *sample = &g_array_index(samples, struct thread_sample, i);
-		const struct thread_record key = { .tid = sample->tid };
+		const struct saved_thread key = { .tid = sample->tid };
 		guint found;
 
 		if (sample->has_registers)
 			continue;
 		if (g_array_binary_search(records, &key, lowest_tid_first, &found))
 			sample_from_record(sample,
-					   &g_array_index(records, struct thread_record, found));
+					   &g_array_index(records, struct saved_thread, found));
 		else if (thread_has_memory(sample->tid))
 			sample_from_proc(sample);
 		else
@@ -145,7 +162,8 @@ GArray *thread_reader_sample(struct thread_reader *reader)
 	FOR_EACH(const pid_t, tid, tids) {
 		const struct thread_registers *registers =
 			reader->stop ? process_stop_registers(reader->stop, *tid) : NULL;
-		struct thread_sample sample = { .tid = *tid };
+		const struct thread_sample *held = held_sample(reader, *tid);
+		struct thread_sample sample = held ? *held : (struct thread_sample){ .tid = *tid };
 		g_autofree char *name = NULL;
 
 		if (!thread_has_memory(*tid) || failed(process_read(*tid, "comm", &name, NULL)))
@@ -153,7 +171,7 @@ GArray *thread_reader_sample(struct thread_reader *reader)
 		g_strlcpy(sample.name, g_strchomp(name), sizeof(sample.name));
 		if (registers)
 			thread_sample_set_registers(&sample, NATIVE_MACHINE, registers);
-		lacks_registers |= !registers;
+		lacks_registers |= !sample.has_registers;
 		g_array_append_val(samples, sample);
 	}
 	if (lacks_registers)

@@ -6,9 +6,12 @@
 
 struct thread_reader;
 
-/* With `stops`, the process stays stopped until the reader is freed. A core has its own threads. */
+/*
+ * With `stops`, the process stays stopped until the reader is freed. A core has its own threads.
+ * `held` is NULL, or has the samples of threads that the caller keeps from running.
+ */
 struct error *thread_reader_new(const struct memory_request *request, bool stops,
-				struct thread_reader **out);
+				const GArray *held, struct thread_reader **out);
 void thread_reader_free(struct thread_reader *reader);
 DEFINE_AUTO(thread_reader, thread_reader_free)
 

@@ -43,6 +43,29 @@ void thread_registers_add(struct thread_registers *registers, uint16_t machine, 
 	}
 }
 
+bool thread_registers_read(struct thread_registers *registers,
+			   bool (*get)(uint32_t set, struct iovec *vector, void *context),
+			   void *context)
+{
+	static const uint32_t sets[] = { NT_PRSTATUS, NT_PRFPREG,
+#ifdef __aarch64__
+					 NT_ARM_TLS
+#endif
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(sets); i++) {
+		uint64_t words[2 * VECTOR_WORDS];
+		struct iovec vector = { words, sizeof(words) };
+
+		if (get(sets[i], &vector, context))
+			thread_registers_add(registers, NATIVE_MACHINE, sets[i], words,
+					     vector.iov_len);
+		else if (sets[i] == NT_PRSTATUS)
+			return false;
+	}
+	return true;
+}
+
 /* Across a call, the other vector registers hold only leftovers, which would hide lost blocks. */
 static bool survives_calls(uint16_t machine, size_t vector_word)
 {

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "bpf/registers.h"
 
@@ -33,6 +34,11 @@ size_t general_register_bytes(uint16_t machine);
 /* Adds a register set, as ptrace and core files number and lay them out. Ignores unknown sets. */
 void thread_registers_add(struct thread_registers *registers, uint16_t machine, uint32_t set,
 			  const void *bytes, size_t size);
+/* Reads a stopped thread's sets through get(), which is PTRACE_GETREGSET. False if it is not
+ * stopped. */
+bool thread_registers_read(struct thread_registers *registers,
+			   bool (*get)(uint32_t set, struct iovec *vector, void *context),
+			   void *context);
 void thread_sample_set_registers(struct thread_sample *sample, uint16_t machine,
 				 const struct thread_registers *registers);
 

@@ -55,7 +55,7 @@ static void read_records(int link, pid_t pid, GArray *records)
 {
 	const int fd = link < 0 ? -1 : bpf_iter_create(link);
 	AUTO_FCLOSE FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
-	struct thread_record record;
+	struct saved_thread record;
 
 	g_array_set_size(records, 0);
 	while (stream && fread(&record, sizeof(record), 1, stream) == 1)
@@ -71,7 +71,7 @@ static bool visit_busy_cpus(const GArray *records)
 
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
 		return false;
-	FOR_EACH(const struct thread_record, record, records) {
+	FOR_EACH(const struct saved_thread, record, records) {
 		cpu_set_t only = { 0 };
 
 		if (record->busy_cpu < 0)
@@ -86,7 +86,7 @@ static bool visit_busy_cpus(const GArray *records)
 
 GArray *saved_registers_read(pid_t pid, bool refreshes)
 {
-	GArray *records = g_array_new(false, false, sizeof(struct thread_record));
+	GArray *records = g_array_new(false, false, sizeof(struct saved_thread));
 	AUTO_CLOSE int link = link_to_process(pid);
 
 	read_records(link, pid, records);

@@ -50,21 +50,9 @@ static void restart_call(pid_t tid, const struct held_thread *thread)
 		ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &vector);
 }
 
-static void read_registers(pid_t tid, struct held_thread *thread)
+static bool get_register_set(uint32_t set, struct iovec *vector, void *tid)
 {
-	static const uint32_t sets[] = { NT_PRSTATUS, NT_PRFPREG, NT_ARM_TLS };
-
-	thread->registers.is_in_call = thread->was_in_call;
-	for (size_t i = 0; i < G_N_ELEMENTS(sets); i++) {
-		uint64_t words[2 * VECTOR_WORDS];
-		struct iovec vector = { words, sizeof(words) };
-
-		if (ptrace(PTRACE_GETREGSET, tid, (uintptr_t)sets[i], &vector))
-			continue;
-		thread_registers_add(&thread->registers, NATIVE_MACHINE, sets[i], words,
-				     vector.iov_len);
-		thread->has_registers |= sets[i] == NT_PRSTATUS;
-	}
+	return !ptrace(PTRACE_GETREGSET, *(const pid_t *)tid, (uintptr_t)set, vector);
 }
 
 /* Returns false if the thread has yet to stop. */
@@ -76,7 +64,8 @@ static bool take_stop(pid_t tid, struct held_thread *thread)
 		return !thread_has_memory(tid);
 	if (cause.si_code == (SIGTRAP | PTRACE_EVENT_STOP << 8))
 		restart_call(tid, thread);
-	read_registers(tid, thread);
+	thread->registers.is_in_call = thread->was_in_call;
+	thread->has_registers = thread_registers_read(&thread->registers, get_register_set, &tid);
 	return true;
 }
 

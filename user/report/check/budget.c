@@ -139,12 +139,39 @@ static uint64_t measure_total(const struct budget *budget, const struct view *vi
 	return field && total != UNMEASURED ? total - MIN(total, field_get(field, &hidden)) : total;
 }
 
+static struct error *explain_unsearched(const struct budget *budget, const struct view *view)
+{
+	FOR_EACH(const struct view_process, shown, view->processes) {
+		const struct process *process = shown->process;
+
+		if (is_measured(process->totals.lost_bytes) || process->ending == ENDING_EXEC)
+			continue;
+		if (is_measured(process->scan.blocks))
+			return error_hint(
+				error_new("%s was not measured: %s (pid %d) has blocks that no "
+					  "pointer leads to, and their sizes were not recorded",
+					  budget->name, process->name, process->pid),
+				"trace with stacks");
+		return error_hint(
+			error_new(
+				"%s was not measured: %s (pid %d) was not searched for lost blocks",
+				budget->name, process->name, process->pid),
+			process->ending == ENDING_KILLED
+				? "a process must exit to be searched; --process picks the others"
+				: "trace without --no-leak-check, or see 'heaptap report' for "
+				  "another cause");
+	}
+	return error_new("%s was not measured", budget->name);
+}
+
 struct error *budget_measure(const struct budget *budget, const struct view *view, uint64_t *out)
 {
 	if (budget->region)
 		TRY(measure_region(budget, view, out));
 	else
 		*out = measure_total(budget, view);
+	if (*out == UNMEASURED && budget->figure->metric == METRIC_LOST_BYTES)
+		return explain_unsearched(budget, view);
 	return *out == UNMEASURED ? error_new("%s was not measured", budget->name) : NULL;
 }
 

@@ -216,19 +216,16 @@ static struct error *check_unsure(const struct budget *budget, const struct view
 		return NULL;
 	FOR_EACH(const struct view_process, shown, view->processes) {
 		const struct process *process = shown->process;
-		const struct scan_summary *scan = &process->scan;
+		const struct site_sum *sum = &shown->shown;
+		g_autofree char *reason = findings_explain_unsure(process);
 
-		most += figure_or_zero(budget->figure->is_bytes ? scan->unsure_bytes
-								: scan->unsure_blocks);
+		most += budget->figure->is_bytes ? sum->unsure_bytes : sum->unsure_blocks;
 		if (most > limit)
-			return error_hint(
-				error_new("cannot tell %s: %s (pid %d) has %s in %s that may or "
-					  "may not be lost",
-					  budget->name, process->name, process->pid,
-					  format_measured_size(scan->unsure_bytes).text,
-					  count_of(figure_or_zero(scan->unsure_blocks), "block")
-						  .text),
-				"'heaptap report' says why, and what to try");
+			return error_new("cannot tell %s: %s (pid %d) has %s in %s that may or may "
+					 "not be lost, since %s",
+					 budget->name, process->name, process->pid,
+					 format_size(sum->unsure_bytes).text,
+					 count_of(sum->unsure_blocks, "block").text, reason);
 	}
 	return NULL;
 }

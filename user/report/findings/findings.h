@@ -27,6 +27,9 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 /* Of a scan: who holds the most, what is lost or unsure, and what the answer lacks. */
 GArray *findings_about_scan(const struct view_process *shown);
 
+/* Why a process has unsure blocks: "V8 hides its pointers". The caller frees it. */
+char *findings_explain_unsure(const struct process *process);
+
 /* What several processes did together; nothing if one of them tells the whole story. */
 void findings_add_tree(GArray *findings, const struct view *view);
 /* Where the RSS is and how to lower it, the largest part first. Often nothing. */

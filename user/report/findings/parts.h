@@ -8,6 +8,14 @@
 /* "parse", or "libz.so+0x1234 under parse". A site's name ends in its number. */
 GString *findings_name_call(const struct view_call *call);
 char *findings_name_site(const struct view_site *site);
+/* NULL if no site with a stack has any. */
+const struct view_site *findings_largest_site(const struct view_process *process,
+					      enum metric metric);
+
+/* lost.c: what the search at the end of a trace found. */
+void findings_add_lost(GArray *findings, const struct view *view, const struct view_process *shown);
+/* The blocks that could not be settled; or that nothing is lost. */
+void findings_add_unsure(GArray *findings, const struct view_process *shown);
 
 /* growth.c */
 /* What grows: sites, direct mappings, a block that is filling, or the heap as a whole. */

@@ -28,8 +28,8 @@ char *findings_name_site(const struct view_site *site)
 	return g_string_free(name, FALSE);
 }
 
-/* NULL if no site with a stack has any. */
-static const struct view_site *largest_site(const struct view_process *process, enum metric metric)
+const struct view_site *findings_largest_site(const struct view_process *process,
+					      enum metric metric)
 {
 	const struct view_site *largest = NULL;
 	uint64_t most = 0;
@@ -92,7 +92,7 @@ static struct site_sum held_by_function(const struct view_process *process, cons
 
 static void add_peak_holder(GArray *findings, const struct view_process *process)
 {
-	const struct view_site *site = largest_site(process, METRIC_BYTES_AT_PEAK);
+	const struct view_site *site = findings_largest_site(process, METRIC_BYTES_AT_PEAK);
 
 	if (!site || site->figures->trend == TREND_GROWING)
 		return;
@@ -115,7 +115,7 @@ static void add_peak_holder(GArray *findings, const struct view_process *process
 
 static void add_churn(GArray *findings, const struct view_process *process)
 {
-	const struct view_site *site = largest_site(process, METRIC_TEMPORARY);
+	const struct view_site *site = findings_largest_site(process, METRIC_TEMPORARY);
 	const uint64_t allocations = process->process->totals.allocations;
 	const uint64_t temporary = site ? figure_or_zero(site->figures->temporary) : 0;
 
@@ -222,6 +222,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 		return findings;
 	}
 	add_ending(findings, process);
+	findings_add_lost(findings, view, shown);
 	/* A command is traced to learn what it needs; a running process, because it grows. */
 	if (!view->profile->attached)
 		add_peak(findings, view, process);
@@ -233,6 +234,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 	findings_add_limit(findings, process);
 	if (view->profile->attached)
 		add_peak(findings, view, process);
+	findings_add_unsure(findings, shown);
 	add_peak_holder(findings, shown);
 	add_churn(findings, shown);
 	add_mappings(findings, view, process);

@@ -41,6 +41,10 @@ static void print_figures(const struct listing *listing, const struct view_site 
 	print_margin(printer, site->figures, listing->metric);
 	if (listing->metric == METRIC_LIVE_BYTES)
 		print_live_facts(printer, listing->process->process, site->figures);
+	else if (listing->metric == METRIC_LOST_BYTES)
+		fprintf(printer->out, "%s of its %s",
+			format_count(figure_or_zero(site->figures->lost_blocks)).text,
+			count_of(site->figures->allocations, "block").text);
 	else
 		print_block_facts(printer, site->figures);
 	fputc('\n', printer->out);
@@ -200,6 +204,18 @@ static void list_sites(const struct printer *printer, const struct view_process 
 static const char *total_mark(const struct printer *printer)
 {
 	return printer->view->profile->totals_estimated ? "~" : "";
+}
+
+void print_lost(const struct printer *printer, const struct view_process *process)
+{
+	const uint64_t bytes = process->shown.of[METRIC_LOST_BYTES];
+
+	if (!view_process_has_lost(process))
+		return;
+	print_heading(printer, "LOST", "%s in %s",
+		      site_amount(printer, METRIC_LOST_BYTES, bytes).text,
+		      count_of(process->shown.lost_blocks, "block").text);
+	list_sites(printer, process, METRIC_LOST_BYTES, bytes);
 }
 
 void print_live(const struct printer *printer, const struct view_process *process)

@@ -47,6 +47,7 @@ void print_site_in_full(const struct printer *printer, const struct view_process
 			const struct view_site *site);
 
 /* lists.c */
+void print_lost(const struct printer *printer, const struct view_process *process);
 void print_live(const struct printer *printer, const struct view_process *process);
 void print_peak(const struct printer *printer, const struct view_process *process);
 void print_churn(const struct printer *printer, const struct view_process *shown);

@@ -41,6 +41,7 @@ static void print_process(const struct printer *printer, const struct view_proce
 		print_ranking(printer, shown, printer->view->metric);
 		return;
 	}
+	print_lost(printer, shown);
 	print_timeline(printer, process);
 	print_live(printer, shown);
 	print_peak(printer, shown);
@@ -67,7 +68,7 @@ static bool deserves_full_report(const struct view *view, const GPtrArray *ranke
 		if (g_str_equal(((const struct view_process *)ranked->pdata[i])->process->name,
 				process->name))
 			return view_process_grows(shown) && !view_process_grows(ranked->pdata[i]);
-	return view_process_grows(shown) ||
+	return view_process_grows(shown) || view_process_has_lost(shown) ||
 	       (process->totals.peak_bytes >= MIB &&
 		process_footprint(process) >= process_footprint(leader) / 2);
 }

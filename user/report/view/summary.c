@@ -64,7 +64,12 @@ struct summary summary_of(const struct view *view)
 
 		if (process->untraced_reason)
 			continue;
-		fields_add(totals_fields, &summary.totals, &process->totals);
+		struct totals totals = process->totals;
+
+		/* An exec hands all the memory back, and is not searched. */
+		if (process->ending == ENDING_EXEC)
+			totals.lost_blocks = totals.lost_bytes = figure_of(0);
+		fields_add(totals_fields, &summary.totals, &totals);
 		/* A fork often execs before its first reading, with only its parent's pages. */
 		if (process->ending != ENDING_EXEC || is_measured(process->memory.peak_rss_bytes))
 			summary.peak_rss_bytes =

@@ -9,6 +9,8 @@ void site_sum_add(struct site_sum *sum, const struct site *site)
 	sum->sites++;
 	sum->live_blocks = raw_add(sum->live_blocks, site->live_blocks);
 	sum->lost_blocks = raw_add(sum->lost_blocks, figure_or(site->lost_blocks, UNMEASURED));
+	sum->unsure_blocks += figure_or_zero(site->unsure_blocks);
+	sum->unsure_bytes += figure_or_zero(site->unsure_bytes);
 	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
 		sum->of[metric] =
 			raw_add(sum->of[metric], figure_or(metric_value(metric, site), UNMEASURED));
@@ -56,7 +58,8 @@ static int heaviest_first(const void *a, const void *b)
 	return left->index < right->index ? -1 : 1;
 }
 
-/* Growth comes first; then the larger of a site's shares of the memory and of the calls. */
+/* Growth comes first, then lost blocks; then the larger of a site's shares of the memory and of the
+ * calls. */
 static double site_weight(const struct site *site, struct scale scale)
 {
 	const uint64_t bytes =
@@ -64,6 +67,8 @@ static double site_weight(const struct site *site, struct scale scale)
 
 	if (site->trend == TREND_GROWING)
 		return 2 + (double)MAX(site->growth_bytes_per_minute, 0);
+	if (figure_or_zero(site->lost_blocks) && site->allocations != UNMEASURED)
+		return 1 + (double)figure_or_zero(site->lost_bytes) / scale.bytes / 2;
 	return MAX(bytes / scale.bytes, raw_or_zero(site->allocations) / scale.allocations);
 }
 
@@ -313,6 +318,11 @@ uint64_t view_hidden_growth_per_minute(const struct view_process *process)
 	return bytes;
 }
 
+bool view_process_has_lost(const struct view_process *process)
+{
+	return raw_or_zero(process->shown.lost_blocks);
+}
+
 uint64_t view_growth_per_minute(const struct view_process *process)
 {
 	const uint64_t bytes = figure_or_zero(process->process->growth.bytes_per_minute);
@@ -366,7 +376,8 @@ const struct process *view_root(const struct view *view)
 	return root;
 }
 
-/* Each term adds up to 1; a process killed for lack of memory outranks all others. */
+/* Each term adds up to 1, and lost blocks 2. A process killed for lack of memory outranks all
+ * others. */
 static double process_weight(const struct view_process *shown, struct scale largest,
 			     const struct process *root)
 {
@@ -378,10 +389,10 @@ static double process_weight(const struct view_process *shown, struct scale larg
 	if (process->untraced_reason || (shown->hidden.sites && !shown->shown.sites))
 		return -1;
 	if (process->ending == ENDING_OUT_OF_MEMORY)
-		return 4 + process_footprint(process) / largest.bytes;
+		return 6 + process_footprint(process) / largest.bytes;
 	return process_footprint(process) / largest.bytes +
 	       process->totals.allocations / largest.allocations / 2 + runs_on +
-	       view_process_grows(shown);
+	       view_process_grows(shown) + 2 * view_process_has_lost(shown);
 }
 
 GPtrArray *view_rank_processes(const struct view *view)

@@ -34,7 +34,9 @@ struct view_site {
 struct site_sum {
 	uint64_t sites;
 	uint64_t live_blocks;
-	uint64_t lost_blocks;	   /* may be UNMEASURED */
+	uint64_t lost_blocks; /* may be UNMEASURED */
+	uint64_t unsure_blocks;
+	uint64_t unsure_bytes;
 	uint64_t of[METRIC_COUNT]; /* may be UNMEASURED */
 };
 
@@ -95,6 +97,7 @@ void view_progress(const struct view *view, const struct view_process *process,
 uint64_t view_site_count(const struct view *view);
 /* Whether it grows, apart from the sites that the filters hide; and how fast. */
 bool view_process_grows(const struct view_process *process);
+bool view_process_has_lost(const struct view_process *process);
 uint64_t view_growth_per_minute(const struct view_process *process);
 uint64_t view_hidden_growth_per_minute(const struct view_process *process);
 /* The trend and the rate of the root and of the processes that still run, taken together. */

@@ -3,11 +3,15 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "target/process.h"
 
 #define STOPS_PER_TURN 64
 #define READING_POLL_US 1000
+#define EXIT_POLL_US 100
+/* A killed thread that takes longer to stop is stuck in the kernel. */
+#define EXIT_PATIENCE_NS (500 * NS_PER_MS)
 
 struct error *ptrace_follower_start(struct ptrace_follower *self, struct started_command *command)
 {
@@ -165,23 +169,55 @@ static bool is_being_read(const struct ptrace_follower *self, pid_t tid)
 	return image && image->is_being_read;
 }
 
-/* Returns whether the task must still be held. */
-static bool on_ending(struct ptrace_follower *self, pid_t tid, int wait_status)
+static void on_ending(struct ptrace_follower *self, struct image *image, int wait_status)
 {
-	struct image *image = image_of_task(self, tid);
-
-	if (!image)
-		return false;
 	if (state_of(image)->slot)
 		state_of(image)->slot->counts->was_held_at_exit = true;
 	process_set_ending(image->process, wait_status);
 	self->before_exit(image, self->context);
-	return is_being_read(self, tid);
+}
+
+/* Waits for the thread's own exit stop. Returns its exit status, or 0 if it has none yet. */
+static int sample_exiting(struct ptrace_follower *self, pid_t tid, uint64_t deadline_ns,
+			  GArray *samples)
+{
+	struct thread_sample sample = { .tid = tid };
+	struct thread_registers registers = { 0 };
+	struct blocked_thread blocked;
+
+	registers.is_in_call = NATIVE_MACHINE == EM_AARCH64 && thread_is_blocked(tid, &blocked) &&
+			       blocked.call >= 0;
+	while (!ptrace_thread_registers(self->tracer, tid, &registers)) {
+		if (!thread_has_memory(tid) || clock_now_ns() > deadline_ns)
+			return 0;
+		g_usleep(EXIT_POLL_US);
+	}
+	thread_sample_set_registers(&sample, NATIVE_MACHINE, &registers);
+	g_array_append_val(samples, sample);
+	return (int)ptrace_thread_event_message(self->tracer, tid);
+}
+
+/* At the first of a process's exit stops. Returns the process's exit status. */
+static int sample_all_exiting(struct ptrace_follower *self, struct image *image)
+{
+	const uint64_t deadline_ns = clock_now_ns() + EXIT_PATIENCE_NS;
+	g_autoptr(GArray) tids = process_threads(image->process->pid);
+	int wait_status = 0;
+
+	image->exiting_threads = g_array_new(false, false, sizeof(struct thread_sample));
+	/* A thread that was just then ending by itself has the status 0. */
+	FOR_EACH(const pid_t, tid, tids)
+		wait_status |= sample_exiting(self, *tid, deadline_ns, image->exiting_threads);
+	return wait_status;
 }
 
 static void on_exit_stop(struct ptrace_follower *self, pid_t tid)
 {
-	if (on_ending(self, tid, (int)ptrace_thread_event_message(self->tracer, tid)))
+	struct image *image = image_of_task(self, tid);
+
+	if (image && !image->exiting_threads)
+		on_ending(self, image, sample_all_exiting(self, image));
+	if (image && image->is_being_read)
 		g_queue_push_tail(&self->exiting, GINT_TO_POINTER(tid));
 	else
 		ptrace_thread_resume(self->tracer, PTRACE_DETACH, tid, 0);
@@ -254,8 +290,10 @@ static void serve_dying(struct ptrace_follower *self)
 	/* A thread's probe is not answered for as long as the thread is in the queue. */
 	for (guint left = dying->length; left; left--) {
 		const pid_t tid = GPOINTER_TO_INT(g_queue_peek_head(dying));
+		struct image *image = image_of_task(self, tid);
 
-		on_ending(self, tid, (int)process_stat_field(tid, STAT_EXIT_STATUS));
+		if (image)
+			on_ending(self, image, (int)process_stat_field(tid, STAT_EXIT_STATUS));
 		/* Not for long: the probe soon lets the thread die, which ends the reading. */
 		while (is_being_read(self, tid))
 			g_usleep(READING_POLL_US);

@@ -57,6 +57,20 @@ static bool may_be_blocked(pid_t child)
 	return failed(process_read_status(child, &status)) || status.state == 'S';
 }
 
+/* An exit kills the other threads, whose registers may hold the only pointers to some blocks. */
+static bool seize_at_exit(pid_t exiting)
+{
+	if (ptrace(PTRACE_SEIZE, exiting, 0, OPTIONS))
+		return false;
+
+	g_autoptr(GArray) tids = process_threads(exiting);
+
+	FOR_EACH(const pid_t, tid, tids)
+		if (*tid != exiting)
+			ptrace(PTRACE_SEIZE, *tid, 0, OPTIONS);
+	return true;
+}
+
 /* Returns whether the task will stop for us. */
 static bool seize_for_request(const struct ptrace_thread *tracer, const struct task_event *event)
 {
@@ -70,8 +84,9 @@ static bool seize_for_request(const struct ptrace_thread *tracer, const struct t
 		if (may_be_blocked(tid))
 			return false;
 	}
-	return !ptrace(PTRACE_SEIZE, tid, 0, OPTIONS) &&
-	       (event->probe.kind == MESSAGE_SEIZE_EXIT || !ptrace(PTRACE_INTERRUPT, tid, 0, 0));
+	if (event->probe.kind == MESSAGE_SEIZE_EXIT)
+		return seize_at_exit(tid);
+	return !ptrace(PTRACE_SEIZE, tid, 0, OPTIONS) && !ptrace(PTRACE_INTERRUPT, tid, 0, 0);
 }
 
 static void take_request(const struct task_event *event, void *context)
@@ -223,6 +238,27 @@ void ptrace_thread_step(struct ptrace_thread *tracer, pid_t tid, int signal, uin
 {
 	send_call(tracer,
 		  (struct ptrace_call){ PTRACE_SYSCALL, tid, 0, signal, false, start, end });
+}
+
+struct stopped_task {
+	const struct ptrace_thread *tracer;
+	pid_t tid;
+};
+
+static bool get_register_set(uint32_t set, struct iovec *vector, void *context)
+{
+	const struct stopped_task *task = context;
+
+	return !send_call(task->tracer,
+			  (struct ptrace_call){ PTRACE_GETREGSET, task->tid, set, (uintptr_t)vector,
+						.wants_reply = true });
+}
+
+bool ptrace_thread_registers(struct ptrace_thread *tracer, pid_t tid,
+			     struct thread_registers *registers)
+{
+	return thread_registers_read(registers, get_register_set,
+				     &(struct stopped_task){ tracer, tid });
 }
 
 unsigned long ptrace_thread_event_message(struct ptrace_thread *tracer, pid_t tid)

@@ -7,6 +7,7 @@
 #include <sys/ptrace.h>
 
 #include "engine/bpf/maps/programs.h"
+#include "memory/threads/sample.h"
 
 struct ptrace_thread;
 
@@ -23,6 +24,9 @@ void ptrace_thread_resume(struct ptrace_thread *tracer, enum __ptrace_request ho
 /* As PTRACE_SYSCALL, but may pass over the calls from that range of code which map no code. */
 void ptrace_thread_step(struct ptrace_thread *tracer, pid_t tid, int signal, uint64_t start,
 			uint64_t end);
+/* False unless the task is in a stop of ours. */
+bool ptrace_thread_registers(struct ptrace_thread *tracer, pid_t tid,
+			     struct thread_registers *registers);
 /* These two give zeros if the task is gone. */
 unsigned long ptrace_thread_event_message(struct ptrace_thread *tracer, pid_t tid);
 struct __ptrace_syscall_info ptrace_thread_position(struct ptrace_thread *tracer, pid_t tid);

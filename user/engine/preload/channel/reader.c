@@ -5,6 +5,7 @@
 #include "base/address_limit.h"
 #include "base/clock.h"
 #include "engine/preload/channel/memory_file.h"
+#include "memory/threads/sample.h"
 #include "profile/notices.h"
 #include "target/process.h"
 
@@ -123,6 +124,27 @@ void reader_before_exit(struct channel_reader *reader)
 	reader_rename_threads(reader);
 	reader_export_counts(reader);
 	reader->settings->before_exit(reader->image, reader->settings->context);
+}
+
+void reader_hold_exiting(struct channel_reader *reader, const struct ring_reader *ring,
+			 uint64_t stack_pointer)
+{
+	struct image *image = reader->image;
+	g_autoptr(GArray) tids = process_threads(image->process->pid);
+
+	reader->exiting = ring;
+	image->exiting_threads = g_array_new(false, false, sizeof(struct thread_sample));
+	FOR_EACH(const pid_t, tid, tids) {
+		const struct thread_sample sample = { *tid, .sp = stack_pointer,
+						      .has_registers = true };
+		struct process_status status;
+
+		if (tids->len == 1 || (!failed(process_read_status(*tid, &status)) &&
+				       status.own_tid == (pid_t)ring->thread.tid))
+			g_array_append_val(image->exiting_threads, sample);
+	}
+	reader_before_exit(reader);
+	g_clear_pointer(&image->exiting_threads, g_array_unref);
 }
 
 void reader_finish(struct channel_reader *reader)
