@@ -34,7 +34,9 @@ __attribute__((destructor)) static void report_exit(void)
 	sanitizer_note_failure();
 	image.channel->libc_usage.has_reported_exit = true;
 	if (image.state == IMAGE_COUNTED && pid > 0 && !is_mid_record)
-		write_and_wait(RECORD_EXITING, &(uint64_t){ stack_pointer() });
+		write_and_wait(RECORD_EXITING,
+			       &(struct exit_body){ stack_pointer(),
+						    (uint64_t)__builtin_thread_pointer() });
 }
 
 static void on_thread_exit(__attribute__((unused)) void *value)

@@ -46,7 +46,7 @@ enum ring_record_kind {
 	/* After each of these, the thread waits until the reader has applied the record. */
 	RECORD_RULE_WANTED,
 	RECORD_CODE_CHANGED,
-	RECORD_EXITING, /* with the stack pointer, above which all registers are saved */
+	RECORD_EXITING,
 	RECORD_KINDS,
 };
 
@@ -93,12 +93,18 @@ struct thread_body {
 	char name[THREAD_NAME_BYTES];
 };
 
+struct exit_body {
+	uint64_t stack_pointer; /* the registers of all callers are saved above it */
+	uint64_t thread_pointer;
+};
+
 union record_body {
 	uint64_t address;
 	struct block_body block;
 	struct allocation_body allocation;
 	struct map_body map;
 	struct thread_body thread;
+	struct exit_body exit;
 	char region[REGION_NAME_BYTES];
 	struct heaptap_mallinfo mallinfo;
 };
@@ -118,7 +124,7 @@ static inline uint32_t record_body_bytes(enum ring_record_kind kind)
 		[RECORD_REGION_BEGAN] = REGION_NAME_BYTES,
 		[RECORD_MALLINFO] = sizeof(struct heaptap_mallinfo),
 		[RECORD_RULE_WANTED] = sizeof(uint64_t),
-		[RECORD_EXITING] = sizeof(uint64_t),
+		[RECORD_EXITING] = sizeof(struct exit_body),
 	};
 
 	return bytes[kind];

@@ -127,7 +127,7 @@ void reader_before_exit(struct channel_reader *reader)
 }
 
 void reader_hold_exiting(struct channel_reader *reader, const struct ring_reader *ring,
-			 uint64_t stack_pointer)
+			 struct exit_body thread)
 {
 	struct image *image = reader->image;
 	g_autoptr(GArray) tids = process_threads(image->process->pid);
@@ -135,7 +135,8 @@ void reader_hold_exiting(struct channel_reader *reader, const struct ring_reader
 	reader->exiting = ring;
 	image->exiting_threads = g_array_new(false, false, sizeof(struct thread_sample));
 	FOR_EACH(const pid_t, tid, tids) {
-		const struct thread_sample sample = { *tid, .sp = stack_pointer,
+		const struct thread_sample sample = { *tid, .sp = thread.stack_pointer,
+						      .thread_pointer = thread.thread_pointer,
 						      .has_registers = true };
 		struct process_status status;
 

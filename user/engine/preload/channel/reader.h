@@ -60,7 +60,7 @@ void reader_export_threads(const struct channel_reader *reader);
 void reader_before_exit(struct channel_reader *reader);
 /* The same, when the ring's thread is about to exit the process. */
 void reader_hold_exiting(struct channel_reader *reader, const struct ring_reader *ring,
-			 uint64_t stack_pointer);
+			 struct exit_body thread);
 /* Once the image has ended: takes the last records, exports the counts, and frees the reader. */
 void reader_finish(struct channel_reader *reader);
 

@@ -129,7 +129,7 @@ static void apply_rare(struct channel_reader *reader, struct ring_reader *ring,
 		code_scan(reader->code, counters->time_ns);
 		break;
 	case RECORD_EXITING:
-		reader_hold_exiting(reader, ring, body->address);
+		reader_hold_exiting(reader, ring, body->exit);
 		break;
 	default:
 		break;
