@@ -1,17 +1,17 @@
 """The search for lost blocks that ends a trace, and the leak gate that rests on it."""
 
+import itertools
 import pathlib
 import re
-import shutil
 import subprocess
 import time
 
 import pytest
 
-from harness import PROGRAMS, attach, execute, heaptap, needs_root, program, report, trace
+from harness import ENGINES, PROGRAMS, attach, execute, heaptap, needs_root, program, report, trace
 from root_places import needs_registers
 from sites import total, under
-from tracing import LINK_FLAGS, finish, linked_with, only_process
+from tracing import finish, linked_with, only_process
 
 LOST_BYTES, LARGE_BYTES = 120, 4 << 20  # as in programs/losing.c
 
@@ -50,7 +50,9 @@ def test_live_blocks_pass_the_gate_and_one_lost_block_does_not(engine, scene, bl
     gate(status=blocks)
 
 
-@pytest.mark.parametrize("allocator", [*LINK_FLAGS.keys() - {"glibc"}, "musl", "unknown"])
+@pytest.mark.parametrize("engine, allocator", [
+    *itertools.product(ENGINES, ["jemalloc", "tcmalloc", "mimalloc", "unknown"]), ("bpf", "musl")],
+    indirect=["engine"])
 def test_any_allocator(engine, allocator):
     if allocator == "musl":
         path = program("losing.c", compiler="musl-gcc")
@@ -88,8 +90,6 @@ def test_a_tagged_pointer_is_no_leak_and_no_pass(engine):
 
 
 def test_a_runtime_that_hides_pointers_gets_no_false_leak():
-    if not shutil.which("node"):
-        pytest.skip("needs node")
     document, _ = trace("node", "-e", "global.kept = Buffer.alloc(1e6)", engine="preload")
     assert lost(document["processes"][0]) == (0, 0)
 
@@ -124,8 +124,8 @@ def test_debian_programs_agree_with_valgrind():
     source = PROGRAMS / "losing.c"
     execute("gcc", "-D_GNU_SOURCE", "-O2", "-g", "-S", source, "-o", "a.s")
     execute("as", "a.s", "-o", "a.o")
-    commands = [("as", "a.s", "-o", "b.o"), ("ld", "-r", "a.o", "-o", "c.o"), ("gcc", "-###", source),
-                ("perl", "-e", "print"), ("tar", "cf", "a.tar", "a.s"), ("sort", source),
+    commands = [("as", "a.s", "-o", "b.o"), ("ld", "-r", "a.o", "-o", "c.o"), ("sort", source),
+                ("perl", "-e", "print"), ("tar", "cf", "a.tar", "a.s"), ("gcc", "-###", source),
                 ("expr", "1", "+", "2"), ("tr", "a", "b"), ("date", "-d", "tomorrow"),
                 ("tsort", "/dev/null"), ("sed", "s/a/b/", source), ("ls", "-l")]
     leaking = 0
