@@ -1,4 +1,5 @@
-/* Loses some blocks and keeps others. Every block that is lost has LOST_BYTES, or is LARGE_BYTES. */
+/* Loses some blocks and keeps others. Every block that is lost has LOST_BYTES, or is LARGE_BYTES.
+ */
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdint.h>
@@ -59,7 +60,8 @@ static SEPARATE void lose_large(void)
 
 static SEPARATE void keep(void)
 {
-	void *volatile *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *volatile *page =
+		mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	kept_list = new_list(300);
 	kept_by_middle = (char *)calloc(1, 200) + 50;
@@ -172,7 +174,8 @@ static void serve(void)
 {
 	start_threads();
 	lose_list(30);
-	for (char line[8]; puts("ready") >= 0 && !fflush(stdout) && fgets(line, sizeof(line), stdin);) {
+	for (char line[8];
+	     puts("ready") >= 0 && !fflush(stdout) && fgets(line, sizeof(line), stdin);) {
 		lose_list(50);
 		for (int i = 0; i < 50; i++)
 			cache_one();
@@ -182,8 +185,10 @@ static void serve(void)
 int main(__attribute__((unused)) int argc, char **argv)
 {
 	static const struct scene scenes[] = {
-		{ "none", keep },	{ "one", one },		{ "mixed", mixed },	  { "local", exit_with_local },
-		{ "tagged", tagged }, { "threads", threads }, { "children", children }, { "serve", serve },
+		{ "none", keep },	  { "one", one },
+		{ "mixed", mixed },	  { "local", exit_with_local },
+		{ "tagged", tagged },	  { "threads", threads },
+		{ "children", children }, { "serve", serve },
 	};
 
 	return PLAY_SCENE(scenes, argv[1]);

@@ -26,7 +26,7 @@ enum notice_kind {
 	NOTICE_DEBUG_INCOMPLETE, /* with a count of addresses */
 	NOTICE_UNNAMED_ROOTS,
 	NOTICE_FILES_NOT_FOUND,
-	NOTICE_GATE_LEFT, /* the subject is a process's name */
+	NOTICE_GATE_LEFT,      /* the subject is a process's name */
 	NOTICE_UNKNOWN_PYTHON, /* the subject is a file */
 	/* The subject is a process's name. */
 	NOTICE_SEARCH_TOO_SLOW,

@@ -261,11 +261,6 @@ stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t
 		       g_array_append_val(table->nodes, node)->len - 1;
 }
 
-struct stack_node stack_table_node(const struct stack_table *table, stack_id stack)
-{
-	return g_array_index(table->nodes, struct stack_node, stack);
-}
-
 stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations, size_t count)
 {
 	const size_t comparable = MIN(count, table->recent_depth);

@@ -54,7 +54,6 @@ uint32_t stack_table_python_location(struct stack_table *table, const char *func
 /* The file that a location is in, or NULL; and the file's own address. */
 const struct object *stack_table_object_at(const struct stack_table *table, uint32_t location,
 					   uint64_t *address);
-struct stack_node stack_table_node(const struct stack_table *table, stack_id stack);
 
 /* The stack made by a call at a location from within `caller`, which may be NO_STACK. */
 stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location);

@@ -1,7 +1,6 @@
 #include "trace/leak_search.h"
 
 #include <errno.h>
-#include <math.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -17,8 +16,8 @@
 
 /* What the search found out about the live blocks of one site. */
 struct site_result {
-	double blocks[FATE_COUNT]; /* none for FATE_HELD */
-	double bytes[FATE_COUNT];
+	uint64_t blocks[FATE_COUNT]; /* none for FATE_HELD */
+	uint64_t bytes[FATE_COUNT];
 	const char *holder; /* of most of its held bytes, or NULL */
 	uint64_t holder_bytes;
 };
@@ -41,7 +40,6 @@ struct leak_search {
 	struct known_heap heap;
 	GArray *held_threads;
 	bool is_large;
-	uint64_t sample_bytes;
 	uint64_t deadline_ns;
 	atomic_bool cancelled;
 
@@ -54,6 +52,7 @@ struct leak_search {
 	_Atomic int failure; /* an errno, or 0 */
 	atomic_bool has_result;
 
+	uint64_t still_lost; /* the lost blocks that were live when the image ended */
 	bool is_finished;
 	bool was_in_time; /* it had a result before the image ended */
 };
@@ -77,7 +76,6 @@ struct leak_search *leak_search_new(const struct recording *recording, const str
 	};
 	known_heap_copy(recording, image, true, &search->heap, &search->request.memory);
 	search->is_large = figure_or(process->memory.rss_bytes, UINT64_MAX) >= MIN_LARGE_HEAP_BYTES;
-	search->sample_bytes = profile->sample_bytes;
 	search->deadline_ns = clock_now_ns() + MAX(LEAK_SEARCH_NS, profile->attached ? 0 : age_ns);
 	search->sites = g_array_new(false, true, sizeof(struct site_result));
 	search->strings = g_string_chunk_new(64);
@@ -190,28 +188,20 @@ void leak_search_limit(struct leak_search *search, bool at_once)
 		search->cancelled = true;
 }
 
-/* Returns how many lost blocks are still live. */
-static uint64_t add_up_sites(struct leak_search *search, const struct image *image)
+static void add_if_unreached(struct known_block block, uint64_t weight, void *context)
 {
-	g_autoptr(GArray) live = site_table_live_blocks(image->sites);
-	uint64_t lost = 0;
+	struct leak_search *search = context;
+	const struct unreached_block *found =
+		FLAT_FIND(&search->unreached, struct unreached_block, block.address);
 
-	FOR_EACH(const struct known_block, block, live) {
-		const struct unreached_block *found =
-			FLAT_FIND(&search->unreached, struct unreached_block, block->address);
+	if (!found || found->site != block.site)
+		return;
 
-		if (!found || found->site != block->site)
-			continue;
+	struct site_result *site = site_result(search, block.site);
 
-		const double weight =
-			search->sample_bytes ? sample_weight(block->size, search->sample_bytes) : 1;
-		struct site_result *site = site_result(search, block->site);
-
-		site->blocks[found->fate] += weight;
-		site->bytes[found->fate] += weight * (double)block->size;
-		lost += found->fate == FATE_LOST;
-	}
-	return lost;
+	site->blocks[found->fate] += weight;
+	site->bytes[found->fate] += weight * block.size;
+	search->still_lost += found->fate == FATE_LOST;
 }
 
 static void doubt_lost_blocks(struct leak_search *search)
@@ -235,15 +225,14 @@ void leak_search_finish(struct leak_search *search, const struct image *image)
 	search->was_in_time = search->has_result;
 	if (!search->was_in_time || !search->unreached.count)
 		return;
-
-	const uint64_t still_lost = add_up_sites(search, image);
+	site_table_visit_live_blocks(image->sites, add_if_unreached, search);
 
 	/*
 	 * Without a reader the scan takes a block that was freed meanwhile for a lost one, and with
 	 * it whatever the next block at that address points to.
 	 */
 	if (!search->had_reader && !search->summary.was_still &&
-	    still_lost < figure_or_zero(search->summary.lost_blocks))
+	    search->still_lost < figure_or_zero(search->summary.lost_blocks))
 		doubt_lost_blocks(search);
 	flat_clear(&search->unreached);
 }
@@ -259,12 +248,6 @@ static void note_failure(const struct leak_search *search, struct profile *snaps
 			   process->name, 0);
 }
 
-/* A sample's weights may add up to a little more than the site's own estimate. */
-static struct figure at_most(double amount, uint64_t most)
-{
-	return figure_of(MIN((uint64_t)llround(amount), most));
-}
-
 static void apply_to_sites(const struct leak_search *search, struct profile *snapshot,
 			   struct process *process)
 {
@@ -277,10 +260,10 @@ static void apply_to_sites(const struct leak_search *search, struct profile *sna
 							  : (struct site_result){ 0 };
 		struct site *site = &g_array_index(process->sites, struct site, i);
 
-		site->lost_blocks = at_most(result.blocks[FATE_LOST], site->live_blocks);
-		site->lost_bytes = at_most(result.bytes[FATE_LOST], site->live_bytes);
-		site->unsure_blocks = at_most(result.blocks[FATE_UNSURE], site->live_blocks);
-		site->unsure_bytes = at_most(result.bytes[FATE_UNSURE], site->live_bytes);
+		site->lost_blocks = figure_of(result.blocks[FATE_LOST]);
+		site->lost_bytes = figure_of(result.bytes[FATE_LOST]);
+		site->unsure_blocks = figure_of(result.blocks[FATE_UNSURE]);
+		site->unsure_bytes = figure_of(result.bytes[FATE_UNSURE]);
 		site->holder = profile_string(snapshot, result.holder);
 		totals->lost_blocks = figure_add(totals->lost_blocks, site->lost_blocks);
 		totals->lost_bytes = figure_add(totals->lost_bytes, site->lost_bytes);

@@ -319,14 +319,28 @@ void site_table_reconcile(struct site_table *table, uint64_t before_ns,
 	table->may_hold_freed_blocks = false;
 }
 
+static inline struct known_block known_block_of(const struct live_block *block)
+{
+	return (struct known_block){ block_address(block), block->size, block->site };
+}
+
 GArray *site_table_live_blocks(const struct site_table *table)
 {
 	GArray *blocks = g_array_new(FALSE, FALSE, sizeof(struct known_block));
 	struct known_block *next = (void *)g_array_set_size(blocks, table->blocks.count)->data;
 
 	FLAT_EACH(&table->blocks, const struct live_block, block)
-		*next++ = (struct known_block){ block_address(block), block->size, block->site };
+		*next++ = known_block_of(block);
 	return blocks;
+}
+
+void site_table_visit_live_blocks(const struct site_table *table,
+				  void (*visit)(struct known_block block, uint64_t weight,
+						void *context),
+				  void *context)
+{
+	FLAT_EACH(&table->blocks, const struct live_block, block)
+		visit(known_block_of(block), block_weight(table, block), context);
 }
 
 uint64_t site_table_memory_bytes(const struct site_table *table)

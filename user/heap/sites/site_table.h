@@ -64,6 +64,11 @@ void site_table_reconcile(struct site_table *table, uint64_t before_ns,
 
 /* A new array of struct known_block, in no order. Sites have their indexes in an export. */
 GArray *site_table_live_blocks(const struct site_table *table);
+/* weight is how many blocks a sample stands for, and 1 in a table that has them all. */
+void site_table_visit_live_blocks(const struct site_table *table,
+				  void (*visit)(struct known_block block, uint64_t weight,
+						void *context),
+				  void *context);
 uint64_t site_table_memory_bytes(const struct site_table *table);
 
 /*
