@@ -7,7 +7,9 @@ import re
 import socket
 import subprocess
 
-from harness import HEAPTAP, program
+from harness import HEAPTAP, execute, program
+
+TRACE = "/debug/pprof/heap?seconds=0.1"
 
 
 def get(port, path, method="GET", **headers):
@@ -47,3 +49,15 @@ def start_service(spawn, *name):
     service = spawn(program("service.c"), *name)
     assert service.stdout.readline() == "ready\n"
     return service
+
+
+def as_user(uid):
+    return "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"
+
+
+def ask(server, uid, path=TRACE, host="127.0.0.1"):
+    """The status that a user's request gets."""
+    client = ("import http.client, sys; c = http.client.HTTPConnection(*sys.argv[1:3]);"
+              "c.request('GET', sys.argv[3]); print(c.getresponse().status)")
+    return int(execute(*as_user(uid), "/usr/bin/python3", "-c", client, host, server.port, path,
+                       cwd="/").stdout)

@@ -23,7 +23,7 @@ static struct error *serve(char **operands, int *status G_GNUC_UNUSED)
 {
 	g_autofree char *token = NULL;
 
-	settings.trace.no_leak_check = true;
+	settings.trace.no_leak_check = settings.trace.no_readings = true;
 	TRY(trace_options_check(&settings.trace));
 	if (!settings.address.length)
 		TRY(listen_address_parse(DEFAULT_PORT, &settings.address));
@@ -37,10 +37,12 @@ COMMAND(.name = "serve", .question = QUESTION_GROWTH, .rank = 3, .operands = "TA
 	.description =
 		"/metrics gives each TARGET's RSS, mallinfo and ledger, with no probes attached. "
 		"/debug/pprof/heap?seconds=N traces for that request alone, within the overhead "
-		"limit; with several targets, add &target=TARGET. A name is followed through "
+		"limit. With --inject, the sampling never stops and a request is answered at once. "
+		"With several targets, add &target=TARGET. A name is followed through "
 		"restarts. Root, heaptap's own user and the target's may ask for a trace, from "
 		"this machine. With --token-file, only those who send the token may.",
 	.examples = "heaptap serve redis-server\n"
+		    "heaptap serve --inject redis-server\n"
 		    "heaptap serve redis-server nginx --listen 0.0.0.0:" DEFAULT_PORT
 		    " --token-file token\n"
 		    "go tool pprof 'http://127.0.0.1:" DEFAULT_PORT

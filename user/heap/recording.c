@@ -156,6 +156,49 @@ void recording_discard_image(struct recording *recording, struct image *image)
 	recording->profile->losses[LOSS_UNTRACED]--;
 }
 
+/* A profile cannot free single strings, so those still in use move to a new store. */
+static void drop_unused_strings(struct profile *profile)
+{
+	g_autoptr(GStringChunk) old G_GNUC_UNUSED = profile->strings;
+
+	profile->strings = g_string_chunk_new(getpagesize());
+	FOR_EACH(struct notice, notice, profile->notices)
+		notice->subject = profile_string(profile, notice->subject);
+	for (guint i = 0; i < profile->processes->len; i++) {
+		struct process *process = profile->processes->pdata[i];
+
+		process->name = profile_string(profile, process->name);
+		process->command = profile_string(profile, process->command);
+		process->untraced_reason = profile_string(profile, process->untraced_reason);
+	}
+}
+
+void recording_forget_ended(struct recording *recording, const struct forgetting *rule)
+{
+	GPtrArray *processes = recording->profile->processes;
+	const guint count = processes->len;
+	const uint64_t now_ns = recording_now_ns(recording);
+	g_autoptr(GHashTable) open = g_hash_table_new(NULL, NULL);
+	guint ended = 0;
+
+	for (guint i = 0; i < recording->images->len; i++)
+		g_hash_table_add(open, ((struct image *)recording->images->pdata[i])->process);
+	/* The first process stays, since it names the trace. */
+	for (guint i = count; i-- > 1;) {
+		const struct process *process = processes->pdata[i];
+
+		if (g_hash_table_contains(open, process) ||
+		    (now_ns < process->end_ns + rule->age_ns && ++ended <= rule->max_kept))
+			continue;
+		rule->before_each(process, rule->context);
+		recording->stack_budget.bytes_left +=
+			(int64_t)process->sites->len * COST_OF_ENDED_SITE;
+		g_ptr_array_remove_index(processes, i);
+	}
+	if (processes->len < count)
+		drop_unused_strings(recording->profile);
+}
+
 void recording_mark_untraced(struct recording *recording, struct process *process,
 			     const char *reason)
 {

@@ -62,6 +62,16 @@ void recording_end_image(struct recording *recording, struct image *image);
 /* Ends an untraced image, and removes its process and its loss from the profile. */
 void recording_discard_image(struct recording *recording, struct image *image);
 
+/* Which ended processes a trace without end drops, so that its memory stays flat. */
+struct forgetting {
+	uint64_t age_ns; /* since a process's end */
+	guint max_kept;
+	void (*before_each)(const struct process *process, void *context);
+	void *context;
+};
+
+void recording_forget_ended(struct recording *recording, const struct forgetting *rule);
+
 /* Says that a process is not traced, and why; its totals become zeros. */
 void recording_mark_untraced(struct recording *recording, struct process *process,
 			     const char *reason);

@@ -6,10 +6,6 @@
 #include "base/text.h"
 #include "profile/schema.h"
 
-/* Buckets end just below the powers of two, as the profile's bins do. */
-#define SMALLEST_BUCKET 16
-#define LARGEST_BUCKET (UINT64_C(1) << 30)
-
 static const struct gauge {
 	const char *name;
 	const char *help;
@@ -50,12 +46,12 @@ static const struct counter {
 	{ "traces_cut_short_total", "Traces that the overhead limit ended.", COUNT(cut_short) },
 	{ "traced_seconds_total", "Time spent tracing.", COUNT(traced_ns) },
 	{ "overhead_seconds_total", "CPU time that tracing cost the target.", COUNT(overhead_ns) },
-	{ "allocations_total", "Allocations while tracing.", COUNT(totals.allocations) },
-	{ "allocated_bytes_total", "Bytes allocated while tracing.",
-	  COUNT(totals.allocated_bytes) },
-	{ "frees_total", "Frees of blocks that a trace saw allocated.", COUNT(totals.frees) },
-	{ "freed_bytes_total", "The bytes of those frees.", COUNT(totals.freed_bytes) },
-	{ "failed_allocations_total", "Calls that failed while tracing.", COUNT(totals.failed) },
+	{ "allocations_total", "Allocations while tracing.", COUNT(allocations) },
+	{ "allocated_bytes_total", "Bytes allocated while tracing.", COUNT(allocated_bytes) },
+	{ "frees_total", "Frees of blocks that a trace saw allocated.", COUNT(frees) },
+	{ "freed_bytes_total", "The bytes of those frees.", COUNT(freed_bytes) },
+	{ "failed_allocations_total", "Calls that failed while tracing.",
+	  COUNT(failed_allocations) },
 };
 
 static const struct distribution {
@@ -65,9 +61,8 @@ static const struct distribution {
 	size_t sum_offset;
 } distributions[] = {
 	{ "allocation_size_bytes", "Sizes allocated while tracing.", COUNT(allocation_sizes),
-	  COUNT(totals.allocated_bytes) },
-	{ "free_size_bytes", "Sizes freed while tracing.", COUNT(free_sizes),
-	  COUNT(totals.freed_bytes) },
+	  COUNT(allocated_bytes) },
+	{ "free_size_bytes", "Sizes freed while tracing.", COUNT(free_sizes), COUNT(freed_bytes) },
 };
 
 static void begin_family(GString *out, const char *name, const char *type, const char *help)
@@ -183,25 +178,22 @@ static void write_counter(GString *out, const struct counter *counter, const str
 static void write_distribution(GString *out, const struct distribution *distribution,
 			       const struct watched *target)
 {
-	const struct histogram *sizes =
-		G_STRUCT_MEMBER_P(&target->counts, distribution->bins_offset);
+	const uint64_t *buckets = G_STRUCT_MEMBER_P(&target->counts, distribution->bins_offset);
 	uint64_t below = 0;
-	uint32_t next = 0;
 
-	for (uint64_t limit = SMALLEST_BUCKET; limit <= LARGEST_BUCKET; limit *= 2) {
-		for (; next < sizes->length && bin_floor(sizes->bins[next].bin) < limit; next++)
-			below += sizes->bins[next].count;
+	for (unsigned i = 0; i < SIZE_BUCKETS; i++) {
 		begin_sample(out, distribution->name, "_bucket", target);
-		g_string_append_printf(out, ",le=\"%" PRIu64 "\"", limit - 1);
-		end_sample(out, below);
+		if (i < SIZE_BUCKETS - 1)
+			g_string_append_printf(out, ",le=\"%" PRIu64 "\"",
+					       (SMALLEST_BUCKET << i) - 1);
+		else
+			append_label(out, "le", "+Inf");
+		end_sample(out, below += buckets[i]);
 	}
-	begin_sample(out, distribution->name, "_bucket", target);
-	append_label(out, "le", "+Inf");
-	end_sample(out, histogram_sum(sizes));
 	begin_sample(out, distribution->name, "_sum", target);
 	end_sample(out, G_STRUCT_MEMBER(uint64_t, &target->counts, distribution->sum_offset));
 	begin_sample(out, distribution->name, "_count", target);
-	end_sample(out, histogram_sum(sizes));
+	end_sample(out, below);
 }
 
 void exposition_write(GString *out, const GPtrArray *targets, const GArray *readings,

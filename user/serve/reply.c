@@ -3,7 +3,9 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
+#include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 
 void reply_with(struct evhttp_request *request, int status, const char *content_type,
@@ -35,4 +37,15 @@ void reply_error(struct evhttp_request *request, int status, struct error *error
 	evhttp_add_header(evhttp_request_get_output_headers(request), "X-Go-Pprof", "1");
 	reply_with(request, status, "text/plain; charset=utf-8", line, strlen(line));
 	error_free(error);
+}
+
+void reply_retry_at(struct evhttp_request *request, uint64_t free_ns, const char *reason)
+{
+	const uint64_t now_ns = clock_now_ns();
+	g_autofree char *seconds =
+		g_strdup_printf("%" PRIu64, (free_ns - MIN(now_ns, free_ns)) / NS_PER_S + 1);
+
+	evhttp_add_header(evhttp_request_get_output_headers(request), "Retry-After", seconds);
+	reply_error(request, HTTP_TOO_MANY_REQUESTS,
+		    error_hint(error_new("%s", reason), "ask again in %s s", seconds));
 }

@@ -13,3 +13,5 @@ void reply_with(struct evhttp_request *request, int status, const char *content_
 		const void *body, size_t size);
 /* Frees the error too. */
 void reply_error(struct evhttp_request *request, int status, struct error *error);
+/* Status 429. free_ns is on the monotonic clock. */
+void reply_retry_at(struct evhttp_request *request, uint64_t free_ns, const char *reason);

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "serve/access.h"
 #include "serve/browsers.h"
+#include "serve/profile_request.h"
 #include "serve/profiler.h"
 #include "serve/reply.h"
 #include "serve/scraper.h"
@@ -20,7 +21,7 @@
 #define MAX_HEADER_BYTES 16384
 #define MAX_UNREAD_BYTES 32768
 
-static const int ending_signals[] = { SIGINT, SIGTERM };
+static const int ending_signals[] = { SIGINT, SIGTERM, SIGHUP };
 
 struct http_server {
 	GPtrArray *targets; /* struct watched * */
@@ -71,7 +72,7 @@ static void route(struct evhttp_request *request, void *context)
 	static const char paths[] = "heaptap serves /metrics and /debug/pprof/heap?seconds=N";
 	const struct http_server *server = context;
 	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
-	const bool wants_trace = profiler_serves(path);
+	const bool wants_trace = profile_request_has_path(path);
 	struct error *refusal = server->is_on_loopback ? browsers_check_host(request) : NULL;
 
 	if (!refusal && wants_trace)
@@ -128,6 +129,11 @@ static void catch_signals(struct http_server *server)
 {
 	signal(SIGPIPE, SIG_IGN);
 	for (size_t i = 0; i < G_N_ELEMENTS(ending_signals); i++) {
+		struct sigaction action;
+
+		if (ending_signals[i] == SIGHUP && !sigaction(SIGHUP, NULL, &action) &&
+		    action.sa_handler == SIG_IGN)
+			continue; /* under nohup */
 		server->signals[i] = evsignal_new(server->loop, ending_signals[i], on_ending_signal,
 						  server->loop);
 		event_add(server->signals[i], NULL);
@@ -159,6 +165,7 @@ static struct error *serve(struct http_server *server, char *const *targets,
 	server->http = new_http(server);
 	evhttp_bind_listener(server->http, listener);
 	catch_signals(server);
+	TRY(profiler_start(server->profiler));
 
 	g_autofree char *host = listener_describe(listener);
 

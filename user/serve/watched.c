@@ -5,7 +5,6 @@
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "memory/allocators/in_use.h"
-#include "profile/schema.h"
 #include "target/process.h"
 
 static struct error *look_up(struct watched *watched)
@@ -44,8 +43,6 @@ void watched_free(void *object)
 	close_fd(&watched->folder);
 	profile_free(watched->sums);
 	g_mutex_clear(&watched->lock);
-	histogram_clear(&watched->counts.allocation_sizes);
-	histogram_clear(&watched->counts.free_sizes);
 	g_free(watched);
 }
 
@@ -83,22 +80,4 @@ void watched_note(struct watched *watched, struct error *error)
 	else if (!error && watched->is_down)
 		log_notice("%s is up again", watched->name);
 	watched->is_down = failed(error);
-}
-
-void trace_counts_add(struct trace_counts *counts, const struct profile *profile)
-{
-	counts->traces++;
-	counts->incomplete += !profile_is_complete(profile);
-	counts->cut_short += profile->stop_reason == STOP_OVERHEAD;
-	counts->traced_ns += profile->duration_ns;
-	for (guint i = 0; i < profile->processes->len; i++) {
-		const struct process *process = profile->processes->pdata[i];
-
-		if (process->untraced_reason)
-			continue;
-		counts->overhead_ns += raw_or_zero(process->overhead_ns);
-		fields_add(totals_fields, &counts->totals, &process->totals);
-		histogram_merge(&counts->allocation_sizes, &process->allocation_sizes);
-		histogram_merge(&counts->free_sizes, &process->free_sizes);
-	}
 }

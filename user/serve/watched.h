@@ -4,27 +4,15 @@
 #include <sys/types.h>
 
 #include "base/error.h"
-#include "profile/profile.h"
-
-/* Over all the traces that requests have asked for. */
-struct trace_counts {
-	uint64_t traces;
-	uint64_t failed;
-	uint64_t incomplete;
-	uint64_t cut_short; /* by the overhead limit */
-	uint64_t traced_ns;
-	uint64_t overhead_ns;
-	struct totals totals;
-	struct histogram allocation_sizes;
-	struct histogram free_sizes;
-};
+#include "serve/trace_counts.h"
 
 struct watched {
 	const char *name; /* as it was typed */
 
 	/* For the thread of the event loop. */
 	struct trace_counts counts;
-	uint64_t rests_until_ns; /* on the monotonic clock */
+	uint64_t rests_until_ns;       /* on the monotonic clock */
+	struct continuous *continuous; /* NULL without --inject */
 
 	struct profile *sums; /* the last cumulative answer, or NULL; for the profiler's job */
 	bool is_down;	      /* for the scraper's job */
@@ -43,5 +31,3 @@ struct error *watched_find(struct watched *watched, pid_t *pid);
 
 /* Takes the outcome of a reading, and logs when the target goes down or comes back. */
 void watched_note(struct watched *watched, struct error *error);
-
-void trace_counts_add(struct trace_counts *counts, const struct profile *profile);

@@ -136,6 +136,8 @@ void observer_sample(struct observer *observer)
 		image->process->end_ns = recording_now_ns(recording);
 		add_sample(image, image->process->end_ns, read_rss(observer, image));
 	}
+	if (!observer->takes_readings)
+		return;
 	class_counter_poll(observer->class_counter, observer->recording);
 	memory_sampler_poll(observer->sampler, observer->recording);
 	leak_searches_limit(observer->searches, false);
@@ -184,7 +186,8 @@ void observer_finish(struct observer *observer)
 		struct image *image = recording->images->pdata[i];
 		const struct figure rss_bytes = read_rss(observer, image);
 
-		memory_sampler_read_now(observer->sampler, recording, image);
+		if (observer->takes_readings)
+			memory_sampler_read_now(observer->sampler, recording, image);
 		leak_searches_end_image(observer->searches, image);
 		add_sample(image, recording->profile->duration_ns, rss_bytes);
 	}

@@ -12,6 +12,7 @@ struct observer {
 	struct class_counter *class_counter;
 	struct leak_searches *searches;
 	bool searches_leaks;
+	bool takes_readings;
 	uint64_t oom_kills;
 	uint64_t oom_kill_seen_ns; /* 0 if there has been none during the trace */
 };

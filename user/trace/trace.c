@@ -102,6 +102,7 @@ static struct error *start(const struct trace_settings *settings, struct started
 	trace->recording->profile->totals_estimated = settings->inject;
 	observer_init(&trace->observer, trace->recording, !settings->no_leak_check,
 		      engine_settings.max_memory_bytes);
+	trace->observer.takes_readings = !settings->no_readings;
 	machine_allow_all_descriptors();
 	if (command)
 		child_signals_listen();
@@ -263,6 +264,17 @@ const struct profile *trace_peek(const struct trace *trace)
 	return trace->recording->profile;
 }
 
+void trace_synchronize(struct trace *trace)
+{
+	trace->engine->operations->synchronize(trace->engine);
+	trace->recording->profile->duration_ns = recording_now_ns(trace->recording);
+}
+
+void trace_forget_ended(struct trace *trace, const struct forgetting *rule)
+{
+	recording_forget_ended(trace->recording, rule);
+}
+
 bool trace_awaits_daemons(const struct trace *trace)
 {
 	return trace->command && trace->command->has_ended && trace->stop_reason == STOP_SNAPSHOT;
@@ -283,8 +295,7 @@ bool trace_snapshot(struct trace *trace, void (*done)(struct profile *profile, v
 	trace->is_snapshot_wanted = trace->snapshot_job.is_running;
 	if (trace->is_snapshot_wanted)
 		return false;
-	trace->engine->operations->synchronize(trace->engine);
-	trace->recording->profile->duration_ns = recording_now_ns(trace->recording);
+	trace_synchronize(trace);
 	trace->snapshot = (struct snapshot){ .done = done, .context = context };
 	trace->snapshot.profile = take_snapshot(trace, &trace->snapshot.naming);
 	job_start(&trace->snapshot_job, complete_snapshot, &trace->snapshot);

@@ -1,4 +1,4 @@
-/* The one loop behind run, attach, top and serve. All calls must come from one thread. */
+/* The one loop behind run, attach, top and serve. One thread at a time may call it. */
 #pragma once
 
 #include "base/clock.h"
@@ -32,6 +32,7 @@ struct trace_settings {
 	bool no_children;
 	bool inject;
 	bool no_leak_check;
+	bool no_readings; /* of the heap from outside, which the ledger and the verdict need */
 };
 
 #define TRACE_SETTINGS_DEFAULT                                                                \
@@ -39,6 +40,7 @@ struct trace_settings {
 		.engine = CHOOSE_EITHER, .max_overhead_percent = 30, .interval_ns = 100000000 \
 	}
 
+struct forgetting;
 struct trace;
 
 /* Counting has begun when these return. */
@@ -55,6 +57,12 @@ bool trace_advance(struct trace *trace, uint64_t timeout_ns, int wake_fd);
 
 /* The trace so far, with live counts and timelines, but no sites for running images. Cheap. */
 const struct profile *trace_peek(const struct trace *trace);
+
+/* Also brings the losses and the cost up to date in trace_peek(). */
+void trace_synchronize(struct trace *trace);
+
+/* For a trace without end, which must have no_readings and no_leak_check. */
+void trace_forget_ended(struct trace *trace, const struct forgetting *rule);
 
 /*
  * Starts on a whole profile of the trace so far, unless one is under way. Another thread names its

@@ -1,13 +1,11 @@
 """What `attach --inject` finds."""
 
-import gzip
 import pathlib
 import signal
 import time
 
 import pytest
 
-import serving
 from harness import attach, heaptap, needs_root, program, wait_until
 from injecting import changed_files, gate_mappings
 from sites import total, under
@@ -109,15 +107,6 @@ def test_a_new_program_gets_a_gate_or_is_listed(spawn):
     assert "has run for a second" in brief["untraced_reason"]
     assert total(under(lasting, "keep"), "live_blocks") == 10
     assert changed_files(server.pid) == set()
-
-
-def test_serve_injects_for_a_request(spawn):
-    target = flat_out(spawn)
-    server = serving.Server(spawn, "--inject", target.pid)
-    print("serve 50", file=target.process.stdin, flush=True)
-    reply = server.get("/debug/pprof/heap?seconds=1")
-    assert reply.status == 200 and b"replace_entry" in gzip.decompress(reply.body)
-    assert gate_mappings(target.pid)
 
 
 def test_nothing_is_injected_unasked(spawn):

@@ -7,26 +7,13 @@ import subprocess
 import pytest
 
 from harness import execute, heaptap, needs_root, program, wait_until
-from serving import Server, start_service
+from serving import TRACE, Server, as_user, ask, start_service
 from tracing import takes_traps
 
 pytestmark = needs_root
 
 OWNER, STRANGER = 65533, 65534
-TRACE = "/debug/pprof/heap?seconds=0.1"
 TOKEN = "9f86d081884c7d65+/9a2feaa0c55ad015="
-
-
-def as_user(uid):
-    return "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"
-
-
-def ask(server, uid, path=TRACE, host="127.0.0.1"):
-    """The status that a user's request gets."""
-    client = ("import http.client, sys; c = http.client.HTTPConnection(*sys.argv[1:3]);"
-              "c.request('GET', sys.argv[3]); print(c.getresponse().status)")
-    return int(execute(*as_user(uid), "/usr/bin/python3", "-c", client, host, server.port, path,
-                       cwd="/").stdout)
 
 
 def service_under(spawn, *launcher):

@@ -156,7 +156,7 @@ static void close_image(struct bpf_engine *self, struct image *image)
 	sink_count_loss(image->profile, LOSS_JOINED_LATE, doubts.joined_late);
 	sink_count_loss(image->profile, LOSS_NOT_FOLLOWED, doubts.not_followed);
 	self->settings.after_exit(image, self->settings.context);
-	gates_forget(self->tracees.gates, image);
+	gates_forget(self->tracees.gates, self->probes, image);
 	recording_end_image(self->settings.recording, image);
 	if (state->slot)
 		slots_release(self->slots, state->slot, process->ending == ENDING_EXEC);

@@ -29,7 +29,8 @@ void site_table_free(struct site_table *table)
 	if (!table)
 		return;
 	table->budget->bytes_left +=
-		(int64_t)table->sites->len * (COST_OF_SITE - COST_OF_ENDED_SITE);
+		(int64_t)table->sites->len * (COST_OF_SITE - COST_OF_ENDED_SITE) +
+		(int64_t)table->bins.count * COST_OF_BIN;
 	g_array_unref(table->sites);
 	flat_clear(&table->blocks);
 	flat_clear(&table->site_indexes);

@@ -18,6 +18,7 @@
 #define CUMULATIVE_COMMENT                                                                      \
 	"Allocations are estimates: each trace also stands for the pause before it. In use is " \
 	"what the last trace saw allocated and not freed."
+#define CONTINUOUS_COMMENT "Blocks from before the sampling began are not included."
 
 struct pprof {
 	const struct view *view;
@@ -194,8 +195,8 @@ static void emit_samples(struct pprof *pprof, const struct view_process *process
 		int64_t values[STANDARD_TYPES + 1] = {
 			raw_or_zero(figures->allocations),
 			raw_or_zero(figures->allocated_bytes),
-			raw_or_zero(figures->live_blocks),
-			raw_or_zero(figures->live_bytes),
+			(int64_t)figures->live_blocks, /* negative in a difference */
+			(int64_t)figures->live_bytes,
 			figure_or_zero(metric_value(pprof->view->metric, figures)),
 		};
 		Pprof__Sample sample = PPROF__SAMPLE__INIT;
@@ -264,7 +265,8 @@ static void emit_header(struct pprof *pprof)
 	}
 	header.time_nanos = view->profile->start_unix_ns;
 	if (pprof->is_cumulative) {
-		int64_t comment = string_index(pprof, CUMULATIVE_COMMENT);
+		int64_t comment = string_index(pprof, view->profile->injected ? CONTINUOUS_COMMENT
+									      : CUMULATIVE_COMMENT);
 
 		EMIT_ITEM(pprof, comment, comment);
 		/* Parca takes a profile that has a duration for the events of that time alone. */

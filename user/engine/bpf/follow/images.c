@@ -343,7 +343,7 @@ void image_discard(struct tracees *tracees, struct tracee *tracee)
 	struct recording *recording = tracees->settings->recording;
 	struct image *image = g_steal_pointer(&tracee->image);
 
-	gates_forget(tracees->gates, image);
+	gates_forget(tracees->gates, tracees->probes, image);
 	slots_release(tracees->slots, state_of(image)->slot, false);
 	image_state_free(state_of(image));
 	recording_discard_image(recording, image);

@@ -223,13 +223,29 @@ void gates_add_fork(struct gates *gates, struct tracee *child, const struct imag
 	add_image(gates, child->image, &state_of(parent)->gated->gate);
 }
 
-void gates_forget(struct gates *gates, struct image *image)
+void gates_forget(struct gates *gates, struct probes *probes, struct image *image)
 {
 	if (!gates || !state_of(image)->gated)
 		return;
-	if (image->process->ending != ENDING_RUNNING && image->process->ending != ENDING_EXEC)
-		g_hash_table_remove(gates->pids, GINT_TO_POINTER(image->process->pid));
+
+	const pid_t pid = image->process->pid;
+	const int file = state_of(image)->gated->gate.file;
+	bool may_have_patches = image->process->ending == ENDING_RUNNING;
+	bool file_is_used = may_have_patches;
+
 	g_ptr_array_remove_fast(gates->images, g_steal_pointer(&state_of(image)->gated));
+	for (guint i = 0; i < gates->images->len; i++) {
+		const struct gated_image *other = gates->images->pdata[i];
+
+		may_have_patches |= other->samples.image->process->pid == pid;
+		file_is_used |= other->gate.file == file;
+	}
+	if (!may_have_patches)
+		g_hash_table_remove(gates->pids, GINT_TO_POINTER(pid));
+	if (file_is_used || !probes)
+		return;
+	probes_remove_gate(probes, file);
+	injector_close_gate(gates->injector, file);
 }
 
 /* Hot callers share the budget equally, and each takes one or two quotas in an epoch. */

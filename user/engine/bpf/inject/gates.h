@@ -19,7 +19,8 @@ struct samples *gates_samples(const struct image *image);
 
 /* Adapts the rates, and lets samples age. Every record from before read_until_ns has been taken. */
 void gates_maintain(struct gates *gates, uint64_t read_until_ns);
-void gates_forget(struct gates *gates, struct image *image);
+/* probes is NULL once the trace has stopped. */
+void gates_forget(struct gates *gates, struct probes *probes, struct image *image);
 /* Restores the code of every process. The tracees and the probes must be gone. */
 void gates_release(struct gates *gates);
 void gates_free(struct gates *gates);

@@ -364,6 +364,16 @@ struct error *injector_install(struct injector *injector, pid_t pid, struct inst
 	return retry(injector, pid, gate, try_install);
 }
 
+static gboolean is_same_file(G_GNUC_UNUSED void *inode, void *file, void *wanted)
+{
+	return file == wanted;
+}
+
+void injector_close_gate(struct injector *injector, int file)
+{
+	g_hash_table_foreach_remove(injector->gate_files, is_same_file, GINT_TO_POINTER(file));
+}
+
 bool injector_finds_gate(pid_t pid)
 {
 	g_autofree char *maps = NULL;

@@ -25,6 +25,8 @@ struct error *injector_check(struct injector *injector, pid_t pid);
 struct error *injector_install(struct injector *injector, pid_t pid, struct installed_gate *gate);
 /* Restores the allocator's code, unless the gate is probed. The gate's mappings stay. */
 struct error *injector_remove(struct injector *injector, pid_t pid);
+/* Takes a struct installed_gate's file. */
+void injector_close_gate(struct injector *injector, int file);
 /* Whether the process maps a gate, in use or not. */
 bool injector_finds_gate(pid_t pid);
 /*

@@ -195,6 +195,7 @@ struct error *programs_load(uint64_t max_memory_bytes, const struct profile *pro
 	struct map_sizes *sizes = &programs->sizes;
 
 	sizes->has_buckets = feature_fetching_atomics();
+	sizes->rate_adapts = profile->injected && !sample_bytes;
 	sizes->hashes_are_lazy = feature_lazy_hash_maps();
 	map_calls_resist_preemption(
 		!sizes->hashes_are_lazy); /* lazy hash maps came with Linux 6.1 */

@@ -6,6 +6,9 @@
 
 #define MIN_MEMORY MIB
 #define MIN_RING_BYTES (64 * KIB) /* a page, on any kernel */
+#define MAX_RING_BYTES (256 * MIB)
+/* Holds a second of one process's samples under --inject, with stacks of 8 KiB. */
+#define SAMPLES_RING_BYTES_PER_CPU (16 * MIB)
 #define HASH_SLOT_BYTES 16
 #define HASH_ELEMENT_BYTES 72
 #define SITE_TABLE_BLOCK_BYTES 64 /* a block's share of the tables in user space */
@@ -27,6 +30,11 @@ static uint32_t fit(uint64_t wanted, uint64_t share_bytes, uint64_t each_bytes)
 struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool has_stacks)
 {
 	const uint64_t wanted_buckets = has_stacks ? 64 * KIB : 32 * KIB;
+	const uint64_t wanted_ring_bytes =
+		!has_stacks ? 4 * MIB
+		: sizes->rate_adapts
+			? MIN(SAMPLES_RING_BYTES_PER_CPU * g_get_num_processors(), MAX_RING_BYTES)
+			: MAX_RING_BYTES;
 	const uint64_t thread_bytes =
 		HASH_SLOT_BYTES +
 		(sizes->hashes_are_lazy ? 0 : HASH_ELEMENT_BYTES + sizeof(struct thread_state));
@@ -35,8 +43,7 @@ struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool h
 		return error_hint(error_usage("%s of memory is too little for heaptap's tables",
 					      format_size(max_bytes).text),
 				  "give --max-memory %s or more", format_size(MIN_MEMORY).text);
-	sizes->ring_bytes =
-		MAX(fit(has_stacks ? 256 * MIB : 4 * MIB, max_bytes / 4, 1), MIN_RING_BYTES);
+	sizes->ring_bytes = MAX(fit(wanted_ring_bytes, max_bytes / 4, 1), MIN_RING_BYTES);
 	sizes->buckets =
 		fit(sizes->has_buckets ? wanted_buckets : 1, max_bytes / 8, sizeof(struct bucket));
 	sizes->stack_extents =

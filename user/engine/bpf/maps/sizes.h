@@ -10,6 +10,7 @@
 struct map_sizes {
 	bool has_buckets;
 	bool hashes_are_lazy;
+	bool rate_adapts; /* --inject bounds the samples a second */
 	uint32_t ring_bytes;
 	uint32_t buckets;
 	uint32_t stack_extents;

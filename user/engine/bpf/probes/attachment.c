@@ -56,7 +56,7 @@ void attachment_init(struct attachment *self, pid_t pid, unsigned wanted_threads
 	*self = (struct attachment){ .pid = pid,
 				     .wanted_threads = wanted_threads,
 				     .is_heritable = is_heritable,
-				     .events = g_ptr_array_new(),
+				     .events = g_ptr_array_new_with_free_func(g_rc_box_release),
 				     .hosts = g_ptr_array_new_with_free_func(host_unref),
 				     .inheritors =
 					     g_hash_table_new_full(NULL, NULL, NULL, host_unref) };
@@ -74,7 +74,7 @@ bool attachment_add(struct attachment *self, struct probe_event *event)
 {
 	if (g_ptr_array_find(self->events, event, NULL))
 		return false;
-	g_ptr_array_add(self->events, event);
+	g_ptr_array_add(self->events, g_rc_box_acquire(event));
 	self->copies_are_complete = false;
 	return true;
 }

@@ -20,6 +20,7 @@ struct probes {
 	struct probe_costs costs;
 	GPtrArray *sets;
 	GPtrArray *events;
+	GPtrArray *ended_gates; /* their events, until those are removed */
 	GHashTable *set_of_object;
 	GHashTable *set_of_gate; /* by descriptor */
 	struct site_slot lanes[MAX_LANES][SITE_SLOTS];
@@ -58,7 +59,8 @@ struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
 	probes->programs = programs;
 	probes->return_probes_are_safe = return_probes_are_safe;
 	probes->sets = g_ptr_array_new_with_free_func(probe_set_free);
-	probes->events = g_ptr_array_new_with_free_func(g_free);
+	probes->events = g_ptr_array_new_with_free_func(g_rc_box_release);
+	probes->ended_gates = g_ptr_array_new();
 	probes->set_of_object = g_hash_table_new(NULL, NULL);
 	probes->set_of_gate = g_hash_table_new(NULL, NULL);
 	return probes;
@@ -125,6 +127,7 @@ void probes_free(struct probes *probes)
 	await_removals(probes->events);
 	g_hash_table_unref(probes->set_of_object);
 	g_hash_table_unref(probes->set_of_gate);
+	g_ptr_array_unref(probes->ended_gates);
 	g_ptr_array_unref(probes->events);
 	g_ptr_array_unref(probes->sets);
 	g_free(probes);
@@ -190,7 +193,7 @@ static struct error *define_event(struct probes *probes, struct probe_set *set, 
 			   event.program == probes->programs->return_program, &event.id));
 	event.probes = probes;
 	event.anchor = -1;
-	g_ptr_array_add(probes->events, g_memdup2(&event, sizeof(event)));
+	g_ptr_array_add(probes->events, g_rc_box_dup(sizeof(event), &event));
 	g_ptr_array_add(set->events, probes->events->pdata[probes->events->len - 1]);
 	return NULL;
 }
@@ -275,6 +278,26 @@ struct error *probes_of_gate(struct probes *probes, int file_fd, uint64_t offset
 	return NULL;
 }
 
+void probes_remove_gate(struct probes *probes, int file_fd)
+{
+	struct probe_set *set = g_hash_table_lookup(probes->set_of_gate, GINT_TO_POINTER(file_fd));
+
+	for (guint i = probes->ended_gates->len; i--;) {
+		struct probe_event *event = probes->ended_gates->pdata[i];
+
+		if (event->removal.is_running)
+			continue;
+		job_wait(&event->removal);
+		g_ptr_array_remove_index_fast(probes->ended_gates, i);
+		g_ptr_array_remove(probes->events, event);
+	}
+	if (!g_hash_table_remove(probes->set_of_gate, GINT_TO_POINTER(file_fd)))
+		return;
+	start_removal(set->events->pdata[0]);
+	g_ptr_array_add(probes->ended_gates, set->events->pdata[0]);
+	g_ptr_array_remove(probes->sets, set);
+}
+
 void probes_defer(struct probes *probes)
 {
 	probes->defers = true;
@@ -357,7 +380,9 @@ struct probe_opening *probe_event_open(struct probe_event *event, pid_t tid, boo
 
 	struct probe_opening *opening = g_new(struct probe_opening, 1);
 
-	*opening = (struct probe_opening){ .event = event, .fd = fd, .link.data = opening };
+	*opening = (struct probe_opening){ .event = g_rc_box_acquire(event),
+					   .fd = fd,
+					   .link.data = opening };
 	g_queue_push_tail_link(&event->openings, &opening->link);
 	return opening;
 }
@@ -366,5 +391,6 @@ void probe_opening_close(struct probe_opening *opening)
 {
 	g_queue_unlink(&opening->event->openings, &opening->link);
 	close_fd(&opening->fd);
+	g_rc_box_release(opening->event);
 	g_free(opening);
 }

@@ -8,6 +8,7 @@
 
 struct probes;
 
+/* Reference-counted, as a GRcBox. */
 struct probe_event {
 	const struct probes *probes;
 	uint32_t id;
@@ -43,6 +44,8 @@ struct error *probes_of_object(struct probes *probes, struct object *object,
 /* The same for the one site in a gate of --inject. The descriptor must stay open. */
 struct error *probes_of_gate(struct probes *probes, int file_fd, uint64_t offset,
 			     const struct probe_set **out);
+/* For a gate that no traced process has any more. */
+void probes_remove_gate(struct probes *probes, int file_fd);
 
 /*
  * Removes a file's probes, which keep the file from being freed or unmounted. The set's events stay
