@@ -34,6 +34,17 @@ static NOINLINE void churn(long rounds)
 	}
 }
 
+__attribute__((weak)) void *operator_new(size_t size) __asm__("_Znwm");
+__attribute__((weak)) void operator_delete(void *block) __asm__("_ZdlPv");
+
+/* Returns how many blocks of 256 bytes it took: none, unless the allocator has these operators. */
+static NOINLINE long churn_new(long blocks)
+{
+	for (long i = 0; operator_new && i < blocks; i++)
+		operator_delete(operator_new(256));
+	return operator_new ? blocks : 0;
+}
+
 static NOINLINE void keep(long blocks)
 {
 	while (blocks--)
@@ -81,6 +92,8 @@ static long obey(const char *order, long number, char **arguments)
 {
 	if (!strcmp(order, "churn"))
 		churn(number);
+	else if (!strcmp(order, "new"))
+		return churn_new(number);
 	else if (!strcmp(order, "keep"))
 		keep(number);
 	else if (!strcmp(order, "serve"))

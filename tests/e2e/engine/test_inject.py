@@ -6,12 +6,19 @@ import time
 
 import pytest
 
-from harness import attach, heaptap, needs_root, program, wait_until
+from harness import attach, execute, heaptap, needs_root, program, wait_until
 from injecting import changed_files, gate_mappings
 from sites import total, under
-from tracing import LINK_FLAGS, Server, finish, linked_with, only_process
+from tracing import LINK_FLAGS, Server, books, figures, finish, linked_with, only_process
 
 pytestmark = needs_root
+
+
+def with_scudo():
+    library = execute("clang", "-print-file-name=libclang_rt.scudo_standalone-x86_64.so").stdout
+    folder = pathlib.Path(library).parent
+    return program("flat_out.c", f"-Wl,--no-as-needed,-rpath={folder}", library.strip())
+
 
 BUILDS = {
     **{name: lambda name=name: linked_with(name, "flat_out.c") for name in LINK_FLAGS},
@@ -19,6 +26,7 @@ BUILDS = {
     "static musl": lambda: program("flat_out.c", "-static", compiler="musl-gcc"),
     "musl": lambda: program("flat_out.c", compiler="musl-gcc"),
     "built-in jemalloc": lambda: program("flat_out.c", "-l:libjemalloc_pic.a", "-lm"),
+    "scudo": with_scudo,
 }
 
 
@@ -33,15 +41,29 @@ def test_totals_are_within_a_tenth(spawn, build):
     server = Server(spawn, path=BUILDS[build]())
     tracer = attach(spawn, server.pid, "--inject", "--sample", "16K")
     server.do(f"churn {rounds}")
+    news = server.do(f"new {rounds}")
+    assert news or build not in ("jemalloc", "tcmalloc", "mimalloc", "scudo")
     report = finish(tracer)
     process = only_process(report)
     assert report["injected"] and report["estimated"] and report["totals_estimated"]
     assert process["allocator"] == build.split()[-1]
-    assert process["totals"]["allocations"] == pytest.approx(3 * rounds, rel=0.1)
-    assert process["totals"]["allocated_bytes"] == pytest.approx(448 * rounds, rel=0.1)
+    assert process["totals"]["allocations"] == pytest.approx(3 * rounds + news, rel=0.1)
+    assert process["totals"]["allocated_bytes"] == pytest.approx(448 * rounds + 256 * news, rel=0.1)
     assert process["totals"]["live_blocks"] == 0
-    assert total(under(process, "churn"), "allocations") == process["totals"]["allocations"]
+    by_new = total(under(process, "churn_new"), "allocations") if news else 0
+    assert by_new == pytest.approx(news, rel=0.1)
+    assert total(under(process, "churn"), "allocations") + by_new == process["totals"]["allocations"]
     assert changed_files(server.pid) == set()
+
+
+@pytest.mark.parametrize("allocator", LINK_FLAGS)
+def test_with_every_call_sampled_the_figures_are_exact(spawn, allocator):
+    ledger = spawn(linked_with(allocator, "ledger.c"), 4, 500, "wait")
+    ledger.stdout.readline()
+    tracer = attach(spawn, ledger.pid, "--inject", "--sample", "1")
+    print(file=ledger.stdin, flush=True)
+    expected = books(ledger.stdout.readline())
+    assert figures(only_process(finish(tracer))) == {**expected, "unmatched_frees": None}
 
 
 def test_the_rate_adapts_to_each_caller(spawn):

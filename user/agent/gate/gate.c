@@ -248,18 +248,23 @@ static uint64_t call_allocator(struct gate_frame *frame, uint64_t size)
 /*
  * One entry point may call another. When the outer call is not sampled, the inner call cannot know
  * of it and is sampled in its own right. So the inner call's draw always decides for a block that
- * both return, and a sampled outer call only lends its stack.
+ * both return, and a sampled outer call only lends its stack. A quiet sibling is taken to call the
+ * same entry points as the function that it stands in for, except in mimalloc.
  */
 static uint64_t call_watching(struct gate_frame *frame, uint64_t size, uint32_t *decision,
 			      bool is_inner)
 {
 	const uint64_t pointer = thread_pointer();
 	volatile struct gate_thread *thread = thread_at(pointer);
+	const struct gate_stub *stub = stub_of(frame->stub_return);
+	const bool decides_alone =
+		stub->quiet_sibling && stub->shape.allocator == ALLOCATOR_MIMALLOC;
 
 	if (!is_inner) {
 		thread->owner = pointer;
 		thread->owner_frame = (uint64_t)frame;
-		thread->calls_sibling = stub_of(frame->stub_return)->quiet_sibling != 0;
+		thread->thrower = stub->quiet_sibling ? stub->entry : 0;
+		thread->sibling = stub->quiet_sibling;
 	}
 	thread->inner_size = 0;
 
@@ -267,7 +272,7 @@ static uint64_t call_watching(struct gate_frame *frame, uint64_t size, uint32_t 
 
 	if (thread->owner != pointer)
 		return block;
-	if (block - thread->inner_block < thread->inner_size)
+	if (!decides_alone && block - thread->inner_block < thread->inner_size)
 		*decision = thread->inner_decision;
 	if (!is_inner)
 		thread->owner = 0;
@@ -292,6 +297,15 @@ static bool is_below_owner(const struct gate_frame *frame)
 		return true;
 	thread->owner = 0;
 	return false;
+}
+
+/* A quiet sibling, and the function that it may call in turn, are the sampled call itself. */
+static bool stands_in_for_outer(const struct gate_frame *frame)
+{
+	volatile struct gate_thread *thread = thread_at(thread_pointer());
+	const uint64_t entry = stub_of(frame->stub_return)->entry;
+
+	return entry == thread->sibling || entry == thread->thrower;
 }
 
 static uint64_t string_bytes(const volatile char *text)
@@ -328,10 +342,11 @@ bool gate_handle(struct gate_frame *frame, uint32_t decision)
 
 	if (!is_inner && !frees_sample && !(decision & IS_SAMPLED))
 		return false;
+	if (is_inner && stands_in_for_outer(frame))
+		return false;
 	if (is_inner && shape->action == CALL_NEW) {
-		/* The quiet sibling may be the caller, so it cannot be called for the block. */
-		if (!thread_at(thread_pointer())->calls_sibling)
-			tell_outer(decision, 0, UINT64_MAX);
+		/* Its quiet sibling may be the caller, so it cannot be called for the block. */
+		tell_outer(decision, 0, UINT64_MAX);
 		return false;
 	}
 

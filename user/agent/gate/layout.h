@@ -50,8 +50,9 @@ struct gate_loader_arguments {
 
 /* Where one entry point of an allocator jumps to. */
 struct gate_stub {
-	uint8_t code[232];
+	uint8_t code[224];
 	uint64_t handler;
+	uint64_t entry;
 	uint64_t quiet_sibling; /* of a function that may throw: the same, but returns NULL */
 	struct call_shape shape;
 };
@@ -84,7 +85,9 @@ struct gate_thread {
 	uint64_t inner_block;
 	uint64_t inner_size;
 	uint32_t inner_decision;
-	uint32_t calls_sibling;
+	/* While a sampled call runs a quiet sibling: the two functions. Otherwise 0. */
+	uint64_t thrower;
+	uint64_t sibling;
 } __attribute__((aligned(64)));
 
 struct gate_state {

@@ -7,8 +7,6 @@
 #include "engine/bpf/inject/machine.h"
 #include "engine/bpf/probes/placement.h"
 
-#define MAX_FUNCTION_BYTES (256 * 1024)
-
 struct error *patch_refusal(const struct object *object, const struct patch *patch,
 			    const char *reason)
 {
@@ -45,7 +43,7 @@ static const char *mimalloc_sibling(const struct entry_point *entry)
 	const struct call_shape *shape = &entry->shape;
 
 	if (strstr(entry->name, "theap"))
-		return shape->count_arg ? "mi_theap_mallocn" : "mi_theap_malloc";
+		return shape->count_arg ? "mi_theap_calloc" : "mi_theap_malloc";
 	if (strstr(entry->name, "heap"))
 		return shape->count_arg ? "mi_heap_mallocn" : "mi_heap_malloc";
 	if (shape->count_arg)
@@ -57,9 +55,7 @@ static const char *mimalloc_sibling(const struct entry_point *entry)
 static uint64_t find_quiet_sibling(GHashTable *addresses, const struct entry_point *entry)
 {
 	if (entry->shape.allocator == ALLOCATOR_MIMALLOC)
-		return strstr(entry->name, "theap") ? 0
-						    : GPOINTER_TO_SIZE(g_hash_table_lookup(
-							      addresses, mimalloc_sibling(entry)));
+		return GPOINTER_TO_SIZE(g_hash_table_lookup(addresses, mimalloc_sibling(entry)));
 
 	g_autoptr(GList) names =
 		g_list_sort(g_hash_table_get_keys(addresses), (GCompareFunc)strcmp);
@@ -77,21 +73,6 @@ static uint64_t find_quiet_sibling(GHashTable *addresses, const struct entry_poi
 			return address;
 	}
 	return 0;
-}
-
-/* Whether the function hands its work to another entry point, or to another file. */
-static bool calls_entry_point(struct object *object, struct disassembler *disassembler,
-			      const struct entry_point *entry)
-{
-	const uint64_t end = entry->address + MIN(entry->size, MAX_FUNCTION_BYTES);
-	struct instruction next;
-
-	for (uint64_t at = entry->address; at < end && disassembler_read(disassembler, at, &next);
-	     at += next.decoded->size)
-		if (next.target != entry->address &&
-		    entry_point_at(object_traits(object), next.target))
-			return true;
-	return false;
 }
 
 /* Exact tracing leaves out the functions that only forward to another, and so does the gate. */
@@ -148,8 +129,12 @@ static struct error *plan_all(struct object *object, struct file_patches *plan)
 				elf_each_symbol(object->elf, list_new_symbol, addresses);
 			}
 			patch.quiet_sibling = find_quiet_sibling(addresses, entry);
+			if ((!patch.quiet_sibling ||
+			     entry->shape.allocator == ALLOCATOR_MIMALLOC) &&
+			    placement_calls_allocator(object, entry))
+				continue;
 			if (!patch.quiet_sibling) {
-				plan->unpatched += !calls_entry_point(object, disassembler, entry);
+				plan->unpatched++;
 				continue;
 			}
 		}
@@ -210,6 +195,7 @@ GBytes *patches_build_stubs(const struct file_patches *plan, const struct stub_p
 		uint8_t jump[JUMP_BYTES];
 
 		stub->handler = place->gate + handler_offset(&patch->entry->shape);
+		stub->entry = place->bias + patch->entry->address;
 		stub->quiet_sibling = patch->quiet_sibling ? place->bias + patch->quiet_sibling : 0;
 		stub->shape = patch->entry->shape;
 		if (!machine_emit_stub(disassembler, patch, place->bias, stub, address) ||

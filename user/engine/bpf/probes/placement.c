@@ -92,6 +92,28 @@ static bool is_wrapper(const struct plan *plan, struct machine_code function)
 	return false;
 }
 
+bool placement_calls_allocator(struct object *object, const struct entry_point *entry)
+{
+	AUTO(disassembler) *disassembler =
+		disassembler_new(elf_file_header(object->elf)->e_machine, NULL);
+	const struct plan plan = { .elf = object->elf,
+				   .traits = object_traits(object),
+				   .disassembler = disassembler };
+	const size_t size = MIN(entry->size, MAX_FUNCTION_BYTES);
+	g_autofree void *buffer = g_malloc(size);
+	struct machine_code function = read_code(&plan, entry->address, buffer, size);
+	struct probe_instruction next;
+
+	while (probe_instruction_next(disassembler, &function, &next)) {
+		const enum call_action action = shape_reached_by(&plan, &next).action;
+
+		if (next.target != entry->address &&
+		    (action == CALL_ALLOCATE || action == CALL_NEW))
+			return true;
+	}
+	return false;
+}
+
 static bool add_site(struct plan *plan, const struct probe_instruction *instruction,
 		     struct call_shape shape, bool wants_return_probe)
 {

@@ -19,3 +19,5 @@ struct probe_site {
  * counts the allocator's entry points that cannot be probed, which makes a trace incomplete.
  */
 GArray *placement_plan(struct object *object, bool return_probes_are_safe, unsigned *unplaced);
+/* Whether the function calls or jumps to an entry point that allocates, in any file. */
+bool placement_calls_allocator(struct object *object, const struct entry_point *entry);
