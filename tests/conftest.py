@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import signal
 import subprocess
 
@@ -75,7 +76,10 @@ def spawn():
 
 
 def pytest_configure():
-    """Under `&` or nohup these are ignored. An empty handler keeps targets from inheriting it."""
+    # No test may reach a server that the user's profile names: not heaptap, gdb or valgrind.
+    for name in [name for name in os.environ if name.startswith("DEBUGINFOD_")]:
+        del os.environ[name]
+    # Under `&` or nohup these are ignored. An empty handler keeps targets from inheriting it.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

@@ -8,6 +8,7 @@
 #include "memory/allocators/in_use.h"
 #include "memory/core/core_file.h"
 #include "memory/scan/export.h"
+#include "naming/debuginfod.h"
 #include "profile/file.h"
 #include "report/text/text.h"
 #include "trace/machine.h"
@@ -89,7 +90,9 @@ static struct error *run_within_limit(struct scan_request *request, struct heap_
 		settings.max_memory_bytes || limit < free_bytes / 2 ? "" : "raise --max-memory, ");
 }
 
-static struct error *scan_into(const char *target, struct profile *profile, pid_t *pid)
+/* *unnamed gets the files that lack names for holders, as struct module. */
+static struct error *scan_into(const char *target, struct profile *profile, pid_t *pid,
+			       GArray **unnamed)
 {
 	g_autofree const char **folders = symbol_folders_list(settings.symbol_folders);
 	struct scan_request request = {
@@ -118,6 +121,33 @@ static struct error *scan_into(const char *target, struct profile *profile, pid_
 	process->command = profile_string(profile, command ?: process->name);
 	process->end_ns = profile->duration_ns = clock_now_ns() - start_ns;
 	profile->tracer_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+	*unnamed = scan_names_unnamed_modules(scan->names);
+	FOR_EACH(struct module, module, *unnamed)
+		*module = (struct module){ .path = profile_string(profile, module->path),
+					   .build_id = profile_string(profile, module->build_id) };
+	return NULL;
+}
+
+/* Names decide how blocks are grouped, so new debug files call for a new scan. */
+static struct error *scan_with_downloads(const char *target, struct profile **profile, pid_t *pid)
+{
+	g_autoptr(GArray) unnamed = NULL;
+	g_autoptr(GArray) still_unnamed = NULL;
+
+	TRY(scan_into(target, *profile, pid, &unnamed));
+	if (!debuginfod_fetch(unnamed, -1))
+		return NULL;
+
+	g_autofree char *same_target = *pid ? g_strdup_printf("%d", *pid) : g_strdup(target);
+	struct profile *second = profile_new();
+
+	if (failed(scan_into(same_target, second, pid, &still_unnamed))) {
+		log_notice("could not scan again, so the new debug files go unused");
+		profile_free(second);
+		return NULL;
+	}
+	profile_free(*profile);
+	*profile = second;
 	return NULL;
 }
 
@@ -147,7 +177,7 @@ static struct error *run_scan(char **operands, int *status G_GNUC_UNUSED)
 	TRY(settings.profile_path ? open_profile(operands[0], &saved) : NULL);
 	TRY(output_open(NULL, &output));
 	machine_offer_self_to_oom_killer();
-	TRY(scan_into(operands[0], profile, &pid));
+	TRY(scan_with_downloads(operands[0], &profile, &pid));
 	if (saved) {
 		profile_write(profile, output_stream(saved));
 		TRY(output_commit(saved));

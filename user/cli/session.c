@@ -9,6 +9,7 @@
 #include "base/log.h"
 
 #include "eventlog/logd.h"
+#include "naming/late_names.h"
 #include "profile/notices.h"
 #include "report/findings/findings.h"
 #include "report/text/text.h"
@@ -288,8 +289,13 @@ struct error *session_complete(struct session *session, FILE *report)
 	/* Even --quiet must not hide that the trace was cut short. */
 	if (overhead_stop)
 		log_error("%s", overhead_stop);
-	if (!session->settings->quiet && !(stream && output_shares_file(stream, report)))
-		text_report_after_trace(profile, error || stream ? NULL : session->target.path,
-					report);
+	if (session->settings->quiet || (stream && output_shares_file(stream, report)))
+		return error;
+	/* Only a signal from now on ends a download. The profile is safe already. */
+	while (signals_next())
+		;
+	if (!command_is_running(session))
+		late_names_from_system(profile, session->signals);
+	text_report_after_trace(profile, error || stream ? NULL : session->target.path, report);
 	return error;
 }

@@ -7,7 +7,9 @@
 #include "cli/addresses.h"
 #include "cli/command.h"
 #include "elf/dwarf/debug_files.h"
+#include "elf/dwarf/debuginfod_cache.h"
 #include "elf/symbols/symbols.h"
+#include "naming/debuginfod.h"
 
 #define INPUT_BYTES (64 * KIB)
 #define OUTPUT_BYTES (64 * KIB)
@@ -38,7 +40,9 @@ struct shown_name {
 };
 
 struct symbolizer {
+	const char *path;
 	struct elf_file *file;
+	bool may_download;
 	GHashTable *names; /* a set of struct shown_name */
 	size_t name_bytes;
 	GString *output;
@@ -132,13 +136,56 @@ static void append_answer(struct symbolizer *symbolizer, uint64_t address)
 		append_source(symbolizer, address);
 }
 
+static const char *const *folders(void)
+{
+	return settings.folders ? (const char *const *)settings.folders->pdata : NULL;
+}
+
+static enum debug_status use_debug_file(struct elf_file *file, const char *path)
+{
+	g_autofree char *real_path = realpath(path, NULL);
+	const struct debug_search search = { .path = real_path ?: path, .folders = folders() };
+	const enum debug_status status =
+		(settings.lines ? elf_find_debug_file : elf_attach_debug_file)(file, &search);
+
+	if (status == DEBUG_MISMATCHED)
+		log_notice("ignored a debug file for %s: it is of another build", path);
+	else if (status == DEBUG_CORRUPT)
+		log_notice("ignored debug data for %s: it is damaged, or of an unknown form", path);
+	return status;
+}
+
+/* Once, at the first address that the file itself cannot answer in full. */
+static void download_if_needed(struct symbolizer *symbolizer, uint64_t address)
+{
+	struct elf_function function;
+
+	if (!symbolizer->may_download ||
+	    (!settings.lines && elf_function_at(symbolizer->file, address, &function)))
+		return;
+
+	g_autoptr(GArray) modules = g_array_new(FALSE, FALSE, sizeof(struct module));
+	const struct module module = { symbolizer->path, elf_file_build_id(symbolizer->file),
+				       NULL };
+
+	symbolizer->may_download = false;
+	if (!debuginfod_fetch(g_array_append_val(modules, module), -1))
+		return;
+	elf_file_unload(symbolizer->file);
+	g_hash_table_remove_all(symbolizer->names);
+	use_debug_file(symbolizer->file, symbolizer->path);
+}
+
 static struct error *answer(struct symbolizer *symbolizer, const GArray *addresses)
 {
 	GString *output = symbolizer->output;
 
 	elf_expect_lookups(symbolizer->file, addresses->len);
 	for (guint i = 0; i < addresses->len; i++) {
-		append_answer(symbolizer, g_array_index(addresses, uint64_t, i));
+		const uint64_t address = g_array_index(addresses, uint64_t, i);
+
+		download_if_needed(symbolizer, address);
+		append_answer(symbolizer, address);
 		if (output->len < OUTPUT_BYTES && i + 1 < addresses->len)
 			continue;
 		if (fwrite(output->str, output->len, 1, stdout) != 1 || fflush(stdout))
@@ -182,27 +229,6 @@ static struct error *answer_input(struct symbolizer *symbolizer, GArray *address
 	}
 }
 
-static struct error *use_debug_file(struct elf_file *file, const char *path)
-{
-	g_autofree char *real_path = realpath(path, NULL);
-	struct debug_search search = { .path = real_path ? real_path : path };
-
-	if (settings.folders) {
-		g_ptr_array_add(settings.folders, NULL);
-		search.folders = (const char *const *)settings.folders->pdata;
-	}
-	TRY(debug_folders_check(search.folders));
-
-	const enum debug_status status =
-		(settings.lines ? elf_find_debug_file : elf_attach_debug_file)(file, &search);
-
-	if (status == DEBUG_MISMATCHED)
-		log_notice("ignored a debug file for %s: it is of another build", path);
-	else if (status == DEBUG_CORRUPT)
-		log_notice("ignored debug data for %s: it is damaged, or of an unknown form", path);
-	return NULL;
-}
-
 static struct error *run_symbolize(char **operands, int *status G_GNUC_UNUSED)
 {
 	g_autoptr(GArray) addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
@@ -216,10 +242,21 @@ static struct error *run_symbolize(char **operands, int *status G_GNUC_UNUSED)
 	if (operands[1] && !addresses->len)
 		return error_usage("the address is empty");
 	TRY(elf_file_open(operands[0], &file));
-	TRY(use_debug_file(file, operands[0]));
+	if (settings.folders)
+		g_ptr_array_add(settings.folders, NULL);
+	TRY(debug_folders_check(folders()));
 
-	struct symbolizer symbolizer = { .file = file, .names = names, .output = output };
+	const enum debug_status found = use_debug_file(file, operands[0]);
+	struct symbolizer symbolizer = { .path = operands[0],
+					 .file = file,
+					 .may_download =
+						 found != DEBUG_FOUND && debuginfod_is_wanted(),
+					 .names = names,
+					 .output = output };
 
+	if (found == DEBUG_ABSENT && settings.folders)
+		log_notice("nothing under --symbols has debug data with the build id of %s",
+			   operands[0]);
 	TRY(operands[1] ? answer(&symbolizer, addresses) : answer_input(&symbolizer, addresses));
 	if (symbolizer.damaged_addresses)
 		log_notice("the debug data for %s is damaged or incomplete: %zu of the answers may "

@@ -6,7 +6,7 @@
 
 #include "base/address_limit.h"
 #include "heap/growth/process_verdict.h"
-#include "naming/symbol_folders.h"
+#include "naming/late_names.h"
 #include "profile/file.h"
 #include "report/export/formats.h"
 #include "report/html/html.h"
@@ -85,7 +85,8 @@ struct error *view_load(const char *path, const struct view_options *options, st
 		prefer_huge_pages();
 	TRY(profile_load(path, &profile));
 	growth_complete_old_profile(profile);
-	TRY(folders ? symbol_folders_apply(profile, folders) : NULL);
+	TRY(folders ? late_names_from_folders(profile, folders) : NULL);
+	late_names_from_system(profile, -1);
 	TRY(view_new(profile, options, out));
 	(*out)->owned_profile = g_steal_pointer(&profile);
 	return NULL;

@@ -118,6 +118,11 @@ void elf_file_close(struct elf_file *file)
 	g_free(file);
 }
 
+const char *elf_file_name(const struct elf_file *file)
+{
+	return file->name;
+}
+
 int elf_file_fd(const struct elf_file *file)
 {
 	return file->fd;

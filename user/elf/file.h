@@ -26,6 +26,7 @@ void elf_file_resume(struct elf_file *file, int fd);
 /* Frees the file's symbols and debug data. */
 void elf_file_unload(struct elf_file *file);
 
+const char *elf_file_name(const struct elf_file *file);
 int elf_file_fd(const struct elf_file *file);
 uint64_t elf_file_start(const struct elf_file *file);
 /* Widened to 64 bits and in our byte order, whatever the file's class. */

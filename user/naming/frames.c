@@ -7,6 +7,7 @@
 
 static const enum notice_kind notice_of[FAULT_COUNT] = {
 	[FAULT_NO_SYMBOLS] = NOTICE_NO_SYMBOLS,
+	[FAULT_NOT_IN_FOLDERS] = NOTICE_NOT_IN_FOLDERS,
 	[FAULT_MISMATCHED] = NOTICE_DEBUG_MISMATCHED,
 	[FAULT_CORRUPT] = NOTICE_DEBUG_CORRUPT,
 	[FAULT_UNREADABLE] = NOTICE_CODE_UNREADABLE,
@@ -80,20 +81,28 @@ static const struct frame *innermost_frame(const struct stacks *stacks, const st
 	return &g_array_index(stacks->frames, struct frame, at->first_frame);
 }
 
-/* A module with source lines has its debug data, even if some assembly stays unnamed. */
+enum module_detail *frames_detail(const struct stacks *stacks)
+{
+	enum module_detail *details = g_new0(enum module_detail, stacks->modules->len);
+
+	FOR_EACH(const struct location, at, stacks->locations) {
+		const struct frame *frame = innermost_frame(stacks, at);
+
+		if (at->module != NO_MODULE && (frame->file || !frame->function))
+			details[at->module] = MAX(details[at->module],
+						  frame->file ? DETAIL_LINES : DETAIL_LACKING);
+	}
+	return details;
+}
+
 static void find_unnamed_modules(const struct stacks *stacks, struct naming_outcome *outcomes)
 {
-	g_autofree bool *has_lines = g_new0(bool, stacks->modules->len);
+	g_autofree enum module_detail *details = frames_detail(stacks);
 
-	FOR_EACH(const struct location, at, stacks->locations)
-		if (at->module != NO_MODULE && innermost_frame(stacks, at)->file)
-			has_lines[at->module] = true;
-	FOR_EACH(const struct location, at, stacks->locations)
-		if (at->module != NO_MODULE && !has_lines[at->module] &&
-		    outcomes[at->module].fault == FAULT_NONE &&
-		    !outcomes[at->module].damaged_locations &&
-		    !innermost_frame(stacks, at)->function)
-			outcomes[at->module].fault = FAULT_NO_SYMBOLS;
+	for (guint i = 0; i < stacks->modules->len; i++)
+		if (details[i] == DETAIL_LACKING && outcomes[i].fault == FAULT_NONE &&
+		    !outcomes[i].damaged_locations)
+			outcomes[i].fault = FAULT_NO_SYMBOLS;
 }
 
 static void replace_notice(struct profile *profile, const struct naming_outcome *outcomes,

@@ -8,6 +8,7 @@
 enum naming_fault {
 	FAULT_NONE,
 	FAULT_NO_SYMBOLS,
+	FAULT_NOT_IN_FOLDERS,
 	FAULT_MISMATCHED,
 	FAULT_CORRUPT,
 	FAULT_UNREADABLE,
@@ -33,6 +34,15 @@ void frames_from_frame(struct profile *profile, struct location *location,
 		       const struct frame *frame);
 void frames_from_profile(struct profile *profile, struct location *location,
 			 const struct profile *from, const struct location *original);
+
+enum module_detail {
+	DETAIL_FUNCTIONS,
+	DETAIL_LACKING, /* some of its frames have no name */
+	DETAIL_LINES,	/* it has its debug data, even if some assembly stays unnamed */
+};
+
+/* A new array, by module. */
+enum module_detail *frames_detail(const struct stacks *stacks);
 
 /* Replaces the profile's notices on each kind of fault, and adds those on damage. By module. */
 void frames_add_notices(struct profile *profile, struct naming_outcome *outcomes);

@@ -57,6 +57,11 @@ static const struct wording {
 	[NOTICE_FILES_NOT_FOUND] = { "Names are missing, and a runtime that hides pointers may go "
 				     "unnoticed, without ",
 				     ". Give `scan --symbols DIR` with the same build of each." },
+	[NOTICE_NOT_IN_FOLDERS] = { "Nothing under --symbols has the build id of ",
+				    ". Debug files must come from the very build that ran." },
+	[NOTICE_DEBUG_PACKAGES] = { "For the missing names, install ",
+				    " from the distribution's archive of debug packages, or set "
+				    "DEBUGINFOD_URLS." },
 	[NOTICE_GATE_LEFT] = { "", " still has the idle gate of an earlier --inject. The next "
 				   "`attach --inject` removes it." },
 	[NOTICE_UNKNOWN_PYTHON] = { "Stacks have no Python frames, as heaptap does not know the "
@@ -128,7 +133,7 @@ char *notice_list_modules(const struct stacks *stacks, const bool *is_listed)
 	unsigned count = 0;
 
 	for (guint i = 0; i < stacks->modules->len; i++)
-		if (is_listed[i] && ++count <= MAX_LISTED_MODULES)
+		if ((!is_listed || is_listed[i]) && ++count <= MAX_LISTED_MODULES)
 			g_string_append_printf(
 				list, "%s%s", count > 1 ? ", " : "",
 				file_name(g_array_index(stacks->modules, struct module, i).path));

@@ -32,6 +32,8 @@ enum notice_kind {
 	NOTICE_SEARCH_TOO_SLOW,
 	NOTICE_SEARCH_TOO_LARGE,
 	NOTICE_SEARCH_FAILED,
+	NOTICE_NOT_IN_FOLDERS, /* the subject is a list from notice_list_modules() */
+	NOTICE_DEBUG_PACKAGES, /* the subject is a list of packages */
 	NOTICE_KINDS,
 };
 
@@ -51,5 +53,8 @@ char *notice_text(const struct notice *notice);
 /* For older profiles, which hold only sentences. */
 struct notice notice_from_text(struct profile *profile, const char *text);
 
-/* Given a flag for each module, a new text such as "a.so, b.so and 3 more"; or NULL for none. */
+/*
+ * A new text such as "a.so, b.so and 3 more"; or NULL for none. is_listed has a flag for each
+ * module, or is NULL for all.
+ */
 char *notice_list_modules(const struct stacks *stacks, const bool *is_listed);

@@ -8,6 +8,7 @@
 
 #include "base/units.h"
 #include "elf/dwarf/debug_folders.h"
+#include "elf/dwarf/debuginfod_cache.h"
 #include "elf/dwarf/sections.h"
 #include "elf/records.h"
 #include "elf/symbols/table.h"
@@ -90,14 +91,14 @@ static int open_as_it_is(const char *path, void *context G_GNUC_UNUSED)
 	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 }
 
-/* Frees the path. */
+/* Frees the path, which may be NULL. */
 static void try_path(struct file_query *query, bool is_users, char *path)
 {
 	g_autofree char *owned = path;
 	const struct debug_search *search = query->search;
 	AUTO(elf_file) *candidate = NULL;
 
-	if (query->found)
+	if (query->found || !path)
 		return;
 
 	const int fd =
@@ -162,6 +163,7 @@ static void look_everywhere(struct file_query *query)
 	look_by_build_id(query, SYSTEM_FOLDER, false);
 	if (query->link)
 		look_by_link(query);
+	try_path(query, true, debuginfod_cached_file(query->build_id));
 }
 
 enum debug_status elf_open_build(const char *build_id, const struct debug_search *search,
@@ -209,18 +211,43 @@ enum debug_status elf_attach_debug_file(struct elf_file *file, const struct debu
 	return query.status;
 }
 
-/* dwz moves what several files have in common into a shared file. */
+bool elf_is_whole_build(struct elf_file *file, const char *build_id)
+{
+	size_t section_count;
+
+	return !g_strcmp0(elf_file_build_id(file), build_id) && elf_sections(file, &section_count);
+}
+
+/* dwz moves what several files have in common into a shared file. Returns its id, and its path. */
+static char *load_shared_link(struct elf_file *linking, char **path)
+{
+	Elf64_Shdr section;
+
+	*path = load_link(linking, ".gnu_debugaltlink", &section);
+
+	const size_t id_at = *path ? strlen(*path) + 1 : 0;
+
+	return *path && id_at < section.sh_size
+		       ? elf_format_build_id((uint8_t *)*path + id_at, section.sh_size - id_at)
+		       : NULL;
+}
+
+char *elf_shared_dwarf_id(struct elf_file *file)
+{
+	g_autofree char *path = NULL;
+
+	return load_shared_link(file, &path);
+}
+
 static struct elf_file *open_shared_dwarf(struct elf_file *linking, const char *linking_path,
 					  const struct debug_search *search)
 {
-	Elf64_Shdr section;
-	g_autofree char *link = load_link(linking, ".gnu_debugaltlink", &section);
-	const size_t id_at = link ? strlen(link) + 1 : 0;
+	g_autofree char *link = NULL;
+	g_autofree char *id = load_shared_link(linking, &link);
 
-	if (!link || id_at >= section.sh_size)
+	if (!id)
 		return NULL;
 
-	g_autofree char *id = elf_format_build_id((uint8_t *)link + id_at, section.sh_size - id_at);
 	g_autofree char *folder = g_path_get_dirname(linking_path);
 	struct file_query query = { .search = search, .build_id = id };
 

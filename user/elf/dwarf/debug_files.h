@@ -38,3 +38,7 @@ void elf_resume_debug_file(struct elf_file *file, const struct debug_search *sea
  */
 enum debug_status elf_open_build(const char *build_id, const struct debug_search *search,
 				 struct elf_file **out);
+/* Whether the file has this build id, and has not been cut short. */
+bool elf_is_whole_build(struct elf_file *file, const char *build_id);
+/* The build id of the file into which dwz moved part of its DWARF, as a new text; or NULL. */
+char *elf_shared_dwarf_id(struct elf_file *file);

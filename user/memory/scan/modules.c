@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "elf/dwarf/debug_files.h"
 #include "elf/symbols/symbols.h"
+#include "naming/packages.h"
 #include "profile/notices.h"
 #include "target/object.h"
 
@@ -94,39 +95,44 @@ struct scan_module *scan_module_at(const struct scan_modules *modules, uint64_t 
 static void notice_missing_files(const struct process_files *files, struct profile *profile)
 {
 	g_autoptr(GArray) missing = g_array_new(false, false, sizeof(struct module));
-	g_autofree bool *is_listed = g_new(bool, files->code->len);
 	const struct object *last = NULL;
 
 	FOR_EACH(const struct code_mapping, code, files->code) {
 		if (!code->object || code->object->elf || code->object == last)
 			continue;
 		last = code->object;
-		is_listed[missing->len] = true;
 		g_array_append_vals(missing, &(struct module){ .path = last->path }, 1);
 	}
 
-	g_autofree char *list =
-		notice_list_modules(&(struct stacks){ .modules = missing }, is_listed);
+	g_autofree char *list = notice_list_modules(&(struct stacks){ .modules = missing }, NULL);
 
 	if (list)
 		notice_add(profile, NOTICE_FILES_NOT_FOUND, list, 0);
 }
 
-void scan_modules_add_notices(const struct scan_modules *modules, struct profile *profile)
+GArray *scan_modules_unnamed(const struct scan_modules *modules)
 {
-	g_autoptr(GArray) unnamed = g_array_new(false, false, sizeof(struct module));
-	g_autofree bool *is_listed = g_new(bool, modules->list->len);
+	GArray *unnamed = g_array_new(false, false, sizeof(struct module));
 
 	FOR_EACH(const struct scan_module, module, modules->list) {
-		is_listed[unnamed->len] = module->has_unnamed_root;
-		g_array_append_vals(unnamed, &(struct module){ .path = module->path }, 1);
-	}
+		const struct module file = { module->path, elf_file_build_id(module->elf), NULL };
 
-	g_autofree char *list =
-		notice_list_modules(&(struct stacks){ .modules = unnamed }, is_listed);
+		if (module->has_unnamed_root)
+			g_array_append_val(unnamed, file);
+	}
+	return unnamed;
+}
+
+void scan_modules_add_notices(const struct scan_modules *modules, struct profile *profile)
+{
+	g_autoptr(GArray) unnamed = scan_modules_unnamed(modules);
+	g_autofree char *list = notice_list_modules(&(struct stacks){ .modules = unnamed }, NULL);
 
 	if (list)
-		notice_add(profile, NOTICE_UNNAMED_ROOTS, list, 0);
+		notice_add(profile,
+			   modules->symbol_folders ? NOTICE_NOT_IN_FOLDERS : NOTICE_UNNAMED_ROOTS,
+			   list, 0);
+	packages_add_notice(profile, unnamed);
 	notice_missing_files(modules->files, profile);
 }
 

@@ -31,7 +31,9 @@ struct scan_modules *scan_modules_new(struct process_memory *memory,
 void scan_modules_free(struct scan_modules *modules);
 /* NULL outside the files that could be opened. */
 struct scan_module *scan_module_at(const struct scan_modules *modules, uint64_t address);
-/* Says which files had no name for a root. */
+/* A new array of struct module: the files that had no name for a root. */
+GArray *scan_modules_unnamed(const struct scan_modules *modules);
+/* Says which those are. */
 void scan_modules_add_notices(const struct scan_modules *modules, struct profile *profile);
 
 /* The variable or table that holds an address of the process, or NULL. */

@@ -354,3 +354,8 @@ void scan_names_add_notices(const struct scan_names *names, struct profile *prof
 {
 	scan_modules_add_notices(names->modules, profile);
 }
+
+GArray *scan_names_unnamed_modules(const struct scan_names *names)
+{
+	return scan_modules_unnamed(names->modules);
+}

@@ -42,3 +42,5 @@ struct frame scan_names_root_frame(struct scan_names *names, uint32_t root_name,
 char *scan_names_member(struct scan_names *names, uint32_t class, uint64_t offset);
 /* Says which files lack the symbols for the roots that scan_names_root_frame() was asked for. */
 void scan_names_add_notices(const struct scan_names *names, struct profile *profile);
+/* Those files, as a new array of struct module. */
+GArray *scan_names_unnamed_modules(const struct scan_names *names);
