@@ -34,3 +34,24 @@ def memory_cgroup(limit, below=""):
         for folder in (leaf, *leaf.parents):
             if folder.is_relative_to(group):
                 folder.rmdir()
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    """Freezes a child of ours, as `docker pause` would."""
+    own = pathlib.Path("/proc/self/cgroup").read_text().split("0::")[-1].strip()
+    hybrid = pathlib.Path("/sys/fs/cgroup/unified")
+    parent = pathlib.Path(f"{hybrid if hybrid.exists() else hybrid.parent}{own}")
+    group = parent / f"heaptap-test-{pid}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a cgroup: {error}")
+    try:
+        (group / "cgroup.procs").write_text(str(pid))
+        (group / "cgroup.freeze").write_text("1")
+        wait_until(lambda: "frozen 1" in (group / "cgroup.events").read_text())
+        yield
+    finally:
+        (parent / "cgroup.procs").write_text(str(pid))
+        group.rmdir()

@@ -9,8 +9,11 @@ void *realloc(void *block, size_t size);
 void free(void *block);
 
 #define HEADER_BYTES 16
+#ifndef HEAP_BYTES
+#define HEAP_BYTES (1 << 22)
+#endif
 
-static _Alignas(HEADER_BYTES) char heap[1 << 22];
+static _Alignas(HEADER_BYTES) char heap[HEAP_BYTES];
 static atomic_size_t used;
 
 __attribute__((noinline)) void *malloc(size_t size)

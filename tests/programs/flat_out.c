@@ -11,7 +11,9 @@
 #include <unistd.h>
 
 #define NOINLINE __attribute__((noinline, noipa))
+#ifndef CACHE_ENTRIES
 #define CACHE_ENTRIES 20000
+#endif
 
 static void *cache[CACHE_ENTRIES];
 static void *volatile latest;

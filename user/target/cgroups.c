@@ -23,11 +23,11 @@ static const GArray *own_mounts(void)
 	return g_once(&once, read_own_mounts, NULL);
 }
 
-static bool lists_memory(const char *list)
+static bool lists(const char *list, const char *controller)
 {
 	g_auto(GStrv) words = g_strsplit(list, ",", -1);
 
-	return g_strv_contains((const char *const *)words, "memory");
+	return g_strv_contains((const char *const *)words, controller);
 }
 
 /* What follows the folder in the path: "" or "/...". NULL if the path is not in that folder. */
@@ -49,7 +49,7 @@ static GStrv read_memberships(pid_t pid)
 	return g_strsplit(text ?: "", "\n", -1);
 }
 
-char *cgroup_memory_path(pid_t pid)
+static char *path_for(pid_t pid, const char *controller)
 {
 	g_auto(GStrv) lines = read_memberships(pid);
 
@@ -57,13 +57,13 @@ char *cgroup_memory_path(pid_t pid)
 	for (char **line = lines; *line; line++) {
 		g_auto(GStrv) fields = g_strsplit(*line, ":", 3);
 
-		if (g_strv_length(fields) == 3 && (!*fields[1] || lists_memory(fields[1])))
+		if (g_strv_length(fields) == 3 && (!*fields[1] || lists(fields[1], controller)))
 			return g_strdup(fields[2]);
 	}
 	return NULL;
 }
 
-char *cgroup_memory_folder(const char *path)
+static char *folder_for(const char *path, const char *controller)
 {
 	const struct mount_entry *found = NULL;
 
@@ -75,12 +75,39 @@ char *cgroup_memory_folder(const char *path)
 			continue;
 		if (g_str_equal(mount->type, "cgroup2") && !found)
 			found = mount;
-		if (g_str_equal(mount->type, "cgroup") && lists_memory(mount->options)) {
+		if (g_str_equal(mount->type, "cgroup") && lists(mount->options, controller)) {
 			found = mount;
 			break;
 		}
 	}
 	return found ? g_strconcat(found->point, path_within(path, found->root), NULL) : NULL;
+}
+
+char *cgroup_memory_path(pid_t pid)
+{
+	return path_for(pid, "memory");
+}
+
+char *cgroup_memory_folder(const char *path)
+{
+	return folder_for(path, "memory");
+}
+
+/* A controller of "" stands for version 2. */
+static bool file_has(pid_t pid, const char *controller, const char *name, const char *words)
+{
+	g_autofree char *path = path_for(pid, controller);
+	g_autofree char *folder = path ? folder_for(path, controller) : NULL;
+	g_autofree char *file = folder ? g_build_filename(folder, name, NULL) : NULL;
+	g_autofree char *text = NULL;
+
+	return file && g_file_get_contents(file, &text, NULL, NULL) && strstr(text, words);
+}
+
+bool cgroup_is_frozen(pid_t pid)
+{
+	return file_has(pid, "", "cgroup.events", "frozen 1") ||
+	       file_has(pid, "freezer", "freezer.state", "FROZEN");
 }
 
 /* Takes a cgroup's path, or its folder. */

@@ -9,7 +9,7 @@ import pytest
 from harness import attach, execute, heaptap, needs_root, program, wait_until
 from injecting import changed_files, gate_mappings
 from sites import total, under
-from tracing import LINK_FLAGS, Server, books, figures, finish, linked_with, only_process
+from tracing import LINK_FLAGS, Server, books, figures, finish, linked_with, marked, only_process
 
 pytestmark = needs_root
 
@@ -128,6 +128,21 @@ def test_a_new_program_gets_a_gate_or_is_listed(spawn):
     _, brief, lasting = finish(tracer)["processes"]
     assert "has run for a second" in brief["untraced_reason"]
     assert total(under(lasting, "keep"), "live_blocks") == 10
+    assert changed_files(server.pid) == set()
+
+
+def test_an_allocator_that_is_loaded_later_is_sampled_too(spawn):
+    script = ("import ctypes, os, sys; print(os.getpid())\n"
+              "for line in sys.stdin: library = ctypes.CDLL('libmimalloc.so.2');"
+              " print(len([library.mi_malloc(13) for _ in range(int(line))]))")
+    server = Server(spawn, "/usr/bin/python3", "-Suc", path=script)
+    tracer = attach(spawn, server.pid, "--inject", "--sample", "1")
+    server.do("0")
+    wait_until(lambda: len(changed_files(server.pid)) == 2)
+    server.do("5000")
+    report = finish(tracer)
+    assert report["losses"] == {"joined_late": 1}
+    assert 5000 <= marked(report["processes"][0]) < 5100
     assert changed_files(server.pid) == set()
 
 

@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from harness import HEAPTAP, attach, heaptap, needs_root, program, wait_until
+from cgroups import frozen
+from harness import HEAPTAP, PROGRAMS, attach, heaptap, needs_root, program, wait_until
 from injecting import changed_files, cycle, gate_mappings
 from tracing import Server, finish, linked_with, stopped
 
@@ -63,6 +64,9 @@ def test_heaptap_is_killed_at_each_step(spawn):
         result = cycle(server.pid, status=None, env={"HEAPTAP_KILL_AT_STEP": str(step)})
         assert server.do("") == server.pid, step
         assert signal_masks(server.pid) == masks, step
+        if stride == 1 or 7 <= step <= 9:  # these three leave the loader behind
+            cycle(server.pid)
+            assert_as_before(server)
         server.process.kill()
         if result.returncode != -signal.SIGKILL:
             break
@@ -89,12 +93,44 @@ def test_a_gate_that_was_left_is_taken_over(spawn):
     assert gate_mappings(server.pid) == left
 
 
+def test_the_gate_of_another_version_is_replaced(spawn):
+    server = busy(spawn, "coroutines")
+    tracer = attach(spawn, server.pid, "--inject")
+    tracer.kill()
+    tracer.wait()
+    for span in gate_mappings(server.pid):
+        with open(f"/proc/{server.pid}/map_files/{span}", "r+b") as file:
+            file.seek(-1, os.SEEK_END)
+            file.write(b"!")
+    tracer = attach(spawn, server.pid, "--inject")
+    server.do("")
+    assert finish(tracer)["processes"][0]["totals"]["allocations"] > 0
+    assert_as_before(server)
+
+
+def test_a_probe_that_ends_in_another_process_leaves_the_jump_whole(spawn):
+    """From that address to the nearest free page, a jump has 0xcc at offset 3."""
+    allocator = program("bump_allocator.c", "-c", "-Dmalloc=plain_malloc", "-DHEAP_BYTES=65536",
+                        *(f"-D{name}=je_{name}" for name in ("calloc", "realloc", "free")))
+    path = program("flat_out.c", "-static", "-Dmalloc=je_malloc", "-Dfree=je_free",
+                   "-Drealloc=je_realloc", "-DCACHE_ENTRIES=1", str(allocator),
+                   str(PROGRAMS / "late_push.S"), "-Wl,--section-start=.late_push=0x4001000",
+                   "-Wl,-Ttext-segment=0x3cc8000")
+    sampled, probed = Server(spawn, path=path), Server(spawn, path=path)
+    tracer = attach(spawn, sampled.pid, "--inject")
+    finish(attach(spawn, probed.pid, profile="other.heap"), "other.heap")
+    sampled.do("keep 10")
+    assert finish(tracer)["processes"][0]["totals"]["live_blocks"] == 10
+    assert changed_files(sampled.pid) == set()
+
+
 @pytest.mark.parametrize("first, second", [(["--inject"], ["--inject"]), (["--inject"], []),
                                            ([], ["--inject"])])
 def test_a_second_heaptap_is_refused(spawn, first, second):
     server = busy(spawn, "coroutines")
     tracer = attach(spawn, server.pid, "--max-overhead", "none", *first)
     assert "another heaptap" in heaptap("attach", server.pid, *second, status=1).stderr
+    assert "would be refused: another heaptap" in heaptap("doctor", server.pid).stdout
     finish(tracer)
     assert_as_before(server)
 
@@ -125,6 +161,13 @@ def test_a_stopped_target_is_refused(spawn):
     server = busy(spawn, "coroutines")
     with stopped(server.process):
         assert_refused(server, "it is stopped")
+    assert_as_before(server)
+
+
+def test_a_frozen_target_is_refused(spawn):
+    server = busy(spawn, "coroutines")
+    with frozen(server.pid):
+        assert_refused(server, "its cgroup is frozen")
     assert_as_before(server)
 
 

@@ -4,7 +4,6 @@
 #include "engine/bpf/drain.h"
 
 #define HOLD_SHARE_DIVISOR 10
-#define LOADING_NS NS_PER_S
 
 static struct bpf_engine *from(const struct engine *engine)
 {
@@ -32,7 +31,7 @@ static void inject_new_programs(struct bpf_engine *self, uint64_t now_ns)
 	for (guint i = 0; self->tracees.gates && i < images->len; i++) {
 		const struct image *image = images->pdata[i];
 
-		if (!state_of(image)->awaits_gate || now_ns < image->process->start_ns + LOADING_NS)
+		if (!state_of(image)->gate_due_ns || now_ns < state_of(image)->gate_due_ns)
 			continue;
 
 		struct tracee *tracee = tracees_find(&self->tracees, image->process->pid);

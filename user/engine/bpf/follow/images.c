@@ -93,9 +93,6 @@ static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee,
 	if (elf_file_header(code->object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
 		return error_hint(error_new("it is a 32-bit program, which heaptap cannot trace"),
 				  "trace a 64-bit build of it");
-	/* The gate sees only the allocators that were there when it came. */
-	if (state->gated && object_traits(code->object)->allocators & ~state->allocators)
-		sink_count_loss(tracee->image->profile, LOSS_ENTRY_UNPROBED, 1);
 	note_traits(tracee->image, code);
 	if (recording_find_python(tracees->settings->recording, tracee->image, code))
 		publish_python(tracee->image);
@@ -202,6 +199,7 @@ static struct error *probe_as_found(struct tracees *tracees, struct tracee *trac
 	TRY(scan(tracees, tracee, 0, &(bool){ false }));
 	if (tracees->gates && state_of(tracee->image)->allocators)
 		TRY(gates_add(tracees->gates, tracees->probes, tracee));
+	state_of(tracee->image)->gated_ns = recording_now_ns(tracees->settings->recording);
 	if (tracee->image->process->origin != ORIGIN_EXEC)
 		find_size_map(tracees, tracee, parent);
 	if (tracee->is_held && tracee->image->process->origin == ORIGIN_FORK)
@@ -239,6 +237,12 @@ static struct error *probe_as_parent(struct tracees *tracees, struct tracee *tra
 	state->probed = g_array_append_vals(own.probed, state->probed->data, state->probed->len);
 	state->is_late = false;
 	state->sorted_turnover = 0;
+	/* The fork may have come just before the parent's gate. */
+	if (state->gated && tracee->image->process->start_ns < state->gated_ns) {
+		state->gated = NULL;
+		state->awaits_gate = true;
+		state->gate_due_ns = tracee->image->process->start_ns + LOADING_NS;
+	}
 	if (state->gated)
 		gates_add_fork(tracees->gates, tracee, parent);
 	state->bytes_at_gap = UNMEASURED;
@@ -254,6 +258,8 @@ struct error *image_start_as_fork(struct tracees *tracees, struct tracee *tracee
 	struct error *error = start(tracees, tracee, ORIGIN_FORK, parent, time_ns)
 				      ?: probe_as_parent(tracees, tracee, parent);
 
+	if (!error && state_of(tracee->image)->awaits_gate)
+		error = error_new(NOT_GATED_AFTER_EXEC);
 	if (!error && parent->process->untraced_reason)
 		error = error_new("%s", parent->process->untraced_reason);
 	return untraced_on_error(tracees, tracee->image, error);
@@ -267,8 +273,10 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
 	struct process *process = tracee->image->process;
 
 	state_of(tracee->image)->awaits_gate = !error && tracees->gates;
-	if (state_of(tracee->image)->awaits_gate)
+	if (state_of(tracee->image)->awaits_gate) {
+		state_of(tracee->image)->gate_due_ns = time_ns + LOADING_NS;
 		error = error_new(NOT_GATED_AFTER_EXEC);
+	}
 	/* The process has gone on to another program, or ended. */
 	if (!g_str_equal(process->name, name))
 		process->name = process->command =
@@ -327,6 +335,17 @@ void image_inject_late(struct tracees *tracees, struct tracee *tracee)
 	struct process *process = tracee->image->process;
 	struct image_state *state = state_of(tracee->image);
 
+	state->gate_due_ns = 0;
+	if (!state->awaits_gate) {
+		struct error *error =
+			unless_gone(gates_add(tracees->gates, tracees->probes, tracee));
+
+		if (state->gated)
+			sink_count_loss(recording->profile, LOSS_ENTRY_UNPROBED, failed(error));
+		else
+			error_log_debug(untraced_on_error(tracees, tracee->image, error));
+		return;
+	}
 	state->awaits_gate = state->is_late = state->has_gap = false;
 	state->bytes_at_gap = UNMEASURED;
 	process->untraced_reason = NULL;
@@ -384,9 +403,15 @@ void image_add_code(struct tracees *tracees, struct tracee *tracee, uint64_t tim
 
 	const struct code_mapping code = object_cache_resolve(
 		tracees->settings->recording->objects, tracee->pid, tracee->image->root, mapping);
+	struct image_state *state = state_of(tracee->image);
 	bool has_new_probes = false;
 	struct error *error = add_mapping(tracees, tracee, time_ns, &code, &has_new_probes);
 
+	if (tracees->gates && code.object && code.object->elf &&
+	    object_traits(code.object)->allocators) {
+		state->is_late = true;
+		state->gate_due_ns = state->gate_due_ns ?: time_ns + LOADING_NS;
+	}
 	if (!error && has_new_probes)
 		error = attachment_refresh(&tracee->attachment);
 	settle_new_probes(tracees, tracee, error, has_new_probes);

@@ -1,8 +1,10 @@
 /* The image that a tracee is running: its code, the probes that this needs, and its slot. */
 #pragma once
 
+#include "base/clock.h"
 #include "engine/bpf/follow/tracee.h"
 
+#define LOADING_NS NS_PER_S /* the time that a loader is given to finish */
 #define ENDED_TOO_SOON "it ended before heaptap could reach it"
 #define NO_KNOWN_ALLOCATOR \
 	"it has no allocator that heaptap knows: it may be static and stripped, or written in Go"
@@ -26,6 +28,8 @@ struct image_state {
 	uint64_t sorted_turnover; /* when its place in the search order was last judged */
 	struct code_mapping loader;
 	struct size_map size_map;
+	uint64_t gate_due_ns;	   /* under --inject: when new code has had time to load; or 0 */
+	uint64_t gated_ns;	   /* when its gate was ready */
 	struct gated_image *gated; /* NULL unless the image has a gate of --inject */
 };
 
@@ -56,7 +60,10 @@ struct error *image_start_as_exec(struct tracees *tracees, struct tracee *tracee
  */
 bool image_count_from_start(struct tracees *tracees, struct tracee *tracee);
 
-/* Injects into an image that awaits a gate, which then counts as if we had attached to it now. */
+/*
+ * Call it once the image's gate is due. An image that awaits a gate then counts as if we had
+ * attached to it now. In any other, the allocators that have been loaded since are patched.
+ */
 void image_inject_late(struct tracees *tracees, struct tracee *tracee);
 
 /* Takes back an image_start_as_found() that has just failed with ESRCH. */

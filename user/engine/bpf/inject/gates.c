@@ -56,14 +56,6 @@ struct gates *gates_new(struct recording *recording)
 	return g_memdup2(&made, sizeof(made));
 }
 
-/* Each heaptap that changes or probes a process's code holds this lock. False if it is taken. */
-static bool lock_code(pid_t pid, int mode, int *lock)
-{
-	if (*lock < 0)
-		*lock = process_open(pid, "mem", O_RDONLY);
-	return *lock < 0 || !flock(*lock, mode | LOCK_NB) || errno != EWOULDBLOCK;
-}
-
 /* Returns false if the process has no gate, and so passes none on to its children. */
 static bool restore(const struct gates *gates, pid_t pid)
 {
@@ -73,7 +65,7 @@ static bool restore(const struct gates *gates, pid_t pid)
 		return false;
 
 	struct error *error =
-		lock_code(pid, LOCK_EX, &lock) ? injector_remove(gates->injector, pid) : NULL;
+		injector_lock(pid, LOCK_EX, &lock) ? injector_remove(gates->injector, pid) : NULL;
 
 	if (error && error->errnum != ESRCH)
 		log_error("pid %d keeps its gate, which is now idle: %s. 'heaptap attach --inject "
@@ -192,9 +184,18 @@ static struct error *inject(struct gates *gates, struct probes *probes, struct t
 	struct installed_gate gate;
 	const struct probe_set *set;
 
-	if (!lock_code(tracee->pid, LOCK_EX, &tracee->code_lock))
-		return error_new("another heaptap is at work on it");
+	if (!injector_lock(tracee->pid, LOCK_EX, &tracee->code_lock))
+		return error_new(HAS_ANOTHER_HEAPTAP);
 	TRY(injector_install(gates->injector, tracee->pid, &gate));
+
+	struct gated_image *known = state_of(tracee->image)->gated;
+
+	if (known) {
+		sink_count_loss(gates->recording->profile, LOSS_ENTRY_UNPROBED,
+				gate.unpatched - MIN(known->gate.unpatched, gate.unpatched));
+		known->gate.unpatched = gate.unpatched;
+		return NULL;
+	}
 
 	struct gated_image *gated = add_image(gates, tracee->image, &gate);
 
@@ -219,7 +220,7 @@ struct error *gates_add(struct gates *gates, struct probes *probes, struct trace
 
 void gates_add_fork(struct gates *gates, struct tracee *child, const struct image *parent)
 {
-	lock_code(child->pid, LOCK_EX, &child->code_lock);
+	injector_lock(child->pid, LOCK_EX, &child->code_lock);
 	add_image(gates, child->image, &state_of(parent)->gated->gate);
 }
 
@@ -294,7 +295,7 @@ struct error *gates_exclude(struct object_cache *objects, struct tracee *tracee)
 	const pid_t pid = tracee->pid;
 	AUTO(injector) *injector = injector_new(objects);
 
-	if (!lock_code(pid, LOCK_SH, &tracee->code_lock))
+	if (!injector_lock(pid, LOCK_SH, &tracee->code_lock))
 		return error_new("another heaptap is sampling it with --inject");
 
 	bool has_jumps;

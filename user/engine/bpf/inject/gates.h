@@ -8,7 +8,7 @@
 
 struct gates *gates_new(struct recording *recording);
 
-/* Injects into a process whose image has just started, and probes the gate. */
+/* Injects into a process and probes the gate. If the image has one, patches new allocators. */
 struct error *gates_add(struct gates *gates, struct probes *probes, struct tracee *tracee);
 /* The child has inherited its parent's gate. */
 void gates_add_fork(struct gates *gates, struct tracee *child, const struct image *parent);

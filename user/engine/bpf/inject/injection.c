@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/kcmp.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -13,6 +14,7 @@
 #include "engine/bpf/inject/placing.h"
 #include "engine/bpf/inject/transfers.h"
 #include "engine/bpf/probes/placement.h"
+#include "target/cgroups.h"
 #include "target/process.h"
 
 #define RETRY_NS (2 * NS_PER_S)
@@ -62,42 +64,61 @@ struct change {
 	bool spans_instructions;
 };
 
-/* Lists the writes that patch, or else restore, every entry point. */
+/* The stubs may be those of another version of heaptap. */
+static bool jumps_to_stubs(const struct placing *placing, const uint8_t *bytes, uint64_t address)
+{
+	const struct mapping *target =
+		placing_mapping_at(placing, machine_jump_target(bytes, address));
+
+	return target && g_str_has_prefix(target->name, GATE_FILE_PREFIX);
+}
+
+/* Adds the write that patches, or else restores, one entry point, if it needs one. */
+static struct error *list_change(const struct placing *placing, const struct gate_part *part,
+				 guint index, bool patches, GArray *changes)
+{
+	const struct patch *patch = &g_array_index(part->plan->patches, struct patch, index);
+	struct change change = { .address = part->place.bias + patch->address,
+				 .spans_instructions = patch->spans_instructions };
+	uint8_t found[MAX_MOVED_BYTES], jump[JUMP_BYTES];
+
+	machine_emit_jump(jump, change.address,
+			  part->place.stubs + index * sizeof(struct gate_stub));
+	memcpy(change.bytes, patches ? jump : patch->original, JUMP_BYTES);
+	if (pread(placing->memory, found, patch->moved_bytes, (off_t)change.address) !=
+	    patch->moved_bytes)
+		return error_errno(ESRCH, "its allocator is gone");
+
+	const bool is_ours = (part->is_mapped && !memcmp(found, jump, JUMP_BYTES)) ||
+			     jumps_to_stubs(placing, found, change.address);
+	const size_t own_bytes = is_ours ? JUMP_BYTES : 0;
+
+	if (memcmp(found + own_bytes, patch->original + own_bytes, patch->moved_bytes - own_bytes))
+		return error_hint(error_new("another tool has changed %s in %s", patch->entry->name,
+					    part->object->path),
+				  "end other tracers and debuggers first");
+	if (memcmp(found, change.bytes, JUMP_BYTES) != 0)
+		g_array_append_val(changes, change);
+	return NULL;
+}
+
+/* Goes on after an entry point that fails, so that the others can still be restored. */
 static struct error *list_changes(const struct placing *placing, bool patches, GArray **changes)
 {
-	struct error *error = NULL;
+	struct error *first_error = NULL;
 
 	*changes = g_array_new(FALSE, FALSE, sizeof(struct change));
 	FOR_EACH(const struct gate_part, part, placing->parts) {
 		for (guint i = 0; part->plan && i < part->plan->patches->len; i++) {
-			const struct patch *patch =
-				&g_array_index(part->plan->patches, struct patch, i);
-			struct change change = { .address = part->place.bias + patch->address,
-						 .spans_instructions = patch->spans_instructions };
-			uint8_t found[MAX_MOVED_BYTES], patched[MAX_MOVED_BYTES];
+			struct error *error = list_change(placing, part, i, patches, *changes);
 
-			patches_patched_bytes(part->plan, i, &part->place, patched);
-			if (pread(placing->memory, found, patch->moved_bytes,
-				  (off_t)change.address) != patch->moved_bytes)
-				return error ?: error_errno(ESRCH, "its allocator is gone");
-
-			const bool is_patched =
-				part->is_mapped && !memcmp(found, patched, patch->moved_bytes);
-
-			memcpy(change.bytes, patches ? patched : patch->original, JUMP_BYTES);
-			if (!is_patched && memcmp(found, patch->original, patch->moved_bytes) != 0)
-				error = error
-						?: error_hint(
-							   error_new("another tool has changed %s "
-								     "in %s",
-								     patch->entry->name,
-								     part->object->path),
-							   "end other tracers and debuggers first");
-			else if (is_patched != patches)
-				g_array_append_val(*changes, change);
+			if (first_error)
+				error_log_debug(error);
+			else
+				first_error = error;
 		}
 	}
-	return error;
+	return first_error;
 }
 
 static struct error *write_changes(const struct placing *placing, const GArray *changes)
@@ -159,8 +180,8 @@ static bool may_open_mapped_files(const struct placing *placing)
 
 	FOR_EACH(const struct mapping, mapping, placing->mappings)
 		if (mapping->inode && mapping->executable)
-			return target_identify_mapped(placing->pid, mapping->start, mapping->end,
-						      &identity);
+			return target_identify_mapped(process_live_thread(placing->pid),
+						      mapping->start, mapping->end, &identity);
 	return false;
 }
 
@@ -180,6 +201,8 @@ static struct error *check_running(const struct injector *injector, const struct
 	TRY(pause_check_tracer(&status));
 	if (status.state == 'T')
 		return error_hint(error_new("it is stopped"), "let it continue first");
+	if (cgroup_is_frozen(placing->pid))
+		return error_hint(error_new("its cgroup is frozen"), "let it continue first");
 	if (status.has_shadow_stack)
 		return error_new("it has a shadow stack, which the gate would upset");
 	if (!may_open_mapped_files(placing))
@@ -189,6 +212,16 @@ static struct error *check_running(const struct injector *injector, const struct
 		return error_new("its code has no spare bytes for the gate's loader");
 	TRY(list_changes(placing, true, &changes));
 	return check_sole_user(placing->pid);
+}
+
+/* A library may have been unloaded before the pause. This asks no file system. */
+static bool is_still_mapped(const struct placing *placing, uint64_t address)
+{
+	const struct mapping *mapping = placing_mapping_at(placing, address);
+	g_autofree char *link = placing_file_link(placing, mapping->start, mapping->end);
+	struct stat unused;
+
+	return !lstat(link, &unused);
 }
 
 /* The rest of the checks. Picks the thread that will make the missing mappings, if any. */
@@ -202,6 +235,8 @@ static struct error *check_paused(struct pause *pause, const struct placing *pla
 		TRY(machine_check_thread(pause, thread));
 	if (missing->len)
 		TRY(loader_choose(pause, &placing->loader, missing, loan));
+	if (missing->len && !is_still_mapped(placing, loan->address))
+		return error_errno(EAGAIN, "its libraries keep changing");
 	FOR_EACH(const struct change, change, changes) {
 		const struct code_range inside = { change->address + 1,
 						   change->address + JUMP_BYTES };
@@ -213,7 +248,7 @@ static struct error *check_paused(struct pause *pause, const struct placing *pla
 	const struct code_range loader = { loan->address, loan->address + loader_bytes() };
 
 	/* A heaptap that was killed a moment ago may have left a thread in its loader. */
-	if (missing->len && loader_is_present(pause, loan->address))
+	if (missing->len && loader_is_present(placing->memory, loan->address))
 		g_array_append_val(ranges, loader);
 	if (ranges->len && pause_finds_thread_in(pause, placing->mappings, ranges))
 		return error_errno(EAGAIN, "a thread stays within the bytes to be patched");
@@ -241,13 +276,27 @@ static struct error *fill(const struct placing *placing, const struct gate_part 
 	return NULL;
 }
 
+static void erase_left_loader(const struct pause *pause, const struct placing *placing)
+{
+	const struct code_range loader = { placing->left_loader,
+					   placing->left_loader + loader_bytes() };
+	g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(loader));
+
+	if (loader.start && loader_is_present(placing->memory, loader.start) &&
+	    !pause_finds_thread_in(pause, placing->mappings, g_array_append_val(ranges, loader)) &&
+	    pwrite(placing->memory, placing->under_left_loader, loader_bytes(),
+		   (off_t)loader.start) < 0)
+		error_log_debug(error_errno(errno, "cannot erase a loader"));
+}
+
 /* No thread can be inside a jump, and one that is inside a stub comes back after the jump. */
-static struct error *remove_paused(G_GNUC_UNUSED struct pause *pause, void *placing)
+static struct error *remove_paused(struct pause *pause, void *placing)
 {
 	g_autoptr(GArray) changes = NULL;
 	struct error *foreign_change = list_changes(placing, false, &changes);
 	struct error *error = write_changes(placing, changes);
 
+	erase_left_loader(pause, placing);
 	if (error)
 		error_log_debug(foreign_change);
 	return error ?: foreign_change;
@@ -317,6 +366,27 @@ static struct error *try_install(struct injector *injector, struct placing *plac
 	return NULL;
 }
 
+/* A heaptap that was killed may have left its loader. A page's bytes beyond its file are 0. */
+static void find_left_loader(struct placing *placing)
+{
+	FOR_EACH(const uint64_t, address, placing->loader.addresses) {
+		if (!loader_is_present(placing->memory, *address))
+			continue;
+
+		const struct mapping *mapping = placing_mapping_at(placing, *address);
+		g_autofree char *link = placing_file_link(placing, mapping->start, mapping->end);
+		AUTO_CLOSE int file = open(link, O_RDONLY | O_CLOEXEC);
+		g_autofree void *original = g_malloc0(loader_bytes());
+
+		if (pread(file, original, loader_bytes(),
+			  (off_t)(mapping->offset + *address - mapping->start)) < 0)
+			continue;
+		placing->left_loader = *address;
+		placing->under_left_loader = g_steal_pointer(&original);
+		return;
+	}
+}
+
 static struct error *try_remove(G_GNUC_UNUSED struct injector *injector, struct placing *placing,
 				G_GNUC_UNUSED struct installed_gate *gate)
 {
@@ -331,6 +401,7 @@ static struct error *try_remove(G_GNUC_UNUSED struct injector *injector, struct 
 		return error;
 	error_log_debug(error);
 	TRY(check_sole_user(placing->pid));
+	find_left_loader(placing);
 	return pause_process(placing->pid, placing->memory, PAUSE_ALL_THREADS, remove_paused,
 			     placing);
 }
@@ -354,8 +425,21 @@ static struct error *retry(struct injector *injector, pid_t pid, struct installe
 	}
 }
 
+bool injector_lock(pid_t pid, int mode, int *lock)
+{
+	if (*lock < 0)
+		*lock = process_open(pid, "mem", O_RDONLY);
+	return *lock < 0 || !flock(*lock, mode | LOCK_NB) || errno != EWOULDBLOCK;
+}
+
 struct error *injector_check(struct injector *injector, pid_t pid)
 {
+	int lock = -1;
+	const bool is_free = injector_lock(pid, LOCK_EX, &lock);
+
+	close_fd(&lock);
+	if (!is_free)
+		return error_new(HAS_ANOTHER_HEAPTAP);
 	return retry(injector, pid, NULL, try_check);
 }
 
@@ -386,15 +470,14 @@ struct error *injector_remove(struct injector *injector, pid_t pid)
 	return retry(injector, pid, NULL, try_remove);
 }
 
-/* Looks for the jump itself, since the gate may be another version's. */
 static bool holds_jump(const struct placing *placing, const struct gate_part *part,
 		       const struct patch *patch)
 {
+	const uint64_t address = part->place.bias + patch->address;
 	uint8_t found[JUMP_BYTES];
 
-	return pread(placing->memory, found, JUMP_BYTES,
-		     (off_t)(part->place.bias + patch->address)) == JUMP_BYTES &&
-	       machine_is_jump(found) && memcmp(found, patch->original, JUMP_BYTES) != 0;
+	return pread(placing->memory, found, JUMP_BYTES, (off_t)address) == JUMP_BYTES &&
+	       jumps_to_stubs(placing, found, address);
 }
 
 static bool has_site_in(const struct object *object, const GArray *sites, const struct patch *patch)

@@ -4,6 +4,7 @@
 #include "target/object.h"
 
 #define GATE_FILE_PREFIX "/memfd:heaptap-gate"
+#define HAS_ANOTHER_HEAPTAP "another heaptap is at work on it"
 
 /* What is worked out once for each file, and the gates that this heaptap has used. */
 struct injector;
@@ -19,6 +20,11 @@ struct installed_gate {
 	unsigned unpatched;	/* entry points whose blocks the gate cannot see */
 };
 
+/*
+ * Each heaptap that changes or probes a process's code holds this lock, in a mode of flock(). *lock
+ * is a descriptor, or -1 at first. False if the lock is taken.
+ */
+bool injector_lock(pid_t pid, int mode, int *lock);
 /* Whether injector_install() would refuse. Stops one thread, and only to read a seccomp filter. */
 struct error *injector_check(struct injector *injector, pid_t pid);
 /* Loads a gate, or takes over the one that is there, and makes the allocator jump to it. */

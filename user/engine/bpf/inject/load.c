@@ -32,11 +32,11 @@ size_t loader_bytes(void)
 	return loader_code_bytes() + sizeof(struct gate_loader_arguments);
 }
 
-bool loader_is_present(const struct pause *pause, uint64_t address)
+bool loader_is_present(int memory, uint64_t address)
 {
 	g_autofree void *found = g_malloc(loader_code_bytes());
 
-	return pread(pause->memory, found, loader_code_bytes(), (off_t)address) < 0 ||
+	return pread(memory, found, loader_code_bytes(), (off_t)address) > 0 &&
 	       !memcmp(found, loader_code(), loader_code_bytes() - JUMP_BYTES);
 }
 

@@ -24,7 +24,7 @@ struct loan {
 };
 
 size_t loader_bytes(void);
-bool loader_is_present(const struct pause *pause, uint64_t address);
+bool loader_is_present(int memory, uint64_t address);
 
 /* Picks a thread that can safely make all the mappings. Changes nothing. */
 struct error *loader_choose(struct pause *pause, const struct loader_room *room,

@@ -32,12 +32,13 @@
 bool machine_plan_patch(struct disassembler *disassembler, struct patch *patch, uint64_t end);
 /* Fails if the file's code leads to where a patch allows no arrival. The patches are in order. */
 struct error *machine_check_arrivals(struct object *object, const GArray *patches);
-/* Fills the code of a stub that lies at the address. False if something is out of reach. */
+/* Fills the code of a stub that lies at the address. False if it cannot work there. */
 bool machine_emit_stub(struct disassembler *disassembler, const struct patch *patch, uint64_t bias,
 		       struct gate_stub *stub, uint64_t address);
 /* Writes JUMP_BYTES. False if the target is out of reach. */
 bool machine_emit_jump(uint8_t *bytes, uint64_t address, uint64_t target);
-bool machine_is_jump(const uint8_t *bytes);
+/* Where the JUMP_BYTES at the address lead, or 0 if they are no jump. */
+uint64_t machine_jump_target(const uint8_t *bytes, uint64_t address);
 
 /* In thread.c: */
 

@@ -204,13 +204,3 @@ GBytes *patches_build_stubs(const struct file_patches *plan, const struct stub_p
 	}
 	return g_bytes_new_take(g_steal_pointer(&stubs), patches_stub_bytes(plan));
 }
-
-void patches_patched_bytes(const struct file_patches *plan, guint index,
-			   const struct stub_place *place, uint8_t bytes[MAX_MOVED_BYTES])
-{
-	const struct patch *patch = &g_array_index(plan->patches, struct patch, index);
-
-	memcpy(bytes, patch->original, MAX_MOVED_BYTES);
-	machine_emit_jump(bytes, place->bias + patch->address,
-			  place->stubs + index * sizeof(struct gate_stub));
-}

@@ -44,8 +44,5 @@ struct stub_place {
 };
 
 size_t patches_stub_bytes(const struct file_patches *plan);
-/* The contents of the mapping of stubs, or NULL if something is out of a jump's reach. */
+/* The contents of the mapping of stubs, or NULL if they cannot work at that place. */
 GBytes *patches_build_stubs(const struct file_patches *plan, const struct stub_place *place);
-/* What the moved bytes of one patch are while the patch is in place. */
-void patches_patched_bytes(const struct file_patches *plan, guint index,
-			   const struct stub_place *place, uint8_t bytes[MAX_MOVED_BYTES]);

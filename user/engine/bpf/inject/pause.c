@@ -208,12 +208,23 @@ static struct error *stop_all(struct pause *pause)
 	return NULL;
 }
 
+static int newest_first(const void *one, const void *other)
+{
+	return ((const struct paused_thread *)other)->tid -
+	       ((const struct paused_thread *)one)->tid;
+}
+
 /* A thread that stops late may have been woken from a call, which must still be restarted. */
 static void resume_all(const struct pause *pause)
 {
 	const guint count = pause->threads->len;
 
 	interrupt_threads(pause);
+	/*
+	 * A signal that the process ignores still wakes some thread if it is sent to a traced one.
+	 * Most are sent to the oldest, which therefore goes first, from the array's end.
+	 */
+	g_array_sort(pause->threads, newest_first);
 	await_stops(pause->threads, STRAGGLER_PATIENCE_NS, true);
 	if (pause->start_ns)
 		log_debug("paused %u threads of pid %d for %.3f ms", count, pause->pid,

@@ -17,12 +17,29 @@
 /* Leaves the addresses that a null pointer with an offset would reach. */
 #define LOWEST_ADDRESS (2 * MIB)
 #define HIGHEST_ADDRESS (UINT64_C(1) << 48)
+/* Some distances do not suit a jump. The step changes two bytes of the distance. */
+#define PLACES_PER_GAP 8
+#define PLACE_STEP_BYTES (17 * PAGE_BYTES)
+#define MAX_PLACES_TRIED 64
+
+const struct mapping *placing_mapping_at(const struct placing *placing, uint64_t address)
+{
+	FOR_EACH(const struct mapping, mapping, placing->mappings)
+		if (address >= mapping->start && address < mapping->end)
+			return mapping;
+	return NULL;
+}
+
+char *placing_file_link(const struct placing *placing, uint64_t start, uint64_t end)
+{
+	return g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64,
+			       process_live_thread(placing->pid), start, end);
+}
 
 int gate_part_open(const struct placing *placing, const struct gate_part *part, int flags)
 {
-	g_autofree char *path = g_strdup_printf(
-		"/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process_live_thread(placing->pid),
-		part->mapping.address, part->mapping.address + part->mapping.code_bytes);
+	g_autofree char *path = placing_file_link(placing, part->mapping.address,
+						  part->mapping.address + part->mapping.code_bytes);
 	AUTO_CLOSE int handle = open(path, O_PATH | O_CLOEXEC);
 	g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", handle);
 	AUTO_CLOSE int own = memfd_create(GATE_NAME, MFD_CLOEXEC);
@@ -90,33 +107,52 @@ static bool find_mapped(const struct placing *placing, struct gate_part *part)
 	return false;
 }
 
-static uint64_t distance(uint64_t one, uint64_t other)
+static int by_distance(const void *one, const void *other, void *near)
 {
-	return MAX(one, other) - MIN(one, other);
+	const int64_t from = *(const int64_t *)near;
+	const int64_t first = llabs(*(const int64_t *)one - from);
+	const int64_t second = llabs(*(const int64_t *)other - from);
+
+	return (first > second) - (first < second);
 }
 
 /* Takes the top of a gap, since the heap grows upwards; but the bottom of the gap under the stack.
  */
-static bool find_room(const struct placing *placing, struct gate_part *part, uint64_t near)
+static GArray *list_free_places(const struct placing *placing, uint64_t size)
 {
-	const uint64_t size = part->mapping.total_bytes;
-	uint64_t low = LOWEST_ADDRESS, best = 0;
+	GArray *places = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	uint64_t low = LOWEST_ADDRESS;
 
 	FOR_EACH(const struct mapping, above, placing->mappings) {
 		const bool is_stack = g_str_equal(above->name, "[stack]");
 		uint64_t start = is_stack ? low : above->start - size;
 
-		while (is_taken(placing, start, start + size))
-			start += is_stack ? PAGE_BYTES : -PAGE_BYTES;
+		for (unsigned i = 0; i < PLACES_PER_GAP; i++) {
+			while (is_taken(placing, start, start + size))
+				start += is_stack ? PAGE_BYTES : -PAGE_BYTES;
 
-		const uint64_t end = start + size + (is_stack ? GIB : 0);
+			const uint64_t end = start + size + (is_stack ? GIB : 0);
 
-		if (start >= low && start < end && end <= above->start && end < HIGHEST_ADDRESS &&
-		    (!best || distance(start, near) < distance(best, near)))
-			best = start;
+			if (start < low || start >= end || end > above->start ||
+			    end >= HIGHEST_ADDRESS)
+				break;
+			g_array_append_val(places, start);
+			start += is_stack ? PLACE_STEP_BYTES : -PLACE_STEP_BYTES;
+		}
 		low = MAX(low, above->end);
 	}
-	return best && move_part(part, best);
+	return places;
+}
+
+static bool find_room(const struct placing *placing, struct gate_part *part, uint64_t near)
+{
+	g_autoptr(GArray) places = list_free_places(placing, part->mapping.total_bytes);
+
+	g_array_sort_with_data(places, by_distance, &near);
+	for (guint i = 0; i < MIN(places->len, MAX_PLACES_TRIED); i++)
+		if (move_part(part, g_array_index(places, uint64_t, i)))
+			return true;
+	return false;
 }
 
 static struct error *add_part(struct placing *placing, struct gate_part part, uint64_t near)
@@ -156,10 +192,9 @@ static void note_room_for_loader(struct placing *placing, const struct code_mapp
 /* A write to a shared mapping would change the file, and every process that maps it. */
 static bool is_private_code(const struct placing *placing, uint64_t address)
 {
-	FOR_EACH(const struct mapping, mapping, placing->mappings)
-		if (address >= mapping->start && address < mapping->end)
-			return mapping->executable && !mapping->shared && mapping->inode;
-	return false;
+	const struct mapping *mapping = placing_mapping_at(placing, address);
+
+	return mapping && mapping->executable && !mapping->shared && mapping->inode;
 }
 
 static struct error *add_file(struct placing *placing, const struct code_mapping *code,
@@ -234,6 +269,7 @@ struct error *placing_make(struct placing *placing, pid_t pid, struct object_cac
 void placing_clear(struct placing *placing)
 {
 	close_fd(&placing->memory);
+	g_clear_pointer(&placing->under_left_loader, g_free);
 	g_clear_pointer(&placing->mappings, g_array_unref);
 	g_clear_pointer(&placing->loader.addresses, g_array_unref);
 	g_clear_pointer(&placing->parts, g_array_unref);

@@ -20,6 +20,8 @@ struct placing {
 	GArray *mappings; /* struct mapping */
 	GArray *parts;	  /* struct gate_part: the gate comes first */
 	struct loader_room loader;
+	uint64_t left_loader;	 /* its address, or 0 */
+	void *under_left_loader; /* the file's bytes there */
 };
 
 /* `plans` leads from each struct object to its struct file_patches, and gains the missing ones. */
@@ -27,5 +29,9 @@ struct error *placing_make(struct placing *placing, pid_t pid, struct object_cac
 			   GHashTable *plans);
 void placing_clear(struct placing *placing);
 
+/* NULL if nothing is mapped there. */
+const struct mapping *placing_mapping_at(const struct placing *placing, uint64_t address);
+/* The path in /proc of the file that one whole mapping has. The caller frees it. */
+char *placing_file_link(const struct placing *placing, uint64_t start, uint64_t end);
 /* Opens the memfd of a part that is mapped. Returns -1 on failure. */
 int gate_part_open(const struct placing *placing, const struct gate_part *part, int flags);

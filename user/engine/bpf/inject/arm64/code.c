@@ -31,11 +31,6 @@ bool machine_emit_jump(uint8_t *bytes, uint64_t address, uint64_t target)
 	return words >= -(1 << 25) && words < 1 << 25;
 }
 
-bool machine_is_jump(const uint8_t *bytes)
-{
-	return (bytes[3] & 0xfc) == BRANCH >> 24;
-}
-
 static void emit_jump(struct emitter *out, uint64_t target)
 {
 	uint32_t word;
@@ -47,6 +42,14 @@ static void emit_jump(struct emitter *out, uint64_t target)
 static int64_t signed_field(uint32_t word, unsigned lowest, unsigned bits)
 {
 	return (int32_t)(word << (32 - lowest - bits)) >> (32 - bits);
+}
+
+uint64_t machine_jump_target(const uint8_t *bytes, uint64_t address)
+{
+	uint32_t word;
+
+	memcpy(&word, bytes, sizeof(word));
+	return word >> 26 == BRANCH >> 26 ? address + signed_field(word, 0, 26) * JUMP_BYTES : 0;
 }
 
 static bool is_bti(uint32_t word)

@@ -5,6 +5,7 @@
 #include "engine/bpf/inject/machine.h"
 
 #define MAX_SKIPPED_BYTES 32
+#define FUNCTION_ALIGNMENT 16
 #define SCAN_BYTES (1024 * 1024)
 #define SHORT_JUMP_REACH (JUMP_BYTES + 128)
 
@@ -201,6 +202,19 @@ static void emit_undoing(struct emitter *out, struct disassembler *disassembler,
 	}
 }
 
+/* Whether the bytes lie in the gap between a function's end and the next function's alignment. */
+static bool is_padding(struct disassembler *disassembler, uint64_t start, uint64_t end)
+{
+	struct instruction next;
+	uint64_t at = start;
+
+	for (; at % FUNCTION_ALIGNMENT; at += next.decoded->size)
+		if (!disassembler_read(disassembler, at, &next) ||
+		    (next.decoded->id != X86_INS_NOP && next.decoded->id != X86_INS_INT3))
+			return false;
+	return end <= at;
+}
+
 /* Emits the function from its entry to the end of the jump, and a jump back. Completes the patch.
  */
 static bool emit_prologue(struct emitter *out, struct disassembler *disassembler,
@@ -220,9 +234,14 @@ static bool emit_prologue(struct emitter *out, struct disassembler *disassembler
 		patch->spans_instructions = at > patch->address;
 		has_effect |= moved.decoded->id != X86_INS_ENDBR64 || at >= patch->address;
 		at += moved.decoded->size;
-		/* What follows a jump or a return is reached from elsewhere. */
-		if (at < end && moved.flow != FLOW_NEXT && moved.flow != FLOW_BRANCH)
-			return false;
+		if (at >= end || moved.flow == FLOW_NEXT || moved.flow == FLOW_BRANCH)
+			continue;
+		/* What follows a jump or a return is reached from elsewhere, unless it is padding.
+		 */
+		patch->inner_starts |= bit(at - entry);
+		patch->moved_bytes = JUMP_BYTES;
+		return moved.flow != FLOW_CALL && at == entry + patch->entry->size &&
+		       is_padding(disassembler, at, end);
 	}
 	emit_jump(out, bias + at);
 	patch->moved_bytes = at - patch->address;
@@ -313,6 +332,19 @@ static bool is_clear_of_short_jumps(struct disassembler *disassembler, const str
 	return true;
 }
 
+/*
+ * When a probe on the same file ends, in any process, the kernel takes such a byte for its
+ * breakpoint and puts the file's byte back.
+ */
+static bool has_false_breakpoint(const struct patch *patch, uint64_t distance, unsigned known_bytes)
+{
+	for (unsigned i = 0; i < known_bytes; i++)
+		if ((uint8_t)(distance >> 8 * i) == OPCODE_BREAKPOINT &&
+		    is_inner_start(patch, patch->address + 1 + i))
+			return true;
+	return false;
+}
+
 static bool can_patch(struct disassembler *disassembler, struct patch *patch, uint64_t end)
 {
 	struct gate_stub trial;
@@ -321,7 +353,10 @@ static bool can_patch(struct disassembler *disassembler, struct patch *patch, ui
 	/* The kernel may give up between two pages of one write. */
 	return patch->address % PAGE_BYTES <= PAGE_BYTES - JUMP_BYTES &&
 	       emit_prologue(&out, disassembler, patch, 0) &&
-	       patch->address + patch->moved_bytes <= end &&
+	       (patch->address + patch->moved_bytes <= end ||
+		is_padding(disassembler, end, patch->address + JUMP_BYTES)) &&
+	       /* The low byte of a stub's address is always 0. */
+	       !has_false_breakpoint(patch, -(patch->address + JUMP_BYTES), 1) &&
 	       is_clear_of_short_jumps(disassembler, patch, end);
 }
 
@@ -376,7 +411,9 @@ bool machine_emit_stub(struct disassembler *disassembler, const struct patch *pa
 	emit_undoing(&out, disassembler, patch, patch->entry->address);
 	EMIT(&out, 0xff, 0x15); /* call *handler(%rip) */
 	emit_distance(&out, address + offsetof(struct gate_stub, handler), 0);
-	return emit_prologue(&out, disassembler, &copy, bias) && !out.is_out_of_reach;
+	return emit_prologue(&out, disassembler, &copy, bias) && !out.is_out_of_reach &&
+	       !has_false_breakpoint(patch, address - (bias + patch->address + JUMP_BYTES),
+				     sizeof(int32_t));
 }
 
 bool machine_emit_jump(uint8_t *bytes, uint64_t address, uint64_t target)
@@ -387,8 +424,11 @@ bool machine_emit_jump(uint8_t *bytes, uint64_t address, uint64_t target)
 	return !out.is_out_of_reach;
 }
 
-bool machine_is_jump(const uint8_t *bytes)
+uint64_t machine_jump_target(const uint8_t *bytes, uint64_t address)
 {
-	return bytes[0] == OPCODE_JUMP;
+	int32_t distance;
+
+	memcpy(&distance, bytes + 1, sizeof(distance));
+	return bytes[0] == OPCODE_JUMP ? address + JUMP_BYTES + distance : 0;
 }
 #endif
