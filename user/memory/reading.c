@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "agent/gate/layout.h"
 #include "base/clock.h"
 #include "base/units.h"
 #include "memory/allocators/reader.h"
@@ -35,6 +36,23 @@ static void set_kernel_figures(const struct smaps *smaps, struct memory_reading 
 	reading->tracer_bytes = figure_of(own);
 	reading->ledger.shared = figure_of(shared);
 	reading->ledger.files = figure_of(total->rss_bytes - total->anonymous_bytes - shared);
+}
+
+/* The gate's state follows its code, and becomes resident page by page as samples are taken. */
+static uint64_t gate_resident_bytes(const struct process_memory *memory)
+{
+	const struct smaps *smaps = &memory->smaps;
+	uint64_t bytes = 0;
+
+	for (const struct area *area = smaps->areas; area < smaps->areas + smaps->count; area++) {
+		const struct address_range state = { area->mapping.end,
+						     area->mapping.end + sizeof(struct gate_state) };
+
+		if (g_str_equal(area->mapping.name, "/memfd:" GATE_NAME))
+			FOR_EACH_PAGE(walk, &memory->pages, state)
+				bytes += memory->pages.page_bytes;
+	}
+	return bytes;
 }
 
 struct page_totals {
@@ -147,6 +165,7 @@ static struct error *read_once(struct memory_request *request, uint64_t deadline
 	memory_reading_clear(reading);
 	*reading = (struct memory_reading){ .exact = true };
 	set_kernel_figures(&memory->smaps, reading);
+	reading->gate_bytes = figure_of(gate_resident_bytes(memory));
 
 	bool knows_heap_pages = read_heap(memory, reading);
 

@@ -66,6 +66,7 @@ struct timeline_sample {
 	struct figure rss_bytes;
 	struct mallinfo_figures mallinfo; /* not measured between readings, as is the ledger */
 	struct ledger ledger;
+	struct figure gate_bytes;
 };
 
 struct thread_totals {

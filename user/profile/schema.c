@@ -125,6 +125,7 @@ static const struct field memory_fields[] = {
 	FIELD(FIGURE, lazy_free_bytes),
 	FIELD(FIGURE, hugetlb_bytes),
 	FIELD(FIGURE, tracer_bytes),
+	FIELD(FIGURE, gate_bytes),
 	FIELD(FIGURE, heap_resident_bytes),
 	FIELD(FIGURE, arenas),
 	FIELD(FIGURE, extra_arena_free_bytes),
@@ -163,6 +164,7 @@ static const struct field timeline_fields[] = {
 	FIELD(FIGURE, given_back_bytes),
 	FIELD(STRUCT, mallinfo, .members = mallinfo_fields),
 	FIELD(STRUCT, ledger, .members = ledger_fields),
+	FIELD(FIGURE, gate_bytes),
 	{ 0 },
 };
 #undef RECORD

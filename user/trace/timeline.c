@@ -23,6 +23,7 @@ static void absorb(struct timeline_sample *later, const struct timeline_sample *
 	if (!is_measured(later->ledger.files) && is_measured(earlier->ledger.files)) {
 		later->mallinfo = earlier->mallinfo;
 		later->ledger = earlier->ledger;
+		later->gate_bytes = earlier->gate_bytes;
 		later->rss_bytes = earlier->rss_bytes;
 	}
 }

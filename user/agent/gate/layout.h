@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#define GATE_NAME "heaptap-gate" /* of the memfd that holds the code */
+
 /* The opcode is the first byte of gate_report() while no probe is on it. The kernel emulates both.
  */
 #ifdef __x86_64__

@@ -26,6 +26,14 @@ static struct figure in_use_of(G_GNUC_UNUSED const struct process *process,
 			  figure_of(figure_or_zero(sample->mallinfo.hblkhd)));
 }
 
+static struct figure allocated_of(const struct process *process,
+				  const struct timeline_sample *sample)
+{
+	return is_measured(process->memory.mallinfo.uordblks) || process->origin != ORIGIN_EXEC
+		       ? in_use_of(process, sample)
+		       : live_of(process, sample);
+}
+
 static struct figure resident_blocks_of(G_GNUC_UNUSED const struct process *process,
 					const struct timeline_sample *sample)
 {
@@ -38,12 +46,12 @@ static struct figure rss_of(G_GNUC_UNUSED const struct process *process,
 	return sample->rss_bytes;
 }
 
-/* The kernel can drop the pages of files, and the preload engine's buffers are ours. */
+/* The kernel can drop the pages of files, and the preload engine's buffers and the gate are ours. */
 static struct figure own_rss_of(const struct process *process, const struct timeline_sample *sample)
 {
-	const uint64_t ours = figure_or_zero(process->memory.tracer_bytes)
-				      ? figure_or_zero(sample->ledger.shared)
-				      : 0;
+	const bool has_buffers = figure_or_zero(process->memory.tracer_bytes);
+	const uint64_t ours = figure_or_zero(sample->gate_bytes) +
+			      (has_buffers ? figure_or_zero(sample->ledger.shared) : 0);
 
 	return is_measured(sample->ledger.files) && is_measured(sample->rss_bytes)
 		       ? figure_of(fdim(figure_or_zero(sample->rss_bytes),
@@ -89,6 +97,8 @@ static bool judge_rss(const struct process *process, struct slope *out)
 		return false;
 	if (has_own && (own.trend != TREND_UNKNOWN || own.rate < out->rate / 2))
 		*out = own;
+	else if (has_own)
+		out->rate = MIN(out->rate, own.rate);
 	if (out->rate * judged_minutes(process) < MIN_RESIDENT_GAIN_BYTES)
 		out->trend = TREND_LEVEL;
 	return true;
@@ -147,18 +157,44 @@ static void blame_large_blocks(struct process *process, double rate)
 	}
 }
 
-/* Pages that become resident inside blocks, beyond what new blocks account for. */
+/* The rate at which pages become resident inside blocks, beyond what new blocks account for. */
+static double touching_rate(const struct process *process)
+{
+	const struct timeline_sample *before = NULL;
+	double bytes = 0;
+
+	FOR_EACH(const struct timeline_sample, sample, process->timeline) {
+		if (!is_measured(sample->ledger.heap_in_use) ||
+		    !is_measured(allocated_of(process, sample)))
+			continue;
+		if (before)
+			bytes += fdim(fdim(figure_or_zero(sample->ledger.heap_in_use),
+					   figure_or_zero(before->ledger.heap_in_use)),
+				      fdim(figure_or_zero(allocated_of(process, sample)),
+					   figure_or_zero(allocated_of(process, before))));
+		before = sample;
+	}
+	return bytes / judged_minutes(process);
+}
+
+/* The steady rise of the RSS that comes from large blocks being filled. */
 static double filling_rate(const struct process *process, const struct heap_verdict *heap)
 {
-	const double allocated = MAX(heap->rate, MAX(heap->whole.rate, 0));
 	struct slope resident, rss;
 
-	if (!heap->has_whole || !judge_rss(process, &rss) || rss.trend != TREND_GROWING ||
-	    !judge_figure(process, resident_blocks_of, &resident) ||
-	    resident.trend == TREND_LEVEL || resident.rate < 2 * allocated ||
+	if (!judge_rss(process, &rss) || rss.trend != TREND_GROWING ||
+	    !judge_figure(process, resident_blocks_of, &resident))
+		return 0;
+
+	/* A large heap is read too seldom for a shape, which the RSS must then vouch for. */
+	const bool is_steady = resident.trend == TREND_GROWING ||
+			       (resident.trend == TREND_UNKNOWN && is_about(resident.rate, rss.rate));
+
+	if (!is_steady || resident.rate < 2 * heap->rate ||
+	    touching_rate(process) < resident.rate / 2 ||
 	    resident.rate * judged_minutes(process) < MIN_RESIDENT_GAIN_BYTES)
 		return 0;
-	return fdim(MIN(resident.rate, rss.rate), allocated);
+	return fdim(MIN(resident.rate, rss.rate), heap->rate);
 }
 
 /* For a trace without sites. */

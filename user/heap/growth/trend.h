@@ -36,6 +36,14 @@ struct slope {
 	double margin; /* a rate this much higher might have been lost in the noise */
 };
 
+/* Two rates that differ by less than this share count as the same. */
+#define RATE_TOLERANCE 0.25
+
+static inline bool is_about(double rate, double other)
+{
+	return MIN(rate, other) >= (1 - RATE_TOLERANCE) * MAX(rate, other);
+}
+
 unsigned span_windows(unsigned windows, unsigned span);
 struct curves curves_empty(unsigned windows, double window_minutes);
 void curves_add(struct curves *sum, const struct curves *more, double factor);

@@ -30,11 +30,6 @@ double sum_in_scope(const double *scope, const double *by_class)
 	return sum;
 }
 
-static bool is_about(double rate, double other)
-{
-	return MIN(rate, other) >= (1 - RATE_TOLERANCE) * MAX(rate, other);
-}
-
 /* Old blocks that went early may have been the work in hand, which sites have taken up since. */
 static double old_fall(const struct census *census, const struct curves *old, double swing)
 {

@@ -3,9 +3,6 @@
 
 #include "heap/growth/census.h"
 
-/* Two rates that differ by less than this share count as the same. */
-#define RATE_TOLERANCE 0.25
-
 /* A site that rises, or sites that rise together. Rates by class are at rounded sizes. */
 struct riser {
 	guint first_member, member_count;

@@ -12,7 +12,6 @@
 #include "engine/bpf/inject/injection.h"
 #include "target/process.h"
 
-#define GATE_NAME "heaptap-gate"
 #define STUBS_NAME "heaptap-gate-stubs"
 /* Leaves the addresses that a null pointer with an offset would reach. */
 #define LOWEST_ADDRESS (2 * MIB)
