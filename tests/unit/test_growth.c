@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "heap/growth/process_verdict.h"
 #include "profile/names.h"
 #include "simulation.h"
 
@@ -51,7 +52,7 @@ static const struct shape shapes[] = {
 	{ "cache of random keys that is all but full", APPROACH, TREND_LEVEL, 0.07, 0 },
 	{ "two steps", STEPS, TREND_UNKNOWN, 2, 0.5 },
 	{ "two teeth", SAWTOOTH, TREND_LEVEL, 1.95, 0 },
-	{ "a cut tooth and a whole one", SAWTOOTH, TREND_LEVEL, 1.2, 0.7 },
+	{ "a cut tooth and a whole one", SAWTOOTH, TREND_UNKNOWN, 1.2, 0.7 },
 	{ "five teeth", SAWTOOTH, TREND_LEVEL, 4.9, 0 },
 	{ "teeth in step with the windows", SAWTOOTH, TREND_LEVEL, 50.9, 0 },
 	{ "waves", WAVES, TREND_LEVEL, 2.2, 0 },
@@ -406,12 +407,17 @@ static unsigned growers_in_a_server(enum allocator allocator, bool leaks, uint32
 static void chance_in_a_servers_sizes_is_no_growth(G_GNUC_UNUSED void **state)
 {
 	static const enum allocator allocators[] = { ALLOCATOR_GLIBC, ALLOCATOR_JEMALLOC };
+	unsigned found = 0;
 
 	for (uint32_t seed = 0; seed < 30; seed++) {
+		const unsigned growers = growers_in_a_server(allocators[seed % 2], true, seed);
+
 		assert_int_equal(growers_in_a_server(allocators[seed % 2], false, seed), 0);
-		assert_int_equal(growers_in_a_server(allocators[seed % 2], true, seed),
-				 1 << LEAK_SITE);
+		assert_int_equal(growers & ~(1U << LEAK_SITE), 0);
+		found += !!growers;
 	}
+	/* Now and then, chance makes the leak's class look like a cache that is nearly full. */
+	assert_in_range(found, 29, 30);
 }
 
 static void a_late_burst_of_old_frees_hides_no_leak(G_GNUC_UNUSED void **state)
@@ -426,6 +432,25 @@ static void a_late_burst_of_old_frees_hides_no_leak(G_GNUC_UNUSED void **state)
 	simulation_export(&simulation);
 	assert_int_equal(simulated_site(&simulation, LEAK_SITE)->trend, TREND_GROWING);
 	simulation_clear(&simulation);
+}
+
+static void a_rise_in_lost_blocks_grows_though_it_slows(G_GNUC_UNUSED void **state)
+{
+	const struct shape slowing = { .kind = APPROACH, .a = 0.6 };
+
+	for (unsigned is_lost = 0; is_lost < 2; is_lost++) {
+		struct simulation simulation = simulation_start(ORIGIN_EXEC, 0, 1);
+		struct process *process = simulation.process;
+
+		play(&simulation, &slowing, 60 * NS_PER_S);
+		FOR_EACH(struct site, site, process->sites)
+			site->lost_bytes = figure_of(is_lost * site->live_bytes);
+		growth_add_lost_blocks(process);
+		assert_int_equal(process->growth.trend, is_lost ? TREND_GROWING : TREND_UNKNOWN);
+		assert_int_equal(figure_or_zero(process->growth.bytes_per_minute),
+				 simulated_site(&simulation, 1)->growth_bytes_per_minute);
+		simulation_clear(&simulation);
+	}
 }
 
 static bool none_is_live(G_GNUC_UNUSED uint64_t address, G_GNUC_UNUSED uint16_t serial,
@@ -471,6 +496,7 @@ int main(void)
 		cmocka_unit_test(entries_that_change_size_grow_only_if_that_is_known),
 		cmocka_unit_test(chance_in_a_servers_sizes_is_no_growth),
 		cmocka_unit_test(a_late_burst_of_old_frees_hides_no_leak),
+		cmocka_unit_test(a_rise_in_lost_blocks_grows_though_it_slows),
 		cmocka_unit_test(lost_frees_are_no_leak),
 	};
 

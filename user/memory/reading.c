@@ -45,8 +45,9 @@ static uint64_t gate_resident_bytes(const struct process_memory *memory)
 	uint64_t bytes = 0;
 
 	for (const struct area *area = smaps->areas; area < smaps->areas + smaps->count; area++) {
-		const struct address_range state = { area->mapping.end,
-						     area->mapping.end + sizeof(struct gate_state) };
+		const struct address_range state = {
+			area->mapping.end, area->mapping.end + sizeof(struct gate_state)
+		};
 
 		if (g_str_equal(area->mapping.name, "/memfd:" GATE_NAME))
 			FOR_EACH_PAGE(walk, &memory->pages, state)

@@ -35,6 +35,7 @@ struct site {
 	struct figure pinned_bytes;   /* free bytes that this site alone keeps resident */
 	enum trend trend;
 	int64_t growth_bytes_per_minute; /* 0 unless it is growing */
+	int64_t rise_bytes_per_minute; /* 0 unless it clearly rises, whatever the verdict on that */
 	struct figure level_since_ns;
 	struct histogram sizes;
 	struct histogram lifetimes; /* of freed blocks, in ns */

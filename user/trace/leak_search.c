@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "heap/growth/process_verdict.h"
 #include "memory/scan/export.h"
 #include "profile/notices.h"
 #include "trace/known_heap.h"
@@ -268,6 +269,7 @@ static void apply_to_sites(const struct leak_search *search, struct profile *sna
 		totals->lost_blocks = figure_add(totals->lost_blocks, site->lost_blocks);
 		totals->lost_bytes = figure_add(totals->lost_bytes, site->lost_bytes);
 	}
+	growth_add_lost_blocks(process);
 }
 
 void leak_search_apply(const struct leak_search *search, struct profile *snapshot,

@@ -109,7 +109,7 @@ def test_overload_costs_only_stacks(spawn):
 @pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
 def test_leaks_are_told_from_caches_after_an_attach(spawn, allocator):
     servers = {}
-    for stacks in ["all", "none"]:
+    for stacks in ["none", "all"]:
         server = spawn(linked_with(allocator, "growth_server.c"))
         assert server.stdout.readline() == "ready\n"
         servers[server] = attach(spawn, server.pid, "--stacks", stacks,
@@ -133,5 +133,4 @@ def test_leaks_are_told_from_caches_after_an_attach(spawn, allocator):
 
     grown = 500 * 600 + 100 * 2000 + 1000 * 100 + 10 * 300
     assert process["net_growth_bytes"] == pytest.approx(grown, rel=0.02)
-    assert report("none.heap")["processes"][0]["net_growth_bytes"] == (
-        pytest.approx(grown, rel=0.1) if allocator == "glibc" else None)
+    assert report("none.heap")["processes"][0]["net_growth_bytes"] == pytest.approx(grown, rel=0.1)

@@ -46,7 +46,8 @@ static struct figure rss_of(G_GNUC_UNUSED const struct process *process,
 	return sample->rss_bytes;
 }
 
-/* The kernel can drop the pages of files, and the preload engine's buffers and the gate are ours. */
+/* The kernel can drop the pages of files, and the preload engine's buffers and the gate are ours.
+ */
 static struct figure own_rss_of(const struct process *process, const struct timeline_sample *sample)
 {
 	const bool has_buffers = figure_or_zero(process->memory.tracer_bytes);
@@ -187,8 +188,9 @@ static double filling_rate(const struct process *process, const struct heap_verd
 		return 0;
 
 	/* A large heap is read too seldom for a shape, which the RSS must then vouch for. */
-	const bool is_steady = resident.trend == TREND_GROWING ||
-			       (resident.trend == TREND_UNKNOWN && is_about(resident.rate, rss.rate));
+	const bool is_steady =
+		resident.trend == TREND_GROWING ||
+		(resident.trend == TREND_UNKNOWN && is_about(resident.rate, rss.rate));
 
 	if (!is_steady || resident.rate < 2 * heap->rate ||
 	    touching_rate(process) < resident.rate / 2 ||
@@ -304,6 +306,34 @@ void growth_add_mappings(struct process *process, const struct heap_verdict *map
 	add_rate(&process->growth, mappings->rate);
 	if (mappings->has_suspects)
 		growth_add_doubt(process, DOUBT_SITE_RISES);
+}
+
+void growth_add_lost_blocks(struct process *process)
+{
+	double named = 0, added = 0;
+
+	FOR_EACH(struct site, site, process->sites) {
+		const uint64_t lost_bytes = figure_or_zero(site->lost_bytes);
+
+		if (site->trend != TREND_GROWING && site->rise_bytes_per_minute &&
+		    site->stack != NO_STACK && lost_bytes > site->live_bytes / 2) {
+			site->trend = TREND_GROWING;
+			added += site->growth_bytes_per_minute = site->rise_bytes_per_minute;
+		}
+		named += site->growth_bytes_per_minute;
+	}
+	FOR_EACH(const struct map_site, site, process->map_sites)
+		named += site->growth_bytes_per_minute;
+
+	/* The process's rate may have had these blocks in it already, without a site. */
+	added = MIN(added, fdim(named, figure_or_zero(process->growth.bytes_per_minute)));
+	if (!added)
+		return;
+	process->net_growth_bytes_per_minute = signed_figure_of(
+		added + (process->growth.trend == TREND_GROWING
+				 ? signed_figure_or(process->net_growth_bytes_per_minute, 0)
+				 : 0));
+	add_rate(&process->growth, added);
 }
 
 /* Such a profile has a verdict on each site, but left many small ones unknown. */

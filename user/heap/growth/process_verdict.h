@@ -15,6 +15,8 @@ void growth_judge(const struct census *census, const struct stack_table *stacks,
 		  uint64_t sample_bytes, struct process *process);
 /* Adds a verdict on the direct mappings. */
 void growth_add_mappings(struct process *process, const struct heap_verdict *mappings);
+/* Once the sites' lost bytes are known: a rise in lost blocks is growth, however uneven. */
+void growth_add_lost_blocks(struct process *process);
 /* Withholds the all-clear. Of several doubts, the first in the enum is kept. */
 void growth_add_doubt(struct process *process, enum doubt doubt);
 

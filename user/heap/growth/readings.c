@@ -1,5 +1,7 @@
 #include "heap/growth/readings.h"
 
+#include <math.h>
+
 #include "base/clock.h"
 
 static struct reading reading_at(const GArray *readings, guint index)
@@ -62,6 +64,59 @@ struct slope readings_judge(const GArray *readings)
 			curves.of[span].bytes[i] =
 				curve_lowest(&curves.of[0], i, i + span_windows(windows, span) - 1);
 	return curves_judge(&curves);
+}
+
+static int lowest_first(const void *a, const void *b)
+{
+	const struct reading *left = a, *right = b;
+
+	return (left->bytes > right->bytes) - (left->bytes < right->bytes);
+}
+
+/* A reading that was taken just as a batch was freed is far off, so means would not do. */
+static double median_bytes(const GArray *readings, guint from, guint count)
+{
+	g_autofree struct reading *sorted =
+		g_memdup2(&g_array_index(readings, struct reading, from), count * sizeof(*sorted));
+
+	qsort(sorted, count, sizeof(*sorted), lowest_first);
+	return (sorted[(count - 1) / 2].bytes + sorted[count / 2].bytes) / 2;
+}
+
+/* The usual distance of a reading from the mean of its neighbours. */
+static double scatter_of(const GArray *readings)
+{
+	g_autoptr(GArray) distances = g_array_new(FALSE, FALSE, sizeof(struct reading));
+
+	for (guint i = 2; i < readings->len; i++) {
+		const double mean =
+			(reading_at(readings, i - 2).bytes + reading_at(readings, i).bytes) / 2;
+		const struct reading distance = { 0,
+						  fabs(reading_at(readings, i - 1).bytes - mean) };
+
+		g_array_append_val(distances, distance);
+	}
+	return median_bytes(distances, 0, distances->len);
+}
+
+struct fall readings_fall(const GArray *readings, double swing_bytes)
+{
+	const guint count = readings->len / 3;
+	double bytes[3], minutes[3];
+
+	for (unsigned third = 0; third < 3; third++) {
+		const guint from = third * (readings->len - count) / 2;
+
+		bytes[third] = median_bytes(readings, from, count);
+		minutes[third] = (reading_at(readings, from + (count - 1) / 2).time_ns +
+				  reading_at(readings, from + count / 2).time_ns) /
+				 (120.0 * NS_PER_S);
+	}
+	return (struct fall){
+		.rate = MAX(fdim(bytes[1], bytes[2]) / (minutes[2] - minutes[1]),
+			    (bytes[0] - bytes[2] - swing_bytes) / (minutes[2] - minutes[0])),
+		.margin = 2 * scatter_of(readings) / sqrt(count) / (minutes[2] - minutes[1]),
+	};
 }
 
 bool timeline_judge(const struct process *process, uint64_t until_ns, sample_figure *figure_in,

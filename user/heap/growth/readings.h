@@ -6,6 +6,7 @@
 
 /* Fewer readings than this give a rate, but no shape. */
 #define MIN_READINGS_FOR_SHAPE 12
+#define MIN_READINGS_FOR_FALL 9
 
 struct reading {
 	uint64_t time_ns;
@@ -16,6 +17,15 @@ struct reading {
 struct slope readings_judge(const GArray *readings);
 /* Whether there are readings from enough of a trace of this length to stand for it. */
 bool readings_cover(const GArray *readings, uint64_t duration_ns);
+
+/* In bytes a minute. The true rate may be higher by the margin. */
+struct fall {
+	double rate;
+	double margin;
+};
+
+/* How fast a figure falls that can only fall. Up to swing_bytes of an early fall do not count. */
+struct fall readings_fall(const GArray *readings, double swing_bytes);
 
 typedef struct figure sample_figure(const struct process *, const struct timeline_sample *);
 

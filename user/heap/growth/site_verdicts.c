@@ -13,6 +13,8 @@ struct member {
 	uint32_t site;
 	double gain;
 	bool has_few_blocks;
+	bool has_stopped; /* it is level by its own evidence */
+	bool was_warm_up; /* and so is in no group */
 };
 
 struct judge {
@@ -119,8 +121,11 @@ static GArray *judge_each(struct judge *judge, bool was_freed_at_exit)
 				figure_of(census->history->process->start_ns +
 					  curve_level_since(level) * census->history->window_ns);
 		}
+		if (slope.is_spread && slope.trend != TREND_LEVEL)
+			site->rise_bytes_per_minute = llround(MAX(slope.rate, 0));
 		if (slope.trend == TREND_GROWING && add_riser(judge, &member, 1, &curves, slope))
 			continue;
+		member.has_stopped = slope.trend == TREND_LEVEL && !member.has_few_blocks;
 		member.gain = fdim(MIN(curve_lowest(level, last - 1, last),
 				       was_freed_at_exit ? INFINITY : curves.live_bytes),
 				   curve_highest(level, 0, last / 4) + 0.5);
@@ -159,6 +164,56 @@ static void share_verdict(struct judge *judge, const struct member *members, gui
 	}
 }
 
+/* Whether the group rose much faster while this site of it was still rising. */
+static bool adds_to_pace(const struct curve *own, const struct curves *group, double rate)
+{
+	const unsigned to = curve_level_since(own);
+	unsigned from = to;
+
+	while (from && own->bytes[from] > own->bytes[to] / 20)
+		from--;
+	return group->of[0].bytes[to] - group->of[0].bytes[from] >
+	       1.5 * rate * (to - from) * group->window_minutes;
+}
+
+/*
+ * A site that has stopped is part of a growing group only if others took over its pace. Otherwise
+ * it was a warm-up beside the leak, and is taken out of the curves.
+ */
+static void leave_out_warm_ups(const struct judge *judge, struct member *members, guint count,
+			       struct curves *group, double rate)
+{
+	const struct curves with_all = *group;
+
+	*group = census_empty_curves(judge->census);
+	for (struct member *member = members; member < members + count; member++) {
+		struct curves own = census_empty_curves(judge->census);
+
+		curves_add_series(&own, judge->census, SERIES_SITE + member->site);
+		member->was_warm_up |= member->has_stopped && member->gain &&
+				       adds_to_pace(&own.of[0], &with_all, rate);
+		if (member->was_warm_up)
+			member->gain = 0;
+		else
+			curves_add(group, &own, 1);
+	}
+}
+
+static struct slope judge_group(const struct judge *judge, struct member *members, guint count,
+				struct curves *curves)
+{
+	for (guint i = 0; i < count; i++)
+		if (!members[i].was_warm_up)
+			curves_add_series(curves, judge->census, SERIES_SITE + members[i].site);
+
+	const struct slope slope = curves_judge(curves);
+
+	if (slope.trend != TREND_GROWING)
+		return slope;
+	leave_out_warm_ups(judge, members, count, curves, slope.rate);
+	return curves_judge(curves);
+}
+
 /*
  * A leak may be spread over thousands of stacks, or move from one to the next as a JIT compiles its
  * callers. Takes the groups that grow out of `others`.
@@ -179,10 +234,8 @@ static void judge_groups(struct judge *judge, GArray *others, const struct stack
 
 		for (end = first; end < others->len && all[end].group_key == all[first].group_key;)
 			end++;
-		for (guint i = first; end - first > 1 && i < end; i++)
-			curves_add_series(&curves, judge->census, SERIES_SITE + all[i].site);
 		if (end - first > 1)
-			slope = curves_judge(&curves);
+			slope = judge_group(judge, &all[first], end - first, &curves);
 		/* A few steps by sites that have nothing in common are separate events. */
 		if (!depth && (slope.is_thin || slope.doubles) && slope.trend == TREND_GROWING)
 			slope.trend = TREND_UNKNOWN;

@@ -9,6 +9,8 @@
 /* A pool that fills at the start goes on to set a new record now and then. */
 #define MIN_STEPS_AFTER_WARM_UP 10
 #define MIN_EVEN_STEPS 3
+/* For even steps that did not begin with the trace. */
+#define MIN_LATE_EVEN_STEPS 5
 
 /* The least-squares line through the points from one on. */
 struct line {
@@ -23,6 +25,14 @@ struct steps {
 	double bytes[WINDOWS];
 	unsigned last_rise;
 };
+
+double curve_at(const struct curve *curve, double point)
+{
+	const unsigned before = CLAMP(point, 0, curve->length - 2);
+
+	return curve->bytes[before] +
+	       (point - before) * (curve->bytes[before + 1] - curve->bytes[before]);
+}
 
 double curve_lowest(const struct curve *curve, unsigned from, unsigned to)
 {
@@ -131,7 +141,8 @@ static unsigned longest_pause(const struct steps *steps)
 }
 
 /* The pace at which a container fills, if each step is larger and later by one factor; else 0. */
-static double doubling_pace(const struct curve *curve, const struct steps *steps)
+static double doubling_pace(const struct curve *curve, const struct steps *steps,
+			    double block_bytes)
 {
 	/* The last point may have only a part of a step. */
 	const unsigned count =
@@ -143,8 +154,13 @@ static double doubling_pace(const struct curve *curve, const struct steps *steps
 	const double *bytes = &steps->bytes[count - 3];
 	const unsigned *at = &steps->at[count - 3];
 	const double factor = bytes[2] / bytes[1], pause = at[2] - at[1];
-	const bool is_geometric = factor > 1.4 && factor < 4.1 &&
-				  fabs(bytes[1] / bytes[0] - factor) < factor / 4 &&
+	/* Early steps run into each other. For a lone block, their sum may fit the factor instead.
+	 */
+	const double before = curve->bytes[at[1] - 1];
+	const bool sizes_fit =
+		is_about(bytes[1], factor * bytes[0]) ||
+		(block_bytes >= bytes[2] && is_about(before + bytes[1], factor * before));
+	const bool is_geometric = factor > 1.4 && factor < 4.1 && sizes_fit &&
 				  fabs(pause - factor * (at[1] - at[0])) <= 1 + factor;
 
 	return is_geometric && pause > 3 && curve->length - 1 - at[2] <= factor * (pause + 1)
@@ -162,6 +178,12 @@ static bool is_flat(const struct curve *curve, unsigned from, double block_bytes
 	       curve->bytes[last] - curve_lowest(curve, from, last) <= block_bytes + 1;
 }
 
+static bool are_spread(const struct steps *steps, const struct curve *curve)
+{
+	return steps->count >= MIN_EVEN_STEPS &&
+	       steps->last_rise - steps->at[0] >= 0.4 * (curve->length - 1);
+}
+
 /* For a curve that has clearly risen. Sets the pace, in bytes a step, if the curve grows. */
 static enum trend judge_rise(const struct curve *curve, double block_bytes, double *lasting_pace)
 {
@@ -175,8 +197,7 @@ static enum trend judge_rise(const struct curve *curve, double block_bytes, doub
 	    (gain <= block_bytes + 1 || (quiet > 2 * pause + 1 && quiet > third) ||
 	     (pause <= 3 && slows(curve, last / 4, last - third, deviation, 0.1))))
 		return TREND_LEVEL;
-	if (steps.count < MIN_EVEN_STEPS || quiet > 1.5 * pause ||
-	    steps.last_rise - steps.at[0] < 0.4 * last)
+	if (!are_spread(&steps, curve) || quiet > 1.5 * pause)
 		return TREND_UNKNOWN;
 	/* A cache of random keys fills ever more slowly, and any cache stops when it is full. */
 	if (slows(curve, third, last - third, deviation, 0.8))
@@ -201,7 +222,8 @@ static enum trend judge_rise(const struct curve *curve, double block_bytes, doub
 	const bool warmed_up = from && pace(curve, 0, from) > pace(curve, from, last);
 	const struct steps later = find_steps(curve, from, gain / (8 * last));
 	const double mean_pause = (steps.at[steps.count - 1] - steps.at[0]) / (steps.count - 1.0);
-	const bool is_even = !warmed_up && pause <= mean_pause + 1 && steps.at[0] <= pause + 2;
+	const bool is_even = !warmed_up && pause <= mean_pause + 1 &&
+			     (steps.at[0] <= pause + 2 || steps.count >= MIN_LATE_EVEN_STEPS);
 	/* A step that is smeared over many points counts as often as it has blocks. */
 	const bool is_smooth = longest_pause(&later) <= 3 && later.count >= 4;
 
@@ -221,8 +243,9 @@ static double largest_step(const struct curve *curve, unsigned from)
 	return largest;
 }
 
-/* block_bytes is the size of a typical block. One such step is no trend. */
-static struct slope curve_judge(const struct curve *curve, double step_minutes, double block_bytes)
+/* whole_block_bytes is the size of a typical block. One such step is no trend. */
+static struct slope curve_judge(const struct curve *curve, double step_minutes,
+				double whole_block_bytes)
 {
 	/* The first quarter may be a start-up. */
 	const unsigned last = curve->length - 1, from = last / 4;
@@ -233,12 +256,14 @@ static struct slope curve_judge(const struct curve *curve, double step_minutes, 
 			       .margin = 3 * line.deviation / (last - from) / step_minutes };
 
 	/* A block that realloc enlarges is larger than any of its steps. */
-	block_bytes = MIN(block_bytes, largest_step(curve, from));
+	const double block_bytes = MIN(whole_block_bytes, largest_step(curve, from));
+
 	if (slope.is_clear) {
 		const struct steps steps = find_steps(curve, 0, gain / (8 * last));
-		const double filling_pace = doubling_pace(curve, &steps);
+		const double filling_pace = doubling_pace(curve, &steps, whole_block_bytes);
 
 		slope.doubles = filling_pace > 0;
+		slope.is_spread = are_spread(&steps, curve);
 		slope.is_thin = !slope.doubles && steps.count < MIN_STEPS_AFTER_WARM_UP;
 		lasting_pace = slope.doubles ? filling_pace : lasting_pace;
 		slope.trend = slope.doubles ? TREND_GROWING
@@ -274,15 +299,29 @@ void curves_add(struct curves *sum, const struct curves *more, double factor)
 	sum->live_samples += more->live_samples;
 }
 
+/* The last tooth of a sawtooth is held until the end, but gets no higher than the one before. */
+static bool only_regains(const struct curve *level, const struct curve *held)
+{
+	const unsigned last = held->length - 1;
+	const double least_bytes = (held->bytes[last] - held->bytes[last / 4]) / (8 * last);
+	const unsigned start = find_steps(held, 0, least_bytes).at[0];
+
+	return start > level->length / 8 &&
+	       curve_highest(level, 0, start) >=
+		       0.9 * curve_highest(level, start, level->length - 1);
+}
+
 struct slope curves_judge(const struct curves *curves)
 {
 	const double block_bytes = curves->live_bytes / MAX(curves->live_samples, 1);
 	struct slope first = curve_judge(&curves->of[0], curves->window_minutes, block_bytes);
 
 	for (unsigned span = 1; span < SPANS && !first.is_clear; span++) {
-		const struct slope held =
+		struct slope held =
 			curve_judge(&curves->of[span], curves->window_minutes, block_bytes);
 
+		if (held.trend == TREND_GROWING && only_regains(&curves->of[0], &curves->of[span]))
+			held.trend = TREND_UNKNOWN;
 		if (held.is_clear && held.trend != TREND_LEVEL)
 			return held;
 		if (held.trend != TREND_LEVEL)

@@ -31,6 +31,7 @@ struct slope {
 	enum trend trend;
 	bool is_clear; /* the rise is far beyond the curve's falls, though it may have stopped */
 	bool is_thin; /* it rose in so few steps that, among many sites, chance would do the same */
+	bool is_spread; /* the rise came in several steps, over a good part of the time */
 	bool doubles;
 	double rate;
 	double margin; /* a rate this much higher might have been lost in the noise */
@@ -52,5 +53,7 @@ struct slope curves_judge(const struct curves *curves);
 
 /* The first point from which the curve stays within a twentieth of its last value. */
 unsigned curve_level_since(const struct curve *curve);
+/* On the straight line through the two nearest points. */
+double curve_at(const struct curve *curve, double point);
 double curve_lowest(const struct curve *curve, unsigned from, unsigned to);
 double curve_highest(const struct curve *curve, unsigned from, unsigned to);

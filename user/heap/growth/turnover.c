@@ -62,22 +62,28 @@ static void draw_classes(struct turnover *turnover)
 						     : old_fall(census, &unsized, swinging_blocks);
 }
 
-static struct slope judge_by_events(const struct turnover *turnover, const double *scope,
-				    double sign)
+static struct curves curves_of_scope(const struct turnover *turnover, const double *scope,
+				     double sign)
 {
 	struct curves sum = census_empty_curves(turnover->census);
 
 	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
 		if (turnover->classes[class] && (!scope || scope[class]))
 			curves_add(&sum, turnover->classes[class], sign);
+	return sum;
+}
+
+static struct slope judge_by_events(const struct turnover *turnover, const double *scope,
+				    double sign)
+{
+	const struct curves sum = curves_of_scope(turnover, scope, sign);
+
 	return curves_judge(&sum);
 }
 
-/* False if the allocator's reader has not counted the heap often enough. */
-static bool judge_by_reader(const struct turnover *turnover, const double *scope, double sign,
-			    struct slope *out)
+/* What the allocator's reader has counted. NULL if it has not done so often enough. */
+static GArray *readings_of_scope(const struct census *census, const double *scope, double sign)
 {
-	const struct census *census = turnover->census;
 	const struct process *process = census->history->process;
 	g_autoptr(GArray) readings = g_array_new(FALSE, FALSE, sizeof(struct reading));
 
@@ -88,7 +94,41 @@ static bool judge_by_reader(const struct turnover *turnover, const double *scope
 		if (counted->time_ns <= census->until_ns || census->until_ns == process->end_ns)
 			g_array_append_val(readings, reading);
 	}
-	if (!readings_cover(readings, census->until_ns - process->start_ns))
+	return readings_cover(readings, census->until_ns - process->start_ns)
+		       ? g_steal_pointer(&readings)
+		       : NULL;
+}
+
+/*
+ * What the reader counts beyond the traced blocks is old blocks, which have none of the new ones'
+ * swings. Returns false if there are too few readings to tell how fast those go.
+ */
+static bool measure_unseen_fall(const struct turnover *turnover, const double *scope,
+				struct fall *out)
+{
+	const struct history *history = turnover->census->history;
+	const struct curves traced = curves_of_scope(turnover, scope, 1);
+	g_autoptr(GArray) readings = readings_of_scope(turnover->census, scope, 1);
+
+	if (!readings || readings->len < MIN_READINGS_FOR_FALL)
+		return false;
+	FOR_EACH(struct reading, reading, readings) {
+		const double age_ns = fdim(reading->time_ns, history->process->start_ns);
+
+		reading->bytes -= curve_at(&traced.of[0], age_ns / history->window_ns - 0.5);
+	}
+	*out = readings_fall(readings, sum_in_scope(scope, turnover->swings));
+	return true;
+}
+
+/* False if the allocator's reader has not counted the heap often enough. */
+static bool judge_by_reader(const struct turnover *turnover, const double *scope, double sign,
+			    struct slope *out)
+{
+	const struct census *census = turnover->census;
+	g_autoptr(GArray) readings = readings_of_scope(census, scope, sign);
+
+	if (!readings)
 		return false;
 	*out = readings_judge(readings);
 	if (readings->len >= MIN_READINGS_FOR_SHAPE)
@@ -196,17 +236,21 @@ void turnover_weigh(struct turnover *turnover, struct riser *riser)
 	}
 
 	const double rises = MAX(sum_in_scope(scope, turnover->rises), riser->rate);
-	const double falls =
-		needs_reader ? fdim(rises, all.rate - (all.trend == TREND_GROWING ? 0 : all.margin))
-			     : sum_in_scope(scope, turnover->falls);
+	struct fall fall = { 0 };
+
+	if (!needs_reader || measure_unseen_fall(turnover, scope, &fall))
+		fall.rate += sum_in_scope(scope, turnover->falls);
+	else
+		fall.rate = fdim(rises, all.rate - (all.trend == TREND_GROWING ? 0 : all.margin));
+
 	const double net = all.rate - sum_in_scope(scope, turnover->growth);
 	const double noise = MAX(all.margin, RATE_TOLERANCE * all.rate / 2);
 	const bool remains = all.trend == TREND_GROWING && net > noise;
 
-	if (falls <= RATE_TOLERANCE * riser->rate) {
+	if (fall.rate + fall.margin <= RATE_TOLERANCE * riser->rate) {
 		riser->trend =
 			riser->slope.is_thin && !remains ? TREND_UNKNOWN : riser->slope.trend;
-		riser->own_share = riser->trend == TREND_GROWING ? 1 - falls / rises : 0;
+		riser->own_share = riser->trend == TREND_GROWING ? 1 - fall.rate / rises : 0;
 	} else if (remains && riser->slope.trend == TREND_GROWING) {
 		riser->own_share = claim(turnover, riser, scope, net) / riser->rate;
 		riser->trend = riser->own_share ? TREND_GROWING : TREND_UNKNOWN;
