@@ -133,4 +133,10 @@ def test_leaks_are_told_from_caches_after_an_attach(spawn, allocator):
 
     grown = 500 * 600 + 100 * 2000 + 1000 * 100 + 10 * 300
     assert process["net_growth_bytes"] == pytest.approx(grown, rel=0.02)
-    assert report("none.heap")["processes"][0]["net_growth_bytes"] == pytest.approx(grown, rel=0.1)
+    [totals_only] = report("none.heap")["processes"]
+    if allocator == "glibc":
+        assert totals_only["net_growth_bytes"] == pytest.approx(grown, rel=0.1)
+    else:
+        # Only readings of the heap tell it, and the first may come too late for so short a trace.
+        assert totals_only["net_growth_bytes"] in (None, pytest.approx(grown, rel=0.25))
+    assert totals_only["growth"]["trend"] != "level"
