@@ -10,11 +10,11 @@ import subprocess
 import sys
 import time
 
-from timing import (BUILD, HEAPTAP, TURNS, Workload, best_in_turns, fail, heading, heaptap_run,
-                    loop, output_of, private_libc, program, real_programs, running, scratch, show,
-                    target_seconds, wall_seconds)
+import inject
+from timing import (BUILD, HEAPTAP, PEERS, TURNS, Workload, best_in_turns, fail, heading,
+                    heaptap_run, loop, memleak, output_of, private_libc, program, real_programs,
+                    running, scratch, show, target_seconds, tracing, wall_seconds)
 
-PEERS = os.environ.get("PEERS")
 PAIRS = 100_000
 ALLOCATORS = {
     "jemalloc": "libjemalloc.so.2",
@@ -35,21 +35,8 @@ uprobe:LIBC:free /@live[arg0]/ {
 """
 
 
-@contextlib.contextmanager
-def tracing(command, greeting):
-    """Keeps a tracer running, from the line that says that it has attached."""
-    with running("stdbuf", "-oL", *command, stderr=subprocess.DEVNULL) as tracer:
-        if not any(greeting in line for line in tracer.stdout):
-            fail(f"{command[0]} did not attach")
-        yield
-
-
 def floor(pid):
     return tracing([BUILD / "floor", private_libc(), pid], "ready")
-
-
-def memleak(pid):
-    return tracing([f"{PEERS}/memleak", "-p", pid, "-O", private_libc(), 3600], "Tracing")
 
 
 def bpftrace(pid):
@@ -183,7 +170,7 @@ def measure_memory():
 
 
 PARTS = {"loop": time_loop, "real": time_real_programs, "start": time_starts,
-         "crowd": time_crowds, "memory": measure_memory}
+         "crowd": time_crowds, "memory": measure_memory, **inject.PARTS}
 
 if __name__ == "__main__":
     if os.geteuid():

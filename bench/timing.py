@@ -15,6 +15,7 @@ import time
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 HEAPTAP = BUILD / "heaptap"
+PEERS = os.environ.get("PEERS")
 TURNS = int(os.environ.get("TURNS") or 3)
 
 
@@ -59,10 +60,11 @@ def scratch():
 
 @functools.cache
 def program(name):
-    """Compiles bench/programs/NAME.c, with frame pointers since some rivals need them."""
+    """Compiles bench/programs/NAME.c or .cc, with frame pointers since some rivals need them."""
     output = scratch() / name
-    output_of("gcc", "-O2", "-g", "-fno-builtin", "-fno-omit-frame-pointer", "-pthread",
-              "-o", output, ROOT / "bench" / "programs" / f"{name}.c")
+    [source] = (ROOT / "bench" / "programs").glob(f"{name}.c*")
+    output_of("gcc" if source.suffix == ".c" else "g++", "-O2", "-g", "-fno-builtin",
+              "-fno-omit-frame-pointer", "-pthread", "-o", output, source)
     return output
 
 
@@ -106,6 +108,19 @@ def heaptap_run(*flags):
 def private_libc():
     """A copy for rivals to probe, since not all of them keep their probes to one process."""
     return pathlib.Path(shutil.copy(output_of("gcc", "-print-file-name=libc.so.6"), scratch()))
+
+
+@contextlib.contextmanager
+def tracing(command, greeting):
+    """Keeps a tracer running, from the line that says that it has attached."""
+    with running("stdbuf", "-oL", *command, stderr=subprocess.DEVNULL) as tracer:
+        if not any(greeting in line for line in tracer.stdout):
+            fail(f"{command[0]} did not attach")
+        yield
+
+
+def memleak(pid):
+    return tracing([f"{PEERS}/memleak", "-p", pid, "-O", private_libc(), 3600], "Tracing")
 
 
 def wall_seconds(workload, launcher=()):

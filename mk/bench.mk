@@ -1,6 +1,6 @@
 # The benchmarks of docs/performance.md. Most take TURNS=N.
 #
-# make bench [PEERS=DIR] [PARTS="loop real start memory"]
+# make bench [PEERS=DIR] [PARTS="loop real start crowd memory inject-pair inject-servers inject-pauses"]
 #     What tracing costs, as root. DIR holds bcc's memleak and bpftrace.
 # make bench-preload [ARGS=...]
 #     The preload engine, beside heaptrack.
