@@ -35,7 +35,8 @@ def output_of(*command):
 def running(*command, **options):
     """Keeps a command running, with pipes by default, and then ends its process group."""
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **options}
-    with subprocess.Popen([str(word) for word in command], text=True, start_new_session=True,
+    # Not a session, since Linux may share the CPUs equally among sessions, whatever `nice` says.
+    with subprocess.Popen([str(word) for word in command], text=True, preexec_fn=os.setpgrp,
                           **options) as process:
         try:
             yield process

@@ -10,7 +10,6 @@
 #include "bpf/layout.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define GOLDEN_RATIO 0x9e3779b97f4a7c15
 /* How far below an entry point the allocator's own calls of other entry points can be. */
 #define ALLOCATOR_DEPTH_BYTES (32 * 1024)
 
@@ -88,10 +87,12 @@ INLINE uint64_t old_block(const uint64_t *arguments, const struct call_shape *sh
 	return shape->action == CALL_ALLOCATE_INTO ? 0 : argument(arguments, shape->pointer_arg);
 }
 
+/* x86_64/entry.S has a shortcut through this function, and one through the next. */
 INLINE uint32_t decide_allocation(uint64_t size, uint64_t caller)
 {
 	const uint32_t cell =
-		(caller + ((uint64_t)size_bin(size) << 24)) * GOLDEN_RATIO >> (64 - GATE_CELL_BITS);
+		(caller + ((uint64_t)size_bin(size) << GATE_BIN_POSITION)) * GOLDEN_RATIO >>
+		(64 - GATE_CELL_BITS);
 	const uint64_t sample_bytes = gate_state.settings.sample_bytes;
 	int32_t shift =
 		sample_bytes
@@ -99,7 +100,7 @@ INLINE uint32_t decide_allocation(uint64_t size, uint64_t caller)
 			: (int32_t)(gate_state.certain_epochs[cell] - gate_state.settings.epoch);
 	const uint64_t pointer = thread_pointer();
 	volatile struct gate_thread *thread = thread_at(pointer);
-	const uint64_t random = thread->random * GOLDEN_RATIO + (pointer | 1);
+	const uint64_t random = (thread->random + pointer + 1) * GOLDEN_RATIO;
 	const uint32_t nesting = thread->owner == pointer ? IS_INNER : 0;
 
 	thread->random = random;

@@ -24,7 +24,27 @@
 #define LOADER_SAVED 32
 #define LOADER_NAME 112
 
+#define GATE_CELL_BITS 14
+#define GATE_THREAD_BITS 10
+#define GATE_BUCKET_BITS 16
+#define GATE_BUCKET_WAYS 8
+
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
+#define GATE_BIN_POSITION 24 /* of a size's bin, in what a cell is hashed from */
+
+/* What x86_64/entry.S needs of struct gate_state and struct gate_thread. */
+#define STATE_EPOCH 0
+#define STATE_SAMPLE_BYTES 8
+#define STATE_CERTAIN_EPOCHS 4096
+#define STATE_THREADS (STATE_CERTAIN_EPOCHS + (12 << GATE_CELL_BITS))
+#define STATE_USED_WAYS (STATE_THREADS + (1 << (GATE_THREAD_BITS + THREAD_SIZE_BITS)))
+#define STATE_MAX_SHIFT 30
+#define THREAD_RANDOM 0
+#define THREAD_OWNER 8
+#define THREAD_SIZE_BITS 6
+
 #ifndef __ASSEMBLER__
+#include <stddef.h>
 #include <stdint.h>
 
 #include "bpf/gate_event.h"
@@ -59,11 +79,6 @@ struct gate_stub {
 	struct call_shape shape;
 };
 _Static_assert(sizeof(struct gate_stub) == 256, "a stub is found by rounding an address down");
-
-#define GATE_CELL_BITS 14
-#define GATE_THREAD_BITS 10
-#define GATE_BUCKET_BITS 16
-#define GATE_BUCKET_WAYS 8
 
 /* Written by heaptap. */
 struct gate_settings {
@@ -107,4 +122,15 @@ struct gate_state {
 	uint8_t used_ways[1 << GATE_BUCKET_BITS];
 	uint64_t buckets[1 << GATE_BUCKET_BITS][GATE_BUCKET_WAYS];
 };
+
+_Static_assert(offsetof(struct gate_state, settings.epoch) == STATE_EPOCH &&
+		       offsetof(struct gate_state, settings.sample_bytes) == STATE_SAMPLE_BYTES &&
+		       offsetof(struct gate_state, certain_epochs) == STATE_CERTAIN_EPOCHS &&
+		       offsetof(struct gate_state, threads) == STATE_THREADS &&
+		       offsetof(struct gate_state, used_ways) == STATE_USED_WAYS &&
+		       GATE_MAX_SHIFT == STATE_MAX_SHIFT &&
+		       offsetof(struct gate_thread, random) == THREAD_RANDOM &&
+		       offsetof(struct gate_thread, owner) == THREAD_OWNER &&
+		       sizeof(struct gate_thread) == 1 << THREAD_SIZE_BITS,
+	       "the offsets above");
 #endif

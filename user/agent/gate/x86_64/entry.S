@@ -5,6 +5,8 @@
  */
 #include "agent/gate/layout.h"
 
+#define SMALL_BYTES 1024
+
 	.section .header, "ax"
 header:
 	.long enter_malloc - header, enter_free - header, enter_any - header
@@ -14,10 +16,8 @@ header:
 	.hidden gate_state, gate_report
 	.set gate_state, header + GATE_CODE_BYTES
 
-.macro enter name, decide
-	.balign 16
-\name:
-	push %rax
+/* Expects %rax on the stack. */
+.macro ask decide
 	call \decide
 	test %eax, %eax
 	jnz handle
@@ -25,9 +25,73 @@ header:
 	ret
 .endm
 
-	enter enter_malloc, gate_decide_malloc
-	enter enter_free, gate_decide_free
-	enter enter_any, gate_decide_any
+/*
+ * A shortcut through decide_allocation(), for a small block that is not sampled. In every other case
+ * it changes nothing, and gate.c makes the same draw again.
+ */
+	.balign 64
+enter_malloc:
+	push %rax
+	push %rcx
+	push %rdx
+	cmp $SMALL_BYTES, %rdi
+	jae 1f
+	cmpq $0, gate_state + STATE_SAMPLE_BYTES(%rip)
+	jne 1f
+	lea header(%rip), %rdx
+	movzbl size_bins - header(%rdx, %rdi), %ecx
+	shl $GATE_BIN_POSITION, %rcx
+	add 32(%rsp), %rcx /* the caller */
+	imul golden_ratio(%rip), %rcx
+	shr $64 - GATE_CELL_BITS, %rcx
+	mov GATE_CODE_BYTES + STATE_CERTAIN_EPOCHS(%rdx, %rcx, 4), %ecx
+	sub gate_state + STATE_EPOCH(%rip), %ecx
+	cmp $STATE_MAX_SHIFT, %ecx
+	ja 1f
+	mov limits - header(%rdx, %rcx, 8), %rcx
+
+	mov %fs:0, %rax
+	imul golden_ratio(%rip), %rax
+	shr $64 - GATE_THREAD_BITS, %rax
+	shl $THREAD_SIZE_BITS, %eax
+	lea GATE_CODE_BYTES + STATE_THREADS(%rdx, %rax), %rdx
+	cmpq $0, THREAD_OWNER(%rdx)
+	jne 1f
+	mov %fs:0, %rax
+	add THREAD_RANDOM(%rdx), %rax
+	inc %rax
+	imul golden_ratio(%rip), %rax
+	cmp %rcx, %rax
+	jbe 1f
+	mov %rax, THREAD_RANDOM(%rdx)
+	pop %rdx
+	pop %rcx
+	pop %rax
+	ret
+1:	pop %rdx
+	pop %rcx
+	ask gate_decide_malloc
+
+/* The same for decide_free(). */
+	.balign 64
+enter_free:
+	push %rax
+	push %rcx
+	mov golden_ratio(%rip), %rax
+	imul %rdi, %rax
+	shr $64 - GATE_BUCKET_BITS, %rax
+	lea gate_state + STATE_USED_WAYS(%rip), %rcx
+	cmpb $0, (%rcx, %rax)
+	pop %rcx
+	jne 1f
+	pop %rax
+	ret
+1:	ask gate_decide_free
+
+	.balign 16
+enter_any:
+	push %rax
+	ask gate_decide_any
 
 /* Completes a struct gate_frame. */
 handle:
@@ -53,5 +117,27 @@ gate_report:
 	push %rax
 	pop %rax
 	ret
+
+	.balign 8
+golden_ratio:
+	.quad GOLDEN_RATIO
+
+/* For each shift, the highest draw that is a sample. */
+limits:
+	.set shift, 0
+	.rept STATE_MAX_SHIFT + 1
+	.quad (2 << (63 - shift)) - 1
+	.set shift, shift + 1
+	.endr
+
+/* size_bin() of each small size. */
+size_bins:
+	.set size, 0
+	.set shift, 0
+	.rept SMALL_BYTES
+	.set shift, shift + (size >> shift >> 4)
+	.byte 8 * shift + (size >> shift)
+	.set size, size + 1
+	.endr
 
 	.section .note.GNU-stack, "", @progbits
