@@ -11,6 +11,8 @@ static const struct option_spec options[] = {
 	{ "site", 0, OPTION_COUNT, offsetof(struct report_settings, view.site), "N",
 	  .help = "One site in full: its whole stack, sizes and lifetimes",
 	  .must_be_positive = true },
+	{ "all", 0, OPTION_FLAG, offsetof(struct report_settings, view.all_sections),
+	  .help = "Every section and note: after an attach, also the peak, churn and sizes" },
 	{ "dalvik-tags", 0, OPTION_FLAG, offsetof(struct report_settings, view.dalvik_tags),
 	  .help = "With --format eventlog: add Dalvik's events 20001 and 20002" },
 	{ 0 },

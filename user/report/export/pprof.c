@@ -246,7 +246,7 @@ static void emit_header(struct pprof *pprof)
 		"inuse_space",
 		metric_specs[view->metric].name,
 	};
-	g_autoptr(GArray) findings = findings_about_trace(view);
+	g_autoptr(GArray) findings = findings_about_trace(view, true);
 	Pprof__ValueType period_type = value_type(pprof, "space", true);
 	Pprof__Profile header = PPROF__PROFILE__INIT;
 

@@ -24,7 +24,8 @@ GArray *findings_new(void)
 void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)
 {
 	g_autofree char *text = FORMAT_ARGUMENTS(format);
-	const struct finding finding = { kind, text_printable(text), site, METRIC_LIVE_BYTES };
+	const struct finding finding = { kind, ROLE_VERDICT, text_printable(text), site,
+					 METRIC_LIVE_BYTES };
 
 	g_array_append_val(findings, finding);
 }
@@ -32,6 +33,69 @@ void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const
 void findings_set_metric(GArray *findings, enum metric metric)
 {
 	g_array_index(findings, struct finding, findings->len - 1).metric = metric;
+}
+
+void findings_set_role(GArray *findings, enum finding_role role)
+{
+	g_array_index(findings, struct finding, findings->len - 1).role = role;
+}
+
+void findings_add_next(GArray *findings, const char *format, ...)
+{
+	g_autofree char *text = FORMAT_ARGUMENTS(format);
+
+	if (findings_say(findings, text))
+		return;
+	findings_add(findings, FINDING_ADVICE, 0, "%s", text);
+	findings_set_role(findings, ROLE_NEXT);
+}
+
+void findings_copy(GArray *findings, const GArray *from, enum finding_role first,
+		   enum finding_role last)
+{
+	FOR_EACH(const struct finding, finding, from) {
+		struct finding copy = *finding;
+
+		if (copy.role < first || copy.role > last || findings_say(findings, copy.text))
+			continue;
+		copy.text = g_strdup(copy.text);
+		g_array_append_val(findings, copy);
+	}
+}
+
+void findings_demote(GArray *findings, guint first, enum finding_role role)
+{
+	for (guint i = first; i < findings->len; i++) {
+		struct finding *finding = &g_array_index(findings, struct finding, i);
+
+		if (finding->role == ROLE_VERDICT)
+			finding->role = role;
+	}
+}
+
+guint findings_count(const GArray *findings, enum finding_role role)
+{
+	guint count = 0;
+
+	FOR_EACH(const struct finding, finding, findings)
+		count += finding->role == role;
+	return count;
+}
+
+bool findings_say(const GArray *findings, const char *text)
+{
+	FOR_EACH(const struct finding, finding, findings)
+		if (g_str_equal(finding->text, text))
+			return true;
+	return false;
+}
+
+bool findings_warn(const GArray *findings)
+{
+	FOR_EACH(const struct finding, finding, findings)
+		if (finding->role == ROLE_VERDICT && finding->kind == FINDING_WARNING)
+			return true;
+	return false;
 }
 
 char *process_ending(const struct process *process)

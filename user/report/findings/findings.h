@@ -10,8 +10,20 @@ enum finding_kind {
 	FINDING_WARNING, /* growth, a crash, or figures that cannot be trusted */
 };
 
+/* Where a finding stands in a report, in this order. */
+enum finding_role {
+	ROLE_VERDICT,
+	ROLE_NEXT,   /* what to do about the verdict */
+	ROLE_TRUST,  /* the one line on how far to trust it */
+	ROLE_DETAIL, /* figures that support it */
+	ROLE_EXTRA,  /* details that the short report of an attach leaves out */
+	ROLE_MEMORY, /* advice on the parts of the RSS, which stands below them */
+	ROLE_NOTE,   /* caveats, for the end */
+};
+
 struct finding {
 	enum finding_kind kind;
+	enum finding_role role;
 	char *text;
 	uint32_t site;	    /* the number of the site that it is about, or 0 */
 	enum metric metric; /* the figure of that site that it speaks of */
@@ -19,9 +31,12 @@ struct finding {
 
 /* These return a new array of struct finding, which frees their texts. */
 GArray *findings_new(void);
-/* Whether the counts are exact, what was lost, what tracing cost, and the profile's notices. */
-GArray *findings_about_trace(const struct view *view);
-/* The peak, growth and churn, most important first. */
+/*
+ * Whether the counts are exact, what was lost, what tracing cost, and the profile's notices. Unless
+ * all sites are shown, missing symbols are mentioned only if a large site lacks them.
+ */
+GArray *findings_about_trace(const struct view *view, bool shows_all_sites);
+/* Growth, lost blocks, the peak, churn and the RSS; within a role, the most important first. */
 GArray *findings_about_process(const struct view *view, const struct view_process *shown);
 
 /* Of a scan: who holds the most, what is lost or unsure, and what the answer lacks. */
@@ -32,14 +47,23 @@ char *findings_explain_unsure(const struct process *process);
 
 /* What several processes did together; nothing if one of them tells the whole story. */
 void findings_add_tree(GArray *findings, const struct view *view);
-/* Where the RSS is and how to lower it, the largest part first. Often nothing. */
-void findings_add_memory(GArray *findings, const struct process *process);
-/* Makes the text printable. */
+/* Adds a verdict, and makes its text printable. */
 void findings_add(GArray *findings, enum finding_kind kind, uint32_t site, const char *format, ...)
 	G_GNUC_PRINTF(4, 5);
-/* For the finding that was added last, if it speaks of another figure than its site's live bytes.
- */
+/* Adds a next step, unless the findings have it already. */
+void findings_add_next(GArray *findings, const char *format, ...) G_GNUC_PRINTF(2, 3);
+/* Copies those of `from` that have a role from `first` to `last`, and that are news. */
+void findings_copy(GArray *findings, const GArray *from, enum finding_role first,
+		   enum finding_role last);
+/* These two change the finding that was added last. The metric is live bytes unless it is set. */
 void findings_set_metric(GArray *findings, enum metric metric);
+void findings_set_role(GArray *findings, enum finding_role role);
+/* Gives the verdicts from index `first` on another role. */
+void findings_demote(GArray *findings, guint first, enum finding_role role);
+guint findings_count(const GArray *findings, enum finding_role role);
+bool findings_say(const GArray *findings, const char *text);
+/* Whether a verdict is a warning. */
+bool findings_warn(const GArray *findings);
 
 /* The start of the command line, printable. The caller frees it. */
 char *process_short_command(const struct process *process);

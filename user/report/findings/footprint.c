@@ -1,13 +1,11 @@
 #include "report/findings/footprint.h"
 
 #include "base/clock.h"
+#include "report/findings/parts.h"
 #include "report/view/tree_footprint.h"
 
 #define NEAR_LIMIT_PERCENT 90
 #define NOTABLE_SHARING_BYTES (16 * MIB)
-#define UNSHARING_ADVICE                                                                       \
-	"Keep workers from writing to inherited data (in Python, call gc.freeze() before the " \
-	"fork), or run fewer workers."
 
 const char *memory_kind_noun(enum memory_kind kind)
 {
@@ -95,9 +93,10 @@ static uint64_t add_unjoined_threads(GArray *findings, const struct process *pro
 
 	findings_add(findings, FINDING_WARNING, 0,
 		     "Thread stacks leak %s/min: each minute %s end and are never joined (%s so "
-		     "far). Join them with pthread_join, or detach them.",
+		     "far).",
 		     format_size(rate).text, count_of(per_minute, "thread").text,
 		     format_count(threads).text);
+	findings_add_next(findings, "Join the threads with pthread_join, or detach them.");
 	return rate;
 }
 
@@ -111,20 +110,21 @@ static uint64_t add_shared_memory(GArray *findings, const struct process *proces
 
 	g_autofree char *name = memory_group_phrase(group);
 
-	if (gains_mappings(group))
-		findings_add(findings, FINDING_WARNING, 0,
-			     "Shared memory leaks %s/min, in mappings of %s: now %s in %s. Unmap "
-			     "each with munmap when it is done with; closing its descriptor is not "
-			     "enough.",
-			     format_size(rate).text, name, format_size(group->bytes).text,
-			     count_of(group->count, "mapping").text);
-	else
+	if (!gains_mappings(group)) {
 		findings_add(findings, FINDING_FACT, 0,
 			     "RSS rises by %s/min as the process touches more of %s, which it had "
 			     "mapped already. That stops at the mapping's size, %s; %s is resident "
 			     "now.",
 			     format_size(rate).text, name, format_size(group->mapped_bytes).text,
 			     format_size(group->bytes).text);
+		return rate;
+	}
+	findings_add(findings, FINDING_WARNING, 0,
+		     "Shared memory leaks %s/min, in mappings of %s: now %s in %s.",
+		     format_size(rate).text, name, format_size(group->bytes).text,
+		     count_of(group->count, "mapping").text);
+	findings_add_next(findings, "Unmap each mapping with munmap when it is done with; closing "
+				    "its descriptor is not enough.");
 	return rate;
 }
 
@@ -143,13 +143,14 @@ static void add_descriptors(GArray *findings, const struct process *process)
 					: NULL;
 
 	findings_add(findings, FINDING_WARNING, 0,
-		     "Memory held by open descriptors grows by %s/min, and shows in no RSS%s. %s%s",
+		     "Memory held by open descriptors grows by %s/min, and shows in no RSS%s.%s",
 		     format_measured_size(growth->descriptor_bytes).text, detail ?: "",
-		     group && group->count == 1 ? "Truncate or close that file."
-						: "Close each descriptor when it is done with.",
 		     growth->has_few_descriptor_readings
 			     ? " There were few readings, so watch for longer to be sure."
 			     : "");
+	findings_add_next(findings, group && group->count == 1
+					    ? "Truncate or close that file."
+					    : "Close each descriptor when it is done with.");
 }
 
 static void add_copies(GArray *findings, const struct process *process)
@@ -237,15 +238,18 @@ void findings_add_limit(GArray *findings, const struct process *process)
 			findings, FINDING_WARNING, 0,
 			"At this rate the memory limit of %s is reached in about %s: the cgroup "
 			"grows by %s/min and has %s left. The kernel then swaps, or kills a "
-			"process. Restart it or raise the limit before that.",
+			"process.",
 			format_size(limit).text,
 			format_forecast(figure_or_zero(growth->until_limit_ns)).text,
 			format_measured_size(growth->cgroup_bytes).text, format_size(room).text);
 	else if (limit - room >= limit / 100 * NEAR_LIMIT_PERCENT)
 		findings_add(findings, FINDING_WARNING, 0,
 			     "The cgroup is near its memory limit of %s: only %s is left, even "
-			     "without its page cache. Raise the limit, or free memory.",
+			     "without its page cache.",
 			     format_size(limit).text, format_size(room).text);
+	else
+		return;
+	findings_add_next(findings, "To avoid a kill, restart the process or raise the limit.");
 }
 
 /* The report's first process speaks for itself, but a worker may get only a row in a table. */
@@ -278,7 +282,9 @@ static void add_leaking_member(GArray *findings, const struct view *view)
 
 	add_own_leaks(causes, example);
 	FOR_EACH(const struct finding, cause, causes)
-		if (cause->kind == FINDING_WARNING)
+		if (cause->role == ROLE_NEXT)
+			findings_add_next(findings, "%s", cause->text);
+		else if (cause->kind == FINDING_WARNING)
 			findings_add(findings, FINDING_WARNING, 0, "In %s (pid %d)%s: %s",
 				     example->name, example->pid, count > 1 ? others : "",
 				     cause->text);
@@ -292,15 +298,20 @@ void findings_add_tree_footprint(GArray *findings, const struct view *view)
 		add_leaking_member(findings, view);
 	if (tree.processes < 2)
 		return;
-	if (tree.copiers)
+	if (tree.copiers) {
 		findings_add(
 			findings, FINDING_WARNING, 0,
 			"Together the processes grow by %s/min, which no RSS shows: %s of them "
 			"keep%s writing to pages shared since a fork, and each write copies a "
-			"page. " UNSHARING_ADVICE,
+			"page.",
 			format_size(tree.copied_bytes_per_minute).text,
 			format_count(tree.copiers).text, tree.copiers == 1 ? "s" : "");
-	if (is_measured(tree.pss_bytes) && figure_or_zero(tree.rss_bytes) >= NOTABLE_SHARING_BYTES)
+		findings_add_next(findings,
+				  "Keep workers from writing to inherited data (in Python, "
+				  "call gc.freeze() before the fork), or run fewer workers.");
+	}
+	if (is_measured(tree.pss_bytes) &&
+	    figure_or_zero(tree.rss_bytes) >= NOTABLE_SHARING_BYTES) {
 		findings_add(findings, FINDING_FACT, 0,
 			     "The %s running processes take %s together (PSS), of which %s is "
 			     "private to one of them. Their RSS adds up to %s, since a shared page "
@@ -309,6 +320,8 @@ void findings_add_tree_footprint(GArray *findings, const struct view *view)
 			     format_measured_size(tree.pss_bytes).text,
 			     format_measured_size(tree.private_bytes).text,
 			     format_measured_size(tree.rss_bytes).text);
+		findings_set_role(findings, ROLE_DETAIL);
+	}
 }
 
 /* What a process's PSS gains by the minute, beyond the causes that have findings of their own. */
@@ -334,12 +347,13 @@ static void add_unexplained_growth(GArray *findings, const struct view *view)
 		fastest = rate > most ? shown->process : fastest;
 		most = MAX(most, rate);
 	}
-	if (fastest)
-		findings_add(findings, FINDING_WARNING, 0,
-			     "The memory (PSS) of %s (pid %d) grows by %s/min. `heaptap attach %d` "
-			     "names "
-			     "the code that allocates it.",
-			     fastest->name, fastest->pid, format_size(most).text, fastest->pid);
+	if (!fastest)
+		return;
+	findings_add(findings, FINDING_WARNING, 0,
+		     "The memory (PSS) of %s (pid %d) grows by %s/min.", fastest->name,
+		     fastest->pid, format_size(most).text);
+	findings_add_next(findings, "Run `heaptap attach %d` to name the code that allocates it.",
+			  fastest->pid);
 }
 
 GArray *findings_about_explained(const struct view *view, const struct process *process)
@@ -350,16 +364,21 @@ GArray *findings_about_explained(const struct view *view, const struct process *
 	add_unexplained_growth(findings, view);
 	findings_add_limit(findings, process);
 	findings_add_tree_footprint(findings, view);
-
-	bool has_warning = false;
-
-	FOR_EACH(const struct finding, finding, findings)
-		has_warning |= finding->kind == FINDING_WARNING;
-	if (view->profile->duration_ns && !has_warning && !explained)
+	if (view->profile->duration_ns && !findings_warn(findings) && !explained)
 		findings_add(
 			findings, FINDING_FACT, 0,
 			"Its memory showed no steady rise of 1 MiB or more in %s. `heaptap attach "
 			"%d` finds slower leaks.",
 			format_duration(view->profile->duration_ns).text, process->pid);
+
+	const guint first = findings->len;
+	const bool has_cause = findings_warn(findings);
+
+	findings_add_memory(findings, process);
+	if (has_cause)
+		findings_demote(findings, first, ROLE_DETAIL);
+	if (!findings->len)
+		findings_add(findings, FINDING_FACT, 0,
+			     "Nothing stands out: there is little here to give back.");
 	return findings;
 }

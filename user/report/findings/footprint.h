@@ -14,7 +14,7 @@ bool process_footprint_leaks(const struct process *process);
 void findings_add_limit(GArray *findings, const struct process *process);
 /* What several running processes take together, and whether they copy each other's pages. */
 void findings_add_tree_footprint(GArray *findings, const struct view *view);
-/* What `explain` says first. Returns a new array, as findings_new() does. */
+/* What `explain` says. Returns a new array, as findings_new() does. */
 GArray *findings_about_explained(const struct view *view, const struct process *process);
 
 /* "the memfd pixels", "the file /var/db". The caller frees it. */

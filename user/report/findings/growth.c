@@ -1,142 +1,92 @@
 #include "report/findings/parts.h"
 
+#include "report/findings/footprint.h"
+#include "report/view/runtimes.h"
+
 #define MAX_GROWING_NAMED 3
-#define MAX_CALLERS_NAMED 2
-#define CALLERS_COMPARED 16
-
-/* The growing sites of one function: a container's nodes, their contents and its table. */
-struct grower {
-	const struct view_site *first;
-	struct site_sum sum;
-	uint64_t bytes_per_minute;
-	const char *callers[CALLERS_COMPARED]; /* of the first; NULL unless all the sites have it */
-};
-
-DEFINE_LARGEST_FIRST(fastest_first, struct grower, bytes_per_minute)
 
 static uint64_t magnitude(int64_t value)
 {
 	return value < 0 ? -(uint64_t)value : (uint64_t)value;
 }
 
-static const char *culprit_name(const struct view_site *site)
+static uint64_t growth_of(const struct site *site)
 {
-	return site->call.culprit ? site->call.culprit->frame->name : NULL;
-}
-
-static void name_callers(struct grower *grower)
-{
-	const struct view_stack *at = grower->first->call.culprit;
-	bool skipped_code;
-
-	for (size_t i = 0; at && i < CALLERS_COMPARED; i++) {
-		at = view_next_caller(at, &skipped_code);
-		grower->callers[i] = at && at->frame->source->function ? at->frame->name : NULL;
-	}
-}
-
-static void keep_shared_callers(struct grower *grower, const struct view_site *site)
-{
-	for (size_t i = 0; i < CALLERS_COMPARED; i++) {
-		const struct view_stack *at = site->call.culprit;
-
-		while (grower->callers[i] && at && at->frame->name != grower->callers[i])
-			at = at->caller;
-		if (!at)
-			grower->callers[i] = NULL;
-	}
-}
-
-/* The last of the growers takes all the sites that the others do not. */
-static void add_to_grower(struct grower *growers, const struct view_site *site)
-{
-	struct grower *grower = growers;
-
-	while (grower < growers + MAX_GROWING_NAMED && grower->first &&
-	       culprit_name(grower->first) != culprit_name(site))
-		grower++;
-	if (grower->first) {
-		keep_shared_callers(grower, site);
-	} else {
-		grower->first = site;
-		name_callers(grower);
-	}
-	grower->bytes_per_minute += magnitude(site->figures->growth_bytes_per_minute);
-	site_sum_add(&grower->sum, site->figures);
-}
-
-/* The culprit is often a string or table routine, and only its callers tell whose data it is. */
-static void describe_callers(GString *text, const struct grower *grower)
-{
-	unsigned named = 0;
-
-	for (size_t i = 0; i < CALLERS_COMPARED && named < MAX_CALLERS_NAMED; i++)
-		if (grower->callers[i])
-			g_string_append_printf(text, "%s%s", named++ ? " < " : " Called under ",
-					       grower->callers[i]);
-	if (named)
-		g_string_append_c(text, '.');
+	return site->trend == TREND_GROWING ? MAX(magnitude(site->growth_bytes_per_minute), 1) : 0;
 }
 
 static void add_grower(GArray *findings, const struct view *view, const struct process *process,
-		       const struct grower *grower)
+		       const struct site_groups *groups, const struct site_group *group)
 {
-	const struct site_sum *sum = &grower->sum;
+	const struct site_sum *sum = &group->sum;
 	const bool never_freed = sum->live_blocks == sum->of[METRIC_ALLOCATIONS];
 	const char *about = profile_is_estimated(view->profile) ? "~" : "";
+	g_autofree char *name = site_group_name(group);
 	g_autoptr(GString) text = g_string_new(NULL);
 
-	g_string_printf(text, "Growing: %s (#%u",
-			culprit_name(grower->first) ?: "code with no stack", grower->first->number);
-	if (sum->sites > 1)
-		g_string_append_printf(text, " and %s", count_of(sum->sites - 1, "more site").text);
 	if (process->growth.freed_at_exit &&
-	    sum->of[METRIC_LIVE_BYTES] < sum->of[METRIC_BYTES_AT_PEAK] / 2)
-		g_string_append_printf(text, ") gained %s%s/min until the exit freed it.", about,
-				       format_size(grower->bytes_per_minute).text);
-	else
-		g_string_append_printf(text, ") gains %s%s/min%s holds %s%s%s.", about,
-				       format_size(grower->bytes_per_minute).text,
-				       never_freed ? "," : " and", about,
-				       format_size(sum->of[METRIC_LIVE_BYTES]).text,
-				       never_freed ? " and has never freed a block" : "");
-	describe_callers(text, grower);
-	findings_add(findings, FINDING_WARNING, grower->first->number, "%s", text->str);
+	    sum->of[METRIC_LIVE_BYTES] < sum->of[METRIC_BYTES_AT_PEAK] / 2) {
+		g_string_printf(text, "gained %s%s/min until the exit freed it.", about,
+				format_size(group->weight).text);
+	} else {
+		g_string_printf(text, "gains %s%s/min%s holds %s%s%s.", about,
+				format_size(group->weight).text, never_freed ? "," : " and", about,
+				format_size(sum->of[METRIC_LIVE_BYTES]).text,
+				never_freed ? " and has never freed a block" : "");
+		findings_describe_fate(text, process, group);
+	}
+	site_group_describe_stack(text, groups, group);
+	findings_add(findings, FINDING_WARNING, site_group_first(group)->number, "Growing: %s %s",
+		     name, text->str);
 }
 
 /* These two return the rate that they have accounted for. */
 static uint64_t add_growing_sites(GArray *findings, const struct view *view,
 				  const struct view_process *shown)
 {
-	struct grower growers[MAX_GROWING_NAMED + 1] = { 0 };
-	const struct grower *rest = &growers[MAX_GROWING_NAMED];
-	uint64_t rate = 0;
+	AUTO(site_groups) *growers = site_groups_new(shown, growth_of);
+	uint64_t rate = 0, rest_rate = 0, rest_sites = 0;
 
-	FOR_EACH(const struct view_site, site, shown->sites) {
-		if (site->figures->trend != TREND_GROWING)
-			break; /* growing sites have the first numbers */
-		add_to_grower(growers, site);
-		rate += magnitude(site->figures->growth_bytes_per_minute);
+	for (guint i = 0; i < growers->groups->len; i++) {
+		const struct site_group *group = growers->groups->pdata[i];
+
+		rate += group->weight;
+		if (i < MAX_GROWING_NAMED) {
+			add_grower(findings, view, shown->process, growers, group);
+			continue;
+		}
+		rest_rate += group->weight;
+		rest_sites += group->sum.sites;
 	}
-	qsort(growers, MAX_GROWING_NAMED, sizeof(*growers), fastest_first);
-	for (const struct grower *grower = growers; grower < rest; grower++)
-		if (grower->first)
-			add_grower(findings, view, shown->process, grower);
-	if (rest->first)
+	if (rest_sites)
 		findings_add(findings, FINDING_WARNING, 0, "Growing: %s, by %s/min in all.",
-			     count_of(rest->sum.sites, "more site").text,
-			     format_size(rest->bytes_per_minute).text);
+			     count_of(rest_sites, "more site").text, format_size(rest_rate).text);
+	if (rate)
+		findings_add_remedy(findings, growers->groups->pdata[0]);
 	return rate;
 }
 
+static void add_mapping_remedy(GArray *findings, const struct view_process *shown, const char *name)
+{
+	const char *pools = runtime_pools_hint(shown);
+
+	/* The footprint's own findings know what kind of mapping it is. */
+	if (findings_count(findings, ROLE_NEXT) || process_footprint_leaks(shown->process))
+		return;
+	if (pools)
+		findings_add_next(findings, "%s", pools);
+	else
+		findings_add_next(findings, "Find out why %s does not unmap what it maps.", name);
+}
+
 static uint64_t add_growing_mappings(GArray *findings, const struct view *view,
-				     const struct process *process)
+				     const struct view_process *shown)
 {
 	const struct map_site *fastest = NULL;
 	uint64_t rate = 0, sites = 0;
 	struct view_call call;
 
-	FOR_EACH(const struct map_site, site, process->map_sites) {
+	FOR_EACH(const struct map_site, site, shown->process->map_sites) {
 		if (site->trend != TREND_GROWING)
 			continue;
 		rate += magnitude(site->growth_bytes_per_minute);
@@ -149,6 +99,7 @@ static uint64_t add_growing_mappings(GArray *findings, const struct view *view,
 
 	g_autoptr(GString) name = findings_name_call(&call);
 
+	add_mapping_remedy(findings, shown, name->str);
 	if (sites > 1)
 		g_string_append_printf(name, " (and %s)", count_of(sites - 1, "more site").text);
 	findings_add(findings, FINDING_WARNING, 0,
@@ -161,13 +112,13 @@ void findings_add_growth(GArray *findings, const struct view *view,
 			 const struct view_process *shown)
 {
 	const struct growth *growth = &shown->process->growth;
-	const guint earlier = findings->len;
+	const guint earlier = findings_count(findings, ROLE_VERDICT);
 	const uint64_t all = view_growth_per_minute(shown);
 	const uint64_t filling = figure_or_zero(growth->filling_bytes_per_minute);
 	const uint64_t hidden = view_hidden_growth_per_minute(shown);
 	uint64_t named = add_growing_sites(findings, view, shown);
 
-	named += add_growing_mappings(findings, view, shown->process);
+	named += add_growing_mappings(findings, view, shown);
 
 	const uint64_t rest = all - MIN(all, named);
 
@@ -186,7 +137,11 @@ void findings_add_growth(GArray *findings, const struct view *view,
 	if (hidden)
 		findings_add(findings, FINDING_FACT, 0, "Hidden sites grow by %s/min.",
 			     format_size(hidden).text);
-	if (findings->len > earlier + 1)
+	if (all && !findings_count(findings, ROLE_NEXT) && !named &&
+	    shown->process->ending == ENDING_RUNNING)
+		findings_add_next(findings, "Run `heaptap scan %d` to see what holds the heap.",
+				  shown->process->pid);
+	if (findings_count(findings, ROLE_VERDICT) > earlier + 1)
 		findings_add(findings, FINDING_FACT, 0, "In all, the process %s.",
 			     growth_phrase(*growth).text);
 }

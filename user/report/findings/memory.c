@@ -1,4 +1,4 @@
-#include "report/findings/findings.h"
+#include "report/findings/parts.h"
 
 #include "base/text.h"
 #include "report/findings/footprint.h"
@@ -89,7 +89,7 @@ static const char *cure_for(enum allocator allocator)
 	}
 }
 
-static void advise_on_heap(struct adviser *adviser)
+static void advise_on_free_memory(struct adviser *adviser)
 {
 	const struct process *process = adviser->process;
 	const struct memory_reading *memory = adviser->memory;
@@ -109,6 +109,16 @@ static void advise_on_heap(struct adviser *adviser)
 	       "is free, but pinned: scattered live blocks share its pages, so no trim can return "
 	       "it. Keep long-lived blocks apart from short-lived ones%s.",
 	       is_traced ? "" : "; `heaptap run` names their call sites");
+}
+
+static void advise_on_heap(struct adviser *adviser)
+{
+	const struct process *process = adviser->process;
+	const struct memory_reading *memory = adviser->memory;
+	const struct ledger *ledger = &memory->ledger;
+	const bool is_traced = is_measured(memory->time_ns);
+
+	advise_on_free_memory(adviser);
 	if (!is_traced &&
 	    figure_or_zero(ledger->heap_in_use) > figure_or_zero(memory->rss_bytes) / 2)
 		advise(adviser, ledger->heap_in_use,
@@ -243,6 +253,21 @@ static const char *const obstacle_texts[] = {
 	[HEAP_OBSTACLE_SKIPPED] = "it was not read",
 };
 
+/* Adds the largest, unless the findings have it already, and frees all the texts. */
+static void add_advice(GArray *findings, GArray *advice, guint most)
+{
+	g_array_sort(advice, largest_first);
+	for (guint i = 0; i < advice->len; i++) {
+		const struct advice *item = &g_array_index(advice, struct advice, i);
+		g_autofree char *text = item->text;
+		g_autofree char *whole =
+			g_strconcat(format_size(item->bytes).text, " ", text, NULL);
+
+		if (i < most && !findings_say(findings, whole))
+			findings_add(findings, FINDING_ADVICE, 0, "%s", whole);
+	}
+}
+
 void findings_add_memory(GArray *findings, const struct process *process)
 {
 	const struct memory_reading *memory = &process->memory;
@@ -254,14 +279,21 @@ void findings_add_memory(GArray *findings, const struct process *process)
 	if (is_measured(memory->ledger.heap_free))
 		advise_on_heap(&adviser);
 	advise_on_rest(&adviser);
-	g_array_sort(advice, largest_first);
-	FOR_EACH(const struct advice, item, advice) {
-		findings_add(findings, FINDING_ADVICE, 0, "%s %s", format_size(item->bytes).text,
-			     item->text);
-		g_free(item->text);
-	}
-	if (memory->heap_obstacle)
+	add_advice(findings, advice, advice->len);
+	if (memory->heap_obstacle) {
 		findings_add(findings, FINDING_FACT, 0,
 			     "The heap is counted as anonymous memory: %s.",
 			     obstacle_texts[memory->heap_obstacle]);
+		findings_set_role(findings, ROLE_NOTE);
+	}
+}
+
+void findings_add_cure(GArray *findings, const struct process *process)
+{
+	g_autoptr(GArray) advice = g_array_new(false, false, sizeof(struct advice));
+	const guint first = findings->len;
+
+	advise_on_free_memory(&(struct adviser){ process, &process->memory, advice });
+	add_advice(findings, advice, 1);
+	findings_demote(findings, first, ROLE_NEXT);
 }

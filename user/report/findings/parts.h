@@ -2,6 +2,7 @@
 #pragma once
 
 #include "report/findings/findings.h"
+#include "report/findings/site_groups.h"
 #include "report/view/phrases.h"
 
 /* process.c */
@@ -13,6 +14,11 @@ const struct view_site *findings_largest_site(const struct view_process *process
 					      enum metric metric);
 
 /* lost.c: what the search at the end of a trace found. */
+/* Appends a sentence on whether the blocks are lost or still held, if that is known. */
+void findings_describe_fate(GString *text, const struct process *process,
+			    const struct site_group *group);
+/* The next step for a group that grows. */
+void findings_add_remedy(GArray *findings, const struct site_group *group);
 void findings_add_lost(GArray *findings, const struct view *view, const struct view_process *shown);
 /* The blocks that could not be settled; or that nothing is lost. */
 void findings_add_unsure(GArray *findings, const struct view_process *shown);
@@ -29,9 +35,15 @@ void findings_add_net_growth(GArray *findings, const struct process *process);
 void findings_add_verdict(GArray *findings, const struct view *view,
 			  const struct view_process *shown);
 
+/* memory.c */
+/* Where the RSS is and how to lower it, the largest part first. Often nothing. */
+void findings_add_memory(GArray *findings, const struct process *process);
+/* The next step for free memory that the allocator keeps. */
+void findings_add_cure(GArray *findings, const struct process *process);
+
 /* timeline.c */
 /* Steady growth of the RSS that neither the blocks nor explained_rate account for. */
-void findings_add_rss_growth(GArray *findings, const struct process *process,
+void findings_add_rss_growth(GArray *findings, const struct view_process *shown,
 			     uint64_t explained_rate);
 /* Appends a sentence on how the RSS went, if it was measured. */
 void findings_describe_rss(GString *text, const struct process *process);

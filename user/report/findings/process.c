@@ -6,26 +6,22 @@
 #define MIN_PEAK_SHARE 0.25
 #define MIN_NOTABLE_BYTES (16 * MIB)
 #define MIN_RSS_SHARE 0.25
+#define MIN_BURST_BYTES (4 * MIB)
 #define MIN_CHURN_BLOCKS 10000
 #define MIN_CHURN_SHARE 0.1
 
 GString *findings_name_call(const struct view_call *call)
 {
-	const struct view_stack *named = view_first_named(call->culprit);
-	GString *name =
-		g_string_new(call->culprit ? call->culprit->frame->name : "code with no stack");
+	g_autofree char *name = story_name(story_of_call(call));
 
-	if (call->culprit && named && named != call->culprit)
-		g_string_append_printf(name, " under %s", named->frame->name);
-	return name;
+	return g_string_new(name);
 }
 
 char *findings_name_site(const struct view_site *site)
 {
-	GString *name = findings_name_call(&site->call);
+	g_autofree char *function = story_name(story_of_call(&site->call));
 
-	g_string_append_printf(name, " (#%u)", site->number);
-	return g_string_free(name, FALSE);
+	return story_name_with_sites(function, site, 1);
 }
 
 const struct view_site *findings_largest_site(const struct view_process *process,
@@ -61,8 +57,29 @@ static void add_peak(GArray *findings, const struct view *view, const struct pro
 		g_string_append_printf(text, " (%s in)", format_duration(peak_ns).text);
 	g_string_append_printf(text, " and ended at %s%s.", about,
 			       format_size(process->totals.live_bytes).text);
-	findings_describe_rss(text, process);
+	if (!view->profile->attached)
+		findings_describe_rss(text, process);
 	findings_add(findings, FINDING_FACT, 0, "%s", text->str);
+}
+
+static void add_rss_course(GArray *findings, const struct process *process)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	findings_describe_rss(text, process);
+	if (text->len)
+		findings_add(findings, FINDING_FACT, 0, "%s", g_strchug(text->str));
+}
+
+/* After an attach the peak is news only if the process died, or if a burst came and went. */
+static bool peak_is_news(const struct process *process)
+{
+	const uint64_t peak = raw_or_zero(process->totals.peak_bytes);
+	const uint64_t fall = peak - MIN(peak, process->totals.live_bytes);
+
+	return process_crashed(process) ||
+	       (fall > peak / 2 &&
+		fall >= MAX(MIN_BURST_BYTES, figure_or_zero(process->memory.rss_bytes) / 10));
 }
 
 static bool explains_peak(const struct process *process, const struct site_sum *held)
@@ -79,14 +96,19 @@ static bool explains_peak(const struct process *process, const struct site_sum *
 }
 
 /* A function has a site for each of its callers, and for each copy of an unrolled loop. */
-static struct site_sum held_by_function(const struct view_process *process, const char *name)
+static struct site_sum held_by_function(const struct view_process *process, const char *name,
+					bool is_culprit)
 {
 	struct site_sum held = { 0 };
 
-	FOR_EACH(const struct view_site, site, process->sites)
-		if (site->call.culprit && site->call.culprit->frame->name == name &&
-		    figure_or_zero(site->figures->bytes_at_peak))
+	FOR_EACH(const struct view_site, site, process->sites) {
+		const struct view_stack *at = site->call.culprit;
+
+		if (!at || !figure_or_zero(site->figures->bytes_at_peak))
+			continue;
+		if (is_culprit ? at->frame->name == name : view_find_function(at, name) != NULL)
 			site_sum_add(&held, site->figures);
+	}
 	return held;
 }
 
@@ -97,19 +119,19 @@ static void add_peak_holder(GArray *findings, const struct view_process *process
 	if (!site || site->figures->trend == TREND_GROWING)
 		return;
 
-	const struct site_sum held = held_by_function(process, site->call.culprit->frame->name);
-	g_autoptr(GString) name = findings_name_call(&site->call);
+	const struct view_stack *story = story_of_call(&site->call);
+	const struct site_sum held =
+		held_by_function(process, story->frame->name, story == site->call.culprit);
+	g_autofree char *function = story_name(story);
+	g_autofree char *name = story_name_with_sites(function, site, held.sites);
 
 	if (!explains_peak(process->process, &held))
 		return;
-	g_string_append_printf(name, " (#%u", site->number);
-	if (held.sites > 1)
-		g_string_append_printf(name, " and %s", count_of(held.sites - 1, "more site").text);
 	findings_add(
-		findings, FINDING_FACT, site->number, "%s of the peak was held by %s).",
+		findings, FINDING_FACT, site->number, "%s of the peak was held by %s.",
 		format_share(held.of[METRIC_BYTES_AT_PEAK], process->process->totals.peak_bytes)
 			.text,
-		name->str);
+		name);
 	findings_set_metric(findings, METRIC_BYTES_AT_PEAK);
 }
 
@@ -168,14 +190,17 @@ static void add_mappings(GArray *findings, const struct view *view, const struct
 		     format_size(mapped).text, mapper->str);
 }
 
-static void add_rss_part(GArray *findings, const struct memory_reading *memory, uint64_t bytes,
+/* Returns whether the part is large enough to have a finding. */
+static bool add_rss_part(GArray *findings, const struct memory_reading *memory, uint64_t bytes,
 			 const char *what)
 {
-	if (is_measured(memory->rss_bytes) &&
-	    bytes >= MAX(MIN_NOTABLE_BYTES, MIN_RSS_SHARE * figure_or_zero(memory->rss_bytes)))
-		findings_add(findings, FINDING_FACT, 0, "%s of the RSS, %s, is %s.",
-			     format_share(bytes, figure_or_zero(memory->rss_bytes)).text,
-			     format_size(bytes).text, what);
+	if (!is_measured(memory->rss_bytes) ||
+	    bytes < MAX(MIN_NOTABLE_BYTES, MIN_RSS_SHARE * figure_or_zero(memory->rss_bytes)))
+		return false;
+	findings_add(findings, FINDING_FACT, 0, "%s of the RSS, %s, is %s.",
+		     format_share(bytes, figure_or_zero(memory->rss_bytes)).text,
+		     format_size(bytes).text, what);
+	return true;
 }
 
 static void add_rss_parts(GArray *findings, const struct process *process)
@@ -184,8 +209,9 @@ static void add_rss_parts(GArray *findings, const struct process *process)
 
 	if (process_reading_is_stale(process))
 		return;
-	add_rss_part(findings, memory, figure_or_zero(memory->ledger.heap_free),
-		     "free memory that the allocator still holds");
+	if (add_rss_part(findings, memory, figure_or_zero(memory->ledger.heap_free),
+			 "free memory that the allocator still holds"))
+		findings_add_cure(findings, process);
 	add_rss_part(findings, memory, figure_or_zero(memory->huge_page_bytes),
 		     "in transparent huge pages, which may be mostly untouched");
 }
@@ -211,6 +237,84 @@ static void add_ending(GArray *findings, const struct process *process)
 			     count_of(process->totals.failed, "allocation").text);
 }
 
+static void add_growth_verdicts(GArray *findings, const struct view *view,
+				const struct view_process *shown)
+{
+	findings_add_growth(findings, view, shown);
+	findings_add_rss_growth(findings, shown,
+				findings_add_footprint_growth(findings, shown->process));
+	findings_add_lost(findings, view, shown);
+}
+
+/* A command is traced to learn what it needs. */
+static void add_about_command(GArray *findings, const struct view *view,
+			      const struct view_process *shown)
+{
+	add_growth_verdicts(findings, view, shown);
+	add_peak(findings, view, shown->process);
+	add_peak_holder(findings, shown);
+	findings_add_verdict(findings, view, shown);
+	findings_add_limit(findings, shown->process);
+	findings_add_unsure(findings, shown);
+	add_mappings(findings, view, shown->process);
+	add_rss_parts(findings, shown->process);
+
+	const guint details = findings->len;
+
+	findings_add_net_growth(findings, shown->process);
+	add_churn(findings, shown);
+	findings_demote(findings, details, ROLE_DETAIL);
+}
+
+/* A running process is traced because it grows. */
+static void add_about_attached(GArray *findings, const struct view *view,
+			       const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+	guint first;
+
+	add_growth_verdicts(findings, view, shown);
+	findings_add_verdict(findings, view, shown);
+	findings_add_limit(findings, process);
+	findings_add_unsure(findings, shown);
+	add_rss_parts(findings, process);
+
+	first = findings->len;
+	add_peak(findings, view, process);
+	add_peak_holder(findings, shown);
+	if (!peak_is_news(process))
+		findings_demote(findings, first, ROLE_EXTRA);
+
+	first = findings->len;
+	findings_add_net_growth(findings, process);
+	add_rss_course(findings, process);
+	findings_demote(findings, first, ROLE_DETAIL);
+
+	first = findings->len;
+	add_churn(findings, shown);
+	add_mappings(findings, view, process);
+	findings_demote(findings, first,
+			process->growth.trend == TREND_LEVEL && !process_footprint_leaks(process)
+				? ROLE_DETAIL
+				: ROLE_EXTRA);
+}
+
+static void add_caveats(GArray *findings, const struct view_process *shown)
+{
+	const char *pools = runtime_pools_hint(shown);
+	guint first = findings->len;
+
+	if (shown->hidden.sites == shown->suppressed.sites)
+		add_hidden(findings, "Suppressions hide", &shown->suppressed);
+	else
+		add_hidden(findings, "The filters hide", &shown->hidden);
+	findings_demote(findings, first, ROLE_DETAIL);
+	if (pools && !findings_say(findings, pools)) {
+		findings_add(findings, FINDING_ADVICE, 0, "%s", pools);
+		findings_set_role(findings, ROLE_NOTE);
+	}
+}
+
 GArray *findings_about_process(const struct view *view, const struct view_process *shown)
 {
 	const struct process *process = shown->process;
@@ -222,31 +326,22 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 		return findings;
 	}
 	add_ending(findings, process);
-	findings_add_lost(findings, view, shown);
-	/* A command is traced to learn what it needs; a running process, because it grows. */
-	if (!view->profile->attached)
-		add_peak(findings, view, process);
-	findings_add_growth(findings, view, shown);
-	findings_add_rss_growth(findings, process,
-				findings_add_footprint_growth(findings, process));
-	findings_add_verdict(findings, view, shown);
-	findings_add_net_growth(findings, process);
-	findings_add_limit(findings, process);
 	if (view->profile->attached)
-		add_peak(findings, view, process);
-	findings_add_unsure(findings, shown);
-	add_peak_holder(findings, shown);
-	add_churn(findings, shown);
-	add_mappings(findings, view, process);
-	add_rss_parts(findings, process);
-	if (shown->hidden.sites == shown->suppressed.sites)
-		add_hidden(findings, "Suppressions hide", &shown->suppressed);
+		add_about_attached(findings, view, shown);
 	else
-		add_hidden(findings, "The filters hide", &shown->hidden);
+		add_about_command(findings, view, shown);
+	if (view->profile->attached && process->ending == ENDING_RUNNING &&
+	    process->growth.trend == TREND_LEVEL && !findings_warn(findings) &&
+	    !findings_count(findings, ROLE_NEXT))
+		findings_add_next(findings,
+				  "If it is too large, `heaptap explain %d` shows why. If it grows "
+				  "only at times, trace it then, or for longer.",
+				  process->pid);
 
-	const char *pools = runtime_pools_hint(shown);
+	const guint first = findings->len;
 
-	if (pools)
-		findings_add(findings, FINDING_ADVICE, 0, "%s", pools);
+	findings_add_memory(findings, process);
+	findings_demote(findings, first, ROLE_MEMORY);
+	add_caveats(findings, shown);
 	return findings;
 }

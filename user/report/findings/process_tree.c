@@ -128,6 +128,9 @@ static void add_joint_peak(GArray *findings, const struct view *view)
 		"The sum of the processes' RSS peaked at about %s (%s in): %s. Pages that they "
 		"share count in each.",
 		format_size(peak.bytes).text, format_duration(peak.time_ns).text, list->str);
+	/* A command is traced to learn what it needs; a running process, because it grows. */
+	if (view->profile->attached)
+		findings_set_role(findings, ROLE_EXTRA);
 }
 
 /* Only processes that were still running: the steps of a build all grow, and then end. */
@@ -153,7 +156,8 @@ static void add_joint_growth(GArray *findings, const struct view *view)
 			     format_size(bytes_per_minute).text);
 	else if (running > 1 && level == running && !leaks)
 		findings_add(findings, FINDING_FACT, 0,
-			     "No site grows steadily in any of the %s processes still running.",
+			     "Nothing grows. No site grows steadily in any of the %s processes "
+			     "still running.",
 			     format_count(running).text);
 }
 

@@ -1,5 +1,7 @@
 #include "report/findings/parts.h"
 
+#include "report/view/runtimes.h"
+
 static const struct ledger_part {
 	size_t offset;
 	const char *where;
@@ -61,7 +63,7 @@ static uint64_t rise(struct figure from, struct figure to)
 }
 
 /* The part of the ledger, other than live blocks, that has most of the growth; or NULL. */
-static const char *where_it_grows(const struct process *process)
+static const struct ledger_part *where_it_grows(const struct process *process)
 {
 	const uint64_t halfway_ns = process->start_ns + process_duration_ns(process) / 2;
 	const struct memory_reading *last = &process->memory;
@@ -83,18 +85,32 @@ static const char *where_it_grows(const struct process *process)
 		    rise(G_STRUCT_MEMBER(struct figure, &from->ledger, offset),
 			 G_STRUCT_MEMBER(struct figure, &last->ledger, offset)) >
 			    rise(from->rss_bytes, last->rss_bytes) / 2)
-			return ledger_parts[i].where;
+			return &ledger_parts[i];
 	}
 	return NULL;
 }
 
-void findings_add_rss_growth(GArray *findings, const struct process *process,
+void findings_add_rss_growth(GArray *findings, const struct view_process *shown,
 			     uint64_t explained_rate)
 {
+	const struct process *process = shown->process;
 	const uint64_t rate = figure_or_zero(process->growth.rss_bytes_per_minute);
 
-	if (figure_or_zero(process->growth.bytes_per_minute) + explained_rate < rate / 2)
-		findings_add(findings, FINDING_WARNING, 0,
-			     "RSS grows by %s/min, and most of that is %s.", format_size(rate).text,
-			     where_it_grows(process) ?: "not in new blocks");
+	if (figure_or_zero(process->growth.bytes_per_minute) + explained_rate >= rate / 2)
+		return;
+
+	const struct ledger_part *part = where_it_grows(process);
+	const char *pools = runtime_pools_hint(shown);
+
+	findings_add(findings, FINDING_WARNING, 0, "RSS grows by %s/min, and most of that is %s.",
+		     format_size(rate).text, part ? part->where : "not in new blocks");
+	if (part && part->offset == offsetof(struct ledger, heap_free))
+		findings_add_cure(findings, process);
+	else if (pools)
+		findings_add_next(findings, "%s", pools);
+	else if (process->ending == ENDING_RUNNING)
+		findings_add_next(
+			findings,
+			"Run `heaptap explain %d --duration 1m` to see which mappings grow.",
+			process->pid);
 }

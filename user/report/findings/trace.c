@@ -35,8 +35,9 @@ static struct trace_sums sum_up(const struct profile *profile)
 static void describe_counts(GString *text, const struct profile *profile,
 			    const struct trace_sums *sums)
 {
-	g_string_append(text, !profile_is_complete(profile) ? "Counts INCOMPLETE."
-			      : profile->totals_estimated   ? "Counts estimated."
+	g_string_append(text, !profile_is_complete(profile) ? "Counts INCOMPLETE: see the notes."
+			      : profile->totals_estimated   ? "Counts estimated (~)."
+			      : profile->sample_bytes	    ? "Counts exact, sites estimated (~)."
 							    : "Counts exact.");
 	if (!profile->has_stacks)
 		g_string_append(text, " No stacks were taken.");
@@ -51,6 +52,8 @@ static void describe_cost(GString *text, const struct profile *profile, uint64_t
 	const double share = (double)overhead_ns / MAX(profile->duration_ns, 1);
 	const unsigned percent = figure_or_zero(profile->overhead_percent);
 
+	if (!overhead_ns)
+		return;
 	g_string_append_printf(text, " Tracing (%s) cost the target about %s of CPU",
 			       engine_name(profile->engine), format_duration(overhead_ns).text);
 	if (percent)
@@ -99,12 +102,14 @@ char *describe_overhead_stop(const struct profile *profile)
 		format_duration(profile->duration_ns).text, share ?: "", cheaper, pid);
 }
 
-static void add_caveats(GArray *findings, const struct profile *profile)
+static void add_caveats(GArray *findings, const struct profile *profile, bool shows_peak)
 {
 	g_autofree char *overhead_stop = describe_overhead_stop(profile);
 
-	if (overhead_stop)
+	if (overhead_stop) {
 		findings_add(findings, FINDING_WARNING, 0, "%s", overhead_stop);
+		findings_set_role(findings, ROLE_NEXT);
+	}
 	if (profile->stop_reason == STOP_SNAPSHOT && profile->engine != ENGINE_SCAN)
 		findings_add(findings, FINDING_FACT, 0,
 			     "This is a snapshot, taken %s into the trace.",
@@ -120,18 +125,19 @@ static void add_caveats(GArray *findings, const struct profile *profile)
 			findings, FINDING_WARNING, 0,
 			"Figures marked ~ are estimates, from samples taken inside the target; "
 			"± gives their 95%% margin.");
-	if (profile->peak_approximate)
+	if (profile->peak_approximate && shows_peak)
 		findings_add(
 			findings, FINDING_FACT, 0,
 			"On this kernel the peak can be off by the calls that were in flight.");
 }
 
-GArray *findings_about_trace(const struct view *view)
+GArray *findings_about_trace(const struct view *view, bool shows_all_sites)
 {
 	const struct profile *profile = view->profile;
 	const struct trace_sums sums = sum_up(profile);
 	g_autoptr(GString) summary = g_string_new(NULL);
-	g_autoptr(GPtrArray) notices = view_notices(view);
+	g_autoptr(GPtrArray) notices =
+		shows_all_sites ? view_notices(view) : view_notices_that_matter(view);
 	GArray *findings = findings_new();
 
 	describe_counts(summary, profile, &sums);
@@ -140,8 +146,9 @@ GArray *findings_about_trace(const struct view *view)
 		findings_add(findings,
 			     profile_is_complete(profile) ? FINDING_FACT : FINDING_WARNING, 0, "%s",
 			     summary->str);
+	findings_demote(findings, 0, ROLE_TRUST);
 	add_losses(findings, profile);
-	add_caveats(findings, profile);
+	add_caveats(findings, profile, shows_all_sites || !profile->attached);
 	if (profile->engine == ENGINE_BPF && !profile->attached && sums.overhead_ns > SLOW_NS &&
 	    sums.overhead_ns > SLOW_SHARE * profile->duration_ns)
 		findings_add(findings, FINDING_ADVICE, 0,
@@ -149,5 +156,6 @@ GArray *findings_about_trace(const struct view *view)
 			     "per call.");
 	for (guint i = 0; i < notices->len; i++)
 		findings_add(findings, FINDING_ADVICE, 0, "%s", (char *)notices->pdata[i]);
+	findings_demote(findings, 0, ROLE_NOTE);
 	return findings;
 }

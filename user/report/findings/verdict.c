@@ -85,11 +85,10 @@ static void add_doubt(GArray *findings, const struct view_process *shown)
 	if (!site || growth->doubt != DOUBT_SITE_RISES)
 		g_string_append_printf(text, " %s", doubt_sentence(growth->doubt));
 	g_string_append(text, suspects->str);
-	if (is_measured(growth->suggested_trace_ns))
-		g_string_append_printf(
-			text, " Trace for %s.",
-			format_duration(figure_or_zero(growth->suggested_trace_ns)).text);
 	findings_add(findings, FINDING_ADVICE, site, "%s", text->str);
+	if (is_measured(growth->suggested_trace_ns))
+		findings_add_next(findings, "Trace for %s.",
+				  format_duration(figure_or_zero(growth->suggested_trace_ns)).text);
 }
 
 void findings_add_verdict(GArray *findings, const struct view *view,

@@ -64,7 +64,6 @@ static void write_process(struct page *page, const struct view *view,
 	GArray *findings =
 		is_scan ? findings_about_scan(process) : findings_about_process(view, process);
 
-	findings_add_memory(findings, process->process);
 	json_begin_object(&page->json, NULL);
 	page_text(page, "headline", headline);
 	page_findings(page, findings);
@@ -164,19 +163,21 @@ static void write_groups(struct page *page, const struct view *view, const GPtrA
 	json_end_array(&page->json);
 }
 
-/* Someone with a leak has come for what is live. */
+/* Someone with a leak has come for what is live, or lost. */
 static enum metric opening_metric(const struct view *view, const GPtrArray *processes)
 {
-	const bool grows = processes->len && view_process_grows(processes->pdata[0]);
-
-	return grows && view->options.metric == METRIC_NOT_CHOSEN ? METRIC_LIVE_BYTES
-								  : view->metric;
+	if (!processes->len || view->options.metric != METRIC_NOT_CHOSEN ||
+	    view->profile->engine == ENGINE_SCAN)
+		return view->metric;
+	if (view_process_grows(processes->pdata[0]))
+		return METRIC_LIVE_BYTES;
+	return view_process_has_lost(processes->pdata[0]) ? METRIC_LOST_BYTES : view->metric;
 }
 
 void html_write(const struct view *view, FILE *out)
 {
 	g_autoptr(GPtrArray) processes = view_rank_processes(view);
-	GArray *findings = findings_about_trace(view);
+	GArray *findings = findings_about_trace(view, true);
 	struct page page;
 
 	findings_add_tree(findings, view);

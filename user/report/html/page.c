@@ -144,12 +144,18 @@ void page_findings(struct page *page, GArray *findings)
 	static const char *const kinds[] = {
 		[FINDING_FACT] = "fact", [FINDING_ADVICE] = "advice", [FINDING_WARNING] = "warning"
 	};
+	static const char *const roles[] = {
+		[ROLE_VERDICT] = "verdict", [ROLE_NEXT] = "next",    [ROLE_TRUST] = "trust",
+		[ROLE_DETAIL] = "detail",   [ROLE_EXTRA] = "detail", [ROLE_MEMORY] = "memory",
+		[ROLE_NOTE] = "note",
+	};
 	struct json_writer *json = &page->json;
 
 	json_begin_array(json, "findings");
 	FOR_EACH(const struct finding, finding, findings) {
 		json_begin_object(json, NULL);
 		json_text(json, "kind", kinds[finding->kind]);
+		json_text(json, "role", roles[finding->role]);
 		json_text(json, "text", finding->text);
 		json_figure(json, "site", finding->site);
 		json_text(json, "metric", metric_specs[finding->metric].name);

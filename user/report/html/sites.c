@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "profile/schema.h"
+#include "report/view/phrases.h"
 
 /* Each bin's lower bound, then its count. */
 static void write_bins(struct json_writer *json, const struct histogram *histogram)
@@ -56,6 +57,23 @@ static void write_column(struct json_writer *json, const char *name, const GArra
 	json_end_array(json);
 }
 
+/* Only for growing sites, as a holder's name would take more room than all else of a site. */
+static void write_fates(struct json_writer *json, const GArray *sites)
+{
+	json_begin_array(json, "fate");
+	FOR_EACH(const struct view_site, site, sites) {
+		g_autofree char *fate = site->figures->trend == TREND_GROWING
+						? site_fate_phrase(site->figures)
+						: NULL;
+
+		if (fate)
+			json_text(json, NULL, fate);
+		else
+			json_figure(json, NULL, 0);
+	}
+	json_end_array(json);
+}
+
 static void write_margins(struct json_writer *json, const GArray *sites)
 {
 	json_begin_object(json, "margin_percent");
@@ -94,6 +112,7 @@ void html_write_sites(struct page *page, const struct view *view, GArray *sites)
 			     sites);
 	}
 	page->sites_written += sites->len;
+	write_fates(json, sites);
 	page_call_columns(page, sites, offsetof(struct view_site, call));
 	if (profile_is_estimated(view->profile))
 		write_margins(json, sites);

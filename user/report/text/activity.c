@@ -44,8 +44,9 @@ static void print_thread(const struct printer *printer, const struct process *pr
 		format_size(thread->freed_bytes).text, label);
 }
 
-void print_threads(const struct printer *printer, const struct process *process)
+void print_threads(const struct printer *printer, const struct view_process *shown)
 {
+	const struct process *process = shown->process;
 	g_autoptr(GArray) threads =
 		sorted_by(process->threads, offsetof(struct thread_totals, allocations));
 	struct thread_totals rest = { 0 };
@@ -93,8 +94,9 @@ static void print_spread(const struct printer *printer, const struct region *reg
 			format(spread->min).text, format(spread->max).text);
 }
 
-void print_regions(const struct printer *printer, const struct process *process)
+void print_regions(const struct printer *printer, const struct view_process *shown)
 {
+	const struct process *process = shown->process;
 	g_autoptr(GArray) regions =
 		sorted_by(process->regions, offsetof(struct region, allocated_bytes.sum));
 	const guint rows = MIN(regions->len, 2 * printer->rows);
@@ -143,8 +145,9 @@ static GArray *keep_listed(const struct printer *printer, GArray *sites, guint *
 	return calls;
 }
 
-void print_mappings(const struct printer *printer, const struct process *process)
+void print_mappings(const struct printer *printer, const struct view_process *shown)
 {
+	const struct process *process = shown->process;
 	g_autoptr(GArray) by_volume =
 		sorted_by(process->map_sites, offsetof(struct map_site, mapped_bytes));
 	g_autoptr(GArray) sites = sorted_by(by_volume, offsetof(struct map_site, live_bytes));
@@ -177,8 +180,9 @@ void print_mappings(const struct printer *printer, const struct process *process
 		fprintf(printer->out, "%8sand %s\n", "", count_of(unlisted, "other site").text);
 }
 
-void print_lock_waits(const struct printer *printer, const struct process *process)
+void print_lock_waits(const struct printer *printer, const struct view_process *shown)
 {
+	const struct process *process = shown->process;
 	const struct lock_waits *waits = &process->lock_waits;
 	g_autoptr(GArray) sites = sorted_by(waits->sites, offsetof(struct wait_site, wait_ns));
 	guint unlisted;

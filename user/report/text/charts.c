@@ -49,8 +49,9 @@ static void print_sparkline(const struct printer *printer, const char *title,
 	fprintf(printer->out, "%s  0 to %s\n", printer->style.reset, format_size(top).text);
 }
 
-void print_timeline(const struct printer *printer, const struct process *process)
+void print_timeline(const struct printer *printer, const struct view_process *shown)
 {
+	const struct process *process = shown->process;
 	const size_t room = MIN(MAX_SPARK_COLUMNS, printer->style.columns - 26);
 	const size_t columns = CLAMP(process->timeline->len, MIN_SPARK_COLUMNS, room);
 	struct sparkline heap = { .process = process, .columns = columns }, rss = heap;

@@ -2,7 +2,6 @@
 
 #include "report/text/sections.h"
 
-#define MAX_GROUPS 5
 #define MAX_MEMBERS 8
 /* A mapping is listed if it has this much, and this share of the RSS. */
 #define LISTED_BYTES (4 * MIB)
@@ -30,12 +29,13 @@ static bool is_worth_listing(const struct memory_group *group, uint64_t rss_byte
 	       (group->kind != MEMORY_ANONYMOUS || g_str_has_prefix(group->name, "[anon:"));
 }
 
-static void print_large_mappings(const struct printer *printer, const struct memory_reading *memory)
+void print_large_mappings(const struct printer *printer, const struct view_process *shown)
 {
+	const struct memory_reading *memory = &shown->process->memory;
 	unsigned rows = 0;
 
 	FOR_EACH(const struct memory_group, group, memory->mappings) {
-		if (rows == MAX_GROUPS ||
+		if (rows == printer->rows ||
 		    !is_worth_listing(group, figure_or_zero(memory->rss_bytes)))
 			continue;
 		if (!rows++)
@@ -44,19 +44,23 @@ static void print_large_mappings(const struct printer *printer, const struct mem
 	}
 }
 
-static void print_descriptors(const struct printer *printer, const struct memory_reading *memory)
+void print_descriptors(const struct printer *printer, const struct view_process *shown)
 {
+	const struct memory_reading *memory = &shown->process->memory;
+
 	if (figure_or_zero(memory->descriptor_bytes) < MIB)
 		return;
 	print_heading(printer, "HELD BY DESCRIPTORS", "%s, beside the RSS",
 		      format_measured_size(memory->descriptor_bytes).text);
-	for (guint i = 0; i < MIN(memory->descriptors->len, MAX_GROUPS); i++)
+	for (guint i = 0; i < MIN(memory->descriptors->len, printer->rows); i++)
 		print_group(printer, &g_array_index(memory->descriptors, struct memory_group, i),
 			    "open file");
 }
 
-static void print_limit(const struct printer *printer, const struct cgroup_memory *cgroup)
+void print_limit(const struct printer *printer, const struct view_process *shown)
 {
+	const struct cgroup_memory *cgroup = &shown->process->memory.cgroup;
+
 	if (!cgroup->path)
 		return;
 
@@ -89,13 +93,6 @@ void print_sharing(const struct printer *printer, const struct memory_reading *m
 		fprintf(printer->out, ", shared since a fork %s",
 			format_measured_size(memory->fork_shared_bytes).text);
 	fputc('\n', printer->out);
-}
-
-void print_footprint(const struct printer *printer, const struct memory_reading *memory)
-{
-	print_large_mappings(printer, memory);
-	print_descriptors(printer, memory);
-	print_limit(printer, &memory->cgroup);
 }
 
 static int largest_first(const void *a, const void *b)

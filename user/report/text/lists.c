@@ -251,10 +251,6 @@ void print_churn(const struct printer *printer, const struct view_process *shown
 	const struct totals *totals = &process->totals;
 	const uint64_t duration_ns = process_duration_ns(process);
 	g_autoptr(GString) volume = g_string_new(format_size(totals->allocated_bytes).text);
-	const struct chart_column sizes[] = {
-		{ "allocated", &process->allocation_sizes },
-		{ "freed", &process->free_sizes },
-	};
 
 	if (duration_ns >= NS_PER_S)
 		g_string_append_printf(
@@ -265,6 +261,15 @@ void print_churn(const struct printer *printer, const struct view_process *shown
 		      total_mark(printer), count_of(totals->frees, "free").text,
 		      format_count(totals->failed).text);
 	list_sites(printer, shown, METRIC_ALLOCATIONS, totals->allocations);
+}
+
+void print_sizes(const struct printer *printer, const struct view_process *shown)
+{
+	const struct chart_column sizes[] = {
+		{ "allocated", &shown->process->allocation_sizes },
+		{ "freed", &shown->process->free_sizes },
+	};
+
 	print_chart(printer, AXIS_SIZE, sizes, G_N_ELEMENTS(sizes));
 }
 

@@ -71,13 +71,11 @@ static void print_mallinfo(const struct printer *printer, const struct memory_re
 	fputc('\n', printer->out);
 }
 
-/* Returns the number of findings. */
-static guint print_reading(const struct printer *printer, const struct process *process,
-			   const char *title)
+static void print_reading(const struct printer *printer, const struct process *process,
+			  const char *title)
 {
 	const struct memory_reading *memory = &process->memory;
 	g_autoptr(GString) summary = g_string_new(format_measured_size(memory->rss_bytes).text);
-	GArray *findings = findings_new();
 
 	append_amount(summary, memory->peak_rss_bytes, "at its peak");
 	append_amount(summary, memory->huge_page_bytes, "in huge pages");
@@ -92,19 +90,11 @@ static guint print_reading(const struct printer *printer, const struct process *
 	print_ledger(printer, memory);
 	print_sharing(printer, memory);
 	print_mallinfo(printer, memory);
-	print_footprint(printer, memory);
-	findings_add_memory(findings, process);
-
-	const guint count = findings->len;
-
-	if (count)
-		fputc('\n', printer->out);
-	print_findings(printer, "  ", findings);
-	return count;
 }
 
-void print_rss(const struct printer *printer, const struct process *process)
+void print_rss(const struct printer *printer, const struct view_process *shown)
 {
+	const struct process *process = shown->process;
 	g_autofree char *title = g_strconcat(
 		"RSS ", process_reading_is_stale(process) ? "WHEN LAST SPLIT" : end_title(process),
 		NULL);
@@ -113,32 +103,35 @@ void print_rss(const struct printer *printer, const struct process *process)
 		print_reading(printer, process, title);
 }
 
-/* Returns the number of findings. */
-static guint print_answers(const struct printer *printer, const struct process *process)
+void print_given_back(const struct printer *printer, const struct view_process *shown)
 {
-	GArray *findings = findings_about_explained(printer->view, process);
-	const guint count = findings->len;
+	const struct process *process = shown->process;
 
-	if (count)
-		fputc('\n', printer->out);
-	print_findings(printer, "  ", findings);
-	return count;
+	if (figure_or_zero(process->given_back_bytes))
+		print_heading(printer, "GIVEN BACK",
+			      "the allocator returned %s to the kernel, in %s",
+			      format_measured_size(process->given_back_bytes).text,
+			      count_of(figure_or_zero(process->given_back_calls), "call").text);
 }
 
 void text_write_explanation(const struct view *view, FILE *out)
 {
-	const struct printer printer = { .out = out, .style = style_for(out), .view = view };
-	const struct process *process = view->profile->processes->pdata[0];
+	const struct printer printer = { out, style_for(out), view, DEFAULT_ROWS };
+	const struct view_process *shown = &g_array_index(view->processes, struct view_process, 0);
+	const struct process *process = shown->process;
 	g_autofree char *name = text_printable(process->name);
+	g_autoptr(GArray) findings = findings_about_explained(view, process);
 
 	fprintf(out, "%s%s (pid %d", printer.style.bold, name, process->pid);
 	if (process->allocator != ALLOCATOR_NONE)
 		fprintf(out, ", %s", allocator_name(process->allocator));
 	fprintf(out, ")%s\n", printer.style.reset);
-
-	const guint answers = print_answers(&printer, process);
-
-	if (!print_reading(&printer, process, "RSS") && !answers)
-		fputs("\n  Nothing stands out: there is little here to give back.\n", out);
+	print_answers(&printer, findings);
+	print_paragraph(&printer, findings, ROLE_DETAIL);
+	print_reading(&printer, process, "RSS");
+	print_large_mappings(&printer, shown);
+	print_descriptors(&printer, shown);
+	print_limit(&printer, shown);
 	print_descendants(&printer, view->profile);
+	print_notes(&printer, findings);
 }

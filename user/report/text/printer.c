@@ -2,6 +2,24 @@
 
 #define MIN_LABEL_COLUMNS 40
 
+void draft_begin(struct draft *draft, const struct printer *like)
+{
+	draft->printer = *like;
+	draft->printer.out = open_memstream(&draft->text, &draft->size);
+	if (!draft->printer.out)
+		g_error("out of memory");
+}
+
+unsigned draft_end(struct draft *draft)
+{
+	unsigned lines = 0;
+
+	fclose(draft->printer.out);
+	for (size_t i = 0; i < draft->size; i++)
+		lines += draft->text[i] == '\n';
+	return lines;
+}
+
 void print_heading(const struct printer *printer, const char *title, const char *format, ...)
 {
 	g_autofree char *summary = FORMAT_ARGUMENTS(format);
@@ -26,22 +44,48 @@ const char *end_title(const struct process *process)
 	return process->ending == ENDING_EXITED ? "AT EXIT" : "AT THE END";
 }
 
-void print_findings(const struct printer *printer, const char *indent, GArray *findings)
+void print_findings(const struct printer *printer, const GArray *findings, enum finding_role role)
 {
 	const struct style *style = &printer->style;
 	/* In a file each sentence keeps to one line, for grep. */
-	const size_t columns = isatty(fileno(printer->out)) ? style->columns : SIZE_MAX;
-	g_autofree char *deeper = g_strconcat(indent, "  ", NULL);
+	const size_t columns = style->is_terminal ? style->columns : SIZE_MAX;
+	const char *lead = role == ROLE_NEXT ? "  Next: " : "  ";
 
 	FOR_EACH(const struct finding, finding, findings) {
+		if (finding->role != role)
+			continue;
+
+		g_autofree char *line = g_strconcat(lead, finding->text, NULL);
+
 		fputs(finding->kind == FINDING_WARNING	? style->red
 		      : finding->kind == FINDING_ADVICE ? style->yellow
 							: "",
 		      printer->out);
-		g_autofree char *line = g_strconcat(indent, finding->text, NULL);
-
-		print_wrapped(printer->out, line, columns, deeper);
+		print_wrapped(printer->out, line, columns, "    ");
 		fprintf(printer->out, "%s\n", style->reset);
+		lead = role == ROLE_NEXT ? "  Also: " : lead;
 	}
-	g_array_unref(findings);
+}
+
+void print_paragraph(const struct printer *printer, const GArray *findings, enum finding_role role)
+{
+	if (findings_count(findings, role))
+		fputc('\n', printer->out);
+	print_findings(printer, findings, role);
+}
+
+void print_answers(const struct printer *printer, const GArray *findings)
+{
+	if (findings_count(findings, ROLE_VERDICT) || findings_count(findings, ROLE_NEXT) ||
+	    findings_count(findings, ROLE_TRUST))
+		fputc('\n', printer->out);
+	for (enum finding_role role = ROLE_VERDICT; role <= ROLE_TRUST; role++)
+		print_findings(printer, findings, role);
+}
+
+void print_notes(const struct printer *printer, const GArray *findings)
+{
+	if (findings_count(findings, ROLE_NOTE))
+		fprintf(printer->out, "\n%sNOTES%s\n", printer->style.bold, printer->style.reset);
+	print_findings(printer, findings, ROLE_NOTE);
 }

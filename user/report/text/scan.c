@@ -10,7 +10,7 @@ static void print_label(const struct printer *printer, const char *label, int co
 {
 	const glong room = MAX((glong)printer->style.columns - column - 1, 40);
 
-	if (isatty(fileno(printer->out)) && g_utf8_strlen(label, -1) > room)
+	if (printer->style.is_terminal && g_utf8_strlen(label, -1) > room)
 		fprintf(printer->out, "%.*s…", (int)(g_utf8_offset_to_pointer(label, room) - label),
 			label);
 	else
@@ -127,20 +127,11 @@ static void print_path_in_full(const struct printer *printer, const struct view_
 		    1);
 }
 
-void print_scan(const struct printer *printer, const struct view_process *shown)
+static void print_breakdown(const struct printer *printer, const struct view_process *shown)
 {
 	const struct view *view = printer->view;
 	const struct scan_summary *scan = &shown->process->scan;
-	g_autofree char *headline = scan_headline(shown->process);
 
-	fprintf(printer->out, "%s%s%s\n", printer->style.bold, headline, printer->style.reset);
-	if (view->options.site) {
-		print_path_in_full(printer, &g_array_index(shown->sites, struct view_site, 0));
-		return;
-	}
-	fputc('\n', printer->out);
-	print_findings(printer, "  ", findings_about_scan(shown));
-	print_findings(printer, "  ", findings_about_trace(view));
 	if (view->metric != METRIC_LOST_BYTES)
 		print_paths(printer, shown, PATHS_HELD, "HELD BY");
 	print_paths(printer, shown, PATHS_LOST, "LOST");
@@ -151,4 +142,23 @@ void print_scan(const struct printer *printer, const struct view_process *shown)
 	print_heading(printer, "BY SIZE", "%s, as the allocator rounds them",
 		      count_of(figure_or_zero(scan->blocks), "block").text);
 	print_chart(printer, AXIS_SIZE, &(struct chart_column){ "blocks", &scan->sizes }, 1);
+}
+
+void print_scan(const struct printer *printer, const struct view_process *shown)
+{
+	const struct view *view = printer->view;
+	g_autofree char *headline = scan_headline(shown->process);
+
+	fprintf(printer->out, "%s%s%s\n", printer->style.bold, headline, printer->style.reset);
+	if (view->options.site) {
+		print_path_in_full(printer, &g_array_index(shown->sites, struct view_site, 0));
+		return;
+	}
+
+	g_autoptr(GArray) findings = findings_about_scan(shown);
+	g_autoptr(GArray) caveats = findings_about_trace(view, true);
+
+	print_answers(printer, findings);
+	print_breakdown(printer, shown);
+	print_notes(printer, caveats);
 }

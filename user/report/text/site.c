@@ -47,7 +47,6 @@ static void print_trend(const struct printer *printer, const struct process *pro
 						     : ", replacing blocks from before the trace",
 		      printer->out);
 	else if (site->trend == TREND_LEVEL && site->live_blocks &&
-
 		 level_ns <= LEVEL_BY * process_duration_ns(process))
 		fprintf(printer->out, ", level since %s", format_duration(level_ns).text);
 }
@@ -60,6 +59,13 @@ void print_live_facts(const struct printer *printer, const struct process *proce
 		fprintf(printer->out, " of %s",
 			block_size(site, site->live_bytes, site->live_blocks).text);
 	print_trend(printer, process, site);
+
+	g_autofree char *fate = site->trend == TREND_GROWING || printer->view->options.site
+					? site_fate_phrase(site)
+					: NULL;
+
+	if (fate)
+		fprintf(printer->out, ", %s", fate);
 	if (printer->style.columns < ALL_FACTS_COLUMNS && !printer->view->options.site)
 		return;
 	if (site->allocations > 1)

@@ -21,9 +21,10 @@ static bool wants_colour(int fd)
 
 struct style style_for(FILE *stream)
 {
-	static const struct style plain = { "", "", "", "", "", "", "", 0 };
+	static const struct style plain = { "", "", "", "", "", "", "", 0, false };
 	static const struct style coloured = {
-		"\033[1m", "\033[2m", "\033[31m", "\033[32m", "\033[33m", "\033[36m", "\033[0m", 0,
+		"\033[1m",  "\033[2m", "\033[31m", "\033[32m", "\033[33m",
+		"\033[36m", "\033[0m", 0,	   false,
 	};
 	const int fd = fileno(stream);
 	struct style style = wants_colour(fd) ? coloured : plain;
@@ -32,6 +33,7 @@ struct style style_for(FILE *stream)
 	style.columns = ioctl(fd, TIOCGWINSZ, &window) || !window.ws_col
 				? FILE_COLUMNS
 				: CLAMP(window.ws_col, MIN_COLUMNS, MAX_COLUMNS);
+	style.is_terminal = isatty(fd);
 	return style;
 }
 

@@ -1,6 +1,7 @@
 /* How text may look on the stream that it goes to. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdio.h>
 
 /* The escapes are "" unless the stream is a terminal and NO_COLOR allows them. */
@@ -13,6 +14,7 @@ struct style {
 	const char *cyan;
 	const char *reset;
 	unsigned columns;
+	bool is_terminal;
 };
 
 struct style style_for(FILE *stream);

@@ -295,6 +295,13 @@ enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack
 	return branch->traits & MATCHES_SUPPRESSION ? CALL_SUPPRESSED : CALL_SHOWN;
 }
 
+const struct view_stack *view_find_function(const struct view_stack *stack, const char *name)
+{
+	while (stack && stack->frame->name != name)
+		stack = stack->caller;
+	return stack;
+}
+
 const struct view_stack *view_first_named(const struct view_stack *stack)
 {
 	if (stack && stack->frame->source->function)

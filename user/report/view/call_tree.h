@@ -52,6 +52,9 @@ void call_tree_free(struct call_tree *tree);
 enum call_verdict call_tree_resolve(const struct call_tree *tree, stack_id stack,
 				    enum allocation_function called, struct view_call *out);
 
+/* The stack from its innermost frame of that view_frame.name on, or NULL. */
+const struct view_stack *view_find_function(const struct view_stack *stack, const char *name);
+
 /* The stack if its frame has a name, or else its first caller that has and is no wrapper. */
 const struct view_stack *view_first_named(const struct view_stack *stack);
 

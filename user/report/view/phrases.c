@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
+
 struct phrase count_of(uint64_t count, const char *noun)
 {
 	struct phrase phrase;
@@ -28,6 +30,20 @@ struct short_text format_share(uint64_t part, uint64_t whole)
 		snprintf(share.text, sizeof(share.text), "%.0f%%",
 			 MIN(percent, part < whole ? 99 : 100));
 	return share;
+}
+
+char *site_fate_phrase(const struct site *site)
+{
+	g_autofree char *holder = site->holder ? text_printable(site->holder) : NULL;
+
+	if (figure_or_zero(site->lost_blocks))
+		return g_strdup(figure_or_zero(site->lost_blocks) > site->live_blocks / 2
+					? "lost"
+					: "partly lost");
+	if (!is_measured(site->lost_blocks) || !site->live_blocks ||
+	    figure_or_zero(site->unsure_blocks) > site->live_blocks / 2)
+		return NULL;
+	return holder ? g_strconcat("held by ", holder, NULL) : g_strdup("still held");
 }
 
 struct phrase growth_phrase(struct growth growth)

@@ -14,5 +14,8 @@ struct phrase count_of(uint64_t count, const char *noun);
 struct short_text format_measured_size(struct figure bytes);
 /* "37%". Only none is "0%", and only all is "100%". */
 struct short_text format_share(uint64_t part, uint64_t whole);
+/* "lost", "partly lost", "held by g_orders" or "still held"; NULL if unknown. The caller frees it.
+ */
+char *site_fate_phrase(const struct site *site);
 /* "grows by 5 MiB/min", "does not grow" or "cannot tell yet whether it grows". */
 struct phrase growth_phrase(struct growth growth);

@@ -10,32 +10,46 @@
 #define POOLED_BYTES 512
 #define UNPOOLED_SHARE 0.8
 
-static const struct runtime {
-	const char *names; /* of its programs and libraries, as one extended wildcard */
-	bool pools_can_be_off;
-	const char *hint;
-} runtimes[] = {
-	{ "?(lib)python*([0-9.])?(.so*)", true,
+static const struct runtime runtimes[] = {
+	{ "?(lib)python*([0-9.])?(.so*)", "the Python interpreter",
+	  "Python's tracemalloc module shows which lines keep the objects.",
 	  "CPython keeps objects of up to 512 bytes in its own pools, out of malloc's sight. To "
-	  "see each one, start it with PYTHONMALLOC=malloc." },
-	{ "?(lib)php?(-fpm|-cgi)*([0-9.])?(.so*)", true,
+	  "see each one, start it with PYTHONMALLOC=malloc.",
+	  .pools_can_be_off = true },
+	{ "?(lib)php?(-fpm|-cgi)*([0-9.])?(.so*)", "the PHP interpreter",
+	  "Look for an array or a static property that the script keeps adding to.",
 	  "PHP keeps its values in its own pools, out of malloc's sight. To see each one, start it "
-	  "with USE_ZEND_ALLOC=0." },
-	{ "@(node|nodejs|libnode.so*)", false,
+	  "with USE_ZEND_ALLOC=0.",
+	  .pools_can_be_off = true },
+	{ "?(lib)perl*([0-9.])?(.so*)", "the Perl interpreter",
+	  "Look for a hash or an array that the script keeps adding to, or for a cycle of "
+	  "references. Devel::MAT shows which.",
+	  .pools_can_be_off = false },
+	{ "@(node|nodejs|libnode.so*)", "Node.js",
+	  "To see the script's own functions, start node with --perf-basic-prof "
+	  "--interpreted-frames-native-stack, and trace again.",
 	  "JavaScript objects live in V8's own heap, so only native memory is counted here. For "
-	  "the rest, use node --heap-prof." },
-	{ "@(java|libjvm.so)", false,
+	  "the rest, use node --heap-prof.",
+	  .pools_can_be_off = false },
+	{ "@(java|libjvm.so)", "the JVM",
+	  "Start it with -XX:NativeMemoryTracking=summary, and jcmd PID VM.native_memory shows "
+	  "which of its parts grows.",
 	  "Java objects live in the JVM's own heap, so only native memory is counted here. For the "
-	  "rest, use jcmd PID GC.class_histogram." },
-	{ "libart.so", false,
+	  "rest, use jcmd PID GC.class_histogram.",
+	  .pools_can_be_off = false },
+	{ "libart.so", "the Android runtime",
+	  "am dumpheap shows the Java objects that it keeps this memory for.",
 	  "Java and Kotlin objects live in ART's own heap, so only native memory is counted here. "
-	  "For the rest, use am dumpheap." },
-	{ "?(lib)ruby*([-0-9.])?(.so*)", false,
+	  "For the rest, use am dumpheap.",
+	  .pools_can_be_off = false },
+	{ "?(lib)ruby*([-0-9.])?(.so*)", "the Ruby interpreter",
+	  "ObjectSpace.dump_all shows which objects the script keeps.",
 	  "Ruby keeps small objects in its own pages, out of malloc's sight. For those, use "
-	  "ObjectSpace.dump_all." },
+	  "ObjectSpace.dump_all.",
+	  .pools_can_be_off = false },
 };
 
-static const struct runtime *runtime_named(const char *path)
+const struct runtime *runtime_of_module(const char *path)
 {
 	const char *name = file_name(path);
 
@@ -48,7 +62,7 @@ static const struct runtime *runtime_named(const char *path)
 /* A script's process has the script's name, but its stacks show what runs it. */
 static const struct runtime *find_runtime(const struct view_process *process)
 {
-	const struct runtime *runtime = runtime_named(process->process->name);
+	const struct runtime *runtime = runtime_of_module(process->process->name);
 
 	for (guint i = 0; i < MIN(process->sites->len, SITES_LOOKED_AT); i++) {
 		const struct view_stack *at =
@@ -56,7 +70,7 @@ static const struct runtime *find_runtime(const struct view_process *process)
 
 		for (; at && !runtime; at = at->caller)
 			if (at->frame->module)
-				runtime = runtime_named(at->frame->module->path);
+				runtime = runtime_of_module(at->frame->module->path);
 	}
 	return runtime;
 }
@@ -83,5 +97,5 @@ const char *runtime_pools_hint(const struct view_process *process)
 
 	if (!runtime || (runtime->pools_can_be_off && has_pools_off(process->process)))
 		return NULL;
-	return runtime->hint;
+	return runtime->pools_hint;
 }

@@ -392,7 +392,9 @@ static double process_weight(const struct view_process *shown, struct scale larg
 		return 6 + process_footprint(process) / largest.bytes;
 	return process_footprint(process) / largest.bytes +
 	       process->totals.allocations / largest.allocations / 2 + runs_on +
-	       view_process_grows(shown) + 2 * view_process_has_lost(shown);
+	       (view_process_grows(shown) ||
+		figure_or_zero(process->footprint_growth.copied_bytes)) +
+	       2 * view_process_has_lost(shown);
 }
 
 GPtrArray *view_rank_processes(const struct view *view)

@@ -16,6 +16,7 @@ struct view_options {
 	enum metric metric;
 	uint64_t top;	     /* 0 unless chosen */
 	uint64_t site;	     /* keep only the site with this number; 0 for all */
+	bool all_sections;   /* for the text: no short report after an attach */
 	bool dalvik_tags;    /* for the event log: add Dalvik's own events */
 	bool shows_progress; /* only if that cannot mix with the report */
 };

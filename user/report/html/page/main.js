@@ -1,6 +1,6 @@
 /* global html, scrollToElement, View, ProcessGroups, ProcessList, processLabel, Stacks, Explorer, List,
-   SiteFigures, SiteChanges, findingList, overviewSection, memorySections, listSections,
-   comparisonSections, scanSections, useScanWords */
+   SiteFigures, SiteChanges, findingList, overviewSection, notesSection, memorySections,
+   listSections, comparisonSections, scanSections, useScanWords */
 'use strict';
 
 const data = JSON.parse(document.getElementById('data').textContent);
@@ -54,6 +54,7 @@ function showProcess(process, processList) {
   show(process.name, [
     overviewSection(process, data, revealSite), processList, timeline,
     explore(data.has_stacks && new SiteFigures(stacks, process.sites), lists), figures, lists,
+    notesSection(process, data),
   ]);
 }
 

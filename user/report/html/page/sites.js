@@ -107,8 +107,8 @@ class SiteFigures {
     const growth = site => sites.growth_bytes_per_minute[site];
     return [
       { title: '#', key: site => -sites.number[site], cell: site => String(sites.number[site]) },
-      siteColumn(this.stacks, sites, site =>
-        growth(site) > 0 && `grows ${this.marked(formatSize)(growth(site))}/min`),
+      siteColumn(this.stacks, sites, site => growth(site) > 0 &&
+        [`grows ${this.marked(formatSize)(growth(site))}/min`, sites.fate[site] && `, ${sites.fate[site]}`]),
     ];
   }
 

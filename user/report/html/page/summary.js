@@ -1,4 +1,4 @@
-/* exported findingList, overviewSection, memorySections, listSections, scanSections */
+/* exported findingList, overviewSection, notesSection, memorySections, listSections, scanSections */
 /* global html, section, linkButton, timelineSection, rssSection, listSection, figureColumn, textColumn,
    footprintSection, limitSection, footprintLists,
    histogramTable, callLabel, stackList, formatCount, formatSize, formatSeconds, estimated, words */
@@ -7,20 +7,30 @@
 // The sections about one process, but for its sites. Those with nothing to say are left out.
 
 function findingList(findings, reveal) {
-  return html('ul', { class: 'findings' }, findings.map(({ kind, text, site, metric }) =>
-    html('li', { class: kind }, text, ' ', site && linkButton(() => reveal(site, metric), `Show #${site}`))));
+  return html('ul', { class: 'findings' }, findings.map(({ kind, role, text, site, metric }) =>
+    html('li', { class: `${kind} ${role}` }, role === 'next' && html('b', {}, 'Next: '), text, ' ',
+      site && linkButton(() => reveal(site, metric), `Show #${site}`))));
+}
+
+// The findings on the whole trace and on the process, in the order of the roles.
+function findingsAs(roles, process, trace) {
+  const all = [...trace.findings, ...process.findings];
+  return roles.flatMap(wanted => all.filter(({ role }) => role === wanted));
+}
+
+function notesSection(process, trace) {
+  const notes = findingsAs(['note'], process, trace);
+  return notes.length && section({ name: 'Notes' }, findingList(notes));
 }
 
 function overviewSection(process, trace, reveal) {
   const { totals, memory, scan } = process;
   const [size, count] = [formatSize, formatCount]
     .map(format => (trace.totals_estimated ? estimated(format) : format));
-  const warnings = trace.findings.filter(({ kind }) => kind === 'warning');
-  const notes = trace.findings.filter(({ kind }) => kind !== 'warning');
   const tile = (title, value, format) =>
     value !== null && html('div', {}, html('dt', {}, title), html('dd', {}, format(value)));
   return html('section', { id: 'findings', 'data-name': 'Findings' }, html('h1', {}, process.headline),
-    findingList([...warnings, ...process.findings, ...notes], reveal),
+    findingList(findingsAs(['verdict', 'next', 'trust'], process, trace), reveal),
     html('dl', { class: 'tiles' },
       tile(trace.attached ? 'New blocks at peak' : 'Heap at peak', totals.peak_bytes, size),
       tile(trace.attached && !trace.is_scan ? 'New blocks at end' : words.live, totals.live_bytes, size),
@@ -31,7 +41,8 @@ function overviewSection(process, trace, reveal) {
       tile('Allocated', totals.allocated_bytes, size),
       tile('Allocations', totals.allocations, count),
       tile('Frees', totals.frees, count),
-      tile('Failed', totals.failed || null, formatCount)));
+      tile('Failed', totals.failed || null, formatCount)),
+    findingList(findingsAs(['detail', 'memory'], process, trace), reveal));
 }
 
 function sizesSection({ histograms }) {
