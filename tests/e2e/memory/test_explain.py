@@ -138,7 +138,7 @@ def test_a_trim_returns_what_was_predicted(spawn, glibc, shapes):
     ("1 live", r"Nothing stands out"),
 ])
 def test_the_first_finding_names_the_cause(spawn, shapes, finding):
-    findings = Target(spawn, shapes, MALLOC_ARENA_MAX="32").text().split("\n\n")[-1]
+    findings = Target(spawn, shapes, MALLOC_ARENA_MAX="32").text().split("\n\n")[1]
     assert re.match(finding, findings.strip()), findings
 
 
@@ -314,5 +314,6 @@ def test_a_deleted_allocator_is_not_taken_for_an_empty_glibc_heap(spawn, nobody)
 def test_json_has_only_the_reading(spawn):
     document = json.loads(heaptap("explain", os.getpid(), "--format", "json").stdout)
     assert document["version"] == 1
-    assert set(document["processes"][0]) == {"pid", "command", "allocator", "memory"}
+    assert set(document["processes"][0]) == {"pid", "command", "allocator", "memory",
+                                             "footprint_growth"}
     assert explain(os.getpid())["mallinfo"]["arena"] > 0

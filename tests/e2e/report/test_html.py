@@ -74,7 +74,7 @@ class Page:
         """Moves the pointer into the flame graph; returns the name and the amount that it tells."""
         left, top, width = self.driver.execute_script("""
             const canvas = document.querySelector('canvas');
-            canvas.scrollIntoView({block: 'center'});
+            canvas.closest('.flame').scrollIntoView({block: 'center'});
             const {left, top, width} = canvas.getBoundingClientRect();
             return [left, top, width];""")
         actions = ActionChains(self.driver, duration=0)
@@ -307,6 +307,26 @@ def test_each_program_of_one_pid_has_its_own_link(page):
     assert page.sites() == ["parse"]
 
 
+def test_a_trace_shows_what_is_lost_and_what_holds_the_rest(page):
+    def searched(stack, lost, **fields):
+        return site(stack, KIB, 10, lost_blocks=lost, lost_bytes=lost * KIB, **fields)
+
+    totals = {"lost_blocks": 10, "lost_bytes": 10 * KIB}
+    growth = {"trend": GROWING, "growth_bytes_per_minute": KIB}
+    page.open("report", save("app.heap", process(
+        searched("audit main", 10, **growth), searched("place main", 0, holder="<i>", **growth),
+        totals=totals)))
+    roles = [each.get_attribute("data-role") for each in page.all(".findings li")]
+    assert list(dict.fromkeys(roles)) == ["verdict", "next", "trust"]
+    assert re.search(r"Lost\s+10 KiB", page.text(".tiles"))
+    assert "Next: Add the missing free for what audit allocates." in page.text("#findings")
+    assert [each.text for each in page.all(".badge")] == [
+        "grows 1 KiB/min, lost", "grows 1 KiB/min, held by <i>"]
+
+    page.open("report", save("app.heap", process(searched("audit main", 10), totals=totals)))
+    assert page.view()["pressed"] == ["Lost"]
+
+
 def test_show_picks_the_metric_and_clears_only_what_hides_the_site(page):
     page.open("report", save("app.heap", process(
         site("scratch handle main", 16, 20_000, live=0), site("load main", 10 * KIB))))
@@ -499,7 +519,8 @@ def test_the_page_says_how_the_trace_was_taken(page):
     sampled = process(site("fill main", 100, 10_000, samples=100), site("", 100, 10_000),
                       timeline=[sample(1, KIB), sample(2, KIB)])
     page.open("report", save("app.heap", sampled, sample_bytes=10_000, attached=True))
-    assert "estimates" in page.text(".findings li") and "New blocks" in page.text(".legend")
+    assert "sites estimated" in page.text("[data-role=trust]") and "95%" in page.text("#notes")
+    assert "New blocks" in page.text(".legend")
     assert {page.point(share, 1) for share in (0.25, 0.75)} == \
         {(name, "~977 KiB, 50.0% of the bytes allocated") for name in ("main", "(no stack)")}
     page.all("#sites tr.opens")[page.sites().index("fill")].click()

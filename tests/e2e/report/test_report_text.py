@@ -24,6 +24,10 @@ def answers(report):
     return report.split("\n\n")[1]
 
 
+def details(report):
+    return report.split("\n\n")[2]
+
+
 def indexer(**fields):
     return process(
         site([Frame("History::remember(int)", "/src/history.cc", 88), "handle", "main"], 256, 98304,
@@ -38,8 +42,10 @@ def indexer(**fields):
 def test_the_answers_come_first():
     report = text(indexer(peak_seconds=30 * SECOND))
     opening = report[:report.index("LIVE AT EXIT")]
-    assert opening.startswith("heaptap: indexer (pid 100, glibc) exited 0 after 1m00s\n"
-                              "Counts exact. Stacks whole for 100%. Tracing (bpf) cost")
+    assert opening.startswith("heaptap: indexer (pid 100, glibc) exited 0 after 1m00s\n\n  Growing: ")
+    assert re.search(r"\n  Next: .* History::remember \(history.cc:88\) allocates.\n"
+                     r"  Counts exact. Stacks whole for 100%. Tracing \(bpf\) cost .*$",
+                     answers(report))
     assert "Heap peaked at 216 MiB (30 s in) and ended at 88 MiB." in opening
     assert ("Growing: History::remember (#1) gains 12 MiB/min, holds 24 MiB and has never freed a "
             "block.") in opening
@@ -110,8 +116,8 @@ def test_after_an_attach_net_growth_leads_and_unmatched_frees_are_no_fault():
                     origin=profiles.ORIGIN_ATTACH, totals={"unmatched_frees": 68},
                     unmatched_bytes=68 * MIB, net_growth_bytes=MIB, net_growth_bytes_per_minute=MIB)
     report = text(cache, attached=True)
-    assert answers(report).startswith(
-        "  Does not grow. No site grows steadily.\n"
+    assert answers(report).startswith("  Does not grow. No site grows steadily.\n")
+    assert details(report).startswith(
         "  Net growth since the attach: 1 MiB (1 MiB/min), with 68 MiB freed in 68 older blocks.")
     assert "replacing blocks from before the trace" in report
     assert "unmatched" not in report + text(indexer(totals={"unmatched_frees": 7}))
@@ -258,7 +264,7 @@ def test_work_in_hand_is_not_given_as_a_rate_of_growth():
     bursty = process(site("parse main", 8 * MIB), origin=profiles.ORIGIN_ATTACH,
                      timeline=timeline(lambda _: 20 * MIB, lambda second: second % 2 * 8 * MIB),
                      net_growth_bytes=8 * MIB, net_growth_bytes_per_minute=8 * MIB)
-    opening = answers(text(bursty, attached=True))
+    opening = details(text(bursty, attached=True))
     assert "/min" not in opening and "Up to 8 MiB comes and goes" in opening
 
 
@@ -372,7 +378,7 @@ def test_one_process_is_shown_without_the_notices_about_others():
                  for pid, name in enumerate(("cc", "ld"), 1)] + [process(site("main"))]
 
     def shown(*flags):
-        return text(*processes, notices=notices, flags=flags).split("\n\n")[0].splitlines()[2:]
+        return section(text(*processes, notices=notices, flags=flags), "NOTES").strip().split("\n  ")[1:]
 
     assert shown() == shown("--process", "cc", "--process", "ld") == notices
     assert shown("--process", "ld") == ["No symbols for some frames of ld" + advice, "For all."]

@@ -75,12 +75,15 @@ static char *narrowed_text(const struct view *view, const struct notice *notice,
 		return shows_all_processes || shows_process(view, notice->subject)
 			       ? notice_text(notice)
 			       : NULL;
-	if (notice->kind != NOTICE_NO_SYMBOLS || (shows_all_sites && shows_all_processes))
+	if ((notice->kind != NOTICE_NO_SYMBOLS && notice->kind != NOTICE_DEBUG_PACKAGES) ||
+	    (shows_all_sites && shows_all_processes))
 		return notice_text(notice);
 
 	g_autofree char *list = shows_all_sites ? list_unnamed_modules(view)
 						: list_modules_of_unnamed_culprits(view);
 
+	if (list && notice->kind == NOTICE_DEBUG_PACKAGES)
+		return notice_text(notice);
 	return list ? notice_text(&(struct notice){ notice->kind, list, 0 }) : NULL;
 }
 

@@ -8,7 +8,7 @@
 
 function findingList(findings, reveal) {
   return html('ul', { class: 'findings' }, findings.map(({ kind, role, text, site, metric }) =>
-    html('li', { class: `${kind} ${role}` }, role === 'next' && html('b', {}, 'Next: '), text, ' ',
+    html('li', { class: kind, 'data-role': role }, role === 'next' && html('b', {}, 'Next: '), text, ' ',
       site && linkButton(() => reveal(site, metric), `Show #${site}`))));
 }
 
