@@ -158,8 +158,9 @@ def test_check_is_a_leak_gate(spawn):
 
 
 def test_check_cannot_tell_from_unsure_or_unmeasured_blocks():
-    unsure = profiles.process(totals={"lost_bytes": 10, "lost_blocks": 1},
-                              scan={"unsure_blocks": 1, "unsure_bytes": 90})
+    unsure = profiles.process(
+        profiles.site("f", 50, 2, lost_blocks=1, lost_bytes=10, unsure_blocks=1, unsure_bytes=90),
+        totals={"lost_bytes": 10, "lost_blocks": 1}, scan={"unsure_blocks": 1, "unsure_bytes": 90})
     profiles.save("unsure.heap", unsure)
     for limit, status in (9, 1), (10, 2), (99, 2), (100, 0):
         heaptap("check", "unsure.heap", "--max", f"lost_bytes={limit}", status=status)

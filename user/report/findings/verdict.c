@@ -18,38 +18,36 @@ static void add_all_clear(GArray *findings, const struct view *view, const struc
 	findings_add(findings, FINDING_FACT, 0, "%s", text->str);
 }
 
-static int holding_most_first(const void *a, const void *b)
+static uint64_t suspect_bytes(const struct site *site)
 {
-	const struct view_site *const *left = a, *const *right = b;
-
-	return figure_compare((*right)->figures->live_bytes, (*left)->figures->live_bytes);
+	return site->trend == TREND_UNKNOWN && site->stack ? site->live_bytes : 0;
 }
 
 /* Returns the number of the first site that is named, or 0. */
 static uint32_t describe_suspects(GString *text, const struct view_process *shown)
 {
-	g_autoptr(GPtrArray) suspects = g_ptr_array_new();
+	AUTO(site_groups) *suspects = site_groups_new(shown, suspect_bytes);
+	uint64_t unnamed = 0;
 
-	FOR_EACH(struct view_site, site, shown->sites)
-		if (site->figures->trend == TREND_UNKNOWN && site->call.stack &&
-		    site->figures->live_bytes)
-			g_ptr_array_add(suspects, site);
-	g_ptr_array_sort(suspects, holding_most_first);
-	for (guint i = 0; i < MIN(suspects->len, MAX_SUSPECTS_NAMED); i++) {
-		const struct view_site *site = suspects->pdata[i];
-		g_autofree char *name = findings_name_site(site);
+	if (!suspects->groups->len)
+		return 0;
+	for (guint i = 0; i < suspects->groups->len; i++) {
+		const struct site_group *group = suspects->groups->pdata[i];
+
+		if (i >= MAX_SUSPECTS_NAMED) {
+			unnamed += group->sum.sites;
+			continue;
+		}
+
+		g_autofree char *name = site_group_name(group);
 
 		g_string_append_printf(text, "%s%s holds %s", i ? "; " : " Still rising: ", name,
-				       format_size(site->figures->live_bytes).text);
+				       format_size(group->weight).text);
 	}
-	if (suspects->len > MAX_SUSPECTS_NAMED)
-		g_string_append_printf(
-			text, "; and %s",
-			count_of(suspects->len - MAX_SUSPECTS_NAMED, "more site").text);
-	if (!suspects->len)
-		return 0;
+	if (unnamed)
+		g_string_append_printf(text, "; and %s", count_of(unnamed, "more site").text);
 	g_string_append_c(text, '.');
-	return ((const struct view_site *)suspects->pdata[0])->number;
+	return site_group_first(suspects->groups->pdata[0])->number;
 }
 
 static const char *doubt_sentence(enum doubt doubt)
@@ -87,7 +85,7 @@ static void add_doubt(GArray *findings, const struct view_process *shown)
 	g_string_append(text, suspects->str);
 	findings_add(findings, FINDING_ADVICE, site, "%s", text->str);
 	if (is_measured(growth->suggested_trace_ns))
-		findings_add_next(findings, "Trace for %s.",
+		findings_add_next(findings, "Trace again, for %s.",
 				  format_duration(figure_or_zero(growth->suggested_trace_ns)).text);
 }
 
