@@ -50,11 +50,12 @@ struct memory_reading {
 	struct figure rss_bytes;
 	struct figure peak_rss_bytes;
 	struct figure swap_bytes;
-	struct figure huge_page_bytes; /* of rss_bytes, in transparent huge pages */
-	struct figure lazy_free_bytes; /* of rss_bytes, given up with MADV_FREE */
-	struct figure hugetlb_bytes;   /* beside rss_bytes */
-	struct figure tracer_bytes;    /* of ledger.shared, in the preload engine's own buffers */
-	struct figure gate_bytes;      /* of ledger.anonymous, in the state of an injected gate */
+	struct figure huge_page_bytes;	 /* of rss_bytes, in transparent huge pages */
+	struct figure lazy_free_bytes;	 /* of rss_bytes, given up with MADV_FREE */
+	struct figure hugetlb_bytes;	 /* beside rss_bytes */
+	struct figure tracer_bytes;	 /* of ledger.shared, in the preload engine's own buffers */
+	struct figure shared_file_bytes; /* of ledger.shared, in files on a disk */
+	struct figure gate_bytes;	 /* of ledger.anonymous, in the state of an injected gate */
 	struct figure heap_resident_bytes; /* may be known even if its split in the ledger is not */
 	struct figure arenas;
 	struct figure extra_arena_free_bytes; /* of heap_free, in all arenas but the main one */

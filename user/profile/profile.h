@@ -67,6 +67,7 @@ struct timeline_sample {
 	struct mallinfo_figures mallinfo; /* not measured between readings, as is the ledger */
 	struct ledger ledger;
 	struct figure gate_bytes;
+	struct figure shared_file_bytes;
 };
 
 struct thread_totals {

@@ -23,6 +23,9 @@ const char *scan_doubt_name(enum scan_doubt doubt);
 #define HOLDER_NAME_UNSURE "(unsure)"
 #define HOLDER_NAME_MOVING "(in use during the scan)"
 
+/* The root in which a runtime with a heap of its own keeps its pointers. */
+#define HOLDER_NAME_ANONYMOUS "anonymous mapping"
+
 /* The blocks of one kind, or those that one root leads to. */
 struct block_group {
 	const char *name;

@@ -126,6 +126,7 @@ static const struct field memory_fields[] = {
 	FIELD(FIGURE, hugetlb_bytes),
 	FIELD(FIGURE, tracer_bytes),
 	FIELD(FIGURE, gate_bytes),
+	FIELD(FIGURE, shared_file_bytes),
 	FIELD(FIGURE, heap_resident_bytes),
 	FIELD(FIGURE, arenas),
 	FIELD(FIGURE, extra_arena_free_bytes),
@@ -165,6 +166,7 @@ static const struct field timeline_fields[] = {
 	FIELD(STRUCT, mallinfo, .members = mallinfo_fields),
 	FIELD(STRUCT, ledger, .members = ledger_fields),
 	FIELD(FIGURE, gate_bytes),
+	FIELD(FIGURE, shared_file_bytes),
 	{ 0 },
 };
 #undef RECORD

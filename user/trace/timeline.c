@@ -24,6 +24,7 @@ static void absorb(struct timeline_sample *later, const struct timeline_sample *
 		later->mallinfo = earlier->mallinfo;
 		later->ledger = earlier->ledger;
 		later->gate_bytes = earlier->gate_bytes;
+		later->shared_file_bytes = earlier->shared_file_bytes;
 		later->rss_bytes = earlier->rss_bytes;
 	}
 }

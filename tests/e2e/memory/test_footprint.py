@@ -133,6 +133,9 @@ def test_a_trace_names_each_cause_and_its_rate(spawn):
     assert parent["footprint_growth"]["copied_bytes_per_minute"] == 0
     assert [worker["footprint_growth"]["copied_bytes_per_minute"] for worker in workers] == [RATE] * 2
     assert re.search(r"Together the processes grow by .* since a fork", texts["copying"])
+    assert report("database.heap")["processes"][0]["growth"]["rss_bytes_per_minute"] == 0
+    assert texts["unjoined"].split("\n\n")[1].startswith("  Thread stacks leak")
+    assert max(text.count("\n") for text in texts.values()) <= 40
     for shape in ("unjoined", "mapped", "open", "copying"):
         assert not re.search("No site grows|[Nn]othing grows|does not grow", texts[shape]), shape
 

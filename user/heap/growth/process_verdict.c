@@ -51,12 +51,13 @@ static struct figure rss_of(G_GNUC_UNUSED const struct process *process,
 static struct figure own_rss_of(const struct process *process, const struct timeline_sample *sample)
 {
 	const bool has_buffers = figure_or_zero(process->memory.tracer_bytes);
-	const uint64_t ours = figure_or_zero(sample->gate_bytes) +
-			      (has_buffers ? figure_or_zero(sample->ledger.shared) : 0);
+	const uint64_t left_out =
+		figure_or_zero(sample->gate_bytes) +
+		figure_or_zero(has_buffers ? sample->ledger.shared : sample->shared_file_bytes);
 
 	return is_measured(sample->ledger.files) && is_measured(sample->rss_bytes)
 		       ? figure_of(fdim(figure_or_zero(sample->rss_bytes),
-					figure_or_zero(sample->ledger.files) + ours))
+					figure_or_zero(sample->ledger.files) + left_out))
 		       : NOT_MEASURED;
 }
 
@@ -88,14 +89,26 @@ static bool judge_figure(const struct process *process, sample_figure *figure_in
 	return timeline_judge(process, growth_judged_until(process), figure_in, out);
 }
 
+static bool has_dropped_files(const struct process *process)
+{
+	FOR_EACH(const struct timeline_sample, sample, process->timeline)
+		if (figure_or_zero(sample->ledger.files) >
+		    figure_or_zero(process->memory.ledger.files) + MIN_RESIDENT_GAIN_BYTES)
+			return true;
+	return false;
+}
+
 /* The kernel's RSS is read often, and the share of files in it only as the cost allows. */
 static bool judge_rss(const struct process *process, struct slope *out)
 {
 	struct slope own;
-	const bool has_own = judge_figure(process, own_rss_of, &own);
+	bool has_own = judge_figure(process, own_rss_of, &own);
 
 	if (!judge_figure(process, rss_of, out))
 		return false;
+	/* The few readings may all fall on the rise of a burst. */
+	if (has_own && own.trend == TREND_GROWING && out->trend != TREND_GROWING)
+		has_own = has_dropped_files(process);
 	if (has_own && (own.trend != TREND_UNKNOWN || own.rate < out->rate / 2))
 		*out = own;
 	else if (has_own)

@@ -27,11 +27,13 @@ static bool may_map_tmpfs(const struct process_memory *memory)
 	return memory->status.shared_bytes > named_bytes;
 }
 
-static GArray *group_mappings(const struct process_memory *memory, struct memory_devices *devices)
+static void group_mappings(const struct process_memory *memory, struct memory_devices *devices,
+			   struct memory_reading *reading)
 {
 	const struct smaps *smaps = &memory->smaps;
 	const bool checks_devices = may_map_tmpfs(memory);
 	struct grouping *grouping = grouping_new();
+	uint64_t shared_file_bytes = 0;
 
 	for (const struct area *area = smaps->areas; area < smaps->areas + smaps->count; area++) {
 		const struct mapping *mapping = &area->mapping;
@@ -45,9 +47,12 @@ static GArray *group_mappings(const struct process_memory *memory, struct memory
 		if (figures.kind == MEMORY_FILE && checks_devices &&
 		    memory_devices_contain(devices, mapping->device))
 			figures.kind = MEMORY_TMPFS;
+		if (figures.kind == MEMORY_FILE && mapping->shared)
+			shared_file_bytes += figures.bytes;
 		grouping_add(grouping, name_without_kind(mapping->name), &figures);
 	}
-	return grouping_finish(grouping);
+	reading->mappings = grouping_finish(grouping);
+	reading->shared_file_bytes = figure_of(shared_file_bytes);
 }
 
 void footprint_read(struct process_memory *memory, struct memory_reading *reading)
@@ -61,7 +66,7 @@ void footprint_read(struct process_memory *memory, struct memory_reading *readin
 	}
 	sharing_read(memory, reading);
 	reading->minor_faults = figure_of(process_stat_field(memory->request.pid, STAT_FAULTS));
-	reading->mappings = group_mappings(memory, &devices);
+	group_mappings(memory, &devices, reading);
 	if (!memory->request.skips_many_descriptors ||
 	    memory->status.descriptor_slots <= MANY_DESCRIPTORS)
 		reading->descriptor_bytes = descriptors_count(memory, &devices, descriptors);

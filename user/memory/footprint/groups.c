@@ -61,6 +61,11 @@ static void keep_common_start(char *name, const char *other)
 	/* Serial numbers share their first digits only by chance. */
 	while (length && g_ascii_isdigit(name[length - 1]))
 		length--;
+	/* So do words their first letters. */
+	if (name[length] != '*' && !g_ascii_isdigit(name[length]) &&
+	    !g_ascii_isdigit(other[length]))
+		while (length && g_ascii_isalnum(name[length - 1]))
+			length--;
 	memcpy(name + length, "*", sizeof("*"));
 }
 

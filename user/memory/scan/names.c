@@ -251,7 +251,7 @@ static char *mapping_text(const struct scan_names *names, uint64_t address, uint
 
 	*until = area ? area->mapping.end : address + 1;
 	return area && *area->mapping.name ? g_strconcat("mapping of ", area->mapping.name, NULL)
-					   : g_strdup("anonymous mapping");
+					   : g_strdup(HOLDER_NAME_ANONYMOUS);
 }
 
 static char *root_text(struct scan_names *names, const struct root *root, uint64_t address,

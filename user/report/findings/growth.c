@@ -61,7 +61,7 @@ static uint64_t add_growing_sites(GArray *findings, const struct view *view,
 	if (rest_sites)
 		findings_add(findings, FINDING_WARNING, 0, "Growing: %s, by %s/min in all.",
 			     count_of(rest_sites, "more site").text, format_size(rest_rate).text);
-	if (rate)
+	if (rate && !process_footprint_leaks(shown->process))
 		findings_add_remedy(findings, growers->groups->pdata[0]);
 	return rate;
 }
@@ -102,9 +102,11 @@ static uint64_t add_growing_mappings(GArray *findings, const struct view *view,
 	add_mapping_remedy(findings, shown, name->str);
 	if (sites > 1)
 		g_string_append_printf(name, " (and %s)", count_of(sites - 1, "more site").text);
-	findings_add(findings, FINDING_WARNING, 0,
-		     "Growing: %s gains %s/min in direct mappings, past malloc.", name->str,
-		     format_size(rate).text);
+	findings_add(findings, FINDING_WARNING, 0, "Growing: %s gains %s/min %s.", name->str,
+		     format_size(rate).text,
+		     call_starts_thread(&call)
+			     ? "of address space for threads' stacks, little of which is resident"
+			     : "in direct mappings, past malloc");
 	return rate;
 }
 
@@ -141,7 +143,8 @@ void findings_add_growth(GArray *findings, const struct view *view,
 	    shown->process->ending == ENDING_RUNNING)
 		findings_add_next(findings, "Run `heaptap scan %d` to see what holds the heap.",
 				  shown->process->pid);
-	if (findings_count(findings, ROLE_VERDICT) > earlier + 1)
+	if (findings_count(findings, ROLE_VERDICT) > earlier + 1 &&
+	    !process_footprint_leaks(shown->process))
 		findings_add(findings, FINDING_FACT, 0, "In all, the process %s.",
 			     growth_phrase(*growth).text);
 }

@@ -9,7 +9,7 @@
 /* The scan's name for a root, as a part of a sentence. The caller frees it. */
 static char *holder_phrase(const char *holder)
 {
-	if (g_str_equal(holder, "anonymous mapping"))
+	if (g_str_equal(holder, HOLDER_NAME_ANONYMOUS))
 		return g_strdup("memory outside malloc's heap, such as a runtime's objects");
 	if (strchr(holder, ' '))
 		return g_strconcat("the ", holder, NULL);

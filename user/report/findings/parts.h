@@ -6,9 +6,10 @@
 #include "report/view/phrases.h"
 
 /* process.c */
-/* "parse", or "libz.so+0x1234 under parse". A site's name ends in its number. */
+/* "parse", or "libz.so+0x1234 under parse". */
 GString *findings_name_call(const struct view_call *call);
-char *findings_name_site(const struct view_site *site);
+/* glibc maps 8 MiB for each thread's stack, of which a few pages are ever touched. */
+bool call_starts_thread(const struct view_call *call);
 /* NULL if no site with a stack has any. */
 const struct view_site *findings_largest_site(const struct view_process *process,
 					      enum metric metric);

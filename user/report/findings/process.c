@@ -17,11 +17,19 @@ GString *findings_name_call(const struct view_call *call)
 	return g_string_new(name);
 }
 
-char *findings_name_site(const struct view_site *site)
+static char *name_site(const struct view_site *site)
 {
 	g_autofree char *function = story_name(story_of_call(&site->call));
 
 	return story_name_with_sites(function, site, 1);
+}
+
+bool call_starts_thread(const struct view_call *call)
+{
+	for (const struct view_stack *at = call->stack; at != call->culprit; at = at->caller)
+		if (strstr(at->frame->name, "pthread_create"))
+			return true;
+	return false;
 }
 
 const struct view_site *findings_largest_site(const struct view_process *process,
@@ -144,22 +152,13 @@ static void add_churn(GArray *findings, const struct view_process *process)
 	if (temporary < MAX(MIN_CHURN_BLOCKS, MIN_CHURN_SHARE * allocations))
 		return;
 
-	g_autofree char *name = findings_name_site(site);
+	g_autofree char *name = name_site(site);
 
 	findings_add(findings, FINDING_ADVICE, site->number,
 		     "Churn: %s made %s blocks that were freed at once, %s of all allocations. "
 		     "Reuse a buffer there, or size it ahead.",
 		     name, format_count(temporary).text, format_share(temporary, allocations).text);
 	findings_set_metric(findings, METRIC_TEMPORARY);
-}
-
-/* glibc maps 8 MiB for each thread's stack, of which a few pages are ever touched. */
-static bool is_thread_stack(const struct view_call *call)
-{
-	for (const struct view_stack *at = call->stack; at != call->culprit; at = at->caller)
-		if (strstr(at->frame->name, "pthread_create"))
-			return true;
-	return false;
 }
 
 static void add_mappings(GArray *findings, const struct view *view, const struct process *process)
@@ -172,7 +171,7 @@ static void add_mappings(GArray *findings, const struct view *view, const struct
 	uint64_t mapped = 0, most = 0;
 
 	FOR_EACH(const struct map_site, site, process->map_sites) {
-		if (!view_resolve(view, site->stack, &call) || is_thread_stack(&call))
+		if (!view_resolve(view, site->stack, &call) || call_starts_thread(&call))
 			continue;
 		mapped += site->live_bytes;
 		largest = site->live_bytes > most ? call : largest;
@@ -240,9 +239,16 @@ static void add_ending(GArray *findings, const struct process *process)
 static void add_growth_verdicts(GArray *findings, const struct view *view,
 				const struct view_process *shown)
 {
+	g_autoptr(GArray) causes = findings_new();
+	const uint64_t explained_rate = findings_add_footprint_growth(causes, shown->process);
+	/* A leak of threads or mappings is the cause of what its sites show. */
+	const bool causes_lead = process_footprint_leaks(shown->process);
+
+	if (causes_lead)
+		findings_copy(findings, causes, ROLE_VERDICT, ROLE_NOTE);
 	findings_add_growth(findings, view, shown);
-	findings_add_rss_growth(findings, shown,
-				findings_add_footprint_growth(findings, shown->process));
+	findings_copy(findings, causes, ROLE_VERDICT, ROLE_NOTE);
+	findings_add_rss_growth(findings, shown, explained_rate);
 	findings_add_lost(findings, view, shown);
 }
 
@@ -274,10 +280,10 @@ static void add_about_attached(GArray *findings, const struct view *view,
 	guint first;
 
 	add_growth_verdicts(findings, view, shown);
+	add_rss_parts(findings, process);
 	findings_add_verdict(findings, view, shown);
 	findings_add_limit(findings, process);
 	findings_add_unsure(findings, shown);
-	add_rss_parts(findings, process);
 
 	first = findings->len;
 	add_peak(findings, view, process);

@@ -87,13 +87,19 @@ bool site_group_is_mostly_lost(const struct site_group *group)
 	return raw_or_zero(group->sum.of[METRIC_LOST_BYTES]) > group->sum.of[METRIC_LIVE_BYTES] / 2;
 }
 
-/* Whether the two may be parts of one thing. */
+/* Whether the two may be parts of one thing, which the caller makes. */
 static bool belong_together(const struct site_group *group, const struct site_group *other,
-			    bool are_many)
+			    const struct view_stack *caller, bool are_many)
 {
 	if (site_group_is_mostly_lost(group) != site_group_is_mostly_lost(other))
 		return false;
-	return are_many || (group->holder && !g_strcmp0(group->holder, other->holder));
+	if (are_many)
+		return true;
+	if (!group->holder || g_strcmp0(group->holder, other->holder))
+		return false;
+	/* A runtime's heap holds all that its script keeps. */
+	return !g_str_equal(group->holder, HOLDER_NAME_ANONYMOUS) ||
+	       (other->story && other->story->frame->name == caller->frame->name);
 }
 
 static bool is_under(const struct site_group *group, const char *function)
@@ -117,7 +123,7 @@ static bool is_taken(const struct merger *merger, guint index, const struct view
 	const struct site_group *group = merger->all->groups->pdata[merger->first];
 	const struct site_group *other = merger->all->groups->pdata[index];
 
-	return belong_together(group, other, merger->are_many) &&
+	return belong_together(group, other, caller, merger->are_many) &&
 	       is_under(other, caller->frame->name);
 }
 
@@ -139,7 +145,7 @@ static uint64_t weight_under(const struct merger *merger, const struct view_stac
 	return weight;
 }
 
-/* The innermost caller that has nearly as much under it as any. */
+/* The innermost caller that has as much under it as any, or among many groups nearly so. */
 static const struct view_stack *find_common_caller(const struct merger *merger,
 						   const struct view_stack *story)
 {
@@ -147,7 +153,8 @@ static const struct view_stack *find_common_caller(const struct merger *merger,
 
 	for (const struct view_stack *at = story; at; at = at->caller)
 		most = MAX(most, weight_under(merger, at));
-	while (weight_under(merger, story) < NEARLY_ALL * most)
+	while (weight_under(merger, story) <
+	       (merger->are_many ? (uint64_t)(NEARLY_ALL * most) : most))
 		story = story->caller;
 	return story;
 }

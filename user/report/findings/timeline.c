@@ -101,7 +101,15 @@ void findings_add_rss_growth(GArray *findings, const struct view_process *shown,
 
 	const struct ledger_part *part = where_it_grows(process);
 	const char *pools = runtime_pools_hint(shown);
+	const enum doubt doubt = process->growth.doubt;
 
+	/* The blocks may yet prove to be the cause, and the verdict names the suspects. */
+	if (!part &&
+	    (doubt == DOUBT_SITE_RISES || doubt == DOUBT_HEAP_RISES || doubt == DOUBT_OLD_BLOCKS)) {
+		findings_add(findings, FINDING_WARNING, 0, "RSS rises by %s/min.",
+			     format_size(rate).text);
+		return;
+	}
 	findings_add(findings, FINDING_WARNING, 0, "RSS grows by %s/min, and most of that is %s.",
 		     format_size(rate).text, part ? part->where : "not in new blocks");
 	if (part && part->offset == offsetof(struct ledger, heap_free))

@@ -2,6 +2,7 @@
 #include "report/findings/parts.h"
 
 #include "report/findings/footprint.h"
+#include "report/view/runtimes.h"
 
 #define MAX_SUSPECTS_NAMED 2
 
@@ -23,14 +24,10 @@ static uint64_t suspect_bytes(const struct site *site)
 	return site->trend == TREND_UNKNOWN && site->stack ? site->live_bytes : 0;
 }
 
-/* Returns the number of the first site that is named, or 0. */
-static uint32_t describe_suspects(GString *text, const struct view_process *shown)
+static void describe_suspects(GString *text, const struct site_groups *suspects)
 {
-	AUTO(site_groups) *suspects = site_groups_new(shown, suspect_bytes);
 	uint64_t unnamed = 0;
 
-	if (!suspects->groups->len)
-		return 0;
 	for (guint i = 0; i < suspects->groups->len; i++) {
 		const struct site_group *group = suspects->groups->pdata[i];
 
@@ -47,7 +44,6 @@ static uint32_t describe_suspects(GString *text, const struct view_process *show
 	if (unnamed)
 		g_string_append_printf(text, "; and %s", count_of(unnamed, "more site").text);
 	g_string_append_c(text, '.');
-	return site_group_first(suspects->groups->pdata[0])->number;
 }
 
 static const char *doubt_sentence(enum doubt doubt)
@@ -73,20 +69,26 @@ static const char *doubt_sentence(enum doubt doubt)
 static void add_doubt(GArray *findings, const struct view_process *shown)
 {
 	const struct growth *growth = &shown->process->growth;
-	g_autoptr(GString) suspects = g_string_new(NULL);
 	g_autoptr(GString) text = g_string_new("Cannot tell yet whether it grows.");
 	/* In the other cases, every site may be unknown. */
-	const bool has_suspects =
-		growth->doubt == DOUBT_OLD_BLOCKS || growth->doubt == DOUBT_SITE_RISES;
-	const uint32_t site = has_suspects ? describe_suspects(suspects, shown) : 0;
+	AUTO(site_groups) *suspects =
+		growth->doubt == DOUBT_OLD_BLOCKS || growth->doubt == DOUBT_SITE_RISES
+			? site_groups_new(shown, suspect_bytes)
+			: NULL;
+	const struct site_group *first =
+		suspects && suspects->groups->len ? suspects->groups->pdata[0] : NULL;
 
-	if (!site || growth->doubt != DOUBT_SITE_RISES)
+	if (!first || growth->doubt != DOUBT_SITE_RISES)
 		g_string_append_printf(text, " %s", doubt_sentence(growth->doubt));
-	g_string_append(text, suspects->str);
-	findings_add(findings, FINDING_ADVICE, site, "%s", text->str);
+	if (first)
+		describe_suspects(text, suspects);
+	findings_add(findings, FINDING_ADVICE, first ? site_group_first(first)->number : 0, "%s",
+		     text->str);
 	if (is_measured(growth->suggested_trace_ns))
 		findings_add_next(findings, "Trace again, for %s.",
 				  format_duration(figure_or_zero(growth->suggested_trace_ns)).text);
+	if (first && first->runtime)
+		findings_add_next(findings, "%s", first->runtime->growth_advice);
 }
 
 void findings_add_verdict(GArray *findings, const struct view *view,

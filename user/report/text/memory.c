@@ -41,6 +41,8 @@ static void print_ledger(const struct printer *printer, const struct memory_read
 	append_amount(note, memory->unjoined_stack_bytes, "of threads that ended unjoined");
 	print_part(printer, memory, ledger->stacks, "stacks", note);
 	print_part(printer, memory, ledger->files, "files", note);
+	if (figure_or_zero(memory->shared_file_bytes) >= MIB)
+		append_amount(note, memory->shared_file_bytes, "of it is files");
 	append_amount(note, memory->tracer_bytes, "of it is heaptap's own");
 	print_part(printer, memory, ledger->shared, "shared", note);
 }

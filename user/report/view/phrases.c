@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "profile/scan.h"
 
 struct phrase count_of(uint64_t count, const char *noun)
 {
@@ -43,7 +44,9 @@ char *site_fate_phrase(const struct site *site)
 	if (!is_measured(site->lost_blocks) || !site->live_blocks ||
 	    figure_or_zero(site->unsure_blocks) > site->live_blocks / 2)
 		return NULL;
-	return holder ? g_strconcat("held by ", holder, NULL) : g_strdup("still held");
+	return holder && !g_str_equal(holder, HOLDER_NAME_ANONYMOUS)
+		       ? g_strconcat("held by ", holder, NULL)
+		       : g_strdup("still held");
 }
 
 struct phrase growth_phrase(struct growth growth)

@@ -36,6 +36,9 @@ static const char *const in_every_stack[] = {
 	"node::Start*",
 	"Builtins_*",
 	"JavaCalls::*",
+	"*JavaMain",
+	"Builtin:*",
+	"BytecodeHandler:*",
 	"Interpreter",
 	"StubRoutines*",
 	"__pthread_start",
@@ -145,6 +148,9 @@ static enum frame_worth judge(const struct storyteller *teller, const struct vie
 		return WORTH_ADDRESS;
 	if (frame->python_origin != NOT_PYTHON)
 		return frame->python_origin == PYTHON_OWN ? WORTH_OWN : WORTH_LIBRARY;
+	/* Node's own scripts, as its perf map names them. */
+	if (strstr(frame->name, " node:"))
+		return WORTH_RUNTIME;
 	if (is_helper(teller, frame->name))
 		return WORTH_HELPER;
 	if (runtime_of_module(path))

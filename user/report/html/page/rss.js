@@ -14,7 +14,8 @@ function heapFreeParts({ trimmable, arena_tops: arenaTops, pinned }) {
     .map(([name, bytes, meaning]) => ({ name, bytes, meaning, colour: 'orange', isInner: true }));
 }
 
-function ledgerParts({ ledger, heap_free_parts: freeParts, tracer_bytes: tracerBytes }) {
+function ledgerParts({ ledger, heap_free_parts: freeParts, tracer_bytes: tracerBytes,
+  shared_file_bytes: sharedFiles }) {
   const part = (name, bytes, colour, meaning) => ({ name, bytes, colour, meaning });
   return [
     part('Heap in use', ledger.heap_in_use, 'blue', 'Live blocks, with the allocator\'s overhead'),
@@ -24,8 +25,8 @@ function ledgerParts({ ledger, heap_free_parts: freeParts, tracer_bytes: tracerB
       ? part('Anonymous', ledger.anonymous, 'purple', 'The heap, direct mappings and written static data')
       : part('Other anonymous', ledger.anonymous, 'purple', 'Direct mappings and written static data'),
     part('Stacks', ledger.stacks, 'green', 'The stacks of all threads'),
-    part('Files', ledger.files, 'grey', 'Code and other mapped files'),
-    part('Shared memory', ledger.shared && ledger.shared - tracerBytes, 'teal',
+    part('Files', ledger.files && ledger.files + sharedFiles, 'grey', 'Code and other mapped files'),
+    part('Shared memory', ledger.shared && ledger.shared - tracerBytes - sharedFiles, 'teal',
       'Mappings that other processes can share'),
     part('heaptap\'s own buffers', tracerBytes || null, 'grey', 'There only while the process is traced'),
   ];
