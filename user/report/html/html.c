@@ -163,15 +163,21 @@ static void write_groups(struct page *page, const struct view *view, const GPtrA
 	json_end_array(&page->json);
 }
 
-/* Someone with a leak has come for what is live, or lost. */
+/* Someone with a leak has come for what is live, or for what is lost if that is much. */
 static enum metric opening_metric(const struct view *view, const GPtrArray *processes)
 {
 	if (!processes->len || view->options.metric != METRIC_NOT_CHOSEN ||
 	    view->profile->engine == ENGINE_SCAN)
 		return view->metric;
-	if (view_process_grows(processes->pdata[0]))
+
+	const struct view_process *first = processes->pdata[0];
+
+	if (view_process_grows(first))
 		return METRIC_LIVE_BYTES;
-	return view_process_has_lost(processes->pdata[0]) ? METRIC_LOST_BYTES : view->metric;
+	return raw_or_zero(first->shown.of[METRIC_LOST_BYTES]) >
+			       first->process->totals.peak_bytes / 10
+		       ? METRIC_LOST_BYTES
+		       : view->metric;
 }
 
 void html_write(const struct view *view, FILE *out)

@@ -14,6 +14,7 @@ enum topic {
 	RSS = 1 << 5,
 	IF_ROOM = 1 << 6,
 	ON_REQUEST = 1 << 7,
+	OVER_TIME = 1 << 8,
 };
 
 static const struct section {
@@ -23,7 +24,7 @@ static const struct section {
 } sections[] = {
 	{ .role = ROLE_DETAIL, .topics = ALWAYS },
 	{ .role = ROLE_EXTRA, .topics = ON_REQUEST },
-	{ print_timeline, .topics = ALWAYS },
+	{ print_timeline, .topics = OVER_TIME },
 	{ print_lost, .topics = ALWAYS },
 	{ print_live, .topics = HEAP | IF_ROOM },
 	{ print_peak, .topics = PEAK },
@@ -102,7 +103,7 @@ void print_sections(const struct printer *printer, const struct view_process *sh
 		    const GArray *findings, unsigned max_lines)
 {
 	const unsigned topics = topics_of(shown, findings);
-	const unsigned passes[] = { ALWAYS, topics & ~RSS, topics, IF_ROOM };
+	const unsigned passes[] = { ALWAYS, topics & ~RSS, OVER_TIME, topics, IF_ROOM };
 	char *texts[G_N_ELEMENTS(sections)] = { 0 };
 
 	if (max_lines == ANY_LENGTH) {

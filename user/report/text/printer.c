@@ -12,11 +12,24 @@ void draft_begin(struct draft *draft, const struct printer *like)
 
 unsigned draft_end(struct draft *draft)
 {
-	unsigned lines = 0;
+	const struct style *style = &draft->printer.style;
+	unsigned lines = 0, column = 0;
 
 	fclose(draft->printer.out);
-	for (size_t i = 0; i < draft->size; i++)
-		lines += draft->text[i] == '\n';
+	for (const char *at = draft->text; *at; at++) {
+		const bool continues_character = (*at & 0xc0) == 0x80;
+
+		if (*at == '\033') {
+			at = strchr(at, 'm') ?: at;
+		} else if (*at == '\n') {
+			lines++;
+			column = 0;
+		} else if (style->is_terminal && !continues_character &&
+			   ++column > style->columns) {
+			lines++;
+			column = 1;
+		}
+	}
 	return lines;
 }
 

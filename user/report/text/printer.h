@@ -24,7 +24,7 @@ struct draft {
 };
 
 void draft_begin(struct draft *draft, const struct printer *like);
-/* Returns the number of lines. */
+/* Returns the number of lines, with those that a terminal would wrap. */
 unsigned draft_end(struct draft *draft);
 
 /* After an empty line: the title, and then a summary. */

@@ -13,7 +13,8 @@ function callLabel(stacks, culprit) {
   const [first, ...above] = frames.slice(0, frames.findIndex(({ name }) => name === 'main') + 1 || Infinity);
   const telling = above.filter((frame, i) =>
     frame.function && !frame.is_wrapper && frame.name !== frames[i].name);
-  const all = telling.length ? telling : above;
+  const own = above.filter(frame => !frame.is_wrapper);
+  const all = [telling, own].find(each => each.length) || above;
   const callers = all.slice(0, CALLERS_IN_LABEL);
   if (words.showsRoot && all.length > CALLERS_IN_LABEL) {
     callers.splice(-2, 2, { name: '…' }, all[all.length - 1]);

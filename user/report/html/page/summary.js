@@ -6,10 +6,18 @@
 
 // The sections about one process, but for its sites. Those with nothing to say are left out.
 
+// Findings put commands between backquotes.
+function withCommands(text) {
+  return text.split('`').map((part, i) => (i % 2 ? html('code', { class: 'code' }, part) : part));
+}
+
 function findingList(findings, reveal) {
-  return html('ul', { class: 'findings' }, findings.map(({ kind, role, text, site, metric }) =>
-    html('li', { class: kind, 'data-role': role }, role === 'next' && html('b', {}, 'Next: '), text, ' ',
-      site && linkButton(() => reveal(site, metric), `Show #${site}`))));
+  return html('ul', { class: 'findings' }, findings.map(({ kind, role, text, site, metric }) => {
+    const [, opening, rest] = text.match(/^(.*?(?:\. |$))(.*)$/s);
+    return html('li', { class: kind, 'data-role': role }, role === 'next' && html('b', {}, 'Next: '),
+      html('span', { class: 'opening' }, withCommands(opening)), withCommands(rest), ' ',
+      site && linkButton(() => reveal(site, metric), `Show #${site}`));
+  }));
 }
 
 // The findings on the whole trace and on the process, in the order of the roles.
@@ -34,7 +42,7 @@ function overviewSection(process, trace, reveal) {
     html('dl', { class: 'tiles' },
       tile(trace.attached ? 'New blocks at peak' : 'Heap at peak', totals.peak_bytes, size),
       tile(trace.attached && !trace.is_scan ? 'New blocks at end' : words.live, totals.live_bytes, size),
-      tile('Blocks', scan && scan.blocks, count),
+      tile('Blocks', trace.is_scan ? scan.blocks : null, count),
       tile('Lost', totals.lost_bytes, size),
       tile('Unsure', (scan && scan.unsure_bytes) || null, size),
       tile('RSS at peak', memory.peak_rss_bytes, formatSize),
