@@ -4,6 +4,8 @@
 
 /* A file is closed at the second look that finds it unused, so that a short gap costs nothing. */
 #define PERIOD_NS (20 * NS_PER_MS)
+/* Under --inject, heaptap itself must take next to no time from a machine that is full. */
+#define INJECTED_PERIOD_NS (250 * NS_PER_MS)
 /* With very many files the period stretches, to keep looking under a twentieth of a core. */
 #define IDLE_PER_LOOKING 20
 /* A build runs the same few programs over and over, and they are not to be parsed each time. */
@@ -105,7 +107,9 @@ void file_release_run(struct file_release *release, struct recording *recording,
 	g_autoptr(GPtrArray) unused = find_unused(recording);
 	const uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns;
 
-	release->due_ns = recording_now_ns(recording) + MAX(PERIOD_NS, cost_ns * IDLE_PER_LOOKING);
+	release->due_ns = recording_now_ns(recording) +
+			  MAX(recording->profile->injected ? INJECTED_PERIOD_NS : PERIOD_NS,
+			      cost_ns * IDLE_PER_LOOKING);
 	if (!unused->len)
 		return;
 	/* Unread events may hold stacks through these files, or tell of other processes that map

@@ -14,8 +14,9 @@
 #include "trace/observer.h"
 
 #define IDLE_TURN_NS (20 * NS_PER_MS)
+#define SLOW_TURN_NS (50 * NS_PER_MS)
 #define GUARD_PERIOD_NS (20 * NS_PER_MS)
-#define UNLIMITED_GUARD_PERIOD_NS (100 * NS_PER_MS)
+#define SLOW_GUARD_PERIOD_NS (100 * NS_PER_MS)
 /* The rest of the allowance is for noticing the excess, and for taking the probes off. */
 #define MAX_EXCESS_NS (OVERHEAD_ALLOWANCE_NS / 2)
 /* With very many processes, intervals stretch to keep sampling near a hundredth of a core. */
@@ -155,12 +156,18 @@ static bool measure_overhead(struct trace *trace, uint64_t now_ns, double limit_
 	return is_over;
 }
 
+/* The gate's own rates keep its cost and its events few. */
+static bool limits_itself(const struct trace *trace)
+{
+	return trace->settings.inject && !trace->settings.sample_bytes;
+}
+
 static void guard_overhead(struct trace *trace, uint64_t now_ns)
 {
 	const double limit = trace->settings.max_overhead_percent;
+	const bool is_urgent = limit != NO_OVERHEAD_LIMIT && !limits_itself(trace);
 
-	trace->next_guard_ns =
-		now_ns + (limit == NO_OVERHEAD_LIMIT ? UNLIMITED_GUARD_PERIOD_NS : GUARD_PERIOD_NS);
+	trace->next_guard_ns = now_ns + (is_urgent ? GUARD_PERIOD_NS : SLOW_GUARD_PERIOD_NS);
 	if (measure_overhead(trace, now_ns, limit))
 		trace->stop_reason = STOP_OVERHEAD;
 }
@@ -214,7 +221,8 @@ static uint64_t do_what_is_due(struct trace *trace)
 	if (trace->engine->operations->is_done(trace->engine))
 		trace->stop_reason = STOP_TARGET_ENDED;
 	return MIN(MIN(trace->next_sample_ns, end_ns),
-		   MIN(trace->release.due_ns, now_ns + IDLE_TURN_NS));
+		   MIN(trace->release.due_ns,
+		       now_ns + (limits_itself(trace) ? SLOW_TURN_NS : IDLE_TURN_NS)));
 }
 
 /* Returns true if the caller has something to attend to. */

@@ -14,8 +14,8 @@
 #include "target/process.h"
 
 #define EPOCH_NS (250 * NS_PER_MS)
-/* At about 5 us for a sample and its free, these take 1% of one thread's time. */
-#define SAMPLES_PER_EPOCH 500
+/* At about 8 us for a sample and its free, these take nearly 1% of one thread's time. */
+#define SAMPLES_PER_EPOCH 250
 #define FIRST_QUOTA 16
 #define MAX_QUOTA 256
 /* Hot callers are sampled ever less as the gate fills up to this, so that no bucket overflows. */
