@@ -4,6 +4,7 @@
  * line. It prints its pid, and then a number for each line.
  */
 #include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,6 +35,37 @@ static NOINLINE void churn(long rounds)
 		free(wrapper(48));
 		free(realloc(realloc(latest = NULL, 100), 300));
 	}
+}
+
+#define FOUR_TIMES(code) code code code code
+#define CALLERS 256
+
+/* Makes thousands of callers and sizes busy at once. Returns the number of allocations. */
+static NOINLINE long churn_widely(long rounds)
+{
+	for (long i = 0; i < rounds; i++) {
+		const size_t size = 32 << i % 6 | i % 4 << (i % 6 + 3);
+
+		FOUR_TIMES(FOUR_TIMES(FOUR_TIMES(FOUR_TIMES(free(malloc(size));))))
+	}
+	return rounds * CALLERS;
+}
+
+static void *churn_once(void *unused)
+{
+	churn(1);
+	return unused;
+}
+
+/* The threads are joined last, so that each has a stack of its own. */
+static void churn_on_new_threads(long count)
+{
+	pthread_t threads[count];
+
+	for (long i = 0; i < count; i++)
+		pthread_create(&threads[i], NULL, churn_once, NULL);
+	for (long i = 0; i < count; i++)
+		pthread_join(threads[i], NULL);
 }
 
 __attribute__((weak)) void *operator_new(size_t size) __asm__("_Znwm");
@@ -94,6 +126,10 @@ static long obey(const char *order, long number, char **arguments)
 {
 	if (!strcmp(order, "churn"))
 		churn(number);
+	else if (!strcmp(order, "widely"))
+		return churn_widely(number);
+	else if (!strcmp(order, "threads"))
+		churn_on_new_threads(number);
 	else if (!strcmp(order, "new"))
 		return churn_new(number);
 	else if (!strcmp(order, "keep"))

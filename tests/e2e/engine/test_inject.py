@@ -2,10 +2,12 @@
 
 import pathlib
 import signal
+import statistics
 import time
 
 import pytest
 
+import harness
 from harness import attach, execute, heaptap, needs_root, program, wait_until
 from injecting import changed_files, gate_mappings
 from sites import total, under
@@ -82,6 +84,52 @@ def test_the_rate_adapts_to_each_caller(spawn):
     assert total(churn, "allocations") == pytest.approx(3 * rounds, rel=0.15)
     assert total(churn, "samples") < 3000 * report["duration_seconds"] + 2000
     assert total(under(process, "keep"), "live_blocks") == kept
+
+
+def test_adapted_estimates_have_no_bias(spawn):
+    """Each child adapts on its own. Two of every three allocations are calls of realloc."""
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject", "--no-leak-check")
+    rounds = 300_000
+    children = [server.do(f"fork {rounds}") for _ in range(24)]
+    processes = [each for each in finish(tracer)["processes"] if each["pid"] in children]
+    for figure, exact in ("allocations", 3 * rounds), ("allocated_bytes", 448 * rounds):
+        mean = statistics.mean(process["totals"][figure] for process in processes)
+        assert mean == pytest.approx(exact, rel=0.06)
+
+
+def test_the_first_call_of_a_thread_is_drawn_like_any_other(spawn):
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject", "--sample", "64K")
+    server.do("threads 200")
+    process = only_process(finish(tracer))
+    assert total([site for site in process["sites"] if "churn_once" in str(site["frames"])],
+                 "samples") < 15
+
+
+def test_thousands_of_busy_callers_bring_no_flood_of_samples(spawn):
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject")
+    allocations = server.do("widely 20000")
+    report = finish(tracer)
+    process = only_process(report)
+    assert process["totals"]["allocations"] == pytest.approx(allocations, rel=0.15)
+    assert total(process["sites"], "samples") < 20_000 + 4000 * report["duration_seconds"]
+
+
+def test_a_large_leak_takes_ever_fewer_samples(spawn):
+    """Otherwise the gate's table of live samples would overflow within hours."""
+    server = flat_out(spawn)
+    tracer = attach(spawn, server.pid, "--inject", "--no-leak-check")
+    server.do("keep 100000")
+    time.sleep(2)  # long enough for the rate of another quiet caller to rise to every call
+    tracer.send_signal(signal.SIGUSR1)
+    wait_until(pathlib.Path("trace.1.heap").exists)
+    server.do("keep 200")
+    [after] = only_process(finish(tracer))["sites"]
+    [before] = only_process(harness.report("trace.1.heap"))["sites"]
+    assert after["samples"] - before["samples"] < 30
+    assert after["live_blocks"] == pytest.approx(100_200, rel=0.3)
 
 
 def test_a_slow_leak_is_named_beside_churn_and_a_full_cache(spawn):

@@ -12,6 +12,10 @@
 #define INLINE static inline __attribute__((always_inline))
 /* How far below an entry point the allocator's own calls of other entry points can be. */
 #define ALLOCATOR_DEPTH_BYTES (32 * 1024)
+/* A period with this many samples has cost its threads about 30 ms. */
+#define FLOOD_SAMPLES 4096
+#define FLOOD_SAMPLES_PER_STEP 512
+#define FLOOD_QUOTA 2 /* for a cell's first halving; 1 would also hit rare callers */
 
 /* A decision is 0 to pass a call on. The shift and the cell lie above these bits. */
 enum {
@@ -87,6 +91,26 @@ INLINE uint64_t old_block(const uint64_t *arguments, const struct call_shape *sh
 	return shape->action == CALL_ALLOCATE_INTO ? 0 : argument(arguments, shape->pointer_arg);
 }
 
+/*
+ * A cell whose blocks last would fill the buckets in time. So a sample stands for at least a fixed
+ * share of the cell's live blocks, and the samples grow only with the logarithm of a leak.
+ */
+INLINE int32_t adapted_shift(uint32_t cell)
+{
+	const uint32_t epoch = gate_state.settings.epoch;
+	const int32_t shift = (int32_t)(gate_state.certain_epochs[cell] - epoch);
+	const int64_t live_blocks = gate_state.live_blocks[cell]; /* below 0 if a free has raced
+								     with a new trace's reset */
+	const uint64_t least_weight =
+		live_blocks < 0 ? 0 : live_blocks >> gate_state.settings.share_bits;
+	const int32_t least_shift = 63 - __builtin_clzll(least_weight | 1);
+
+	if (!least_shift || shift >= least_shift)
+		return shift;
+	gate_state.certain_epochs[cell] = epoch + least_shift;
+	return least_shift;
+}
+
 /* x86_64/entry.S has a shortcut through this function, and one through the next. */
 INLINE uint32_t decide_allocation(uint64_t size, uint64_t caller)
 {
@@ -94,13 +118,12 @@ INLINE uint32_t decide_allocation(uint64_t size, uint64_t caller)
 		(caller + ((uint64_t)size_bin(size) << GATE_BIN_POSITION)) * GOLDEN_RATIO >>
 		(64 - GATE_CELL_BITS);
 	const uint64_t sample_bytes = gate_state.settings.sample_bytes;
-	int32_t shift =
-		sample_bytes
-			? __builtin_clzll(size | 1) - __builtin_clzll(sample_bytes)
-			: (int32_t)(gate_state.certain_epochs[cell] - gate_state.settings.epoch);
+	int32_t shift = sample_bytes ? __builtin_clzll(size | 1) - __builtin_clzll(sample_bytes)
+				     : adapted_shift(cell);
 	const uint64_t pointer = thread_pointer();
 	volatile struct gate_thread *thread = thread_at(pointer);
-	const uint64_t random = (thread->random + pointer + 1) * GOLDEN_RATIO;
+	const uint64_t random =
+		(thread->random + pointer + gate_state.settings.salt) * GOLDEN_RATIO;
 	const uint32_t nesting = thread->owner == pointer ? IS_INNER : 0;
 
 	thread->random = random;
@@ -139,35 +162,50 @@ uint32_t gate_decide_any(ARGUMENTS, CALL_STATE)
 			: decide_allocation(requested_size(arguments, shape), caller));
 }
 
+static uint32_t shift_of(uint32_t decision)
+{
+	return (uint8_t)(decision >> SHIFT_POSITION);
+}
+
+static void add_live_blocks(uint32_t decision, int64_t sign)
+{
+	__sync_fetch_and_add(&gate_state.live_blocks[decision >> CELL_POSITION],
+			     sign * ((int64_t)1 << shift_of(decision)));
+	__sync_fetch_and_add(&gate_state.usage.remembered, sign);
+}
+
 /* Returns false if the bucket is full. */
-static bool remember(uint64_t address)
+static bool remember(uint64_t address, uint32_t decision)
 {
 	const uint32_t bucket = bucket_of(address);
 
 	for (unsigned way = 0; way < GATE_BUCKET_WAYS; way++) {
 		if (__sync_bool_compare_and_swap(&gate_state.buckets[bucket][way], 0, ~address)) {
 			__sync_fetch_and_or(&gate_state.used_ways[bucket], 1 << way);
-			__sync_fetch_and_add(&gate_state.usage.remembered, 1);
+			gate_state.decisions[bucket][way] = decision;
+			add_live_blocks(decision, 1);
 			return true;
 		}
 	}
 	return false;
 }
 
-/* Returns whether the block was a sample. */
-static bool forget(uint64_t address)
+/* Returns the decision that made the block a sample, or 0 if it is none. */
+static uint32_t forget(uint64_t address)
 {
 	const uint32_t bucket = bucket_of(address);
 
 	for (unsigned way = 0; way < GATE_BUCKET_WAYS; way++) {
 		if (gate_state.buckets[bucket][way] == ~address) {
+			const uint32_t decision = gate_state.decisions[bucket][way];
+
 			__sync_fetch_and_and(&gate_state.used_ways[bucket], ~(1 << way));
 			gate_state.buckets[bucket][way] = 0;
-			__sync_fetch_and_sub(&gate_state.usage.remembered, 1);
-			return true;
+			add_live_blocks(decision, -1);
+			return decision | IS_SAMPLED;
 		}
 	}
-	return false;
+	return 0;
 }
 
 /* The kernel takes the probe's breakpoint away when heaptap ends, in whatever way. */
@@ -176,25 +214,31 @@ static bool is_probed(void)
 	return *(const volatile uint8_t *)gate_report != GATE_REPORT_OPCODE;
 }
 
-static uint32_t shift_of(uint32_t decision)
-{
-	return (uint8_t)(decision >> SHIFT_POSITION);
-}
-
-/* Races between threads change only the rate: a sample's weight is that of its own draw. */
+/*
+ * Races between threads change only the rate: a sample's weight is that of its own draw. In a
+ * flood, as when thousands of busy cells start at once, halving each cell in its turn would take
+ * too long. So the epoch goes back, which halves every cell that has been halved before.
+ */
 static void count_in_cell(uint32_t decision)
 {
-	const uint32_t cell = decision >> CELL_POSITION, epoch = gate_state.settings.epoch;
-	const uint32_t samples = gate_state.cell_counts[cell].epoch == epoch
+	const uint32_t cell = decision >> CELL_POSITION, period = gate_state.settings.period;
+	const uint32_t samples = gate_state.cell_counts[cell].period == period
 					 ? gate_state.cell_counts[cell].samples + 1
 					 : 1;
-	const bool is_spent = samples >= gate_state.settings.quota;
+	const uint32_t in_period = (uint32_t)gate_state.usage.samples++ - period;
+	const bool is_flood = in_period >= FLOOD_SAMPLES;
+	const bool is_spent = samples >= gate_state.settings.quota ||
+			      (is_flood && !shift_of(decision) && samples >= FLOOD_QUOTA);
 
-	gate_state.usage.samples++;
-	gate_state.cell_counts[cell].epoch = epoch;
+	if (gate_state.settings.sample_bytes)
+		return;
+	gate_state.cell_counts[cell].period = period;
 	gate_state.cell_counts[cell].samples = is_spent ? 0 : samples;
 	if (is_spent)
-		gate_state.certain_epochs[cell] = epoch + shift_of(decision) + 1;
+		gate_state.certain_epochs[cell] =
+			gate_state.settings.epoch + shift_of(decision) + 1;
+	if (is_flood && in_period % FLOOD_SAMPLES_PER_STEP == 0)
+		gate_state.settings.epoch--;
 }
 
 static void report(enum gate_event event, const struct gate_frame *frame, uint64_t address,
@@ -217,9 +261,9 @@ static void report(enum gate_event event, const struct gate_frame *frame, uint64
 static void report_sample(const struct gate_frame *frame, uint32_t decision, uint64_t block,
 			  uint64_t size)
 {
-	const enum gate_event event = !block		? GATE_FAILED
-				      : remember(block) ? GATE_ALLOCATED
-							: GATE_SET_FULL;
+	const enum gate_event event = !block			  ? GATE_FAILED
+				      : remember(block, decision) ? GATE_ALLOCATED
+								  : GATE_SET_FULL;
 
 	report(event, frame, block,
 	       (uint64_t)shift_of(decision) << GATE_SIZE_BITS | gate_size(size));
@@ -323,7 +367,8 @@ bool gate_handle(struct gate_frame *frame, uint32_t decision)
 {
 	const struct call_shape *shape = &stub_of(frame->stub_return)->shape;
 	const uint64_t old = old_block(frame->arguments, shape);
-	const bool frees_sample = decision & MAY_FREE_SAMPLE && forget(old);
+	const uint32_t old_decision = decision & MAY_FREE_SAMPLE ? forget(old) : 0;
+	const bool frees_sample = old_decision;
 	uint64_t size = requested_size(frame->arguments, shape);
 
 	if (decision & IS_SAMPLED)
@@ -356,7 +401,8 @@ bool gate_handle(struct gate_frame *frame, uint32_t decision)
 
 	if (frees_sample) {
 		const bool is_kept = !block && !only_frees &&
-				     shape->action != CALL_REALLOCATE_OR_FREE && remember(old);
+				     shape->action != CALL_REALLOCATE_OR_FREE &&
+				     remember(old, old_decision);
 
 		report(is_kept ? GATE_KEPT : GATE_RELEASED, frame, old, 0);
 	}

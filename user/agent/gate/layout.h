@@ -35,6 +35,7 @@
 /* What x86_64/entry.S needs of struct gate_state and struct gate_thread. */
 #define STATE_EPOCH 0
 #define STATE_SAMPLE_BYTES 8
+#define STATE_SALT 16
 #define STATE_CERTAIN_EPOCHS 4096
 #define STATE_THREADS (STATE_CERTAIN_EPOCHS + (12 << GATE_CELL_BITS))
 #define STATE_USED_WAYS (STATE_THREADS + (1 << (GATE_THREAD_BITS + THREAD_SIZE_BITS)))
@@ -80,11 +81,15 @@ struct gate_stub {
 };
 _Static_assert(sizeof(struct gate_stub) == 256, "a stub is found by rounding an address down");
 
-/* Written by heaptap. */
+/* Written by heaptap at the start of each period. */
 struct gate_settings {
 	uint32_t epoch;	       /* each step doubles every cell's probability */
-	uint32_t quota;	       /* a cell's probability halves after this many samples in an epoch */
+	uint32_t quota;	       /* a cell's probability halves after this many samples in a period */
 	uint64_t sample_bytes; /* if not 0, the probability depends on the size alone */
+	uint64_t salt;	       /* odd and random, or forks would all draw alike */
+	uint32_t period;       /* the count of samples when it began */
+	uint32_t share_bits; /* a sample stands for at least 2^-share_bits of its cell's live blocks
+			      */
 };
 
 struct gate_usage {
@@ -113,7 +118,7 @@ struct gate_state {
 	/* A cell is a hash of caller and size. Its probability is 1 from this epoch on. */
 	uint32_t certain_epochs[1 << GATE_CELL_BITS] __attribute__((aligned(4096)));
 	struct {
-		uint32_t epoch;
+		uint32_t period;
 		uint32_t samples;
 	} cell_counts[1 << GATE_CELL_BITS];
 	struct gate_thread threads[1 << GATE_THREAD_BITS];
@@ -121,10 +126,13 @@ struct gate_state {
 	 */
 	uint8_t used_ways[1 << GATE_BUCKET_BITS];
 	uint64_t buckets[1 << GATE_BUCKET_BITS][GATE_BUCKET_WAYS];
+	uint32_t decisions[1 << GATE_BUCKET_BITS][GATE_BUCKET_WAYS];
+	int64_t live_blocks[1 << GATE_CELL_BITS]; /* that each cell's live samples stand for */
 };
 
 _Static_assert(offsetof(struct gate_state, settings.epoch) == STATE_EPOCH &&
 		       offsetof(struct gate_state, settings.sample_bytes) == STATE_SAMPLE_BYTES &&
+		       offsetof(struct gate_state, settings.salt) == STATE_SALT &&
 		       offsetof(struct gate_state, certain_epochs) == STATE_CERTAIN_EPOCHS &&
 		       offsetof(struct gate_state, threads) == STATE_THREADS &&
 		       offsetof(struct gate_state, used_ways) == STATE_USED_WAYS &&

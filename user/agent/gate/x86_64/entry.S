@@ -59,7 +59,7 @@ enter_malloc:
 	jne 1f
 	mov %fs:0, %rax
 	add THREAD_RANDOM(%rdx), %rax
-	inc %rax
+	add gate_state + STATE_SALT(%rip), %rax
 	imul golden_ratio(%rip), %rax
 	cmp %rcx, %rax
 	jbe 1f

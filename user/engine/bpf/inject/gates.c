@@ -13,20 +13,20 @@
 #include "profile/notices.h"
 #include "target/process.h"
 
-#define EPOCH_NS (250 * NS_PER_MS)
+#define PERIOD_NS (250 * NS_PER_MS)
 /* At about 8 us for a sample and its free, these take nearly 1% of one thread's time. */
-#define SAMPLES_PER_EPOCH 250
-#define FIRST_QUOTA 16
+#define SAMPLES_PER_PERIOD 250
+#define FRESH_START_EPOCHS 1024 /* more than any cell lags behind */
 #define MAX_QUOTA 256
-/* Hot callers are sampled ever less as the gate fills up to this, so that no bucket overflows. */
-#define MAX_REMEMBERED (1 << GATE_BUCKET_BITS)
-#define LEAST_ROOM (1.0 / 32)
+/* A cell's live samples get fewer as the gate fills up, so that no bucket overflows. */
+#define MAX_SHARE_BITS 11
+#define MIN_SHARE_BITS 2
+#define REMEMBERED_PER_SHARE_BIT 12288
 
 struct gated_image {
 	struct installed_gate gate;
 	int memory; /* /proc/PID/mem; -1 if the process no longer has the gate */
 	struct gate_settings settings;
-	uint64_t samples_before; /* the gate's count when the epoch began */
 	struct samples samples;
 };
 
@@ -35,7 +35,7 @@ struct gates {
 	struct injector *injector;
 	GPtrArray *images; /* struct gated_image * */
 	GHashTable *pids;  /* of every process that may have patches of ours */
-	uint64_t next_epoch_ns;
+	uint64_t next_period_ns;
 };
 
 static void gated_image_free(void *data)
@@ -138,7 +138,7 @@ static struct gate_usage read_usage(const struct gated_image *gated)
 
 	if (pread(gated->memory, &usage, sizeof(usage), STATE_OFFSET(gated, usage)) !=
 	    sizeof(usage))
-		return (struct gate_usage){ gated->samples_before, 0 };
+		return (struct gate_usage){ gated->settings.period, 0 };
 	return usage;
 }
 
@@ -159,7 +159,24 @@ static void forget_earlier_samples(struct gated_image *gated)
 		write_state(gated, empty, sizeof(empty),
 			    STATE_OFFSET(gated, buckets) + (off_t)(i * sizeof(empty)));
 	}
+
+	const size_t live_bytes = sizeof(uint64_t) << GATE_CELL_BITS;
+	g_autofree void *no_blocks = g_malloc0(live_bytes);
+
+	write_state(gated, no_blocks, live_bytes, STATE_OFFSET(gated, live_blocks));
 	write_state(gated, empty, sizeof(int64_t), STATE_OFFSET(gated, usage.remembered));
+}
+
+static uint64_t new_salt(void)
+{
+	return (uint64_t)g_random_int() << 32 | g_random_int() | 1;
+}
+
+static void change_salt(struct gated_image *gated)
+{
+	gated->settings.salt = new_salt();
+	write_state(gated, &gated->settings.salt, sizeof(gated->settings.salt),
+		    STATE_OFFSET(gated, settings.salt));
 }
 
 static struct gated_image *add_image(struct gates *gates, struct image *image,
@@ -172,7 +189,6 @@ static struct gated_image *add_image(struct gates *gates, struct image *image,
 	if (!reaches_gate(gated) || pread(memory, &gated->settings, sizeof(gated->settings),
 					  STATE_OFFSET(gated, settings)) < 0)
 		close_fd(&gated->memory);
-	gated->samples_before = read_usage(gated).samples;
 	samples_init(&gated->samples, image);
 	g_ptr_array_add(gates->images, gated);
 	g_hash_table_add(gates->pids, GINT_TO_POINTER(image->process->pid));
@@ -205,9 +221,14 @@ static struct error *inject(struct gates *gates, struct probes *probes, struct t
 	attachment_add(&tracee->attachment, set->events->pdata[0]);
 	TRY(attachment_refresh(&tracee->attachment));
 	/* Every caller starts with a probability of 1. */
-	gated->settings =
-		(struct gate_settings){ gated->settings.epoch + GATE_MAX_SHIFT + 1, FIRST_QUOTA,
-					gates->recording->profile->sample_bytes };
+	gated->settings = (struct gate_settings){
+		.epoch = gated->settings.epoch + FRESH_START_EPOCHS,
+		.quota = MAX_QUOTA,
+		.sample_bytes = gates->recording->profile->sample_bytes,
+		.salt = new_salt(),
+		.period = (uint32_t)read_usage(gated).samples,
+		.share_bits = MAX_SHARE_BITS,
+	};
 	write_state(gated, &gated->settings, sizeof(gated->settings),
 		    STATE_OFFSET(gated, settings));
 	return NULL;
@@ -221,7 +242,9 @@ struct error *gates_add(struct gates *gates, struct probes *probes, struct trace
 void gates_add_fork(struct gates *gates, struct tracee *child, const struct image *parent)
 {
 	injector_lock(child->pid, LOCK_EX, &child->code_lock);
-	add_image(gates, child->image, &state_of(parent)->gated->gate);
+	change_salt(add_image(gates, child->image, &state_of(parent)->gated->gate));
+	/* The next child may make all its calls before heaptap hears of it. */
+	change_salt(state_of(parent)->gated);
 }
 
 void gates_forget(struct gates *gates, struct probes *probes, struct image *image)
@@ -249,19 +272,27 @@ void gates_forget(struct gates *gates, struct probes *probes, struct image *imag
 	injector_close_gate(gates->injector, file);
 }
 
-/* Hot callers share the budget equally, and each takes one or two quotas in an epoch. */
-static void begin_epoch(struct gated_image *gated, uint64_t sample_bytes)
+/* Hot callers share the budget equally, and each takes one or two quotas in a period. */
+static void begin_period(struct gated_image *gated, uint64_t sample_bytes)
 {
 	const struct gate_usage usage = read_usage(gated);
-	const double room = CLAMP(1 - (double)usage.remembered / MAX_REMEMBERED, LEAST_ROOM, 1);
-	const double taken = (double)(usage.samples - gated->samples_before);
-	const double wanted = gated->settings.quota * SAMPLES_PER_EPOCH * room / MAX(taken, 1);
+	const uint32_t taken = (uint32_t)usage.samples - gated->settings.period;
+	const double wanted = (double)gated->settings.quota * SAMPLES_PER_PERIOD / MAX(taken, 1);
+	uint32_t epoch; /* which the gate may have set back */
 
-	gated->samples_before = usage.samples;
-	gated->settings.epoch += wanted >= 1;
-	gated->settings.quota =
-		(uint32_t)CLAMP(wanted, 1, CLAMP(2 * gated->settings.quota, 1, MAX_QUOTA));
+	if (pread(gated->memory, &epoch, sizeof(epoch), STATE_OFFSET(gated, settings.epoch)) !=
+	    sizeof(epoch))
+		return;
+	gated->settings.epoch = epoch + (wanted >= 1);
+	/* The samples with which a burst begins overstate what its cells will go on to take. */
+	gated->settings.quota = (uint32_t)CLAMP(
+		CLAMP(wanted, gated->settings.quota / 4.0, 2.0 * gated->settings.quota), 1,
+		MAX_QUOTA);
 	gated->settings.sample_bytes = sample_bytes;
+	gated->settings.period = (uint32_t)usage.samples;
+	gated->settings.share_bits =
+		(uint32_t)CLAMP(MAX_SHARE_BITS - usage.remembered / REMEMBERED_PER_SHARE_BIT,
+				MIN_SHARE_BITS, MAX_SHARE_BITS);
 	write_state(gated, &gated->settings, sizeof(gated->settings),
 		    STATE_OFFSET(gated, settings));
 }
@@ -271,17 +302,17 @@ void gates_maintain(struct gates *gates, uint64_t read_until_ns)
 	if (!gates)
 		return;
 
-	const bool is_due = read_until_ns >= gates->next_epoch_ns;
+	const bool is_due = read_until_ns >= gates->next_period_ns;
 
 	if (is_due)
-		gates->next_epoch_ns = read_until_ns + EPOCH_NS;
+		gates->next_period_ns = read_until_ns + PERIOD_NS;
 	for (guint i = 0; i < gates->images->len; i++) {
 		struct gated_image *gated = gates->images->pdata[i];
 
 		if (gated->samples.image->process->ending == ENDING_RUNNING)
 			samples_age(&gated->samples, read_until_ns);
 		if (is_due && gated->memory >= 0)
-			begin_epoch(gated, gates->recording->profile->sample_bytes);
+			begin_period(gated, gates->recording->profile->sample_bytes);
 	}
 }
 
