@@ -1,34 +1,11 @@
 #include "base/flat_table.h"
 
 #include <glib.h>
-#include <sys/mman.h>
 
-#include "base/units.h"
+#include "base/huge_pages.h"
 
 #define MIN_CAPACITY 32
-#define CACHE_LINE_BYTES 64
 #define SMALL_TABLE_BYTES (512 * KIB)
-#define HUGE_PAGE_BYTES (2 * MIB)
-
-/* The released pages read as zeros afterwards. */
-static void drop_pages(char *bytes, size_t size)
-{
-	if (madvise(bytes, size, MADV_DONTNEED))
-		memset(bytes, 0, size);
-}
-
-/* A large table is probed at random, so small pages would miss the TLB every time. */
-static char *allocate_zeros(size_t size)
-{
-	const bool is_huge = size >= HUGE_PAGE_BYTES;
-	char *bytes = g_aligned_alloc(1, size, is_huge ? HUGE_PAGE_BYTES : CACHE_LINE_BYTES);
-
-	if (!is_huge)
-		return memset(bytes, 0, size);
-	madvise(bytes, size, MADV_HUGEPAGE);
-	drop_pages(bytes, size);
-	return bytes;
-}
 
 void flat_clear(struct flat_table *table)
 {
@@ -43,7 +20,7 @@ void flat_grow(struct flat_table *table, size_t entry_size)
 	/* While a table fits in the cache, collisions are all that a lookup costs. */
 	const bool is_small = capacity * entry_size <= SMALL_TABLE_BYTES;
 	const struct flat_table resized = {
-		.entries = allocate_zeros(capacity * entry_size),
+		.entries = huge_pages_new(capacity * entry_size),
 		.capacity = capacity,
 		.count = table->count,
 		.max_count = capacity / 8 * (is_small ? 2 : 5),

@@ -1,15 +1,18 @@
 #include "memory/block_set.h"
 
 #include "base/each.h"
+#include "base/huge_pages.h"
 
 #define ZONES_PER_TABLE (ZONE_TABLE_BYTES / ZONE_BYTES)
 #define CELLS_PER_ZONE (ZONE_BYTES / CELL_BYTES)
+#define SINGLE_ZONE_SLABS 64
 
 struct block_set *block_set_new(void)
 {
 	struct block_set *set = g_new0(struct block_set, 1);
 
 	set->extents = ranges_new();
+	set->slabs = g_ptr_array_new_with_free_func(g_aligned_free);
 	return set;
 }
 
@@ -27,12 +30,28 @@ void block_set_free(struct block_set *set)
 {
 	if (!set)
 		return;
-	FOR_EACH_ZONE(address, set)
-		g_clear_pointer(&zone_at(set, address)->cells, g_free);
+	g_ptr_array_unref(set->slabs);
 	FOR_EACH_ZONE(address, set)
 		g_clear_pointer(&set->tables[address / ZONE_TABLE_BYTES], g_free);
 	g_array_unref(set->extents);
 	g_free(set);
+}
+
+/* Pointers lead to the cells at random, so those of a large set go on huge pages. */
+static struct block_cell *take_cells(struct block_set *set)
+{
+	const size_t zone_bytes = CELLS_PER_ZONE * sizeof(struct block_cell);
+
+	if (!set->spare_zones) {
+		const size_t bytes =
+			set->slabs->len < SINGLE_ZONE_SLABS ? zone_bytes : HUGE_PAGE_BYTES;
+
+		set->spare_cells = huge_pages_new(bytes);
+		set->spare_zones = bytes / zone_bytes;
+		set->own_bytes += bytes;
+		g_ptr_array_add(set->slabs, set->spare_cells);
+	}
+	return set->spare_cells + --set->spare_zones * CELLS_PER_ZONE;
 }
 
 static struct block_zone *ensure_zone(struct block_set *set, uint64_t address, bool needs_cells)
@@ -49,10 +68,8 @@ static struct block_zone *ensure_zone(struct block_set *set, uint64_t address, b
 	if (G_LIKELY(zone->cells))
 		return zone;
 	ranges_add(set->extents, round_down(address, ZONE_BYTES), ZONE_BYTES);
-	if (needs_cells) {
-		zone->cells = g_new0(struct block_cell, CELLS_PER_ZONE);
-		set->own_bytes += CELLS_PER_ZONE * sizeof(*zone->cells);
-	}
+	if (needs_cells)
+		zone->cells = take_cells(set);
 	return zone;
 }
 

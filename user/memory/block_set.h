@@ -34,6 +34,9 @@ struct block_set {
 	uint64_t bytes;
 	uint64_t own_bytes; /* of heaptap's memory */
 	GArray *extents;    /* struct address_range: the zones in use; merged by sealing */
+	GPtrArray *slabs;   /* own the cells of all zones */
+	struct block_cell *spare_cells;
+	size_t spare_zones; /* how many zones those are enough for */
 	struct block_zone *tables[ADDRESS_LIMIT / ZONE_TABLE_BYTES];
 };
 

@@ -1,13 +1,11 @@
 #include "memory/scan/graph.h"
 
-#include <sys/mman.h>
-
+#include "base/huge_pages.h"
 #include "base/job.h"
 #include "memory/scan/chunk_links.h"
 
 #define CACHE_SLOTS 1024
 #define MIN_EDGE_CAPACITY 4096
-#define MIN_HUGE_ARRAY_BYTES (16 * MIB)
 #define MIN_ARRAY_POINTERS 8
 #define MIN_TEXT_LENGTH 4
 #define TEXT_PROBE_BYTES 16
@@ -75,15 +73,6 @@ bool heap_graph_reserve(struct heap_graph *graph, uint64_t bytes)
 	if ((graph->spare_bytes -= (int64_t)bytes) < 0)
 		graph->is_over_limit = true;
 	return !graph->is_over_limit;
-}
-
-/* Marking jumps about in the graph, and with small pages it mostly waits for page tables. */
-static void prefer_huge_pages(void *array, size_t size)
-{
-	const uint64_t page_bytes = getpagesize(), start = round_down((uintptr_t)array, page_bytes);
-
-	if (size >= MIN_HUGE_ARRAY_BYTES)
-		madvise((void *)start, (uintptr_t)array + size - start, MADV_HUGEPAGE);
 }
 
 static bool make_room_for_edges(struct heap_graph *graph, struct edge_list *list, size_t count)
@@ -261,6 +250,8 @@ static void read_part(unsigned part, void *context)
 	while (block_walk_next(&block) && block.range.start < range.end &&
 	       !shared->graph->is_over_limit && !snapshot->memory->has_stopped)
 		read_block(reader, &block);
+	huge_pages_collapse(reader->edges.edges, reader->edges.count * sizeof(uint32_t));
+	huge_pages_collapse(reader->edges.words, reader->edges.count * sizeof(uint8_t));
 	shared->graph->parts[part] = reader->edges;
 }
 
@@ -284,8 +275,7 @@ struct heap_graph *heap_graph_read(const struct heap_snapshot *snapshot, struct 
 	if (!heap_graph_reserve(graph, blocks->own_bytes + blocks->count * sizeof(*graph->nodes)))
 		return graph;
 	graph->node_count = blocks->count;
-	graph->nodes = g_new(struct graph_node, blocks->count);
-	prefer_huge_pages(graph->nodes, blocks->count * sizeof(*graph->nodes));
+	graph->nodes = huge_pages_new(blocks->count * sizeof(*graph->nodes));
 
 	struct graph_reading shared = { .graph = graph,
 					.snapshot = snapshot,
@@ -303,7 +293,7 @@ void heap_graph_free(struct heap_graph *graph)
 {
 	if (!graph)
 		return;
-	g_free(graph->nodes);
+	g_aligned_free(graph->nodes);
 	for (size_t i = 0; i < PART_COUNT; i++) {
 		g_free(graph->parts[i].edges);
 		g_free(graph->parts[i].words);

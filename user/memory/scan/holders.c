@@ -6,7 +6,7 @@
 #define MAX_HOLDERS (1 << 24)
 #define MAX_REMEMBERED_STEPS (1 << 18)
 #define MIN_QUEUE_CAPACITY 1024
-#define PREFETCH_DISTANCE 16
+#define PREFETCH_DISTANCE ((size_t)24)
 
 /* A block that a pointer has been found to, and where that pointer is. */
 struct visit {
@@ -301,22 +301,29 @@ static inline void expand(struct holder_tree *tree, struct visit visit)
 	node->link = index;
 }
 
+static inline const struct graph_node *node_ahead(const struct holder_tree *tree, size_t distance)
+{
+	return &tree->graph->nodes[queue_at(&tree->marked, tree->marked.head + distance)->block];
+}
+
+/* A node leads to its edges, and those to marks. Each is fetched while earlier blocks are done. */
 static inline __attribute__((always_inline)) void prefetch_visits(const struct holder_tree *tree)
 {
-	const struct visit_queue *queue = &tree->marked;
 	const struct heap_graph *graph = tree->graph;
 
-	if (queue->tail - queue->head <= PREFETCH_DISTANCE)
+	if (tree->marked.tail - tree->marked.head <= 3 * PREFETCH_DISTANCE)
 		return;
 
-	const uint32_t link =
-		graph->nodes[queue_at(queue, queue->head + PREFETCH_DISTANCE / 2)->block].link;
+	const uint32_t link = node_ahead(tree, 2 * PREFETCH_DISTANCE)->link;
+	const uint32_t *edge = edges_of(graph, node_ahead(tree, PREFETCH_DISTANCE));
 
-	__builtin_prefetch(&graph->nodes[queue_at(queue, queue->head + PREFETCH_DISTANCE)->block]);
+	__builtin_prefetch(node_ahead(tree, 3 * PREFETCH_DISTANCE));
 	if (!(link & EDGE_IS_LAST)) {
 		__builtin_prefetch(listed_edges(graph, link));
 		__builtin_prefetch(listed_words(graph, link));
 	}
+	if (edge)
+		__builtin_prefetch(&tree->marks[edge_block(*edge) / 64]);
 }
 
 void holder_tree_mark_by_starts(struct holder_tree *tree)
