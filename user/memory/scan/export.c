@@ -27,7 +27,6 @@ struct exported {
 	uint32_t root;	     /* the first holder that has the name of its root */
 	uint64_t root_bytes; /* of a root: all that it leads to */
 	stack_id stack;
-	uint32_t site; /* its index */
 };
 
 static char *type_name(const struct heap_scan *scan, struct block_type type)
@@ -153,7 +152,7 @@ static void add_to_group(GArray *groups, struct flat_table *index, const char *n
 	group->lost_bytes += holder->fate == FATE_LOST ? holder->bytes : 0;
 }
 
-static uint32_t add_to_site(struct exporter *exporter, stack_id stack, const struct holder *holder)
+static void add_to_site(struct exporter *exporter, stack_id stack, const struct holder *holder)
 {
 	GArray *sites = exporter->process->sites;
 	struct numbered *known = FLAT_ENSURE(&exporter->sites, struct numbered, stack);
@@ -173,36 +172,7 @@ static uint32_t add_to_site(struct exporter *exporter, stack_id stack, const str
 	site->lost_bytes = figure_of(holder->fate == FATE_LOST ? site->live_bytes : 0);
 	site->unsure_blocks = figure_of(holder->fate == FATE_UNSURE ? site->live_blocks : 0);
 	site->unsure_bytes = figure_of(holder->fate == FATE_UNSURE ? site->live_bytes : 0);
-	return known->number - 1;
-}
-
-static void add_sizes(const struct exporter *exporter, const struct exported *exported)
-{
-	const struct heap_graph *graph = exporter->scan->graph;
-	struct size_count {
-		uint64_t key; /* the holder plus 1, and the type */
-		uint64_t blocks;
-	};
-	struct flat_table counts = { 0 };
-
-	for (uint32_t block = 0; block < graph->node_count; block++) {
-		const uint64_t holder = holder_tree_holder_of(exporter->scan->tree, block);
-
-		FLAT_ENSURE(&counts, struct size_count,
-			    (holder + 1) << 32 | graph->nodes[block].type)
-			->blocks++;
-	}
-	FLAT_EACH(&counts, const struct size_count, count) {
-		struct site *site = &g_array_index(exporter->process->sites, struct site,
-						   exported[(count->key >> 32) - 1].site);
-
-		histogram_add(&site->sizes,
-			      size_bin(g_array_index(graph->types, struct block_type,
-						     (uint32_t)count->key)
-					       .size),
-			      count->blocks);
-	}
-	flat_clear(&counts);
+	histogram_merge(&site->sizes, &holder->sizes);
 }
 
 static const char *name_of_stack(const struct stacks *stacks, stack_id stack)
@@ -252,13 +222,12 @@ static void add_holders(struct exporter *exporter)
 		}
 		own->stack = add_step(exporter, exported[holder->parent].stack,
 				      (struct frame){ .function = step_name(exporter, holder) });
-		own->site = add_to_site(exporter, own->stack, holder);
+		add_to_site(exporter, own->stack, holder);
 		add_to_group(summary->kinds, &exporter->kinds, kind_name(exporter, holder), holder);
 		add_to_group(summary->holders, &exporter->roots,
 			     name_of_stack(&exporter->profile->stacks, exported[own->root].stack),
 			     holder);
 	}
-	add_sizes(exporter, exported);
 }
 
 static uint64_t sum_over_fates(const uint64_t *figures)

@@ -6,7 +6,10 @@
 #define MAX_HOLDERS (1 << 24)
 #define MAX_REMEMBERED_STEPS (1 << 18)
 #define MIN_QUEUE_CAPACITY 1024
-#define PREFETCH_DISTANCE ((size_t)24)
+#define PREFETCH_DISTANCE ((size_t)16)
+#define MIN_SORTED_VISITS (1 << 14)
+#define MAX_SORTED_VISITS (1 << 18)
+#define SORT_BUCKETS 4096
 
 /* A block that a pointer has been found to, and where that pointer is. */
 struct visit {
@@ -25,6 +28,7 @@ struct visit_queue {
 struct holder_step {
 	uint64_t key;
 	uint32_t holder; /* plus 1 */
+	uint32_t blocks; /* that its holder does not count yet */
 };
 
 struct holder_tree {
@@ -35,6 +39,7 @@ struct holder_tree {
 	struct flat_table steps;    /* the same by a block's exact type, with lists folded */
 	uint64_t *marks;
 	uint64_t unmarked;
+	struct visit *sorted;	     /* room for MAX_SORTED_VISITS, once it is needed */
 	struct visit_queue marked;   /* whose own pointers are yet to be followed */
 	struct visit_queue interior; /* not yet marked, in case a pointer to their start turns up */
 };
@@ -46,7 +51,6 @@ static struct holder *holder_at(const struct holder_tree *tree, uint32_t index)
 
 static uint32_t add_holder(struct holder_tree *tree, struct holder holder)
 {
-	holder.smallest_bytes = UINT64_MAX;
 	return g_array_append_val(tree->holders, holder)->len - 1;
 }
 
@@ -93,11 +97,14 @@ void holder_tree_free(struct holder_tree *tree)
 {
 	if (!tree)
 		return;
+	FOR_EACH(struct holder, holder, tree->holders)
+		histogram_clear(&holder->sizes);
 	g_array_unref(tree->holders);
 	flat_clear(&tree->roots);
 	flat_clear(&tree->children);
 	flat_clear(&tree->steps);
 	g_free(tree->marks);
+	g_free(tree->sorted);
 	g_free(tree->marked.visits);
 	g_free(tree->interior.visits);
 	g_free(tree);
@@ -242,16 +249,33 @@ static G_GNUC_NO_INLINE uint32_t choose_holder(struct holder_tree *tree, struct 
 	return repeat;
 }
 
-static inline uint32_t holder_for(struct holder_tree *tree, struct visit visit, uint32_t type)
+static G_GNUC_NO_INLINE void flush_steps(struct holder_tree *tree)
+{
+	FLAT_EACH(&tree->steps, const struct holder_step, step) {
+		const uint32_t type = (step->key - 1) % (1 << 24);
+		const uint64_t size =
+			g_array_index(tree->graph->types, struct block_type, type).size;
+		struct holder *holder = holder_at(tree, step->holder - 1);
+
+		holder->blocks += step->blocks;
+		holder->bytes += step->blocks * size;
+		histogram_add(&holder->sizes, size_bin(size), step->blocks);
+	}
+	flat_clear(&tree->steps);
+}
+
+/* Returns the block's holder. */
+static inline uint32_t count_block(struct holder_tree *tree, struct visit visit, uint32_t type)
 {
 	if (G_UNLIKELY(tree->steps.count > MAX_REMEMBERED_STEPS))
-		flat_clear(&tree->steps);
+		flush_steps(tree);
 
 	struct holder_step *step = FLAT_ENSURE(&tree->steps, struct holder_step,
 					       step_key(visit.parent, visit.word, type));
 
 	if (G_UNLIKELY(!step->holder))
 		step->holder = choose_holder(tree, visit, type) + 1;
+	step->blocks++;
 	return step->holder - 1;
 }
 
@@ -279,19 +303,13 @@ static inline const uint32_t *edges_of(const struct heap_graph *graph,
 	     (edge) = *(edge)&EDGE_IS_LAST ? NULL : (edge) + 1)
 
 /* Counts a marked block and follows its pointers. The link is then free to hold its holder. */
-static inline void expand(struct holder_tree *tree, struct visit visit)
+static inline __attribute__((always_inline)) void expand(struct holder_tree *tree,
+							 struct visit visit)
 {
 	const struct heap_graph *graph = tree->graph;
 	struct graph_node *node = &graph->nodes[visit.block];
-	const uint32_t index = holder_for(tree, visit, node->type);
+	const uint32_t index = count_block(tree, visit, node->type);
 	const struct block_type type = g_array_index(graph->types, struct block_type, node->type);
-	struct holder *holder = holder_at(tree, index);
-
-	holder->blocks++;
-	holder->bytes += type.size;
-	holder->smallest_bytes = MIN(holder->smallest_bytes, type.size);
-	holder->largest_bytes = MAX(holder->largest_bytes, type.size);
-
 	const uint8_t only_word = node->word;
 	const uint8_t *word =
 		node->link & EDGE_IS_LAST ? &only_word : listed_words(graph, node->link);
@@ -301,38 +319,63 @@ static inline void expand(struct holder_tree *tree, struct visit visit)
 	node->link = index;
 }
 
-static inline const struct graph_node *node_ahead(const struct holder_tree *tree, size_t distance)
+/* Takes visits from the queue, and puts them roughly in the order of their blocks. */
+static void sort_visits(struct holder_tree *tree, size_t count)
 {
-	return &tree->graph->nodes[queue_at(&tree->marked, tree->marked.head + distance)->block];
+	struct visit_queue *queue = &tree->marked;
+	const unsigned shift = g_bit_storage(tree->graph->node_count / SORT_BUCKETS);
+	uint32_t starts[SORT_BUCKETS + 1] = { 0 };
+
+	tree->sorted = tree->sorted ?: g_new(struct visit, MAX_SORTED_VISITS);
+	for (size_t i = 0; i < count; i++)
+		starts[(queue_at(queue, queue->head + i)->block >> shift) + 1]++;
+	for (size_t i = 1; i < SORT_BUCKETS; i++)
+		starts[i] += starts[i - 1];
+	for (size_t i = 0; i < count; i++) {
+		const struct visit visit = *queue_at(queue, queue->head++);
+
+		tree->sorted[starts[visit.block >> shift]++] = visit;
+	}
 }
 
-/* A node leads to its edges, and those to marks. Each is fetched while earlier blocks are done. */
-static inline __attribute__((always_inline)) void prefetch_visits(const struct holder_tree *tree)
+/* In the order of the queue, nearly every node, edge and mark would miss the cache. */
+static G_GNUC_NO_INLINE void expand_in_order(struct holder_tree *tree, size_t count)
 {
 	const struct heap_graph *graph = tree->graph;
 
-	if (tree->marked.tail - tree->marked.head <= 3 * PREFETCH_DISTANCE)
-		return;
+	sort_visits(tree, count);
+	for (size_t i = 0; i < count && !graph->is_over_limit; i++) {
+		const struct visit *visit = &tree->sorted[i];
 
-	const uint32_t link = node_ahead(tree, 2 * PREFETCH_DISTANCE)->link;
-	const uint32_t *edge = edges_of(graph, node_ahead(tree, PREFETCH_DISTANCE));
+		if (i + 2 * PREFETCH_DISTANCE < count) {
+			const uint32_t link = graph->nodes[visit[PREFETCH_DISTANCE].block].link;
 
-	__builtin_prefetch(node_ahead(tree, 3 * PREFETCH_DISTANCE));
-	if (!(link & EDGE_IS_LAST)) {
-		__builtin_prefetch(listed_edges(graph, link));
-		__builtin_prefetch(listed_words(graph, link));
+			__builtin_prefetch(&graph->nodes[visit[2 * PREFETCH_DISTANCE].block]);
+			if (!(link & EDGE_IS_LAST)) {
+				__builtin_prefetch(listed_edges(graph, link));
+				__builtin_prefetch(listed_words(graph, link));
+			}
+		}
+		expand(tree, *visit);
 	}
-	if (edge)
-		__builtin_prefetch(&tree->marks[edge_block(*edge) / 64]);
 }
 
 void holder_tree_mark_by_starts(struct holder_tree *tree)
 {
 	struct visit_queue *queue = &tree->marked;
+	size_t level_left = 0; /* of the visits that are equally far from their roots */
 
 	while (queue->head != queue->tail && !tree->graph->is_over_limit) {
-		prefetch_visits(tree);
-		expand(tree, *queue_at(queue, queue->head++));
+		level_left = level_left ?: queue->tail - queue->head;
+
+		const size_t count =
+			level_left < MIN_SORTED_VISITS ? 1 : MIN(level_left, MAX_SORTED_VISITS);
+
+		level_left -= count;
+		if (count > 1)
+			expand_in_order(tree, count);
+		else
+			expand(tree, *queue_at(queue, queue->head++));
 	}
 }
 
@@ -351,6 +394,21 @@ void holder_tree_mark(struct holder_tree *tree)
 	}
 }
 
+/* The first unmarked block from this one on; node_count or more if there is none. */
+static uint32_t next_unmarked(const struct holder_tree *tree, uint32_t block)
+{
+	uint64_t unmarked;
+
+	for (; block < tree->graph->node_count; block = (block | 63) + 1)
+		if ((unmarked = ~tree->marks[block / 64] >> block % 64))
+			return block + __builtin_ctzll(unmarked);
+	return block;
+}
+
+#define FOR_EACH_UNMARKED(block, tree)                                                     \
+	for (uint32_t block = next_unmarked(tree, 0); (block) < (tree)->graph->node_count; \
+	     (block) = next_unmarked(tree, (block) + 1))
+
 void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root)
 {
 	const struct heap_graph *graph = tree->graph;
@@ -360,20 +418,18 @@ void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root)
 
 	g_autofree uint64_t *has_referrer = bitmap_new(graph);
 
-	for (uint32_t block = 0; block < graph->node_count; block++)
-		if (!has_bit(tree->marks, block))
-			FOR_EACH_EDGE(edge, graph, &graph->nodes[block])
-				set_bit(has_referrer, edge_block(*edge));
-	for (uint32_t block = 0; block < graph->node_count; block++)
+	FOR_EACH_UNMARKED(block, tree)
+		FOR_EACH_EDGE(edge, graph, &graph->nodes[block])
+			set_bit(has_referrer, edge_block(*edge));
+	FOR_EACH_UNMARKED(block, tree)
 		if (!has_bit(has_referrer, block))
 			holder_tree_add(tree, root, block);
 	holder_tree_mark(tree);
 	/* What is left are cycles, and the blocks that hang from them. Those with pointers go
 	 * first. */
 	for (int wants_pointers = 1; wants_pointers >= 0; wants_pointers--)
-		for (uint32_t block = 0; block < graph->node_count && tree->unmarked; block++) {
-			if (has_bit(tree->marks, block) ||
-			    (wants_pointers && graph->nodes[block].link == NO_LINK))
+		FOR_EACH_UNMARKED(block, tree) {
+			if (wants_pointers && graph->nodes[block].link == NO_LINK)
 				continue;
 			holder_tree_add(tree, root, block);
 			holder_tree_mark(tree);
@@ -395,7 +451,8 @@ uint32_t holder_tree_holder_of(const struct holder_tree *tree, uint32_t block)
 	return tree->graph->nodes[block].link;
 }
 
-const GArray *holder_tree_holders(const struct holder_tree *tree)
+const GArray *holder_tree_holders(struct holder_tree *tree)
 {
+	flush_steps(tree);
 	return tree->holders;
 }

@@ -36,8 +36,7 @@ struct holder {
 	bool is_linked;		/* its blocks lead to more of their kind */
 	uint64_t blocks;
 	uint64_t bytes;
-	uint64_t smallest_bytes;
-	uint64_t largest_bytes;
+	struct histogram sizes;
 };
 
 struct holder_tree;
@@ -61,5 +60,5 @@ bool holder_tree_is_marked(const struct holder_tree *tree, uint32_t block);
 uint64_t holder_tree_unmarked(const struct holder_tree *tree);
 /* The holder of a marked block. */
 uint32_t holder_tree_holder_of(const struct holder_tree *tree, uint32_t block);
-/* An array of struct holder, which the tree owns. */
-const GArray *holder_tree_holders(const struct holder_tree *tree);
+/* An array of struct holder, with the blocks marked so far. The tree owns it. */
+const GArray *holder_tree_holders(struct holder_tree *tree);

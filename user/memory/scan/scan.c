@@ -188,22 +188,14 @@ static struct error *settle_unmarked(struct scanner *scanner)
 
 static void add_up(struct heap_scan *scan)
 {
-	__u64 sizes[SIZE_BINS] = { 0 };
-	g_autofree uint64_t *counts = g_new0(uint64_t, scan->graph->types->len);
-
 	scan->holders = holder_tree_holders(scan->tree);
 	FOR_EACH(const struct holder, holder, scan->holders) {
 		scan->blocks[holder->fate] += holder->blocks;
 		scan->bytes[holder->fate] += holder->bytes;
+		histogram_merge(&scan->sizes, &holder->sizes);
 	}
 	if (!scan->blocks[FATE_UNSURE])
 		scan->doubt = SCAN_DOUBT_NONE;
-	for (uint32_t i = 0; i < scan->graph->node_count; i++)
-		counts[scan->graph->nodes[i].type]++;
-	for (guint i = 0; i < scan->graph->types->len; i++)
-		sizes[size_bin(g_array_index(scan->graph->types, struct block_type, i).size)] +=
-			counts[i];
-	histogram_set(&scan->sizes, sizes);
 }
 
 static struct error *run_scanner(struct scanner *scanner)
