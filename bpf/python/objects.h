@@ -104,13 +104,18 @@ PYTHON_INLINE __u64 python_code_key(struct python_memory *memory,
 }
 
 /* A freed object has a link to the next free block, or 0, where its count of references was. */
+PYTHON_INLINE bool python_is_alive(__u64 references)
+{
+	return (__u32)references && !(__u16)(references >> 32);
+}
+
 PYTHON_INLINE bool python_is_code(struct python_memory *memory, const struct python_layout *layout,
 				  __u64 address)
 {
 	const __u64 references = python_word(memory, address);
 	const __u64 type = python_word(memory, address + PYTHON_OBJECT_TYPE);
 
-	return (__u32)references && !(__u16)(references >> 32) &&
+	return python_is_alive(references) &&
 	       python_word(memory, type + PYTHON_TYPE_BYTES) == layout->code.bytes;
 }
 
@@ -121,12 +126,11 @@ PYTHON_INLINE __u32 python_text_room(enum python_text_kind kind)
 	return kind == PYTHON_NAME ? PYTHON_NAME_BYTES : PYTHON_FILE_BYTES;
 }
 
-/* Finds the contents of one of a code object's texts. */
-PYTHON_INLINE void python_find_text(struct python_memory *memory,
-				    const struct python_layout *layout, __u64 code,
+/* Finds the contents of a str, or of the bytes of PYTHON_LINES. */
+PYTHON_INLINE void python_find_contents(struct python_memory *memory,
+				    const struct python_layout *layout, __u64 object,
 				    enum python_text_kind kind, struct python_text *text)
 {
-	const __u64 object = python_word(memory, code + layout->code.texts[kind]);
 	const __u64 type = python_word(memory, object + PYTHON_OBJECT_TYPE);
 	const __u64 type_flags = python_word(memory, type + PYTHON_TYPE_FLAGS);
 	__u64 contents = PYTHON_BYTES_CONTENTS;
@@ -148,6 +152,15 @@ PYTHON_INLINE void python_find_text(struct python_memory *memory,
 	text->address = object + contents;
 	text->bytes = bytes < python_text_room(kind) ? bytes : python_text_room(kind);
 	text->width = width;
+}
+
+/* The same for one of a code object's texts. */
+PYTHON_INLINE void python_find_text(struct python_memory *memory,
+				    const struct python_layout *layout, __u64 code,
+				    enum python_text_kind kind, struct python_text *text)
+{
+	python_find_contents(memory, layout, python_word(memory, code + layout->code.texts[kind]),
+			     kind, text);
 }
 
 /* Fills in all but the texts. */

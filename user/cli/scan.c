@@ -98,6 +98,7 @@ static struct error *scan_into(const char *target, struct profile *profile, pid_
 	struct scan_request request = {
 		.memory.progress = show_progress,
 		.memory.symbol_folders = folders,
+		.memory.lists_python_pools = true,
 		.stops = settings.stops,
 		.wants_names = true,
 		.symbol_folders = folders,

@@ -38,7 +38,9 @@ static char *type_name(const struct heap_scan *scan, struct block_type type)
 		[SHAPE_ARRAY] = "array with pointers",
 	};
 
-	if (type.shape == SHAPE_OBJECT)
+	if (type.shape == SHAPE_PYTHON_CONTENTS)
+		return g_strconcat("contents of ", scan_names_class_text(scan->names, type.class), NULL);
+	if (type.class)
 		return g_strdup(scan_names_class_text(scan->names, type.class));
 	if (type.shape == SHAPE_STRUCT)
 		return g_strdup_printf("%" PRIu64 "-byte struct", type.size);

@@ -3,12 +3,14 @@
 #include "base/huge_pages.h"
 #include "base/job.h"
 #include "memory/scan/chunk_links.h"
+#include "memory/scan/python/view.h"
 
 #define CACHE_SLOTS 1024
 #define MIN_EDGE_CAPACITY 4096
 #define MIN_ARRAY_POINTERS 8
 #define MIN_TEXT_LENGTH 4
 #define TEXT_PROBE_BYTES 16
+#define CLASS_PROBE_BYTES ((PYTHON_MAX_HEADER_WORDS + PYTHON_OBJECT_WORDS) * WORD_BYTES)
 
 struct type_index {
 	uint64_t key;
@@ -29,6 +31,11 @@ struct cached_number {
 	uint32_t number;
 };
 
+struct cached_python_type {
+	uint64_t address;
+	struct python_type type;
+};
+
 struct graph_reader {
 	struct graph_reading *shared;
 	struct pointer_stream *stream;
@@ -37,11 +44,12 @@ struct graph_reader {
 	size_t next_pointer; /* in the stream's window */
 	struct cached_number classes[CACHE_SLOTS];
 	struct cached_number types[CACHE_SLOTS];
+	struct cached_python_type python_types[CACHE_SLOTS];
 };
 
 static uint64_t type_key(struct block_type type)
 {
-	return (uint64_t)type.class << 44 | (type.size / WORD_BYTES) << 3 | (type.shape + 1);
+	return (uint64_t)type.class << 44 | (type.size / WORD_BYTES) << 4 | (type.shape + 1);
 }
 
 uint32_t heap_graph_type_index(struct heap_graph *graph, struct block_type type)
@@ -115,6 +123,68 @@ static uint32_t class_of(struct graph_reader *reader, uint64_t first_word)
 	return known->number;
 }
 
+static struct python_type python_type_at(struct graph_reader *reader, uint64_t address)
+{
+	struct graph_reading *shared = reader->shared;
+	struct cached_python_type *known =
+		&reader->python_types[flat_hash(address) >> 32 & (CACHE_SLOTS - 1)];
+
+	if (known->address == address)
+		return known->type;
+	if (!scan_names_may_be_python_type(shared->names, shared->snapshot->listing.blocks, address))
+		return (struct python_type){ NO_CLASS };
+	g_mutex_lock(&shared->lock);
+	*known = (struct cached_python_type){ address,
+					      scan_names_python_type(shared->names, address) };
+	g_mutex_unlock(&shared->lock);
+	return known->type;
+}
+
+/* The collector links all its objects in lists, so its links would make each hold all the others. */
+static void drop_collectors_links(struct graph_reader *reader, uint32_t object_word)
+{
+	struct pointer_stream *stream = reader->stream;
+	size_t end = reader->next_pointer;
+
+	while (end < stream->pointer_count && stream->pointers[end].word < object_word)
+		end++;
+
+	size_t kept = end;
+
+	for (size_t i = end; i-- > reader->next_pointer;)
+		if (stream->pointers[i].word < object_word - PYTHON_LINK_WORDS)
+			stream->pointers[--kept] = stream->pointers[i];
+	reader->next_pointer = kept;
+}
+
+/* For a block that starts in the window. Call it before take_edges(). */
+static bool look_for_python_object(struct graph_reader *reader, struct address_range block,
+				   struct block_type *type)
+{
+	const struct pointer_stream *stream = reader->stream;
+	const uint32_t first = (block.start - stream->window.start) / WORD_BYTES;
+	const uint64_t count = (MIN(block.end, stream->window.end) - block.start) / WORD_BYTES;
+
+	for (uint32_t at = 0; at <= PYTHON_MAX_HEADER_WORDS && at + PYTHON_OBJECT_WORDS <= count;
+	     at += PYTHON_LINK_WORDS) {
+		const uint64_t *object = &stream->words[first + at];
+
+		if (!python_is_alive(object[0]))
+			continue;
+
+		const struct python_type found = python_type_at(reader, object[1]);
+
+		if (!found.class || found.header_words != at)
+			continue;
+		type->class = found.class;
+		type->shape = found.is_collected ? SHAPE_PYTHON_COLLECTED : SHAPE_PYTHON;
+		if (found.is_collected)
+			drop_collectors_links(reader, first + at);
+		return true;
+	}
+	return false;
+}
+
 static bool starts_with_text(const uint8_t *bytes, uint64_t size)
 {
 	size_t length = 0;
@@ -171,6 +241,9 @@ static void look_at_contents(struct graph_reader *reader, struct address_range b
 		reader->next_pointer < stream->pointer_count &&
 		&stream->words[stream->pointers[reader->next_pointer].word] == words;
 
+	if (start == block.start && reader->shared->snapshot->python &&
+	    look_for_python_object(reader, block, type))
+		return;
 	if (start == block.start && !starts_with_edge)
 		type->class = class_of(reader, *words);
 	if (start == block.start && starts_with_text((const uint8_t *)words, size))
@@ -206,6 +279,9 @@ static void read_block(struct graph_reader *reader, const struct block_walk *blo
 	struct graph_node node = { .link = reader->first_link + first_edge };
 	struct block_type type = { NO_CLASS, SHAPE_ZEROS, block->range.end - block->range.start };
 
+	/* The words that tell a block's class must be in one window. */
+	if (MIN(block->range.end, block->range.start + CLASS_PROBE_BYTES) > window->end)
+		reader->stream->window.end = 0;
 	for (uint64_t at = block->range.start; at < block->range.end; at = window->end) {
 		if ((at >= window->end && !move_window(reader, block, at)) ||
 		    window->start >= block->range.end)
@@ -217,9 +293,9 @@ static void read_block(struct graph_reader *reader, const struct block_walk *blo
 
 	const size_t edges = list->count - first_edge;
 
-	if (type.class)
+	if (type.class && !shape_is_python(type.shape))
 		type.shape = SHAPE_OBJECT;
-	else if (edges)
+	else if (!type.class && edges)
 		type.shape = shape_with_pointers(type.size, edges);
 	if (edges)
 		list->edges[list->count - 1] |= EDGE_IS_LAST;
@@ -287,6 +363,31 @@ struct heap_graph *heap_graph_read(const struct heap_snapshot *snapshot, struct 
 	job_run_parts(PART_COUNT, blocks->bytes >= MIN_THREADED_BYTES, read_part, &shared);
 	g_mutex_clear(&shared.lock);
 	return graph;
+}
+
+uint64_t heap_graph_bytes_behind(const struct heap_graph *graph, uint32_t block,
+				 const struct flat_table *ends, uint64_t enough)
+{
+	g_autoptr(GArray) found = g_array_new(false, false, sizeof(uint32_t));
+	struct flat_table seen = { 0 };
+	uint64_t bytes = heap_graph_type_of(graph, block).size;
+
+	g_array_append_val(found, block);
+	FLAT_ENSURE(&seen, uint64_t, block + UINT64_C(1));
+	for (guint i = 0; i < found->len && bytes < enough; i++)
+		FOR_EACH_EDGE(edge, graph, &graph->nodes[g_array_index(found, uint32_t, i)]) {
+			const uint32_t next = edge_block(*edge);
+
+			if (FLAT_FIND(ends, uint64_t, next + UINT64_C(1)))
+				continue;
+			FLAT_ENSURE(&seen, uint64_t, next + UINT64_C(1));
+			if (seen.count == found->len)
+				continue;
+			g_array_append_val(found, next);
+			bytes += heap_graph_type_of(graph, next).size;
+		}
+	flat_clear(&seen);
+	return bytes;
 }
 
 void heap_graph_free(struct heap_graph *graph)

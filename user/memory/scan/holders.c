@@ -180,6 +180,9 @@ static bool is_same_type(struct block_type a, struct block_type b)
 /* What a block has in common with the others of its holder. Only structs are told apart by size. */
 static struct block_type general_type(const struct holder *parent, struct block_type type)
 {
+	if (shape_is_python(parent->type.shape) && parent->type.shape != SHAPE_PYTHON_CONTENTS &&
+	    !type.class)
+		return (struct block_type){ parent->type.class, SHAPE_PYTHON_CONTENTS, 0 };
 	/* The last node of a list, like the leaves of a tree, has no pointers to show its shape. */
 	if (parent->type.shape == SHAPE_STRUCT && parent->type.size == type.size &&
 	    (type.shape == SHAPE_DATA || type.shape == SHAPE_ZEROS) && parent->is_linked)
@@ -196,8 +199,7 @@ static uint32_t find_repeat(const struct holder_tree *tree, uint32_t index, stru
 	     index = step->parent) {
 		if (is_same_type(step->type, type))
 			return index;
-		if (type.shape != SHAPE_OBJECT &&
-		    (type.shape != SHAPE_STRUCT || step->type.shape == SHAPE_OBJECT))
+		if (!type.class && (type.shape != SHAPE_STRUCT || step->type.class))
 			break;
 	}
 	return NO_HOLDER;
@@ -243,8 +245,12 @@ static G_GNUC_NO_INLINE uint32_t choose_holder(struct holder_tree *tree, struct 
 			     g_array_index(tree->graph->types, struct block_type, exact_type));
 	const uint32_t repeat = find_repeat(tree, visit.parent, type);
 
+	/* An offset in one of Python's own structures would mean nothing to its user. */
+	const uint8_t word =
+		shape_is_python(holder_at(tree, visit.parent)->type.shape) ? ANY_WORD : visit.word;
+
 	if (repeat == NO_HOLDER)
-		return ensure_child(tree, visit.parent, visit.word, type);
+		return ensure_child(tree, visit.parent, word, type);
 	holder_at(tree, repeat)->is_linked = true;
 	return repeat;
 }
@@ -278,29 +284,6 @@ static inline uint32_t count_block(struct holder_tree *tree, struct visit visit,
 	step->blocks++;
 	return step->holder - 1;
 }
-
-static inline const uint32_t *listed_edges(const struct heap_graph *graph, uint32_t link)
-{
-	return &graph->parts[link / EDGES_PER_PART].edges[link % EDGES_PER_PART];
-}
-
-static inline const uint8_t *listed_words(const struct heap_graph *graph, uint32_t link)
-{
-	return &graph->parts[link / EDGES_PER_PART].words[link % EDGES_PER_PART];
-}
-
-/* The node's edges, the last of which has EDGE_IS_LAST; NULL if it has none. */
-static inline const uint32_t *edges_of(const struct heap_graph *graph,
-				       const struct graph_node *node)
-{
-	if (node->link == NO_LINK)
-		return NULL;
-	return node->link & EDGE_IS_LAST ? &node->link : listed_edges(graph, node->link);
-}
-
-#define FOR_EACH_EDGE(edge, graph, node)                         \
-	for (const uint32_t *edge = edges_of(graph, node); edge; \
-	     (edge) = *(edge)&EDGE_IS_LAST ? NULL : (edge) + 1)
 
 /* Counts a marked block and follows its pointers. The link is then free to hold its holder. */
 static inline __attribute__((always_inline)) void expand(struct holder_tree *tree,
@@ -409,7 +392,13 @@ static uint32_t next_unmarked(const struct holder_tree *tree, uint32_t block)
 	for (uint32_t block = next_unmarked(tree, 0); (block) < (tree)->graph->node_count; \
 	     (block) = next_unmarked(tree, (block) + 1))
 
-void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root)
+static bool is_wanted(const struct heap_graph *graph, uint32_t block, enum unmarked_blocks which)
+{
+	return which == UNMARKED_ALL ||
+	       heap_graph_type_of(graph, block).shape == SHAPE_PYTHON_COLLECTED;
+}
+
+void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root, enum unmarked_blocks which)
 {
 	const struct heap_graph *graph = tree->graph;
 
@@ -422,14 +411,14 @@ void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root)
 		FOR_EACH_EDGE(edge, graph, &graph->nodes[block])
 			set_bit(has_referrer, edge_block(*edge));
 	FOR_EACH_UNMARKED(block, tree)
-		if (!has_bit(has_referrer, block))
+		if (!has_bit(has_referrer, block) && is_wanted(graph, block, which))
 			holder_tree_add(tree, root, block);
 	holder_tree_mark(tree);
 	/* What is left are cycles, and the blocks that hang from them. Those with pointers go
 	 * first. */
 	for (int wants_pointers = 1; wants_pointers >= 0; wants_pointers--)
 		FOR_EACH_UNMARKED(block, tree) {
-			if (wants_pointers && graph->nodes[block].link == NO_LINK)
+			if ((wants_pointers && graph->nodes[block].link == NO_LINK) || !is_wanted(graph, block, which))
 				continue;
 			holder_tree_add(tree, root, block);
 			holder_tree_mark(tree);

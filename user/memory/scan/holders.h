@@ -53,8 +53,14 @@ void holder_tree_add(struct holder_tree *tree, uint32_t root, uint32_t edge);
 void holder_tree_mark_by_starts(struct holder_tree *tree);
 /* The same, and then through pointers into the middle of blocks, which noise may resemble. */
 void holder_tree_mark(struct holder_tree *tree);
-/* Marks all remaining blocks, starting from those that no other remaining block points to. */
-void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root);
+
+enum unmarked_blocks {
+	UNMARKED_ALL,
+	UNMARKED_COLLECTED, /* those of SHAPE_PYTHON_COLLECTED, and what they lead to */
+};
+
+/* Marks remaining blocks, starting from those that no other remaining block points to. */
+void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root, enum unmarked_blocks which);
 
 bool holder_tree_is_marked(const struct holder_tree *tree, uint32_t block);
 uint64_t holder_tree_unmarked(const struct holder_tree *tree);

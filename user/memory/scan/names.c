@@ -38,6 +38,7 @@ struct scan_names {
 	struct name_list classes;
 	struct name_list roots;
 	struct flat_table first_words; /* struct known_word */
+	struct flat_table python_types; /* struct known_type */
 	GArray *frames;		       /* of the stack that was last asked about, or NULL */
 	uint64_t frames_end;
 	struct flat_table
@@ -54,6 +55,12 @@ struct similar_words {
 struct known_word {
 	uint64_t key;
 	uint32_t class; /* plus 1 */
+};
+
+struct known_type {
+	uint64_t key;
+	struct python_type type;
+	bool is_read;
 };
 
 static struct name_list name_list_new(void)
@@ -119,6 +126,7 @@ void scan_names_free(struct scan_names *names)
 	name_list_clear(&names->classes);
 	name_list_clear(&names->roots);
 	flat_clear(&names->first_words);
+	flat_clear(&names->python_types);
 	flat_clear(&names->row);
 	g_free(names);
 }
@@ -128,6 +136,7 @@ static uint32_t number_class(struct scan_names *names, char *text, struct scan_m
 	const uint32_t class = number_name(&names->classes, text, module, 0);
 	struct scan_name *name = name_at(&names->classes, class);
 
+	name->module = name->module ?: module; /* a Python type may have had the name first */
 	name->shared_class = name->shared_class ?: shared_object_class(name->text);
 	return class;
 }
@@ -151,6 +160,38 @@ uint32_t scan_names_class(struct scan_names *names, uint64_t first_word)
 		known->class = 1 + (text ? number_class(names, text, module) : NO_CLASS);
 	}
 	return known->class - 1;
+}
+
+bool scan_names_may_be_python_type(const struct scan_names *names, const struct block_set *blocks,
+				   uint64_t address)
+{
+	return python_may_be_type(names->modules, blocks, address);
+}
+
+struct python_type scan_names_python_type(struct scan_names *names, uint64_t address)
+{
+	if (names->python_types.count > MAX_REMEMBERED_WORDS)
+		flat_clear(&names->python_types);
+
+	struct known_type *known = FLAT_ENSURE(&names->python_types, struct known_type, address);
+	char *text = !known->is_read && names->classes.names->len < MAX_CLASSES
+			     ? python_type_read(names->modules, names->memory, address, &known->type)
+			     : NULL;
+
+	known->is_read = true;
+	if (text)
+		known->type.class = number_name(&names->classes, text, NULL, 0);
+	return known->type;
+}
+
+uint32_t scan_names_find_class(const struct scan_names *names, const char *text)
+{
+	return GPOINTER_TO_UINT(g_hash_table_lookup(names->classes.numbers, text));
+}
+
+uint32_t scan_names_add_root(struct scan_names *names, char *text)
+{
+	return number_name(&names->roots, text, NULL, 0);
 }
 
 /* Compilers number the static variables of functions, as in cache.0, anew in each build. */
@@ -281,7 +322,7 @@ uint32_t scan_names_root(struct scan_names *names, const struct root *root, uint
 
 	*until = UINT64_MAX;
 	return module ? name_static(names, module, address, target_kind, until)
-		      : number_name(&names->roots, root_text(names, root, address, until), NULL, 0);
+		      : scan_names_add_root(names, root_text(names, root, address, until));
 }
 
 const char *scan_names_class_text(const struct scan_names *names, uint32_t class)

@@ -1,6 +1,7 @@
-/* Names for the classes of blocks and for roots, from the process's files and never its data. */
+/* Names for the classes of blocks and for roots, from the process's code and never its data. */
 #pragma once
 
+#include "memory/scan/python/types.h"
 #include "memory/scan/roots.h"
 #include "profile/profile.h"
 
@@ -10,7 +11,7 @@
 struct scan_names;
 
 /*
- * memory must stay open while the next two functions are called, by one thread at a time.
+ * memory must stay open while classes and roots are being numbered, by one thread at a time.
  * symbol_folders may be NULL.
  */
 struct scan_names *scan_names_new(struct process_memory *memory, const GArray *threads,
@@ -19,6 +20,16 @@ void scan_names_free(struct scan_names *names);
 
 /* The number of the class whose vtable a block's first word points at, or NO_CLASS. */
 uint32_t scan_names_class(struct scan_names *names, uint64_t first_word);
+/* The same for the type that a Python object points at. Its class is NO_CLASS if there is none. */
+struct python_type scan_names_python_type(struct scan_names *names, uint64_t address);
+/* Whether that is worth asking. Any thread may call this. */
+bool scan_names_may_be_python_type(const struct scan_names *names, const struct block_set *blocks,
+				   uint64_t address);
+/* NO_CLASS unless a block has been found to be of this class. */
+uint32_t scan_names_find_class(const struct scan_names *names, const char *text);
+
+/* Takes the text, and returns the number of a root with that name. */
+uint32_t scan_names_add_root(struct scan_names *names, char *text);
 
 /*
  * The number of the name for the word at an address of a root: a symbol, a thread's function, or a

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "memory/scan/python/variables.h"
 #include "memory/scan/runtimes.h"
 #include "memory/scan/suspects.h"
 
@@ -46,8 +47,7 @@ static struct error *check_limits(const struct scanner *scanner,
 static uint32_t root_holder(struct heap_scan *scan, const struct root *root, uint64_t address,
 			    uint32_t edge, uint64_t *until)
 {
-	const struct block_type type = g_array_index(scan->graph->types, struct block_type,
-						     scan->graph->nodes[edge_block(edge)].type);
+	const struct block_type type = heap_graph_type_of(scan->graph, edge_block(edge));
 	const uint64_t kind =
 		(type.shape == SHAPE_STRUCT ? type.size : type.class) << 8 | type.shape;
 
@@ -88,11 +88,14 @@ static struct error *mark_from_roots(struct scanner *scanner)
 	struct heap_scan *scan = scanner->scan;
 	g_autofree struct pointer_stream *stream =
 		pointer_stream_new(first->memory, scan->block_set, first->roots.pointer_mask);
+	const bool names_python = first->python && scan->names;
 
 	first->has_run = !thread_reader_was_still(scanner->threads);
 	scan->graph = heap_graph_read(first, scan->names, scanner->request->max_memory_bytes);
 	TRY(check_limits(scanner, first));
 	scan->tree = holder_tree_new(scan->graph);
+	if (names_python)
+		python_variables_mark(first, scan->graph, scan->names, scan->tree);
 	for (enum root_kind kind = 0; kind < ROOT_KIND_COUNT; kind++) {
 		FOR_EACH(const struct root, root, first->roots.all)
 			if (root->kind == kind)
@@ -100,6 +103,9 @@ static struct error *mark_from_roots(struct scanner *scanner)
 		holder_tree_mark_by_starts(scan->tree);
 	}
 	holder_tree_mark(scan->tree);
+	/* The graph lacks the links by which the collector keeps these. */
+	if (names_python)
+		holder_tree_mark_rest(scan->tree, holder_tree_root(scan->tree, scan_names_add_root(scan->names, g_strdup("Python's garbage collector"))), UNMARKED_COLLECTED);
 	return check_limits(scanner, first);
 }
 
@@ -226,7 +232,7 @@ static struct error *run_scanner(struct scanner *scanner)
 	/* A stopped process need not wait for the rest. */
 	g_clear_pointer(&scanner->threads, thread_reader_free);
 	holder_tree_mark_rest(scan->tree,
-			      scan->doubt > SCAN_DOUBT_CACHED ? HOLDER_UNSURE : HOLDER_LOST);
+			      scan->doubt > SCAN_DOUBT_CACHED ? HOLDER_UNSURE : HOLDER_LOST, UNMARKED_ALL);
 	if (scan->graph->is_over_limit)
 		return check_limits(scanner, first);
 	add_up(scan);

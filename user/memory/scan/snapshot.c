@@ -2,10 +2,12 @@
 
 #include <errno.h>
 
+#include "memory/allocators/python_pools.h"
 #include "memory/allocators/reader.h"
 #include "memory/known_blocks.h"
 #include "memory/scan/in_transit.h"
 #include "profile/names.h"
+#include "target/allocator.h"
 
 #define MAX_ATTEMPTS 3
 
@@ -53,6 +55,20 @@ void heap_snapshot_renew_roots(struct heap_snapshot *snapshot, struct thread_rea
 	roots_find(snapshot->memory, &snapshot->listing, snapshot->threads, &snapshot->roots);
 }
 
+/* Later snapshots take the request of the first, and so need not look at the files again. */
+static void list_python_pools(struct heap_snapshot *snapshot)
+{
+	struct memory_request *request = &snapshot->memory->request;
+
+	snapshot->python = request->lists_python_pools ? python_code_of(snapshot->memory) : NULL;
+	request->lists_python_pools = false;
+	if (snapshot->python)
+		request->python_pool_bytes =
+			object_traits(snapshot->python->object)->python->version->heap.pool_bytes;
+	if (request->python_pool_bytes)
+		python_pools_list(snapshot->memory, request->python_pool_bytes, &snapshot->listing);
+}
+
 struct error *heap_snapshot_take(const struct memory_request *request, uint64_t deadline_ns,
 				 struct thread_reader *threads, struct heap_snapshot *snapshot)
 {
@@ -73,6 +89,7 @@ struct error *heap_snapshot_take(const struct memory_request *request, uint64_t 
 	}
 	if (obstacle)
 		return listing_error(snapshot->memory, obstacle);
+	list_python_pools(snapshot);
 	heap_snapshot_renew_roots(snapshot, threads);
 	doubt_blocks_in_transit(snapshot);
 	return NULL;

@@ -7,6 +7,7 @@
 #include "bpf/python/objects.h"
 #include "stacks/python/lines.h"
 #include "target/process.h"
+#include "target/python/text.h"
 
 /* A program can make code objects without end. */
 #define GENERATION_BYTES (16 << 20)
@@ -82,25 +83,6 @@ void python_code_table_free(struct python_code_table *table)
 	g_free(table);
 }
 
-/* Python keeps the bytes of a path that are no UTF-8 as surrogates. */
-static char *to_utf8(const struct python_text *text, const uint8_t *contents)
-{
-	GString *result = g_string_new(NULL);
-
-	for (uint32_t at = 0; at + text->width <= text->bytes; at += text->width) {
-		gunichar character = 0;
-
-		memcpy(&character, contents + at, text->width);
-		if (character >= 0xdc80 && character <= 0xdcff)
-			g_string_append_c(result, (char)character);
-		else
-			g_string_append_unichar(result, character && g_unichar_validate(character)
-								? character
-								: 0xfffd);
-	}
-	return g_string_free(result, FALSE);
-}
-
 /*
  * Reads a text that a probe could not, as its page was not resident. Returns false if the code
  * object is corrupt, and leaves the text unread if the code object or the process has gone.
@@ -168,8 +150,8 @@ bool python_code_table_add(struct python_code_table *table, const struct python_
 	}
 	*FLAT_ENSURE(&table->current.codes, struct known_code, key) = (struct known_code){
 		.key = key,
-		.function = name ? to_utf8(&texts[PYTHON_NAME], name) : g_strdup(UNREAD_NAME),
-		.file = file ? to_utf8(&texts[PYTHON_FILE], file) : NULL,
+		.function = name ? python_text_to_utf8(&texts[PYTHON_NAME], name) : g_strdup(UNREAD_NAME),
+		.file = file ? python_text_to_utf8(&texts[PYTHON_FILE], file) : NULL,
 		.first_traceable = code->first_traceable,
 		.lines = { table->interpreter->version->line_format, code->first_line,
 			   g_steal_pointer(&lines), texts[PYTHON_LINES].bytes },

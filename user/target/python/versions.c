@@ -3,7 +3,7 @@
 
 #define NONE PYTHON_ABSENT
 
-/* The columns are the members of struct python_layout. */
+/* The columns are the members of struct python_layout and struct python_heap_layout. */
 const struct python_version python_versions[] = {
 	{
 		.minor = 9,
@@ -15,6 +15,7 @@ const struct python_version python_versions[] = {
 		.layout.frame = { 24, 32, 104, NONE, NONE, NONE },
 		.layout.code = { 176, { 112, 104, 120 }, 40, NONE, NONE, NONE },
 		.layout.characters = { 48, 72 },
+		.heap = { 4096, 360, 28, 64, 24, false },
 	},
 	{
 		.minor = 10,
@@ -26,6 +27,7 @@ const struct python_version python_versions[] = {
 		.layout.frame = { 24, 32, 96, NONE, NONE, NONE },
 		.layout.code = { 176, { 112, 104, 120 }, 40, NONE, NONE, NONE },
 		.layout.characters = { 48, 72 },
+		.heap = { 16384, 352, 28, 64, 24, false },
 	},
 	{
 		.minor = 11,
@@ -36,6 +38,7 @@ const struct python_version python_versions[] = {
 		.layout.frame = { 48, 32, 56, 68, 69, NONE },
 		.layout.code = { 184, { 120, 112, 136 }, 72, 184, 168, NONE },
 		.layout.characters = { 48, 72 },
+		.heap = { 16384, 72, 76, 32, 24, true },
 	},
 	{
 		.minor = 12,
@@ -46,6 +49,7 @@ const struct python_version python_versions[] = {
 		.layout.frame = { 8, 0, 56, NONE, 70, 3 },
 		.layout.code = { 192, { 120, 112, 136 }, 68, 192, 176, 92 },
 		.layout.characters = { 40, 56 },
+		.heap = { 16384, 72, 72, 32, 24, true },
 	},
 	{
 		.minor = 13,
@@ -55,6 +59,7 @@ const struct python_version python_versions[] = {
 		.layout.frame = { 8, 0, 56, NONE, 70, 3 },
 		.layout.code = { 200, { 120, 112, 136 }, 68, 200, 184, 92 },
 		.layout.characters = { 40, 56 },
+		.heap = { 16384, 72, 72, 32, 24, true },
 	},
 	{
 		.minor = 14,
@@ -64,6 +69,7 @@ const struct python_version python_versions[] = {
 		.layout.frame = { 8, 0, 56, NONE, 74, 3 },
 		.layout.code = { 208, { 120, 112, 136 }, 68, 208, 192, 92 },
 		.layout.characters = { 40, 56 },
+		.heap = { 16384, 80, 72, 32, 32, true },
 	},
 };
 

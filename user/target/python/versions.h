@@ -1,6 +1,7 @@
 /* All that differs between the versions of CPython. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -10,6 +11,17 @@ enum python_line_format {
 	PYTHON_LINES_BY_START, /* steps to the start of each line; instructions count in bytes */
 	PYTHON_LINES_BY_RANGE,
 	PYTHON_LINES_WITH_COLUMNS,
+};
+
+/* What only a scan needs. */
+struct python_heap_layout {
+	uint16_t pool_bytes;
+	/* Offsets in bytes. */
+	uint16_t frame_locals;
+	uint16_t code_local_count;
+	uint16_t code_names;
+	uint16_t tuple_items;
+	bool has_short_dict_entries; /* without hashes, if all the keys are texts */
 };
 
 struct python_version {
@@ -24,6 +36,7 @@ struct python_version {
 		uint16_t first_thread;
 	} declared;
 	struct python_layout layout;
+	struct python_heap_layout heap;
 };
 
 /* The oldest first. */
