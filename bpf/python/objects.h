@@ -128,8 +128,8 @@ PYTHON_INLINE __u32 python_text_room(enum python_text_kind kind)
 
 /* Finds the contents of a str, or of the bytes of PYTHON_LINES. */
 PYTHON_INLINE void python_find_contents(struct python_memory *memory,
-				    const struct python_layout *layout, __u64 object,
-				    enum python_text_kind kind, struct python_text *text)
+					const struct python_layout *layout, __u64 object,
+					enum python_text_kind kind, struct python_text *text)
 {
 	const __u64 type = python_word(memory, object + PYTHON_OBJECT_TYPE);
 	const __u64 type_flags = python_word(memory, type + PYTHON_TYPE_FLAGS);

@@ -1,5 +1,5 @@
 /*
- * fuzz-heap PID SEED ROUNDS
+ * fuzz-heap PID SEED ROUNDS [PYTHON_POOL_BYTES]
  *
  * Damages the heap and the allocator's records of a stopped process, reads them, and repairs them.
  * Prints a line of JSON for each reading, the first and the last of which are of the whole heap.
@@ -11,6 +11,7 @@
 
 #include "base/each.h"
 #include "memory/allocators/in_use.h"
+#include "memory/allocators/python_pools.h"
 #include "memory/allocators/reader.h"
 #include "target/process.h"
 
@@ -93,6 +94,8 @@ static void read_heap(struct fuzzer *fuzzer, bool collects)
 
 	const enum heap_obstacle obstacle = allocator_list(listed, &listing);
 
+	if (!obstacle && fuzzer->request.python_pool_bytes)
+		python_pools_list(listed, fuzzer->request.python_pool_bytes, &listing);
 	printf("{\"obstacle\": \"%s\"", heap_obstacle_name(obstacle));
 	if (!obstacle) {
 		printf(", \"blocks\": %" PRIu64 ", \"bytes\": %" PRIu64
@@ -163,12 +166,13 @@ static void run_round(struct fuzzer *fuzzer)
 
 int main(int argc, char **argv)
 {
-	g_assert_cmpint(argc, ==, 4);
+	g_assert_cmpint(argc, >=, 4);
 
 	const long rounds = strtol(argv[3], NULL, 10);
 	g_autoptr(GRand) random = g_rand_new_with_seed(strtoul(argv[2], NULL, 10));
 	struct fuzzer fuzzer = { .request.pid = strtol(argv[1], NULL, 10), .random = random };
 
+	fuzzer.request.python_pool_bytes = argc > 4 ? strtol(argv[4], NULL, 10) : 0;
 	g_assert_false(failed(allocator_of_process(fuzzer.request.pid, &fuzzer.request.allocator)));
 	fuzzer.fd = process_open(fuzzer.request.pid, "mem", O_WRONLY);
 	for (int kind = 0; kind < WORD_KIND_COUNT; kind++)

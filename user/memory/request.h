@@ -20,10 +20,10 @@ struct memory_request {
 	/* Each of the rest may be left out. */
 	const char *core_path;		   /* read in place of a process; pid is then 0 */
 	const char *const *symbol_folders; /* where else the core's programs and libraries may be */
-	uint64_t budget_ns;	/* of CPU time; past it, the heap's figures are given up */
-	uint64_t max_own_bytes; /* of all of heaptap's anonymous memory; likewise */
-	bool skips_heap;	/* which then counts as anonymous memory */
-	bool lists_python_pools;	/* for a scan; otherwise they are roots, like any mapping */
+	uint64_t budget_ns;	    /* of CPU time; past it, the heap's figures are given up */
+	uint64_t max_own_bytes;	    /* of all of heaptap's anonymous memory; likewise */
+	bool skips_heap;	    /* which then counts as anonymous memory */
+	bool lists_python_pools;    /* for a scan; otherwise they are roots, like any mapping */
 	uint16_t python_pool_bytes; /* a scan sets it when it finds an interpreter */
 	bool skips_many_descriptors;
 	const atomic_bool *cancelled;

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from books import Bookkeeper
+from books import Bookkeeper, scudo
 from harness import BUILD, execute, program
 
 SEED = os.environ.get("FUZZ_SEED", 1)
@@ -23,17 +23,29 @@ TARGETS = {
     "musl": lambda spawn: Bookkeeper(spawn, program("own_books.c", compiler="musl-gcc")),
     "jemalloc": preloaded("jemalloc"),
     "tcmalloc": preloaded("tcmalloc_minimal"),
+    "mimalloc": preloaded("mimalloc"),
+    "scudo": lambda spawn: Bookkeeper(spawn, **scudo()),
 }
+
+
+def fuzz(pid, *arguments):
+    os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED)
+    result = execute(BUILD / "fuzz-heap", pid, SEED, ROUNDS, *arguments, timeout=60 + ROUNDS)
+    whole, *damaged, repaired = map(json.loads, result.stdout.splitlines())
+    assert whole["exact"] and whole == repaired
+    assert any(reading != whole for reading in damaged), "the damage should be noticed"
+    assert sum("blocks" in reading for reading in damaged) > ROUNDS / 10, "much should be readable"
 
 
 @pytest.mark.parametrize("allocator", TARGETS)
 def test_damage_gives_an_obstacle_or_part_of_the_heap(spawn, allocator):
     target = TARGETS[allocator](spawn)
     target.ask("fill 300", "end")
-    target.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, target.pid, os.WSTOPPED)
-    result = execute(BUILD / "fuzz-heap", target.pid, SEED, ROUNDS, timeout=60 + ROUNDS)
-    whole, *damaged, repaired = map(json.loads, result.stdout.splitlines())
-    assert whole["exact"] and whole == repaired
-    assert any(reading != whole for reading in damaged), "the damage should be noticed"
-    assert sum("blocks" in reading for reading in damaged) > ROUNDS / 10, "much should be readable"
+    fuzz(target.pid)
+
+
+def test_damage_to_pythons_pools(spawn):
+    target = spawn("/usr/bin/python3", "-Sc", "print(flush=True); input()")
+    target.stdout.readline()
+    fuzz(target.pid, 16384)

@@ -1,6 +1,7 @@
 /*
  * A pool has blocks of one size, behind a header. The table of pools has no symbol in most builds,
- * so each resident page at a pool's alignment is tried. A header's fields must agree with each other.
+ * so each resident page at a pool's alignment is tried. A header's fields must agree with each
+ * other.
  */
 #include "memory/allocators/python_pools.h"
 
@@ -63,7 +64,8 @@ static bool read_header(struct process_memory *memory, struct pool *pool)
 	pool->block_count = (header->next_offset - sizeof(*header)) / pool->block_bytes;
 	return header->max_next_offset == pool_bytes - pool->block_bytes &&
 	       (header->next_offset - sizeof(*header)) % pool->block_bytes == 0 &&
-	       /* A copy of a pool has the links of the original. A full pool has none to tell by. */
+	       /* A copy of a pool has the links of the original. A full pool has none to tell by.
+		*/
 	       (!header->first_free || header->first_free - pool->range.start < pool_bytes);
 }
 
@@ -130,7 +132,8 @@ void python_pools_list(struct process_memory *memory, uint64_t pool_bytes,
 	struct pool pool;
 
 	g_assert(pool_bytes <= MAX_POOL_BYTES);
-	for (const struct page_run *run = pages->runs; run < pages->runs + pages->run_count; run++) {
+	for (const struct page_run *run = pages->runs; run < pages->runs + pages->run_count;
+	     run++) {
 		const struct area *area = smaps_find(&memory->smaps, run->range.start);
 
 		for (uint64_t at = round_up(run->range.start, pool_bytes);

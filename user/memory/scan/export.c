@@ -39,7 +39,8 @@ static char *type_name(const struct heap_scan *scan, struct block_type type)
 	};
 
 	if (type.shape == SHAPE_PYTHON_CONTENTS)
-		return g_strconcat("contents of ", scan_names_class_text(scan->names, type.class), NULL);
+		return g_strconcat("contents of ", scan_names_class_text(scan->names, type.class),
+				   NULL);
 	if (type.class)
 		return g_strdup(scan_names_class_text(scan->names, type.class));
 	if (type.shape == SHAPE_STRUCT)

@@ -3,6 +3,7 @@
 #include "base/huge_pages.h"
 #include "base/job.h"
 #include "memory/scan/chunk_links.h"
+#include "memory/scan/python/references.h"
 #include "memory/scan/python/view.h"
 
 #define CACHE_SLOTS 1024
@@ -41,7 +42,8 @@ struct graph_reader {
 	struct pointer_stream *stream;
 	struct edge_list edges;
 	uint32_t first_link;
-	size_t next_pointer; /* in the stream's window */
+	size_t next_pointer;	     /* in the stream's window */
+	struct python_object object; /* in the current block */
 	struct cached_number classes[CACHE_SLOTS];
 	struct cached_number types[CACHE_SLOTS];
 	struct cached_python_type python_types[CACHE_SLOTS];
@@ -131,7 +133,8 @@ static struct python_type python_type_at(struct graph_reader *reader, uint64_t a
 
 	if (known->address == address)
 		return known->type;
-	if (!scan_names_may_be_python_type(shared->names, shared->snapshot->listing.blocks, address))
+	if (!scan_names_may_be_python_type(shared->names, shared->snapshot->listing.blocks,
+					   address))
 		return (struct python_type){ NO_CLASS };
 	g_mutex_lock(&shared->lock);
 	*known = (struct cached_python_type){ address,
@@ -140,24 +143,7 @@ static struct python_type python_type_at(struct graph_reader *reader, uint64_t a
 	return known->type;
 }
 
-/* The collector links all its objects in lists, so its links would make each hold all the others. */
-static void drop_collectors_links(struct graph_reader *reader, uint32_t object_word)
-{
-	struct pointer_stream *stream = reader->stream;
-	size_t end = reader->next_pointer;
-
-	while (end < stream->pointer_count && stream->pointers[end].word < object_word)
-		end++;
-
-	size_t kept = end;
-
-	for (size_t i = end; i-- > reader->next_pointer;)
-		if (stream->pointers[i].word < object_word - PYTHON_LINK_WORDS)
-			stream->pointers[--kept] = stream->pointers[i];
-	reader->next_pointer = kept;
-}
-
-/* For a block that starts in the window. Call it before take_edges(). */
+/* For a block that starts in the window. */
 static bool look_for_python_object(struct graph_reader *reader, struct address_range block,
 				   struct block_type *type)
 {
@@ -178,8 +164,7 @@ static bool look_for_python_object(struct graph_reader *reader, struct address_r
 			continue;
 		type->class = found.class;
 		type->shape = found.is_collected ? SHAPE_PYTHON_COLLECTED : SHAPE_PYTHON;
-		if (found.is_collected)
-			drop_collectors_links(reader, first + at);
+		reader->object = python_object_in(block.start, &stream->words[first], count, found);
 		return true;
 	}
 	return false;
@@ -279,6 +264,7 @@ static void read_block(struct graph_reader *reader, const struct block_walk *blo
 	struct graph_node node = { .link = reader->first_link + first_edge };
 	struct block_type type = { NO_CLASS, SHAPE_ZEROS, block->range.end - block->range.start };
 
+	reader->object = (struct python_object){ 0 };
 	/* The words that tell a block's class must be in one window. */
 	if (MIN(block->range.end, block->range.start + CLASS_PROBE_BYTES) > window->end)
 		reader->stream->window.end = 0;
@@ -288,6 +274,9 @@ static void read_block(struct graph_reader *reader, const struct block_walk *blo
 			break;
 		if (reader->shared->names)
 			look_at_contents(reader, block->range, &type);
+		if (reader->shared->names && reader->shared->snapshot->python)
+			reader->next_pointer = python_sort_out_pointers(
+				reader->stream, reader->next_pointer, block->range, reader->object);
 		take_edges(reader, block);
 	}
 
@@ -378,7 +367,8 @@ uint64_t heap_graph_bytes_behind(const struct heap_graph *graph, uint32_t block,
 		FOR_EACH_EDGE(edge, graph, &graph->nodes[g_array_index(found, uint32_t, i)]) {
 			const uint32_t next = edge_block(*edge);
 
-			if (FLAT_FIND(ends, uint64_t, next + UINT64_C(1)))
+			if (*edge & EDGE_IS_INTERIOR ||
+			    FLAT_FIND(ends, uint64_t, next + UINT64_C(1)))
 				continue;
 			FLAT_ENSURE(&seen, uint64_t, next + UINT64_C(1));
 			if (seen.count == found->len)

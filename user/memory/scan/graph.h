@@ -10,12 +10,12 @@ enum block_shape {
 	SHAPE_DATA,
 	SHAPE_ZEROS,
 	SHAPE_TEXT,
-	SHAPE_STRUCT, /* has pointers, at offsets that tell something */
-	SHAPE_ARRAY,  /* mostly pointers, or too large for offsets to tell anything */
-	SHAPE_OBJECT, /* of a C++ class */
-	SHAPE_PYTHON, /* an object of a Python type */
+	SHAPE_STRUCT,		/* has pointers, at offsets that tell something */
+	SHAPE_ARRAY,		/* mostly pointers, or too large for offsets to tell anything */
+	SHAPE_OBJECT,		/* of a C++ class */
+	SHAPE_PYTHON,		/* an object of a Python type */
 	SHAPE_PYTHON_COLLECTED, /* the same, of a type that the garbage collector looks after */
-	SHAPE_PYTHON_CONTENTS, /* only of a holder: the plain blocks that such objects point to */
+	SHAPE_PYTHON_CONTENTS,	/* only of a holder: the plain blocks that such objects point to */
 };
 
 struct block_type {
@@ -95,8 +95,9 @@ void heap_graph_free(struct heap_graph *graph);
 
 uint32_t heap_graph_type_index(struct heap_graph *graph, struct block_type type);
 /*
- * The bytes of a block and of all that it leads to, counted only until they are `enough`. The count
- * stops short of the blocks in `ends`, whose keys are their numbers plus 1. Needs unmarked links.
+ * The bytes of a block and of all that it leads to by starts, counted only until they are `enough`.
+ * The count stops short of the blocks in `ends`, whose keys are their numbers plus 1. Needs
+ * unmarked links.
  */
 uint64_t heap_graph_bytes_behind(const struct heap_graph *graph, uint32_t block,
 				 const struct flat_table *ends, uint64_t enough);

@@ -418,7 +418,8 @@ void holder_tree_mark_rest(struct holder_tree *tree, uint32_t root, enum unmarke
 	 * first. */
 	for (int wants_pointers = 1; wants_pointers >= 0; wants_pointers--)
 		FOR_EACH_UNMARKED(block, tree) {
-			if ((wants_pointers && graph->nodes[block].link == NO_LINK) || !is_wanted(graph, block, which))
+			if ((wants_pointers && graph->nodes[block].link == NO_LINK) ||
+			    !is_wanted(graph, block, which))
 				continue;
 			holder_tree_add(tree, root, block);
 			holder_tree_mark(tree);

@@ -37,9 +37,9 @@ struct scan_names {
 	struct scan_modules *modules;
 	struct name_list classes;
 	struct name_list roots;
-	struct flat_table first_words; /* struct known_word */
+	struct flat_table first_words;	/* struct known_word */
 	struct flat_table python_types; /* struct known_type */
-	GArray *frames;		       /* of the stack that was last asked about, or NULL */
+	GArray *frames;			/* of the stack that was last asked about, or NULL */
 	uint64_t frames_end;
 	struct flat_table
 		row; /* struct similar_words, with no symbols and no wide gap between them */
@@ -174,9 +174,10 @@ struct python_type scan_names_python_type(struct scan_names *names, uint64_t add
 		flat_clear(&names->python_types);
 
 	struct known_type *known = FLAT_ENSURE(&names->python_types, struct known_type, address);
-	char *text = !known->is_read && names->classes.names->len < MAX_CLASSES
-			     ? python_type_read(names->modules, names->memory, address, &known->type)
-			     : NULL;
+	char *text =
+		!known->is_read && names->classes.names->len < MAX_CLASSES
+			? python_type_read(names->modules, names->memory, address, &known->type)
+			: NULL;
 
 	known->is_read = true;
 	if (text)

@@ -105,7 +105,13 @@ static struct error *mark_from_roots(struct scanner *scanner)
 	holder_tree_mark(scan->tree);
 	/* The graph lacks the links by which the collector keeps these. */
 	if (names_python)
-		holder_tree_mark_rest(scan->tree, holder_tree_root(scan->tree, scan_names_add_root(scan->names, g_strdup("Python's garbage collector"))), UNMARKED_COLLECTED);
+		holder_tree_mark_rest(
+			scan->tree,
+			holder_tree_root(
+				scan->tree,
+				scan_names_add_root(scan->names,
+						    g_strdup("Python's garbage collector"))),
+			UNMARKED_COLLECTED);
 	return check_limits(scanner, first);
 }
 
@@ -232,7 +238,8 @@ static struct error *run_scanner(struct scanner *scanner)
 	/* A stopped process need not wait for the rest. */
 	g_clear_pointer(&scanner->threads, thread_reader_free);
 	holder_tree_mark_rest(scan->tree,
-			      scan->doubt > SCAN_DOUBT_CACHED ? HOLDER_UNSURE : HOLDER_LOST, UNMARKED_ALL);
+			      scan->doubt > SCAN_DOUBT_CACHED ? HOLDER_UNSURE : HOLDER_LOST,
+			      UNMARKED_ALL);
 	if (scan->graph->is_over_limit)
 		return check_limits(scanner, first);
 	add_up(scan);

@@ -7,7 +7,8 @@ struct heap_snapshot {
 	struct process_memory *memory;
 	struct heap_listing listing;
 	bool had_reader; /* else the listing has only the blocks of the request */
-	const struct code_mapping *python; /* in the first snapshot, if its pools are listed; or NULL */
+	const struct code_mapping
+		*python; /* in the first snapshot, if its pools are listed; or NULL */
 	GArray *threads; /* struct thread_sample */
 	struct roots roots;
 	bool has_run; /* the process is known to have run since the scan began */

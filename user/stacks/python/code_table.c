@@ -150,7 +150,8 @@ bool python_code_table_add(struct python_code_table *table, const struct python_
 	}
 	*FLAT_ENSURE(&table->current.codes, struct known_code, key) = (struct known_code){
 		.key = key,
-		.function = name ? python_text_to_utf8(&texts[PYTHON_NAME], name) : g_strdup(UNREAD_NAME),
+		.function = name ? python_text_to_utf8(&texts[PYTHON_NAME], name)
+				 : g_strdup(UNREAD_NAME),
 		.file = file ? python_text_to_utf8(&texts[PYTHON_FILE], file) : NULL,
 		.first_traceable = code->first_traceable,
 		.lines = { table->interpreter->version->line_format, code->first_line,

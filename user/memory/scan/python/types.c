@@ -5,8 +5,11 @@
 /* These are the same in every version. */
 #define MIN_TYPE_BYTES 408
 #define TYPE_NAME 24
+#define TYPE_ITEM_BYTES 40
+#define HAS_VALUES_AFTER_FIELDS (1U << 2)
 #define HAS_WORDS_BEFORE_LINKS (1U << 3 | 1U << 4)
 #define IS_COLLECTED (1U << 14)
+#define IS_INT (1U << 24)
 #define MAKES_TYPES (1U << 31)
 
 #define MAX_METACLASSES 8
@@ -21,8 +24,8 @@ bool python_may_be_type(const struct scan_modules *modules, const struct block_s
 	if (block_set_find(blocks, address + MIN_TYPE_BYTES - 1, NULL) == NO_BLOCK)
 		return scan_module_at(modules, address);
 	block_set_find(blocks, address, &is_start);
-	return block_set_size_at(blocks, is_start ? address
-						  : address - PYTHON_LINK_WORDS * WORD_BYTES) >=
+	return block_set_size_at(blocks,
+				 is_start ? address : address - PYTHON_LINK_WORDS * WORD_BYTES) >=
 	       MIN_TYPE_BYTES;
 }
 
@@ -78,5 +81,11 @@ char *python_type_read(const struct scan_modules *modules, struct process_memory
 	type->header_words = type->is_collected ? PYTHON_LINK_WORDS : 0;
 	if (flags & HAS_WORDS_BEFORE_LINKS)
 		type->header_words += PYTHON_MAX_HEADER_WORDS - PYTHON_LINK_WORDS;
+	if (!type->is_collected && flags & (IS_INT | PYTHON_TYPE_IS_STR | PYTHON_TYPE_IS_BYTES)) {
+		type->fixed_bytes = PYTHON_OBJECT_WORDS * WORD_BYTES;
+	} else if (!(flags & HAS_VALUES_AFTER_FIELDS)) {
+		type->fixed_bytes = python_word(&memory, address + PYTHON_TYPE_BYTES);
+		type->item_bytes = python_word(&memory, address + TYPE_ITEM_BYTES);
+	}
 	return *name ? g_utf8_make_valid(name, (gssize)strnlen(name, size)) : NULL;
 }

@@ -14,6 +14,9 @@ struct python_type {
 	uint32_t class;	      /* NO_CLASS if there is no type at the address */
 	uint8_t header_words; /* before each object, in its block */
 	bool is_collected;    /* its objects have the collector's links */
+	/* How much of an object may be references. fixed_bytes is 0 if all of its block may. */
+	uint32_t fixed_bytes;
+	uint32_t item_bytes;
 };
 
 /* A quick test, without any reading, of whether a type may lie at the address. */

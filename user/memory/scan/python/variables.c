@@ -122,7 +122,8 @@ static void add_used_names(struct variable_search *search, uint64_t code)
 {
 	const uint64_t tuple = word_at(search, code + search->version->heap.code_names);
 	const uint64_t count = MIN(word_at(search, tuple + PYTHON_OBJECT_LENGTH), MAX_ENTRIES);
-	g_autofree uint64_t *names = words_at(search, tuple + search->version->heap.tuple_items, count);
+	g_autofree uint64_t *names =
+		words_at(search, tuple + search->version->heap.tuple_items, count);
 
 	for (uint64_t i = 0; names && i < count; i++)
 		if (names[i])
@@ -159,10 +160,12 @@ static void add_locals(struct variable_search *search, uint64_t frame)
 			return;
 
 		const uint32_t count =
-			code ? python_int(&search->memory, code + version->heap.code_local_count) : 0;
-		const uint64_t function = word_at(search, code + version->layout.code.texts[PYTHON_NAME]);
-		g_autofree uint64_t *locals =
-			words_at(search, frame + version->heap.frame_locals, MIN(count, MAX_LOCALS));
+			code ? python_int(&search->memory, code + version->heap.code_local_count)
+			     : 0;
+		const uint64_t function =
+			word_at(search, code + version->layout.code.texts[PYTHON_NAME]);
+		g_autofree uint64_t *locals = words_at(search, frame + version->heap.frame_locals,
+						       MIN(count, MAX_LOCALS));
 
 		for (uint32_t i = 0; locals && i < MIN(count, MAX_LOCALS); i++)
 			add_variable(search, locals[i], function, 0);
@@ -179,7 +182,8 @@ static void search_threads(struct variable_search *search, const struct code_map
 	int threads = 0;
 
 	for (int i = 0; interpreter && i < PYTHON_MAX_INTERPRETERS; i++) {
-		for (uint64_t state = word_at(search, interpreter + layout->interpreter.first_thread);
+		for (uint64_t state =
+			     word_at(search, interpreter + layout->interpreter.first_thread);
 		     state && threads++ < PYTHON_MAX_THREADS;
 		     state = word_at(search, state + layout->thread.next))
 			add_locals(search, python_innermost_frame(&search->memory, layout, state));
@@ -262,10 +266,11 @@ void python_variables_mark(const struct heap_snapshot *snapshot, const struct he
 	g_array_sort(variables, by_precedence);
 	FOR_EACH(const struct variable, variable, variables)
 		if (variable->text)
-			holder_tree_add(tree,
-					holder_tree_root(tree, scan_names_add_root(names, variable->text)),
-					variable->block);
+			holder_tree_add(
+				tree,
+				holder_tree_root(tree, scan_names_add_root(names, variable->text)),
+				variable->block);
 	FOR_EACH(const uint32_t, block, module_blocks)
 		holder_tree_add(tree, modules, *block);
-	holder_tree_mark(tree);
+	holder_tree_mark_by_starts(tree);
 }
