@@ -76,6 +76,14 @@ void error_log_debug(struct error *error)
 	error_free(error);
 }
 
+void error_keep_first(struct error **first, struct error *error)
+{
+	if (*first)
+		error_log_debug(error);
+	else
+		*first = error;
+}
+
 bool failed(struct error *error)
 {
 	bool has_failed = error != NULL;

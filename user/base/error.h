@@ -26,6 +26,8 @@ void error_print(const struct error *error);
 void error_free(struct error *error);
 /* For a failure that the caller can carry on from: logs the error and frees it. Takes NULL. */
 void error_log_debug(struct error *error);
+/* Stores the error in *first if that is NULL, and otherwise gives it to error_log_debug(). */
+void error_keep_first(struct error **first, struct error *error);
 /* Like error_log_debug(), and says whether there was an error. */
 bool failed(struct error *error);
 

@@ -109,14 +109,9 @@ static struct error *list_changes(const struct placing *placing, bool patches, G
 
 	*changes = g_array_new(FALSE, FALSE, sizeof(struct change));
 	FOR_EACH(const struct gate_part, part, placing->parts) {
-		for (guint i = 0; part->plan && i < part->plan->patches->len; i++) {
-			struct error *error = list_change(placing, part, i, patches, *changes);
-
-			if (first_error)
-				error_log_debug(error);
-			else
-				first_error = error;
-		}
+		for (guint i = 0; part->plan && i < part->plan->patches->len; i++)
+			error_keep_first(&first_error,
+					 list_change(placing, part, i, patches, *changes));
 	}
 	return first_error;
 }
@@ -186,13 +181,14 @@ static bool may_open_mapped_files(const struct placing *placing)
 }
 
 /* All that can be told without a pause. */
-static struct error *check_running(const struct injector *injector, const struct placing *placing)
+static struct error *check_running(const struct injector *injector, struct placing *placing)
 {
 	g_autoptr(GArray) changes = NULL;
 	g_autoptr(GArray) missing = missing_mappings(placing);
 	struct process_status status;
 
 	TRY(process_read_status(process_live_thread(placing->pid), &status));
+	TRY(g_steal_pointer(&placing->refusal));
 	if (placing->parts->len == 1)
 		return error_new("it has no allocator that heaptap knows");
 	if (is_probed(placing) &&
@@ -297,9 +293,8 @@ static struct error *remove_paused(struct pause *pause, void *placing)
 	struct error *error = write_changes(placing, changes);
 
 	erase_left_loader(pause, placing);
-	if (error)
-		error_log_debug(foreign_change);
-	return error ?: foreign_change;
+	error_keep_first(&error, foreign_change);
+	return error;
 }
 
 static struct error *install_paused(struct pause *pause, void *context)
@@ -418,6 +413,9 @@ static struct error *retry(struct injector *injector, pid_t pid, struct installe
 			placing_make(&placing, pid, injector->objects, injector->plans)
 				?: attempt(injector, &placing, gate);
 
+		/* A process that is ending can fail any check. */
+		if (error && !thread_has_memory(process_live_thread(pid)))
+			error->errnum = ESRCH;
 		if (!error || error->errnum != EAGAIN || clock_now_ns() > deadline_ns)
 			return error;
 		error_log_debug(error);

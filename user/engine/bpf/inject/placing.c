@@ -258,16 +258,17 @@ struct error *placing_make(struct placing *placing, pid_t pid, struct object_cac
 	TRY(maps_read(pid, &placing->mappings));
 	if (!code->len)
 		return error_errno(ESRCH, "it has ended");
-	TRY(add_part(placing, gate, HIGHEST_ADDRESS));
+	placing->refusal = add_part(placing, gate, HIGHEST_ADDRESS);
 	FOR_EACH(const struct code_mapping, each, code)
 		if (each->object && each->object->elf)
-			TRY(add_file(placing, each, plans));
+			error_keep_first(&placing->refusal, add_file(placing, each, plans));
 	return NULL;
 }
 
 void placing_clear(struct placing *placing)
 {
 	close_fd(&placing->memory);
+	g_clear_pointer(&placing->refusal, error_free);
 	g_clear_pointer(&placing->under_left_loader, g_free);
 	g_clear_pointer(&placing->mappings, g_array_unref);
 	g_clear_pointer(&placing->loader.addresses, g_array_unref);

@@ -20,6 +20,8 @@ struct placing {
 	GArray *mappings; /* struct mapping */
 	GArray *parts;	  /* struct gate_part: the gate comes first */
 	struct loader_room loader;
+	struct error
+		*refusal; /* why some file cannot be patched. The others can still be restored. */
 	uint64_t left_loader;	 /* its address, or 0 */
 	void *under_left_loader; /* the file's bytes there */
 };
