@@ -5,6 +5,12 @@
 
 #include "target/process.h"
 
+/*
+ * Before glibc 2.36, `ld.so CMD` drops its own arguments, and so starts CMD above where the kernel
+ * started the stack. The auxiliary vector makes this much readable.
+ */
+#define MAIN_STACK_SLACK_BYTES 128
+
 struct slots {
 	struct programs *programs;
 	struct live_table *blocks;
@@ -128,7 +134,8 @@ struct error *slots_introduce(struct slots *slots, struct slot *slot, pid_t pid)
 	key.pid = status.own_pid;
 	slot->counts->process = key;
 	slot->counts->main_stack_top =
-		process_stat_field(process_live_thread(pid), STAT_STACK_START);
+		process_stat_field(process_live_thread(pid), STAT_STACK_START) +
+		MAIN_STACK_SLACK_BYTES;
 	return NULL;
 }
 
