@@ -11,6 +11,8 @@
 /* From this class on, every fourth is twice the size. */
 #define FIRST_REGULAR_CLASS 8
 #define CLASSES_CHECKED 64
+/* In a busy process, a record may be reused for other pages just after its entry was read. */
+#define RECORDS_TRIED 8
 
 /* jemalloc may be built for larger pages than the machine's. */
 static const unsigned page_shifts[] = { 12, 14, 16 };
@@ -28,30 +30,39 @@ static bool is_class_table(struct process_memory *memory, uint64_t address)
 	return true;
 }
 
+static void try_entry(struct process_memory *memory, struct address_range statics, uint64_t address,
+		      uint64_t offset, uint64_t record, struct size_map *map)
+{
+	const uint64_t block = process_memory_word(memory, record + RECORD_ADDRESS_OFFSET);
+
+	for (size_t i = 0; block && i < G_N_ELEMENTS(page_shifts); i++) {
+		const unsigned shift = page_shifts[i];
+		const uint64_t root = address - size_map_root_offset(shift, block);
+
+		if (offset == size_map_leaf_offset(shift, block) && statics.start <= root &&
+		    root <= address && root + jemalloc_level_bytes(shift) <= statics.end) {
+			map->root = root;
+			map->page_shift = shift;
+		}
+	}
+}
+
 /* Sets the root, if the word at this address of the static data points to a leaf. */
 static void try_leaf(struct process_memory *memory, struct address_range statics, uint64_t address,
 		     uint64_t leaf, struct size_map *map)
 {
 	struct word_scan entries = { .left = { leaf,
 					       leaf + jemalloc_level_bytes(page_shifts[0]) } };
-	uint64_t record = 0;
+	uint64_t last = 0;
 
-	while (!record && word_scan_next(memory, &entries))
-		record = jemalloc_entry_record(entries.word);
+	for (int tries = 0;
+	     tries < RECORDS_TRIED && !map->root && word_scan_next(memory, &entries);) {
+		const uint64_t record = jemalloc_entry_record(entries.word);
 
-	const uint64_t block =
-		record ? process_memory_word(memory, record + RECORD_ADDRESS_OFFSET) : 0;
-
-	for (size_t i = 0; block && i < G_N_ELEMENTS(page_shifts); i++) {
-		const unsigned shift = page_shifts[i];
-		const uint64_t root = address - size_map_root_offset(shift, block);
-
-		if (entries.address == leaf + size_map_leaf_offset(shift, block) &&
-		    statics.start <= root && root <= address &&
-		    root + jemalloc_level_bytes(shift) <= statics.end) {
-			map->root = root;
-			map->page_shift = shift;
-		}
+		if (!record || record == last)
+			continue;
+		try_entry(memory, statics, address, entries.address - leaf, last = record, map);
+		tries++;
 	}
 }
 
