@@ -19,6 +19,8 @@
 #define SLOW_GUARD_PERIOD_NS (100 * NS_PER_MS)
 /* The rest of the allowance is for noticing the excess, and for taking the probes off. */
 #define MAX_EXCESS_NS (OVERHEAD_ALLOWANCE_NS / 2)
+/* The rates of --inject take some CPU time to fall, which is long for a thread that gets little. */
+#define ADAPTING_EXCESS_NS (5 * NS_PER_S)
 /* With very many processes, intervals stretch to keep sampling near a hundredth of a core. */
 #define IDLE_PER_SAMPLING 100
 
@@ -137,6 +139,12 @@ static void sample(struct trace *trace, uint64_t now_ns)
 	trace->next_sample_ns = now_ns + MAX(trace->settings.interval_ns, has_many ? pause_ns : 0);
 }
 
+/* The gate's own rates keep its cost and its events few. */
+static bool limits_itself(const struct trace *trace)
+{
+	return trace->settings.inject && !trace->settings.sample_bytes;
+}
+
 /* Returns whether a thread has lost too much beyond the limit. */
 static bool measure_overhead(struct trace *trace, uint64_t now_ns, double limit_percent)
 {
@@ -147,19 +155,14 @@ static bool measure_overhead(struct trace *trace, uint64_t now_ns, double limit_
 
 	const struct overhead_reading reading = operations->overhead(
 		trace->engine, limit_percent == NO_OVERHEAD_LIMIT ? 1 : limit_percent / 100);
-	const bool is_over = reading.excess_ns > MAX_EXCESS_NS;
+	const bool is_over =
+		reading.excess_ns > (limits_itself(trace) ? ADAPTING_EXCESS_NS : MAX_EXCESS_NS);
 	/* Rounding up keeps the figure above the limit that it broke. */
 	const double percent = is_over ? ceil(100 * reading.recent_share)
 				       : round(100.0 * reading.lost_ns / MAX(now_ns, 1));
 
 	trace->recording->profile->overhead_percent = figure_of((uint64_t)MIN(percent, 100));
 	return is_over;
-}
-
-/* The gate's own rates keep its cost and its events few. */
-static bool limits_itself(const struct trace *trace)
-{
-	return trace->settings.inject && !trace->settings.sample_bytes;
 }
 
 static void guard_overhead(struct trace *trace, uint64_t now_ns)

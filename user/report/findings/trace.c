@@ -89,11 +89,12 @@ char *describe_overhead_stop(const struct profile *profile)
 	const unsigned percent = figure_or_zero(profile->overhead_percent);
 	g_autofree char *share =
 		percent ? g_strdup_printf(" %u%% of a thread's time,", percent) : NULL;
-	g_autofree char *cheaper = profile->injected
-					   ? g_strdup("Try a larger --sample.")
-					   : g_strdup_printf("Try `heaptap attach %d --inject`, "
-							     "which samples and costs far less.",
-							     pid);
+	g_autofree char *cheaper =
+		profile->injected ? g_strdup(profile->sample_bytes ? "Try a larger --sample."
+								   : "Try a higher --max-overhead.")
+				  : g_strdup_printf("Try `heaptap attach %d --inject`, "
+						    "which samples and costs far less.",
+						    pid);
 
 	return g_strdup_printf(
 		"Tracing stopped after %s: the probes took%s more than --max-overhead allows. %s "
