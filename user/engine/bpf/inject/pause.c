@@ -17,6 +17,8 @@
 #define STOP_PATIENCE_NS (200 * NS_PER_MS)
 #define STRAGGLER_PATIENCE_NS (5 * NS_PER_S)
 #define POLL_US 20
+/* A thread needs a CPU for at least this long to stop, and polling must not keep it from one. */
+#define STOPPING_US 2
 #define REAPING_US 5000
 /* A thread's stack may be a piece of a much larger mapping. */
 #define MAX_STACK_BYTES (1024 * 1024)
@@ -128,9 +130,10 @@ static pid_t await_stops(GArray *threads, uint64_t patience_ns, bool resumes_eac
 {
 	const uint64_t deadline_ns = clock_now_ns() + patience_ns;
 
-	for (;; g_usleep(POLL_US)) {
+	for (;;) {
 		const bool is_late = clock_now_ns() > deadline_ns;
 		pid_t running = 0;
+		gulong wait_us = POLL_US;
 
 		for (guint i = threads->len; i--;) {
 			struct paused_thread *thread =
@@ -144,6 +147,7 @@ static pid_t await_stops(GArray *threads, uint64_t patience_ns, bool resumes_eac
 			if (state == THREAD_STOPPED && resumes_each)
 				ptrace(PTRACE_DETACH, thread->tid, NULL,
 				       (long)(thread->stop < NSIG ? thread->stop : 0));
+			wait_us += state == THREAD_RUNS ? STOPPING_US : 0;
 			if (state == THREAD_RUNS)
 				running = thread->tid;
 			else if (state == THREAD_GONE || resumes_each)
@@ -151,6 +155,7 @@ static pid_t await_stops(GArray *threads, uint64_t patience_ns, bool resumes_eac
 		}
 		if (!running || is_late)
 			return running;
+		g_usleep(wait_us);
 	}
 }
 
