@@ -145,6 +145,26 @@ def test_the_culprit_is_the_users_own_code(engine, tmp_path):
                if culprit(site)["function"] == "load") >= 5 << 20
 
 
+GROWER = """
+import os, time
+kept = None
+def remember():
+    global kept
+    for number in range(5000): kept = (kept, number)
+end = time.monotonic() + 4
+while time.monotonic() < end: remember(); time.sleep(0.02)
+os._exit(0)
+"""
+
+
+def test_growing_pools_get_a_verdict_and_point_to_a_scan(engine):
+    document, _ = trace(pythons.OWN, "-Sc", GROWER, engine=engine)
+    assert [culprit(site)["function"] for site in document["processes"][0]["map_sites"]
+            if site["trend"] == "growing"] == ["remember"]
+    text = heaptap("report", "trace.heap").stdout
+    assert "Growing: the pools in which the Python" in text and "heaptap scan" in text
+
+
 def test_names_stay_text():
     name = "<b>\x1b[31m;a\nb</script>"
     script = ("def f(): return bytearray(900001)\n"

@@ -98,8 +98,18 @@ static uint64_t add_growing_mappings(GArray *findings, const struct view *view,
 		return rate;
 
 	g_autoptr(GString) name = findings_name_call(&call);
+	const struct runtime *pools = runtime_of_pools(fastest, &call);
 
 	add_mapping_remedy(findings, shown, name->str);
+	/* A pool is charged to whichever code finds the others full. */
+	if (pools) {
+		findings_add(
+			findings, FINDING_WARNING, 0,
+			"Growing: the pools in which %s keeps small objects gain %s/min. %s needed "
+			"the most new pools, but other code may keep the objects.",
+			pools->title, format_size(rate).text, name->str);
+		return rate;
+	}
 	if (sites > 1)
 		g_string_append_printf(name, " (and %s)", count_of(sites - 1, "more site").text);
 	findings_add(findings, FINDING_WARNING, 0, "Growing: %s gains %s/min %s.", name->str,

@@ -13,8 +13,9 @@
 static const struct runtime runtimes[] = {
 	{ "?(lib)python*([0-9.])?(.so*)", "the Python interpreter",
 	  "Python's tracemalloc module shows which lines keep the objects.",
-	  "CPython keeps objects of up to 512 bytes in its own pools, out of malloc's sight. To "
-	  "see each one, start it with PYTHONMALLOC=malloc.",
+	  "CPython keeps objects of up to 512 bytes in its own pools, out of malloc's sight. While "
+	  "it runs, `heaptap scan PID` shows their types and the variables that hold them. To see "
+	  "which lines make them, start it with PYTHONMALLOC=malloc.",
 	  .pools_can_be_off = true },
 	{ "?(lib)php?(-fpm|-cgi)*([0-9.])?(.so*)", "the PHP interpreter",
 	  "Look for an array or a static property that the script keeps adding to.",
@@ -75,16 +76,31 @@ static const struct runtime *find_runtime(const struct view_process *process)
 	return runtime;
 }
 
+/* A pool's arena is one mapping of 256 KiB, or of 1 or 2 MiB. */
+static bool maps_arenas(const struct map_site *site)
+{
+	return site->mapped_bytes == site->calls * 256 * KIB ||
+	       site->mapped_bytes == site->calls * MIB ||
+	       site->mapped_bytes == site->calls * 2 * MIB;
+}
+
+const struct runtime *runtime_of_pools(const struct map_site *site, const struct view_call *call)
+{
+	const struct runtime *runtime =
+		call->stack && call->stack->frame->module
+			? runtime_of_module(call->stack->frame->module->path)
+			: NULL;
+
+	return runtime && runtime->pools_can_be_off && maps_arenas(site) ? runtime : NULL;
+}
+
 static bool has_pools_off(const struct process *process)
 {
 	const struct histogram *sizes = &process->allocation_sizes;
 	uint64_t small = 0;
 
-	/* A pool's arena is one mapping of 256 KiB, or of 1 or 2 MiB. */
 	FOR_EACH(const struct map_site, site, process->map_sites)
-		if (site->mapped_bytes == site->calls * 256 * KIB ||
-		    site->mapped_bytes == site->calls * MIB ||
-		    site->mapped_bytes == site->calls * 2 * MIB)
+		if (maps_arenas(site))
 			return false;
 	for (uint32_t i = 0; i < sizes->length && bin_floor(sizes->bins[i].bin) < POOLED_BYTES; i++)
 		small += sizes->bins[i].count;

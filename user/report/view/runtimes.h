@@ -12,5 +12,7 @@ struct runtime {
 
 /* The interpreter or virtual machine that a program or library is, or NULL. */
 const struct runtime *runtime_of_module(const char *path);
+/* The runtime whose pools of small objects a site maps, or NULL. */
+const struct runtime *runtime_of_pools(const struct map_site *site, const struct view_call *call);
 /* If the process runs a language that keeps its objects from malloc: how to see them. Else NULL. */
 const char *runtime_pools_hint(const struct view_process *process);
