@@ -145,22 +145,31 @@ def test_the_culprit_is_the_users_own_code(engine, tmp_path):
                if culprit(site)["function"] == "load") >= 5 << 20
 
 
+# It keeps pace with the clock, and makes few objects for each pool, so that load changes little.
 GROWER = """
-import os, time
+import time
 kept = None
 def remember():
     global kept
-    for number in range(5000): kept = (kept, number)
-end = time.monotonic() + 4
-while time.monotonic() < end: remember(); time.sleep(0.02)
-os._exit(0)
+    for _ in range(2000): kept = (kept, bytes(400))
+print(flush=True)
+input()
+start = time.monotonic()
+for step in range(1, 1000):
+    remember()
+    time.sleep(max(0, start + step / 8 - time.monotonic()))
 """
 
 
-def test_growing_pools_get_a_verdict_and_point_to_a_scan(engine):
-    document, _ = trace(pythons.OWN, "-Sc", GROWER, engine=engine)
-    assert [culprit(site)["function"] for site in document["processes"][0]["map_sites"]
-            if site["trend"] == "growing"] == ["remember"]
+@needs_root
+def test_growing_pools_get_a_verdict_and_point_to_a_scan(spawn):
+    target = spawn(pythons.OWN, "-Sc", GROWER)
+    target.stdout.readline()
+    tracer = attach(spawn, target.pid, "--duration", "5s", "--max-overhead", "none")
+    print(file=target.stdin, flush=True)
+    [process] = finish(tracer, stop=None)["processes"]
+    assert {culprit(site)["function"] for site in process["map_sites"]
+            if site["trend"] == "growing"} == {"remember"}
     text = heaptap("report", "trace.heap").stdout
     assert "Growing: the pools in which the Python" in text and "heaptap scan" in text
 

@@ -79,17 +79,26 @@ static void add_mapping_remedy(GArray *findings, const struct view_process *show
 		findings_add_next(findings, "Find out why %s does not unmap what it maps.", name);
 }
 
+static uint64_t mapping_growth(const struct process *process)
+{
+	uint64_t rate = 0;
+
+	FOR_EACH(const struct map_site, site, process->map_sites)
+		rate += site->trend == TREND_GROWING ? magnitude(site->growth_bytes_per_minute) : 0;
+	return rate;
+}
+
 static uint64_t add_growing_mappings(GArray *findings, const struct view *view,
 				     const struct view_process *shown)
 {
 	const struct map_site *fastest = NULL;
-	uint64_t rate = 0, sites = 0;
+	const uint64_t rate = mapping_growth(shown->process);
+	uint64_t sites = 0;
 	struct view_call call;
 
 	FOR_EACH(const struct map_site, site, shown->process->map_sites) {
 		if (site->trend != TREND_GROWING)
 			continue;
-		rate += magnitude(site->growth_bytes_per_minute);
 		sites++;
 		if (!fastest || site->growth_bytes_per_minute > fastest->growth_bytes_per_minute)
 			fastest = site;
@@ -128,9 +137,11 @@ void findings_add_growth(GArray *findings, const struct view *view,
 	const uint64_t all = view_growth_per_minute(shown);
 	const uint64_t filling = figure_or_zero(growth->filling_bytes_per_minute);
 	const uint64_t hidden = view_hidden_growth_per_minute(shown);
-	uint64_t named = add_growing_sites(findings, view, shown);
+	const bool maps_most = mapping_growth(shown->process) > all / 2;
+	uint64_t named = maps_most ? add_growing_mappings(findings, view, shown) : 0;
 
-	named += add_growing_mappings(findings, view, shown);
+	named += add_growing_sites(findings, view, shown);
+	named += maps_most ? 0 : add_growing_mappings(findings, view, shown);
 
 	const uint64_t rest = all - MIN(all, named);
 
