@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "heap/growth/process_verdict.h"
+#include "heap/sites/site_state.h"
 #include "profile/names.h"
 #include "simulation.h"
 
@@ -453,6 +454,30 @@ static void a_rise_in_lost_blocks_grows_though_it_slows(G_GNUC_UNUSED void **sta
 	}
 }
 
+static void a_month_takes_no_more_memory_than_a_week(G_GNUC_UNUSED void **state)
+{
+	struct simulation simulation = simulation_start(ORIGIN_ATTACH, 0, 1);
+	const struct history *history = &simulation.table->history;
+	struct simulated_block slots[500] = { 0 };
+	size_t most_cohorts[2] = { 0 };
+
+	for (unsigned minute = 0; minute < 30 * 24 * 60; minute++) {
+		const unsigned slot = g_rand_int_range(simulation.random, 0, G_N_ELEMENTS(slots));
+		size_t *most = &most_cohorts[minute >= 7 * 24 * 60];
+
+		simulation.now_ns = minute * 60 * NS_PER_S;
+		if (slots[slot].address)
+			simulate_free(&simulation, slots[slot]);
+		slots[slot] = simulate_malloc(&simulation, 1 + slot % 5, 100 << slot % 5);
+		if (minute % 10 == 0)
+			simulation_count(&simulation);
+		*most = MAX(*most, history->cohorts.count);
+		assert_in_range(history->class_readings->len, 0, WINDOWS + 1);
+	}
+	assert_in_range(most_cohorts[1], 1, most_cohorts[0]);
+	simulation_clear(&simulation);
+}
+
 static bool none_is_live(G_GNUC_UNUSED uint64_t address, G_GNUC_UNUSED uint16_t serial,
 			 G_GNUC_UNUSED void *context)
 {
@@ -497,6 +522,7 @@ int main(void)
 		cmocka_unit_test(chance_in_a_servers_sizes_is_no_growth),
 		cmocka_unit_test(a_late_burst_of_old_frees_hides_no_leak),
 		cmocka_unit_test(a_rise_in_lost_blocks_grows_though_it_slows),
+		cmocka_unit_test(a_month_takes_no_more_memory_than_a_week),
 		cmocka_unit_test(lost_frees_are_no_leak),
 	};
 

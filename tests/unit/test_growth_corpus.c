@@ -1,4 +1,7 @@
-/* Heaps of many shapes, with random sizes, rates, phases and lengths, fed to the verdict as events.
+/*
+ * Plays each of growth_shapes.c with random sizes, rates, phases and lengths, as events for the
+ * verdict. GROWTH_SEEDS=N plays each N times and prints a row for it. GROWTH_SHAPES=GLOB picks
+ * some.
  */
 #include "unit.h"
 
@@ -6,166 +9,10 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "growth_shapes.h"
 #include "simulation.h"
 
 #define TICKS 400
-#define MAX_ACTORS 3
-
-/* How many blocks an actor holds over time, as a share of its scale. The trace runs from 0 to 1. */
-enum course {
-	FULL = 1,
-	FILLS,	  /* until the time x */
-	NEARS,	  /* its limit, with the time constant x */
-	SAWTOOTH, /* with the period x */
-	WAVES,	  /* the same */
-	BURST,	  /* once, for the time x */
-	WANDERS,  /* at random around a mean, with a memory of x */
-	RECORDS,  /* the most that a random load has needed */
-	STEP,	  /* once */
-	DRAINS,
-	/* The rest are leaks. */
-	STEADY,	 /* from the time x on */
-	RANDOM,	 /* at random times */
-	BATCHES, /* with the period x */
-	DOUBLES, /* one block, which has doubled when full */
-	EXTENDS, /* one block, reallocated at each tick */
-};
-
-enum order {
-	NEWEST,
-	OLDEST,
-	ANY
-};
-
-enum sizing {
-	OWN_SIZE,
-	SHARED_SIZE, /* with the other actors */
-	UNIFORM,
-	SKEWED, /* from 16 bytes to 64 KiB */
-};
-
-enum caller {
-	OWN_SITE,
-	FIRST_SITE, /* the first actor's */
-	REFILLS,    /* one site loads, and another replaces */
-	RESIZES,    /* the same, with blocks of another size */
-	SPREAD,
-	TIERS,	 /* a new stack in each third of the trace */
-	DROPPED, /* no stack in the first half */
-};
-
-struct range {
-	double low, high;
-};
-
-struct role {
-	enum course course;
-	struct range blocks;
-	struct range x;
-	struct range turns; /* how often all its blocks are replaced in the trace */
-	enum order order;
-	enum sizing sizing;
-	enum caller caller;
-};
-
-struct shape {
-	const char *name;
-	struct role roles[MAX_ACTORS];
-};
-
-#define MANY              \
-	{                 \
-		500, 2000 \
-	}
-#define SOME             \
-	{                \
-		100, 500 \
-	}
-#define FEW            \
-	{              \
-		20, 60 \
-	}
-#define CACHE(...)                                           \
-	{                                                    \
-		FULL, MANY, .turns = { 0.3, 4 }, __VA_ARGS__ \
-	}
-#define LEAK(...)                         \
-	{                                 \
-		STEADY, SOME, __VA_ARGS__ \
-	}
-#define TEETH(...)                                          \
-	{                                                   \
-		SAWTOOTH, SOME, { 0.04, 0.22 }, __VA_ARGS__ \
-	}
-
-/* clang-format off */
-static const struct shape shapes[] = {
-	{ "FIFO cache", { CACHE(.order = OLDEST) } },
-	{ "FIFO cache of mixed sizes", { CACHE(.order = OLDEST, .sizing = UNIFORM) } },
-	{ "FIFO cache of skewed sizes", { CACHE(.order = OLDEST, .sizing = SKEWED) } },
-	{ "random cache", { CACHE(.order = ANY) } },
-	{ "random cache of mixed sizes", { CACHE(.order = ANY, .sizing = UNIFORM) } },
-	{ "random cache of skewed sizes", { CACHE(.order = ANY, .sizing = SKEWED) } },
-	{ "slow cache", { { FULL, MANY, .turns = { 0.02, 0.3 }, OLDEST, .sizing = UNIFORM } } },
-	{ "small cache of skewed sizes", { { FULL, FEW, .turns = { 0.3, 2 }, ANY, .sizing = SKEWED } } },
-	{ "cache of many stacks", { CACHE(.order = ANY, .sizing = UNIFORM, .caller = SPREAD) } },
-	{ "cache across JIT tiers", { CACHE(.order = OLDEST, .caller = TIERS) } },
-	{ "cache with dropped stacks", { { FULL, MANY, .turns = { 0.5, 1 }, ANY, .caller = DROPPED } } },
-	{ "two caches", { CACHE(.order = ANY, .sizing = SKEWED), CACHE(.order = OLDEST) } },
-	{ "refill", { { FULL, MANY, .turns = { 0.1, 1 }, OLDEST, .caller = REFILLS } } },
-	{ "random refill", { { FULL, MANY, .turns = { 0.1, 1 }, ANY, UNIFORM, REFILLS } } },
-	{ "refill with smaller blocks", { { FULL, MANY, .turns = { 0.1, 1 }, OLDEST, .caller = RESIZES } } },
-	{ "refill beside teeth", { { FULL, MANY, .turns = { 0.1, 1 }, OLDEST, SHARED_SIZE, REFILLS },
-				   TEETH(.sizing = SHARED_SIZE) } },
-	{ "warm-up", { { FILLS, MANY, .x = { 0.05, 0.8 } } } },
-	{ "small warm-up", { { FILLS, FEW, { 0.05, 0.7 }, .sizing = UNIFORM } } },
-	{ "warm-up with churn", { { FILLS, MANY, { 0.1, 0.7 }, { 1, 5 }, ANY, .sizing = UNIFORM } } },
-	{ "warm-up of many stacks", { { FILLS, MANY, { 0.1, 0.7 }, .caller = SPREAD } } },
-	{ "cache of random keys", { { NEARS, MANY, .x = { 0.05, 0.6 } } } },
-	{ "quick teeth", { { SAWTOOTH, { 30, 100 }, .x = { 0.01, 0.05 } } } },
-	{ "teeth", { TEETH(.sizing = UNIFORM) } },
-	{ "long teeth", { { SAWTOOTH, MANY, .x = { 0.25, 0.8 } } } },
-	{ "waves", { { WAVES, SOME, { 0.05, 0.9 }, .order = OLDEST } } },
-	{ "burst", { { BURST, MANY, .x = { 0.05, 0.4 } } } },
-	{ "queue", { { WANDERS, SOME, { 0.01, 0.3 }, { 5, 20 }, OLDEST, .sizing = UNIFORM } } },
-	{ "connections", { { WANDERS, FEW, { 0.02, 0.5 }, .order = ANY } } },
-	{ "pool", { { RECORDS, { 20, 500 }, .x = { 0, 0 } } } },
-	{ "lazy tables", { { STEP, { 1, 50 }, .x = { 0, 1 } }, { STEP, { 1, 50 }, .x = { 0, 1 } },
-			   { STEP, { 1, 50 }, .x = { 0, 1 } } } },
-	{ "drain", { { DRAINS, MANY, .order = ANY } } },
-
-	{ "leak", { LEAK(.sizing = OWN_SIZE) } },
-	{ "leak of skewed sizes", { { STEADY, MANY, .sizing = SKEWED } } },
-	{ "late leak", { { STEADY, SOME, .x = { 0.1, 0.5 } } } },
-	{ "slow leak", { { STEADY, FEW, .sizing = OWN_SIZE } } },
-	{ "rare leak", { { RANDOM, { 25, 60 }, .sizing = OWN_SIZE } } },
-	{ "leak in batches", { { BATCHES, SOME, .x = { 0.03, 0.22 } } } },
-	{ "leak of many stacks", { { STEADY, MANY, .sizing = UNIFORM, .caller = SPREAD } } },
-	{ "leak of many stacks beside a cache", { LEAK(.caller = SPREAD), CACHE(.order = ANY) } },
-	{ "leak across JIT tiers", { LEAK(.caller = TIERS) } },
-	{ "leak beside teeth", { LEAK(.sizing = SHARED_SIZE), TEETH(.sizing = SHARED_SIZE) } },
-	{ "leak beside long teeth", { LEAK(.sizing = SHARED_SIZE),
-				      { SAWTOOTH, MANY, { 0.2, 0.35 }, .sizing = SHARED_SIZE } } },
-	{ "part of each batch", { LEAK(.sizing = SHARED_SIZE),
-				  TEETH(.sizing = SHARED_SIZE, .caller = FIRST_SITE) } },
-	{ "leak under a burst", { LEAK(.sizing = SHARED_SIZE),
-				  { BURST, MANY, { 0.05, 0.24 }, .sizing = SHARED_SIZE, FIRST_SITE } } },
-	{ "leak under a queue", { LEAK(.sizing = SHARED_SIZE),
-				  { WANDERS, SOME, { 0.01, 0.1 }, { 15, 30 }, OLDEST, SHARED_SIZE, FIRST_SITE } } },
-	{ "leak after a warm-up", { LEAK(.sizing = SHARED_SIZE),
-				    { FILLS, MANY, { 0.02, 0.3 }, .sizing = SHARED_SIZE, FIRST_SITE } } },
-	{ "leak beside a warm-up", { LEAK(.sizing = OWN_SIZE), { FILLS, MANY, .x = { 0.1, 0.7 } } } },
-	{ "leak beside a cache of its size", { LEAK(.sizing = SHARED_SIZE),
-					       CACHE(.order = OLDEST, .sizing = SHARED_SIZE) } },
-	{ "leak beside a noisy cache", { LEAK(.sizing = OWN_SIZE), CACHE(.order = ANY, .sizing = SKEWED) } },
-	{ "leak inside a cache", { LEAK(.sizing = SHARED_SIZE),
-				   CACHE(.order = ANY, .sizing = SHARED_SIZE, .caller = FIRST_SITE) } },
-	{ "two leaks", { LEAK(.sizing = OWN_SIZE), { RANDOM, SOME, .sizing = UNIFORM } } },
-	{ "backlog", { { STEADY, SOME, .turns = { 5, 20 }, OLDEST } } },
-	{ "container that doubles", { { DOUBLES, MANY, .sizing = OWN_SIZE } } },
-	{ "buffer that is extended", { { EXTENDS, MANY, .sizing = OWN_SIZE } } },
-};
-/* clang-format on */
 
 /* How a shape is traced. */
 struct setting {
@@ -193,11 +40,12 @@ static const struct setting settings[] = {
 struct actor {
 	const struct role *role;
 	stack_id site;
-	double blocks, x, turns, phase;
+	double blocks, x, turns, phase, start;
 	uint64_t size;
 	double state;
 	double due; /* replacements */
 	GArray *held;
+	guint oldest;	     /* the blocks before this one have been freed */
 	double leaked_bytes; /* within the trace */
 };
 
@@ -241,6 +89,9 @@ static double share_wanted(struct play *play, struct actor *actor)
 		return time > x;
 	case DRAINS:
 		return 1 - since / 2;
+	case DRAWN:
+	case DRAWN_LEAK:
+		return actor->role->draw(since, x, actor->phase);
 	case STEADY:
 		return MAX(since - x, 0);
 	case RANDOM:
@@ -300,7 +151,7 @@ static void release(struct play *play, struct actor *actor)
 {
 	const guint count = actor->held->len;
 	const guint index = actor->role->order == ANY	   ? (guint)between(play, 0, count)
-			    : actor->role->order == OLDEST ? 0
+			    : actor->role->order == OLDEST ? actor->oldest
 							   : count - 1;
 	const struct simulated_block block =
 		g_array_index(actor->held, struct simulated_block, index);
@@ -311,7 +162,10 @@ static void release(struct play *play, struct actor *actor)
 		simulate_free(&play->simulation, block);
 		actor->leaked_bytes -= block.size;
 	}
-	g_array_remove_index(actor->held, index);
+	if (actor->role->order == OLDEST)
+		actor->oldest++;
+	else
+		g_array_remove_index_fast(actor->held, index);
 }
 
 static void grow_one_block(struct play *play, struct actor *actor)
@@ -329,6 +183,8 @@ static void grow_one_block(struct play *play, struct actor *actor)
 
 static void act(struct play *play, struct actor *actor)
 {
+	if (actor->start && play->time < actor->start)
+		return;
 	if (actor->role->course >= DOUBLES) {
 		grow_one_block(play, actor);
 		return;
@@ -336,9 +192,9 @@ static void act(struct play *play, struct actor *actor)
 
 	const guint wanted = lround(actor->blocks * share_wanted(play, actor));
 
-	while (actor->held->len > wanted)
+	while (actor->held->len - actor->oldest > wanted)
 		release(play, actor);
-	while (actor->held->len < wanted)
+	while (actor->held->len - actor->oldest < wanted)
 		take(play, actor, size_for(play, actor, false), false);
 	actor->due += wanted * actor->turns / TICKS;
 	while (actor->due >= 1 && wanted) {
@@ -362,7 +218,8 @@ static bool is_leaking_site(const struct play *play, const struct site *site)
 	return false;
 }
 
-static void score(const struct play *play, double leak_rate, struct outcome *outcome)
+static void score(const struct play *play, const struct shape *shape, double leak_rate,
+		  struct outcome *outcome)
 {
 	const struct process *process = play->simulation.process;
 	const double rate = figure_or_zero(process->growth.bytes_per_minute);
@@ -372,6 +229,11 @@ static void score(const struct play *play, double leak_rate, struct outcome *out
 		blames_other |= site->trend == TREND_GROWING && !is_leaking_site(play, site);
 		if (is_leaking_site(play, site))
 			clears_leak &= site->trend == TREND_LEVEL || site->trend == TREND_TURNOVER;
+	}
+	if (shape->may_be_hidden) {
+		outcome->level += figure_or(process->growth.smallest_leak_bytes_per_minute,
+					    UINT64_MAX) < leak_rate;
+		return;
 	}
 	outcome->runs++;
 	outcome->growing += process->growth.trend == TREND_GROWING;
@@ -410,6 +272,10 @@ static void play_shape(const struct shape *shape, const struct setting *setting,
 		actor->phase = between(&play, 0, 1);
 		actor->size = role->sizing == SHARED_SIZE || !count ? shared_size
 								    : exp2(between(&play, 5, 15));
+		if (role->start.high)
+			actor->start = between(&play, role->start.low, role->start.high);
+		if (role->sizing == LARGE)
+			actor->size = exp2(between(&play, 17, 24));
 	}
 	for (int tick = setting->origin == ORIGIN_ATTACH ? -TICKS / 8 : 0; tick < TICKS; tick++) {
 		play.time = (double)tick / TICKS;
@@ -429,7 +295,7 @@ static void play_shape(const struct shape *shape, const struct setting *setting,
 				     (actor->role->course == STEADY ? 1 - actor->x : 1);
 		g_array_unref(actor->held);
 	}
-	score(&play, leak_rate, outcome);
+	score(&play, shape, leak_rate, outcome);
 	simulation_clear(&play.simulation);
 }
 
@@ -454,15 +320,20 @@ static bool is_judged_right(const struct setting *setting, uint32_t seeds, bool 
 	struct outcome harmless = { 0 }, leaks = { 0 };
 
 	print_message("%s\n", setting->name);
-	for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++) {
+	for (size_t i = 0; i < growth_shape_count; i++) {
 		struct outcome one = { 0 };
 
+		if (!g_pattern_match_simple(g_getenv("GROWTH_SHAPES") ?: "*",
+					    growth_shapes[i].name))
+			continue;
 		for (uint32_t seed = 0; seed < seeds; seed++)
-			play_shape(&shapes[i], setting,
-				   1000000 * i + 10000 * (setting - settings) + seed, &one);
+			play_shape(&growth_shapes[i], setting,
+				   g_str_hash(growth_shapes[i].name) +
+					   10000 * (setting - settings) + seed,
+				   &one);
 		if (prints_each)
-			print_outcome(shapes[i].name, one);
-		add_outcome(shapes[i].roles[0].course >= STEADY ? &leaks : &harmless, one);
+			print_outcome(growth_shapes[i].name, one);
+		add_outcome(growth_shapes[i].roles[0].course >= STEADY ? &leaks : &harmless, one);
 	}
 	print_outcome("all that are harmless", harmless);
 	print_outcome("all that leak", leaks);
@@ -473,7 +344,6 @@ static bool is_judged_right(const struct setting *setting, uint32_t seeds, bool 
 		       (setting->is_sampled ? 0.15 : 0.02) * leaks.runs;
 }
 
-/* Set GROWTH_SEEDS for a larger trial, with a row for each shape. */
 static void the_corpus_is_judged_right(G_GNUC_UNUSED void **state)
 {
 	const char *seeds = g_getenv("GROWTH_SEEDS");

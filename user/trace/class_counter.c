@@ -2,10 +2,12 @@
 
 #include "base/clock.h"
 #include "base/job.h"
+#include "heap/growth/readings.h"
 #include "memory/size_classes.h"
 
-/* Counts take at most a hundredth of a core. */
+/* Counts take a hundredth of a core, and a little more until there are enough for a shape. */
 #define IDLE_PER_COUNTING 100
+#define EARLY_IDLE_PER_COUNTING 30
 #define MIN_PAUSE_NS (250 * NS_PER_MS)
 
 /* While the job runs, only `cancelled` and `image` may be touched. */
@@ -18,6 +20,7 @@ struct class_counter {
 	uint64_t middle_ns; /* of the count; like due_ns, on the monotonic clock */
 	uint64_t due_ns;
 	guint turn;
+	uint64_t counted;
 };
 
 struct class_counter *class_counter_new(void)
@@ -52,9 +55,11 @@ static void count(void *context)
 	counter->counts = memory_count_classes(&counter->request);
 
 	const uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_cpu_ns;
+	const uint64_t idle = ++counter->counted < MIN_READINGS_FOR_SHAPE ? EARLY_IDLE_PER_COUNTING
+									  : IDLE_PER_COUNTING;
 
 	counter->middle_ns = (start_ns + clock_now_ns()) / 2;
-	counter->due_ns = start_ns + MAX(MIN_PAUSE_NS, IDLE_PER_COUNTING * cost_ns);
+	counter->due_ns = start_ns + MAX(MIN_PAUSE_NS, idle * cost_ns);
 }
 
 static void start_count(struct class_counter *counter, struct image *image)

@@ -104,6 +104,14 @@ def test_a_session(terminal, service):
     assert service.poll() is None
 
 
+def test_the_verdict_is_shown_with_the_rate_of_its_site(terminal, service):
+    terminal.start(service, "-o top.heap")
+    terminal.await_text(r"(?s)^Growth +grows by (\S+ .iB/min).*"
+                        r"SITE *\n[^\n]* GROWING \1 remember_forever")
+    terminal.press("q")
+    terminal.await_end()
+
+
 def test_sampling_from_inside(terminal, service):
     terminal.start(service, "--inject -o top.heap")
     terminal.await_text("remember_forever")

@@ -183,17 +183,19 @@ void history_freed_old(struct history *history, uint64_t size, uint64_t weight, 
 }
 
 void history_add_counts(struct history *history, const struct class_counts *counts,
-			uint64_t time_ns)
+			const double traced_bytes[BLOCK_CLASSES], uint64_t time_ns)
 {
 	struct class_reading *earlier = (struct class_reading *)history->class_readings->data;
 	struct class_reading reading = { .time_ns = time_ns };
 	guint kept = 0;
 
-	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++) {
 		reading.bytes[class] =
 			history->process->allocator == ALLOCATOR_GLIBC
 				? counts->bytes[class] + 8.0 * counts->blocks[class]
 				: (double)counts->blocks[class] * block_class_ceiling(class);
+		reading.untraced_bytes[class] = reading.bytes[class] - traced_bytes[class];
+	}
 	history_position(history, time_ns);
 	for (guint i = 0; i < history->class_readings->len; i++)
 		if (!kept || earlier[i].time_ns - earlier[kept - 1].time_ns >= history->window_ns)

@@ -41,6 +41,8 @@ struct cohort {
 struct class_reading {
 	uint64_t time_ns;
 	double bytes[BLOCK_CLASSES];
+	double untraced_bytes[BLOCK_CLASSES]; /* less the trace's own blocks, which leaves old ones
+					       */
 };
 
 struct history {
@@ -68,8 +70,9 @@ void history_clear(struct history *history);
 void history_freed(struct history *history, const struct aged_block *block, uint64_t time_ns);
 /* A block from before the attach or fork. The size may be UNMEASURED. */
 void history_freed_old(struct history *history, uint64_t size, uint64_t weight, uint64_t time_ns);
+/* traced_bytes has the trace's blocks that were live at the time, at rounded sizes. */
 void history_add_counts(struct history *history, const struct class_counts *counts,
-			uint64_t time_ns);
+			const double traced_bytes[BLOCK_CLASSES], uint64_t time_ns);
 
 /* Whether the engine reports no frees of blocks from before the trace. */
 static inline bool history_misses_old_frees(const struct history *history)

@@ -6,7 +6,7 @@
 
 /* Fewer readings than this give a rate, but no shape. */
 #define MIN_READINGS_FOR_SHAPE 12
-#define MIN_READINGS_FOR_FALL 9
+#define MIN_READINGS_FOR_FALL 6
 
 struct reading {
 	uint64_t time_ns;

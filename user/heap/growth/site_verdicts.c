@@ -4,9 +4,6 @@
 
 #include "heap/growth/turnover.h"
 
-/* A site with fewer blocks than this is one of very many that could rise by chance. */
-#define FEW_SAMPLES 12
-
 /* A site, and how much of its level it gained for good after the start-up. */
 struct member {
 	uint64_t group_key;
@@ -68,20 +65,32 @@ static bool add_riser(struct judge *judge, const struct member *members, guint c
 	return true;
 }
 
+/* The bytes a window by which a site has fallen since it was loaded, which may be late. */
+static double lasting_fall(const struct curve *level)
+{
+	const unsigned last = level->length - 1, eighth = level->length / 8;
+	const double highest = curve_highest(level, eighth, last - 3 * eighth);
+	unsigned from = eighth;
+
+	while (level->bytes[eighth] < highest / 2 && level->bytes[from] < highest)
+		from++;
+	/* Noise and sawteeth come back up. */
+	if (curve_lowest(level, from, from + 2 * eighth) <=
+	    curve_highest(level, last - eighth, last))
+		return 0;
+	return (level->bytes[from] - level->bytes[last]) / (last - from);
+}
+
 /* Notes what the site takes from its classes and gives to them. */
 static void account_for(struct judge *judge, uint32_t site, const struct curve *level,
 			struct slope slope)
 {
-	const unsigned last = level->length - 1, eighth = level->length / 8;
+	const unsigned last = level->length - 1;
 	const double rate = slope.trend == TREND_LEVEL ? 0 : MAX(slope.rate, 0);
-	const double early = curve_lowest(level, eighth, 3 * eighth);
 
 	spread(judge, site, rate, judge->turnover.rises);
-	/* Noise and sawteeth come back up. */
-	if (early > curve_highest(level, last - eighth, last))
-		spread(judge, site,
-		       (level->bytes[eighth] - level->bytes[last]) / census_minutes(judge->census),
-		       judge->turnover.falls);
+	spread(judge, site, lasting_fall(level) / judge->census->window_minutes,
+	       judge->turnover.falls);
 	spread(judge, site,
 	       curve_highest(level, 0, last) - curve_lowest(level, last / 2, last) -
 		       rate * census_minutes(judge->census) / 2,
@@ -116,7 +125,7 @@ static GArray *judge_each(struct judge *judge, bool was_freed_at_exit)
 		account_for(judge, i, level, slope);
 		site->trend = slope.trend;
 		if (slope.trend == TREND_LEVEL) {
-			judge->margin = MAX(judge->margin, slope.margin);
+			judge->margin = MAX(judge->margin, fdim(slope.rate, 0) + slope.margin);
 			site->level_since_ns =
 				figure_of(census->history->process->start_ns +
 					  curve_level_since(level) * census->history->window_ns);

@@ -8,6 +8,8 @@
 #define MIN_RANDOM_STEPS 7
 /* A pool that fills at the start goes on to set a new record now and then. */
 #define MIN_STEPS_AFTER_WARM_UP 10
+/* A leak at random times rarely pauses for as long as this many of its blocks would take. */
+#define MIN_MISSING_BLOCKS 10
 #define MIN_EVEN_STEPS 3
 /* For even steps that did not begin with the trace. */
 #define MIN_LATE_EVEN_STEPS 5
@@ -25,14 +27,6 @@ struct steps {
 	double bytes[WINDOWS];
 	unsigned last_rise;
 };
-
-double curve_at(const struct curve *curve, double point)
-{
-	const unsigned before = CLAMP(point, 0, curve->length - 2);
-
-	return curve->bytes[before] +
-	       (point - before) * (curve->bytes[before + 1] - curve->bytes[before]);
-}
 
 double curve_lowest(const struct curve *curve, unsigned from, unsigned to)
 {
@@ -192,8 +186,12 @@ static enum trend judge_rise(const struct curve *curve, double block_bytes, doub
 	const struct steps steps = find_steps(curve, 0, gain / (8 * last));
 	const unsigned quiet = last - steps.last_rise, pause = longest_pause(&steps);
 	const double deviation = unevenness(curve, third);
+	const double missing_bytes =
+		(curve->bytes[last] - curve->bytes[0]) * quiet / MAX(steps.last_rise, 1);
+	const bool may_be_pausing =
+		are_spread(&steps, curve) && missing_bytes < MIN_MISSING_BLOCKS * block_bytes;
 
-	if (is_flat(curve, last - third, block_bytes) &&
+	if (!may_be_pausing && is_flat(curve, last - third, block_bytes) &&
 	    (gain <= block_bytes + 1 || (quiet > 2 * pause + 1 && quiet > third) ||
 	     (pause <= 3 && slows(curve, last / 4, last - third, deviation, 0.1))))
 		return TREND_LEVEL;
@@ -319,8 +317,12 @@ struct slope curves_judge(const struct curves *curves)
 	for (unsigned span = 1; span < SPANS && !first.is_clear; span++) {
 		struct slope held =
 			curve_judge(&curves->of[span], curves->window_minutes, block_bytes);
+		const double gain = held.rate * curves->window_minutes * curves->of[0].length;
 
-		if (held.trend == TREND_GROWING && only_regains(&curves->of[0], &curves->of[span]))
+		/* The troughs of a sawtooth differ by a few blocks. */
+		if (held.trend == TREND_GROWING &&
+		    (gain < FEW_SAMPLES * block_bytes ||
+		     only_regains(&curves->of[0], &curves->of[span])))
 			held.trend = TREND_UNKNOWN;
 		if (held.is_clear && held.trend != TREND_LEVEL)
 			return held;

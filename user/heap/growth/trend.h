@@ -6,6 +6,9 @@
 /* A trace has between half of this many windows of time and all of them. */
 #define WINDOWS 48
 
+/* Among very many sites, some rise by fewer blocks than this through chance. */
+#define FEW_SAMPLES 12
+
 struct curve {
 	double bytes[WINDOWS + 1];
 	unsigned length;
@@ -53,7 +56,5 @@ struct slope curves_judge(const struct curves *curves);
 
 /* The first point from which the curve stays within a twentieth of its last value. */
 unsigned curve_level_since(const struct curve *curve);
-/* On the straight line through the two nearest points. */
-double curve_at(const struct curve *curve, double point);
 double curve_lowest(const struct curve *curve, unsigned from, unsigned to);
 double curve_highest(const struct curve *curve, unsigned from, unsigned to);

@@ -62,34 +62,28 @@ static void draw_classes(struct turnover *turnover)
 						     : old_fall(census, &unsized, swinging_blocks);
 }
 
-static struct curves curves_of_scope(const struct turnover *turnover, const double *scope,
-				     double sign)
+static struct slope judge_by_events(const struct turnover *turnover, const double *scope,
+				    double sign)
 {
 	struct curves sum = census_empty_curves(turnover->census);
 
 	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
 		if (turnover->classes[class] && (!scope || scope[class]))
 			curves_add(&sum, turnover->classes[class], sign);
-	return sum;
-}
-
-static struct slope judge_by_events(const struct turnover *turnover, const double *scope,
-				    double sign)
-{
-	const struct curves sum = curves_of_scope(turnover, scope, sign);
-
 	return curves_judge(&sum);
 }
 
 /* What the allocator's reader has counted. NULL if it has not done so often enough. */
-static GArray *readings_of_scope(const struct census *census, const double *scope, double sign)
+static GArray *readings_of_scope(const struct census *census, const double *scope, double sign,
+				 bool only_old)
 {
 	const struct process *process = census->history->process;
 	g_autoptr(GArray) readings = g_array_new(FALSE, FALSE, sizeof(struct reading));
 
 	FOR_EACH(const struct class_reading, counted, census->history->class_readings) {
+		const double *bytes = only_old ? counted->untraced_bytes : counted->bytes;
 		const struct reading reading = { counted->time_ns,
-						 sign * sum_in_scope(scope, counted->bytes) };
+						 sign * sum_in_scope(scope, bytes) };
 
 		if (counted->time_ns <= census->until_ns || census->until_ns == process->end_ns)
 			g_array_append_val(readings, reading);
@@ -99,24 +93,14 @@ static GArray *readings_of_scope(const struct census *census, const double *scop
 		       : NULL;
 }
 
-/*
- * What the reader counts beyond the traced blocks is old blocks, which have none of the new ones'
- * swings. Returns false if there are too few readings to tell how fast those go.
- */
+/* Old blocks have none of the new ones' swings. False if too few readings tell how fast they go. */
 static bool measure_unseen_fall(const struct turnover *turnover, const double *scope,
 				struct fall *out)
 {
-	const struct history *history = turnover->census->history;
-	const struct curves traced = curves_of_scope(turnover, scope, 1);
-	g_autoptr(GArray) readings = readings_of_scope(turnover->census, scope, 1);
+	g_autoptr(GArray) readings = readings_of_scope(turnover->census, scope, 1, true);
 
 	if (!readings || readings->len < MIN_READINGS_FOR_FALL)
 		return false;
-	FOR_EACH(struct reading, reading, readings) {
-		const double age_ns = fdim(reading->time_ns, history->process->start_ns);
-
-		reading->bytes -= curve_at(&traced.of[0], age_ns / history->window_ns - 0.5);
-	}
 	*out = readings_fall(readings, sum_in_scope(scope, turnover->swings));
 	return true;
 }
@@ -126,7 +110,7 @@ static bool judge_by_reader(const struct turnover *turnover, const double *scope
 			    struct slope *out)
 {
 	const struct census *census = turnover->census;
-	g_autoptr(GArray) readings = readings_of_scope(census, scope, sign);
+	g_autoptr(GArray) readings = readings_of_scope(census, scope, sign, false);
 
 	if (!readings)
 		return false;
@@ -160,16 +144,24 @@ bool turnover_judge_heap(const struct turnover *turnover, struct slope *out)
 	return judge_scope(turnover, NULL, 1, out);
 }
 
-double turnover_chance(const struct turnover *turnover, const double *scope)
+static double chance_in(const struct census *census, const double *rates)
 {
-	const double minutes = census_minutes(turnover->census);
+	const double minutes = census_minutes(census);
 	double variance = 0;
 
 	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
-		if (!scope || scope[class])
-			variance += 2 * fdim(turnover->rises[class], turnover->growth[class]) *
-				    minutes * block_class_ceiling(class);
+		variance += 2 * rates[class] * minutes * block_class_ceiling(class);
 	return CHANCE_DEVIATIONS * sqrt(variance) / minutes;
+}
+
+double turnover_chance(const struct turnover *turnover, const double *scope)
+{
+	double rates[BLOCK_CLASSES] = { 0 };
+
+	for (unsigned class = 0; class < BLOCK_CLASSES; class ++)
+		if (!scope || scope[class])
+			rates[class] = fdim(turnover->rises[class], turnover->growth[class]);
+	return chance_in(turnover->census, rates);
 }
 
 /* Of a scope's net growth, the rate that is surely this riser's, while others rise there too. */
@@ -218,6 +210,17 @@ static void scope_for_reader(const struct turnover *turnover, const struct riser
 			scope[i] += riser->by_class[class];
 }
 
+/* A few new entries of mixed sizes may all be larger than the old ones that went for them. */
+static bool may_be_chance(const struct turnover *turnover, const struct riser *riser)
+{
+	const struct census *census = turnover->census;
+	const double old_frees = census->history->old_blocks * census->old_weight;
+	const double blocks = riser->blocks_per_minute * census_minutes(census);
+
+	return riser->class_count > 1 && old_frees > blocks / 2 && old_frees < 2 * blocks &&
+	       riser->rate < chance_in(census, riser->by_class);
+}
+
 void turnover_weigh(struct turnover *turnover, struct riser *riser)
 {
 	const bool needs_reader =
@@ -236,18 +239,27 @@ void turnover_weigh(struct turnover *turnover, struct riser *riser)
 	}
 
 	const double rises = MAX(sum_in_scope(scope, turnover->rises), riser->rate);
+	const double seen_fall = sum_in_scope(scope, turnover->falls);
 	struct fall fall = { 0 };
 
 	if (!needs_reader || measure_unseen_fall(turnover, scope, &fall))
-		fall.rate += sum_in_scope(scope, turnover->falls);
+		fall.rate += seen_fall;
+	else if (all.is_thin && seen_fall > RATE_TOLERANCE * riser->rate)
+		return; /* a few readings may only show how the falling site was loaded */
 	else
 		fall.rate = fdim(rises, all.rate - (all.trend == TREND_GROWING ? 0 : all.margin));
 
 	const double net = all.rate - sum_in_scope(scope, turnover->growth);
-	const double noise = MAX(all.margin, RATE_TOLERANCE * all.rate / 2);
+	/* The moments of the readings may beat against a sawtooth, and so make a slow rise. */
+	const double beat = needs_reader ? sum_in_scope(scope, turnover->swings) /
+						   census_minutes(turnover->census) / 2
+					 : 0;
+	const double noise = MAX(MAX(all.margin, beat), RATE_TOLERANCE * all.rate / 2);
 	const bool remains = all.trend == TREND_GROWING && net > noise;
 
 	if (fall.rate + fall.margin <= RATE_TOLERANCE * riser->rate) {
+		if (may_be_chance(turnover, riser))
+			return;
 		riser->trend =
 			riser->slope.is_thin && !remains ? TREND_UNKNOWN : riser->slope.trend;
 		riser->own_share = riser->trend == TREND_GROWING ? 1 - fall.rate / rises : 0;
@@ -257,7 +269,11 @@ void turnover_weigh(struct turnover *turnover, struct riser *riser)
 	} else if (!remains && (all.trend == TREND_LEVEL || net < MIN(noise, riser->rate / 20)) &&
 		   fabs(net) + all.margin < riser->rate / 2) {
 		riser->trend = TREND_TURNOVER;
-		turnover->margin = MAX(turnover->margin, all.margin);
+		turnover->margin = MAX(turnover->margin, fdim(net, 0) + all.margin);
+		/* Chance may also work against a leak. */
+		if (riser->class_count > 1)
+			turnover->margin = MAX(turnover->margin,
+					       2 * chance_in(turnover->census, riser->by_class));
 	}
 }
 

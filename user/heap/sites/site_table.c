@@ -287,7 +287,16 @@ void site_table_freed_unmatched(struct site_table *table, const struct block_eve
 void site_table_add_counts(struct site_table *table, const struct class_counts *counts,
 			   uint64_t time_ns)
 {
-	history_add_counts(&table->history, counts, time_ns);
+	double traced_bytes[BLOCK_CLASSES] = { 0 };
+
+	FLAT_EACH(&table->blocks, const struct live_block, block) {
+		const uint64_t rounded = history_rounded_size(&table->history, block->size);
+
+		if (block->time_ns <= time_ns)
+			traced_bytes[block_class(rounded)] +=
+				(double)rounded * block_weight(table, block);
+	}
+	history_add_counts(&table->history, counts, traced_bytes, time_ns);
 }
 
 bool site_table_has_counts(const struct site_table *table)
