@@ -1,6 +1,7 @@
 /* The contents of the maps and the ring: what only the probes and the BPF engine know. */
 #pragma once
 
+#include "bpf/goroutine.h"
 #include "bpf/python/layout.h"
 #include "bpf/shared.h"
 
@@ -185,7 +186,8 @@ struct image_counts {
 	struct size_map size_map;
 	__u64 hidden_caller_signals; /* signals while a return probe hid the caller */
 	struct python_process python;
-	__u64 padding[5];
+	struct go_process go;
+	__u64 padding[3];
 	__u64 allocation_bins[SIZE_BINS];
 	__u64 free_bins[SIZE_BINS];
 };
@@ -280,6 +282,7 @@ enum probe_record_kind {
 	RECORD_THREAD_END,
 	RECORD_PYTHON_CODE,   /* size is the room for its table of lines */
 	RECORD_PYTHON_FRAMES, /* address is the number of the first, and size their count */
+	RECORD_GOROUTINE,     /* a stack_record; address is where the C stack has the goroutine */
 };
 
 enum record_flag {
@@ -287,7 +290,8 @@ enum record_flag {
 	RECORD_HAS_STACK = 2,
 	RECORD_EXTENT_GUESSED = 4,
 	RECORD_BY_ALLOCATOR = 8,
-	RECORD_HAS_PYTHON = 16, /* the thread has just sent its Python frames */
+	RECORD_HAS_PYTHON = 16,	   /* the thread has just sent its Python frames */
+	RECORD_HAS_GOROUTINE = 32, /* the thread has just sent its goroutine */
 };
 
 struct probe_record {

@@ -1,6 +1,7 @@
 /* Sends events, and copies of the stack, to user space. */
 #pragma once
 
+#include "bpf/goroutine_search.h"
 #include "bpf/python/send.h"
 #include "bpf/record_head.h"
 #include "bpf/threads.h"
@@ -169,6 +170,38 @@ VERIFIED_ONCE __u64 guess_extent(__u64 piece)
 	return bytes;
 }
 
+/*
+ * Given the place of the return address into Go, or 0. Returns RECORD_HAS_GOROUTINE, 0 if no
+ * goroutine has called, or -1 if the ring has no room.
+ */
+VERIFIED_ONCE int send_goroutine(__u64 place)
+{
+	struct context context;
+	const __u64 slot = place && find_context(&context)
+				   ? goroutine_slot_above(place, context.image->go.goroutine_slot)
+				   : 0;
+
+	if (!slot)
+		return 0;
+
+	const __u64 labels = label(RECORD_GOROUTINE, RECORD_HAS_STACK, 0);
+	const __u64 depth = read_word(slot + GO_DEPTH_FROM_GOROUTINE);
+	struct caller_registers *caller = &context.thread->caller;
+	const __u64 pc = caller->pc, sp = caller->sp;
+
+	caller->pc = read_word(place);
+	caller->sp = read_word(read_word(slot) + __builtin_offsetof(struct goroutine, stack_high)) -
+		     depth;
+
+	int outcome = send_stack_part(labels, slot, 0, depth, false);
+
+	if (outcome == COPY_HAS_HOLES)
+		outcome = send_stack_part(labels, slot, 0, depth, true);
+	caller->pc = pc;
+	caller->sp = sp;
+	return outcome == COPY_SENT ? RECORD_HAS_GOROUTINE : -1;
+}
+
 /* False if the ring has no room for stacks: what is left is kept for records without one. */
 static __always_inline bool send_with_stack(const struct context *context, __u64 labels,
 					    __u64 address, __u64 size)
@@ -202,7 +235,13 @@ static __always_inline bool send_with_stack(const struct context *context, __u64
 		*extent = known = (struct stack_extent){ key, guess_extent(piece), false, true };
 
 	const __u64 bytes = piece + known.bytes - sp;
+	const int go_flag = context->image->go.code_bytes ? send_goroutine(find_go_call(bytes)) : 0;
 
+	if (go_flag < 0) {
+		count_loss(PROBE_LOSS_STACK);
+		return false;
+	}
+	labels |= label(0, go_flag, 0);
 	labels |= label(0, RECORD_HAS_STACK | (known.is_guess ? RECORD_EXTENT_GUESSED : 0), 0);
 	if (!known.has_holes) {
 		outcome = send_stack_part(labels, address, size, bytes, false);

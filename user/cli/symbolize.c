@@ -161,7 +161,7 @@ static void download_if_needed(struct symbolizer *symbolizer, uint64_t address)
 	struct elf_function function;
 
 	if (!symbolizer->may_download ||
-	    (!settings.lines && elf_function_at(symbolizer->file, address, &function)))
+	    (!settings.lines && elf_innermost_function_at(symbolizer->file, address, &function)))
 		return;
 
 	g_autoptr(GArray) modules = g_array_new(FALSE, FALSE, sizeof(struct module));

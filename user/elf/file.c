@@ -99,7 +99,8 @@ void elf_file_unload(struct elf_file *file)
 	g_clear_pointer(&file->demangled, g_hash_table_unref);
 	g_clear_pointer(&file->debug, elf_file_close);
 	g_clear_pointer(&file->mini, elf_file_close);
-	file->sought_mini = file->has_unpacked_mini = false;
+	g_clear_pointer(&file->go, g_free);
+	file->sought_go = file->sought_mini = file->has_unpacked_mini = false;
 	file->demangled_bytes = 0;
 }
 

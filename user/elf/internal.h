@@ -25,11 +25,13 @@ struct elf_file {
 	bool sought_sections;
 	bool sought_build_id;
 	bool sought_mini;
+	bool sought_go;
 	bool has_unpacked_mini;
 	uint32_t expected_lookups;
 	struct symbol_lookup *symbols;
 	struct elf_file *debug;
 	struct source_lookup *source;
+	struct go_table *go;
 	GHashTable *demangled;
 	size_t demangled_bytes;
 };

@@ -120,6 +120,16 @@ bool recording_find_python(struct recording *recording, struct image *image,
 	return image->python;
 }
 
+static void mark_gaps(const struct stack_table *stacks, struct process *process)
+{
+	FOR_EACH(struct site, site, process->sites)
+		site->stack_complete &= !stack_table_has_gap(stacks, site->stack);
+	FOR_EACH(struct map_site, site, process->map_sites)
+		site->stack_complete &= !stack_table_has_gap(stacks, site->stack);
+	FOR_EACH(struct wait_site, site, process->lock_waits.sites)
+		site->stack_complete &= !stack_table_has_gap(stacks, site->stack);
+}
+
 static void export_tables(const struct recording *recording, const struct image *image,
 			  struct process *process)
 {
@@ -136,6 +146,7 @@ static void export_tables(const struct recording *recording, const struct image 
 		map_table_export(image->maps, recording->stacks, process);
 	if (image->sees_waits)
 		wait_table_export(image->waits, process);
+	mark_gaps(recording->stacks, process);
 	if (recording->profile->stop_reason == STOP_OVERHEAD)
 		growth_add_doubt(process, DOUBT_CUT_SHORT);
 }

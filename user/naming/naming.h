@@ -20,6 +20,7 @@ struct unnamed_location {
 	uint64_t address;
 	const char *name;	   /* of JIT code or a signal frame, or NULL */
 	const struct frame *frame; /* of Python code, or NULL */
+	bool skips_callers;	   /* frames may be missing between it and the next */
 };
 
 /* Copies both arrays. The data that they point to must outlive the job. */

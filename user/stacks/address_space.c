@@ -4,6 +4,7 @@
 #include "base/flat_table.h"
 #include "naming/perf_map.h"
 #include "stacks/code_map.h"
+#include "unwind/go_rule.h"
 #include "unwind/step.h"
 
 #define PERF_MAP_INTERVAL_NS (10 * NS_PER_MS)
@@ -24,6 +25,14 @@ struct jit_point {
 	const char *name;
 };
 
+/* The callers of a thread's C code, until the stack of that code has come. */
+struct waiting_goroutine {
+	uint64_t key; /* the thread's id */
+	uint64_t slot;
+	stack_id stack;
+	bool is_complete;
+};
+
 struct address_space {
 	struct stack_table *table;
 	struct target_root *root;
@@ -31,6 +40,8 @@ struct address_space {
 	GArray *files;		  /* see file_uses.h */
 	struct flat_table points; /* struct mapped_point */
 	struct flat_table jit_points;
+	struct go_process go;
+	struct flat_table goroutines; /* struct waiting_goroutine */
 	struct perf_map *perf_map;
 	bool has_new_names;
 	uint64_t perf_map_due_ns;
@@ -69,6 +80,7 @@ void address_space_free(struct address_space *space)
 		return;
 	address_space_name_jit_code(space);
 	perf_map_free(space->perf_map);
+	flat_clear(&space->goroutines);
 	flat_clear(&space->jit_points);
 	flat_clear(&space->points);
 	code_map_free(space->code);
@@ -83,6 +95,16 @@ void address_space_map(struct address_space *space, uint64_t time_ns,
 	code_map_announce(space->code, time_ns, mapping);
 	file_uses_add(space->files, mapping);
 	space->steady_until_ns = 0;
+	if (!space->go.code_bytes && mapping->object && mapping->object->elf &&
+	    object_is_intact(mapping->object)) {
+		space->go = go_process_of(mapping->object->elf);
+		space->go.code += mapping->bias;
+	}
+}
+
+struct go_process address_space_go(const struct address_space *space)
+{
+	return space->go;
 }
 
 GArray *address_space_files(const struct address_space *space)
@@ -205,6 +227,7 @@ static bool is_in_blank_page(const struct stack_copy *copy, uint64_t address)
 struct unwinding {
 	struct address_space *space;
 	uint32_t *locations;
+	size_t count;
 	uint64_t top; /* the last sp that lay in the copy */
 };
 
@@ -224,17 +247,65 @@ static inline const struct unwind_rule *visit_frame(struct stack_walk *walk, voi
 		return NULL;
 	if (G_LIKELY(is_on_copy(walk)))
 		unwinding->top = walk->cursor.sp;
-	unwinding->locations[walk->depth] = point->location;
+	unwinding->locations[unwinding->count] = point->location;
+	unwinding->count += !(point->rule.flags & IS_HIDDEN);
 	return &point->rule;
+}
+
+void address_space_set_goroutine(struct address_space *space, uint64_t time_ns, pid_t tid,
+				 uint64_t slot, const struct registers *registers,
+				 const struct stack_copy *copy)
+{
+	uint32_t locations[MAX_STACK_DEPTH];
+	struct stack_walk walk = { .cursor = cursor_start(registers, TRACK_ALL), .stack = *copy };
+	struct unwinding unwinding = { .space = space, .locations = locations };
+	const struct unwind_rule rule = address_space_rule(space, time_ns, walk.cursor.address);
+	enum step_result result = STEP_STUCK;
+
+	if (!tid)
+		return;
+	if (rule.kind == RULE_GOROUTINE &&
+	    step_to_goroutine(&walk.cursor, &rule, registers->sp, copy) == STEP_MOVED)
+		result = stack_walk_run(&walk, visit_frame, &unwinding);
+	*FLAT_ENSURE(&space->goroutines, struct waiting_goroutine, tid) =
+		(struct waiting_goroutine){
+			tid, slot, stack_table_intern(space->table, locations, unwinding.count),
+			result == STEP_OUTERMOST && walk.rule->kind == RULE_OUTERMOST
+		};
+}
+
+/* False if the walk has not ended at the call that the thread's goroutine made. */
+static bool join_goroutine(const struct unwinding *unwinding, const struct stack_walk *walk,
+			   pid_t tid, struct stack_ref *joined)
+{
+	struct address_space *space = unwinding->space;
+	struct waiting_goroutine *found =
+		FLAT_FIND(&space->goroutines, struct waiting_goroutine, tid);
+
+	if (!found)
+		return false;
+
+	struct waiting_goroutine goroutine = *found;
+
+	FLAT_REMOVE(&space->goroutines, found);
+	if (!walk->rule || walk->rule->kind != RULE_GOROUTINE ||
+	    goroutine_slot(&walk->cursor, walk->rule) != goroutine.slot)
+		return false;
+	for (size_t i = unwinding->count; i-- > 0;)
+		goroutine.stack =
+			stack_table_callee(space->table, goroutine.stack, unwinding->locations[i]);
+	*joined = stack_ref_of(goroutine.stack, goroutine.is_complete);
+	return true;
 }
 
 struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,
 				    const struct registers *registers,
-				    const struct stack_copy *copy)
+				    const struct stack_copy *copy, pid_t goroutine_tid)
 {
 	uint32_t locations[MAX_STACK_DEPTH];
 	struct stack_walk walk = { .cursor = cursor_start(registers, TRACK_ALL), .stack = *copy };
-	struct unwinding unwinding = { space, locations, registers->sp };
+	struct unwinding unwinding = { space, locations, 0, registers->sp };
+	struct stack_ref stack;
 
 	advance(space, time_ns);
 
@@ -245,9 +316,11 @@ struct unwound address_space_unwind(struct address_space *space, uint64_t time_n
 				 (walk.cursor.address + 1 != 0 ||
 				  !is_in_blank_page(copy, walk.cursor.sp - sizeof(uint64_t)));
 
+	if (!goroutine_tid || !join_goroutine(&unwinding, &walk, goroutine_tid, &stack))
+		stack = stack_ref_of(stack_table_intern(space->table, locations, unwinding.count),
+				     is_complete);
 	return (struct unwound){
-		.stack = stack_ref_of(stack_table_intern(space->table, locations, walk.depth),
-				      is_complete),
+		.stack = stack,
 		.top = top,
 		/* A signal handler may have a stack of its own. */
 		.wanted_more = is_cut && (is_on_copy(&walk) || !walk.cursor.signal_frame),
@@ -274,5 +347,7 @@ stack_id address_space_callee(struct address_space *space, uint64_t time_ns, sta
 
 	const struct code_point *point = point_at(space, address, true);
 
-	return point ? stack_table_callee(space->table, caller, point->location) : caller;
+	return point && !(point->rule.flags & IS_HIDDEN)
+		       ? stack_table_callee(space->table, caller, point->location)
+		       : caller;
 }

@@ -1,6 +1,7 @@
 /* One image's code over time: turns registers and a stack copy into a stack. */
 #pragma once
 
+#include "bpf/goroutine.h"
 #include "stacks/stack_table.h"
 #include "target/file_uses.h"
 #include "unwind/rule.h"
@@ -34,9 +35,17 @@ struct unwound {
 	uint64_t wanted_top; /* the copy then had to reach this address */
 };
 
+/* If goroutine_tid is not 0, the stack goes on in the goroutine that was set for that thread. */
 struct unwound address_space_unwind(struct address_space *space, uint64_t time_ns,
 				    const struct registers *registers,
-				    const struct stack_copy *copy);
+				    const struct stack_copy *copy, pid_t goroutine_tid);
+
+/* The first Go runtime that has been mapped. */
+struct go_process address_space_go(const struct address_space *space);
+/* The registers are those of Go's call of C, and `slot` is where that has put the goroutine. */
+void address_space_set_goroutine(struct address_space *space, uint64_t time_ns, pid_t tid,
+				 uint64_t slot, const struct registers *registers,
+				 const struct stack_copy *copy);
 
 /*
  * For an engine that walks stacks inside the target. Addresses are those that a cursor holds

@@ -35,6 +35,7 @@ struct stack_table {
 	GHashTable *python_lines; /* struct frame * to its location */
 	GArray *nodes;		  /* struct stack_node */
 	struct flat_table edges;
+	bool has_gaps;		     /* some location skips callers */
 	GThreadPool *naming_threads; /* take a struct module_names */
 
 	/* The previous stack, outermost first: the next one mostly begins like it. */
@@ -131,6 +132,7 @@ static struct code_file *code_file_of(struct stack_table *table, struct object *
 
 static uint32_t add_location(struct stack_table *table, struct unnamed_location unnamed)
 {
+	table->has_gaps |= unnamed.skips_callers;
 	table->budget->bytes_left -= COST_OF_LOCATION;
 	return g_array_append_val(table->locations, unnamed)->len - 1;
 }
@@ -154,7 +156,9 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 		point.rule = cfi_rule(file->cfi, address);
 	}
 
-	const bool follows_call = point.rule.kind != RULE_SIGNAL && point.rule.kind != RULE_PLANTED;
+	const bool follows_call = point.rule.kind != RULE_SIGNAL &&
+				  point.rule.kind != RULE_PLANTED &&
+				  !(point.rule.flags & FOLLOWS_NO_CALL);
 	struct unnamed_location unnamed = { .module = file->module,
 					    .address = follows_call ? address : address + 1 };
 
@@ -163,6 +167,7 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 		unnamed.name = "[signal]";
 	else
 		unnamed.index = module_names_add(file->names, unnamed.address);
+	unnamed.skips_callers = point.rule.flags & SKIPS_CALLERS;
 	point.location = add_location(table, unnamed);
 	return FLAT_ENSURE(&file->points, struct known_point, address + 1)->point = point;
 }
@@ -244,6 +249,19 @@ const struct object *stack_table_object_at(const struct stack_table *table, uint
 struct stack_node stack_table_node(const struct stack_table *table, stack_id stack)
 {
 	return g_array_index(table->nodes, struct stack_node, stack);
+}
+
+bool stack_table_has_gap(const struct stack_table *table, stack_id stack)
+{
+	while (table->has_gaps && stack != NO_STACK) {
+		const struct stack_node node = stack_table_node(table, stack);
+
+		if (g_array_index(table->locations, struct unnamed_location, node.location)
+			    .skips_callers)
+			return true;
+		stack = node.caller;
+	}
+	return false;
 }
 
 stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location)

@@ -59,6 +59,8 @@ const struct object *stack_table_object_at(const struct stack_table *table, uint
 stack_id stack_table_callee(struct stack_table *table, stack_id caller, uint32_t location);
 /* The innermost location of a stack other than NO_STACK, and the stack of its caller. */
 struct stack_node stack_table_node(const struct stack_table *table, stack_id stack);
+/* Whether frames may be missing within a stack, even if it reaches its start. */
+bool stack_table_has_gap(const struct stack_table *table, stack_id stack);
 /* The stack of up to MAX_STACK_DEPTH locations, innermost first. */
 stack_id stack_table_intern(struct stack_table *table, const uint32_t *locations, size_t count);
 

@@ -4,6 +4,7 @@
 #include "unwind/code_patterns.h"
 #include "unwind/compile.h"
 #include "unwind/frame_table.h"
+#include "unwind/go_rule.h"
 #include "unwind/paths.h"
 
 #define MAX_PROLOGUE_ROWS 64
@@ -36,7 +37,7 @@ void cfi_close(struct cfi *cfi)
 	g_free(cfi);
 }
 
-/* Go calls C on another stack than the goroutine's, and its CFI does not say so. */
+/* For a Go whose table we cannot read: it calls C on another stack, and its CFI does not say so. */
 static bool switches_stacks(struct cfi *cfi, uint64_t address)
 {
 	struct elf_function function;
@@ -92,7 +93,10 @@ static struct unwind_rule rule_with_vectors(struct cfi *cfi, struct unwind_rule 
 struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
 {
 	const uint64_t pc = address + 1;
+	struct unwind_rule of_go;
 
+	if (cfi->table && go_rule(cfi->file, address, &of_go))
+		return of_go;
 	if (!cfi->table || switches_stacks(cfi, address))
 		return NO_RULE;
 	if (code_returns_from_signal(cfi->file, pc))

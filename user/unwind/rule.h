@@ -11,6 +11,8 @@ enum rule_kind {
 	RULE_SIGNAL,	    /* the kernel has saved the interrupted registers on the stack */
 	RULE_OUTERMOST,	    /* the start of a process or thread */
 	RULE_PLANTED,	    /* the start of a coroutine: a return address that no call has pushed */
+	RULE_GOROUTINE,	    /* Go's call of C: a plain rule for the goroutine's stack; see
+			       goroutine_slot() */
 };
 
 /* A register: an index into preserved[], or one of these. */
@@ -23,6 +25,10 @@ enum {
 enum rule_flag {
 	CFA_IS_STORED = 1,	/* base + cfa_offset is where to read it; then add cfa_addend */
 	RETURN_IN_REGISTER = 2, /* return_slot is a register */
+	/* The rest are for the table of stacks, and a step ignores them. */
+	IS_HIDDEN = 4,	      /* stacks leave this frame out */
+	SKIPS_CALLERS = 8,    /* the step may pass over frames */
+	FOLLOWS_NO_CALL = 16, /* the return address is the start of the function */
 };
 
 /* The CFA (canonical frame address) is the caller's stack pointer. Slots count in words. */

@@ -183,6 +183,22 @@ STEP_INLINE enum step_result cursor_step(struct cursor *cursor, const struct unw
 	return STEP_STUCK;
 }
 
+/* For RULE_GOROUTINE, at which a walk is stuck: the address of the goroutine's word. */
+STEP_INLINE uint64_t goroutine_slot(const struct cursor *cursor, const struct unwind_rule *rule)
+{
+	return cursor->sp + rule->cfa_addend;
+}
+
+/* Takes that step, given the goroutine's stack pointer and its stack. */
+STEP_INLINE enum step_result step_to_goroutine(struct cursor *cursor,
+					       const struct unwind_rule *rule, uint64_t sp,
+					       const struct stack_copy *stack)
+{
+	cursor->sp = sp;
+	cursor->assumed = false;
+	return step_plain(cursor, rule, stack, TRACK_ALL);
+}
+
 struct stack_walk {
 	struct cursor cursor;
 	struct stack_copy stack;

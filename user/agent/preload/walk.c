@@ -7,6 +7,7 @@
 #include "agent/preload/python.h"
 #include "agent/preload/symbols.h"
 #include "agent/preload/writer.h"
+#include "bpf/goroutine.h"
 
 /* No larger than any page. */
 #define PROBE_STEP 4096
@@ -205,8 +206,8 @@ static inline const struct unwind_rule *visit_frame(struct stack_walk *walk, voi
 	const struct cursor *cursor = &walk->cursor;
 	const struct unwind_rule *rule = find_rule(published_rules(), cursor->address);
 
-	if (!rule && !cursor->signal_frame && walker_owns(walker, cursor->sp) &&
-	    walker->top - cursor->sp <= MAX_COPY_BYTES)
+	if (!rule && !cursor->signal_frame && !image.channel->has_go &&
+	    walker_owns(walker, cursor->sp) && walker->top - cursor->sp <= MAX_COPY_BYTES)
 		return NULL;
 	if (cursor->signal_frame && cursor->sp - walk->stack.address > walk->stack.size)
 		walk->stack = stack_around(walker, cursor->sp);
@@ -218,14 +219,43 @@ static inline const struct unwind_rule *visit_frame(struct stack_walk *walk, voi
 	return rule;
 }
 
+/* Moves the walk from Go's call of C to the stack of the goroutine that made it. */
+static bool enter_goroutine(struct walker *walker, struct stack_walk *walk)
+{
+	const uint64_t slot = goroutine_slot(&walk->cursor, walk->rule);
+	uint64_t address, depth;
+
+	if (!stack_read(&walk->stack, slot + 8, &depth))
+		extend_foreign_stack(walker, walk, walk->rule);
+	if (!stack_read(&walk->stack, slot, &address) ||
+	    !stack_read(&walk->stack, slot + GO_DEPTH_FROM_GOROUTINE, &depth) ||
+	    !is_readable(address) || !is_readable(address + 8))
+		return false;
+
+	const uint64_t sp = goroutine_sp((const struct goroutine *)address, depth);
+
+	if (!sp)
+		return false;
+	walk->stack = stack_around(walker, sp);
+	if (sp + walk->rule->cfa_offset > walk->stack.address + walk->stack.size)
+		extend_foreign_stack(walker, walk, walk->rule);
+	return step_to_goroutine(&walk->cursor, walk->rule, sp, &walk->stack) == STEP_MOVED;
+}
+
 /* Returns the record's flags. With STACK_COPIED, heaptap goes on from the cursor. */
 static unsigned walk_thoroughly(struct ring_writer *writer, struct stack_walk *walk)
 {
 	enum step_result result;
 
-	while ((result = stack_walk_run(walk, visit_frame, writer)) == STEP_PAST_COPY &&
-	       extend_foreign_stack(&writer->walker, walk, walk->rule))
-		walk->depth--;
+	for (;;) {
+		result = stack_walk_run(walk, visit_frame, writer);
+		if (result == STEP_PAST_COPY &&
+		    extend_foreign_stack(&writer->walker, walk, walk->rule))
+			walk->depth--;
+		else if (result != STEP_STUCK || walk->rule->kind != RULE_GOROUTINE ||
+			 !enter_goroutine(&writer->walker, walk))
+			break;
+	}
 	return !walk->rule ? STACK_COPIED : result == STEP_OUTERMOST ? STACK_COMPLETE : 0;
 }
 

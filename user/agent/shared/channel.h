@@ -193,6 +193,7 @@ struct channel {
 	uint32_t redirect_count;
 	/* The table of N slots starts at rules[N], so a smaller one stays whole for its readers. */
 	_Atomic uint32_t rule_slots;
+	bool has_go; /* so a copy of the C stack would not be the whole stack */
 	struct python_process python;
 	/* The interpreter's own variables, unless it could be unloaded. */
 	uint64_t python_data;

@@ -5,6 +5,7 @@
 #include "elf/dwarf/function_name.h"
 #include "elf/dwarf/scopes.h"
 #include "elf/dwarf/sections.h"
+#include "elf/go/frames.h"
 #include "elf/symbols/symbols.h"
 #include "elf/symbols/table.h"
 
@@ -256,6 +257,8 @@ void elf_source_at(struct elf_file *file, uint64_t address, struct source_frames
 	const bool has_symbol = elf_innermost_function_at(file, address, &function);
 
 	g_string_chunk_clear(lookup->strings);
+	if (go_source_at(file, address, lookup->strings, source))
+		return;
 	lookup->reading.met_damage = false;
 
 	struct compile_unit *unit = unit_at(lookup, address);

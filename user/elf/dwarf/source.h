@@ -26,5 +26,8 @@ struct source_frames {
 	bool is_damaged; /* a line, a name or inlined frames were unreadable */
 };
 
-/* From DWARF, or else one frame from the symbols. Strings last until the next call on the file. */
+/*
+ * From Go's table or DWARF, or else one frame from the symbols. Strings last until the next call
+ * on the file.
+ */
 void elf_source_at(struct elf_file *file, uint64_t address, struct source_frames *source);

@@ -1,6 +1,7 @@
 /* A table is scanned, until many lookups call for an index, which costs about a hundred scans. */
 #include "elf/symbols/symbols.h"
 
+#include "elf/go/table.h"
 #include "elf/records.h"
 #include "elf/symbols/index.h"
 #include "elf/symbols/linear_search.h"
@@ -182,11 +183,24 @@ bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_functio
 	return look_up(file, address, 0, function);
 }
 
+static bool look_up_in_go(struct elf_file *file, uint64_t address, struct elf_function *function)
+{
+	struct go_table *table = elf_go_table(file);
+	struct go_function found;
+
+	if (!table || !go_function_at(table, address, &found))
+		return false;
+	*function = (struct elf_function){ go_function_name(table, found.name), found.address,
+					   found.size, address - found.address };
+	return function->name;
+}
+
 bool elf_innermost_function_at(struct elf_file *file, uint64_t address,
 			       struct elf_function *function)
 {
 	return look_up(file, address,
-		       file->has_unpacked_mini ? SOURCE_COUNT : SOURCE_MINI_DEBUG_INFO, function);
+		       file->has_unpacked_mini ? SOURCE_COUNT : SOURCE_MINI_DEBUG_INFO, function) ||
+	       look_up_in_go(file, address, function);
 }
 
 void elf_expect_lookups(struct elf_file *file, uint32_t count)

@@ -19,7 +19,7 @@ bool elf_function_at(struct elf_file *file, uint64_t address, struct elf_functio
 /*
  * The same, but a function nested in that one wins from a later table too, as a local one in an
  * exported one. That takes a search of every table; of MiniDebugInfo only after
- * elf_find_debug_file(), which unpacks it anyway.
+ * elf_find_debug_file(), which unpacks it anyway. Go's own table comes last.
  */
 bool elf_innermost_function_at(struct elf_file *file, uint64_t address,
 			       struct elf_function *function);

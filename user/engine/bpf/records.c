@@ -28,8 +28,15 @@ static struct stack_ref unwind(const struct record_reader *reader, const struct 
 
 	memcpy(&registers, &record->registers, sizeof(registers));
 
-	const struct unwound unwound = address_space_unwind(
-		slot->image->space, trace_time(reader, head), &registers, &copy);
+	if (head->kind == RECORD_GOROUTINE) {
+		address_space_set_goroutine(slot->image->space, trace_time(reader, head), head->tid,
+					    head->address, &registers, &copy);
+		return stack_ref_of(NO_STACK, false);
+	}
+
+	const struct unwound unwound =
+		address_space_unwind(slot->image->space, trace_time(reader, head), &registers,
+				     &copy, head->flags & RECORD_HAS_GOROUTINE ? head->tid : 0);
 
 	if (unwound.wanted_more || head->flags & RECORD_EXTENT_GUESSED)
 		stack_extent_learn(reader->programs, slot, record, &unwound);
@@ -150,6 +157,9 @@ void record_deliver(const struct record_reader *reader, const struct probe_recor
 		break;
 	case RECORD_LOCK_WAIT:
 		deliver_lock_wait(reader, slot, record);
+		break;
+	case RECORD_GOROUTINE:
+		unwind(reader, slot, record);
 		break;
 	case RECORD_MARK:
 		deliver_mark(slot->image, of_thread);

@@ -266,11 +266,19 @@ void call_tree_free(struct call_tree *tree)
 	g_free(tree);
 }
 
+/* In a stripped program, the C function that cgo made for a call has no name. */
+static bool is_bare_cgo_stub(const struct view_stack *at)
+{
+	return !at->frame->source->function && at->caller &&
+	       g_str_equal(at->caller->frame->name, "runtime.asmcgocall");
+}
+
 static struct view_call find_culprit(const struct view_stack *stack)
 {
 	struct view_call call = { .stack = stack, .culprit = stack };
 
-	for (; call.culprit && call.culprit->frame->is_wrapper; call.culprit = call.culprit->caller)
+	for (; call.culprit && (call.culprit->frame->is_wrapper || is_bare_cgo_stub(call.culprit));
+	     call.culprit = call.culprit->caller)
 		call.via = call.culprit->frame;
 	/* The runtime allocated for itself, with none of the program's code but _start above it. */
 	if (!call.culprit || (!call.culprit->caller && call.via && call.via->source->function &&

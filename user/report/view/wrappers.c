@@ -87,6 +87,14 @@ static bool is_verb_and_suffix(const char *text)
 	return false;
 }
 
+/* What lies between a Go function and the C function that it calls. */
+static bool is_cgo_glue(const char *name)
+{
+	return g_str_has_prefix(name, "_cgo_") || strstr(name, "._Cfunc_") ||
+	       strstr(name, "._C2func_") || g_str_has_suffix(name, "._cgo_cmalloc") ||
+	       g_str_equal(name, "runtime.cgocall") || g_str_has_prefix(name, "runtime.asmcgocall");
+}
+
 bool function_is_wrapper(const char *name)
 {
 	name = elf_skip_linker_prefix(name);
@@ -100,7 +108,8 @@ bool function_is_wrapper(const char *name)
 		    is_verb_and_suffix(name + length))
 			return true;
 	}
-	return g_strv_contains(names, name) || g_str_has_suffix(name, "::operator new") ||
+	return g_strv_contains(names, name) || is_cgo_glue(name) ||
+	       g_str_has_suffix(name, "::operator new") ||
 	       g_str_has_suffix(name, "::operator new[]");
 }
 

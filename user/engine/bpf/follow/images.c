@@ -68,6 +68,14 @@ static bool add_events(struct tracee *tracee, const struct probe_set *set)
 	return is_new;
 }
 
+static void publish_go(struct image *image)
+{
+	struct slot *slot = state_of(image)->slot;
+
+	if (slot)
+		slot->counts->go = address_space_go(image->space);
+}
+
 static void publish_python(struct image *image)
 {
 	struct slot *slot = state_of(image)->slot;
@@ -86,6 +94,7 @@ static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee,
 	const struct probe_set *set;
 
 	address_space_map(tracee->image->space, time_ns, code);
+	publish_go(tracee->image);
 	state->code_mappings++;
 	state->has_gap |= code->object && is_unopened(tracee, code->object);
 	if (!code->object || !code->object->elf || is_probed(state, code->object))
@@ -155,6 +164,7 @@ static struct error *start(struct tracees *tracees, struct tracee *tracee, enum 
 	TRY(slots_take(tracees->slots, &state->slot));
 	state->slot->image = image;
 	publish_python(image);
+	publish_go(image);
 	return NULL;
 }
 
@@ -382,6 +392,7 @@ void image_adopt_slot(struct tracees *tracees, struct image *image, struct slot 
 	slot->counts->needs_ptrace = state->needs_ptrace;
 	publish_size_map(image);
 	publish_python(image);
+	publish_go(image);
 }
 
 static void settle_new_probes(struct tracees *tracees, struct tracee *tracee, struct error *error,

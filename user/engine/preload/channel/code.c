@@ -114,6 +114,7 @@ void code_scan(struct image_code *code, uint64_t time_ns)
 		if (code->mappings->len && !(old && old->object == mapping->object))
 			allocators_check_late(code->recording->profile, mapping);
 		address_space_map(image->space, time_ns, mapping);
+		code->channel->has_go = address_space_go(image->space).code_bytes;
 		if (recording_find_python(code->recording, image, mapping))
 			python_stacks_publish(image->python, &code->channel->python);
 		g_array_append_val(added, *mapping);
