@@ -419,7 +419,8 @@ def test_nothing_is_cut_off_on_a_phone(page):
     name = "an_unbroken_name_" * 8
     big = process(site([name, "main"], 40, 123_456_789_012, live=7, lost_bytes=80), name=name,
                   timeline=[sample(1, KIB), sample(2, KIB)],
-                  memory={"rss_bytes": KIB, "tracer_bytes": 1, "ledger": {"shared": KIB}})
+                  memory={"rss_bytes": KIB, "tracer_bytes": 1, "ledger": {"shared": KIB},
+                          "cgroup": {"path": name, "limit_bytes": KIB, "used_bytes": KIB}})
     path = save("big.heap", big, process(site("main"), pid=2))
     page.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", {
         "width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True})

@@ -185,7 +185,7 @@ static void add_verdicts(GArray *findings, const struct comparison *comparison)
 
 	if (old.trend != TREND_UNKNOWN || new.trend != TREND_UNKNOWN)
 		findings_add(findings, new.trend == TREND_GROWING ? FINDING_WARNING : FINDING_FACT,
-			     0, "Old: %s. New: %s.", growth_phrase(old).text,
+			     0, "Old: %s; new: %s.", growth_phrase(old).text,
 			     growth_phrase(new).text);
 }
 

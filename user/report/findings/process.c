@@ -259,11 +259,11 @@ static void add_about_command(GArray *findings, const struct view *view,
 	add_growth_verdicts(findings, view, shown);
 	add_peak(findings, view, shown->process);
 	add_peak_holder(findings, shown);
+	add_mappings(findings, view, shown->process);
+	add_rss_parts(findings, shown->process);
 	findings_add_verdict(findings, view, shown);
 	findings_add_limit(findings, shown->process);
 	findings_add_unsure(findings, shown);
-	add_mappings(findings, view, shown->process);
-	add_rss_parts(findings, shown->process);
 
 	const guint details = findings->len;
 

@@ -42,12 +42,25 @@ static const struct runtime *runtime_of_story(const struct view_stack *story)
 		       : NULL;
 }
 
+/* Python's <module>, <lambda> and <listcomp> say less than their lines. */
+static bool is_known_by_place(const struct view_frame *frame)
+{
+	return frame->python_origin != NOT_PYTHON && frame->name[0] == '<' && frame->place;
+}
+
+static const char *story_title(const struct view_stack *story)
+{
+	if (!story)
+		return NULL;
+	return is_known_by_place(story->frame) ? story->frame->place : story->frame->name;
+}
+
 static void add_site(struct site_groups *all, GHashTable *by_story, const struct view_site *site,
 		     uint64_t weight)
 {
 	const struct view_stack *story = story_of(all->teller, &site->call);
 	const struct runtime *runtime = runtime_of_story(story);
-	const void *key = runtime ? (const void *)runtime : story ? story->frame->name : NULL;
+	const void *key = runtime ? (const void *)runtime : story_title(story);
 	struct site_group *group = g_hash_table_lookup(by_story, key);
 
 	if (!group) {
@@ -229,7 +242,7 @@ char *story_name(const struct view_stack *story)
 		return g_strdup("code with no stack");
 	return named && named != story
 		       ? g_strconcat(story->frame->name, " under ", named->frame->name, NULL)
-		       : g_strdup(story->frame->name);
+		       : g_strdup(story_title(story));
 }
 
 char *story_name_with_sites(const char *name, const struct view_site *first, uint64_t sites)

@@ -85,7 +85,11 @@ static void add_doubt(GArray *findings, const struct view_process *shown)
 	findings_add(findings, FINDING_ADVICE, first ? site_group_first(first)->number : 0, "%s",
 		     text->str);
 	if (is_measured(growth->suggested_trace_ns))
-		findings_add_next(findings, "Trace again, for %s.",
+		findings_add_next(findings,
+				  shown->process->origin == ORIGIN_ATTACH ||
+						  shown->process->ending == ENDING_RUNNING
+					  ? "Trace again, for %s."
+					  : "To learn whether it grows, trace a run that lasts %s.",
 				  format_duration(figure_or_zero(growth->suggested_trace_ns)).text);
 	if (first && first->runtime)
 		findings_add_next(findings, "%s", first->runtime->growth_advice);

@@ -23,7 +23,6 @@ static const struct section {
 	enum finding_role role; /* of the findings to print, if there is no function */
 } sections[] = {
 	{ .role = ROLE_DETAIL, .topics = ALWAYS },
-	{ .role = ROLE_EXTRA, .topics = ON_REQUEST },
 	{ print_timeline, .topics = OVER_TIME },
 	{ print_lost, .topics = ALWAYS },
 	{ print_live, .topics = HEAP | IF_ROOM },

@@ -48,10 +48,13 @@ static bool deserves_full_report(const struct view *view, const GPtrArray *ranke
 }
 
 static void print_body(const struct printer *printer, const struct view_process *shown,
-		       const GArray *findings, unsigned max_lines)
+		       GArray *findings, unsigned max_lines)
 {
 	if (shown->process->untraced_reason)
 		return;
+	FOR_EACH(struct finding, finding, findings)
+		if (finding->role == ROLE_EXTRA && max_lines == ANY_LENGTH)
+			finding->role = ROLE_DETAIL;
 	if (printer->view->options.metric == METRIC_NOT_CHOSEN) {
 		print_sections(printer, shown, findings, max_lines);
 		return;
