@@ -13,6 +13,13 @@ START = """
     lines() {{ until [ $(wc -l <output) -ge $1 ]; do kill -0 $target; sleep 0.1; done; }}
     lines 1
 """
+CHECK_LIBC = """
+    set -- $(grep 'r-xp.*libc[.-]' /proc/$target/maps)
+    start=$((0x${1%-*} / 4096))
+    count=$((0x${1#*-} / 4096 - start))
+    dd if=/proc/$target/mem of=/run/found bs=4096 skip=$start count=$count
+    dd if=$6 bs=4096 skip=$((0x$3 / 4096)) count=$count | cmp /run/found -
+"""
 
 
 def test_samples_have_their_weights_and_whole_stacks(guest):
@@ -37,7 +44,7 @@ def test_blocked_calls_and_exceptions_are_undisturbed(guest):
     guest.shell(START.format(command=command) + """
         heaptap attach $target --inject --max-overhead none -d 500ms -q -o trace.heap 2>log 3>&- ||
             { cat log; false; }
-        grep -q "keeps its gate" log && false
+        """ + CHECK_LIBC + """
         echo >&3
         lines 2
         exec 3>&-
