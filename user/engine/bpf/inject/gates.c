@@ -14,8 +14,8 @@
 #include "target/process.h"
 
 #define PERIOD_NS (250 * NS_PER_MS)
-/* At about 8 us for a sample and its free, these take nearly 1% of one thread's time. */
-#define SAMPLES_PER_PERIOD 250
+/* A sample and its free cost a busy server about 15 us, so these take nearly 1% of a thread. */
+#define SAMPLES_PER_PERIOD 125
 #define FRESH_START_EPOCHS 1024 /* more than any cell lags behind */
 #define MAX_QUOTA 256
 /* A cell's live samples get fewer as the gate fills up, so that no bucket overflows. */

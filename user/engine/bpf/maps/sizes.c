@@ -7,7 +7,7 @@
 #define MIN_MEMORY MIB
 #define MIN_RING_BYTES (64 * KIB) /* a page, on any kernel */
 #define MAX_RING_BYTES (256 * MIB)
-/* Holds a second of one process's samples under --inject, with stacks of 8 KiB. */
+/* Holds two seconds of one process's samples under --inject, with stacks of 8 KiB. */
 #define SAMPLES_RING_BYTES_PER_CPU (8 * MIB)
 #define HASH_SLOT_BYTES 16
 #define HASH_ELEMENT_BYTES 72
