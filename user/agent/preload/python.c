@@ -9,16 +9,41 @@
 
 struct python_memory {
 	struct ring_writer *writer;
+	uint64_t pages[2]; /* the last that were found readable: mostly a frame's and its code's */
 };
+
+#define NO_PAGE UINT64_MAX
 
 /* A fork inherits the keys, but has a salt of its own. */
 static struct python_key_set *_Atomic described;
+
+HOT_INLINE void forget_pages(struct python_memory *memory)
+{
+	memory->pages[0] = memory->pages[1] = NO_PAGE;
+}
+
+HOT_INLINE bool can_read(struct python_memory *memory, uint64_t address, uint32_t bytes)
+{
+	const uint64_t page = address >> READABLE_PAGE_BITS;
+
+	if (LIKELY((address + bytes - 1) >> READABLE_PAGE_BITS == page)) {
+		if (page == memory->pages[0] || page == memory->pages[1])
+			return true;
+		if (LIKELY(can_read_quickly(memory->writer, address))) {
+			memory->pages[1] = memory->pages[0];
+			memory->pages[0] = page;
+			return true;
+		}
+	}
+	forget_pages(memory);
+	return can_read_slowly(memory->writer, address, bytes);
+}
 
 PYTHON_INLINE const void *python_view(struct python_memory *memory,
 				      void *buffer __attribute__((unused)), __u64 address,
 				      __u32 bytes)
 {
-	return can_read(memory->writer, address, bytes) ? (const void *)address : NULL;
+	return can_read(memory, address, bytes) ? (const void *)address : NULL;
 }
 
 PYTHON_INLINE bool python_is_own_thread(struct python_memory *memory __attribute__((unused)),
@@ -75,11 +100,11 @@ enum description {
 	DESCRIPTION_DROPPED,
 };
 
-static __attribute__((noinline)) enum description describe(struct python_memory *memory,
+static __attribute__((noinline)) enum description describe(struct ring_writer *writer,
 							   const struct python_layout *layout,
 							   uint64_t key, uint64_t address)
 {
-	struct ring_writer *writer = memory->writer;
+	struct python_memory *memory = &(struct python_memory){ writer, { NO_PAGE, NO_PAGE } };
 	struct python_text texts[PYTHON_TEXTS];
 	bool is_sound = python_is_code(memory, layout, address);
 
@@ -96,6 +121,7 @@ static __attribute__((noinline)) enum description describe(struct python_memory 
 			     sizeof(*code) + (texts[PYTHON_LINES].bytes + 7) / 8 * 8);
 
 	reading_begin(writer);
+	forget_pages(memory);
 	if (!code)
 		return DESCRIPTION_DROPPED;
 
@@ -104,7 +130,7 @@ static __attribute__((noinline)) enum description describe(struct python_memory 
 	python_describe(memory, layout, key, address, code);
 	for (int kind = 0; kind < PYTHON_TEXTS && is_sound; kind++) {
 		code->texts[kind] = texts[kind];
-		is_sound = can_read(writer, texts[kind].address, texts[kind].bytes);
+		is_sound = can_read(memory, texts[kind].address, texts[kind].bytes);
 		if (is_sound)
 			memcpy(places[kind], (const void *)texts[kind].address, texts[kind].bytes);
 	}
@@ -114,33 +140,50 @@ static __attribute__((noinline)) enum description describe(struct python_memory 
 	return is_sound ? DESCRIPTION_SENT : DESCRIPTION_CORRUPT;
 }
 
+HOT_INLINE void put_frame(struct ring_writer *writer, int index, struct python_frame frame)
+{
+	struct python_frame *place = &writer->python_frames[index];
+
+	if (place->key == frame.key && place->instruction == frame.instruction &&
+	    place->flags == frame.flags)
+		return;
+	/* A signal handler may jump out of the hook at any point. */
+	writer->has_unsent_python_frames = true;
+	atomic_signal_fence(memory_order_seq_cst);
+	*place = frame;
+}
+
 /* Fills the writer's frames. Returns their number, or -1 if a record was dropped. */
 static int read_frames(struct ring_writer *writer)
 {
 	const struct python_process python = image.channel->python;
 	const struct python_layout *layout = &python.layout;
 	struct python_key_set *sets = described;
-	struct python_memory memory = { writer };
+	struct python_memory memory = { writer, { NO_PAGE, NO_PAGE } };
 	int count = 0;
 
 	for (uint64_t address = find_frame(&memory, &python); address && count < PYTHON_MAX_FRAMES;
 	     count++) {
-		struct python_frame *frame = &writer->python_frames[count];
-		const uint64_t code = python_read_frame(&memory, layout, address, frame);
+		struct python_frame frame;
+		const uint64_t code = python_read_frame(&memory, layout, address, &frame);
 
 		if (code) {
 			const uint64_t key = python_code_key(&memory, layout, python.salt, code);
 			struct python_key_set *set = &sets[key % PYTHON_KEY_SETS];
 			enum description outcome = DESCRIPTION_SENT;
 
-			if (UNLIKELY(!python_set_has(set, key)) &&
-			    (outcome = describe(&memory, layout, key, code)) == DESCRIPTION_SENT)
-				python_set_add(set, key);
+			if (UNLIKELY(!python_set_has(set, key))) {
+				outcome = describe(writer, layout, key, code);
+				forget_pages(&memory);
+				if (outcome == DESCRIPTION_SENT)
+					python_set_add(set, key);
+			}
 			if (UNLIKELY(outcome == DESCRIPTION_DROPPED))
 				return -1;
-			frame->key = outcome == DESCRIPTION_SENT ? key : 0;
+			frame.key = outcome == DESCRIPTION_SENT ? key : 0;
 		}
-		address = python_next_frame(&memory, layout, address, code, frame);
+		address = python_next_frame(&memory, layout, address, code, &frame);
+		put_frame(writer, count, frame);
 	}
 	return count;
 }
@@ -154,8 +197,12 @@ bool python_put_frames(struct ring_writer *writer)
 	const int count = read_frames(writer);
 
 	reading_end(writer);
-	if (count < 0 || (!count && !writer->has_python_frames))
-		return count == 0;
+	if (count < 0)
+		return false;
+	/* heaptap keeps the last frames of each ring, and a line often allocates many times. */
+	if ((uint32_t)count == writer->python_frame_count && !writer->has_unsent_python_frames)
+		return true;
+	writer->has_unsent_python_frames = true;
 
 	const uint32_t bytes = count * sizeof(struct python_frame);
 	void *place = writer_begin(writer, (struct ring_record){ .kind = RECORD_PYTHON_FRAMES },
@@ -164,7 +211,8 @@ bool python_put_frames(struct ring_writer *writer)
 	if (!place)
 		return false;
 	memcpy(place, writer->python_frames, bytes);
-	writer->has_python_frames = count;
+	writer->python_frame_count = count;
 	writer_publish(writer);
+	writer->has_unsent_python_frames = false;
 	return true;
 }

@@ -44,7 +44,7 @@ void unmapping_end(void);
 		outcome;                                            \
 	})
 
-/* These two enclose the calls of can_read(), and the reads. */
+/* These two enclose the tests below, and the reads. */
 HOT_INLINE void reading_begin(struct ring_writer *writer)
 {
 	writer->reading = ++writer->readings | 1U << 31;
@@ -55,6 +55,7 @@ HOT_INLINE void reading_end(struct ring_writer *writer)
 	STORE(writer->reading, 0, release);
 }
 
+/* The answer holds until the next call. */
 bool can_read_slowly(struct ring_writer *writer, uint64_t address, uint64_t size);
 
 HOT_INLINE bool is_known_page(const struct readable_pages *pages, uint64_t address)
@@ -67,17 +68,13 @@ HOT_INLINE bool is_known_page(const struct readable_pages *pages, uint64_t addre
 	return leaf && leaf[page / 64] >> page % 64 & 1;
 }
 
-/* The answer holds until the next call. */
-HOT_INLINE bool can_read(struct ring_writer *writer, uint64_t address, uint32_t size)
+/* The answer holds for the whole page, until reading_end() or can_read_slowly(). */
+HOT_INLINE bool can_read_quickly(const struct ring_writer *writer, uint64_t address)
 {
 	const struct readable_pages *pages = LOAD(readable_pages, relaxed);
-	const uint64_t last = address + size - 1;
 
-	if (LIKELY((address ^ last) >> READABLE_PAGE_BITS == 0) &&
-	    (is_known_page(pages, address) ||
-	     (address >= LOAD(pages->heap_start, relaxed) &&
-	      last < (uint64_t) * (void *volatile *)&__curbrk) ||
-	     (address >= writer->walker.low && last < writer->walker.top)))
-		return true;
-	return can_read_slowly(writer, address, size);
+	return is_known_page(pages, address) ||
+	       (address >= LOAD(pages->heap_start, relaxed) &&
+		address < (uint64_t) * (void *volatile *)&__curbrk) ||
+	       (address >= writer->walker.low && address < writer->walker.top);
 }

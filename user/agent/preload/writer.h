@@ -16,7 +16,8 @@ struct ring_writer {
 	/* Not 0 while the thread follows pointers that it does not trust; see readable.h. */
 	_Atomic uint32_t reading;
 	uint32_t readings;
-	bool has_python_frames; /* in its last record of them */
+	uint32_t python_frame_count; /* in its last record of them */
+	bool has_unsent_python_frames;
 	struct python_search python_search;
 	struct python_frame python_frames[PYTHON_MAX_FRAMES];
 };

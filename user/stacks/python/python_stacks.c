@@ -18,6 +18,7 @@ struct recent_merge {
 struct thread_frames {
 	uint64_t key;	/* the thread, plus 1 */
 	GArray *frames; /* struct python_frame */
+	uint64_t hash;	/* of the frames */
 };
 
 struct python_stacks {
@@ -95,8 +96,16 @@ void python_stacks_set_frames(struct python_stacks *python, uint64_t thread, siz
 
 	if (!known->frames)
 		known->frames = g_array_new(FALSE, FALSE, sizeof(struct python_frame));
-	if (first <= known->frames->len && first + count <= PYTHON_MAX_FRAMES)
-		g_array_append_vals(g_array_set_size(known->frames, first), frames, count);
+	if (first > known->frames->len || first + count > PYTHON_MAX_FRAMES)
+		return;
+	g_array_append_vals(g_array_set_size(known->frames, first), frames, count);
+	known->hash = first ? python_mix(known->hash, first) : 0;
+	/* The target can still write to the frames that were passed. */
+	frames = &g_array_index(known->frames, struct python_frame, first);
+	for (size_t i = 0; i < count; i++)
+		known->hash = python_mix(python_mix(known->hash, frames[i].key),
+					 (uint64_t)frames[i].instruction << 32 |
+						 (frames[i].flags & PYTHON_FLAGS));
 }
 
 void python_stacks_end_thread(struct python_stacks *python, uint64_t thread)
@@ -258,13 +267,8 @@ struct stack_ref python_stacks_merge(struct python_stacks *python, uint64_t thre
 
 	const struct python_frame *frames = (const struct python_frame *)known->frames->data;
 	const size_t count = known->frames->len;
-	uint64_t hash = python_mix(count, (uint64_t)native.id << 32 | native.complete << 16);
-
-	for (size_t i = 0; i < count; i++)
-		hash = python_mix(python_mix(hash, frames[i].key),
-				  (uint64_t)frames[i].instruction << 32 |
-					  (frames[i].flags & PYTHON_FLAGS));
-
+	const uint64_t hash =
+		python_mix(known->hash + count, (uint64_t)native.id << 32 | native.complete << 16);
 	struct recent_merge *recent = &python->recent[hash % RECENT_MERGES];
 
 	if (recent->hash != hash)
