@@ -85,7 +85,7 @@ static void find_stack_end(void)
 
 static struct unwound unwind_capture(void)
 {
-	return address_space_unwind(own.space, 0, &capture.registers, &capture.copy);
+	return address_space_unwind(own.space, 0, &capture.registers, &capture.copy, 0);
 }
 
 static void assert_same_as_libgcc(void)
