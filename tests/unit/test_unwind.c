@@ -110,7 +110,7 @@ static int open_own_process(G_GNUC_UNUSED void **state)
 	assert_no_error(object_cache_scan(own.objects, getpid(), own.root, &mappings));
 	own.budget.bytes_left = INT64_MAX;
 	own.table = stack_table_new(&own.budget);
-	own.space = address_space_new(own.table, own.root, getpid());
+	own.space = address_space_new(own.table, own.root, getpid(), getpid());
 	for (guint i = 0; i < mappings->len; i++)
 		address_space_map(own.space, 0, &g_array_index(mappings, struct code_mapping, i));
 	find_stack_end();

@@ -88,8 +88,9 @@ struct image *recording_start_image(struct recording *recording, pid_t pid, enum
 	error_log_debug(target_root_open(pid, &image->root));
 	if (!image->root && parent)
 		image->root = target_root_ref(parent->root);
-	image->space = parent ? address_space_fork(parent->space, status.own_pid)
-			      : address_space_new(recording->stacks, image->root, status.own_pid);
+	image->space =
+		parent ? address_space_fork(parent->space, pid, status.own_pid)
+		       : address_space_new(recording->stacks, image->root, pid, status.own_pid);
 	image->sites = site_table_new(process,
 				      profile->injected ? WEIGHTS_IN_EVENTS : profile->sample_bytes,
 				      &recording->stack_budget);

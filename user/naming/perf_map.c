@@ -70,6 +70,24 @@ static size_t cost_of(const char *name)
 	return NODE_BYTES + strlen(name);
 }
 
+/* V8 writes the tier into a name: JS:~parse, JS:^parse and JS:*parse all become JS:parse. */
+static char *without_tier(char *name)
+{
+	static const char *const kinds[] = { "JS:",	  "Script:",	  "Eval:",
+					     "Function:", "LazyCompile:", "InterpretedFunction:" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
+		if (!g_str_has_prefix(name, kinds[i]))
+			continue;
+
+		char *rest = name + strlen(kinds[i]);
+		const size_t mark = *rest && strchr("~^+*", *rest) ? 1 + (rest[1] == '\'') : 0;
+
+		return memcpy(rest + mark - 3, "JS:", 3);
+	}
+	return name;
+}
+
 /* START SIZE NAME. Code is collected and its room reused, so a line replaces what it overlaps. */
 static void add_line(struct perf_map *map, char *line)
 {
@@ -79,6 +97,7 @@ static void add_line(struct perf_map *map, char *line)
 
 	if (end <= start || !g_ascii_isspace(*name) || !*g_strstrip(name))
 		return;
+	name = without_tier(name);
 	for (GTreeNode *old; (old = overlapping(map, start, end - 1));) {
 		map->held_bytes -= cost_of(((struct jit_function *)g_tree_node_value(old))->name);
 		g_tree_remove(map->functions, g_tree_node_key(old));

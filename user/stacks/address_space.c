@@ -4,6 +4,7 @@
 #include "base/flat_table.h"
 #include "naming/perf_map.h"
 #include "stacks/code_map.h"
+#include "target/hotspot.h"
 #include "unwind/go_rule.h"
 #include "unwind/step.h"
 
@@ -42,6 +43,9 @@ struct address_space {
 	struct flat_table jit_points;
 	struct go_process go;
 	struct flat_table goroutines; /* struct waiting_goroutine */
+	pid_t pid;
+	struct code_mapping jvm; /* until the first JIT point, by when it has read its options */
+	bool jit_skips_callers;	 /* its JIT code leaves the frame pointer alone */
 	struct perf_map *perf_map;
 	bool has_new_names;
 	uint64_t perf_map_due_ns;
@@ -49,7 +53,8 @@ struct address_space {
 };
 
 static struct address_space *space_new(struct stack_table *table, struct target_root *root,
-				       pid_t own_pid, struct code_map *code, GArray *files)
+				       pid_t pid, pid_t own_pid, struct code_map *code,
+				       GArray *files)
 {
 	struct address_space *space = g_new(struct address_space, 1);
 
@@ -57,20 +62,22 @@ static struct address_space *space_new(struct stack_table *table, struct target_
 					 .root = target_root_ref(root),
 					 .code = code,
 					 .files = files,
+					 .pid = pid,
 					 .perf_map_due_ns = UINT64_MAX };
 	space->perf_map = perf_map_new(space->root, own_pid);
 	return space;
 }
 
 struct address_space *address_space_new(struct stack_table *table, struct target_root *root,
-					pid_t own_pid)
+					pid_t pid, pid_t own_pid)
 {
-	return space_new(table, root, own_pid, code_map_new(), file_uses_new());
+	return space_new(table, root, pid, own_pid, code_map_new(), file_uses_new());
 }
 
-struct address_space *address_space_fork(const struct address_space *parent, pid_t own_pid)
+struct address_space *address_space_fork(const struct address_space *parent, pid_t pid,
+					 pid_t own_pid)
 {
-	return space_new(parent->table, parent->root, own_pid, code_map_copy(parent->code),
+	return space_new(parent->table, parent->root, pid, own_pid, code_map_copy(parent->code),
 			 file_uses_copy(parent->files));
 }
 
@@ -95,6 +102,8 @@ void address_space_map(struct address_space *space, uint64_t time_ns,
 	code_map_announce(space->code, time_ns, mapping);
 	file_uses_add(space->files, mapping);
 	space->steady_until_ns = 0;
+	if (mapping->object && object_is_jvm(mapping->object))
+		space->jvm = *mapping;
 	if (!space->go.code_bytes && mapping->object && mapping->object->elf &&
 	    object_is_intact(mapping->object)) {
 		space->go = go_process_of(mapping->object->elf);
@@ -112,23 +121,24 @@ GArray *address_space_files(const struct address_space *space)
 	return space->files;
 }
 
-/* Gives a point its name from the perf map. New code at the same address gets a new point. */
+/* Moves a point to the function that the perf map now has at its address. */
 static void update_jit_point(struct address_space *space, struct jit_point *jit)
 {
 	const char *name = perf_map_name(space->perf_map, jit->key - 1);
 
 	if (!name || g_strcmp0(name, jit->name) == 0)
 		return;
-	if (jit->name) {
-		struct mapped_point *stale =
-			FLAT_FIND(&space->points, struct mapped_point, jit->key);
 
-		if (stale)
-			FLAT_REMOVE(&space->points, stale);
-		jit->point = stack_table_anonymous_point(space->table, jit->key - 1);
-	}
-	if (jit->point.location != NO_ROOM)
-		jit->name = stack_table_name_anonymous(space->table, jit->point.location, name);
+	struct mapped_point *stale = FLAT_FIND(&space->points, struct mapped_point, jit->key);
+
+	if (stale)
+		FLAT_REMOVE(&space->points, stale);
+	/* Stacks that were taken before the name came get it too. */
+	if (!jit->name && jit->point.location != NO_ROOM)
+		stack_table_name_jit_point(space->table, jit->point.location, name);
+	jit->name = name;
+	jit->point = stack_table_jit_point(space->table, jit->key - 1, &jit->name,
+					   space->jit_skips_callers);
 }
 
 void address_space_name_jit_code(struct address_space *space)
@@ -147,18 +157,21 @@ static struct code_point jit_point_at(struct address_space *space, uint64_t addr
 	if (jit)
 		return jit->point;
 
-	const struct code_point point = stack_table_anonymous_point(space->table, address);
-
-	if (point.location == NO_ROOM)
-		return point;
+	if (space->jvm.object)
+		space->jit_skips_callers = !hotspot_keeps_frame_pointers(space->pid, &space->jvm);
+	space->jvm.object = NULL;
 	/* The perf map may still name older code at this address. */
 	space->has_new_names |= perf_map_update(space->perf_map);
+
+	struct jit_point added = { address + 1, .name = perf_map_name(space->perf_map, address) };
+
+	added.point =
+		stack_table_jit_point(space->table, address, &added.name, space->jit_skips_callers);
+	if (added.point.location == NO_ROOM)
+		return added.point;
 	if (!space->jit_points.count)
 		space->perf_map_due_ns = space->steady_until_ns = 0;
-	jit = FLAT_ENSURE(&space->jit_points, struct jit_point, address + 1);
-	jit->point = point;
-	update_jit_point(space, jit);
-	return jit->point;
+	return (*FLAT_ENSURE(&space->jit_points, struct jit_point, added.key) = added).point;
 }
 
 static void catch_up(struct address_space *space, uint64_t time_ns)

@@ -10,9 +10,10 @@ struct address_space;
 
 /* own_pid, the pid in the process's own namespace, and root locate its perf map file. */
 struct address_space *address_space_new(struct stack_table *table, struct target_root *root,
-					pid_t own_pid);
+					pid_t pid, pid_t own_pid);
 /* For a fork's child, which starts with all of its parent's mappings. */
-struct address_space *address_space_fork(const struct address_space *parent, pid_t own_pid);
+struct address_space *address_space_fork(const struct address_space *parent, pid_t pid,
+					 pid_t own_pid);
 void address_space_free(struct address_space *space);
 
 /*

@@ -32,8 +32,9 @@ struct stack_table {
 	GArray *modules;   /* struct code_module */
 	GArray *locations; /* struct unnamed_location, by location */
 	GStringChunk *names;
-	GHashTable *python_lines; /* struct frame * to its location */
-	GArray *nodes;		  /* struct stack_node */
+	GHashTable *python_lines;     /* struct frame * to its location */
+	GHashTable *jit_functions[2]; /* a name to its location, by skips_callers */
+	GArray *nodes;		      /* struct stack_node */
 	struct flat_table edges;
 	bool has_gaps;		     /* some location skips callers */
 	GThreadPool *naming_threads; /* take a struct module_names */
@@ -86,6 +87,8 @@ struct stack_table *stack_table_new(struct stack_budget *budget)
 	table->locations = g_array_new(FALSE, FALSE, sizeof(struct unnamed_location));
 	table->names = g_string_chunk_new(4096);
 	table->python_lines = g_hash_table_new_full(hash_frame, are_equal_frames, g_free, NULL);
+	for (size_t i = 0; i < G_N_ELEMENTS(table->jit_functions); i++)
+		table->jit_functions[i] = g_hash_table_new(g_str_hash, g_str_equal);
 	table->nodes = g_array_new(FALSE, TRUE, sizeof(struct stack_node));
 	g_array_set_size(table->nodes, NO_STACK + 1);
 	table->naming_threads =
@@ -101,6 +104,8 @@ void stack_table_free(struct stack_table *table)
 	flat_clear(&table->edges);
 	g_array_unref(table->nodes);
 	g_hash_table_unref(table->python_lines);
+	for (size_t i = 0; i < G_N_ELEMENTS(table->jit_functions); i++)
+		g_hash_table_unref(table->jit_functions[i]);
 	g_string_chunk_free(table->names);
 	g_array_unref(table->locations);
 	g_array_unref(table->modules);
@@ -193,23 +198,46 @@ void stack_table_unload(struct stack_table *table, struct object *object)
 	g_thread_pool_push(table->naming_threads, file->names, NULL);
 }
 
-struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address)
+static struct unnamed_location *location_at(const struct stack_table *table, uint32_t location)
 {
-	if (stack_budget_is_spent(table->budget))
-		return (struct code_point){ .location = NO_ROOM };
-
-	const struct unnamed_location unnamed = { .module = NO_MODULE, .address = address };
-
-	return (struct code_point){ FRAME_POINTER_RULE, add_location(table, unnamed) };
+	return &g_array_index(table->locations, struct unnamed_location, location);
 }
 
-const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
-				       const char *name)
+void stack_table_name_jit_point(struct stack_table *table, uint32_t location, const char *name)
 {
+	struct unnamed_location *unnamed = location_at(table, location);
+	GHashTable *named = table->jit_functions[unnamed->skips_callers];
+
+	unnamed->name = g_string_chunk_insert_const(table->names, name);
+	if (g_hash_table_contains(named, name))
+		return;
 	/* The name is stored twice: here, and in a profile. */
 	table->budget->bytes_left -= 2 * (int64_t)strlen(name);
-	return g_array_index(table->locations, struct unnamed_location, location).name =
-		       g_string_chunk_insert_const(table->names, name);
+	g_hash_table_insert(named, (char *)unnamed->name, GUINT_TO_POINTER(location));
+}
+
+struct code_point stack_table_jit_point(struct stack_table *table, uint64_t address,
+					const char **name, bool skips_callers)
+{
+	struct code_point point = { .rule = FRAME_POINTER_RULE };
+	void *known;
+
+	if (*name && g_hash_table_lookup_extended(table->jit_functions[skips_callers], *name, NULL,
+						  &known)) {
+		point.location = GPOINTER_TO_UINT(known);
+	} else if (stack_budget_is_spent(table->budget)) {
+		*name = NULL;
+		return (struct code_point){ .location = NO_ROOM };
+	} else {
+		point.location = add_location(
+			table, (struct unnamed_location){ .module = NO_MODULE,
+							  .address = address,
+							  .skips_callers = skips_callers });
+		if (*name)
+			stack_table_name_jit_point(table, point.location, *name);
+	}
+	*name = location_at(table, point.location)->name;
+	return point;
 }
 
 uint32_t stack_table_python_location(struct stack_table *table, const char *function,
@@ -256,8 +284,7 @@ bool stack_table_has_gap(const struct stack_table *table, stack_id stack)
 	while (table->has_gaps && stack != NO_STACK) {
 		const struct stack_node node = stack_table_node(table, stack);
 
-		if (g_array_index(table->locations, struct unnamed_location, node.location)
-			    .skips_callers)
+		if (location_at(table, node.location)->skips_callers)
 			return true;
 		stack = node.caller;
 	}

@@ -41,11 +41,14 @@ struct code_point stack_table_file_point(struct stack_table *table, struct objec
 void stack_table_let_go(struct stack_table *table, struct object *object);
 /* Frees what was parsed of a closed object. Its points keep their rules and names. */
 void stack_table_unload(struct stack_table *table, struct object *object);
-/* A new point in code that has no file. It may be given a name at any time. */
-struct code_point stack_table_anonymous_point(struct stack_table *table, uint64_t address);
-/* Returns the table's copy of the name. */
-const char *stack_table_name_anonymous(struct stack_table *table, uint32_t location,
-				       const char *name);
+/*
+ * A point in code that has no file. All points of one name share a location, so that a function is
+ * one frame however often it is compiled. *name may be NULL, and is changed to the table's copy.
+ */
+struct code_point stack_table_jit_point(struct stack_table *table, uint64_t address,
+					const char **name, bool skips_callers);
+/* For a point that was made without a name. */
+void stack_table_name_jit_point(struct stack_table *table, uint32_t location, const char *name);
 
 /* A line of a Python function; file may be NULL. The result may be NO_ROOM. */
 uint32_t stack_table_python_location(struct stack_table *table, const char *function,

@@ -125,7 +125,7 @@ def test_an_interpreter_s_plumbing_is_not_named():
 
 
 def test_a_runtime_s_own_scripts_give_way_to_the_user_s():
-    names = ("JS:^allocUnsafe node:buffer:1:1", "JS:^Buffer.from node:buffer:9:1", "JS:*keep app.js:3:1")
+    names = ("JS:allocUnsafe node:buffer:1:1", "JS:Buffer.from node:buffer:9:1", "JS:keep app.js:3:1")
     [finding] = growers(growing([Frame("node::Buffer::New", module="/usr/bin/node"),
                                  *(Frame(name, module=None) for name in names)]))
-    assert finding.startswith("JS:*keep app.js:3:1 (#1)")
+    assert finding.startswith("JS:keep app.js:3:1 (#1)")

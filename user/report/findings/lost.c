@@ -1,6 +1,7 @@
 #include "report/findings/parts.h"
 
 #include "base/text.h"
+#include "report/view/python_culprit.h"
 #include "report/view/runtimes.h"
 
 /* Less than this, lost before the trace began, is not what the reader came for. */
@@ -49,7 +50,9 @@ void findings_describe_fate(GString *text, const struct process *process,
 static void add_remedy(GArray *findings, const struct site_group *group, bool is_lost)
 {
 	const struct view_frame *frame = group->story ? group->story->frame : NULL;
-	const bool has_named_holder = group->holder && !strpbrk(group->holder, " +");
+	/* What JIT code keeps is held through its runtime's variables, which no user changes. */
+	const bool is_jit = frame && !frame->module && frame->python_origin == NOT_PYTHON;
+	const bool has_named_holder = group->holder && !strpbrk(group->holder, " +") && !is_jit;
 	g_autofree char *where = frame && frame->place
 					 ? g_strdup_printf("%s (%s)", frame->name, frame->place)
 					 : g_strdup(frame ? frame->name : NULL);

@@ -280,8 +280,8 @@ static void add_about_attached(GArray *findings, const struct view *view,
 	guint first;
 
 	add_growth_verdicts(findings, view, shown);
-	add_rss_parts(findings, process);
 	findings_add_verdict(findings, view, shown);
+	add_rss_parts(findings, process);
 	findings_add_limit(findings, process);
 	findings_add_unsure(findings, shown);
 
@@ -303,6 +303,29 @@ static void add_about_attached(GArray *findings, const struct view *view,
 			process->growth.trend == TREND_LEVEL && !process_footprint_leaks(process)
 				? ROLE_DETAIL
 				: ROLE_EXTRA);
+}
+
+static bool is_growing(const struct site *site)
+{
+	return site->trend == TREND_GROWING;
+}
+
+static bool is_any(G_GNUC_UNUSED const struct site *site)
+{
+	return true;
+}
+
+static void add_jit_advice(GArray *findings, const struct view_process *shown)
+{
+	g_autofree char *for_growth = runtime_jit_advice(shown, is_growing);
+	g_autofree char *for_all = for_growth ? NULL : runtime_jit_advice(shown, is_any);
+
+	if (for_growth)
+		findings_add_next(findings, "%s", for_growth);
+	if (for_all) {
+		findings_add(findings, FINDING_ADVICE, 0, "%s", for_all);
+		findings_set_role(findings, ROLE_NOTE);
+	}
 }
 
 static void add_caveats(GArray *findings, const struct view_process *shown)
@@ -332,6 +355,7 @@ GArray *findings_about_process(const struct view *view, const struct view_proces
 		return findings;
 	}
 	add_ending(findings, process);
+	add_jit_advice(findings, shown);
 	if (view->profile->attached)
 		add_about_attached(findings, view, shown);
 	else

@@ -3,12 +3,16 @@
 #include <fnmatch.h>
 
 #include "base/text.h"
+#include "report/view/story.h"
 
 #define SITES_LOOKED_AT 20
+#define SITES_ADVISED_ON 1000
 #define MAX_NAME_BYTES 32 /* fnmatch() recurses for each */
 /* CPython and PHP pool every block up to this size, so few such reach malloc while they do. */
 #define POOLED_BYTES 512
 #define UNPOOLED_SHARE 0.8
+/* Stands for each interpreted function, unless every function has its own copy of it. */
+#define V8_INTERPRETER "Builtins_InterpreterEntryTrampoline"
 
 static const struct runtime runtimes[] = {
 	{ "?(lib)python*([0-9.])?(.so*)", "the Python interpreter",
@@ -27,17 +31,21 @@ static const struct runtime runtimes[] = {
 	  "references. Devel::MAT shows which.",
 	  .pools_can_be_off = false },
 	{ "@(node|nodejs|libnode.so*)", "Node.js",
-	  "To see the script's own functions, start node with --perf-basic-prof "
-	  "--interpreted-frames-native-stack, and trace again.",
+	  "Look for Buffers or handles that the script keeps. A heap snapshot (node "
+	  "--heapsnapshot-signal) shows what holds them.",
 	  "JavaScript objects live in V8's own heap, so only native memory is counted here. For "
 	  "the rest, use node --heap-prof.",
-	  .pools_can_be_off = false },
+	  .names_advice = "To see the script's own functions, start node with --perf-basic-prof "
+			  "--interpreted-frames-native-stack, and trace again." },
 	{ "@(java|libjvm.so)", "the JVM",
 	  "Start it with -XX:NativeMemoryTracking=summary, and jcmd PID VM.native_memory shows "
 	  "which of its parts grows.",
 	  "Java objects live in the JVM's own heap, so only native memory is counted here. For the "
 	  "rest, use jcmd PID GC.class_histogram.",
-	  .pools_can_be_off = false },
+	  .names_advice = "To see Java's methods, trace again, and run `jcmd PID Compiler.perfmap` "
+			  "shortly before that trace ends.",
+	  .stacks_advice = "For stacks that have every compiled method, start Java with "
+			   "-XX:+PreserveFramePointer." },
 	{ "libart.so", "the Android runtime",
 	  "am dumpheap shows the Java objects that it keeps this memory for.",
 	  "Java and Kotlin objects live in ART's own heap, so only native memory is counted here. "
@@ -114,4 +122,52 @@ const char *runtime_pools_hint(const struct view_process *process)
 	if (!runtime || (runtime->pools_can_be_off && has_pools_off(process->process)))
 		return NULL;
 	return runtime->pools_hint;
+}
+
+static bool lacks_jit_name(const struct view_call *call)
+{
+	const struct view_stack *story = story_of_call(call);
+
+	if (story && !story->frame->module && story->frame->source->function)
+		return false;
+	for (const struct view_stack *at = call->stack; at; at = at->caller)
+		if ((!at->frame->module && !at->frame->source->function) ||
+		    g_str_equal(at->frame->name, V8_INTERPRETER))
+			return true;
+	return false;
+}
+
+static bool has_jit_frame(const struct view_stack *at)
+{
+	while (at && at->frame->module)
+		at = at->caller;
+	return at;
+}
+
+char *runtime_jit_advice(const struct view_process *process, bool (*is_chosen)(const struct site *))
+{
+	const struct runtime *runtime = find_runtime(process);
+	uint64_t all = 0, unnamed = 0, broken = 0;
+
+	if (!runtime || !runtime->names_advice)
+		return NULL;
+	for (guint i = 0; i < MIN(process->sites->len, SITES_ADVISED_ON); i++) {
+		const struct view_site *site = &g_array_index(process->sites, struct view_site, i);
+		const uint64_t bytes = is_chosen(site->figures) ? site->figures->live_bytes : 0;
+
+		all += bytes;
+		unnamed += bytes && lacks_jit_name(&site->call) ? bytes : 0;
+		broken += bytes && !site->figures->stack_complete && has_jit_frame(site->call.stack)
+				  ? bytes
+				  : 0;
+	}
+
+	GString *text = g_string_new(unnamed > all / 10 ? runtime->names_advice : NULL);
+	g_autofree char *pid = g_strdup_printf("%d", process->process->pid);
+
+	if (process->process->ending == ENDING_RUNNING)
+		g_string_replace(text, "PID", pid, 1);
+	if (runtime->stacks_advice && broken > all / 10)
+		g_string_append_printf(text, "%s%s", text->len ? " " : "", runtime->stacks_advice);
+	return g_string_free(text, !text->len);
 }

@@ -124,6 +124,19 @@ static bool looks_demangled(const char *function)
 	       strstr(function, OPERATOR);
 }
 
+/* V8's "JS:keep /srv/app.js:9:17" becomes "JS:keep app.js:9". */
+static char *shorten_script_name(const char *function)
+{
+	const char *path = strstr(function, " /") ?: strstr(function, " file:///");
+	const char *file = path ? strrchr(path, '/') + 1 : NULL;
+	const char *column = file ? strrchr(file, ':') : NULL;
+
+	if (!column || strchr(file, ':') == column)
+		return g_strdup(function);
+	return g_strdup_printf("%.*s %.*s", (int)(path - function), function, (int)(column - file),
+			       file);
+}
+
 char *short_name(const char *function)
 {
 	static const char *const spellings[][2] = {
@@ -133,6 +146,10 @@ char *short_name(const char *function)
 		{ "std::basic_string::basic_string", "std::string" },
 		{ "std::basic_string::", "std::string::" },
 	};
+
+	if (g_str_has_prefix(function, "JS:"))
+		return shorten_script_name(function);
+
 	g_autofree char *unwrapped = unwrap_impl(function);
 	GString *name = g_string_new(NULL);
 
