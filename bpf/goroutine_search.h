@@ -4,7 +4,8 @@
 #include "bpf/goroutine.h"
 #include "bpf/threads.h"
 
-#define GO_WORDS_PER_READ 16
+/* More would not fit: all nested calls of a probe share 512 bytes of stack. */
+#define GO_WORDS_PER_READ 8
 /* How far above the return address the caller's frame may start, in steps of 16 bytes. */
 #ifdef __TARGET_ARCH_arm64
 #define GO_FRAME_STEPS 64

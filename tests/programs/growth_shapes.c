@@ -21,8 +21,10 @@ enum {
 	FILL_BYTES = 64 << 10,
 };
 
-static void *volatile kept[8 * TICKS], *volatile entries[ENTRIES];
-static int kept_count;
+/* Leaks that share a holder would be reported as the parts of one object. */
+static void *volatile kept[TICKS], *volatile spread_kept[TICKS], *volatile mappings[TICKS];
+static void *volatile entries[ENTRIES];
+static int kept_count, spread_count, mapping_count;
 static char *volatile buffer;
 
 SITE void beside_teeth(void)
@@ -41,7 +43,7 @@ SITE void teeth(int tick)
 
 SITE void spread(void)
 {
-	kept[kept_count++] = malloc(900);
+	spread_kept[spread_count++] = malloc(900);
 }
 
 /* Each bit of the path chooses one of two calls, so nearly every block has its own stack. */
@@ -61,7 +63,8 @@ SITE void descend(int depth, int path)
 
 SITE void maps(void)
 {
-	kept[kept_count++] = mmap(NULL, 1 << 16, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	mappings[mapping_count++] =
+		mmap(NULL, 1 << 16, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 SITE void load(void)

@@ -60,7 +60,7 @@ def test_an_app_is_found_by_its_package_name(app_command, spawn):
                                   "[anon:GWP-ASan Alive Slot]"])
 def test_the_heap_is_known_by_the_names_of_its_mappings(app_command, spawn, name):
     """Debian's kernels cannot name a mapping, so heaptap is shown an edited copy of smaps."""
-    app = start_app(spawn, app_command, "app", SCUDO)
+    app = start_app(spawn, app_command, "app")  # whose heap no reader knows
     smaps = pathlib.Path(f"/proc/{app.pid}/smaps")
     named = re.sub(r"(?<= 00:00 0 )$", name, smaps.read_text(), flags=re.M)
     resident_kib = sum(map(int, re.findall(re.escape(name) + r".*?Rss: +(\d+)", named, re.S)))
@@ -68,7 +68,7 @@ def test_the_heap_is_known_by_the_names_of_its_mappings(app_command, spawn, name
     result = execute("unshare", "--mount", "sh", "-c", 'mount --bind smaps "$0" && exec "$@"',
                      smaps, HEAPTAP, "explain", app.pid, "--format", "json")
     [process] = json.loads(result.stdout)["processes"]
-    assert process["allocator"] == "scudo"
+    assert process["allocator"] == "bionic"
     assert process["memory"]["heap_resident_bytes"] == 1024 * resident_kib > 0
 
 

@@ -176,12 +176,12 @@ static void write_tree(struct json_writer *json, const struct view *view)
 	json_end_object(json);
 }
 
-/* The heaps of descendants are not read, so those stand apart from the one process that was asked
- * about. */
+/* The heaps of descendants are not read, so those stand apart from the process itself. */
 static void write_explained_processes(struct json_report *report, const GPtrArray *processes)
 {
 	json_begin_array(report->json, "processes");
-	write_explained_process(report, processes->pdata[0]);
+	if (processes->len)
+		write_explained_process(report, processes->pdata[0]);
 	json_end_array(report->json);
 	json_begin_array(report->json, "descendants");
 	for (guint i = 1; i < processes->len; i++)
