@@ -35,10 +35,10 @@ def functions(site):
 
 
 def repeatable_figures(process):
-    """All but ids, times and the peak, which depends on how the threads were scheduled."""
+    """All but ids, times, the peak, and what a stale pointer on a stack may hide."""
     counts = ("allocations", "allocated_bytes", "live_blocks", "live_bytes", "temporary", "sizes")
     return {
-        "totals": without(process["totals"], "peak_bytes"),
+        "totals": without(process["totals"], "peak_bytes", "lost_blocks", "lost_bytes"),
         **{key: process[key] for key in ("origin", "histograms", "regions", "unmatched_bytes",
                                          "net_growth_bytes")},
         "threads": sorted(repr(without(thread, "tid")) for thread in process["threads"]),
@@ -57,6 +57,8 @@ def test_exact_figures_are_equal():
     bpf, preload = under_both_engines()
     assert list(map(repeatable_figures, preload)) == list(map(repeatable_figures, bpf))
     assert preload[1]["totals"]["unmatched_frees"] == ENTRIES
+    for child in bpf[1], preload[1]:
+        assert 0.97 * LEAKED_BYTES <= child["totals"]["lost_bytes"] <= LEAKED_BYTES
     assert preload[1]["net_growth_bytes"] == pytest.approx(LEAKED_BYTES, rel=0.001)
     assert trends(preload[1]) == trends(bpf[1]) == TRENDS
 

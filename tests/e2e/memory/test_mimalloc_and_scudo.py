@@ -25,13 +25,14 @@ SCUDO = {
 @pytest.mark.parametrize("build", SCUDO)
 def test_scudo_is_counted_exactly(spawn, build):
     target = Bookkeeper(spawn, **SCUDO[build]())
+    first = target.ask("fill 100")  # the first guarded block makes libc load an unwinder
     before = target.scan()
     books = target.ask("fill 4000", "end", "fill 1000", "lose 500")
     after = target.scan()
-    blocks = books["held_blocks"] + books["lost_blocks"]
+    blocks = books["held_blocks"] + books["lost_blocks"] - first["held_blocks"]
     assert after["blocks"] - before["blocks"] == blocks
-    rounding = after["bytes"] - before["bytes"] - books["held_bytes"] - books["lost_bytes"]
-    assert 0 <= rounding < 8 * blocks
+    added_bytes = books["held_bytes"] + books["lost_bytes"] - first["held_bytes"]
+    assert 0 <= after["bytes"] - before["bytes"] - added_bytes < 8 * blocks
     assert 485 <= after["lost_blocks"] <= 500
 
 

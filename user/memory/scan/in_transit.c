@@ -11,7 +11,7 @@ void doubt_blocks_in_transit(struct heap_snapshot *snapshot)
 	g_autoptr(GArray) words = ranges_new();
 
 	FOR_EACH(const struct thread_sample, thread, snapshot->threads) {
-		if (!thread->is_in_user_code || !listing->handles->len)
+		if (!thread->may_be_in_allocator || !listing->handles->len)
 			continue;
 
 		struct word_scan stack = { .left = { round_down(thread->sp, WORD_BYTES),

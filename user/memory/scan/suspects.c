@@ -355,7 +355,7 @@ static struct search_result clear_suspects(struct suspects *suspects)
 static void note_headers_in_registers(struct suspects *suspects)
 {
 	FOR_EACH(const struct thread_sample, thread, suspects->snapshot->threads)
-		for (uint32_t i = 0; thread->is_in_user_code && i < thread->word_count; i++)
+		for (uint32_t i = 0; thread->may_be_in_allocator && i < thread->word_count; i++)
 			note_disguised(suspects, thread->words[i] + MAX_HEADER_BYTES);
 }
 

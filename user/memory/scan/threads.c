@@ -112,7 +112,9 @@ static void sample_from_proc(struct thread_sample *sample)
 		sample->words[sample->word_count++] = sample->sp = blocked.sp;
 		sample->pc = blocked.pc;
 	}
-	sample->is_in_user_code = blocked.call < 0;
+	sample->may_be_in_allocator =
+		blocked.call < 0 ||
+		is_call_of_allocator(NATIVE_MACHINE, blocked.call, blocked.arguments[1]);
 }
 
 static void sample_from_record(struct thread_sample *sample, const struct saved_thread *record)
@@ -120,7 +122,7 @@ static void sample_from_record(struct thread_sample *sample, const struct saved_
 	thread_sample_set_registers(sample, NATIVE_MACHINE, &record->registers);
 	if (record->is_runnable) {
 		sample->sp = sample->pc = 0;
-		sample->is_in_user_code = true;
+		sample->may_be_in_allocator = true;
 	}
 }
 

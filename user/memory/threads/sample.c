@@ -1,10 +1,12 @@
 #include "memory/threads/sample.h"
 
+#include <linux/futex.h>
 #include <stdlib.h>
 
 #include "target/process.h"
 
 enum {
+	X86_SECOND_ARGUMENT = 13,
 	X86_ORIG_RAX = 15,
 	X86_PC = 16,
 	X86_SP = 19,
@@ -12,6 +14,8 @@ enum {
 	X86_GENERAL_WORDS = 27,
 	X86_XMM_OFFSET = 160,
 	X86_XMM_BYTES = 256,
+	ARM64_SECOND_ARGUMENT = 1,
+	ARM64_CALL = 8,
 	ARM64_SP = 31,
 	ARM64_PC = 32,
 	ARM64_FIRST_PRESERVED_VECTOR = 8,
@@ -74,20 +78,42 @@ static bool survives_calls(uint16_t machine, size_t vector_word)
 	       vector_word / 2 <= ARM64_LAST_PRESERVED_VECTOR;
 }
 
+bool is_call_of_allocator(uint16_t machine, uint64_t call, uint64_t second_argument)
+{
+	/* A core may be of the other machine. futex, then sched_yield, brk and mmap with its kin.
+	 */
+	static const uint16_t x86_calls[] = { 202, 24, 12, 9, 10, 11, 25, 28 };
+	static const uint16_t arm64_calls[] = { 98, 124, 214, 222, 226, 215, 216, 233 };
+	const uint16_t *calls = machine == EM_X86_64 ? x86_calls : arm64_calls;
+
+	/* Semaphores and condition variables, in which idle threads wait, use other commands. */
+	if (call == calls[0])
+		return (uint32_t)(second_argument & FUTEX_CMD_MASK) <= FUTEX_WAKE;
+	for (size_t i = 1; i < G_N_ELEMENTS(x86_calls); i++)
+		if (call == calls[i])
+			return true;
+	return false;
+}
+
 void thread_sample_set_registers(struct thread_sample *sample, uint16_t machine,
 				 const struct thread_registers *registers)
 {
+	const bool is_x86 = machine == EM_X86_64;
+	const __u64 *general = registers->general;
+
 	sample->has_registers = true;
-	sample->is_in_user_code = !registers->is_in_call;
-	sample->sp = registers->general[machine == EM_X86_64 ? X86_SP : ARM64_SP];
-	sample->pc = registers->general[machine == EM_X86_64 ? X86_PC : ARM64_PC];
+	sample->may_be_in_allocator =
+		!registers->is_in_call ||
+		is_call_of_allocator(machine, general[is_x86 ? X86_ORIG_RAX : ARM64_CALL],
+				     general[is_x86 ? X86_SECOND_ARGUMENT : ARM64_SECOND_ARGUMENT]);
+	sample->sp = general[is_x86 ? X86_SP : ARM64_SP];
+	sample->pc = general[is_x86 ? X86_PC : ARM64_PC];
 	sample->thread_pointer = registers->thread_pointer;
 	memcpy(sample->words, registers->general, sizeof(registers->general));
 	sample->word_count = GENERAL_WORDS;
 	sample->words[sample->word_count++] = registers->thread_pointer;
 	for (size_t i = 0; i < VECTOR_WORDS; i++)
-		if (registers->vectors[i] &&
-		    (sample->is_in_user_code || survives_calls(machine, i)))
+		if (registers->vectors[i] && (!registers->is_in_call || survives_calls(machine, i)))
 			sample->words[sample->word_count++] = registers->vectors[i];
 }
 

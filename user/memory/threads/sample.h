@@ -21,11 +21,11 @@
 struct thread_sample {
 	pid_t tid;
 	char name[16];
-	uint64_t sp;		 /* 0 if unknown, or if the thread is running */
-	uint64_t pc;		 /* likewise */
-	uint64_t thread_pointer; /* or 0 */
-	bool has_registers;	 /* all the general ones; else unreferenced blocks are unsure */
-	bool is_in_user_code;	 /* rather than in a system call, so it may be inside malloc */
+	uint64_t sp;		  /* 0 if unknown, or if the thread is running */
+	uint64_t pc;		  /* likewise */
+	uint64_t thread_pointer;  /* or 0 */
+	bool has_registers;	  /* all the general ones; else unreferenced blocks are unsure */
+	bool may_be_in_allocator; /* it is in user code, or in a system call that allocators make */
 	uint32_t word_count;
 	uint64_t words[MAX_REGISTER_WORDS]; /* the general ones first, in their order */
 };
@@ -34,13 +34,15 @@ size_t general_register_bytes(uint16_t machine);
 /* Adds a register set, as ptrace and core files number and lay them out. Ignores unknown sets. */
 void thread_registers_add(struct thread_registers *registers, uint16_t machine, uint32_t set,
 			  const void *bytes, size_t size);
-/* Reads a stopped thread's sets through get(), which is PTRACE_GETREGSET. False if it is not
- * stopped. */
+/* Reads a thread's sets through get(), which is PTRACE_GETREGSET. False unless it is stopped. */
 bool thread_registers_read(struct thread_registers *registers,
 			   bool (*get)(uint32_t set, struct iovec *vector, void *context),
 			   void *context);
 void thread_sample_set_registers(struct thread_sample *sample, uint16_t machine,
 				 const struct thread_registers *registers);
+
+/* Whether allocators make this system call, to get or return memory or for their locks. */
+bool is_call_of_allocator(uint16_t machine, uint64_t call, uint64_t second_argument);
 
 #define CALL_ARGUMENTS 6
 
