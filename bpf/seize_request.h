@@ -7,6 +7,11 @@
 #include "bpf/side_calls.h"
 #include "bpf/threads.h"
 
+/* After this long, something that we cannot see has the ptrace thread's CPU: another heaptap's
+ * probe. */
+#define FIRST_WAIT_NS 20000000
+#define LAST_WAIT (1ULL << 32) /* a bit of a ticket */
+
 /*
  * Whether the ptrace thread can run only once this probe has ended, because probes spin on the
  * standby thread's CPU too. The ptrace thread then comes before this thread leaves the kernel.
@@ -32,7 +37,7 @@ VERIFIED_ONCE int seize_is_over(__u64 ticket, __u64 start_ns)
 	const __u64 waited_ns = bpf_ktime_get_ns() - start_ns;
 
 	return !state || state->seize_answers[(ticket >> 16) % SEIZE_CELLS] != (__u16)ticket ||
-	       waited_ns > SEIZE_PATIENCE_NS ||
+	       waited_ns > (ticket & LAST_WAIT ? SEIZE_PATIENCE_NS : FIRST_WAIT_NS) ||
 	       (waited_ns > SAME_CPU_PATIENCE_NS && blocks_ptrace_thread());
 }
 
@@ -40,6 +45,21 @@ WAIT_LOOP(await_seize_briefly, seize_is_over)
 WAIT_LOOP(await_seize_longer, await_seize_briefly)
 WAIT_LOOP(await_seize_long, await_seize_longer)
 WAIT_LOOP(await_seize, await_seize_long)
+
+/* Has the ptrace thread moved. Returns whether it may then come to this CPU, once the probe ends.
+ */
+VERIFIED_ONCE int move_ptrace_thread(void)
+{
+	const volatile struct control *state = the_control();
+	const __u32 cpu = bpf_get_smp_processor_id();
+	__u32 call = NO_CPU;
+
+	if (!state || state->ptrace_thread_cpu == cpu)
+		return true;
+	if (state->standby_cpu != NO_CPU)
+		bpf_ringbuf_output(&standby_calls, &call, sizeof(call), BPF_RB_FORCE_WAKEUP);
+	return state->standby_cpu == cpu;
+}
 
 /* Whether the current task belongs to the command's tree, and has no need of ptrace itself. */
 VERIFIED_ONCE int may_seize(void)
@@ -88,6 +108,9 @@ static __always_inline bool ask_ptrace_thread(void *program_context, enum probe_
 		return false;
 	note_wait(WAIT_SEIZE);
 	await_seize(cell << 16 | request.tag, start_ns);
+	if (*answer == request.tag && bpf_ktime_get_ns() - start_ns > FIRST_WAIT_NS &&
+	    !move_ptrace_thread())
+		await_seize(LAST_WAIT | cell << 16 | request.tag, start_ns);
 	note_wait(WAIT_NONE);
 	if (*answer != request.tag)
 		return *answer == SEIZE_HELD;

@@ -40,6 +40,7 @@ def test_ten_times_the_calls_make_no_larger_profile(engine):
     assert profile_bytes(10_000) < profile_bytes(1_000) + 2000
 
 
+@pytest.mark.alone  # or they leave heaptap no CPU time, and it drops stacks
 def test_thirty_threads_share_one_site(engine):
     process = only_process(trace(linked_with("glibc", "operators.cc"), "race", 1000,
                                  engine=engine)[0])

@@ -30,13 +30,14 @@ static bool become_real_time(int below_highest, uint32_t cpu)
 	return !sched_setscheduler(0, SCHED_FIFO, &priority) && pin(0, cpu);
 }
 
-static int change_places(void *context, G_GNUC_UNUSED void *call, G_GNUC_UNUSED size_t bytes)
+/* A call names the CPU that a probe has taken, or is NO_CPU if the ptrace thread is overdue. */
+static int change_places(void *context, void *call, G_GNUC_UNUSED size_t bytes)
 {
 	const struct cpu_choice *self = context;
 	volatile struct control *control = self->programs->control;
 	const uint32_t taken_cpu = control->ptrace_thread_cpu, own_cpu = control->standby_cpu;
 
-	if (wait_on(self, taken_cpu) == WAIT_NONE)
+	if (wait_on(self, taken_cpu) == WAIT_NONE && *(const uint32_t *)call != NO_CPU)
 		return 0;
 	/* No probe must take itself for the ptrace thread's obstacle halfway through. */
 	control->ptrace_thread_cpu = NO_CPU;
