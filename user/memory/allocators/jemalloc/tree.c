@@ -13,6 +13,8 @@
 #define CLASSES_CHECKED 64
 /* In a busy process, a record may be reused for other pages just after its entry was read. */
 #define RECORDS_TRIED 8
+/* Where the heap starts at the start of a leaf, any pointer to its first record looks like one. */
+#define CONVINCING_ENTRIES 3
 
 /* jemalloc may be built for larger pages than the machine's. */
 static const unsigned page_shifts[] = { 12, 14, 16 };
@@ -30,7 +32,8 @@ static bool is_class_table(struct process_memory *memory, uint64_t address)
 	return true;
 }
 
-static void try_entry(struct process_memory *memory, struct address_range statics, uint64_t address,
+/* Returns whether the entry fits a leaf that the word at `address` points to. */
+static bool try_entry(struct process_memory *memory, struct address_range statics, uint64_t address,
 		      uint64_t offset, uint64_t record, struct size_map *map)
 {
 	const uint64_t block = process_memory_word(memory, record + RECORD_ADDRESS_OFFSET);
@@ -43,42 +46,55 @@ static void try_entry(struct process_memory *memory, struct address_range static
 		    root <= address && root + jemalloc_level_bytes(shift) <= statics.end) {
 			map->root = root;
 			map->page_shift = shift;
+			return true;
 		}
 	}
+	return false;
 }
 
-/* Sets the root, if the word at this address of the static data points to a leaf. */
-static void try_leaf(struct process_memory *memory, struct address_range statics, uint64_t address,
-		     uint64_t leaf, struct size_map *map)
+/* Sets the root, if the word at this address points to a leaf. Returns how many entries fit. */
+static int try_leaf(struct process_memory *memory, struct address_range statics, uint64_t address,
+		    uint64_t leaf, struct size_map *map)
 {
 	struct word_scan entries = { .left = { leaf,
 					       leaf + jemalloc_level_bytes(page_shifts[0]) } };
 	uint64_t last = 0;
+	int fitting = 0;
 
-	for (int tries = 0;
-	     tries < RECORDS_TRIED && !map->root && word_scan_next(memory, &entries);) {
+	for (int tries = 0; tries < RECORDS_TRIED && fitting < CONVINCING_ENTRIES &&
+			    word_scan_next(memory, &entries);) {
 		const uint64_t record = jemalloc_entry_record(entries.word);
 
 		if (!record || record == last)
 			continue;
-		try_entry(memory, statics, address, entries.address - leaf, last = record, map);
+		fitting += try_entry(memory, statics, address, entries.address - leaf,
+				     last = record, map);
 		tries++;
 	}
+	return fitting;
 }
 
 struct size_map jemalloc_search_statics(struct process_memory *memory, struct address_range statics)
 {
 	struct word_scan scan = { .left = statics };
 	struct size_map map = { 0 };
+	int most = 0;
 
 	while (!map.class_sizes && word_scan_next(memory, &scan))
 		if (scan.word == 8 && is_class_table(memory, scan.address))
 			map.class_sizes = scan.address;
 	scan.left = statics;
-	while (map.class_sizes && !map.root && word_scan_next(memory, &scan))
-		if (scan.word % RECORD_ALIGNMENT == 0 && scan.word > UINT32_MAX &&
-		    scan.word < SIZE_MAP_RECORD_MASK)
-			try_leaf(memory, statics, scan.address, scan.word, &map);
+	while (map.class_sizes && most < CONVINCING_ENTRIES && word_scan_next(memory, &scan)) {
+		if (scan.word % RECORD_ALIGNMENT || scan.word <= UINT32_MAX ||
+		    scan.word >= SIZE_MAP_RECORD_MASK)
+			continue;
+
+		struct size_map candidate = map;
+		const int fitting = try_leaf(memory, statics, scan.address, scan.word, &candidate);
+
+		map = fitting > most ? candidate : map;
+		most = MAX(most, fitting);
+	}
 	return map.root ? map : (struct size_map){ 0 };
 }
 
