@@ -8,9 +8,12 @@ import subprocess
 
 import pytest
 
-import harness
-import releases
-from cgroups import memory_cgroup
+# Before their import, so that a failed assertion in one of these shows its values.
+pytest.register_assert_rewrite("books", "root_places", "sites", "tracing")
+
+import harness  # noqa: E402
+import releases  # noqa: E402
+from cgroups import memory_cgroup  # noqa: E402
 
 
 def kernel_of(test):

@@ -37,13 +37,13 @@ static pthread_t run_thread(void)
 	return thread;
 }
 
-static void leave_thread(int step)
+static void leave_thread(int step __attribute__((unused)))
 {
 	run_thread();
 }
 
 /* Twenty at a time, so that glibc is left with stacks to keep. */
-static void release_threads(int step)
+static void release_threads(int step __attribute__((unused)))
 {
 	pthread_t threads[20];
 
@@ -100,7 +100,7 @@ static void cycle_memfds(int step)
 	pool[step % 32] = new_memfd(step);
 }
 
-static void keep_deleted_file(int step)
+static void keep_deleted_file(int step __attribute__((unused)))
 {
 	char path[] = "/dev/shm/spool.XXXXXX";
 
@@ -138,15 +138,19 @@ static void map_buffers(size_t bytes)
 static void fork_workers(size_t bytes)
 {
 	table = memset(malloc(bytes), 1, bytes);
-	if (fork() && fork())
-		exit(getchar() != EOF);
+	for (int i = 0; i < 2; i++)
+		if (!fork())
+			return;
+	exit(getchar() != EOF);
 }
 
 /* So many mappings that heaptap does not read smaps. */
 static void fork_wide_workers(size_t bytes)
 {
 	for (int i = 0; i < 11000; i++)
-		mmap(NULL, 4096, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		if (mmap(NULL, 4096, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+			 0) == MAP_FAILED)
+			abort();
 	fork_workers(bytes);
 }
 
@@ -184,7 +188,7 @@ int main(int argc, char **argv)
 	const int first_steps = atoi(argv[2]);
 	int step = 0;
 
-	while (strcmp(shape->name, argv[1]))
+	while (strcmp(shape->name, argv[1]) != 0)
 		shape++;
 	if (shape->prepare)
 		shape->prepare((size_t)MAX_STEPS * STEP_BYTES);

@@ -64,7 +64,7 @@ static SEPARATE void keep(void)
 		mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	kept_list = new_list(300);
-	kept_by_middle = (char *)calloc(1, 200) + 50;
+	kept_by_middle = &((char *)calloc(1, 200))[50];
 	kept_by_thread = calloc(1, 300);
 	*page = calloc(1, 400);
 }

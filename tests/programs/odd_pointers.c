@@ -38,7 +38,7 @@ static void store(char *slot, uint64_t address)
 			      : !strcmp(form, "shifted")  ? address << 16 | 0x1234
 							  : address;
 
-	if (strcmp(form, "in-pipe"))
+	if (strcmp(form, "in-pipe") != 0)
 		memcpy(slot + (strcmp(form, "packed") ? 0 : 3), &word, sizeof(word));
 	else if (write(queue[1], &word, sizeof(word)) < 0)
 		abort();
@@ -47,8 +47,9 @@ static void store(char *slot, uint64_t address)
 static void *fill(void *unused)
 {
 	for (size_t i = 0; i < LOST_BLOCKS; i++) {
-		void *volatile lost = calloc(1, 200);
+		static void *volatile lost;
 
+		lost = calloc(1, 200);
 		lost = NULL;
 		(void)lost;
 	}

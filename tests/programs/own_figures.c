@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define UNUSED __attribute__((unused))
+
 #define BLOCKS 20000
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* scudo 14 has no mallinfo2() */
@@ -14,8 +16,8 @@
 static void *volatile blocks[BLOCKS];
 static size_t used_bytes, heap_bytes;
 
-static bool add_page(const mi_heap_t *heap, const mi_heap_area_t *page, void *block, size_t size,
-		     void *context)
+static bool add_page(const mi_heap_t *heap UNUSED, const mi_heap_area_t *page, void *block UNUSED,
+		     size_t size UNUSED, void *context UNUSED)
 {
 	used_bytes += page->used * page->block_size;
 	heap_bytes += page->committed;

@@ -115,7 +115,8 @@ static struct error *scan_into(const char *target, struct profile *profile, pid_
 	struct error *error = run_within_limit(&request, &scan);
 
 	log_progress_end();
-	TRY(error_prefix(error, "cannot scan %s", target));
+	if (!scan)
+		return error_prefix(error, "cannot scan %s", target);
 
 	struct process *process = heap_scan_export(scan, profile);
 

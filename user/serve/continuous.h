@@ -9,9 +9,8 @@ struct continuous;
 /* Returns once the sampling has begun, or has been refused. settings must outlive the result. */
 struct error *continuous_start(struct watched *target, const struct trace_settings *settings,
 			       int end_fd, struct continuous **out);
-void continuous_handle(struct continuous *continuous, const struct profile_request *order);
-/* Sends the answers that are ready, and updates the target's counts. Call it when end_fd is
- * readable. Takes NULL. */
-void continuous_collect(struct continuous *continuous);
+void continuous_handle(struct continuous *self, const struct profile_request *asked);
+/* When end_fd is readable: sends the answers that are ready, and updates the counts. Takes NULL. */
+void continuous_collect(struct continuous *self);
 /* Restores the target's code. */
-void continuous_free(struct continuous *continuous);
+void continuous_free(struct continuous *self);

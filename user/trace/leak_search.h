@@ -13,7 +13,7 @@ struct leak_search;
 /* Copies what it needs of a traced image. */
 struct leak_search *leak_search_new(const struct recording *recording, const struct image *image,
 				    uint64_t max_memory_bytes);
-void leak_search_free(void *search);
+void leak_search_free(void *pointer);
 
 /* Safe on any thread. Returns false if it needs more than budget_ns of CPU time; 0 sets no limit.
  */

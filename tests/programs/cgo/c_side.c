@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "_cgo_export.h"
+void calledBack(size_t size); /* in main.go */
 
 void *volatile kept;
 

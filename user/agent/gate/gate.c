@@ -54,6 +54,7 @@ INLINE uint64_t thread_pointer(void)
 	__asm__ volatile(READ_THREAD_POINTER : "=r"(pointer));
 	return pointer;
 }
+/* NOLINTEND(misc-unused-parameters) */
 
 INLINE volatile struct gate_thread *thread_at(uint64_t pointer)
 {
@@ -138,6 +139,7 @@ INLINE uint32_t decide_free(uint64_t address)
 	return gate_state.used_ways[bucket_of(address)] ? MAY_FREE_SAMPLE : 0;
 }
 
+/* NOLINTBEGIN(misc-unused-parameters): the stubs pass all registers to each of these */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 uint32_t gate_decide_malloc(ARGUMENTS, CALL_STATE)
@@ -284,7 +286,7 @@ static uint64_t call_allocator(struct gate_frame *frame, uint64_t size)
 	frame->FIRST_RESULT = result.first;
 	frame->SECOND_RESULT = result.second;
 	if (stub->shape.action == CALL_ALLOCATE_INTO)
-		return (uint32_t)result.first ? 0 : *(const uint64_t *)pointer;
+		return (uint32_t)result.first || !pointer ? 0 : *(const uint64_t *)pointer;
 	if (stub->shape.action == CALL_RESIZE)
 		return result.first >= size ? pointer : 0;
 	return result.first;

@@ -158,7 +158,8 @@ static void blame_large_blocks(struct process *process, double rate)
 
 	FOR_EACH(struct site, site, process->sites) {
 		if (site->trend == TREND_GROWING || !site->live_blocks ||
-		    site->live_bytes / site->live_blocks < rate * judged_minutes(process) / 2)
+		    (double)site->live_bytes / site->live_blocks <
+			    rate * judged_minutes(process) / 2)
 			continue;
 		site->trend = TREND_UNKNOWN;
 		site->level_since_ns = NOT_MEASURED;

@@ -106,10 +106,11 @@ struct fall readings_fall(const GArray *readings, double swing_bytes)
 
 	for (unsigned third = 0; third < 3; third++) {
 		const guint from = third * (readings->len - count) / 2;
+		const guint middle = from + (count - 1) / 2;
 
 		bytes[third] = median_bytes(readings, from, count);
-		minutes[third] = (reading_at(readings, from + (count - 1) / 2).time_ns +
-				  reading_at(readings, from + count / 2).time_ns) /
+		minutes[third] = (reading_at(readings, middle).time_ns +
+				  reading_at(readings, middle + !(count % 2)).time_ns) /
 				 (120.0 * NS_PER_S);
 	}
 	return (struct fall){

@@ -80,7 +80,7 @@ static uint32_t type_index_of(struct graph_reader *reader, struct block_type typ
 
 bool heap_graph_reserve(struct heap_graph *graph, uint64_t bytes)
 {
-	if ((graph->spare_bytes -= (int64_t)bytes) < 0)
+	if (atomic_fetch_sub(&graph->spare_bytes, bytes) < (int64_t)bytes)
 		graph->is_over_limit = true;
 	return !graph->is_over_limit;
 }

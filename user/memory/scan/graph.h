@@ -79,8 +79,8 @@ static inline const uint32_t *edges_of(const struct heap_graph *graph,
 	return node->link & EDGE_IS_LAST ? &node->link : listed_edges(graph, node->link);
 }
 
-#define FOR_EACH_EDGE(edge, graph, node)                         \
-	for (const uint32_t *edge = edges_of(graph, node); edge; \
+#define FOR_EACH_EDGE(edge, graph, node)                           \
+	for (const uint32_t *(edge) = edges_of(graph, node); edge; \
 	     (edge) = *(edge)&EDGE_IS_LAST ? NULL : (edge) + 1)
 
 static inline struct block_type heap_graph_type_of(const struct heap_graph *graph, uint32_t block)

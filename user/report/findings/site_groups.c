@@ -164,10 +164,10 @@ static const struct view_stack *find_common_caller(const struct merger *merger,
 {
 	uint64_t most = 0;
 
-	for (const struct view_stack *at = story; at; at = at->caller)
+	for (const struct view_stack *at = story->caller; at; at = at->caller)
 		most = MAX(most, weight_under(merger, at));
-	while (weight_under(merger, story) <
-	       (merger->are_many ? (uint64_t)(NEARLY_ALL * most) : most))
+	while (story->caller && weight_under(merger, story) <
+					(merger->are_many ? (uint64_t)(NEARLY_ALL * most) : most))
 		story = story->caller;
 	return story;
 }

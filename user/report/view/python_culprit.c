@@ -55,7 +55,7 @@ static const struct view_frame *find_via(const struct view_call *call)
 {
 	const struct view_frame *via = NULL;
 
-	for (const struct view_stack *at = call->stack; at != call->culprit; at = at->caller)
+	for (const struct view_stack *at = call->stack; at && at != call->culprit; at = at->caller)
 		if (at->frame->source->function &&
 		    (!via || via->is_wrapper || !is_in_interpreter(at->frame)))
 			via = at->frame;

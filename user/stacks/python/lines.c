@@ -28,7 +28,7 @@ static int64_t line_by_range(const struct python_line_table *table, int64_t offs
 	int64_t line = table->first_line;
 
 	for (size_t at = 0; at + 2 <= table->size; at += 2) {
-		const int step = (int8_t)table->bytes[at + 1];
+		const int8_t step = (int8_t)table->bytes[at + 1];
 
 		line += step == RANGE_WITHOUT_LINE ? 0 : step;
 		if ((offset -= table->bytes[at]) < 0)

@@ -93,7 +93,8 @@ static struct error *list_change(const struct placing *placing, const struct gat
 			     jumps_to_stubs(placing, found, change.address);
 	const size_t own_bytes = is_ours ? JUMP_BYTES : 0;
 
-	if (memcmp(found + own_bytes, patch->original + own_bytes, patch->moved_bytes - own_bytes))
+	if (memcmp(found + own_bytes, patch->original + own_bytes,
+		   patch->moved_bytes - own_bytes) != 0)
 		return error_hint(error_new("another tool has changed %s in %s", patch->entry->name,
 					    part->object->path),
 				  "end other tracers and debuggers first");

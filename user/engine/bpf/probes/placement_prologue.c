@@ -85,7 +85,7 @@ bool prologue_choose_site(struct disassembler *disassembler, struct machine_code
 	struct origins origins;
 	bool is_found = false;
 
-	for (uint8_t number = 0; number <= SCRATCH_REGISTERS; number++)
+	for (int number = 0; number <= SCRATCH_REGISTERS; number++)
 		origins.of[number] = number;
 	while (find_emulated(disassembler, &rest, &origins, &next) &&
 	       is_passed_once(disassembler, function, next.instruction.address)) {

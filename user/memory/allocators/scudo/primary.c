@@ -245,7 +245,8 @@ static struct size_class find_class(struct primary_reading *primary,
 		count++;
 	}
 	class.block_bytes = round_up(class.block_bytes, CHUNK_HEADER_BYTES);
-	while (class.id && class.block_bytes < MAX_BLOCK_BYTES && divisor % class.block_bytes)
+	while (class.block_bytes && class.block_bytes < MAX_BLOCK_BYTES &&
+	       divisor % class.block_bytes)
 		class.block_bytes += CHUNK_HEADER_BYTES;
 	return class;
 }

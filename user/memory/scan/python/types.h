@@ -23,5 +23,5 @@ struct python_type {
 bool python_may_be_type(const struct scan_modules *modules, const struct block_set *blocks,
 			uint64_t address);
 /* Fills in all but the class, and returns a new name for it. NULL if there is no type there. */
-char *python_type_read(const struct scan_modules *modules, struct process_memory *memory,
+char *python_type_read(const struct scan_modules *modules, struct process_memory *process,
 		       uint64_t address, struct python_type *type);
