@@ -129,3 +129,10 @@ def test_a_runtime_s_own_scripts_give_way_to_the_user_s():
     [finding] = growers(growing([Frame("node::Buffer::New", module="/usr/bin/node"),
                                  *(Frame(name, module=None) for name in names)]))
     assert finding.startswith("JS:keep app.js:3:1 (#1)")
+
+
+@pytest.mark.parametrize("suspect_blocks, is_named", [(5000, True), (10, False)])
+def test_a_small_grower_does_not_hide_a_larger_suspect(suspect_blocks, is_named):
+    report = text(server(growing("log main"), site("remember main", 1024, suspect_blocks)))
+    assert "Growing: log" in report
+    assert ("whether more grows. Still rising: remember" in report) == is_named

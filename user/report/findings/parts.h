@@ -32,7 +32,9 @@ void findings_add_growth(GArray *findings, const struct view *view,
 void findings_add_net_growth(GArray *findings, const struct process *process);
 
 /* verdict.c */
-/* "Does not grow" or "Cannot tell yet", for a process that was not found to grow. */
+/* Whether some sites grow, but others that may yet prove to grow hold more. */
+bool suspects_outweigh_growers(const struct process *process);
+/* "Does not grow" or "Cannot tell yet", for what was not found to grow. */
 void findings_add_verdict(GArray *findings, const struct view *view,
 			  const struct view_process *shown);
 

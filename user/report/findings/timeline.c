@@ -104,8 +104,8 @@ void findings_add_rss_growth(GArray *findings, const struct view_process *shown,
 	const enum doubt doubt = process->growth.doubt;
 
 	/* The blocks may yet prove to be the cause, and the verdict names the suspects. */
-	if (!part &&
-	    (doubt == DOUBT_SITE_RISES || doubt == DOUBT_HEAP_RISES || doubt == DOUBT_OLD_BLOCKS)) {
+	if (!part && (doubt == DOUBT_SITE_RISES || doubt == DOUBT_HEAP_RISES ||
+		      doubt == DOUBT_OLD_BLOCKS || suspects_outweigh_growers(process))) {
 		findings_add(findings, FINDING_WARNING, 0, "RSS rises by %s/min.",
 			     format_size(rate).text);
 		return;

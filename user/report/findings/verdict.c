@@ -95,6 +95,30 @@ static void add_doubt(GArray *findings, const struct view_process *shown)
 		findings_add_next(findings, "%s", first->runtime->growth_advice);
 }
 
+bool suspects_outweigh_growers(const struct process *process)
+{
+	uint64_t suspected = 0, growing = 0;
+
+	FOR_EACH(const struct site, site, process->sites) {
+		/* A site that mostly frees its blocks may just be high in a swing. */
+		suspected += site->live_blocks > site->allocations / 2 ? suspect_bytes(site) : 0;
+		growing += site->trend == TREND_GROWING ? site->live_bytes : 0;
+	}
+	return growing && suspected > growing;
+}
+
+static void add_further_suspects(GArray *findings, const struct view_process *shown)
+{
+	AUTO(site_groups) *suspects = site_groups_new(shown, suspect_bytes);
+	g_autoptr(GString) text = g_string_new("Cannot tell yet whether more grows.");
+
+	if (!suspects->groups->len)
+		return;
+	describe_suspects(text, suspects);
+	findings_add(findings, FINDING_ADVICE, site_group_first(suspects->groups->pdata[0])->number,
+		     "%s", text->str);
+}
+
 void findings_add_verdict(GArray *findings, const struct view *view,
 			  const struct view_process *shown)
 {
@@ -109,4 +133,6 @@ void findings_add_verdict(GArray *findings, const struct view *view,
 		add_all_clear(findings, view, growth);
 	else if (growth->doubt)
 		add_doubt(findings, shown);
+	else if (suspects_outweigh_growers(shown->process))
+		add_further_suspects(findings, shown);
 }
