@@ -18,11 +18,13 @@ enum course {
 	RECORDS,  /* the most that a random load has needed */
 	STEP,	  /* once */
 	DRAINS,
-	DRAWN, /* by the role's function */
+	DRAWN,	 /* by the role's function */
+	SCRATCH, /* one block, which doubles until the time x */
 	/* The rest are leaks. */
 	STEADY,	    /* from the time x on */
 	RANDOM,	    /* at random times */
 	DRAWN_LEAK, /* by the role's function; its rate is that of the whole trace */
+	SWELLS,	    /* as many blocks as ever, but each is replaced by a larger one */
 	BATCHES,    /* with the period x */
 	DOUBLES,    /* one block, which has doubled when full */
 	EXTENDS,    /* one block, reallocated at each tick */
@@ -31,12 +33,14 @@ enum course {
 enum order {
 	NEWEST,
 	OLDEST,
-	ANY
+	ANY,
+	YOUNG, /* mostly, so that lifetimes have a long tail */
 };
 
 enum sizing {
 	OWN_SIZE,
 	SHARED_SIZE, /* with the other actors */
+	HALF_SIZE,   /* of the shared size */
 	UNIFORM,
 	SKEWED, /* from 16 bytes to 64 KiB */
 	LARGE,	/* one size, of 128 KiB to 16 MiB */
@@ -74,6 +78,7 @@ struct shape {
 	const char *name;
 	struct role roles[MAX_ACTORS];
 	bool may_be_hidden; /* in the noise, so an all-clear must only admit a leak of its rate */
+	bool is_hard;	    /* a larger fall is beside the leak, so it may be left undecided */
 };
 
 extern const struct shape growth_shapes[];

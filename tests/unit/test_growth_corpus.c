@@ -131,6 +131,8 @@ static uint64_t size_for(struct play *play, const struct actor *actor, bool repl
 {
 	if (actor->role->caller == RESIZES && replaces && play->time >= 0)
 		return actor->size * (0.4 + actor->phase / 2);
+	if (actor->role->course == SWELLS)
+		return actor->size * (1 + 2 * MAX(play->time, 0));
 	if (actor->role->sizing == UNIFORM)
 		return between(play, 16, 2 * actor->size);
 	return actor->role->sizing == SKEWED ? exp2(between(play, 4, 16)) : actor->size;
@@ -147,12 +149,25 @@ static void take(struct play *play, struct actor *actor, uint64_t size, bool rep
 	actor->leaked_bytes += play->time < 0 ? 0 : size;
 }
 
-static void release(struct play *play, struct actor *actor)
+static guint next_to_go(struct play *play, const struct actor *actor)
 {
 	const guint count = actor->held->len;
-	const guint index = actor->role->order == ANY	   ? (guint)between(play, 0, count)
-			    : actor->role->order == OLDEST ? actor->oldest
-							   : count - 1;
+
+	switch (actor->role->order) {
+	case OLDEST:
+		return actor->oldest;
+	case ANY:
+		return between(play, 0, count);
+	case YOUNG:
+		return count - 1 - (guint)(count * pow(between(play, 0, 1), 4));
+	default:
+		return count - 1;
+	}
+}
+
+static void release(struct play *play, struct actor *actor)
+{
+	const guint index = next_to_go(play, actor);
 	const struct simulated_block block =
 		g_array_index(actor->held, struct simulated_block, index);
 
@@ -170,8 +185,9 @@ static void release(struct play *play, struct actor *actor)
 
 static void grow_one_block(struct play *play, struct actor *actor)
 {
-	const double needed = (MAX(play->time, 0) + 0.001) * actor->blocks * actor->size;
-	const uint64_t size = actor->role->course == DOUBLES ? exp2(ceil(log2(needed))) : needed;
+	const double until = actor->role->course == SCRATCH ? actor->x : 1;
+	const double needed = (CLAMP(play->time, 0, until) + 0.001) * actor->blocks * actor->size;
+	const uint64_t size = actor->role->course == EXTENDS ? needed : exp2(ceil(log2(needed)));
 
 	if (size != actor->state) {
 		if (actor->held->len)
@@ -185,7 +201,7 @@ static void act(struct play *play, struct actor *actor)
 {
 	if (actor->start && play->time < actor->start)
 		return;
-	if (actor->role->course >= DOUBLES) {
+	if (actor->role->course >= DOUBLES || actor->role->course == SCRATCH) {
 		grow_one_block(play, actor);
 		return;
 	}
@@ -219,7 +235,7 @@ static bool is_leaking_site(const struct play *play, const struct site *site)
 }
 
 static void score(const struct play *play, const struct shape *shape, double leak_rate,
-		  struct outcome *outcome)
+		  bool is_sampled, struct outcome *outcome)
 {
 	const struct process *process = play->simulation.process;
 	const double rate = figure_or_zero(process->growth.bytes_per_minute);
@@ -230,14 +246,20 @@ static void score(const struct play *play, const struct shape *shape, double lea
 		if (is_leaking_site(play, site))
 			clears_leak &= site->trend == TREND_LEVEL || site->trend == TREND_TURNOVER;
 	}
+
+	const uint64_t admitted_rate =
+		figure_or(process->growth.smallest_leak_bytes_per_minute, UINT64_MAX);
+
 	if (shape->may_be_hidden) {
-		outcome->level += figure_or(process->growth.smallest_leak_bytes_per_minute,
-					    UINT64_MAX) < leak_rate;
+		outcome->level += admitted_rate < leak_rate;
 		return;
 	}
 	outcome->runs++;
 	outcome->growing += process->growth.trend == TREND_GROWING;
-	outcome->level += process->growth.trend == TREND_LEVEL || clears_leak;
+	/* A sample's own noise may hide a leak too. */
+	outcome->level += is_sampled && leak_rate
+				  ? admitted_rate < leak_rate
+				  : process->growth.trend == TREND_LEVEL || clears_leak;
 	outcome->wrong_site += leak_rate && blames_other;
 	outcome->wrong_rate += leak_rate && rate && fabs(rate / leak_rate - 1) > 0.25;
 }
@@ -274,6 +296,8 @@ static void play_shape(const struct shape *shape, const struct setting *setting,
 								    : exp2(between(&play, 5, 15));
 		if (role->start.high)
 			actor->start = between(&play, role->start.low, role->start.high);
+		if (role->sizing == HALF_SIZE)
+			actor->size = shared_size / 2;
 		if (role->sizing == LARGE)
 			actor->size = exp2(between(&play, 17, 24));
 	}
@@ -290,12 +314,14 @@ static void play_shape(const struct shape *shape, const struct setting *setting,
 	}
 	simulation_export(&play.simulation);
 	for (struct actor *actor = play.actors; actor < play.actors + count; actor++) {
+		if (actor->role->course == SWELLS)
+			actor->leaked_bytes = 2 * actor->blocks * actor->size;
 		if (actor->role->course >= STEADY)
 			leak_rate += actor->leaked_bytes / minutes /
 				     (actor->role->course == STEADY ? 1 - actor->x : 1);
 		g_array_unref(actor->held);
 	}
-	score(&play, shape, leak_rate, outcome);
+	score(&play, shape, leak_rate, setting->is_sampled, outcome);
 	simulation_clear(&play.simulation);
 }
 
@@ -317,7 +343,7 @@ static void print_outcome(const char *name, struct outcome outcome)
 
 static bool is_judged_right(const struct setting *setting, uint32_t seeds, bool prints_each)
 {
-	struct outcome harmless = { 0 }, leaks = { 0 };
+	struct outcome harmless = { 0 }, leaks = { 0 }, hard = { 0 };
 
 	print_message("%s\n", setting->name);
 	for (size_t i = 0; i < growth_shape_count; i++) {
@@ -333,14 +359,18 @@ static bool is_judged_right(const struct setting *setting, uint32_t seeds, bool 
 				   &one);
 		if (prints_each)
 			print_outcome(growth_shapes[i].name, one);
-		add_outcome(growth_shapes[i].roles[0].course >= STEADY ? &leaks : &harmless, one);
+		add_outcome(growth_shapes[i].is_hard			 ? &hard
+			    : growth_shapes[i].roles[0].course >= STEADY ? &leaks
+									 : &harmless,
+			    one);
 	}
 	print_outcome("all that are harmless", harmless);
-	print_outcome("all that leak", leaks);
+	print_outcome("all leaks but the hard ones", leaks);
+	print_outcome("all hard leaks", hard);
 	/* The rate of a sample is only as good as the sample. */
 	return harmless.growing < 0.01 * harmless.runs && harmless.level > 0.2 * harmless.runs &&
-	       !leaks.level && leaks.growing >= setting->least_found * leaks.runs &&
-	       leaks.wrong_rate + leaks.wrong_site <
+	       !leaks.level && !hard.level && leaks.growing >= setting->least_found * leaks.runs &&
+	       leaks.wrong_rate + leaks.wrong_site + hard.wrong_rate + hard.wrong_site <
 		       (setting->is_sampled ? 0.15 : 0.02) * leaks.runs;
 }
 

@@ -9,6 +9,7 @@ struct member {
 	uint64_t group_key;
 	uint32_t site;
 	double gain;
+	double kept_bytes; /* all through the last quarter */
 	bool has_few_blocks;
 	bool has_stopped; /* it is level by its own evidence */
 	bool was_warm_up; /* and so is in no group */
@@ -116,6 +117,7 @@ static GArray *judge_each(struct judge *judge, bool was_freed_at_exit)
 		struct slope slope = curves_judge(&curves);
 		struct member member = { .site = i,
 					 .gain = 1,
+					 .kept_bytes = curve_lowest(level, last - last / 4, last),
 					 .has_few_blocks = curves.live_samples < FEW_SAMPLES };
 
 		/* The site has just let go of what it had gained. */
@@ -329,6 +331,9 @@ struct heap_verdict judge_sites(const struct census *census, GArray *sites,
 		judge_groups(&judge, others, stacks, depth);
 	judge_groups(&judge, others, stacks, 0);
 
+	FOR_EACH(const struct member, member, others)
+		if (site_at(&judge, member->site)->trend == TREND_LEVEL)
+			spread(&judge, member->site, member->kept_bytes, judge.turnover.settled);
 	turnover_weigh_all(&judge.turnover);
 
 	FOR_EACH(const struct riser, riser, judge.turnover.risers)

@@ -178,10 +178,20 @@ static bool are_spread(const struct steps *steps, const struct curve *curve)
 	       steps->last_rise - steps->at[0] >= 0.4 * (curve->length - 1);
 }
 
+static double largest_rise(const struct curve *curve, unsigned from, unsigned width)
+{
+	double largest = 0;
+
+	for (unsigned i = MAX(from, width); i < curve->length; i++)
+		largest = MAX(largest, curve->bytes[i] - curve->bytes[i - width]);
+	return largest;
+}
+
 /* For a curve that has clearly risen. Sets the pace, in bytes a step, if the curve grows. */
 static enum trend judge_rise(const struct curve *curve, double block_bytes, double *lasting_pace)
 {
 	const unsigned last = curve->length - 1, third = last / 3, half = last / 2;
+	const unsigned jump_width = last / 8 + 1;
 	const double gain = curve->bytes[last] - curve->bytes[last / 4];
 	const struct steps steps = find_steps(curve, 0, gain / (8 * last));
 	const unsigned quiet = last - steps.last_rise, pause = longest_pause(&steps);
@@ -196,6 +206,10 @@ static enum trend judge_rise(const struct curve *curve, double block_bytes, doub
 	     (pause <= 3 && slows(curve, last / 4, last - third, deviation, 0.1))))
 		return TREND_LEVEL;
 	if (!are_spread(&steps, curve) || quiet > 1.5 * pause)
+		return TREND_UNKNOWN;
+	/* One jump in load makes the rise clear, and noise supplies the other steps. */
+	if (gain - largest_rise(curve, last / 4 + jump_width, jump_width) <
+	    CLEAR_DEVIATIONS / 2.0 * noise_of(curve))
 		return TREND_UNKNOWN;
 	/* A cache of random keys fills ever more slowly, and any cache stops when it is full. */
 	if (slows(curve, third, last - third, deviation, 0.8))
@@ -232,15 +246,6 @@ static enum trend judge_rise(const struct curve *curve, double block_bytes, doub
 	return TREND_GROWING;
 }
 
-static double largest_step(const struct curve *curve, unsigned from)
-{
-	double largest = 0;
-
-	for (unsigned i = MAX(from, 2); i < curve->length; i++)
-		largest = MAX(largest, curve->bytes[i] - curve->bytes[i - 2]);
-	return largest;
-}
-
 /* whole_block_bytes is the size of a typical block. One such step is no trend. */
 static struct slope curve_judge(const struct curve *curve, double step_minutes,
 				double whole_block_bytes)
@@ -254,7 +259,7 @@ static struct slope curve_judge(const struct curve *curve, double step_minutes,
 			       .margin = 3 * line.deviation / (last - from) / step_minutes };
 
 	/* A block that realloc enlarges is larger than any of its steps. */
-	const double block_bytes = MIN(whole_block_bytes, largest_step(curve, from));
+	const double block_bytes = MIN(whole_block_bytes, largest_rise(curve, from, 2));
 
 	if (slope.is_clear) {
 		const struct steps steps = find_steps(curve, 0, gain / (8 * last));
@@ -309,11 +314,44 @@ static bool only_regains(const struct curve *level, const struct curve *held)
 		       0.9 * curve_highest(level, start, level->length - 1);
 }
 
+/* Whether much of the curve is a rise that lasts. One long burst may drown that in a line's fit. */
+static bool keeps_rising(const struct curve *curve, double block_bytes)
+{
+	const unsigned last = curve->length - 1, from = last / 8;
+	double lowest = curve->bytes[last], gain = 0;
+	unsigned rises = 0;
+
+	for (unsigned i = last; i > from; i--) {
+		const double rise = curve->bytes[i] - curve->bytes[i - 1];
+
+		lowest = MIN(lowest, curve->bytes[i]);
+		if (rise >= 1 && curve->bytes[i] <= lowest) {
+			rises++;
+			gain += rise;
+		}
+	}
+	return rises > (last - from) / 4 && gain > FEW_SAMPLES * block_bytes;
+}
+
+/* A change of load shifts the level, and so adds to its rate, but not to that of the held bytes. */
+static double straightest_rate(const struct curves *curves, struct slope level, double block_bytes)
+{
+	const struct slope held =
+		curve_judge(&curves->of[SPANS - 1], curves->window_minutes, block_bytes);
+
+	return held.trend == TREND_GROWING && !level.doubles && held.rate < level.rate &&
+			       2 * held.margin / held.rate < level.margin / level.rate
+		       ? held.rate
+		       : level.rate;
+}
+
 struct slope curves_judge(const struct curves *curves)
 {
 	const double block_bytes = curves->live_bytes / MAX(curves->live_samples, 1);
 	struct slope first = curve_judge(&curves->of[0], curves->window_minutes, block_bytes);
 
+	if (first.trend == TREND_GROWING)
+		first.rate = straightest_rate(curves, first, block_bytes);
 	for (unsigned span = 1; span < SPANS && !first.is_clear; span++) {
 		struct slope held =
 			curve_judge(&curves->of[span], curves->window_minutes, block_bytes);
@@ -329,6 +367,8 @@ struct slope curves_judge(const struct curves *curves)
 		if (held.trend != TREND_LEVEL)
 			first.trend = TREND_UNKNOWN;
 	}
+	if (!first.is_clear && keeps_rising(&curves->of[SPANS - 1], block_bytes))
+		first.trend = TREND_UNKNOWN;
 	return first;
 }
 

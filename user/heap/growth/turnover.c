@@ -120,13 +120,15 @@ static bool judge_by_reader(const struct turnover *turnover, const double *scope
 
 	/* So few readings do not show their noise, which is taken from what the sites did. */
 	const double rises = sum_in_scope(scope, turnover->rises);
+	const double noise = RATE_TOLERANCE * rises +
+			     sum_in_scope(scope, turnover->swings) / census_minutes(census);
 
-	out->margin = RATE_TOLERANCE * rises +
-		      sum_in_scope(scope, turnover->swings) / census_minutes(census);
+	/* Nor do they show when the gain came, so it may be all a warm-up's. */
+	out->margin = noise + sum_in_scope(scope, turnover->settled) / census_minutes(census);
 	out->is_clear = out->is_thin = out->rate > out->margin;
-	out->trend = out->is_clear		   ? TREND_GROWING
-		     : out->rate > out->margin / 5 ? TREND_UNKNOWN
-						   : TREND_LEVEL;
+	out->trend = out->is_clear	     ? TREND_GROWING
+		     : out->rate > noise / 5 ? TREND_UNKNOWN
+					     : TREND_LEVEL;
 	return true;
 }
 

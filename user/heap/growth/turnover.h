@@ -18,11 +18,12 @@ struct riser {
 /* What comes and goes in each class. Rates are in bytes a minute. */
 struct turnover {
 	const struct census *census;
-	GArray *risers;		      /* those whose own curves grow */
-	double rises[BLOCK_CLASSES];  /* of all sites that are not level */
-	double falls[BLOCK_CLASSES];  /* the rate at which blocks go for good */
-	double swings[BLOCK_CLASSES]; /* bytes that sites held only for a time */
-	double growth[BLOCK_CLASSES]; /* the part of the rises that is known to be growth */
+	GArray *risers;		       /* those whose own curves grow */
+	double rises[BLOCK_CLASSES];   /* of all sites that are not level */
+	double falls[BLOCK_CLASSES];   /* the rate at which blocks go for good */
+	double swings[BLOCK_CLASSES];  /* bytes that sites held only for a time */
+	double settled[BLOCK_CLASSES]; /* bytes that sites gained before they became level */
+	double growth[BLOCK_CLASSES];  /* the part of the rises that is known to be growth */
 	struct curves *classes[BLOCK_CLASSES]; /* new and old blocks together; NULL if unused */
 	double unknown_frees_per_minute; /* old blocks of unknown size; INFINITY if none is seen */
 	double margin;			 /* a leak this fast may have passed for turnover */
