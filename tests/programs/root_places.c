@@ -136,6 +136,14 @@ static NOINLINE void raise_on(void *stack)
 	raise(SIGUSR1);
 }
 
+/* The code that a coroutine returns to has not run, so its page need not be resident. */
+static NOINLINE void as_coroutine(void)
+{
+	madvise((void *)((uintptr_t)__builtin_return_address(0) & -(uintptr_t)getpagesize()), 1,
+		MADV_DONTNEED);
+	on_stack();
+}
+
 static NOINLINE void switch_to(void *stack)
 {
 	void *volatile block;
@@ -146,7 +154,7 @@ static NOINLINE void switch_to(void *stack)
 	getcontext(&contexts[0]);
 	contexts[0].uc_stack.ss_sp = stack;
 	contexts[0].uc_stack.ss_size = STACK_BYTES;
-	makecontext(&contexts[0], on_stack, 0);
+	makecontext(&contexts[0], as_coroutine, 0);
 	swapcontext(&contexts[1], &contexts[0]);
 }
 

@@ -5,10 +5,10 @@
 
 #include "base/address_limit.h"
 #include "base/clock.h"
+#include "memory/backing_file.h"
 #include "memory/core/core_file.h"
 #include "memory/core/core_memory.h"
 #include "memory/pagemap.h"
-#include "memory/shared_memory.h"
 #include "target/process.h"
 
 #define READS_BETWEEN_CHECKS 64
@@ -174,7 +174,7 @@ bool process_memory_read(struct process_memory *memory, uint64_t address, void *
 	if (memory->has_stopped || address > INT64_MAX)
 		return false;
 	if (!memory->core && !is_resident(memory, address, address + size))
-		return shared_memory_read(memory, address, buffer, size);
+		return backing_file_read(memory, address, buffer, size);
 	memory->bytes_read += MAX(size, memory->pages.page_bytes);
 	if (memory->core)
 		return core_memory_read(memory, address, buffer, size);

@@ -42,8 +42,19 @@ static bool read_descriptor(struct process_memory *memory, uint64_t address, siz
 	return process_memory_read(memory, address, descriptor->words, size);
 }
 
+/* A thread's id and the address after it may also look like a start and a size. */
+static bool is_all_mapped(const struct smaps *smaps, uint64_t start, uint64_t end)
+{
+	for (const struct area *area; start < end; start = area->mapping.end) {
+		area = smaps_find(smaps, start);
+		if (!area)
+			return false;
+	}
+	return true;
+}
+
 /* The block that has the descriptor at its top, if the descriptor names one. */
-static bool find_block(struct descriptor *descriptor, uint64_t page_bytes,
+static bool find_block(const struct process_memory *memory, struct descriptor *descriptor,
 		       struct address_range *block)
 {
 	for (size_t i = 0; i + 1 < descriptor->count; i++) {
@@ -51,9 +62,10 @@ static bool find_block(struct descriptor *descriptor, uint64_t page_bytes,
 
 		*block = (struct address_range){ start, start + size };
 		descriptor->has_guard = i + 2 < descriptor->count && descriptor->words[i + 2];
-		if (start && start % page_bytes == 0 && size >= MIN_STACK_BYTES &&
+		if (start % memory->pages.page_bytes == 0 && size >= MIN_STACK_BYTES &&
 		    start < descriptor->address && descriptor->address < block->end &&
-		    block->end - descriptor->address <= MAX_BYTES_ABOVE_DESCRIPTOR)
+		    block->end - descriptor->address <= MAX_BYTES_ABOVE_DESCRIPTOR &&
+		    is_all_mapped(&memory->smaps, start, descriptor->address))
 			return true;
 	}
 	return false;
@@ -77,7 +89,7 @@ bool thread_stack_near(struct process_memory *memory, uint64_t address, struct a
 	return run && run->range.start <= address &&
 	       read_descriptor(memory, address, MIN(DESCRIPTOR_BYTES, run->range.end - address),
 			       &descriptor) &&
-	       find_block(&descriptor, memory->pages.page_bytes, block);
+	       find_block(memory, &descriptor, block);
 }
 
 /* The kernel knows where each thread's robust list lies, and that is in its descriptor. */
@@ -109,7 +121,7 @@ static bool find_stack_below(struct process_memory *memory, const struct mapping
 	return end >= mapping->start + MIN_STACK_BYTES &&
 	       page_table_find(&memory->pages, end - 1) &&
 	       read_descriptor(memory, end - DESCRIPTOR_BYTES, DESCRIPTOR_BYTES, descriptor) &&
-	       find_block(descriptor, memory->pages.page_bytes, block) && block->end <= end &&
+	       find_block(memory, descriptor, block) && block->end <= end &&
 	       (find_empty_robust_list(descriptor) ||
 		is_guard(smaps_find(&memory->smaps, block->start), block->start));
 }

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from books import scan
-from harness import HEAPTAP, execute, heaptap, needs_root, wait_until
+from harness import HEAPTAP, execute, heaptap, needs_root, program, wait_until
 from root_places import assert_only_the_lost_is_lost, needs_registers, start_places, thread_states
 
 PLACES = ["register", "red-zone", "stack", "thread-local", "below-signal-stack", "below-coroutine",
@@ -23,6 +23,20 @@ PLACES = ["register", "red-zone", "stack", "thread-local", "below-signal-stack",
 @pytest.mark.parametrize("flags", [pytest.param([], marks=needs_registers), ["--stop"]], ids=str)
 def test_a_pointer_in_any_place_keeps_its_block(spawn, place, flags):
     assert_only_the_lost_is_lost(scan(start_places(spawn, place).pid, *flags))
+
+
+@needs_root
+def test_a_thread_id_that_looks_like_the_address_of_a_page_hides_no_root(spawn):
+    script = 'echo 4094 >/proc/sys/kernel/ns_last_pid && "$0" stack; exit'
+    wrapper = spawn("unshare", "--pid", "--kill-child", "sh", "-c", script,
+                    program("root_places.c", "-Wl,-z,now"))
+    assert wrapper.stdout.readline() == "ready\n"
+    pid = wrapper.pid
+    for _ in range(2):
+        pid = int(pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    assert any(line.endswith("\t4096") for line in status_of(pid, "NSpid"))
+    wait_until(lambda: thread_states(pid) == {"S"})
+    assert_only_the_lost_is_lost(scan(pid, "--stop"))
 
 
 def test_without_registers_blocks_are_unsure(spawn):

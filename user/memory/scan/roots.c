@@ -1,11 +1,11 @@
 #include "memory/scan/roots.h"
 
+#include "memory/backing_file.h"
 #include "memory/core/core_file.h"
 #include "memory/pagemap.h"
 #include "memory/scan/kernel_values.h"
 #include "memory/scan/preload_buffers.h"
 #include "memory/scan/thread_memory.h"
-#include "memory/shared_memory.h"
 
 /* arm64 ignores the top byte of an address. */
 #define ARM64_POINTER_MASK (UINT64_MAX >> 8)

@@ -83,8 +83,10 @@ static bool is_end_of_coroutine(struct process_memory *memory, uint64_t address)
 		is_x86 && address % 16 ? NULL : smaps_find(&memory->smaps, address);
 	uint8_t code[12];
 
-	return area && area->mapping.executable &&
-	       process_memory_read(memory, address, code, sizeof(code)) &&
+	if (!area || !area->mapping.executable || !area->mapping.inode)
+		return false;
+	/* Code that cannot be read may be the stub, and a live frame must never count as dead. */
+	return !process_memory_read(memory, address, code, sizeof(code)) ||
 	       memmem(code, sizeof(code), is_x86 ? x86_fetch : arm64_fetch,
 		      is_x86 ? sizeof(x86_fetch) : sizeof(arm64_fetch));
 }

@@ -1,15 +1,22 @@
-#include "memory/shared_memory.h"
+#include "memory/backing_file.h"
 
 #include <fcntl.h>
 
 #include "memory/pagemap.h"
 
-/* -1 unless the area maps a file that lives in memory alone, and has no page in swap. */
+static bool is_code_of_file(const struct mapping *mapping)
+{
+	return mapping->inode && mapping->executable && !mapping->writable;
+}
+
+/* -1 unless the area maps code or a file that lives in memory alone, and has no page in swap. */
 static int open_backing_file(const struct process_memory *memory, const struct area *area)
 {
 	struct target_root *root;
 
-	if (!area || !area->mapping.shared || !area->mapping.writable ||
+	if (!area ||
+	    !((area->mapping.shared && area->mapping.writable) ||
+	      is_code_of_file(&area->mapping)) ||
 	    area->usage.hugetlb_bytes || area->usage.swap_bytes ||
 	    failed(target_root_open(memory->request.pid, &root)))
 		return -1;
@@ -18,7 +25,7 @@ static int open_backing_file(const struct process_memory *memory, const struct a
 
 	target_root_unref(root);
 	/* Only files in memory have seals. */
-	if (fd >= 0 && fcntl(fd, F_GET_SEALS) < 0)
+	if (fd >= 0 && !is_code_of_file(&area->mapping) && fcntl(fd, F_GET_SEALS) < 0)
 		close_fd(&fd);
 	return fd;
 }
@@ -37,8 +44,8 @@ void shared_memory_find(const struct process_memory *memory, const struct area *
 				     memory->pages.page_bytes);
 }
 
-bool shared_memory_read(const struct process_memory *memory, uint64_t address, void *buffer,
-			size_t size)
+bool backing_file_read(const struct process_memory *memory, uint64_t address, void *buffer,
+		       size_t size)
 {
 	const struct area *area = smaps_find(&memory->smaps, address);
 	AUTO_CLOSE int fd = open_backing_file(memory, area);
