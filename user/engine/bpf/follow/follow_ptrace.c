@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "target/pidfd.h"
 #include "target/process.h"
 
 #define STOPS_PER_TURN 64
@@ -173,11 +174,12 @@ static void on_ending(struct ptrace_follower *self, struct image *image, int wai
 {
 	if (state_of(image)->slot)
 		state_of(image)->slot->counts->was_held_at_exit = true;
-	process_set_ending(image->process, wait_status);
+	if (wait_status != NO_STATUS)
+		process_set_ending(image->process, wait_status);
 	self->before_exit(image, self->context);
 }
 
-/* Waits for the thread's own exit stop. Returns its exit status, or 0 if it has none yet. */
+/* Waits for the thread's own exit stop. Returns its exit status, or NO_STATUS. */
 static int sample_exiting(struct ptrace_follower *self, pid_t tid, uint64_t deadline_ns,
 			  GArray *samples)
 {
@@ -189,7 +191,7 @@ static int sample_exiting(struct ptrace_follower *self, pid_t tid, uint64_t dead
 			       blocked.call >= 0;
 	while (!ptrace_thread_registers(self->tracer, tid, &registers)) {
 		if (!thread_has_memory(tid) || clock_now_ns() > deadline_ns)
-			return 0;
+			return NO_STATUS;
 		g_usleep(EXIT_POLL_US);
 	}
 	thread_sample_set_registers(&sample, NATIVE_MACHINE, &registers);
@@ -197,17 +199,21 @@ static int sample_exiting(struct ptrace_follower *self, pid_t tid, uint64_t dead
 	return (int)ptrace_thread_event_message(self->tracer, tid);
 }
 
-/* At the first of a process's exit stops. Returns the process's exit status. */
+/* At the first of a process's exit stops. Returns the process's exit status, or NO_STATUS. */
 static int sample_all_exiting(struct ptrace_follower *self, struct image *image)
 {
 	const uint64_t deadline_ns = clock_now_ns() + EXIT_PATIENCE_NS;
 	g_autoptr(GArray) tids = process_threads(image->process->pid);
-	int wait_status = 0;
+	int wait_status = NO_STATUS;
 
 	image->exiting_threads = g_array_new(false, false, sizeof(struct thread_sample));
 	/* A thread that was just then ending by itself has the status 0. */
-	FOR_EACH(const pid_t, tid, tids)
-		wait_status |= sample_exiting(self, *tid, deadline_ns, image->exiting_threads);
+	FOR_EACH(const pid_t, tid, tids) {
+		const int own_status =
+			sample_exiting(self, *tid, deadline_ns, image->exiting_threads);
+
+		wait_status = MAX(wait_status, own_status);
+	}
 	return wait_status;
 }
 
