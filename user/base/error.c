@@ -1,5 +1,8 @@
 #include "base/error.h"
 
+#include <errno.h>
+
+#include "base/address_limit.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -58,6 +61,10 @@ void error_print(const struct error *error)
 	log_error("%s", error->message);
 	if (error->hint)
 		log_error("%s", error->hint);
+	/* Any call that maps memory may be the one that meets the limit. */
+	if (error->errnum == ENOMEM && address_limit_room() != NO_ADDRESS_LIMIT &&
+	    !(error->hint && strstr(error->hint, "ulimit -v")))
+		log_error(ADDRESS_LIMIT_HINT);
 }
 
 void error_free(struct error *error)
