@@ -35,6 +35,7 @@ def growing(sites):
     return {functions(site)[0] for site in sites if site["trend"] == "growing"}
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("way", ["bpf", "preload", "attach", "inject"])
 def test_each_way_of_tracing_gives_the_same_verdicts(spawn, way):
     shapes = ["leaks", "harmless", "fills"] + ["tidy"] * (way in ("bpf", "preload"))

@@ -81,7 +81,9 @@ def test_a_token_is_required_even_of_root_and_is_enough_for_anyone(spawn, form):
     assert server.values("traces_total") == [0]
     # A scraper sends the file's text, without the white space around it.
     sent = f"bearer {form.format(TOKEN).strip()}".encode()
-    assert b"remember_forever" in gzip.decompress(server.get(TRACE, Authorization=sent).body)
+    # On a busy machine the service may not get to run within one short trace.
+    wait_until(lambda: b"remember_forever" in gzip.decompress(
+        server.get(TRACE, Authorization=sent).body))
 
 
 @pytest.mark.parametrize("contents, message", [

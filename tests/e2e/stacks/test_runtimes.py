@@ -33,6 +33,7 @@ def watch(spawn, name, *command, seconds, last_step=None):
 
 
 @needs_root
+@pytest.mark.alone
 def test_java(spawn):
     execute("javac", "-d", ".", PROGRAMS / "Inflaters.java")
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -56,6 +57,7 @@ def test_java(spawn):
 
 
 @needs_root
+@pytest.mark.alone
 def test_node(spawn):
     script = PROGRAMS / "buffers.js"
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -65,7 +67,9 @@ def test_node(spawn):
     (_, plain_text), (named, named_text), (cache, _) = (job.result() for job in jobs)
 
     assert " ".join(NODE_NAMES) in plain_text.partition("\n\n")[2]
-    assert total(under(named, f"JS:keepOne {script}:9:17"), "growth_bytes_per_minute") \
+    # Once the JIT has inlined keepOne, its caller has the blocks.
+    assert any(site["growing"] for site in under(named, f"JS:keepOne {script}:9:17"))
+    assert total(named["sites"], "growth_bytes_per_minute") \
         == pytest.approx(BUFFER_BYTES_PER_MINUTE, rel=0.25)
     assert "Growing: JS:keepOne buffers.js:9 " in named_text and "start node" not in named_text
     assert not any(site["growing"] for site in under(cache, f"JS:make {script}:8:14"))
