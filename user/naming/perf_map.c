@@ -83,6 +83,7 @@ static char *without_tier(char *name)
 		char *rest = name + strlen(kinds[i]);
 		const size_t mark = *rest && strchr("~^+*", *rest) ? 1 + (rest[1] == '\'') : 0;
 
+		/* NOLINTNEXTLINE(bugprone-not-null-terminated-result): the name goes on after it */
 		return memcpy(rest + mark - 3, "JS:", 3);
 	}
 	return name;

@@ -54,7 +54,6 @@ INLINE uint64_t thread_pointer(void)
 	__asm__ volatile(READ_THREAD_POINTER : "=r"(pointer));
 	return pointer;
 }
-/* NOLINTEND(misc-unused-parameters) */
 
 INLINE volatile struct gate_thread *thread_at(uint64_t pointer)
 {
@@ -163,6 +162,7 @@ uint32_t gate_decide_any(ARGUMENTS, CALL_STATE)
 			? 0
 			: decide_allocation(requested_size(arguments, shape), caller));
 }
+/* NOLINTEND(misc-unused-parameters) */
 
 static uint32_t shift_of(uint32_t decision)
 {

@@ -207,6 +207,7 @@ static void take_edges(struct graph_reader *reader, const struct block_walk *blo
 		if (pointer.edge & EDGE_IS_INTERIOR && reader->shared->snapshot->has_run &&
 		    may_be_chunk_link(stream, pointer))
 			continue;
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): move_window() made room */
 		list->edges[count] = previous = pointer.edge;
 		list->words[count++] = MIN(pointer.word - first_word, ANY_WORD);
 	}

@@ -313,7 +313,7 @@ static void list_region(struct primary_reading *primary, const struct scudo_regi
 	uint64_t parsed_start = region->start;
 
 	/* scudo's own lists, or blocks that are all free. */
-	if (!class.id) {
+	if (!class.id || !class.block_bytes) {
 		ranges_add(has_swap ? listing->unparsed : listing->heap, region->start,
 			   region->mapped_end - region->start);
 		return;
