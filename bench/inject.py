@@ -51,6 +51,18 @@ def pair_ns(threads, attached):
     return before, under
 
 
+def pair_ns_if_it_survives(threads, name, attached):
+    """A peer that calls into a thread inside malloc may kill the target; heaptap never may."""
+    for _ in range(3):
+        try:
+            return pair_ns(threads, attached)
+        except BrokenPipeError:
+            if attached is injected:
+                break
+            print(f"  The target died under {name}. Trying again.")
+    fail(f"the target died under {name}")
+
+
 def time_pairs():
     rivals = {"heaptap --inject": injected, "heaptrack -p": heaptrack,
               **({"memleak": memleak} if PEERS else {})}
@@ -58,7 +70,7 @@ def time_pairs():
         runs = {name: [] for name in rivals}
         for _ in range(TURNS):
             for name, attached in rivals.items():
-                runs[name].append(pair_ns(threads, attached))
+                runs[name].append(pair_ns_if_it_survives(threads, name, attached))
         untraced = min(before for each in runs.values() for before, _ in each)
         added = {name: min(under for _, under in each) - untraced for name, each in runs.items()}
 
