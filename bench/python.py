@@ -10,7 +10,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
+import inject
 import timing
 
 JOBS = {
@@ -82,10 +84,14 @@ def show_injected(python, source):
 
         def once_injected():
             with injected(target.pid):
-                return once()
+                settled_at = time.monotonic() + inject.SETTLING_SECONDS
+                while time.monotonic() < settled_at:
+                    once()
+                return min(once(), once())
 
         once()
-        best = timing.best_in_turns({"untraced": once, "injected": once_injected})
+        best = timing.best_in_turns({"untraced": lambda: min(once(), once()),
+                                     "injected": once_injected})
     timing.show("CPU time under attach --inject, more by",
                 100 * (best["injected"] / best["untraced"] - 1), "%", at_most=3)
 

@@ -1,5 +1,5 @@
 /*
- * growth_shapes leaks|harmless|fills|tidy
+ * growth_shapes leaks|harmless|fills|tidy|swells
  *
  * Prints "ready". After a line of input it works for six seconds, by the clock, prints "done", and
  * waits for another line or the end of its input. No block is lost, so only its curve tells a leak.
@@ -19,11 +19,12 @@ enum {
 	TOOTH_TICKS = 40,
 	ENTRIES = 2000,
 	FILL_BYTES = 64 << 10,
+	LINKS_PER_TICK = 100000,
 };
 
 /* Leaks that share a holder would be reported as the parts of one object. */
 static void *volatile kept[TICKS], *volatile spread_kept[TICKS], *volatile mappings[TICKS];
-static void *volatile entries[ENTRIES];
+static void *volatile entries[ENTRIES], *volatile chain;
 static int kept_count, spread_count, mapping_count;
 static char *volatile buffer;
 
@@ -95,6 +96,12 @@ static void work(const char *shape, int tick)
 	if (!strcmp(shape, "leaks")) {
 		descend(12, rand());
 		maps();
+	}
+	for (int i = 0; !strcmp(shape, "swells") && i < LINKS_PER_TICK; i++) {
+		void **link = malloc(24);
+
+		*link = chain;
+		chain = link;
 	}
 	if (!strcmp(shape, "fills"))
 		memset(buffer + tick * FILL_BYTES, 1, FILL_BYTES);

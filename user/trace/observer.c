@@ -17,6 +17,7 @@ struct observed {
 	uint64_t samples;
 	uint64_t peak_rss_bytes;
 	struct figure last_rss_bytes; /* read while it was held at its exit */
+	uint64_t held_since_ns; /* at its exit, or 0 */
 };
 
 static struct observed *observed(struct image *image)
@@ -129,7 +130,7 @@ void observer_sample(struct observer *observer)
 	for (guint i = 0; i < recording->images->len; i++) {
 		struct image *image = recording->images->pdata[i];
 
-		if (image->process->ending != ENDING_RUNNING)
+		if (image->process->ending != ENDING_RUNNING || observed(image)->held_since_ns)
 			continue;
 		observer->engine->operations->read_counts(observer->engine, image);
 		read_title(recording, image);
@@ -147,6 +148,8 @@ void observer_before_exit(struct image *image, void *context)
 {
 	struct observer *observer = context;
 
+	if (image->exiting_threads)
+		observed(image)->held_since_ns = recording_now_ns(observer->recording);
 	explain_kill(observer, image->process);
 
 	const struct figure rss_bytes = read_rss(observer, image);
@@ -169,6 +172,9 @@ void observer_after_exit(struct image *image, void *context)
 {
 	struct observer *observer = context;
 
+	/* The time for which heaptap held the process would look like the end of its growth. */
+	if (observed(image)->held_since_ns)
+		image->process->end_ns = observed(image)->held_since_ns;
 	explain_kill(observer, image->process);
 	class_counter_forget(observer->class_counter, image);
 	memory_sampler_forget(observer->sampler, image);

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import attach, heaptap, needs_root, program, trace
+from harness import attach, heaptap, needs_root, program, report, trace
 from sites import functions, total, under
 from tracing import finish, only_process
 
@@ -60,3 +60,12 @@ def test_each_way_of_tracing_gives_the_same_verdicts(spawn, way):
     for process in tidy:
         assert process["growth"]["freed_at_exit"] and growing(process["sites"]) == {"beside_teeth"}
         assert process["net_growth_bytes_per_minute"] == per_tick(5000)
+
+
+@pytest.mark.alone
+def test_the_search_at_exit_is_not_taken_for_the_end_of_a_leak():
+    heaptap("run", "--engine", "preload", "--sample", "64K", "-o", "swells.heap", "--",
+            program("growth_shapes.c"), "swells", input="")
+    process = only_process(report("swells.heap"))
+    assert process["scan"]["lost_bytes"] == 0
+    assert process["growth"]["bytes_per_minute"] == per_tick(100000 * 24)
