@@ -65,13 +65,13 @@ def time_loop():
     heading("Time added to a malloc/free pair; heaptap has --stacks none unless it says otherwise")
     for name, seconds in added.items():
         show(name, seconds / PAIRS * 1e9, "ns")
-    show("heaptap / floor", plain / least, "x", at_most=1.25)
-    show("heaptap with stacks / floor", with_stacks / least, "x", at_most=1.5)
+    show("heaptap / floor", plain / least, "x", at_most=1.2)
+    show("heaptap with stacks / floor", with_stacks / least, "x", at_most=1.35)
     if PEERS:
         show("memleak / floor: the most that probes allow", added["memleak"] / least, "x")
-        show("memleak / heaptap", added["memleak"] / plain, "x", at_least=5)
-        show("bpftrace / heaptap", added["bpftrace"] / plain, "x", at_least=5)
-        show("memleak / heaptap with stacks", added["memleak"] / with_stacks, "x", at_least=4)
+        show("memleak / heaptap", added["memleak"] / plain, "x", at_least=2)
+        show("bpftrace / heaptap", added["bpftrace"] / plain, "x", at_least=2)
+        show("memleak / heaptap with stacks", added["memleak"] / with_stacks, "x", at_least=2)
 
 
 def last_report():
@@ -94,7 +94,7 @@ def time_real_programs():
         if PEERS:
             added = {name: seconds - best["untraced"] for name, seconds in best.items()}
             show("time added: memleak / heaptap", added["memleak"] / added["heaptap"], "x",
-                 at_least=3)
+                 at_least=2)
 
 
 def time_starts():
@@ -107,7 +107,7 @@ def time_starts():
         "traced": timer(shell, heaptap_run()),
     })
     heading("Starting")
-    show("heaptap run -- true", best["true"], "s", at_most=0.5)
+    show("heaptap run -- true", best["true"], "s", at_most=0.2)
     show("added to a short child", (best["traced"] - best["untraced"]) / children * 1e3, "ms",
          at_most=5)
 

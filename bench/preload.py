@@ -92,11 +92,11 @@ def main():
 
     for workload in chosen([timing.loop(int(1e7 * options.scale)), threaded(options.scale)]):
         compare_with_heaptrack(workload, 3)
-    leads = [compare_with_heaptrack(each, 2) for each in chosen(real_programs(options.scale))]
+    leads = [compare_with_heaptrack(each, 3) for each in chosen(real_programs(options.scale))]
     if leads:
         timing.heading("The real programs")
         timing.show("geometric mean of the leads", statistics.geometric_mean(leads), "x",
-                    at_least=3)
+                    at_least=4)
     timing.heading(f"With --sample {SAMPLE}")
     for name in SAMPLED_SCALES:
         if name in options.names or not options.names:
