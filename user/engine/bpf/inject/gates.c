@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <sys/file.h>
 
 #include "agent/gate/layout.h"
@@ -13,9 +14,12 @@
 #include "profile/notices.h"
 #include "target/process.h"
 
-#define PERIOD_NS (250 * NS_PER_MS)
+#define TICK_NS (250 * NS_PER_MS)
 /* A sample and its free cost a busy server about 15 us, so these take nearly 1% of a thread. */
-#define SAMPLES_PER_PERIOD 125
+#define SAMPLES_PER_TICK 125
+/* With a smaller quota a cell's probability wanders by chance, and the estimates get wider. */
+#define STEADY_QUOTA 12
+#define MAX_TICKS_PER_PERIOD 4
 #define FRESH_START_EPOCHS 1024 /* more than any cell lags behind */
 #define MAX_QUOTA 256
 /* A cell's live samples get fewer as the gate fills up, so that no bucket overflows. */
@@ -27,6 +31,7 @@ struct gated_image {
 	struct installed_gate gate;
 	int memory; /* /proc/PID/mem; -1 if the process no longer has the gate */
 	struct gate_settings settings;
+	unsigned ticks_per_period, ticks_gone;
 	struct samples samples;
 };
 
@@ -35,7 +40,7 @@ struct gates {
 	struct injector *injector;
 	GPtrArray *images; /* struct gated_image * */
 	GHashTable *pids;  /* of every process that may have patches of ours */
-	uint64_t next_period_ns;
+	uint64_t next_tick_ns;
 };
 
 static void gated_image_free(void *data)
@@ -220,6 +225,7 @@ static struct error *inject(struct gates *gates, struct probes *probes, struct t
 	TRY(probes_of_gate(probes, gate.file, gate.report_offset, &set));
 	attachment_add(&tracee->attachment, set->events->pdata[0]);
 	TRY(attachment_refresh(&tracee->attachment));
+	gated->ticks_per_period = 1;
 	/* Every caller starts with a probability of 1. */
 	gated->settings = (struct gate_settings){
 		.epoch = gated->settings.epoch + FRESH_START_EPOCHS,
@@ -272,22 +278,33 @@ void gates_forget(struct gates *gates, struct probes *probes, struct image *imag
 	injector_close_gate(gates->injector, file);
 }
 
-/* Hot callers share the budget equally, and each takes one or two quotas in a period. */
-static void begin_period(struct gated_image *gated, uint64_t sample_bytes)
+/*
+ * Hot callers share the budget equally, and each takes one or two quotas in a period. If they are
+ * many, the period gets longer. It ends early when the load has changed.
+ */
+static void adapt_rates(struct gated_image *gated, uint64_t sample_bytes)
 {
 	const struct gate_usage usage = read_usage(gated);
 	const uint32_t taken = (uint32_t)usage.samples - gated->settings.period;
-	const double wanted = (double)gated->settings.quota * SAMPLES_PER_PERIOD / MAX(taken, 1);
+	const double room = (double)SAMPLES_PER_TICK * ++gated->ticks_gone / MAX(taken, 1);
 	uint32_t epoch; /* which the gate may have set back */
 
+	if (gated->ticks_gone < gated->ticks_per_period && room > 0.25 && room < 4)
+		return;
 	if (pread(gated->memory, &epoch, sizeof(epoch), STATE_OFFSET(gated, settings.epoch)) !=
 	    sizeof(epoch))
 		return;
-	gated->settings.epoch = epoch + (wanted >= 1);
-	/* The samples with which a burst begins overstate what its cells will go on to take. */
-	gated->settings.quota = (uint32_t)CLAMP(
-		CLAMP(wanted, gated->settings.quota / 4.0, 2.0 * gated->settings.quota), 1,
-		MAX_QUOTA);
+
+	/* The cells follow a new quota only slowly, so a full correction would overshoot. */
+	const double quota_per_tick = (double)gated->settings.quota /
+				      MAX(gated->ticks_per_period, 1) * CLAMP(sqrt(room), 0.25, 2);
+
+	gated->settings.epoch = epoch + (gated->settings.quota * room >= 1);
+	gated->ticks_gone = 0;
+	gated->ticks_per_period =
+		(unsigned)MIN(ceil(STEADY_QUOTA / quota_per_tick), MAX_TICKS_PER_PERIOD);
+	gated->settings.quota =
+		(uint32_t)CLAMP(round(quota_per_tick * gated->ticks_per_period), 1, MAX_QUOTA);
 	gated->settings.sample_bytes = sample_bytes;
 	gated->settings.period = (uint32_t)usage.samples;
 	gated->settings.share_bits =
@@ -302,17 +319,17 @@ void gates_maintain(struct gates *gates, uint64_t read_until_ns)
 	if (!gates)
 		return;
 
-	const bool is_due = read_until_ns >= gates->next_period_ns;
+	const bool is_due = read_until_ns >= gates->next_tick_ns;
 
 	if (is_due)
-		gates->next_period_ns = read_until_ns + PERIOD_NS;
+		gates->next_tick_ns = read_until_ns + TICK_NS;
 	for (guint i = 0; i < gates->images->len; i++) {
 		struct gated_image *gated = gates->images->pdata[i];
 
 		if (gated->samples.image->process->ending == ENDING_RUNNING)
 			samples_age(&gated->samples, read_until_ns);
 		if (is_due && gated->memory >= 0)
-			begin_period(gated, gates->recording->profile->sample_bytes);
+			adapt_rates(gated, gates->recording->profile->sample_bytes);
 	}
 }
 
