@@ -6,8 +6,8 @@
 /* Why the verdict is "cannot tell yet". Saved in profiles: add only at the end. */
 enum doubt {
 	DOUBT_NONE,
+	DOUBT_CUT_SHORT, /* by the overhead limit */
 	DOUBT_TOO_SHORT,
-	DOUBT_CUT_SHORT,    /* by the overhead limit */
 	DOUBT_LOST_RECORDS, /* a leak may have been among them */
 	DOUBT_OLD_BLOCKS,   /* what blocks from before the trace gave back is not known */
 	DOUBT_SITE_RISES,   /* the suspects have TREND_UNKNOWN */

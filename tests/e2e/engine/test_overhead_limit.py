@@ -26,7 +26,7 @@ def test_a_busy_target_is_let_go(spawn, limit):
         assert set(re.findall(r"(\d+)% of a thread's time", said)) == {
             str(report["overhead_percent"])}
         assert f"attach {server.pid} --inject" in said and f"scan {server.pid} -o" in said
-        assert "--stacks none" not in said
+        assert "--stacks none" not in said and "Trace again" not in said
     assert not takes_traps(server.do("keep"))
 
 

@@ -136,3 +136,10 @@ def test_a_small_grower_does_not_hide_a_larger_suspect(suspect_blocks, is_named)
     report = text(server(growing("log main"), site("remember main", 1024, suspect_blocks)))
     assert "Growing: log" in report
     assert ("whether more grows. Still rising: remember" in report) == is_named
+
+
+@pytest.mark.parametrize("margin, is_news", [(300, True), (300_000, False)])
+def test_a_peak_that_rests_on_few_samples_is_no_finding(margin, is_news):
+    burst = site("store main", 1000, 10**6, live=0, trend=LEVEL, samples=1000,
+                 allocations_margin=margin, bytes_at_peak=50 * MIB)
+    assert ("peaked at" in text(server(burst), injected=True)) == is_news

@@ -3,6 +3,7 @@
 #include "report/findings/footprint.h"
 #include "report/view/runtimes.h"
 
+#define MAX_PEAK_MARGIN_PERCENT 50
 #define MIN_PEAK_SHARE 0.25
 #define MIN_NOTABLE_BYTES (16 * MIB)
 #define MIN_RSS_SHARE 0.25
@@ -80,13 +81,19 @@ static void add_rss_course(GArray *findings, const struct process *process)
 }
 
 /* After an attach the peak is news only if the process died, or if a burst came and went. */
-static bool peak_is_news(const struct process *process)
+static bool peak_is_news(const struct view_process *shown)
 {
+	const struct process *process = shown->process;
+	const struct view_site *largest = findings_largest_site(shown, METRIC_BYTES_AT_PEAK);
+	/* The highest of many rough estimates is mostly chance. */
+	const bool is_rough = largest && largest->figures->samples &&
+			      metric_margin_percent(METRIC_BYTES_AT_PEAK, largest->figures) >
+				      MAX_PEAK_MARGIN_PERCENT;
 	const uint64_t peak = raw_or_zero(process->totals.peak_bytes);
 	const uint64_t fall = peak - MIN(peak, process->totals.live_bytes);
 
 	return process_crashed(process) ||
-	       (fall > peak / 2 &&
+	       (!is_rough && fall > peak / 2 &&
 		fall >= MAX(MIN_BURST_BYTES, figure_or_zero(process->memory.rss_bytes) / 10));
 }
 
@@ -288,7 +295,7 @@ static void add_about_attached(GArray *findings, const struct view *view,
 	first = findings->len;
 	add_peak(findings, view, process);
 	add_peak_holder(findings, shown);
-	if (!peak_is_news(process))
+	if (!peak_is_news(shown))
 		findings_demote(findings, first, ROLE_EXTRA);
 
 	first = findings->len;

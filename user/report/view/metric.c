@@ -44,8 +44,15 @@ unsigned metric_margin_percent(enum metric metric, const struct site *site)
 
 	const uint64_t all =
 		metric_specs[metric].is_bytes ? site->allocated_bytes : site->allocations;
-	const double draws =
-		(double)site->samples * figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
+	const double share = (double)figure_or_zero(metric_value(metric, site)) / MAX(all, 1);
+
+	/* Samples of unequal weights say less than their number, which the site's margin allows
+	 * for. */
+	if (margin != UNMEASURED && share)
+		return (unsigned)MIN(ceil(100.0 * margin / MAX(site->allocations, 1) / sqrt(share)),
+				     196);
+
+	const double draws = site->samples * share;
 	const double unseen = 1 - (double)site->samples / MAX(site->allocations, 1);
 
 	return (unsigned)ceil(196 * sqrt(MAX(unseen, 0) / MAX(draws, 1)));
