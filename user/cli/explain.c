@@ -74,6 +74,8 @@ static struct error *read_process(struct process *process, bool skips_heap,
 	log_progress_end();
 	TRY(error);
 	process->allocator = request.allocator;
+	if (reading.heap_obstacle == HEAP_OBSTACLE_ALLOCATOR && process_has_go(process->pid))
+		reading.heap_obstacle = HEAP_OBSTACLE_GO;
 	footprint_history_add_status(history, process, now_ns, &status);
 	footprint_history_add_reading(history, process, now_ns, &reading);
 	memory_reading_assign(&process->memory, &reading);

@@ -16,7 +16,7 @@ const char *heap_obstacle_name(enum heap_obstacle obstacle)
 		[HEAP_OBSTACLE_LAYOUT] = "layout",	 [HEAP_OBSTACLE_DENIED] = "denied",
 		[HEAP_OBSTACLE_SWAPPED] = "swapped",	 [HEAP_OBSTACLE_UNSTEADY] = "unsteady",
 		[HEAP_OBSTACLE_SCATTERED] = "scattered", [HEAP_OBSTACLE_TIME] = "time",
-		[HEAP_OBSTACLE_SKIPPED] = "skipped",
+		[HEAP_OBSTACLE_SKIPPED] = "skipped",	 [HEAP_OBSTACLE_GO] = "go",
 	};
 
 	return obstacle < G_N_ELEMENTS(names) ? names[obstacle] : NULL;

@@ -40,7 +40,12 @@ enum heap_obstacle {
 	HEAP_OBSTACLE_SCATTERED, /* brk failed, and glibc keeps no list of what it mapped instead */
 	HEAP_OBSTACLE_TIME,
 	HEAP_OBSTACLE_SKIPPED, /* the reading was not asked for the heap */
+	HEAP_OBSTACLE_GO,      /* the program has no allocator but Go's own */
 };
+
+#define GO_HEAP_ADVICE                                                                          \
+	"use Go's own profiler: import net/http/pprof, and give /debug/pprof/heap to `go tool " \
+	"pprof`"
 
 /* As JSON has it. A value out of range gives NULL. */
 const char *heap_obstacle_name(enum heap_obstacle obstacle);

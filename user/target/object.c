@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/each.h"
 #include "target/allocator.h"
 #include "target/apk.h"
 
@@ -321,4 +322,15 @@ struct error *object_cache_scan_untraced(struct object_cache *cache, pid_t pid, 
 
 	target_root_unref(root);
 	return error;
+}
+
+bool code_has_go(const GArray *code_mappings)
+{
+	Elf64_Shdr section;
+
+	FOR_EACH(const struct code_mapping, mapping, code_mappings)
+		if (mapping->object && mapping->object->elf &&
+		    elf_file_section(mapping->object->elf, ".go.buildinfo", &section))
+			return true;
+	return false;
 }

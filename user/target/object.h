@@ -50,6 +50,9 @@ struct code_mapping {
 	struct object *object; /* NULL for anonymous code */
 };
 
+/* Whether one of an array of struct code_mapping has Go's runtime. */
+bool code_has_go(const GArray *code_mappings);
+
 struct object_cache;
 
 struct object_cache *object_cache_new(void);

@@ -74,6 +74,8 @@ def test_missing_symbols_are_noted_only_if_they_hide_something():
 @pytest.mark.parametrize("fields, words", [
     ({"lost_blocks": 990, "lost_bytes": 990 * 1024}, "Its blocks are lost"),
     ({"lost_blocks": 0, "lost_bytes": 0, "holder": "g_orders"}, "still held, by g_orders."),
+    ({"lost_blocks": 0, "lost_bytes": 0, "holder": "main on the stack of thread app"},
+     "still held, by a variable of main on the stack"),
     ({"lost_blocks": 100, "lost_bytes": 100 * 1024, "holder": "g_orders"},
      "10% of that is lost, and other blocks are still held by g_orders."),
     ({"lost_blocks": 0, "lost_bytes": 0, "unsure_blocks": 1000, "unsure_bytes": 1000 * 1024},
@@ -143,3 +145,10 @@ def test_a_peak_that_rests_on_few_samples_is_no_finding(margin, is_news):
     burst = site("store main", 1000, 10**6, live=0, trend=LEVEL, samples=1000,
                  allocations_margin=margin, bytes_at_peak=50 * MIB)
     assert ("peaked at" in text(server(burst), injected=True)) == is_news
+
+
+@pytest.mark.parametrize("file", [None, "main.rs"])
+def test_rust_without_lines_is_told_how_to_get_them(file):
+    start = "std::sys::backtrace::__rust_begin_short_backtrace"
+    report = text(server(growing([Frame("app::main", file=file), start, "main"])))
+    assert ("line-tables-only" in report) == (file is None)

@@ -84,3 +84,16 @@ def test_symbolize_reads_the_table_even_if_damaged():
     whole = heaptap("symbolize", "--lines", original, input=addresses).stdout
     assert " main.recurse+0x" in whole
     assert heaptap("symbolize", "--lines", "damaged", input=addresses).stdout != whole
+
+
+@needs_root
+def test_pure_go_is_sent_to_its_own_profiler(spawn):
+    output = BUILD / "programs" / "go_heap"
+    target = spawn(build_once(output, "env", f"GOCACHE={BUILD}/go-cache", "go", "build",
+                              "-ldflags=-s", "-o", output, PROGRAMS / "go_heap.go"))
+    assert target.stdout.readline() == "ready\n"
+    explanation = heaptap("explain", target.pid).stdout
+    assert "go tool pprof" in explanation and "heaptap run" not in explanation
+    for command in "scan", "attach":
+        refusal = heaptap(command, target.pid, status=None)
+        assert refusal.returncode and "go tool pprof" in refusal.stderr

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "engine/bpf/drain.h"
 #include "engine/bpf/maps/features.h"
+#include "memory/allocators/in_use.h"
 #include "target/process.h"
 
 #define USUAL_EVENTS 2 /* the C library's entries, and its returns */
@@ -74,6 +75,12 @@ static struct error *attach(struct bpf_engine *self)
 	for (guint i = 0; i < images->len; i++)
 		if (state_at(self, i)->allocators)
 			return NULL;
+	if (process_has_go(self->settings.pid))
+		return error_hint(
+			error_new(
+				"cannot trace pid %d: it is written in Go, and has no C allocator",
+				self->settings.pid),
+			GO_HEAP_ADVICE);
 	return error_hint(
 		error_new("cannot trace pid %d: %s", self->settings.pid, NO_KNOWN_ALLOCATOR),
 		"'heaptap explain %d' still shows where its memory is", self->settings.pid);

@@ -103,6 +103,15 @@ struct error *allocator_of_process(pid_t pid, enum allocator *allocator)
 	return NULL;
 }
 
+bool process_has_go(pid_t pid)
+{
+	AUTO(object_cache) *objects = object_cache_new();
+	g_autoptr(GArray) mappings = NULL;
+
+	return !failed(object_cache_scan_untraced(objects, pid, &mappings)) &&
+	       code_has_go(mappings);
+}
+
 struct error *allocator_of_core(struct memory_request *request)
 {
 	AUTO(process_memory) *memory = NULL;

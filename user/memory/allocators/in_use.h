@@ -14,6 +14,8 @@ enum allocator allocator_in_use(pid_t pid, const GArray *code_mappings);
 struct error *allocator_of_process(pid_t pid, enum allocator *allocator);
 /* The same for the request's core. Sets the request's allocator. */
 struct error *allocator_of_core(struct memory_request *request);
+/* For a process without an allocator, whose user must be sent to Go's tools. */
+bool process_has_go(pid_t pid);
 
 /*
  * Given a bit for each allocator that has been called. The C library's may be used a little beside

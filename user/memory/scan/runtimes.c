@@ -51,14 +51,13 @@ static const char *runtime_in_files(struct process_memory *memory)
 	const GArray *files = process_memory_files(memory)->code;
 	struct symbol_search search = { 0 };
 	const struct object *last = NULL;
-	Elf64_Shdr section;
 
+	if (code_has_go(files))
+		return "Go";
 	FOR_EACH(const struct code_mapping, code, files) {
 		if (!code->object || !code->object->elf || code->object == last)
 			continue;
 		last = code->object;
-		if (elf_file_section(last->elf, ".go.buildinfo", &section))
-			return "Go";
 		elf_each_symbol(last->elf, match_symbol, &search);
 		if (search.runtime)
 			return search.runtime;

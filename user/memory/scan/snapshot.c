@@ -11,7 +11,7 @@
 
 #define MAX_ATTEMPTS 3
 
-static struct error *listing_error(const struct process_memory *memory, enum heap_obstacle obstacle)
+static struct error *listing_error(struct process_memory *memory, enum heap_obstacle obstacle)
 {
 	const char *allocator = allocator_name(memory->request.allocator);
 
@@ -20,6 +20,9 @@ static struct error *listing_error(const struct process_memory *memory, enum hea
 		return error_hint(error_errno(EPERM, "cannot read the process's memory"),
 				  "run heaptap as root");
 	case HEAP_OBSTACLE_ALLOCATOR:
+		if (code_has_go(process_memory_files(memory)->code))
+			return error_hint(error_new("it keeps its heap in Go's runtime"),
+					  GO_HEAP_ADVICE);
 		return error_hint(error_new("heaptap finds no allocator whose blocks it can list"),
 				  "'heaptap explain' shows where the memory is, and 'heaptap "
 				  "attach' who allocates it");

@@ -21,8 +21,12 @@ const char *memory_kind_noun(enum memory_kind kind)
 
 char *memory_group_phrase(const struct memory_group *group)
 {
-	const bool has_name = *group->name && !g_str_equal(group->name, "*");
+	/* The kernel calls every shared mapping without a file /dev/zero. */
+	const bool has_name = *group->name && !g_str_equal(group->name, "*") &&
+			      !g_str_equal(group->name, "/dev/zero");
 
+	if (has_name && g_str_has_suffix(group->name, "*") && group->kind == MEMORY_FILE)
+		return g_strdup_printf("the %ss %s", memory_kind_noun(group->kind), group->name);
 	return has_name ? g_strdup_printf("the %s %s", memory_kind_noun(group->kind), group->name)
 			: g_strdup_printf("the process's %s%s", memory_kind_noun(group->kind),
 					  group->kind == MEMORY_SHARED ? "" : "s");
@@ -352,8 +356,13 @@ static void add_unexplained_growth(GArray *findings, const struct view *view)
 	findings_add(findings, FINDING_WARNING, 0,
 		     "The memory (PSS) of %s (pid %d) grows by %s/min.", fastest->name,
 		     fastest->pid, format_size(most).text);
-	findings_add_next(findings, "Run `heaptap attach %d` to name the code that allocates it.",
-			  fastest->pid);
+	if (fastest->memory.heap_obstacle == HEAP_OBSTACLE_GO)
+		findings_add_next(findings,
+				  "To name the code that allocates it, " GO_HEAP_ADVICE ".");
+	else
+		findings_add_next(findings,
+				  "Run `heaptap attach %d` to name the code that allocates it.",
+				  fastest->pid);
 }
 
 GArray *findings_about_explained(const struct view *view, const struct process *process)

@@ -12,6 +12,8 @@ static char *holder_phrase(const char *holder)
 {
 	if (g_str_equal(holder, HOLDER_NAME_ANONYMOUS))
 		return g_strdup("memory outside malloc's heap, such as a runtime's objects");
+	if (strstr(holder, " on the stack"))
+		return g_strconcat("a variable of ", holder, NULL);
 	if (strchr(holder, ' '))
 		return g_strconcat("the ", holder, NULL);
 	return g_strconcat(strstr(holder, "+0x") ? "the variable at " : "", holder, NULL);

@@ -220,6 +220,10 @@ static void advise_on_rest(struct adviser *adviser)
 {
 	const struct memory_reading *memory = adviser->memory;
 
+	if (memory->heap_obstacle == HEAP_OBSTACLE_GO)
+		advise(adviser, memory->ledger.anonymous,
+		       "is mostly the heap of Go's runtime. To see what holds it, " GO_HEAP_ADVICE
+		       ".");
 	advise_on_stacks(adviser);
 	if (memory->mappings->len)
 		advise_on_mappings(adviser);
@@ -251,6 +255,7 @@ static const char *const obstacle_texts[] = {
 	[HEAP_OBSTACLE_SCATTERED] = "brk failed, and glibc keeps no list of what it mapped instead",
 	[HEAP_OBSTACLE_TIME] = "reading it took too long. `heaptap explain` has no time limit",
 	[HEAP_OBSTACLE_SKIPPED] = "it was not read",
+	[HEAP_OBSTACLE_GO] = "heaptap does not read Go's",
 };
 
 /* Adds the largest, unless the findings have it already, and frees all the texts. */

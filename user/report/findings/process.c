@@ -338,6 +338,8 @@ static void add_jit_advice(GArray *findings, const struct view_process *shown)
 static void add_caveats(GArray *findings, const struct view_process *shown)
 {
 	const char *pools = runtime_pools_hint(shown);
+	const struct view_site *largest = findings_largest_site(shown, METRIC_LIVE_BYTES);
+	const char *lines = largest ? runtime_lines_advice(largest) : NULL;
 	guint first = findings->len;
 
 	if (shown->hidden.sites == shown->suppressed.sites)
@@ -345,10 +347,12 @@ static void add_caveats(GArray *findings, const struct view_process *shown)
 	else
 		add_hidden(findings, "The filters hide", &shown->hidden);
 	findings_demote(findings, first, ROLE_DETAIL);
-	if (pools && !findings_say(findings, pools)) {
+	first = findings->len;
+	if (pools && !findings_say(findings, pools))
 		findings_add(findings, FINDING_ADVICE, 0, "%s", pools);
-		findings_set_role(findings, ROLE_NOTE);
-	}
+	if (lines)
+		findings_add(findings, FINDING_ADVICE, 0, "%s", lines);
+	findings_demote(findings, first, ROLE_NOTE);
 }
 
 GArray *findings_about_process(const struct view *view, const struct view_process *shown)

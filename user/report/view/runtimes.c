@@ -144,6 +144,25 @@ static bool has_jit_frame(const struct view_stack *at)
 	return at;
 }
 
+/* Rust starts every thread through this function. */
+static bool is_rust(const struct view_stack *at)
+{
+	while (at && !strstr(at->frame->name, "__rust_begin_short_backtrace"))
+		at = at->caller;
+	return at;
+}
+
+const char *runtime_lines_advice(const struct view_site *site)
+{
+	const struct view_stack *story = story_of_call(&site->call);
+
+	return story && !story->frame->source->file && is_rust(story)
+		       ? "To see lines, and the functions that Rust has inlined, build with debug "
+			 "= \"line-tables-only\" in Cargo's release profile. That leaves the code "
+			 "as it is."
+		       : NULL;
+}
+
 char *runtime_jit_advice(const struct view_process *process, bool (*is_chosen)(const struct site *))
 {
 	const struct runtime *runtime = find_runtime(process);

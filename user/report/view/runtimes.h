@@ -21,3 +21,5 @@ char *runtime_jit_advice(const struct view_process *process,
 			 bool (*is_chosen)(const struct site *));
 /* If the process runs a language that keeps its objects from malloc: how to see them. Else NULL. */
 const char *runtime_pools_hint(const struct view_process *process);
+/* How to build so that the site's stack gets its lines, or NULL. */
+const char *runtime_lines_advice(const struct view_site *site);

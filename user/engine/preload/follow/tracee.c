@@ -96,17 +96,6 @@ static void start_untraced(struct preload_tracee *tracee, const char *command, u
 	mark_untraced(tracee, obstacle_reason(obstacle));
 }
 
-static bool is_go(const struct image_code *code)
-{
-	Elf64_Shdr section;
-
-	FOR_EACH(const struct code_mapping, mapping, code_mappings(code))
-		if (mapping->object && mapping->object->elf &&
-		    elf_file_section(mapping->object->elf, ".go.buildinfo", &section))
-			return true;
-	return false;
-}
-
 static void start_counting(struct preload_tracee *tracee, struct channel_reader *reader,
 			   const struct client_request *request)
 {
@@ -140,7 +129,7 @@ static void start_counting(struct preload_tracee *tracee, struct channel_reader 
 	reader->channel->libc_usage.child_faults = evidence.child_faults;
 	tracee->stack_start = evidence.stack_start;
 	/* Go never exits through libc, so the audit would suspect every Go program. */
-	if (request->kind == REQUEST_EXECED && is_go(reader->code))
+	if (request->kind == REQUEST_EXECED && code_has_go(code_mappings(reader->code)))
 		tracee->exec_detector = exec_detector_open(tracee->pid);
 }
 

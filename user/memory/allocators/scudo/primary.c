@@ -15,6 +15,7 @@
 #define MAX_CLASS 127
 #define HEADERS_SAMPLED 64
 #define VOTES_PER_REGION 8
+#define MIN_VOTES_WITHOUT_SYMBOLS 4
 #define CRC32C_POLYNOMIAL 0x82f63b78
 #define CHECKED_BYTES 6
 #define QUARANTINE_BATCH_BYTES 8176
@@ -173,8 +174,14 @@ static bool elect_key(struct primary_reading *primary, const GArray *regions)
 	const size_t crc_votes = count_votes(primary, regions, VOTES_PER_REGION, &voters);
 
 	primary->uses_bsd_sum = true;
-	primary->uses_bsd_sum =
-		count_votes(primary, regions, VOTES_PER_REGION, &voters) > crc_votes;
+
+	const size_t bsd_votes = count_votes(primary, regions, VOTES_PER_REGION, &voters);
+
+	primary->uses_bsd_sum = bsd_votes > crc_votes;
+	/* Any one word gives some key. Without symbols, only agreement shows that this is scudo. */
+	if (!primary->reading->memory->request.allocator &&
+	    MAX(crc_votes, bsd_votes) < MIN_VOTES_WITHOUT_SYMBOLS)
+		return false;
 
 	/* A region's first header is the least likely to be the program's data. */
 	const size_t votes = count_votes(primary, regions, 1, &voters);
