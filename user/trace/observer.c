@@ -17,7 +17,7 @@ struct observed {
 	uint64_t samples;
 	uint64_t peak_rss_bytes;
 	struct figure last_rss_bytes; /* read while it was held at its exit */
-	uint64_t held_since_ns; /* at its exit, or 0 */
+	uint64_t held_since_ns;	      /* at its exit, or 0 */
 };
 
 static struct observed *observed(struct image *image)

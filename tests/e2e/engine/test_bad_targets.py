@@ -55,7 +55,7 @@ def test_a_zombie(spawn):
 def test_a_go_program(spawn):
     target = spawn(go_program())
     target.stdout.readline()
-    refused(target.pid, "no allocator", "heaptap explain")
+    refused(target.pid, "written in Go", "go tool pprof")
 
 
 @needs_root

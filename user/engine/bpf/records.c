@@ -8,6 +8,7 @@
 
 #define HEAPTAP_DISABLE
 #include "heaptap.h"
+#include "memory/allocators/in_use.h"
 
 _Static_assert(sizeof(struct caller_registers) == sizeof(struct registers), "one layout");
 
@@ -69,6 +70,9 @@ static void deliver_block(const struct record_reader *reader, const struct slot 
 
 	if (record->flags & RECORD_HAS_STACK)
 		event.function = record->function;
+	/* Sizes are rounded by the allocator's rules, also before the counts are first read. */
+	if (G_UNLIKELY(!slot->image->process->allocator))
+		slot->image->process->allocator = allocator_among_called(slot->counts->allocators);
 	if (reader->programs->settings.probes_gate) {
 		deliver_sample(reader, slot, record, &event);
 	} else if (record->kind == RECORD_ALLOCATION) {

@@ -330,7 +330,8 @@ static bool keeps_rising(const struct curve *curve, double block_bytes)
 			gain += rise;
 		}
 	}
-	return rises > (last - from) / 4 && gain > FEW_SAMPLES * block_bytes;
+	/* A long tooth of a sawtooth starts from nothing. */
+	return rises > (last - from) / 4 && lowest > gain / 50 && gain > FEW_SAMPLES * block_bytes;
 }
 
 /* A change of load shifts the level, and so adds to its rate, but not to that of the held bytes. */
