@@ -1,15 +1,23 @@
 #include "isa/disassembler.h"
 
+#include <stdatomic.h>
+
 #define MAX_INSTRUCTION_BYTES 16
+
+/* By is_arm64. Capstone builds a large table for each handle, so one is kept for the next use. */
+static _Atomic csh spare_handles[2];
 
 struct disassembler *disassembler_new(unsigned machine, const struct elf_file *file)
 {
 	const bool is_arm64 = machine == EM_AARCH64;
-	csh capstone;
 
-	if ((machine != EM_X86_64 && !is_arm64) ||
-	    cs_open(is_arm64 ? CS_ARCH_ARM64 : CS_ARCH_X86, is_arm64 ? CS_MODE_ARM : CS_MODE_64,
-		    &capstone) != CS_ERR_OK)
+	if (machine != EM_X86_64 && !is_arm64)
+		return NULL;
+
+	csh capstone = atomic_exchange(&spare_handles[is_arm64], 0);
+
+	if (!capstone && cs_open(is_arm64 ? CS_ARCH_ARM64 : CS_ARCH_X86,
+				 is_arm64 ? CS_MODE_ARM : CS_MODE_64, &capstone) != CS_ERR_OK)
 		return NULL;
 	cs_option(capstone, CS_OPT_DETAIL, CS_OPT_ON);
 
@@ -23,7 +31,12 @@ void disassembler_free(struct disassembler *disassembler)
 	if (!disassembler)
 		return;
 	cs_free(disassembler->decoded, 1);
-	cs_close(&disassembler->capstone);
+
+	csh surplus =
+		atomic_exchange(&spare_handles[disassembler->is_arm64], disassembler->capstone);
+
+	if (surplus)
+		cs_close(&surplus);
 	g_free(disassembler);
 }
 

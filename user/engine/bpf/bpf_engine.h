@@ -31,6 +31,7 @@ struct bpf_engine {
 	uint64_t refilled_ns;
 	uint64_t lost_records; /* when the sites' tables were last rid of their lost frees */
 	uint64_t next_reconciling_ns;
+	bool has_priority;
 };
 
 extern const struct engine_operations bpf_engine_operations;

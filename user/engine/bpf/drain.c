@@ -1,11 +1,14 @@
 #include "engine/bpf/drain.h"
 
+#include <errno.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 #define RECORDS_PER_TURN 4096
 #define RECORDS_PER_RELEASE 128
 #define BUSY_RECORD_PAUSE_US 20
 #define IDLE_PER_RECONCILING 4
+#define CATCH_UP_NICENESS (-20)
 
 void drain_task_events(void *context)
 {
@@ -47,9 +50,28 @@ static bool read_records(struct bpf_engine *self, uint64_t end)
 	return self->ring.position < end;
 }
 
+/*
+ * A command with many busy threads leaves the reader too small a share of the CPUs, and its stacks
+ * are then dropped. A process that was attached to is never made to give way.
+ */
+static void take_priority_if_behind(struct bpf_engine *self, uint64_t end)
+{
+	const uint64_t room = self->programs->settings.stack_room_bytes;
+
+	if (!self->settings.command || self->has_priority || !room ||
+	    end - self->ring.position < room / 2)
+		return;
+	self->has_priority = true;
+	if (setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + CATCH_UP_NICENESS))
+		error_log_debug(error_errno(errno, "cannot raise the reader's priority"));
+}
+
 bool drain_batch(struct bpf_engine *self)
 {
-	return read_records(self, begin_reading(self));
+	const uint64_t end = begin_reading(self);
+
+	take_priority_if_behind(self, end);
+	return read_records(self, end);
 }
 
 void drain_all(struct bpf_engine *self)
