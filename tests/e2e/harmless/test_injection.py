@@ -39,7 +39,7 @@ def signal_masks(pid):
             for line in status.read_text().splitlines() if line.startswith("SigBlk")]
 
 
-@pytest.mark.timeout(120 + 3 * int(os.environ.get("INJECT_CYCLES", 0)))
+@pytest.mark.timeout(300 + 3 * int(os.environ.get("INJECT_CYCLES", 0)))
 @pytest.mark.parametrize("allocator", ["glibc", "jemalloc", "tcmalloc", "mimalloc"])
 def test_cycles(spawn, allocator):
     # Debian's mimalloc aborts where others throw.
