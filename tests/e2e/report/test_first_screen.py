@@ -9,6 +9,7 @@ from harness import heaptap
 from profiles import GROWING, LEVEL, SECOND, Frame, process, save, site
 
 MIB = 2**20
+MALLOC, POSIX_MEMALIGN = 1, 5  # enum allocation_function
 SSL = "/usr/lib/x86_64-linux-gnu/libssl.so.3"
 
 
@@ -152,3 +153,17 @@ def test_rust_without_lines_is_told_how_to_get_them(file):
     start = "std::sys::backtrace::__rust_begin_short_backtrace"
     report = text(server(growing([Frame("app::main", file=file), start, "main"])))
     assert ("line-tables-only" in report) == (file is None)
+
+
+@pytest.mark.parametrize("function, is_named", [(POSIX_MEMALIGN, True), (MALLOC, False)])
+def test_free_memory_that_grows_is_put_down_to_aligned_blocks(function, is_named):
+    def reading(second):
+        return {"rss_bytes": (10 + second) * MIB, "ledger": {
+            "heap_in_use": MIB, "heap_free": second * MIB, "anonymous": 0, "files": 9 * MIB}}
+
+    timeline = [{"seconds": second * SECOND, "live_bytes": MIB, **reading(second)}
+                for second in range(60)]
+    frames = site("decode main", MIB, 60, live=0, trend=LEVEL, allocation_function=function)
+    report = text(server(frames, timeline=timeline, memory=reading(60)))
+    assert "most of that is free memory that the allocator keeps" in report
+    assert ("aligned blocks of decode" in report) == is_named

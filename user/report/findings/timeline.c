@@ -90,6 +90,40 @@ static const struct ledger_part *where_it_grows(const struct process *process)
 	return NULL;
 }
 
+static uint64_t freed_aligned_bytes(const struct site *site)
+{
+	return site->function >= FUNCTION_POSIX_MEMALIGN && site->function <= FUNCTION_PVALLOC
+		       ? site->allocated_bytes - MIN(site->live_bytes, site->allocated_bytes)
+		       : 0;
+}
+
+/* glibc asks for an aligned block's size plus its alignment, which the hole of the last one lacks.
+ */
+static void add_unused_aligned_holes(GArray *findings, const struct view_process *shown)
+{
+	const struct process *process = shown->process;
+
+	if (process->allocator != ALLOCATOR_GLIBC)
+		return;
+
+	AUTO(site_groups) *aligned = site_groups_new(shown, freed_aligned_bytes);
+	const struct site_group *first = aligned->groups->len ? aligned->groups->pdata[0] : NULL;
+
+	if (!first || first->weight < process->totals.freed_bytes / 2)
+		return;
+
+	g_autofree char *name = site_group_name(first);
+
+	findings_add(
+		findings, FINDING_FACT, site_group_first(first)->number,
+		"Most of the freed bytes were aligned blocks of %s. glibc cannot fit such a block "
+		"into the hole of the last one if small blocks have been kept on both sides.",
+		name);
+	findings_add_next(findings,
+			  "Have %s reuse its aligned blocks, or link with another allocator.",
+			  name);
+}
+
 void findings_add_rss_growth(GArray *findings, const struct view_process *shown,
 			     uint64_t explained_rate)
 {
@@ -112,13 +146,15 @@ void findings_add_rss_growth(GArray *findings, const struct view_process *shown,
 	}
 	findings_add(findings, FINDING_WARNING, 0, "RSS grows by %s/min, and most of that is %s.",
 		     format_size(rate).text, part ? part->where : "not in new blocks");
-	if (part && part->offset == offsetof(struct ledger, heap_free))
+	if (part && part->offset == offsetof(struct ledger, heap_free)) {
+		add_unused_aligned_holes(findings, shown);
 		findings_add_cure(findings, process);
-	else if (pools)
+	} else if (pools) {
 		findings_add_next(findings, "%s", pools);
-	else if (process->ending == ENDING_RUNNING)
+	} else if (process->ending == ENDING_RUNNING) {
 		findings_add_next(
 			findings,
 			"Run `heaptap explain %d --duration 1m` to see which mappings grow.",
 			process->pid);
+	}
 }
