@@ -78,7 +78,7 @@ def android_cases():
         files[name] = unpacked(pathlib.Path(row["label"]))
         (ns, heap), (peer_ns, peer_heap) = race(files[name], row["addresses"].split(","))
         ratios[name] = peer_ns / ns
-        show(name, ratios[name], "x", at_least=TARGETS.get(name))
+        show(name, ratios[name], "x", at_least=TARGETS.get(name, 2))
         show(f"  {ns / 1e3:,.1f} us to {peer_ns / 1e3:,.1f}; share of its heap",
              heap / peer_heap, "x", at_most=1)
     eight = [ratio for name, ratio in ratios.items() if not re.search("libpac|miss", name)]
@@ -135,7 +135,7 @@ def source_lines(path):
     rivals = {"heaptap": seconds_on(listed, HEAPTAP, "symbolize", "--lines", path)}
     if shutil.which("llvm-symbolizer"):
         rivals["llvm-symbolizer"] = seconds_on(listed, "llvm-symbolizer", "--obj", path)
-    show_race(rivals, at_least=2)
+    show_race(rivals, at_least=4)
 
 
 def main():
