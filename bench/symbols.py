@@ -25,7 +25,7 @@ TARGETS = {
     "not_present": 6, "find_single": 6, "find_single_many_times": 6, "find_multiple": 6,
     "miss_in_text": 6,
     "find_single_from_sorted": 4, "find_single_many_times_from_sorted": 4,
-    "find_multiple_from_sorted": 1.25,
+    "find_multiple_from_sorted": 2,
     "find_single_libpac": 10, "find_single_many_times_libpac": 10, "find_multiple_libpac": 1.2,
 }
 

@@ -242,9 +242,9 @@ DEFINE_LARGEST_FIRST(largest_first, struct advice, bytes)
 
 static const char *const obstacle_texts[] = {
 	[HEAP_OBSTACLE_ALLOCATOR] =
-		"heaptap reads only the heaps of glibc, musl, jemalloc, tcmalloc, mimalloc and "
-		"scudo from outside. Another is split by `heaptap run`, if that sees the "
-		"program's exec, every stack, and the allocator's calls of mmap",
+		("heaptap reads only the heaps of glibc, musl, jemalloc, tcmalloc, mimalloc and "
+		 "scudo from outside. Another is split by `heaptap run`, if that sees the "
+		 "program's exec, every stack, and the allocator's calls of mmap"),
 	[HEAP_OBSTACLE_LAYOUT] =
 		"heaptap does not recognise this version or build of the allocator",
 	[HEAP_OBSTACLE_DENIED] = "we may not read the process's memory. Run heaptap as root",
