@@ -26,7 +26,7 @@ TARGETS = {
     "miss_in_text": 6,
     "find_single_from_sorted": 4, "find_single_many_times_from_sorted": 4,
     "find_multiple_from_sorted": 2,
-    "find_single_libpac": 10, "find_single_many_times_libpac": 10, "find_multiple_libpac": 1.2,
+    "find_single_libpac": 10, "find_single_many_times_libpac": 10, "find_multiple_libpac": 2,
 }
 
 

@@ -250,8 +250,7 @@ static const char *const obstacle_texts[] = {
 	[HEAP_OBSTACLE_DENIED] = "we may not read the process's memory. Run heaptap as root",
 	[HEAP_OBSTACLE_SWAPPED] = "part of it is in swap, and reading would bring that back",
 	[HEAP_OBSTACLE_UNSTEADY] =
-		"it changed too fast to be read, or is damaged. Try again at a quieter "
-		"moment",
+		"it changed too fast to be read, or is damaged. Try again at a quieter moment",
 	[HEAP_OBSTACLE_SCATTERED] = "brk failed, and glibc keeps no list of what it mapped instead",
 	[HEAP_OBSTACLE_TIME] = "reading it took too long. `heaptap explain` has no time limit",
 	[HEAP_OBSTACLE_SKIPPED] = "it was not read",
