@@ -368,7 +368,7 @@ static bool is_judged_right(const struct setting *setting, uint32_t seeds, bool 
 	print_outcome("all leaks but the hard ones", leaks);
 	print_outcome("all hard leaks", hard);
 	/* The rate of a sample is only as good as the sample. */
-	return harmless.growing < 0.01 * harmless.runs && harmless.level > 0.2 * harmless.runs &&
+	return harmless.growing < 0.01 * harmless.runs && harmless.level > 0.3 * harmless.runs &&
 	       !leaks.level && !hard.level && leaks.growing >= setting->least_found * leaks.runs &&
 	       leaks.wrong_rate + leaks.wrong_site + hard.wrong_rate + hard.wrong_site <
 		       (setting->is_sampled ? 0.15 : 0.02) * leaks.runs;

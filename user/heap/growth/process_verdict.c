@@ -273,12 +273,12 @@ static void conclude(struct process *process, const struct heap_verdict *heap)
 		growth->rss_bytes_per_minute =
 			figure_of(rss.trend == TREND_GROWING ? MIN(rss.rate, 0x1p62) : 0);
 	add_rate(growth, heap->rate);
-	if (!heap->has_whole)
+	if (!heap->has_whole && !heap->needs_no_whole)
 		growth_add_doubt(process,
 				 may_have_old_frees(process) ? DOUBT_OLD_BLOCKS : DOUBT_TOO_SHORT);
 	if (heap->has_suspects)
 		growth_add_doubt(process, DOUBT_SITE_RISES);
-	if (heap->whole.trend != TREND_LEVEL)
+	if (heap->has_whole && heap->whole.trend != TREND_LEVEL)
 		growth_add_doubt(process, DOUBT_HEAP_RISES);
 	if (rss.trend != TREND_LEVEL)
 		growth_add_doubt(process, DOUBT_RSS_RISES);

@@ -344,6 +344,8 @@ struct heap_verdict judge_sites(const struct census *census, GArray *sites,
 	FOR_EACH(const struct site, site, sites)
 		verdict.has_suspects |= site->trend == TREND_UNKNOWN;
 	verdict.has_whole = turnover_judge_heap(&judge.turnover, &verdict.whole);
+	/* Old blocks can only go, so with no site rising they hide nothing. */
+	verdict.needs_no_whole = !verdict.has_whole && !verdict.has_suspects;
 	verdict.rate += rate_without_site(&judge, verdict.whole);
 	verdict.smallest_leak = MAX(judge.margin, judge.turnover.margin);
 	turnover_clear(&judge.turnover);

@@ -11,6 +11,7 @@ struct heap_verdict {
 	double rate;	      /* of all that grows, at requested sizes, with a site or without */
 	double smallest_leak; /* that would have shown at any site */
 	bool has_suspects;
+	bool needs_no_whole; /* it has none, but the sites alone decide */
 };
 
 /* Sets the trend, rate and level_since_ns of each struct site. */
