@@ -1,5 +1,6 @@
 #include "trace/class_counter.h"
 
+#include "base/address_limit.h"
 #include "base/clock.h"
 #include "base/job.h"
 #include "heap/growth/readings.h"
@@ -21,11 +22,15 @@ struct class_counter {
 	uint64_t due_ns;
 	guint turn;
 	uint64_t counted;
+	uint64_t room_bytes;
 };
 
-struct class_counter *class_counter_new(void)
+struct class_counter *class_counter_new(uint64_t room_bytes)
 {
-	return g_new0(struct class_counter, 1);
+	struct class_counter *counter = g_new0(struct class_counter, 1);
+
+	counter->room_bytes = room_bytes;
+	return counter;
 }
 
 void class_counter_free(struct class_counter *counter)
@@ -68,6 +73,8 @@ static void start_count(struct class_counter *counter, struct image *image)
 	counter->cancelled = false;
 	counter->request = (struct memory_request){ .pid = image->process->pid,
 						    .allocator = image->process->allocator,
+						    .max_own_bytes = own_anonymous_bytes() +
+								     counter->room_bytes,
 						    .cancelled = &counter->cancelled };
 	job_start(&counter->job, count, counter);
 }

@@ -8,7 +8,8 @@
 
 struct class_counter;
 
-struct class_counter *class_counter_new(void);
+/* room_bytes is how much memory one reading may take. */
+struct class_counter *class_counter_new(uint64_t room_bytes);
 void class_counter_free(struct class_counter *counter);
 
 /* Hands over a count that has ended, and starts the next one if it is due. */

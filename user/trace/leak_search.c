@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/address_limit.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "heap/growth/process_verdict.h"
@@ -156,6 +157,8 @@ bool leak_search_perform(struct leak_search *search, uint64_t budget_ns)
 	if (search->is_large)
 		search->request.max_memory_bytes =
 			MIN(search->request.max_memory_bytes, machine_free_bytes() / 2);
+	search->request.memory.max_own_bytes =
+		own_anonymous_bytes() + reading_room_bytes(search->request.max_memory_bytes);
 
 	struct error *error = heap_scan_run(&search->request, &scan);
 

@@ -2,6 +2,7 @@
 
 #include <semaphore.h>
 
+#include "base/address_limit.h"
 #include "base/clock.h"
 #include "base/job.h"
 #include "base/units.h"
@@ -66,6 +67,7 @@ struct memory_sampler {
 	GHashTable *last_readings;
 	GHashTable *slow_readings; /* struct image * -> struct slow_reading */
 	sem_t vacancies;
+	uint64_t room_bytes;
 };
 
 static void free_pins(void *pins)
@@ -94,11 +96,12 @@ static void slow_reading_free(void *pointer)
 	g_free(slow);
 }
 
-struct memory_sampler *memory_sampler_new(struct footprint_history *history)
+struct memory_sampler *memory_sampler_new(struct footprint_history *history, uint64_t room_bytes)
 {
 	struct memory_sampler *sampler = g_new0(struct memory_sampler, 1);
 
 	sampler->history = history;
+	sampler->room_bytes = room_bytes;
 	sampler->costs_ns = g_hash_table_new(NULL, NULL);
 	sampler->last_readings = g_hash_table_new_full(NULL, NULL, NULL, free_pins);
 	sampler->slow_readings = g_hash_table_new_full(NULL, NULL, NULL, slow_reading_free);
@@ -120,7 +123,8 @@ void memory_sampler_free(struct memory_sampler *sampler)
 	g_free(sampler);
 }
 
-static struct task *task_new(const struct recording *recording, struct image *image,
+static struct task *task_new(const struct memory_sampler *sampler,
+			     const struct recording *recording, struct image *image,
 			     bool with_blocks)
 {
 	const struct profile *profile = recording->profile;
@@ -134,6 +138,7 @@ static struct task *task_new(const struct recording *recording, struct image *im
 						 .cancelled = &task->cancelled };
 	known_heap_copy(recording, image, with_blocks && !profile_is_estimated(profile),
 			&task->heap, &task->request);
+	task->request.max_own_bytes = own_anonymous_bytes() + sampler->room_bytes;
 	return task;
 }
 
@@ -241,7 +246,7 @@ static void start_if_paid_for(struct memory_sampler *sampler, struct recording *
 		process->allocator != ALLOCATOR_GLIBC && !recording->profile->attached;
 
 	sampler->task =
-		task_new(recording, image,
+		task_new(sampler, recording, image,
 			 needs_blocks && process->totals.live_blocks <= MAX_BLOCKS_IN_PASSING);
 	sampler->task->request.budget_ns = sampler->savings_ns;
 	sampler->task->request.skips_many_descriptors = true;
@@ -267,7 +272,7 @@ static bool start_baseline(struct memory_sampler *sampler, const struct recordin
 		    g_hash_table_contains(sampler->costs_ns, image))
 			continue;
 		g_hash_table_insert(sampler->costs_ns, image, NULL);
-		sampler->task = task_new(recording, image, false);
+		sampler->task = task_new(sampler, recording, image, false);
 		sampler->task->request.skips_heap = true;
 		sampler->task->request.budget_ns = LAST_READING_BUDGET_NS;
 		job_start(&sampler->job, perform, sampler->task);
@@ -365,7 +370,7 @@ static void end_slow_reading(struct memory_sampler *sampler, const struct image 
 static struct task *last_task_new(struct memory_sampler *sampler, const struct recording *recording,
 				  struct image *image)
 {
-	struct task *task = task_new(recording, image, true);
+	struct task *task = task_new(sampler, recording, image, true);
 
 	cancel_task_of(sampler, image);
 	end_slow_reading(sampler, image);

@@ -10,7 +10,8 @@
 struct memory_sampler;
 
 /* Every reading also goes into the history, which must outlive the sampler. */
-struct memory_sampler *memory_sampler_new(struct footprint_history *history);
+/* room_bytes is how much memory one reading may take. */
+struct memory_sampler *memory_sampler_new(struct footprint_history *history, uint64_t room_bytes);
 /* Cancels a reading that is under way. */
 void memory_sampler_free(struct memory_sampler *sampler);
 

@@ -30,13 +30,15 @@ static struct observed *observed(struct image *image)
 void observer_init(struct observer *observer, struct recording *recording, bool searches_leaks,
 		   uint64_t max_memory_bytes)
 {
+	const uint64_t room_bytes = reading_room_bytes(max_memory_bytes);
+
 	*observer = (struct observer){ .recording = recording,
 				       .history = footprint_history_new(),
-				       .class_counter = class_counter_new(),
+				       .class_counter = class_counter_new(room_bytes),
 				       .searches = leak_searches_new(recording, max_memory_bytes),
 				       .searches_leaks = searches_leaks,
 				       .oom_kills = machine_oom_kills() };
-	observer->sampler = memory_sampler_new(observer->history);
+	observer->sampler = memory_sampler_new(observer->history, room_bytes);
 }
 
 void observer_clear(struct observer *observer)

@@ -252,7 +252,8 @@ static const char *const obstacle_texts[] = {
 	[HEAP_OBSTACLE_UNSTEADY] =
 		"it changed too fast to be read, or is damaged. Try again at a quieter moment",
 	[HEAP_OBSTACLE_SCATTERED] = "brk failed, and glibc keeps no list of what it mapped instead",
-	[HEAP_OBSTACLE_TIME] = "reading it took too long. `heaptap explain` has no time limit",
+	[HEAP_OBSTACLE_TIME] =
+		"reading it took too long, or too much memory. `heaptap explain` has no such limit",
 	[HEAP_OBSTACLE_SKIPPED] = "it was not read",
 	[HEAP_OBSTACLE_GO] = "heaptap does not read Go's",
 };
