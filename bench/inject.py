@@ -116,7 +116,8 @@ def time_server(name, command, socket):
 
 def time_servers():
     socket = scratch() / "redis"
-    time_server("redis", ["redis-server", "--port", 0, "--unixsocket", socket, "--save", ""], socket)
+    time_server("redis", ["redis-server", "--port", 0, "--unixsocket", socket, "--save", ""],
+                socket)
     socket = scratch() / "store"
     time_server("A C++ server of four threads", [program("store_server"), socket], socket)
 

@@ -54,7 +54,8 @@ def test_totals_are_within_a_tenth(spawn, build):
     assert process["totals"]["live_blocks"] == 0
     by_new = total(under(process, "churn_new"), "allocations") if news else 0
     assert by_new == pytest.approx(news, rel=0.1)
-    assert total(under(process, "churn"), "allocations") + by_new == process["totals"]["allocations"]
+    by_churn = total(under(process, "churn"), "allocations")
+    assert by_churn + by_new == process["totals"]["allocations"]
     assert changed_files(server.pid) == set()
 
 

@@ -1,7 +1,5 @@
 """Large targets, and the cap on memory."""
 
-import pytest
-
 from harness import heaptap, needs_root, program, trace
 from tracing import all_marked, marked, only_process
 

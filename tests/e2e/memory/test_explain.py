@@ -276,7 +276,8 @@ def test_a_target_that_exits_gives_the_truth_or_an_error(spawn):
 def test_a_master_points_to_its_workers(spawn):
     target = Target(spawn, "forked 8 live")
     text = heaptap("explain", target.process.pid).stdout
-    assert re.search(rf"its 1 descendant\n.*PSS.*\n.* MiB  heaptap explain {target.pid} .*\n$", text)
+    assert re.search(rf"its 1 descendant\n.*PSS.*\n.* MiB  heaptap explain {target.pid} .*\n$",
+                     text)
 
 
 def test_a_zombie_is_an_error(spawn):

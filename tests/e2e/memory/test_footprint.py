@@ -55,7 +55,8 @@ def test_pss_and_private_memory_are_the_kernels(shape):
         assert len(document["processes"]) == 1 and len(members) == 3
         for member in members:
             memory = member["memory"]
-            assert memory["pss_bytes"] == pytest.approx(kernel_bytes(member["pid"], "Pss"), rel=0.02)
+            assert memory["pss_bytes"] == pytest.approx(
+                kernel_bytes(member["pid"], "Pss"), rel=0.02)
             assert memory["private_bytes"] == pytest.approx(
                 kernel_bytes(member["pid"], "Private_Clean", "Private_Dirty"), rel=0.02)
             assert memory["fork_shared_bytes"] == pytest.approx(96 * MIB, rel=0.03)
@@ -131,7 +132,8 @@ def test_a_trace_names_each_cause_and_its_rate(spawn):
             assert rates == ({cause: right} if cause else {}), shape
     parent, *workers = report("copying.heap")["processes"]
     assert parent["footprint_growth"]["copied_bytes_per_minute"] == 0
-    assert [worker["footprint_growth"]["copied_bytes_per_minute"] for worker in workers] == [RATE] * 2
+    rates = [worker["footprint_growth"]["copied_bytes_per_minute"] for worker in workers]
+    assert rates == [RATE] * 2
     assert re.search(r"Together the processes grow by .* since a fork", texts["copying"])
     assert report("database.heap")["processes"][0]["growth"]["rss_bytes_per_minute"] == 0
     assert texts["unjoined"].split("\n\n")[1].startswith("  Thread stacks leak")
@@ -162,14 +164,16 @@ def test_the_time_until_the_limit_of_an_enclosing_cgroup(spawn):
     assert 0 < figures["kernel_bytes"] < figures["shared_bytes"] < figures["used_bytes"]
     assert growth["cgroup_bytes_per_minute"] == RATE
     room = 400 * MIB - figures["used_bytes"]
-    assert growth["seconds_until_limit"] == pytest.approx(60 * room / STEPS_PER_MINUTE / STEP, rel=0.3)
+    assert growth["seconds_until_limit"] == pytest.approx(
+        60 * room / STEPS_PER_MINUTE / STEP, rel=0.3)
 
 
 @needs_root
 def test_page_cache_at_the_limit_is_no_alarm():
     make_database()
     fill = ("sh", "-c", 'dd if=store.db of=copy.db bs=1M conv=fsync status=none; exec "$@"', "sh")
-    with memory_cgroup(100 * MIB) as cgroup, running("open", 0, cgroup=cgroup, launcher=fill) as pid:
+    with (memory_cgroup(100 * MIB) as cgroup,
+          running("open", 0, cgroup=cgroup, launcher=fill) as pid):
         assert explain(pid)["cgroup"]["page_cache_bytes"] > 50 * MIB
         text = heaptap("explain", pid).stdout
     assert "of 100 MiB" in text and "near its memory limit" not in text

@@ -92,7 +92,8 @@ def test_an_arm64_core_of_qemu(spawn):
     # The kernel then leaves QEMU's own memory out of the core that it writes beside the program's.
     pathlib.Path(f"/proc/{target.pid}/coredump_filter").write_text("0")
     dump_core(target)
-    found = scan(next(pathlib.Path().glob("qemu_*.core")), "--symbols", "/usr/aarch64-linux-gnu/lib")
+    found = scan(next(pathlib.Path().glob("qemu_*.core")),
+                 "--symbols", "/usr/aarch64-linux-gnu/lib")
     assert "contexts" in [holder["name"] for holder in found["holders"]]
     assert_only_the_lost_is_lost(found)
 

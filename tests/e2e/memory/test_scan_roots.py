@@ -114,7 +114,8 @@ def test_a_target_that_exits_meanwhile_is_an_error(spawn):
 @pytest.mark.parametrize("flags", [[], ["--stop"]], ids=str)
 def test_no_permission_is_an_error(spawn, flags):
     target = start_places(spawn, "stack")
-    result = execute("setpriv", "--bounding-set=-all", HEAPTAP, "scan", target.pid, *flags, status=1)
+    result = execute("setpriv", "--bounding-set=-all", HEAPTAP, "scan", target.pid, *flags,
+                     status=1)
     assert "root" in result.stderr and not result.stdout
 
 

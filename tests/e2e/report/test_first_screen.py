@@ -65,7 +65,8 @@ def test_free_memory_comes_with_its_cure():
 
 
 def test_missing_symbols_are_noted_only_if_they_hide_something():
-    notice = "No symbols for some frames of app. Install their debug files, or give `report --symbols DIR`."
+    notice = ("No symbols for some frames of app. "
+              "Install their debug files, or give `report --symbols DIR`.")
     hidden = server(growing("keep main"), site([Frame(None), "main"], 1))
     assert "No symbols" not in text(hidden, notices=[notice])
     assert notice in text(hidden, notices=[notice], flags=["--all"])
@@ -115,8 +116,8 @@ def test_a_helper_that_others_use_too_gives_way_to_its_caller():
 def test_the_parts_of_one_object_are_one_finding_and_separate_leaks_are_not():
     parts = [growing(f"part_{i} add_user dispatch main") for i in range(5)]
     churn = site("reply dispatch main", 99, 10**5, live=0)
-    assert [finding.split()[0] for finding in growers(*parts, growing("log dispatch main"), churn)] \
-        == ["add_user", "log"]
+    findings = growers(*parts, growing("log dispatch main"), churn)
+    assert [finding.split()[0] for finding in findings] == ["add_user", "log"]
     assert len(growers(growing("a handle main"), growing("b handle main"))) == 2
 
 
@@ -124,11 +125,13 @@ def test_an_interpreter_s_plumbing_is_not_named():
     [finding] = growers(*(growing([Frame(name, module="/usr/bin/perl")
                                    for name in (inner, "Perl_runops_standard", "main")])
                           for inner in ("Perl_sv_grow", "Perl_av_make")))
-    assert finding.startswith("the Perl interpreter (#1 and 1 more site)") and "runops" not in finding
+    assert finding.startswith("the Perl interpreter (#1 and 1 more site)")
+    assert "runops" not in finding
 
 
 def test_a_runtime_s_own_scripts_give_way_to_the_user_s():
-    names = ("JS:allocUnsafe node:buffer:1:1", "JS:Buffer.from node:buffer:9:1", "JS:keep app.js:3:1")
+    names = ("JS:allocUnsafe node:buffer:1:1", "JS:Buffer.from node:buffer:9:1",
+             "JS:keep app.js:3:1")
     [finding] = growers(growing([Frame("node::Buffer::New", module="/usr/bin/node"),
                                  *(Frame(name, module=None) for name in names)]))
     assert finding.startswith("JS:keep app.js:3:1 (#1)")

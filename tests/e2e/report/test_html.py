@@ -35,7 +35,8 @@ class Page:
     def view(self):
         """What the controls say, and what the page shows."""
         return self.driver.execute_script("""
-            const texts = selector => [...document.querySelectorAll(selector)].map(e => e.textContent);
+            const texts = selector =>
+                [...document.querySelectorAll(selector)].map(e => e.textContent);
             return {picked: texts('#process :checked').join().split(' ')[0],
                     shown: document.title.split(' ')[0],
                     pressed: texts('.toolbar [aria-pressed=true]'),
@@ -144,8 +145,8 @@ def test_charts_and_histograms(page):
     page.open("report", server_profile())
     page.one(".chart").send_keys(Keys.LEFT)
     assert page.text(".legend").split("\n") == [
-        "Live heap 5 KiB", "Allocator: in use 2 KiB", "Allocator: used and free 4 KiB", "RSS 10 KiB",
-        "at 2 s"]
+        "Live heap 5 KiB", "Allocator: in use 2 KiB", "Allocator: used and free 4 KiB",
+        "RSS 10 KiB", "at 2 s"]
     lines = len(page.all(".chart .line"))
     page.click(".legend", "RSS 10 KiB")
     assert len(page.all(".chart .line")) == lines - 1
@@ -177,7 +178,8 @@ def test_the_footprint_and_the_limit_have_their_sections(page):
     page.open("report", save("app.heap", process(site("main"), memory=memory)))
     assert re.search(r"PSS\n.*\n150 KiB 75.0%.*Held by descriptors\n.*\n64 KiB",
                      page.text("#footprint"), re.DOTALL)
-    assert re.search(r"limit of 800 KiB\n75.0% of it is used.*/shop", page.text("#limit"), re.DOTALL)
+    assert re.search(r"limit of 800 KiB\n75.0% of it is used.*/shop", page.text("#limit"),
+                     re.DOTALL)
     assert "<img> 90 KiB +30 KiB 7 memfd" in " ".join(page.text("#large-mappings").split())
 
 
@@ -189,7 +191,8 @@ def test_processes_stand_side_by_side(page):
     page.open("report", save("app.heap", linker, compiler))
     assert [" ".join(row.text.split()) for row in page.all("#processes tr")] == [
         "Process RSS at peak Heap at peak Live at end Allocations",
-        "cc1 (2) was killed by SIGSEGVcc1 266 MiB 1 KiB 1 KiB 1", "ld (3) ld 2 MiB 900 KiB 900 KiB 1"]
+        "cc1 (2) was killed by SIGSEGVcc1 266 MiB 1 KiB 1 KiB 1",
+        "ld (3) ld 2 MiB 900 KiB 900 KiB 1"]
     page.click("#processes", "ld (3)")
     assert page.sites() == ["link"] and page.text("#processes [aria-current=true]") == "ld (3)"
     assert page.text("#process :checked") == "ld (3): peak RSS 2 MiB, heap 900 KiB"
@@ -251,7 +254,8 @@ def test_a_link_a_reload_and_the_history_restore_the_view(page):
         views.append(page.view())
     assert views[1]["picked"] == views[1]["shown"] == "helper"
     assert views[-1] == {
-        "picked": "server", "shown": "server", "pressed": ["Allocations", "Invert"], "search": "cop",
+        "picked": "server", "shown": "server", "pressed": ["Allocations", "Invert"],
+        "search": "cop",
         "scope": '1 site through handle matching "cop", 64.6% of the graph', "open": ["copy"]}
     link = page.driver.current_url
 
@@ -398,7 +402,8 @@ def test_the_chart_starts_at_zero_and_marks_a_peak_between_samples(page):
         site("main", 22 * KIB), timeline=timeline, peak_seconds=3 * SECOND,
         memory={"peak_rss_bytes": 44 * KIB})))
     assert [mark.text for mark in page.all(".peak")] == ["Live heap peak 22 KiB", "RSS peak 44 KiB"]
-    axis, top, dot = (page.one(each).rect for each in (".chart .grid", ".peak line", ".peak circle"))
+    axis, top, dot = (page.one(each).rect
+                      for each in (".chart .grid", ".peak line", ".peak circle"))
     assert dot["x"] + dot["width"] / 2 == pytest.approx(axis["x"] + axis["width"] * 3 / 4, abs=2)
     assert dot["y"] + dot["height"] / 2 == pytest.approx((axis["y"] + top["y"]) / 2, abs=2)
     page.one(".chart").send_keys(Keys.HOME)
@@ -408,9 +413,11 @@ def test_the_chart_starts_at_zero_and_marks_a_peak_between_samples(page):
 CUT_OFF = """
     const isCut = each => each.getBoundingClientRect().right > 360 ||
         (each.clientWidth && each.scrollWidth > each.clientWidth + 1);
-    return [...document.querySelectorAll('main *:not(svg *), nav')].filter(isCut).map(e => e.outerHTML);"""
+    return [...document.querySelectorAll('main *:not(svg *), nav')].filter(isCut)
+        .map(e => e.outerHTML);"""
 MISLABELLED = """
-    return [...document.querySelectorAll('.rows > tbody > tr > td:not(.wide, .detail)')].filter(cell =>
+    return [...document.querySelectorAll('.rows > tbody > tr > td:not(.wide, .detail)')]
+        .filter(cell =>
         getComputedStyle(cell, '::before').content !==
         `"${cell.closest('table').rows[0].cells[cell.cellIndex].textContent}"`).length;"""
 
@@ -546,7 +553,8 @@ def test_hostile_names_stay_text(page):
 
 
 def saved(path, **sizes):
-    return save(path, process(*(site([Frame(name, module=None), Frame("main", module=None)], size * KIB)
+    return save(path, process(*(site([Frame(name, module=None), Frame("main", module=None)],
+                                     size * KIB)
                                 for name, size in sizes.items())))
 
 
@@ -554,7 +562,8 @@ def test_differential_flame_graph(page):
     page.open("diff", saved("old.heap", same=100, grew=10, went=10),
               saved("new.heap", same=100, grew=40))
     assert page.text(".legend").startswith("Grew\nShrank")
-    assert page.point(0.5, 1) == ("main", "+20 KiB (+16.7%) bytes allocated, from 120 KiB to 140 KiB")
+    assert page.point(0.5, 1) == (
+        "main", "+20 KiB (+16.7%) bytes allocated, from 120 KiB to 140 KiB")
     assert page.point(0.4, 2) == ("grew", "+30 KiB (+300%) bytes allocated, from 10 KiB to 40 KiB")
     assert page.point(0.9, 2) == ("went", "-10 KiB (-100%) bytes allocated, from 10 KiB to 0 B")
     grown, gone = page.colour(0.6, 2), page.colour(0.95, 2)
@@ -568,7 +577,8 @@ def test_differential_flame_graph(page):
 
 def test_a_diff_leads_with_the_largest_regressions(page):
     def version(path, parse, log, cache, kept):
-        return save(path, process(site("parse main", KIB, parse, live=0), site("log main", KIB, log, live=0),
+        return save(path, process(site("parse main", KIB, parse, live=0),
+                                  site("log main", KIB, log, live=0),
                                   site("cache main", KIB, cache, live=0),
                                   site("session main", KIB, 50, live=kept)))
 
@@ -580,7 +590,8 @@ def test_a_diff_leads_with_the_largest_regressions(page):
     assert page.sites() == ["parse", "log", "cache"]
     page.click(".regressions li:last-child", "Show")
     page.follow(page.driver.current_url)
-    assert page.view()["open"] == ["session"] and page.view()["pressed"] == ["Live at end", "Only changes"]
+    assert page.view()["open"] == ["session"]
+    assert page.view()["pressed"] == ["Live at end", "Only changes"]
 
 
 def test_a_diff_says_when_nothing_changed(page):

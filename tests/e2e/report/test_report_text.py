@@ -42,7 +42,8 @@ def indexer(**fields):
 def test_the_answers_come_first():
     report = text(indexer(peak_seconds=30 * SECOND))
     opening = report[:report.index("LIVE AT EXIT")]
-    assert opening.startswith("heaptap: indexer (pid 100, glibc) exited 0 after 1m00s\n\n  Growing: ")
+    assert opening.startswith(
+        "heaptap: indexer (pid 100, glibc) exited 0 after 1m00s\n\n  Growing: ")
     assert re.search(r"\n  Next: .* History::remember \(history.cc:88\) allocates.\n"
                      r"  Counts exact. Stacks whole for 100%. Tracing \(bpf\) cost .*$",
                      answers(report))
@@ -378,7 +379,8 @@ def test_one_process_is_shown_without_the_notices_about_others():
                  for pid, name in enumerate(("cc", "ld"), 1)] + [process(site("main"))]
 
     def shown(*flags):
-        return section(text(*processes, notices=notices, flags=flags), "NOTES").strip().split("\n  ")[1:]
+        report = text(*processes, notices=notices, flags=flags)
+        return section(report, "NOTES").strip().split("\n  ")[1:]
 
     assert shown() == shown("--process", "cc", "--process", "ld") == notices
     assert shown("--process", "ld") == ["No symbols for some frames of ld" + advice, "For all."]

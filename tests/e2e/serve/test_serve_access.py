@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import execute, heaptap, needs_root, program, wait_until
+from harness import heaptap, needs_root, program, wait_until
 from serving import TRACE, Server, as_user, ask, start_service
 from tracing import takes_traps
 

@@ -139,7 +139,8 @@ def test_the_culprit_is_the_users_own_code(engine, tmp_path):
     blamed = {(site["live_bytes"], culprit(site)["function"], culprit(site)["line"])
               for site in process["sites"] if site["live_bytes"] in (7002, 8002)}
     assert blamed == {(7002, "handle", 2), (8002, "grow", 3)}
-    assert "handle own.py:2 (via grow)" in heaptap("report", "trace.heap", "--focus", "handle").stdout
+    focused = heaptap("report", "trace.heap", "--focus", "handle").stdout
+    assert "handle own.py:2 (via grow)" in focused
     # Small objects reach no malloc, but the mappings of their pools have stacks.
     assert sum(site["mapped_bytes"] for site in process["map_sites"]
                if culprit(site)["function"] == "load") >= 5 << 20
@@ -177,7 +178,8 @@ def test_growing_pools_get_a_verdict_and_point_to_a_scan(spawn):
 def test_names_stay_text():
     name = "<b>\x1b[31m;a\nb</script>"
     script = ("def f(): return bytearray(900001)\n"
-              f"f.__code__ = f.__code__.replace(co_name={name!r}, co_filename={name!r} + '\\udcff')\n"
+              f"f.__code__ = f.__code__.replace(co_name={name!r}, "
+              f"co_filename={name!r} + '\\udcff')\n"
               "x = f()")
     document, result = trace(pythons.OWN, "-Sc", script, engine="preload")
     assert python_frames(of_size(document["processes"][0], 900002))[0][0] == name
