@@ -90,6 +90,13 @@ def test_an_object_of_make_shared_counts_under_its_own_class(spawn):
     assert kinds["Session"] == kinds["text via Session.user"] == 300
 
 
+def test_a_text_stays_one_when_its_end_looks_like_a_pointer(spawn):
+    target = spawn(program("text_over_pointer.c"))
+    await_input(target)
+    kinds = blocks_by_name(scan(target)["scan"]["kinds"])
+    assert not any("struct" in name for name in kinds), kinds
+
+
 def test_a_stripped_holder_is_named_by_offset_or_from_symbols(spawn):
     os.mkdir("symbols")
     shutil.copy(program("order_book.cc"), "symbols/any-name")

@@ -170,14 +170,34 @@ static bool look_for_python_object(struct graph_reader *reader, struct address_r
 	return false;
 }
 
-static bool starts_with_text(const uint8_t *bytes, uint64_t size)
+static size_t text_length(const uint8_t *bytes, uint64_t size)
 {
 	size_t length = 0;
 
-	size = MIN(size, TEXT_PROBE_BYTES);
 	while (length < size && (g_ascii_isprint(bytes[length]) || g_ascii_isspace(bytes[length])))
 		length++;
+	return length;
+}
+
+static bool starts_with_text(const uint8_t *bytes, uint64_t size)
+{
+	size = MIN(size, TEXT_PROBE_BYTES);
+
+	const size_t length = text_length(bytes, size);
+
 	return length == size || (length >= MIN_TEXT_LENGTH && !bytes[length]);
+}
+
+/* A text's last letters and the upper bytes of a stale pointer may add up to a block's address. */
+static bool ends_text(const struct pointer_stream *stream, uint64_t block_start, uint8_t word)
+{
+	if (block_start < stream->window.start || word == ANY_WORD)
+		return false;
+
+	const uint8_t *bytes = (const uint8_t *)stream->words + block_start - stream->window.start;
+	const size_t length = text_length(bytes, (word + 1) * WORD_BYTES);
+
+	return length / WORD_BYTES == word && !bytes[length];
 }
 
 static bool is_zero(const uint64_t *words, uint64_t size)
@@ -282,10 +302,13 @@ static void read_block(struct graph_reader *reader, const struct block_walk *blo
 	}
 
 	const size_t edges = list->count - first_edge;
+	const bool is_only_text =
+		type.shape == SHAPE_TEXT && edges == 1 &&
+		ends_text(reader->stream, block->range.start, list->words[first_edge]);
 
 	if (type.class && !shape_is_python(type.shape))
 		type.shape = SHAPE_OBJECT;
-	else if (!type.class && edges)
+	else if (!type.class && edges && !is_only_text)
 		type.shape = shape_with_pointers(type.size, edges);
 	if (edges)
 		list->edges[list->count - 1] |= EDGE_IS_LAST;
