@@ -11,6 +11,8 @@ static void names_lose_their_noise(void **state G_GNUC_UNUSED)
 		{ "parse.cold", "parse" },
 		{ "main.partition", "main.partition" },
 		{ "main.(*Table).grow", "main.(*Table).grow" },
+		{ "long java.util.zip.Inflater.init(boolean)", "java.util.zip.Inflater.init" },
+		{ "void java.util.zip.Inflater.<init>(boolean)", "java.util.zip.Inflater.<init>" },
 		{ "grow(int) [clone .cold]", "grow" },
 		{ "Cache::get(std::string const&) const &&", "Cache::get" },
 		{ "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int "

@@ -137,6 +137,14 @@ def test_a_runtime_s_own_scripts_give_way_to_the_user_s():
     assert finding.startswith("JS:keep app.js:3:1 (#1)")
 
 
+def test_the_jdk_s_methods_give_way_to_the_user_s():
+    names = ("long java.util.zip.Inflater.init(boolean)",
+             "void java.util.zip.Inflater.<init>(boolean)", "void shop.Cart.unpack()")
+    [finding] = growers(growing([Frame("Java_java_util_zip_Inflater_init", module="/opt/libzip.so"),
+                                 *(Frame(name, module=None) for name in names)]))
+    assert finding.startswith("shop.Cart.unpack (#1)")
+
+
 @pytest.mark.parametrize("suspect_blocks, is_named", [(5000, True), (10, False)])
 def test_a_small_grower_does_not_hide_a_larger_suspect(suspect_blocks, is_named):
     report = text(server(growing("log main"), site("remember main", 1024, suspect_blocks)))

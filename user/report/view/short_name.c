@@ -5,6 +5,7 @@
 
 #define ANONYMOUS "(anonymous namespace)::"
 #define OPERATOR "operator"
+#define JAVA_CONSTRUCTOR ".<init>"
 
 static bool is_word_part(char character)
 {
@@ -149,6 +150,13 @@ char *short_name(const char *function)
 
 	if (g_str_has_prefix(function, "JS:"))
 		return shorten_script_name(function);
+
+	const char *constructor = strstr(function, JAVA_CONSTRUCTOR "(");
+
+	if (constructor && g_str_has_prefix(function, "void "))
+		return g_strndup(function + strlen("void "), constructor +
+								     strlen(JAVA_CONSTRUCTOR) -
+								     function - strlen("void "));
 
 	g_autofree char *unwrapped = unwrap_impl(function);
 	GString *name = g_string_new(NULL);

@@ -53,6 +53,8 @@ static const char *const system_folders[] = {
 	"/lib*/*", "/usr/lib*/*", "/usr/local/lib*/*", "/system/lib*/*", "/apex/*",
 };
 
+static const char *const in_the_jdk[] = { "java.*", "javax.*", "jdk.*", "sun.*", "Java_java_*" };
+
 #define MATCHES(patterns, text) matches(patterns, G_N_ELEMENTS(patterns), text)
 
 static bool matches(const char *const *patterns, size_t count, const char *text)
@@ -155,6 +157,8 @@ static enum frame_worth judge(const struct storyteller *teller, const struct vie
 		return WORTH_HELPER;
 	if (runtime_of_module(path))
 		return WORTH_RUNTIME;
+	if (MATCHES(in_the_jdk, frame->name))
+		return WORTH_LIBRARY;
 	return strstr(path, ".so") && MATCHES(system_folders, path) ? WORTH_LIBRARY : WORTH_OWN;
 }
 
