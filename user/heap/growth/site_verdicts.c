@@ -126,12 +126,13 @@ static GArray *judge_each(struct judge *judge, bool was_freed_at_exit)
 			slope.trend = curves.live_bytes ? TREND_UNKNOWN : TREND_LEVEL;
 		account_for(judge, i, level, slope);
 		site->trend = slope.trend;
-		if (slope.trend == TREND_LEVEL) {
+		if (slope.trend == TREND_LEVEL)
 			judge->margin = MAX(judge->margin, fdim(slope.rate, 0) + slope.margin);
+		/* Blocks that are all younger than the last window have kept no level yet. */
+		if (slope.trend == TREND_LEVEL && level->bytes[last] > 0)
 			site->level_since_ns =
 				figure_of(census->history->process->start_ns +
 					  curve_level_since(level) * census->history->window_ns);
-		}
 		if (slope.is_spread && slope.trend != TREND_LEVEL)
 			site->rise_bytes_per_minute = llround(MAX(slope.rate, 0));
 		if (slope.trend == TREND_GROWING && add_riser(judge, &member, 1, &curves, slope))
