@@ -279,9 +279,12 @@ static void on_thread_exit(struct tracees *tracees, struct tracee *tracee, pid_t
 			   uint64_t time_ns)
 {
 	const bool had_hosts = tracee->attachment.hosts->len;
+	/* After a process's exit stop no thread runs on, however long they take to end. */
+	const bool is_exiting = tracee->image && tracee->image->exiting_threads;
 
 	image_lose_thread(tracees, tracee, tid);
-	if (had_hosts && !tracee->attachment.hosts->len && clock_now_ns() - time_ns > GROUP_EXIT_NS)
+	if (had_hosts && !tracee->attachment.hosts->len && !is_exiting &&
+	    clock_now_ns() - time_ns > GROUP_EXIT_NS)
 		tracee->hostless_ns = time_ns;
 }
 
