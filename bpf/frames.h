@@ -36,9 +36,10 @@ static __always_inline struct call_frame current_frame(const struct cpu_state *c
 static __always_inline void save_caller(struct caller_registers *caller,
 					const struct cpu_state *cpu, const struct call_frame *frame)
 {
-	*caller = (struct caller_registers){ frame->return_pc,
-					     frame->sp + CALL_FRAME_BYTES,
-					     { CPU_PRESERVED(cpu) } };
+	/* Field by field: an initialiser would first spill every register to the probe's stack. */
+	caller->pc = frame->return_pc;
+	caller->sp = frame->sp + CALL_FRAME_BYTES;
+	cpu_copy_preserved(cpu, caller->preserved);
 }
 
 /* A return probe replaces the return address with the start of a page of the kernel's. */

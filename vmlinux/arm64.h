@@ -11,10 +11,16 @@ struct cpu_state {
 #define CPU_ARGUMENTS(cpu) (cpu)->x[0], (cpu)->x[1], (cpu)->x[2], (cpu)->x[3], (cpu)->x[4]
 #define CPU_RESULT(cpu) ((cpu)->x[0])
 #define CPU_LINK(cpu) ((cpu)->x[30])
-#define CPU_PRESERVED(cpu)                                                                  \
-	(cpu)->x[29], (cpu)->x[19], (cpu)->x[20], (cpu)->x[21], (cpu)->x[22], (cpu)->x[23], \
-		(cpu)->x[24], (cpu)->x[25], (cpu)->x[26], (cpu)->x[27], (cpu)->x[28]
 
 #define CALL_FRAME_BYTES 0
 /* The top byte of a heap pointer may hold a tag. */
 #define POINTER_MASK (~0ULL >> 8)
+
+static inline __attribute__((always_inline)) void cpu_copy_preserved(const struct cpu_state *cpu,
+								     __u64 *preserved)
+{
+	preserved[0] = cpu->x[29];
+#pragma unroll
+	for (int i = 0; i < 10; i++)
+		preserved[i + 1] = cpu->x[19 + i];
+}

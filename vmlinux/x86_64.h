@@ -10,8 +10,18 @@ struct cpu_state {
 
 #define CPU_ARGUMENTS(cpu) (cpu)->rdi, (cpu)->rsi, (cpu)->rdx, (cpu)->rcx, (cpu)->r8
 #define CPU_RESULT(cpu) ((cpu)->rax)
-#define CPU_PRESERVED(cpu) (cpu)->rbp, (cpu)->rbx, (cpu)->r12, (cpu)->r13, (cpu)->r14, (cpu)->r15
 
 /* What a call pushes: the return address. */
 #define CALL_FRAME_BYTES 8
 #define POINTER_MASK (~0ULL)
+
+static inline __attribute__((always_inline)) void cpu_copy_preserved(const struct cpu_state *cpu,
+								     __u64 *preserved)
+{
+	preserved[0] = cpu->rbp;
+	preserved[1] = cpu->rbx;
+	preserved[2] = cpu->r12;
+	preserved[3] = cpu->r13;
+	preserved[4] = cpu->r14;
+	preserved[5] = cpu->r15;
+}

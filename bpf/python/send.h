@@ -102,9 +102,8 @@ VERIFIED_ONCE __u64 key_of_code(__u32 slot, __u64 address)
 }
 
 /* As send_python_code(), for a code object that may have been described already. */
-VERIFIED_ONCE __u64 described_key(__u32 slot, __u64 address)
+VERIFIED_ONCE __u64 described_key(__u64 key, __u64 address)
 {
-	const __u64 key = key_of_code(slot, address);
 	struct python_key_set *set = array_at(&python_keys, key % PYTHON_KEY_SETS);
 
 	if (!set || python_set_has(set, key))
@@ -137,7 +136,7 @@ VERIFIED_ONCE __u64 send_some_python_frames(__u64 address, __u64 first)
 		const __u64 code = python_read_frame(NULL, layout, address, frame);
 
 		if (code)
-			frame->key = described_key(context.thread->slot, code);
+			frame->key = described_key(key_of_code(context.thread->slot, code), code);
 		/* A corrupt link must not pass for a lack of room. */
 		address = frame->key == PYTHON_NO_ROOM
 				  ? PYTHON_NO_ROOM
