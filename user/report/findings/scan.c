@@ -28,8 +28,8 @@ static const char *scan_doubt_text(enum scan_doubt doubt)
 		return "The process kept moving pointers about. Scan with --stop, or at a quieter "
 		       "moment";
 	case SCAN_DOUBT_REGISTERS:
-		return "A thread's registers may point to them, and could not be read. Scan as "
-		       "root, or with --stop";
+		return "A thread's registers may point to them, and could not be read. Scan with "
+		       "--stop, or as root on Linux 5.15 or later";
 	case SCAN_DOUBT_UNREAD:
 		return "Memory that may point to them is swapped out, or is missing from the core "
 		       "file. Scan a whole core file: gcore reads swap too, and "
