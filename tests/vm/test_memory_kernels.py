@@ -53,11 +53,11 @@ def test_the_footprint_in_a_cgroup_of_version_2(guest):
         echo +memory >/sys/fs/cgroup/cgroup.subtree_control
         mkdir $group && echo 300M >$group/memory.max
         for shape in open unjoined; do
-            rm -f /run/input answer && mkfifo /run/input
+            rm -f /run/input /run/answer && mkfifo /run/input
             sh -c 'echo $$ >$0/cgroup.procs; exec "$@"' $group {footprint} $shape 80 \\
-                </run/input >answer & target=$!
+                </run/input >/run/answer & target=$!
             exec 3>/run/input
-            until [ -s answer ]; do kill -0 $target; sleep 0.1; done
+            until [ -s /run/answer ]; do kill -0 $target; sleep 0.1; done
             heaptap explain shop --format json >$shape
             exec 3>&-
             wait $target
