@@ -1,8 +1,8 @@
 /* The loader on arm64; x86_64/loader.S explains it. Nothing here touches the stack or the flags. */
 #include <asm/unistd.h>
-#include <linux/mman.h>
 
 #include "agent/gate/layout.h"
+#include "agent/gate/mmap_flags.h"
 
 #define MFD_CLOEXEC 1
 #define SIG_SETMASK 2

@@ -6,9 +6,9 @@
  * engine/bpf/inject/load.c lists the same calls for the target's seccomp filters.
  */
 #include <asm/unistd.h>
-#include <linux/mman.h>
 
 #include "agent/gate/layout.h"
+#include "agent/gate/mmap_flags.h"
 
 #define MFD_CLOEXEC 1
 #define SIG_SETMASK 2
