@@ -68,15 +68,21 @@ PYTHON_INLINE __u8 python_byte(struct python_memory *memory, __u64 address)
 PYTHON_INLINE __u64 python_text_hash(struct python_memory *memory, __u64 object, __u64 contents)
 {
 	const __u64 length = python_word(memory, object + PYTHON_OBJECT_LENGTH);
-	const __u64 count =
-		length < 8 * PYTHON_HASHED_WORDS ? length % 64 / 8 + 1 : PYTHON_HASHED_WORDS;
+	__u64 last = length < 8 * PYTHON_HASHED_WORDS ? length / 8 : PYTHON_HASHED_WORDS - 1;
+
+	asm("" : "+r"(last)); /* or the compiler drops the bound that the verifier needs */
+
+	const __u64 count = last % PYTHON_HASHED_WORDS + 1;
 	__u64 buffer[PYTHON_HASHED_WORDS] = { 0 };
 	const python_any_word *end =
 		python_view(memory, buffer, object + contents + length - 8 * count, 8 * count);
 	__u64 hash = python_mix(object, length);
 
-	for (__u64 i = 0; end && i < PYTHON_HASHED_WORDS && i < count; i++)
-		hash = python_mix(hash, end[i]);
+	/* The verifier cannot bound a loop that ends at `count`. */
+#pragma GCC unroll 8
+	for (__u64 i = 0; i < PYTHON_HASHED_WORDS; i++)
+		if (end && i < count)
+			hash = python_mix(hash, end[i]);
 	return hash;
 }
 
