@@ -40,14 +40,20 @@ static __always_inline void pass_over_inner_call(struct thread_state *thread,
 /* Some builds have classes between the multiples of 16, which user space need not know of. */
 static __always_inline __u64 jemalloc_bytes(const struct size_map *map, __u64 address)
 {
-	const __u64 leaf = read_word(map->root + size_map_root_offset(map->page_shift, address));
-	const __u64 entry = read_word(leaf + size_map_leaf_offset(map->page_shift, address));
+	__u64 leaf = read_word(map->root + size_map_root_offset(map, address));
+
+	if (map->is_deep)
+		leaf = read_word(leaf + size_map_node_offset(map, address));
+
+	const __u64 place = leaf + size_map_leaf_offset(map, address);
+	const __u64 entry = read_word(place);
 
 	if (!(entry & SIZE_MAP_RECORD_MASK))
 		return 0;
 
-	const __u64 size =
-		read_word(map->class_sizes + (entry >> SIZE_MAP_ADDRESS_BITS) * sizeof(__u64));
+	const __u64 size_class = map->is_deep ? read_word(place + 8) >> SIZE_MAP_DEEP_CLASS_SHIFT
+					      : entry >> SIZE_MAP_ADDRESS_BITS;
+	const __u64 size = read_word(map->class_sizes + size_class * sizeof(__u64));
 
 	return (size + 15) & BLOCK_LOW_MASK & ~15ULL;
 }

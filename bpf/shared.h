@@ -97,33 +97,57 @@ static inline __attribute__((always_inline)) int copies_string(const struct call
 	return shape->action == CALL_ALLOCATE && !shape->size_arg;
 }
 
-/* Where a process's jemalloc keeps sizes: in a tree of two levels, from pages to size classes. */
+/*
+ * Where a process's jemalloc keeps sizes: in a tree from pages to size classes. A jemalloc that was
+ * built on a CPU with 57-bit addresses has a deep tree: a level of nodes lies between the root and
+ * the leaves, and a leaf's entries have a second word.
+ */
 struct size_map {
 	__u64 root; /* 0 if it is not known */
 	__u64 class_sizes;
-	__u64 page_shift;
+	__u32 page_shift;
+	__u32 is_deep;
 };
 
-/* A leaf's entry has the class above the address of a record. */
+/* A leaf's entry has the class above the address of a record, or else in its second word. */
 #define SIZE_MAP_ADDRESS_BITS 48
 #define SIZE_MAP_RECORD_MASK ((1ULL << SIZE_MAP_ADDRESS_BITS) - 1)
+#define SIZE_MAP_DEEP_LEVEL_BITS 15
+#define SIZE_MAP_DEEP_CLASS_SHIFT 5
+#define SIZE_MAP_INLINE static inline __attribute__((always_inline))
 
-static inline __attribute__((always_inline)) __u64 size_map_level_bits(__u64 page_shift)
+SIZE_MAP_INLINE __u64 size_map_level_bits(const struct size_map *map)
 {
-	return (SIZE_MAP_ADDRESS_BITS - page_shift) / 2;
+	return map->is_deep ? SIZE_MAP_DEEP_LEVEL_BITS
+			    : (SIZE_MAP_ADDRESS_BITS - map->page_shift) / 2;
 }
 
-static inline __attribute__((always_inline)) __u64 size_map_root_offset(__u64 page_shift,
-									__u64 address)
+SIZE_MAP_INLINE __u64 size_map_entry_bytes(const struct size_map *map)
 {
-	return (address >> page_shift >> size_map_level_bits(page_shift)) * sizeof(__u64);
+	return sizeof(__u64) << map->is_deep;
 }
 
-static inline __attribute__((always_inline)) __u64 size_map_leaf_offset(__u64 page_shift,
-									__u64 address)
+/* The leaves are level 0. */
+SIZE_MAP_INLINE __u64 size_map_index(const struct size_map *map, __u64 level, __u64 address)
 {
-	return (address >> page_shift & ((1ULL << size_map_level_bits(page_shift)) - 1)) *
-	       sizeof(__u64);
+	const __u64 bits = size_map_level_bits(map);
+
+	return address >> (map->page_shift + level * bits) & ((1ULL << bits) - 1);
+}
+
+SIZE_MAP_INLINE __u64 size_map_root_offset(const struct size_map *map, __u64 address)
+{
+	return size_map_index(map, 1 + map->is_deep, address) * sizeof(__u64);
+}
+
+SIZE_MAP_INLINE __u64 size_map_node_offset(const struct size_map *map, __u64 address)
+{
+	return size_map_index(map, 1, address) * sizeof(__u64);
+}
+
+SIZE_MAP_INLINE __u64 size_map_leaf_offset(const struct size_map *map, __u64 address)
+{
+	return size_map_index(map, 0, address) * size_map_entry_bytes(map);
 }
 
 /* One thread's calls since we first saw it. */

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from books import Bookkeeper, assert_churn_is_no_leak, assert_scan_is_exact, scan
-from harness import execute, needs_root, program, wait_until
+from harness import attach, execute, needs_root, program, wait_until
 from heaps import explain, from_debian, with_other_glibc
+from tracing import finish, only_process
 
 LIBRARIES = {"jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
 
@@ -28,6 +29,8 @@ BUILDS = {
     "jemalloc": lambda: {"LD_PRELOAD": LIBRARIES["jemalloc"]},
     "jemalloc 5.2": lambda: {
         "LD_PRELOAD": from_debian("bullseye", "libjemalloc2", LIBRARIES["jemalloc"])},
+    "jemalloc for 57-bit addresses": lambda: {
+        "LD_PRELOAD": from_debian("trixie", "libjemalloc2", LIBRARIES["jemalloc"])},
     "jemalloc without caches": lambda: {
         "LD_PRELOAD": LIBRARIES["jemalloc"], "MALLOC_CONF": "tcache:false,retain:false"},
     "jemalloc with large caches": lambda: {
@@ -65,6 +68,19 @@ def test_a_cache_that_the_program_made_is_free(spawn, version):
         used.append(explain(target.pid)["mallinfo"]["uordblks"])
         print(file=target.stdin, flush=True)
     assert used[0] == used[1]
+
+
+@needs_root
+@pytest.mark.parametrize("build", ["jemalloc", "jemalloc 5.2", "jemalloc for 57-bit addresses"])
+def test_the_probes_know_the_sizes_of_blocks_from_before_the_attach(spawn, build):
+    script = ("blocks = [bytearray(5000) for _ in range(1000)]\n"
+              "print(flush=True); input(); del blocks; print(flush=True); input()")
+    target = spawn("/usr/bin/python3", "-Sc", script, env=BUILDS[build]())
+    target.stdout.readline()
+    tracer = attach(spawn, target.pid, "--max-overhead", "none")
+    print(file=target.stdin, flush=True)
+    target.stdout.readline()
+    assert only_process(finish(tracer))["unmatched_bytes"] == pytest.approx(1000 * 5120, rel=0.01)
 
 
 @needs_root

@@ -7,7 +7,7 @@
 /* For blocks of 8 bytes on a page of 64 KiB. */
 #define MAX_SLAB_BLOCKS 8192
 #define METADATA_ALIGNMENT (2 * MIB)
-/* Each covers a GiB of addresses, or more. */
+/* Each covers a GiB of addresses or more, or 128 MiB in a deep tree. */
 #define MAX_LEAVES 8192
 #define MAX_ATTEMPTS 3
 
@@ -22,7 +22,7 @@ enum extent_state {
 static const struct {
 	unsigned state_shift;
 	unsigned class_shift;
-} layouts[] = { [JEMALLOC_5_2] = { 16, 18 }, [JEMALLOC_5_3] = { 17, 20 } };
+} layouts[] = { [JEMALLOC_5_2] = { 16, 18 }, [JEMALLOC_5_3] = { 17, CLASS_SHIFT_IN_5_3 } };
 
 struct record {
 	struct extent extent;
@@ -83,9 +83,13 @@ static bool starts_at(const struct jemalloc_heap *heap, const struct record *rec
 }
 
 /* An entry of the tree repeats its record's class, and only one layout gives that class. */
-static enum jemalloc_version version_from(struct jemalloc_heap *heap, uint64_t entry)
+static enum jemalloc_version version_from(struct jemalloc_heap *heap, uint64_t place,
+					  uint64_t entry)
 {
-	const uint64_t size_class = entry >> SIZE_MAP_ADDRESS_BITS;
+	const uint64_t size_class = heap->map.is_deep
+					    ? word_cache_word(&heap->words, place + WORD_BYTES) >>
+						      SIZE_MAP_DEEP_CLASS_SHIFT
+					    : entry >> SIZE_MAP_ADDRESS_BITS;
 
 	for (enum jemalloc_version version = JEMALLOC_5_2; version <= JEMALLOC_5_3; version++) {
 		const struct record record =
@@ -98,13 +102,23 @@ static enum jemalloc_version version_from(struct jemalloc_heap *heap, uint64_t e
 	return JEMALLOC_UNKNOWN;
 }
 
+static bool next_entry(struct jemalloc_heap *heap, struct word_scan *entries)
+{
+	while (word_scan_next(heap->memory, entries))
+		if (entries->address % size_map_entry_bytes(&heap->map) == 0 &&
+		    jemalloc_entry_record(entries->word))
+			return true;
+	return false;
+}
+
 static enum jemalloc_version find_version(struct jemalloc_heap *heap)
 {
 	FOR_EACH(const struct address_range, leaf, heap->leaves) {
 		struct word_scan entries = { .left = *leaf };
 
-		while (word_scan_next(heap->memory, &entries)) {
-			const enum jemalloc_version version = version_from(heap, entries.word);
+		while (next_entry(heap, &entries)) {
+			const enum jemalloc_version version =
+				version_from(heap, entries.address, entries.word);
 
 			if (version)
 				return version;
@@ -134,11 +148,12 @@ static void walk_leaf(struct jemalloc_heap *heap, struct address_range leaf, uin
 {
 	struct word_scan entries = { .left = leaf };
 
-	while (word_scan_next(heap->memory, &entries)) {
-		const uint64_t page = (first_page + (entries.address - leaf.start) / WORD_BYTES)
-				      << heap->map.page_shift;
+	while (next_entry(heap, &entries)) {
+		const uint64_t index =
+			(entries.address - leaf.start) / size_map_entry_bytes(&heap->map);
+		const uint64_t page = (first_page + index) << heap->map.page_shift;
 
-		if (page < *known_end || !jemalloc_entry_record(entries.word))
+		if (page < *known_end)
 			continue;
 
 		const struct record record =
@@ -188,24 +203,40 @@ static void read_class_sizes(struct jemalloc_heap *heap)
 	}
 }
 
+/* Lists the leaves under the root or a node. `path` has the indexes that lead there. */
+static bool find_leaves(struct jemalloc_heap *heap, uint64_t node, uint64_t path, bool holds_leaves,
+			GArray *first_pages)
+{
+	const uint64_t bits = size_map_level_bits(&heap->map);
+	struct word_scan children = { .left = { node, node + jemalloc_node_bytes(&heap->map) } };
+
+	while (word_scan_next(heap->memory, &children)) {
+		const uint64_t child = children.word;
+		const uint64_t child_path = path << bits | (children.address - node) / WORD_BYTES;
+		const struct address_range leaf = { child,
+						    child + jemalloc_leaf_bytes(&heap->map) };
+		const uint64_t first_page = child_path << bits;
+
+		if (child % RECORD_ALIGNMENT || child >= ADDRESS_LIMIT ||
+		    heap->leaves->len == MAX_LEAVES)
+			return false;
+		if (holds_leaves) {
+			g_array_append_val(heap->leaves, leaf);
+			g_array_append_val(first_pages, first_page);
+		} else if (!find_leaves(heap, child, child_path, true, first_pages)) {
+			return false;
+		}
+	}
+	return true;
+}
+
 enum heap_obstacle jemalloc_find_extents(struct jemalloc_heap *heap)
 {
-	const uint64_t level_bytes = jemalloc_level_bytes(heap->map.page_shift);
-	struct word_scan root = { .left = { heap->map.root, heap->map.root + level_bytes } };
 	g_autoptr(GArray) first_pages = g_array_new(false, false, sizeof(uint64_t));
 	uint64_t known_end = 0;
 
-	while (word_scan_next(heap->memory, &root)) {
-		const struct address_range leaf = { root.word, root.word + level_bytes };
-		const uint64_t first_page = (root.address - heap->map.root) / WORD_BYTES
-					    << size_map_level_bits(heap->map.page_shift);
-
-		if (leaf.start % RECORD_ALIGNMENT || leaf.start >= ADDRESS_LIMIT ||
-		    heap->leaves->len == MAX_LEAVES)
-			return HEAP_OBSTACLE_UNSTEADY;
-		g_array_append_val(heap->leaves, leaf);
-		g_array_append_val(first_pages, first_page);
-	}
+	if (!find_leaves(heap, heap->map.root, 0, !heap->map.is_deep, first_pages))
+		return HEAP_OBSTACLE_UNSTEADY;
 	read_class_sizes(heap);
 	heap->version = find_version(heap);
 	if (!heap->version)

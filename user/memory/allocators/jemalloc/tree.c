@@ -13,6 +13,8 @@
 #define CLASSES_CHECKED 64
 /* In a busy process, a record may be reused for other pages just after its entry was read. */
 #define RECORDS_TRIED 8
+/* A leaf stays when its pages have been unmapped. */
+#define LEAVES_TRIED 64
 /* Where the heap starts at the start of a leaf, any pointer to its first record looks like one. */
 #define CONVINCING_ENTRIES 3
 
@@ -32,32 +34,55 @@ static bool is_class_table(struct process_memory *memory, uint64_t address)
 	return true;
 }
 
-/* Returns whether the entry fits a leaf that the word at `address` points to. */
-static bool try_entry(struct process_memory *memory, struct address_range statics, uint64_t address,
-		      uint64_t offset, uint64_t record, struct size_map *map)
+/* The words that would lead from the static data to a leaf. */
+struct tree_path {
+	struct address_range statics;
+	uint64_t root_word;   /* its address */
+	uint64_t node_offset; /* in a deep tree */
+	uint64_t leaf;
+};
+
+/* A deep tree of 5.2 has other second words, and is not read. A free extent has a high class. */
+static bool is_deep_entry_of_5_3(struct process_memory *memory, uint64_t place, uint64_t record)
+{
+	const uint64_t second = process_memory_word(memory, place + sizeof(uint64_t));
+	const uint8_t record_class = process_memory_word(memory, record) >> CLASS_SHIFT_IN_5_3;
+
+	return second <= UINT32_MAX &&
+	       (second > UINT8_MAX || second >> SIZE_MAP_DEEP_CLASS_SHIFT == record_class);
+}
+
+/* Sets the root and the size of pages, if the entry at `place` fits the path. */
+static bool try_entry(struct process_memory *memory, const struct tree_path *path, uint64_t place,
+		      uint64_t record, struct size_map *map)
 {
 	const uint64_t block = process_memory_word(memory, record + RECORD_ADDRESS_OFFSET);
+	const size_t shift_count = map->is_deep ? 1 : G_N_ELEMENTS(page_shifts);
+	struct size_map tried = *map;
 
-	for (size_t i = 0; block && i < G_N_ELEMENTS(page_shifts); i++) {
-		const unsigned shift = page_shifts[i];
-		const uint64_t root = address - size_map_root_offset(shift, block);
-
-		if (offset == size_map_leaf_offset(shift, block) && statics.start <= root &&
-		    root <= address && root + jemalloc_level_bytes(shift) <= statics.end) {
-			map->root = root;
-			map->page_shift = shift;
-			return true;
-		}
+	for (size_t i = 0; block && block <= SIZE_MAP_RECORD_MASK && i < shift_count; i++) {
+		tried.page_shift = page_shifts[i];
+		tried.root = path->root_word - size_map_root_offset(&tried, block);
+		if (place != path->leaf + size_map_leaf_offset(&tried, block) ||
+		    tried.root < path->statics.start || tried.root > path->root_word ||
+		    tried.root + jemalloc_node_bytes(&tried) > path->statics.end)
+			continue;
+		if (map->is_deep && (path->node_offset != size_map_node_offset(&tried, block) ||
+				     !is_deep_entry_of_5_3(memory, place, record)))
+			continue;
+		*map = tried;
+		return true;
 	}
 	return false;
 }
 
-/* Sets the root, if the word at this address points to a leaf. Returns how many entries fit. */
-static int try_leaf(struct process_memory *memory, struct address_range statics, uint64_t address,
-		    uint64_t leaf, struct size_map *map)
+/* Sets the root, if the path ends at a leaf. Returns how many entries fit. */
+static int try_leaf(struct process_memory *memory, const struct tree_path *path,
+		    struct size_map *map)
 {
-	struct word_scan entries = { .left = { leaf,
-					       leaf + jemalloc_level_bytes(page_shifts[0]) } };
+	const struct size_map largest = { .page_shift = page_shifts[0], .is_deep = map->is_deep };
+	struct word_scan entries = { .left = { path->leaf,
+					       path->leaf + jemalloc_leaf_bytes(&largest) } };
 	uint64_t last = 0;
 	int fitting = 0;
 
@@ -65,11 +90,32 @@ static int try_leaf(struct process_memory *memory, struct address_range statics,
 			    word_scan_next(memory, &entries);) {
 		const uint64_t record = jemalloc_entry_record(entries.word);
 
-		if (!record || record == last)
+		if (!record || record == last || entries.address % size_map_entry_bytes(map))
 			continue;
-		fitting += try_entry(memory, statics, address, entries.address - leaf,
-				     last = record, map);
+		fitting += try_entry(memory, path, entries.address, last = record, map);
 		tries++;
+	}
+	return fitting;
+}
+
+static bool may_point_into_tree(uint64_t word)
+{
+	return word % RECORD_ALIGNMENT == 0 && word > UINT32_MAX && word < SIZE_MAP_RECORD_MASK;
+}
+
+/* As try_leaf(), for a node of a deep tree. */
+static int try_node(struct process_memory *memory, struct tree_path *path, uint64_t node,
+		    struct size_map *map)
+{
+	struct word_scan leaves = { .left = { node, node + jemalloc_node_bytes(map) } };
+	int fitting = 0;
+
+	for (int tries = 0; tries < LEAVES_TRIED && fitting < CONVINCING_ENTRIES &&
+			    word_scan_next(memory, &leaves) && may_point_into_tree(leaves.word);
+	     tries++) {
+		path->node_offset = leaves.address - node;
+		path->leaf = leaves.word;
+		fitting += try_leaf(memory, path, map);
 	}
 	return fitting;
 }
@@ -85,15 +131,17 @@ struct size_map jemalloc_search_statics(struct process_memory *memory, struct ad
 			map.class_sizes = scan.address;
 	scan.left = statics;
 	while (map.class_sizes && most < CONVINCING_ENTRIES && word_scan_next(memory, &scan)) {
-		if (scan.word % RECORD_ALIGNMENT || scan.word <= UINT32_MAX ||
-		    scan.word >= SIZE_MAP_RECORD_MASK)
-			continue;
+		for (uint32_t is_deep = 0; is_deep <= 1 && may_point_into_tree(scan.word);
+		     is_deep++) {
+			struct size_map tried = { .class_sizes = map.class_sizes,
+						  .is_deep = is_deep };
+			struct tree_path path = { statics, scan.address, .leaf = scan.word };
+			const int fitting = is_deep ? try_node(memory, &path, scan.word, &tried)
+						    : try_leaf(memory, &path, &tried);
 
-		struct size_map candidate = map;
-		const int fitting = try_leaf(memory, statics, scan.address, scan.word, &candidate);
-
-		map = fitting > most ? candidate : map;
-		most = MAX(most, fitting);
+			map = fitting > most ? tried : map;
+			most = MAX(most, fitting);
+		}
 	}
 	return map.root ? map : (struct size_map){ 0 };
 }

@@ -6,12 +6,20 @@
 
 /* Of leaves and records. An entry has flags in the bits below. */
 #define RECORD_ALIGNMENT 64
-/* The root is a static array, and smallest for the largest pages. */
-#define MIN_ROOT_BYTES (512 * KIB)
+/* The root is a static array, and smallest in a deep tree. */
+#define MIN_ROOT_BYTES (256 * KIB)
+/* Of the class in a record's first word. */
+#define CLASS_SHIFT_IN_5_3 20
 
-static inline uint64_t jemalloc_level_bytes(unsigned page_shift)
+/* Of the root, or of a node. */
+static inline uint64_t jemalloc_node_bytes(const struct size_map *map)
 {
-	return sizeof(uint64_t) << size_map_level_bits(page_shift);
+	return sizeof(uint64_t) << size_map_level_bits(map);
+}
+
+static inline uint64_t jemalloc_leaf_bytes(const struct size_map *map)
+{
+	return size_map_entry_bytes(map) << size_map_level_bits(map);
 }
 
 static inline uint64_t jemalloc_entry_record(uint64_t entry)
