@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from harness import attach, needs_root, program, report, trace
-from heaps import MIB, Target, checked, shapes_program
+from heaps import MIB, Target, checked, shapes_program, with_other_glibc
 
 
 def last_process(*command, **options):
@@ -144,11 +144,13 @@ def test_lock_waits_have_threads_sites_and_lengths(library):
 
 @pytest.mark.parametrize("flags", [
     (), ("-static",), ("-Wl,--no-as-needed", "-ljemalloc"), ("-l:libjemalloc_pic.a", "-lm"),
-    ("-l:libtcmalloc_minimal.a", "-lstdc++", "-lm"),
-], ids=["glibc", "static glibc", "jemalloc", "built-in jemalloc", "built-in tcmalloc"])
+    ("-l:libtcmalloc_minimal.a", "-lstdc++", "-lm"), None,
+], ids=["glibc", "static glibc", "jemalloc", "built-in jemalloc", "built-in tcmalloc",
+        "glibc 2.41"])
 @needs_root
 def test_what_a_first_free_maps_is_not_the_programs(flags):
-    process, _ = last_process(program("first_free.c", *flags))
+    process, _ = last_process(with_other_glibc("first_free.c", "2.41") if flags is None
+                              else program("first_free.c", *flags))
     assert len(process["map_sites"]) == 1
     assert any("pthread_create" in name for name in functions(process["map_sites"][0]))
 

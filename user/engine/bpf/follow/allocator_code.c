@@ -8,6 +8,7 @@
 
 /* An upper bound on the code of glibc's malloc.c, which holds free and also makes arenas. */
 #define GLIBC_MALLOC_BYTES (32 * KIB)
+#define GLIBC_HEAP_BYTES (64 * MIB)
 
 /* Name prefixes of the functions that call mmap for an allocator that is linked into a program. */
 static const struct {
@@ -41,12 +42,13 @@ static bool is_in_mapper(struct object *object, uint64_t address)
 	return false;
 }
 
-/* Nothing else in glibc reserves addresses in this way. */
+/* Nothing else in glibc reserves addresses in this way. Newer versions drop MAP_NORESERVE. */
 static bool reserves_glibc_arena(const struct object_traits *traits, uint64_t address,
 				 const struct map_call *call)
 {
 	if (call->action != CALL_MMAP || call->arguments[2] != PROT_NONE ||
-	    !(call->arguments[3] & MAP_NORESERVE))
+	    call->arguments[3] & MAP_STACK ||
+	    !(call->arguments[3] & MAP_NORESERVE || call->arguments[1] % GLIBC_HEAP_BYTES == 0))
 		return false;
 	FOR_EACH(const struct entry_point, entry, traits->entry_points)
 		if (entry->shape.allocator == ALLOCATOR_GLIBC && entry->shape.action == CALL_FREE &&
