@@ -187,7 +187,7 @@ static inline void libc_usage_check_children(struct libc_usage *libc_usage, uint
 }
 
 struct channel {
-	_Alignas(LARGEST_PAGE) struct channel_settings settings;
+	struct channel_settings settings;
 	uint32_t bytes;		   /* where the rules end and the rings begin */
 	_Atomic bool is_too_large; /* for the target to map more than the first page */
 	uint32_t redirect_count;
