@@ -1,5 +1,6 @@
 #include "engine/bpf/maps/sizes.h"
 
+#include "base/address_limit.h"
 #include "base/units.h"
 #include "bpf/layout.h"
 #include "stacks/stack_budget.h"
@@ -40,9 +41,11 @@ struct error *map_sizes_plan(struct map_sizes *sizes, uint64_t max_bytes, bool h
 		(sizes->hashes_are_lazy ? 0 : HASH_ELEMENT_BYTES + sizeof(struct thread_state));
 
 	if (max_bytes < MIN_MEMORY)
-		return error_hint(error_usage("%s of memory is too little for heaptap's tables",
-					      format_size(max_bytes).text),
-				  "give --max-memory %s or more", format_size(MIN_MEMORY).text);
+		return error_hint(
+			error_usage("%s of memory is too little for heaptap's tables",
+				    format_size(max_bytes).text),
+			"give --max-memory %s or more%s", format_size(MIN_MEMORY).text,
+			address_limit_room() == NO_ADDRESS_LIMIT ? "" : "; " ADDRESS_LIMIT_HINT);
 	sizes->ring_bytes = MAX(fit(wanted_ring_bytes, max_bytes / 4, 1), MIN_RING_BYTES);
 	sizes->buckets =
 		fit(sizes->has_buckets ? wanted_buckets : 1, max_bytes / 8, sizeof(struct bucket));
