@@ -15,6 +15,7 @@
 #define RECORDS_TRIED 8
 /* A leaf stays when its pages have been unmapped. */
 #define LEAVES_TRIED 64
+#define NEIGHBOURS_CHECKED 32
 /* Where the heap starts at the start of a leaf, any pointer to its first record looks like one. */
 #define CONVINCING_ENTRIES 3
 
@@ -103,6 +104,30 @@ static bool may_point_into_tree(uint64_t word)
 	return word % RECORD_ALIGNMENT == 0 && word > UINT32_MAX && word < SIZE_MAP_RECORD_MASK;
 }
 
+static bool may_be_part_of_root(struct process_memory *memory, uint64_t start, uint64_t child)
+{
+	uint64_t words[NEIGHBOURS_CHECKED];
+
+	if (!process_memory_read(memory, start, words, sizeof(words)))
+		return true;
+	for (size_t i = 0; i < NEIGHBOURS_CHECKED; i++)
+		if (words[i] && (!may_point_into_tree(words[i]) ||
+				 MAX(words[i], child) - MIN(words[i], child) < MIN_ROOT_BYTES))
+			return false;
+	return true;
+}
+
+/*
+ * Trying a leaf is slow, and a program's own tables may have millions of pointers. The children of
+ * a root lie far apart. At either end of the root, only one side of the word belongs to it.
+ */
+static bool may_be_root_word(struct process_memory *memory, uint64_t address, uint64_t word)
+{
+	return may_point_into_tree(word) &&
+	       (may_be_part_of_root(memory, address + sizeof(word), word) ||
+		may_be_part_of_root(memory, address - NEIGHBOURS_CHECKED * sizeof(word), word));
+}
+
 /* As try_leaf(), for a node of a deep tree. */
 static int try_node(struct process_memory *memory, struct tree_path *path, uint64_t node,
 		    struct size_map *map)
@@ -131,8 +156,9 @@ struct size_map jemalloc_search_statics(struct process_memory *memory, struct ad
 			map.class_sizes = scan.address;
 	scan.left = statics;
 	while (map.class_sizes && most < CONVINCING_ENTRIES && word_scan_next(memory, &scan)) {
-		for (uint32_t is_deep = 0; is_deep <= 1 && may_point_into_tree(scan.word);
-		     is_deep++) {
+		if (!may_be_root_word(memory, scan.address, scan.word))
+			continue;
+		for (uint32_t is_deep = 0; is_deep <= 1; is_deep++) {
 			struct size_map tried = { .class_sizes = map.class_sizes,
 						  .is_deep = is_deep };
 			struct tree_path path = { statics, scan.address, .leaf = scan.word };
