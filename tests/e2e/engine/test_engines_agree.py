@@ -1,4 +1,7 @@
-"""Both engines give the same report of a program with a fork, threads and regions."""
+"""Both engines give the same report of a program with a fork, threads and regions.
+
+Its trends need an even pace over three seconds, and so a quiet machine.
+"""
 
 import concurrent.futures
 
@@ -53,6 +56,7 @@ def trends(process):
             if functions(site)[0] in TRENDS}
 
 
+@pytest.mark.alone
 def test_exact_figures_are_equal():
     bpf, preload = under_both_engines()
     assert list(map(repeatable_figures, preload)) == list(map(repeatable_figures, bpf))
@@ -63,6 +67,7 @@ def test_exact_figures_are_equal():
     assert trends(preload[1]) == trends(bpf[1]) == TRENDS
 
 
+@pytest.mark.alone
 def test_sampled_figures_are_close():
     """Each tolerance is more than five standard errors."""
     bpf, preload = under_both_engines("--sample", "4K")
