@@ -37,6 +37,7 @@ def test_the_overhead_limit_can_be_lifted(spawn):
     assert report["stop_reason"] == "duration" and report["overhead_percent"] > 30
 
 
+@pytest.mark.alone
 def test_short_bursts_do_not_end_a_trace(spawn):
     target = spawn(program("bursts.c"), 8, 50)
     assert target.stdout.readline() == "ready\n"

@@ -107,6 +107,7 @@ def test_overload_costs_only_stacks(spawn):
 
 @needs_root
 @pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
+@pytest.mark.alone
 def test_leaks_are_told_from_caches_after_an_attach(spawn, allocator):
     servers = {}
     for stacks in ["none", "all"]:
