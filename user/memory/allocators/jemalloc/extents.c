@@ -102,21 +102,12 @@ static enum jemalloc_version version_from(struct jemalloc_heap *heap, uint64_t p
 	return JEMALLOC_UNKNOWN;
 }
 
-static bool next_entry(struct jemalloc_heap *heap, struct word_scan *entries)
-{
-	while (word_scan_next(heap->memory, entries))
-		if (entries->address % size_map_entry_bytes(&heap->map) == 0 &&
-		    jemalloc_entry_record(entries->word))
-			return true;
-	return false;
-}
-
 static enum jemalloc_version find_version(struct jemalloc_heap *heap)
 {
 	FOR_EACH(const struct address_range, leaf, heap->leaves) {
 		struct word_scan entries = { .left = *leaf };
 
-		while (next_entry(heap, &entries)) {
+		while (jemalloc_next_entry(heap->memory, &heap->map, &entries)) {
 			const enum jemalloc_version version =
 				version_from(heap, entries.address, entries.word);
 
@@ -148,7 +139,7 @@ static void walk_leaf(struct jemalloc_heap *heap, struct address_range leaf, uin
 {
 	struct word_scan entries = { .left = leaf };
 
-	while (next_entry(heap, &entries)) {
+	while (jemalloc_next_entry(heap->memory, &heap->map, &entries)) {
 		const uint64_t index =
 			(entries.address - leaf.start) / size_map_entry_bytes(&heap->map);
 		const uint64_t page = (first_page + index) << heap->map.page_shift;

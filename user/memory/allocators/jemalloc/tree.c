@@ -35,6 +35,16 @@ static bool is_class_table(struct process_memory *memory, uint64_t address)
 	return true;
 }
 
+bool jemalloc_next_entry(struct process_memory *memory, const struct size_map *map,
+			 struct word_scan *entries)
+{
+	while (word_scan_next(memory, entries))
+		if (entries->address % size_map_entry_bytes(map) == 0 &&
+		    jemalloc_entry_record(entries->word))
+			return true;
+	return false;
+}
+
 /* The words that would lead from the static data to a leaf. */
 struct tree_path {
 	struct address_range statics;
@@ -88,10 +98,10 @@ static int try_leaf(struct process_memory *memory, const struct tree_path *path,
 	int fitting = 0;
 
 	for (int tries = 0; tries < RECORDS_TRIED && fitting < CONVINCING_ENTRIES &&
-			    word_scan_next(memory, &entries);) {
+			    jemalloc_next_entry(memory, map, &entries);) {
 		const uint64_t record = jemalloc_entry_record(entries.word);
 
-		if (!record || record == last || entries.address % size_map_entry_bytes(map))
+		if (record == last)
 			continue;
 		fitting += try_entry(memory, path, entries.address, last = record, map);
 		tries++;
@@ -158,7 +168,7 @@ struct size_map jemalloc_search_statics(struct process_memory *memory, struct ad
 	while (map.class_sizes && most < CONVINCING_ENTRIES && word_scan_next(memory, &scan)) {
 		if (!may_be_root_word(memory, scan.address, scan.word))
 			continue;
-		for (uint32_t is_deep = 0; is_deep <= 1; is_deep++) {
+		for (uint32_t is_deep = 0; is_deep <= 1 && most < CONVINCING_ENTRIES; is_deep++) {
 			struct size_map tried = { .class_sizes = map.class_sizes,
 						  .is_deep = is_deep };
 			struct tree_path path = { statics, scan.address, .leaf = scan.word };

@@ -27,6 +27,10 @@ static inline uint64_t jemalloc_entry_record(uint64_t entry)
 	return round_down(entry & SIZE_MAP_RECORD_MASK, RECORD_ALIGNMENT);
 }
 
+/* As word_scan_next(), for the entries of a leaf that have a record. */
+bool jemalloc_next_entry(struct process_memory *memory, const struct size_map *map,
+			 struct word_scan *entries);
+
 /* Both give all 0 if there is no tree. */
 struct size_map jemalloc_search_statics(struct process_memory *memory,
 					struct address_range statics);
