@@ -5,10 +5,10 @@
 #include "base/units.h"
 #include "elf/symbols/symbols.h"
 #include "engine/bpf/follow/images.h"
+#include "memory/allocators/glibc/state.h"
 
 /* An upper bound on the code of glibc's malloc.c, which holds free and also makes arenas. */
 #define GLIBC_MALLOC_BYTES (32 * KIB)
-#define GLIBC_HEAP_BYTES (64 * MIB)
 
 /* Name prefixes of the functions that call mmap for an allocator that is linked into a program. */
 static const struct {

@@ -7,7 +7,8 @@
 #define KEPT_BY_TRIM_BYTES 48
 
 /* A heap lies on a multiple of its largest size, which with huge pages is that of four. */
-static const uint64_t heap_alignments[] = { 64 * MIB, 8 * MIB, 128 * MIB, 2 * GIB, 4 * GIB };
+static const uint64_t heap_alignments[] = { GLIBC_HEAP_BYTES, 8 * MIB, 128 * MIB, 2 * GIB,
+					    4 * GIB };
 
 /* The start of glibc's heap_info. */
 struct heap_header {

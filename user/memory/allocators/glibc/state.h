@@ -6,6 +6,8 @@
 #define CHUNK_HEADER_BYTES UINT64_C(16) /* the previous chunk's size, then its own */
 #define CHUNK_ALIGNMENT UINT64_C(16)
 #define MIN_CHUNK_BYTES UINT64_C(32)
+/* What a thread's arena reserves at a time, unless it uses huge pages. */
+#define GLIBC_HEAP_BYTES (64 * MIB)
 /* The low bits of a chunk's size. */
 #define PREVIOUS_IN_USE UINT64_C(1)
 #define IS_MMAPPED UINT64_C(2)
