@@ -138,6 +138,14 @@ static char *shorten_script_name(const char *function)
 			       file);
 }
 
+/* "a.B.<init>(int)" becomes "a.B.<init>", whose brackets hold no template arguments. */
+static char *shorten_java_constructor(const char *name)
+{
+	const char *end = strstr(name, JAVA_CONSTRUCTOR "(") + strlen(JAVA_CONSTRUCTOR);
+
+	return g_strndup(name, end - name);
+}
+
 char *short_name(const char *function)
 {
 	static const char *const spellings[][2] = {
@@ -150,13 +158,8 @@ char *short_name(const char *function)
 
 	if (g_str_has_prefix(function, "JS:"))
 		return shorten_script_name(function);
-
-	const char *constructor = strstr(function, JAVA_CONSTRUCTOR "(");
-
-	if (constructor && g_str_has_prefix(function, "void "))
-		return g_strndup(function + strlen("void "), constructor +
-								     strlen(JAVA_CONSTRUCTOR) -
-								     function - strlen("void "));
+	if (g_str_has_prefix(function, "void ") && strstr(function, JAVA_CONSTRUCTOR "("))
+		return shorten_java_constructor(function + strlen("void "));
 
 	g_autofree char *unwrapped = unwrap_impl(function);
 	GString *name = g_string_new(NULL);
