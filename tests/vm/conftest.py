@@ -26,20 +26,49 @@ def words(command):
     return shlex.join(map(str, command))
 
 
+def static_heaptap(kernel):
+    return harness.BUILD / f"heaptap-static-{kernel.split('-')[1]}"
+
+
+def boot_command(kernel):
+    """Downloads what the VM needs; returns tools/vm and its options."""
+    choice = ["--kernel", kernel, *ARM64_PACKAGES]
+    harness.fetch("vm", "--fetch-only", *choice)
+    return [harness.ROOT / "tools/vm", *choice, "--share", harness.ROOT]
+
+
+def start_script(command):
+    """Starts $target, whose input is descriptor 3, and waits for its first line.
+
+    The size of a new file in the shared folder cannot be relied on, so the output goes to /run.
+    """
+    return f"""
+        lines() {{
+            until [ $(wc -l </run/output) -ge $1 ]; do kill -0 $target; sleep 0.1; done
+        }}
+        start() {{
+            rm -f /run/input && mkfifo /run/input && : >/run/output
+            {command} </run/input >/run/output & target=$!
+            exec 3>/run/input
+            lines 1
+        }}
+        stop() {{ exec 3>&-; wait $target; }}
+        start
+    """
+
+
 class Guest:
     def __init__(self, kernel, folder):
         self.kernel = kernel
         self.is_arm64 = "arm64" in kernel
         self.tools = "aarch64-linux-gnu-" if self.is_arm64 else ""
-        self.heaptap = harness.BUILD / f"heaptap-static-{kernel.split('-')[1]}"
+        self.heaptap = static_heaptap(kernel)
         self.queue = folder / f"queue-{kernel}"
         self.queue.mkdir()
         self.log = folder / f"log-{kernel}"
-        choice = ["--kernel", kernel, *ARM64_PACKAGES]
-        harness.fetch("vm", "--fetch-only", *choice)
         with self.log.open("a") as log:
             self.machine = subprocess.Popen(
-                [harness.ROOT / "tools/vm", *choice, "--share", harness.ROOT, "--",
+                [*boot_command(kernel), "--",
                  "sh", "-c", LAST_WORDS, harness.ROOT / "tests/vm/serve", self.queue, self.heaptap],
                 cwd=folder, stdout=subprocess.PIPE, stderr=log, text=True)
 

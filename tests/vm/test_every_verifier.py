@@ -2,16 +2,13 @@
 
 import pytest
 
-from harness import BUILD, ROOT, execute, fetch
+from harness import execute
 
-from .conftest import ALL_KERNELS, ARM64_PACKAGES, KERNELS
+from .conftest import ALL_KERNELS, KERNELS, boot_command, static_heaptap
 
 
 @pytest.mark.parametrize("kernel", [kernel for kernel in ALL_KERNELS if kernel not in KERNELS])
 def test_the_probes_load(kernel):
-    choice = ["--kernel", kernel, *ARM64_PACKAGES]
-    fetch("vm", "--fetch-only", *choice)
-    heaptap = BUILD / f"heaptap-static-{kernel.split('-')[1]}"
-    doctor = execute(ROOT / "tools/vm", *choice, "--cpus", 1, "--share", ROOT, "--",
-                     heaptap, "doctor", timeout=600)
+    doctor = execute(*boot_command(kernel), "--cpus", 1, "--", static_heaptap(kernel), "doctor",
+                     timeout=600)
     assert "\n  ok " in doctor.stdout

@@ -6,13 +6,8 @@ from harness import report
 from sites import total, under
 from tracing import only_process
 
-START = """
-    rm -f /run/input log && mkfifo /run/input
-    {command} </run/input >output & target=$!
-    exec 3>/run/input
-    lines() {{ until [ $(wc -l <output) -ge $1 ]; do kill -0 $target; sleep 0.1; done; }}
-    lines 1
-"""
+from .conftest import start_script
+
 CHECK_LIBC = """
     set -- $(grep 'r-xp.*libc[.-]' /proc/$target/maps)
     start=$((0x${1%-*} / 4096))
@@ -23,13 +18,12 @@ CHECK_LIBC = """
 
 
 def test_samples_have_their_weights_and_whole_stacks(guest):
-    guest.shell(START.format(command=guest.program("flat_out.c")) + """
+    guest.shell(start_script(guest.program("flat_out.c")) + """
         heaptap attach $target --inject --sample 16K --max-overhead none -o trace.heap \\
             2>log 3>&- & tracer=$!
         until grep -qs tracing log; do kill -0 $tracer || { cat log; false; }; sleep 0.1; done
         echo churn 100000 >&3
-        exec 3>&-
-        wait $target
+        stop
         wait""")
     process = only_process(report("trace.heap"))
     churn = under(process, "churn")
@@ -41,12 +35,11 @@ def test_blocked_calls_and_exceptions_are_undisturbed(guest):
     """The filter kills for restart_syscall(), by which a stopped sleep would go on."""
     command = (f"{guest.program('filtered.c')} {128 if guest.is_arm64 else 219} "
                f"{guest.program('busy_threads.cc')} coroutines exceptions sleeps")
-    guest.shell(START.format(command=command) + """
+    guest.shell(start_script(command) + """
         heaptap attach $target --inject --max-overhead none -d 500ms -q -o trace.heap 2>log 3>&- ||
             { cat log; false; }
         """ + CHECK_LIBC + """
         echo >&3
         lines 2
-        exec 3>&-
-        wait $target""")
+        stop""")
     assert report("trace.heap")["processes"][0]["totals"]["allocations"] > 0

@@ -9,23 +9,13 @@ from harness import execute, report
 from sites import total, under
 from tracing import only_process
 
-# Starts a target whose input is descriptor 3, and waits for its first line. The size of a new
-# file in the shared folder cannot be relied on, so the output goes to /run.
-START = """
-    start() {{
-        rm -f /run/input /run/output && mkfifo /run/input
-        {command} </run/input >/run/output & target=$!
-        exec 3>/run/input
-        until [ -s /run/output ]; do kill -0 $target; sleep 0.1; done
-    }}
-    stop() {{ exec 3>&-; wait $target; }}
-    start
-"""
+from .conftest import start_script
+
 ORDERS, ORPHANS = 2000, 70
 
 
 def start_order_book(guest, preload=""):
-    return START.format(command=f"{preload} {guest.program('order_book.cc')} {ORDERS} {ORPHANS}")
+    return start_script(f"{preload} {guest.program('order_book.cc')} {ORDERS} {ORPHANS}")
 
 
 def verdict_without_a_stop(guest):
@@ -76,7 +66,7 @@ def pprof_blocks_in_use(path):
 def test_serve_samples_through_a_restart_and_a_scan(guest):
     """The guest has no module tcp_diag, so requests need a token."""
     churner = guest.program("flat_out.c")
-    guest.shell(START.format(command=churner) + f"token={secrets.token_hex()}" + """
+    guest.shell(start_script(churner) + f"token={secrets.token_hex()}" + """
         scrape() {
             for try in $(seq 100); do
                 /run/vm/busybox wget -qO $1 --header "Authorization: Bearer $token" \\
@@ -88,7 +78,7 @@ def test_serve_samples_through_a_restart_and_a_scan(guest):
         keep() {
             scrape empty.pb.gz
             echo keep $1 >&3
-            until [ $(wc -l </run/output) = 2 ]; do kill -0 $target; sleep 0.1; done
+            lines 2
             heaptap scan $target -o $2.heap 3>&-
             scrape $2.pb.gz
         }
