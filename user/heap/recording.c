@@ -28,6 +28,11 @@ struct recording *recording_new(bool has_stacks, uint64_t sample_bytes)
 	return recording;
 }
 
+void recording_stop_clock(struct recording *recording)
+{
+	recording->start_ns = UINT64_MAX;
+}
+
 void recording_restart_clock(struct recording *recording)
 {
 	recording->start_ns = clock_now_ns();
@@ -63,7 +68,9 @@ void recording_free(struct recording *recording)
 
 uint64_t recording_now_ns(const struct recording *recording)
 {
-	return clock_now_ns() - recording->start_ns;
+	const uint64_t now_ns = clock_now_ns();
+
+	return now_ns - MIN(now_ns, recording->start_ns);
 }
 
 struct image *recording_start_image(struct recording *recording, pid_t pid, enum origin origin,

@@ -45,7 +45,8 @@ struct recording {
 struct recording *recording_new(bool has_stacks, uint64_t sample_bytes);
 void recording_free(struct recording *recording);
 
-/* For an engine that took a while to get ready. */
+/* Until the restart, it is time 0. Both are for an engine that takes a while to get ready. */
+void recording_stop_clock(struct recording *recording);
 void recording_restart_clock(struct recording *recording);
 /* The time since the start. */
 uint64_t recording_now_ns(const struct recording *recording);

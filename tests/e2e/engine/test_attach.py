@@ -11,6 +11,7 @@ import pytest
 
 import harness
 from harness import HEAPTAP, attach, execute, heaptap, needs_root, program
+from serving import start_service
 from tracing import (LIBRARIES, Server, all_marked, children, finish, marked, only_process,
                      takes_traps)
 
@@ -40,6 +41,14 @@ def test_by_name_for_a_time(spawn):
     assert name in result.stdout
     report = harness.report(f"heaptap.{name}.{server.pid}.heap")
     assert (report["stop_reason"], len(report["processes"])) == ("duration", 2)
+
+
+def test_the_time_to_place_the_probes_is_no_part_of_the_duration(spawn):
+    service = start_service(spawn)
+    execute("strace", "-o", os.devnull, "-e", "inject=perf_event_open:delay_enter=100ms:when=10+",
+            HEAPTAP, "attach", service.pid, "--duration", "200ms", "-o", "trace.heap")
+    process = only_process(harness.report("trace.heap"))
+    assert process["start_seconds"] == 0 and process["totals"]["allocations"] > 70
 
 
 def test_by_the_name_of_a_script(spawn):

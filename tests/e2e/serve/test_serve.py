@@ -92,7 +92,6 @@ def test_a_scraper_as_it_comes_gets_sums_in_time(server):
     assert not first.duration_ns, "Parca would take the sums for one interval's allocations"
 
 
-@pytest.mark.alone
 def test_alloy_gets_the_rate_that_was_traced_however_long_it_pauses(server):
     def scrape(path):
         reply = server.get(f"/debug/pprof/{path}?seconds=0.3", **{"User-Agent": "Alloy/v1.8.0"})

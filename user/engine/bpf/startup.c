@@ -66,12 +66,24 @@ static struct error *listen_to(const struct engine *engine, int fd, uint32_t mod
 	return NULL;
 }
 
+static void begin_reading(struct bpf_engine *self)
+{
+	const uint64_t start_ns = self->settings.recording->start_ns;
+
+	self->meter.time_ns = start_ns;
+	self->reader = (struct record_reader){ self->programs, self->slots,
+					       start_ns - kernel_clock_offset_ns() };
+}
+
 static struct error *attach(struct bpf_engine *self)
 {
 	const GPtrArray *images = self->settings.recording->images;
 
+	/* Placing the probes may take seconds, in which nothing is counted. */
+	recording_stop_clock(self->settings.recording);
 	probes_anchor_apart(self->probes);
 	TRY(perf_follower_attach(&self->by_perf, self->settings.pid));
+	begin_reading(self);
 	for (guint i = 0; i < images->len; i++)
 		if (state_at(self, i)->allocators)
 			return NULL;
@@ -91,15 +103,11 @@ static struct error *start(struct bpf_engine *self)
 	struct recording *recording = self->settings.recording;
 
 	TRY(load(self));
-	recording_restart_clock(recording);
 	recording->profile->engine = ENGINE_BPF;
 	recording->profile->peak_approximate =
 		!self->programs->sizes.has_buckets && !recording->profile->injected;
 	if (self->settings.follow_children)
 		self->programs->control->new_task_cost_ns = USUAL_EVENTS * self->costs.copy_ns;
-	self->meter.time_ns = clock_now_ns();
-	self->reader = (struct record_reader){ self->programs, self->slots,
-					       recording->start_ns - kernel_clock_offset_ns() };
 	tracees_init(&self->tracees, &self->settings, self->probes, self->slots, self->programs);
 	if (recording->profile->injected)
 		self->tracees.gates = gates_new(recording);
@@ -110,6 +118,8 @@ static struct error *start(struct bpf_engine *self)
 	if (!self->settings.command)
 		return attach(self);
 
+	recording_restart_clock(recording);
+	begin_reading(self);
 	self->programs->control->hold_budget_ns = HOLD_BUDGET_NS;
 	self->by_ptrace = (struct ptrace_follower){ .tracees = &self->tracees,
 						    .read_task_events = drain_task_events,

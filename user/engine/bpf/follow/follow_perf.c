@@ -109,6 +109,7 @@ static void begin_counting(struct perf_follower *self)
 	perf_follower_read(self);
 	for (guint i = 0; i < images->len; i++)
 		state_of(images->pdata[i])->is_late = false;
+	recording_restart_clock(tracees->settings->recording);
 	slots_set_counting(tracees->slots, true);
 	slots_offer_spares(tracees->slots);
 	tracees->programs->control->losses[PROBE_LOSS_UNBOUND_CALL] = 0;
