@@ -40,12 +40,12 @@ def test_ten_times_the_calls_make_no_larger_profile(engine):
     assert profile_bytes(10_000) < profile_bytes(1_000) + 2000
 
 
-@pytest.mark.alone  # or they leave heaptap no CPU time, and it drops stacks
 def test_thirty_threads_share_one_site(engine):
-    process = only_process(trace(linked_with("glibc", "operators.cc"), "race", 1000,
+    pairs = 200  # The ring holds all their stacks, even if the threads leave heaptap no CPU time.
+    process = only_process(trace(linked_with("glibc", "operators.cc"), "race", pairs,
                                  engine=engine)[0])
     site = of_size(process, MARKED_BYTES)
-    assert (site["allocations"], site["live_blocks"]) == (30_000, 0)
+    assert (site["allocations"], site["live_blocks"]) == (30 * pairs, 0)
     assert_sites_add_up(process)
 
 

@@ -9,6 +9,8 @@
 #define BUSY_RECORD_PAUSE_US 20
 #define IDLE_PER_RECONCILING 4
 #define CATCH_UP_NICENESS (-20)
+/* The reader that is this part of the ring behind may not get another turn before it is full. */
+#define BEHIND_DIVISOR 32
 
 void drain_task_events(void *context)
 {
@@ -59,7 +61,7 @@ static void take_priority_if_behind(struct bpf_engine *self, uint64_t end)
 	const uint64_t room = self->programs->settings.stack_room_bytes;
 
 	if (!self->settings.command || self->has_priority || !room ||
-	    end - self->ring.position < room / 2)
+	    end - self->ring.position < room / BEHIND_DIVISOR)
 		return;
 	self->has_priority = true;
 	if (setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + CATCH_UP_NICENESS))
