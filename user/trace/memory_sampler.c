@@ -254,6 +254,14 @@ static void start_if_paid_for(struct memory_sampler *sampler, struct recording *
 	job_start(&sampler->job, perform, sampler->task);
 }
 
+/* Without stacks, net growth is the difference between two readings, so later ones pay for this. */
+static bool baseline_needs_heap(const struct memory_sampler *sampler, const struct profile *profile,
+				const struct process *process)
+{
+	return process->origin == ORIGIN_ATTACH && !profile->has_stacks &&
+	       !profile->totals_estimated && sampler->savings_ns > -(int64_t)MAX_SAVINGS_NS;
+}
+
 /*
  * A large process may wait long for its turn, and its last reading needs an early one to be
  * compared with. Without the heap, that one is cheap. Returns whether one was started.
@@ -273,7 +281,8 @@ static bool start_baseline(struct memory_sampler *sampler, const struct recordin
 			continue;
 		g_hash_table_insert(sampler->costs_ns, image, NULL);
 		sampler->task = task_new(sampler, recording, image, false);
-		sampler->task->request.skips_heap = true;
+		sampler->task->request.skips_heap =
+			!baseline_needs_heap(sampler, recording->profile, process);
 		sampler->task->request.budget_ns = LAST_READING_BUDGET_NS;
 		job_start(&sampler->job, perform, sampler->task);
 		return true;
@@ -385,6 +394,8 @@ void memory_sampler_read_now(struct memory_sampler *sampler, const struct record
 
 	perform_last(task);
 	collect_last(sampler, task);
+	if (task->succeeded)
+		add_to_timeline(image->process, UINT64_MAX);
 	task_free(task);
 }
 

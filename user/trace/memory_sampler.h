@@ -24,13 +24,14 @@ void memory_sampler_poll(struct memory_sampler *sampler, struct recording *recor
 /*
  * An image's last reading, made on this thread, with the bytes that its sites pin. Its counts
  * should be up to date and its events drained. If its memory is gone, the previous reading stays.
+ * The reading goes into the timeline's last sample, where the growth verdict finds it.
  */
 void memory_sampler_read_now(struct memory_sampler *sampler, const struct recording *recording,
 			     struct image *image);
 
 /*
- * The same for an image held at its exit, followed by the search unless that is NULL. If they take
- * long, they go on while image->is_being_read.
+ * The last reading of an image held at its exit, followed by the search unless that is NULL. If
+ * they take long, they go on while image->is_being_read.
  */
 void memory_sampler_read_held(struct memory_sampler *sampler, const struct recording *recording,
 			      struct image *image, struct figure rss_bytes,

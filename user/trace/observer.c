@@ -192,12 +192,11 @@ void observer_finish(struct observer *observer)
 	class_counter_finish(observer->class_counter, recording);
 	for (guint i = 0; i < recording->images->len; i++) {
 		struct image *image = recording->images->pdata[i];
-		const struct figure rss_bytes = read_rss(observer, image);
 
+		add_sample(image, recording->profile->duration_ns, read_rss(observer, image));
 		if (observer->takes_readings)
 			memory_sampler_read_now(observer->sampler, recording, image);
 		leak_searches_end_image(observer->searches, image);
-		add_sample(image, recording->profile->duration_ns, rss_bytes);
 	}
 }
 

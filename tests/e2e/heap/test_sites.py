@@ -9,7 +9,7 @@ import pytest
 
 from harness import attach, execute, heaptap, needs_root, program, report, trace
 from sites import assert_sites_add_up, functions, of_size, total, under
-from tracing import linked_with
+from tracing import finish, linked_with, only_process
 
 SHOP = ["holds_the_peak", "churns", "keeps", "fills_containers", "works"]
 
@@ -103,6 +103,19 @@ def test_overload_costs_only_stacks(spawn):
     assert total(shop(process, "keeps"), "live_blocks") == 5000
     assert not any(site["growing"] for site in process["sites"])
     assert_sites_add_up(process)
+
+
+@needs_root
+def test_a_short_attach_without_stacks_has_the_net_growth_of_a_large_heap(spawn):
+    server = spawn("/usr/bin/python3", "-uc", "import time\n"
+                   "old = [b'x' * (600 + i % 2) for i in range(500_000)]; print(); input()\n"
+                   "time.sleep(2); del old[:10_000]; new = [b'x' * i for i in [1000] * 10_000]\n"
+                   "print(); input()")
+    server.stdout.readline()
+    tracer = attach(spawn, server.pid, "--stacks", "none")
+    print(file=server.stdin, flush=True)
+    server.stdout.readline()
+    assert only_process(finish(tracer))["net_growth_bytes"] == pytest.approx(4_000_000, rel=0.1)
 
 
 @needs_root
