@@ -192,13 +192,12 @@ def test_operator_new_beside_a_prefixed_allocator(own_operators):
 
 
 @needs_root
+@pytest.mark.alone  # the loader waits only so long, and other heaptaps delay new probes
 def test_an_allocator_that_is_loaded_later():
     script = ("import ctypes; library = ctypes.CDLL('libmimalloc.so.2')\n"
               "for _ in range(5000): library.mi_malloc(13)")
     report, _ = trace("/usr/bin/python3", "-S", "-c", script, flags=("--stacks", "none"))
-    # The loader waits for the new probes only so long, which a very busy machine can exceed.
-    if report["losses"] != {"joined_late": 1}:
-        assert 5000 <= marked(only_process(report)) < 5100
+    assert 5000 <= marked(only_process(report)) < 5100
 
 
 def test_unknown_library_with_malloc_and_free(engine):

@@ -1,5 +1,7 @@
 """Large targets, and the cap on memory."""
 
+import pytest
+
 from harness import heaptap, needs_root, program, trace
 from tracing import all_marked, marked, only_process
 
@@ -7,6 +9,7 @@ pytestmark = needs_root
 MIB = 1 << 20
 
 
+@pytest.mark.timeout(500)
 def test_ten_million_live_blocks():
     blocks = 10_000_000
     report, _ = trace(program("lives.c"), "keep", blocks, timeout=400)
@@ -19,9 +22,10 @@ def test_a_small_target_takes_little_kernel_memory():
     assert report["kernel_map_bytes"] < 32 * MIB
 
 
+@pytest.mark.timeout(500)
 def test_children_that_never_free_do_not_fill_the_table():
     # Together their million blocks are several times what the cap holds.
-    report, _ = trace(program("lives.c"), "children", 2000,
+    report, _ = trace(program("lives.c"), "children", 2000, timeout=400,
                       flags=("--stacks", "none", "--max-memory", "24M"))
     assert report["complete"], report["losses"]
     assert all_marked(report) == [0] + [500] * 2000

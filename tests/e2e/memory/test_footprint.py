@@ -113,6 +113,7 @@ GROWTH = {
 
 
 @needs_root
+@pytest.mark.alone  # a new thread waits for the kernel while other heaptaps remove their probes
 def test_a_trace_names_each_cause_and_its_rate(spawn):
     make_database()
     with contextlib.ExitStack() as stack:
