@@ -251,6 +251,7 @@ struct thread_state {
 		__u32 by_allocator;
 	} side_call; /* mmap and its kin, or a lock wait */
 	struct python_search python;
+	struct python_buffer python_buffer;
 };
 
 /* Stacks are copied in pieces of this size, which divides every page size. */

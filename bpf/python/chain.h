@@ -85,53 +85,63 @@ PYTHON_INLINE __u64 python_try_state(struct python_memory *memory,
 	return python_word(memory, state + layout->thread.next);
 }
 
-/*
- * Fills in a frame but for its key, and returns the address of its code object: 0 if the frame is
- * broken, or only marks a call from C.
- */
-PYTHON_INLINE __u64 python_read_frame(struct python_memory *memory,
-				      const struct python_layout *layout, __u64 address,
-				      struct python_frame *frame)
+/* The addresses that a frame leads to. */
+struct python_links {
+	__u64 code; /* 0 if the frame is broken, or only marks a call from C */
+	__u64 caller;
+};
+
+/* Fills in a frame but for its key. */
+PYTHON_INLINE struct python_links python_read_frame(struct python_memory *memory,
+						    struct python_buffer *buffer,
+						    const struct python_layout *layout,
+						    __u64 address, struct python_frame *frame)
 {
+	/* In every version, the last of the fields is the owner, or else the instruction. */
+	const __u64 head_bytes = layout->frame.owner == PYTHON_ABSENT
+					 ? layout->frame.instruction + 4
+					 : layout->frame.owner + 1;
+	const __u8 *head = python_head(memory, buffer, address, head_bytes);
+	struct python_links links = { 0, 0 };
 	__u32 flags = (__u32)address & ~PYTHON_FLAGS;
 
-	frame->key = 0;
-	frame->instruction = 0;
+	*frame = (struct python_frame){ .flags = PYTHON_BROKEN };
+	if (!head)
+		return links;
+	links.caller = PYTHON_FIELD(python_any_word, head, layout->frame.caller);
 	if (layout->frame.owner == PYTHON_ABSENT) {
 		flags |= PYTHON_ENDS_CALL;
 	} else {
-		const __u8 owner = python_byte(memory, address + layout->frame.owner);
+		const __u8 owner = PYTHON_FIELD(__u8, head, layout->frame.owner);
 
 		if (owner >= layout->frame.first_marker_owner) {
 			frame->flags = flags | PYTHON_ENDS_CALL;
-			return 0;
+			return links;
 		}
 		if (owner == PYTHON_OWNED_BY_GENERATOR)
 			flags |= PYTHON_IN_GENERATOR;
 		if (layout->frame.is_entry != PYTHON_ABSENT &&
-		    python_byte(memory, address + layout->frame.is_entry))
+		    PYTHON_FIELD(__u8, head, layout->frame.is_entry))
 			flags |= PYTHON_ENDS_CALL;
 	}
 
 	const __u64 code =
-		python_word(memory, address + layout->frame.code) & ~PYTHON_POINTER_FLAGS;
-	const __s32 instruction = python_int(memory, address + layout->frame.instruction);
+		PYTHON_FIELD(python_any_word, head, layout->frame.code) & ~PYTHON_POINTER_FLAGS;
+	const __s32 instruction = PYTHON_FIELD(python_any_int, head, layout->frame.instruction);
 
 	/* The low half of a pointer gives the distance. Instructions take two bytes. */
 	frame->instruction = layout->code.instructions == PYTHON_ABSENT
 				     ? instruction
 				     : (__s32)(instruction - code - layout->code.instructions) >> 1;
 	frame->flags = code ? flags : PYTHON_BROKEN;
-	return code;
+	links.code = code;
+	return links;
 }
 
 /* The frame after one that has been read and given its key, or 0. */
-PYTHON_INLINE __u64 python_next_frame(struct python_memory *memory,
-				      const struct python_layout *layout, __u64 address, __u64 code,
-				      struct python_frame *frame)
+PYTHON_INLINE __u64 python_next_frame(struct python_links links, struct python_frame *frame)
 {
-	if (code && !frame->key)
+	if (links.code && !frame->key)
 		frame->flags = PYTHON_BROKEN;
-	return frame->flags & PYTHON_BROKEN ? 0
-					    : python_word(memory, address + layout->frame.caller);
+	return frame->flags & PYTHON_BROKEN ? 0 : links.caller;
 }

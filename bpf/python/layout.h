@@ -58,6 +58,14 @@ struct python_process {
 	struct python_layout layout;
 };
 
+/* A probe pays for each read and hardly for its length, so nearby fields are read at once. */
+#define PYTHON_HEAD_BYTES 128
+
+/* Larger than a head, because the verifier must see that every offset fits. */
+struct python_buffer {
+	__u64 words[PYTHON_HEAD_BYTES / 8 + 1];
+};
+
 /* What a thread remembers of its last search for its own state. Starts zeroed. */
 struct python_search {
 	__u64 inverted_state; /* inverted, or a leak checker would take it for a reference */

@@ -29,6 +29,8 @@ enum {
 	PYTHON_STR_IS_ASCII = 1 << 6,
 };
 
+/* What identifies a code object lies between here and the pointer to its table of lines. */
+#define PYTHON_CODE_HEAD_START 32
 #define PYTHON_HASHED_WORDS 8
 
 #ifdef __bpf__
@@ -64,6 +66,24 @@ PYTHON_INLINE __u8 python_byte(struct python_memory *memory, __u64 address)
 	return byte ? *byte : 0;
 }
 
+PYTHON_INLINE __u64 python_in_head(__u64 offset)
+{
+#ifdef __bpf__
+	asm("" : "+r"(offset)); /* or the compiler drops the bound that the verifier needs */
+	offset %= PYTHON_HEAD_BYTES;
+#endif
+	return offset;
+}
+
+/* As python_view(), of 1 to PYTHON_HEAD_BYTES bytes. */
+PYTHON_INLINE const __u8 *python_head(struct python_memory *memory, struct python_buffer *buffer,
+				      __u64 address, __u64 bytes)
+{
+	return python_view(memory, buffer, address, python_in_head(bytes - 1) + 1);
+}
+
+#define PYTHON_FIELD(type, head, offset) (*(const type *)((head) + python_in_head(offset)))
+
 /* Of a text's length and its end, which is where generated names differ. */
 PYTHON_INLINE __u64 python_text_hash(struct python_memory *memory, __u64 object, __u64 contents)
 {
@@ -86,27 +106,43 @@ PYTHON_INLINE __u64 python_text_hash(struct python_memory *memory, __u64 object,
 	return hash;
 }
 
+PYTHON_INLINE __u64 python_code_hash(struct python_memory *memory, struct python_buffer *buffer,
+				     const struct python_layout *layout, __u64 code)
+{
+	const __u64 skipped = PYTHON_CODE_HEAD_START;
+	const __u8 *head = python_head(memory, buffer, code + skipped,
+				       layout->code.texts[PYTHON_LINES] + 8 - skipped);
+	__u64 texts[PYTHON_TEXTS];
+
+	if (!head)
+		return 0;
+
+	__u64 hash = PYTHON_FIELD(python_any_int, head, layout->code.first_line - skipped);
+
+	for (int i = 0; i < PYTHON_TEXTS; i++)
+		texts[i] = PYTHON_FIELD(python_any_word, head, layout->code.texts[i] - skipped);
+	for (int i = 0; i < PYTHON_TEXTS; i++) {
+		const __u64 contents =
+			i == PYTHON_LINES ? PYTHON_BYTES_CONTENTS : layout->characters.ascii;
+
+		hash = python_mix(hash, python_text_hash(memory, texts[i], contents));
+	}
+	return hash;
+}
+
 /*
  * Tells a code object from all others, also from one that had its address before. That takes a
  * look at its texts, unless the version numbers its code objects. Never 0.
  */
-PYTHON_INLINE __u64 python_code_key(struct python_memory *memory,
+PYTHON_INLINE __u64 python_code_key(struct python_memory *memory, struct python_buffer *buffer,
 				    const struct python_layout *layout, __u64 salt, __u64 code)
 {
 	const __u32 serial = layout->code.serial == PYTHON_ABSENT
 				     ? 0
 				     : python_int(memory, code + layout->code.serial);
-	__u64 key = python_mix(python_mix(salt, code),
-			       serial ?: (__u32)python_int(memory, code + layout->code.first_line));
+	const __u64 identity = serial ?: python_code_hash(memory, buffer, layout, code);
 
-	for (int i = 0; !serial && i < PYTHON_TEXTS; i++) {
-		const __u64 text = python_word(memory, code + layout->code.texts[i]);
-		const __u64 contents =
-			i == PYTHON_LINES ? PYTHON_BYTES_CONTENTS : layout->characters.ascii;
-
-		key = python_mix(key, python_text_hash(memory, text, contents));
-	}
-	return key | 1ULL << 63;
+	return python_mix(python_mix(salt, code), identity) | 1ULL << 63;
 }
 
 /* A freed object has a link to the next free block, or 0, where its count of references was. */

@@ -92,13 +92,17 @@ VERIFIED_ONCE __u64 send_python_code(__u64 key, __u64 address)
 }
 
 /* The tag keeps a fork's keys apart while it still has its parent's salt. */
-VERIFIED_ONCE __u64 key_of_code(__u32 slot, __u64 address)
+VERIFIED_ONCE __u64 key_of_code(__u64 address)
 {
-	const struct image_counts *image = image_at(slot);
+	struct context context;
 
-	return image ? python_code_key(NULL, &image->python.layout,
-				       image->python.salt << 16 | image->tag, address)
-		     : 0;
+	if (!find_context(&context))
+		return 0;
+
+	const struct python_process *python = &context.image->python;
+
+	return python_code_key(NULL, &context.thread->python_buffer, &python->layout,
+			       python->salt << 16 | context.image->tag, address);
 }
 
 /* As send_python_code(), for a code object that may have been described already. */
@@ -133,14 +137,14 @@ VERIFIED_ONCE __u64 send_some_python_frames(__u64 address, __u64 first)
 #pragma nounroll
 	for (int i = 0; i < PYTHON_FRAMES_PER_RECORD && address > PYTHON_NO_ROOM; i++) {
 		struct python_frame *frame = &record->frames[i];
-		const __u64 code = python_read_frame(NULL, layout, address, frame);
+		const struct python_links links = python_read_frame(
+			NULL, &context.thread->python_buffer, layout, address, frame);
 
-		if (code)
-			frame->key = described_key(key_of_code(context.thread->slot, code), code);
+		if (links.code)
+			frame->key = described_key(key_of_code(links.code), links.code);
 		/* A corrupt link must not pass for a lack of room. */
-		address = frame->key == PYTHON_NO_ROOM
-				  ? PYTHON_NO_ROOM
-				  : python_next_frame(NULL, layout, address, code, frame);
+		address = frame->key == PYTHON_NO_ROOM ? PYTHON_NO_ROOM
+						       : python_next_frame(links, frame);
 		if (address == PYTHON_NO_ROOM && frame->key != PYTHON_NO_ROOM)
 			address++;
 		record->head.size = i + 1;

@@ -165,10 +165,13 @@ static int read_frames(struct ring_writer *writer)
 	for (uint64_t address = find_frame(&memory, &python); address && count < PYTHON_MAX_FRAMES;
 	     count++) {
 		struct python_frame frame;
-		const uint64_t code = python_read_frame(&memory, layout, address, &frame);
+		const struct python_links links =
+			python_read_frame(&memory, NULL, layout, address, &frame);
+		const uint64_t code = links.code;
 
 		if (code) {
-			const uint64_t key = python_code_key(&memory, layout, python.salt, code);
+			const uint64_t key =
+				python_code_key(&memory, NULL, layout, python.salt, code);
 			struct python_key_set *set = &sets[key % PYTHON_KEY_SETS];
 			enum description outcome = DESCRIPTION_SENT;
 
@@ -182,7 +185,7 @@ static int read_frames(struct ring_writer *writer)
 				return -1;
 			frame.key = outcome == DESCRIPTION_SENT ? key : 0;
 		}
-		address = python_next_frame(&memory, layout, address, code, &frame);
+		address = python_next_frame(links, &frame);
 		put_frame(writer, count, frame);
 	}
 	return count;

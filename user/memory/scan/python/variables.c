@@ -152,8 +152,10 @@ static void add_locals(struct variable_search *search, uint64_t frame)
 
 	for (int depth = 0; frame && depth < PYTHON_MAX_FRAMES; depth++) {
 		struct python_frame read;
-		const uint64_t code =
-			python_read_frame(&search->memory, &version->layout, frame, &read);
+		struct python_buffer buffer;
+		const struct python_links links =
+			python_read_frame(&search->memory, &buffer, &version->layout, frame, &read);
+		const uint64_t code = links.code;
 
 		if (read.flags & PYTHON_BROKEN ||
 		    (code && !python_is_code(&search->memory, &version->layout, code)))
@@ -169,7 +171,7 @@ static void add_locals(struct variable_search *search, uint64_t frame)
 
 		for (uint32_t i = 0; locals && i < MIN(count, MAX_LOCALS); i++)
 			add_variable(search, locals[i], function, 0);
-		frame = word_at(search, frame + version->layout.frame.caller);
+		frame = links.caller;
 	}
 }
 
