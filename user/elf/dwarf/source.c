@@ -210,24 +210,10 @@ static size_t frames_in_unit(struct source_lookup *lookup, struct compile_unit *
 	return last + 1;
 }
 
-/* Compilers name the copies and parts that they make of a function, and linkers its version. */
+/* A linker adds the version to a name. */
 static size_t length_without_suffix(const char *name)
 {
-	static const char *const suffixes[] = { "isra", "constprop", "part",	   "cold",
-						"llvm", "lto_priv",  "localalias", "__uniq" };
-
-	for (const char *dot = name; (dot = strchr(dot + 1, '.'));) {
-		const size_t length = strcspn(dot + 1, ".");
-		const char *after = dot + 1 + length;
-
-		for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
-			if (length == strlen(suffixes[i]) &&
-			    strncmp(dot + 1, suffixes[i], length) == 0 &&
-			    (!*after || g_ascii_isdigit(after[1])))
-				return dot - name;
-		}
-	}
-	return 1 + strcspn(name + 1, "@");
+	return MIN(elf_length_without_clone_suffix(name), 1 + strcspn(name + 1, "@"));
 }
 
 /* Compilers write names in UTF-8. Damage to a table of strings shows in no other way. */

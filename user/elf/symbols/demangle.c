@@ -176,3 +176,27 @@ const char *elf_demangle_in(struct elf_file *file, const char *name)
 	g_hash_table_insert(file->demangled, g_strdup(name), demangled);
 	return demangled;
 }
+
+size_t elf_length_without_clone_suffix(const char *name)
+{
+	static const struct {
+		const char *text;
+		bool needs_number;
+	} suffixes[] = { { ".isra", true },  { ".constprop", true },  { ".part", true },
+			 { ".llvm", true },  { ".lto_priv", true },   { ".__uniq", true },
+			 { ".cold", false }, { ".localalias", false } };
+
+	for (const char *dot = name; *dot && (dot = strchr(dot + 1, '.'));) {
+		for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
+			if (!g_str_has_prefix(dot, suffixes[i].text))
+				continue;
+
+			const char *after = dot + strlen(suffixes[i].text);
+
+			if (*after ? *after == '.' && g_ascii_isdigit(after[1])
+				   : !suffixes[i].needs_number)
+				return dot - name;
+		}
+	}
+	return strlen(name);
+}

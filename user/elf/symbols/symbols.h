@@ -45,6 +45,8 @@ void elf_each_stripped_symbol(struct elf_file *file,
 
 /* Android's linker puts a prefix before all of its symbols, mangled or not. */
 const char *elf_skip_linker_prefix(const char *name);
+/* Compilers name the copies and parts that they make of a function: parse.part.0, parse.cold. */
+size_t elf_length_without_clone_suffix(const char *name);
 /* A C++ or Rust name as it was written; any other as it is. The caller frees it. */
 char *elf_demangle(const char *name);
 /* Likewise, but cached in the file, since inlined functions recur. Valid until the next call. */

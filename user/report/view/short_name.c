@@ -3,6 +3,8 @@
 #include <glib.h>
 #include <stdbool.h>
 
+#include "elf/symbols/symbols.h"
+
 #define ANONYMOUS "(anonymous namespace)::"
 #define OPERATOR "operator"
 #define JAVA_CONSTRUCTOR ".<init>"
@@ -63,6 +65,9 @@ static bool append_shortened(GString *name, const char *at)
 		if (kept) {
 			g_string_append_len(name, at, kept);
 			at += kept + g_str_has_prefix(at + kept, " <");
+		} else if (g_str_has_prefix(at, JAVA_CONSTRUCTOR)) {
+			g_string_append(name, JAVA_CONSTRUCTOR);
+			at += strlen(JAVA_CONSTRUCTOR);
 		} else if (g_str_has_prefix(at, ANONYMOUS)) {
 			at += strlen(ANONYMOUS);
 		} else if (*at == '(') {
@@ -94,22 +99,13 @@ static char *unwrap_impl(const char *function)
 	return g_strdup_printf("%.*s%s", (int)(type_end - function - 1), function + 1, end);
 }
 
-static void cut_suffixes(char *name)
+static void cut_rust_hash(char *name)
 {
-	static const char *const clones[] = { ".constprop", ".isra",  ".part",	    ".cold",
-					      ".lto_priv",  ".llvm.", ".localalias" };
 	char *hash = g_strrstr(name, "::h");
 
 	if (hash && strlen(hash) == strlen("::h") + 16 &&
 	    strspn(hash + strlen("::h"), "0123456789abcdef") == 16)
 		*hash = '\0';
-	for (size_t i = 0; i < G_N_ELEMENTS(clones); i++) {
-		char *suffix = strstr(name, clones[i]);
-
-		if (suffix && suffix > name && !strchr(name, ' ') &&
-		    (g_str_has_suffix(clones[i], ".") || !is_word_part(suffix[strlen(clones[i])])))
-			*suffix = '\0';
-	}
 }
 
 static bool looks_demangled(const char *function)
@@ -122,7 +118,7 @@ static bool looks_demangled(const char *function)
 	return strstr(function, "::") || g_str_has_prefix(function, "decltype ") ||
 	       (bracket && bracket > function &&
 		(is_word_part(bracket[-1]) || bracket[-1] == ']')) ||
-	       strstr(function, OPERATOR);
+	       strstr(function, OPERATOR) || strstr(function, JAVA_CONSTRUCTOR "(");
 }
 
 /* V8's "JS:keep /srv/app.js:9:17" becomes "JS:keep app.js:9". */
@@ -138,14 +134,6 @@ static char *shorten_script_name(const char *function)
 			       file);
 }
 
-/* "a.B.<init>(int)" becomes "a.B.<init>", whose brackets hold no template arguments. */
-static char *shorten_java_constructor(const char *name)
-{
-	const char *end = strstr(name, JAVA_CONSTRUCTOR "(") + strlen(JAVA_CONSTRUCTOR);
-
-	return g_strndup(name, end - name);
-}
-
 char *short_name(const char *function)
 {
 	static const char *const spellings[][2] = {
@@ -158,16 +146,19 @@ char *short_name(const char *function)
 
 	if (g_str_has_prefix(function, "JS:"))
 		return shorten_script_name(function);
-	if (g_str_has_prefix(function, "void ") && strstr(function, JAVA_CONSTRUCTOR "("))
-		return shorten_java_constructor(function + strlen("void "));
 
-	g_autofree char *unwrapped = unwrap_impl(function);
+	/* A name with parameters has no such suffix, and a path or a Java package may look like
+	 * one. */
+	g_autofree char *whole = g_strndup(
+		function, strchr(function, ' ') ? strlen(function)
+						: elf_length_without_clone_suffix(function));
+	g_autofree char *unwrapped = unwrap_impl(whole);
 	GString *name = g_string_new(NULL);
 
-	if (!looks_demangled(function) || !append_shortened(name, unwrapped))
-		g_string_assign(name, function);
+	if (!looks_demangled(whole) || !append_shortened(name, unwrapped))
+		g_string_assign(name, whole);
 	for (size_t i = 0; i < G_N_ELEMENTS(spellings); i++)
 		g_string_replace(name, spellings[i][0], spellings[i][1], 0);
-	cut_suffixes(name->str);
+	cut_rust_hash(name->str);
 	return g_string_free(name, FALSE);
 }
