@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import HEAPTAP, execute, needs_root, program
+from harness import HEAPTAP, execute, needs_root, program, report
 from heaps import MIB
 
 
@@ -22,6 +22,20 @@ def test_a_scan_stays_under_its_limit_or_refuses(spawn, limit_mib, status):
     program_and_libraries = 24 * MIB
     assert 1024 * int(peak_kib) < limit_mib * MIB + program_and_libraries
     assert ("raise --max-memory" in "".join(errors)) == bool(status)
+
+
+@needs_root
+def test_the_readings_and_the_search_of_a_trace_stay_under_the_limit(spawn):
+    """To search this heap takes over 300 MiB."""
+    target = start_list(spawn, 1024)
+    result = execute("/usr/bin/time", "-f", "%M", HEAPTAP, "attach", target.pid, "--duration", "2s",
+                     "--max-memory", "64M", "-o", "trace.heap")
+    tables, one_reading, program_and_libraries = 64 * MIB, 64 * MIB, 24 * MIB
+    assert 1024 * int(result.stderr.split()[-1]) < tables + one_reading + program_and_libraries
+    [process] = report("trace.heap")["processes"]
+    assert process["totals"]["lost_bytes"] is None
+    assert process["memory"]["ledger"]["heap_in_use"] > 1000 * MIB
+    assert "than --max-memory allows" in result.stdout
 
 
 @needs_root
