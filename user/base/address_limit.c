@@ -100,6 +100,11 @@ static void on_glib_error(const char *domain, GLogLevelFlags level, const char *
 	g_log_default_handler(domain, level, message, context);
 }
 
+/* GLib prints to standard output, which is the command's, if it lacks memory to word an error. */
+static void discard_glib_output(G_GNUC_UNUSED const char *text)
+{
+}
+
 static void limit_thread_stacks(uint64_t room)
 {
 	pthread_attr_t attributes;
@@ -125,6 +130,7 @@ void address_limit_start(void)
 	mallopt(M_ARENA_MAX, 1); /* each further arena would reserve 64 MiB */
 	limit_thread_stacks(room);
 	g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, on_glib_error, NULL);
+	g_set_print_handler(discard_glib_output);
 	sigaction(SIGABRT,
 		  &(struct sigaction){ .sa_sigaction = on_abort,
 				       .sa_flags = SA_SIGINFO | SA_RESETHAND },
