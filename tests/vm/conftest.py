@@ -105,17 +105,13 @@ class Guest:
 
     def attach(self, *command, meanwhile=""):
         """Attaches once a command has printed "ready", then ends its stdin; returns its output."""
-        self.shell(f"""
-            rm -f /run/input && mkfifo /run/input
-            {words(command)} </run/input >output & target=$!
-            exec 3>/run/input
-            until grep -qs ready output; do kill -0 $target; sleep 0.1; done
+        self.shell(start_script(words(command)) + f"""
             heaptap attach $target --max-overhead none -o trace.heap 2>log 3>&- & tracer=$!
             until grep -qs tracing log; do kill -0 $tracer || {{ cat log; false; }}; sleep 0.1; done
             {meanwhile}
-            exec 3>&-
-            wait $target
-            wait""")
+            stop
+            wait
+            cp /run/output output""")
         return pathlib.Path("output").read_text().removeprefix("ready\n")
 
 

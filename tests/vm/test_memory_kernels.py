@@ -7,6 +7,8 @@ import pytest
 
 from heaps import MIB, checked
 
+from .conftest import start_script
+
 
 def explain_twice(guest, shapes):
     """Two readings of heap_shapes, and the mallinfo that it gave before them."""
@@ -48,19 +50,15 @@ def test_explain_swaps_nothing_in(guest):
 
 def test_the_footprint_in_a_cgroup_of_version_2(guest):
     footprint = guest.program("footprint.c")
+    in_group = f"""sh -c 'echo $$ >$0/cgroup.procs; exec "$@"' $group {footprint} $shape 80"""
     guest.shell(f"""
         group=/sys/fs/cgroup/shop.service
         echo +memory >/sys/fs/cgroup/cgroup.subtree_control
         mkdir $group && echo 300M >$group/memory.max
         for shape in open unjoined; do
-            rm -f /run/input /run/answer && mkfifo /run/input
-            sh -c 'echo $$ >$0/cgroup.procs; exec "$@"' $group {footprint} $shape 80 \\
-                </run/input >/run/answer & target=$!
-            exec 3>/run/input
-            until [ -s /run/answer ]; do kill -0 $target; sleep 0.1; done
+            {start_script(in_group)}
             heaptap explain shop --format json >$shape
-            exec 3>&-
-            wait $target
+            stop
         done
         rmdir $group""")
     held, threads = (json.loads(pathlib.Path(name).read_text())["processes"][0]["memory"]
