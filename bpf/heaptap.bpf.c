@@ -80,8 +80,7 @@ int on_site(struct cpu_state *cpu)
 		break;
 	case CALL_LOADER_CHANGE:
 		if (context.image->loader_holds == HOLD_ALWAYS)
-			context.image->has_outrun_reader =
-				!hold_for_reader(cpu, 0, THIRD_CPU_PATIENCE_NS);
+			context.image->has_outrun_reader = !hold_loader(cpu);
 		else if (context.image->loader_holds == HOLD_AFTER_NEXT)
 			context.image->loader_holds = HOLD_ALWAYS;
 		break;
@@ -195,7 +194,7 @@ int on_exec(struct bpf_raw_tracepoint_args *arguments)
 
 	const bool was_bound = forget_process();
 
-	if (is_wanted && ask_ptrace_thread(arguments, MESSAGE_SEIZE_EXEC))
+	if (is_wanted && ask_ptrace_thread(arguments, MESSAGE_SEIZE_SELF))
 		return 0;
 	if (is_wanted)
 		note_unseized(bpf_get_current_task());

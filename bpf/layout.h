@@ -140,7 +140,7 @@ enum probe_message_kind {
 	MESSAGE_DYING,
 	/* To the ptrace thread: `slot` picks a cell of seize_answers, which holds `tag`. */
 	MESSAGE_SEIZE_CHILD,
-	MESSAGE_SEIZE_EXEC,
+	MESSAGE_SEIZE_SELF,
 	MESSAGE_SEIZE_EXIT,
 	MESSAGE_HOLD, /* to the ptrace thread: a probe waits for the reader on CPU `slot` */
 };

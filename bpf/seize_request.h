@@ -1,6 +1,7 @@
 /*
- * Under `run`, a thread that forks, execs or exits waits a moment for the ptrace thread, which
- * seizes the process. A signal could stop the process too, but its parent would see that.
+ * Under `run`, a thread that forks, execs, exits or loads an allocator waits a moment for the
+ * ptrace thread, which seizes it. A signal could stop the process too, but its parent would see
+ * that.
  */
 #pragma once
 
@@ -10,6 +11,8 @@
 /* After this long, something that we cannot see has the ptrace thread's CPU: another heaptap's
  * probe. */
 #define FIRST_WAIT_NS 20000000
+/* Enough for the reader to open a library that needs no probes. */
+#define LOADER_PATIENCE_NS 2000000
 #define LAST_WAIT (1ULL << 32) /* a bit of a ticket */
 
 /*
@@ -119,4 +122,18 @@ static __always_inline bool ask_ptrace_thread(void *program_context, enum probe_
 		*answer = SEIZE_MISSED;
 	}
 	return false;
+}
+
+/*
+ * Returns whether the reader sees the loader's change before the thread runs on. The kernel may set
+ * no new probe until every running probe has ended, so a long wait must be a stop instead.
+ */
+static __always_inline bool hold_loader(void *program_context)
+{
+	const struct control *state = the_control();
+	const __s64 rest_ns = state ? state->hold_budget_ns - LOADER_PATIENCE_NS : 0;
+
+	return (rest_ns > 0 && hold_for_reader(program_context, rest_ns, LOADER_PATIENCE_NS)) ||
+	       (may_seize() && ask_ptrace_thread(program_context, MESSAGE_SEIZE_SELF)) ||
+	       hold_for_reader(program_context, 0, THIRD_CPU_PATIENCE_NS);
 }

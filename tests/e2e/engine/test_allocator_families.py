@@ -37,7 +37,6 @@ def test_a_family_that_is_built_in(engine):
 
 
 @needs_root
-@pytest.mark.alone  # TBB loads its allocator late, and other heaptaps delay new probes
 def test_the_containers_of_tbb():
     process = only_process(trace(program("tbb_containers.cc", "-ltbb"))[0])
     assert marked(process) == 100

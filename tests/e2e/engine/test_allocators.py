@@ -192,10 +192,14 @@ def test_operator_new_beside_a_prefixed_allocator(own_operators):
 
 
 @needs_root
-@pytest.mark.alone  # the loader waits only so long, and other heaptaps delay new probes
-def test_an_allocator_that_is_loaded_later():
-    script = ("import ctypes; library = ctypes.CDLL('libmimalloc.so.2')\n"
-              "for _ in range(5000): library.mi_malloc(13)")
+@pytest.mark.parametrize("call", ["load()", "threading.Thread(target=load).start()"])
+def test_an_allocator_that_is_loaded_later(call):
+    """After the pause, the kernel sets no new probe while an old one is still running."""
+    script = ("import ctypes, threading, time\n"
+              "def load():\n"
+              "    library = ctypes.CDLL('libmimalloc.so.2')\n"
+              "    for _ in range(5000): library.mi_malloc(13)\n"
+              f"time.sleep(0.5); {call}")
     report, _ = trace("/usr/bin/python3", "-S", "-c", script, flags=("--stacks", "none"))
     assert 5000 <= marked(only_process(report)) < 5100
 

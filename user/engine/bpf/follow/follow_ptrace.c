@@ -122,6 +122,19 @@ static bool is_newborn(pid_t pid)
 	return number == SYS_clone || number == SYS_clone3;
 }
 
+/* NULL if the task's memory is gone. */
+static struct image *image_of_task(const struct ptrace_follower *self, pid_t tid)
+{
+	struct process_status status;
+
+	if (failed(process_read_status(tid, &status)) || !status.has_memory)
+		return NULL;
+
+	const struct tracee *tracee = tracees_find(self->tracees, status.pid);
+
+	return tracee ? tracee->image : NULL;
+}
+
 /* At a process's first stop. The perf follower has started the image, unless events were lost. */
 static struct tracee *on_arrival(struct ptrace_follower *self, pid_t pid, bool is_exec_stop)
 {
@@ -135,6 +148,8 @@ static struct tracee *on_arrival(struct ptrace_follower *self, pid_t pid, bool i
 
 	if (!position.stack_pointer || (!tracee && !tracees->settings->follow_children))
 		return NULL;
+	if (!tracee && image_of_task(self, pid))
+		return NULL; /* a thread that was stopped in the loader */
 	tracee = tracee ?: tracee_new(tracees, pid);
 	if (!tracee->image || (has_execed && tracee->is_held)) {
 		tracee->is_held = true;
@@ -148,19 +163,6 @@ static struct tracee *on_arrival(struct ptrace_follower *self, pid_t pid, bool i
 	if (has_execed && has_left_loader(state_of(tracee->image), position.instruction_pointer))
 		finish_loading(tracee);
 	return tracee;
-}
-
-/* NULL if the task's memory is gone. */
-static struct image *image_of_task(const struct ptrace_follower *self, pid_t tid)
-{
-	struct process_status status;
-
-	if (failed(process_read_status(tid, &status)) || !status.has_memory)
-		return NULL;
-
-	const struct tracee *tracee = tracees_find(self->tracees, status.pid);
-
-	return tracee ? tracee->image : NULL;
 }
 
 static bool is_being_read(const struct ptrace_follower *self, pid_t tid)
