@@ -203,10 +203,8 @@ static struct error *examine_files(pid_t pid, const GArray *mappings)
 			verdict_limit("files",
 				      error_new("cannot read %s, so its frames get no names",
 						object->path));
-		if (object->elf && elf_file_header(object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
-			return error_hint(
-				error_new("it is a 32-bit program, which heaptap cannot trace"),
-				"trace a 64-bit build of it");
+		if (object->elf)
+			TRY(object_check_probes(object));
 		if (object_traits(object)->allocators) {
 			examine_allocator(object);
 			has_allocator = true;

@@ -16,6 +16,12 @@
 #define MAX_ENTRY_POINTS 1000
 /* All of glibc's allocator lies this close to its free. */
 #define GLIBC_MALLOC_SPAN_BYTES 0x3000
+/* An emulator of another machine loads no file that has probes. */
+#ifdef __x86_64__
+#define NATIVE_QEMU "qemu-x86_64"
+#else
+#define NATIVE_QEMU "qemu-aarch64"
+#endif
 
 struct definition {
 	uint64_t address;
@@ -449,6 +455,28 @@ static void examine(struct elf_file *elf, struct object_traits *traits)
 	add_mark_site(&search);
 	if (find(&search, "", PYTHON_FINGERPRINT))
 		traits->python = python_interpreter_examine(elf);
+}
+
+bool object_is_emulator(const struct object *object)
+{
+	static const char *const paths[] = { "*/valgrind/*-linux", "*/" NATIVE_QEMU,
+					     "*/" NATIVE_QEMU "-static" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(paths); i++)
+		if (g_pattern_match_simple(paths[i], object->path))
+			return true;
+	return false;
+}
+
+struct error *object_check_probes(const struct object *object)
+{
+	if (elf_file_header(object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
+		return error_hint(error_new("it is a 32-bit program, which heaptap cannot trace"),
+				  "trace a 64-bit build of it");
+	if (object_is_emulator(object))
+		return error_hint(error_new("it is an emulator, which a probe would crash"),
+				  "trace the program by itself");
+	return NULL;
 }
 
 const struct object_traits *object_traits(struct object *object)

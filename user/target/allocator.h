@@ -27,6 +27,11 @@ struct object_traits {
 	bool needs_ptrace; /* a debugger or sanitizer, which fails if we are its tracer */
 };
 
+/* Whether it is a program that reads this machine's code in order to run it, as valgrind does. */
+bool object_is_emulator(const struct object *object);
+/* Says why no probe may be put into a process that has this ELF file as code. */
+struct error *object_check_probes(const struct object *object);
+
 /* Worked out on first use, and kept by the object. */
 const struct object_traits *object_traits(struct object *object);
 void object_traits_free(struct object_traits *traits);

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import attach, needs_root, program, trace, wait_until
+from harness import attach, heaptap, needs_root, program, trace, wait_until
 from tracing import (LINK_FLAGS, Server, all_marked, finish, linked_with, marked, only_process,
                      server_under_run, takes_traps)
 
@@ -44,6 +44,39 @@ def test_strace_works(engine):
     _, result = trace("strace", "-f", "-e", "trace=exit_group", program("lives.c"), "fork",
                       engine=engine)
     assert result.stderr.count("exit_group(0)") == 2
+
+
+EMULATORS = ["valgrind -q --tool=none", "qemu-x86_64"]
+
+
+def emulator_between_two_programs(emulator):
+    lives = program("lives.c")
+    return f"{lives} keep 100; {emulator} {lives} keep 1; echo $?; {lives} keep 200"
+
+
+def assert_only_the_emulator_is_untraced(report):
+    assert report["losses"] == {"untraced": 1}
+    [reason] = filter(None, (process["untraced_reason"] for process in report["processes"]))
+    assert "emulator" in reason
+    assert [marked(process) for process in report["processes"]
+            if process["name"] == "lives"] == [100, 200]
+
+
+@needs_root
+@pytest.mark.parametrize("emulator", EMULATORS)
+def test_an_emulator_finds_no_breakpoints_in_the_code_that_it_runs(emulator):
+    assert trace("sh", "-c", f"exec {emulator} /bin/echo ran")[1].stdout == "ran\n"
+    report, result = trace("sh", "-c", emulator_between_two_programs(emulator))
+    assert result.stdout == "0\n"
+    assert_only_the_emulator_is_untraced(report)
+
+
+@needs_root
+@pytest.mark.parametrize("emulator", EMULATORS)
+def test_an_attach_to_an_emulator_is_refused(spawn, emulator):
+    server = Server(spawn, *emulator.split())
+    assert "emulator" in heaptap("attach", server.pid, status=1).stderr
+    assert server.do("keep")
 
 
 @needs_root

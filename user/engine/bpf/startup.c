@@ -81,7 +81,6 @@ static struct error *attach(struct bpf_engine *self)
 
 	/* Placing the probes may take seconds, in which nothing is counted. */
 	recording_stop_clock(self->settings.recording);
-	probes_anchor_apart(self->probes);
 	TRY(perf_follower_attach(&self->by_perf, self->settings.pid));
 	begin_reading(self);
 	for (guint i = 0; i < images->len; i++)

@@ -99,9 +99,9 @@ static struct error *add_mapping(struct tracees *tracees, struct tracee *tracee,
 	state->has_gap |= code->object && is_unopened(tracee, code->object);
 	if (!code->object || !code->object->elf || is_probed(state, code->object))
 		return NULL;
-	if (elf_file_header(code->object->elf)->e_ident[EI_CLASS] != ELFCLASS64)
-		return error_hint(error_new("it is a 32-bit program, which heaptap cannot trace"),
-				  "trace a 64-bit build of it");
+	if (object_is_emulator(code->object))
+		tracee_drop_probes(tracees, tracee);
+	TRY(object_check_probes(code->object));
 	note_traits(tracee->image, code);
 	if (recording_find_python(tracees->settings->recording, tracee->image, code))
 		publish_python(tracee->image);

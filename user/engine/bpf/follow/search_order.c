@@ -11,23 +11,17 @@
 /* Longer than a fork takes, whose child may have copies of the old events alone. */
 #define RETIREMENT_NS (5 * NS_PER_S)
 
-static void each_attachment(struct tracees *tracees, void (*visit)(struct attachment *attachment))
-{
-	for (const GList *each = tracees->newest_first.tail; each; each = each->prev)
-		visit(&((struct tracee *)each->data)->attachment);
-}
-
 /* Tasks keep the copies that they were born with until the originals are closed. */
 static void shed_copies(struct search_order *order, struct tracees *tracees, uint64_t now_ns)
 {
 	if (order->retirement_ns && now_ns > order->retirement_ns) {
-		each_attachment(tracees, attachment_close_old);
+		tracees_each_attachment(tracees, attachment_close_old);
 		order->retirement_ns = 0;
 	}
 	if (order->retirement_ns || !tracees->settings->follow_children ||
 	    tracees->new_tasks < MAX(MIN_TASKS_TO_SHED, tracees->newest_first.length / 2))
 		return;
-	each_attachment(tracees, attachment_renew);
+	tracees_each_attachment(tracees, attachment_renew);
 	order->retirement_ns = clock_now_ns() + RETIREMENT_NS;
 	tracees->new_tasks = 0;
 }

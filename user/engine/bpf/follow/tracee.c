@@ -105,6 +105,24 @@ void tracee_take_root(struct tracee *tracee, const struct tracee *from)
 	tracee->last_root = root;
 }
 
+void tracees_each_attachment(struct tracees *tracees, void (*visit)(struct attachment *attachment))
+{
+	for (const GList *each = tracees->newest_first.tail; each; each = each->prev)
+		visit(&((struct tracee *)each->data)->attachment);
+}
+
+void tracee_drop_probes(struct tracees *tracees, struct tracee *tracee)
+{
+	if (!tracee->attachment.events->len)
+		return;
+	attachment_clear(&tracee->attachment);
+	attachment_init(&tracee->attachment, tracee->pid, HOSTS,
+			tracees->settings->follow_children);
+	/* The copies that the process has inherited go only with their originals. */
+	tracees_each_attachment(tracees, attachment_renew);
+	tracees_each_attachment(tracees, attachment_close_old);
+}
+
 void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum ending ending,
 		      uint64_t time_ns)
 {

@@ -47,6 +47,10 @@ struct tracee *tracees_find(const struct tracees *tracees, pid_t pid);
 struct tracee *tracee_new(struct tracees *tracees, pid_t pid);
 bool tracee_is_dead(const struct tracee *tracee);
 void tracee_take_root(struct tracee *tracee, const struct tracee *from);
+/* The oldest first. */
+void tracees_each_attachment(struct tracees *tracees, void (*visit)(struct attachment *attachment));
+/* Takes all probes off one process, also those that it has inherited. */
+void tracee_drop_probes(struct tracees *tracees, struct tracee *tracee);
 /* At that time of the trace. */
 void tracee_end_image(struct tracees *tracees, struct tracee *tracee, enum ending ending,
 		      uint64_t time_ns);

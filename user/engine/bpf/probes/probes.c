@@ -16,7 +16,6 @@ struct probes {
 	struct tracefs *tracefs;
 	bool return_probes_are_safe;
 	bool defers;
-	bool anchors_apart;
 	struct probe_costs costs;
 	GPtrArray *sets;
 	GPtrArray *events;
@@ -323,11 +322,6 @@ struct error *probes_apply_deferred(struct probes *probes)
 	return cause ? error_errno(cause, "cannot put probes on the descendants") : NULL;
 }
 
-void probes_anchor_apart(struct probes *probes)
-{
-	probes->anchors_apart = true;
-}
-
 /* Deferred, so that heaptap's own code gets no breakpoints. Returns the thread's id. */
 static void *open_anchor_on_self(void *context)
 {
@@ -337,7 +331,10 @@ static void *open_anchor_on_self(void *context)
 	return GINT_TO_POINTER(gettid());
 }
 
-/* An event on a thread that has ended asks for breakpoints in no process. */
+/*
+ * An event on a thread that has ended asks for breakpoints in no process. A target that had the
+ * anchor would keep its breakpoints until the anchor has closed.
+ */
 static void open_anchor_on_ended_thread(struct probe_event *event)
 {
 	GThread *thread = g_thread_try_new("anchor", open_anchor_on_self, event, NULL);
@@ -351,8 +348,7 @@ static int open_descriptor(struct probe_event *event, pid_t tid, bool is_heritab
 {
 	if (event->anchor < 0) {
 		/* A program on a heritable event can crash Linux 6.12. */
-		if (event->probes->anchors_apart)
-			open_anchor_on_ended_thread(event);
+		open_anchor_on_ended_thread(event);
 		if (event->anchor < 0)
 			event->anchor = tracefs_event_open(event->id, tid, 0);
 		if (event->anchor < 0)

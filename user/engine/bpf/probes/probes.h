@@ -31,11 +31,6 @@ struct probes *probes_new(struct programs *programs, struct tracefs *tracefs,
 			  const struct probe_costs *costs, bool return_probes_are_safe);
 /* Every opening must be closed. */
 void probes_free(struct probes *probes);
-/*
- * Keeps the events' anchors off the targets. Closing an anchor takes a tenth of a second, and until
- * then the process that has the anchor keeps its breakpoints.
- */
-void probes_anchor_apart(struct probes *probes);
 
 /* Plans and defines on first use. The set belongs to `probes`. */
 struct error *probes_of_object(struct probes *probes, struct object *object,
