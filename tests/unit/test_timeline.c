@@ -18,7 +18,7 @@ static void a_long_trace_keeps_its_counts_in_few_even_samples(void **state)
 	for (uint64_t i = 1; i <= SAMPLES; i++) {
 		process->totals.allocations += i % 7;
 		process->totals.live_bytes = i;
-		timeline_add(process, &mark, i * NS_PER_S, NOT_MEASURED);
+		timeline_add(process, &mark, i * NS_PER_S, NOT_MEASURED, NOT_MEASURED);
 	}
 	assert_in_range(process->timeline->len, 256, 1024);
 	for (guint i = 0; i < process->timeline->len; i++) {

@@ -5,6 +5,7 @@
 #include "heap/region_table.h"
 #include "heap/sites/site_table.h"
 #include "heap/wait_table.h"
+#include "memory/range.h"
 #include "stacks/address_space.h"
 #include "stacks/python/python_stacks.h"
 
@@ -21,6 +22,7 @@ struct image {
 	struct wait_table *waits;
 	bool sees_maps;	 /* the engine reports mmap calls, so an empty table means 0 */
 	bool sees_waits; /* the same for lock waits */
+	struct address_range gate_state; /* what --inject adds to the process's RSS; or empty */
 	struct mallinfo_figures reported_mallinfo; /* through heaptap.h, or UNMEASURED */
 	/* struct thread_totals, replaced at each synchronize(); ended ones are in the process. */
 	GArray *living_threads;

@@ -66,7 +66,7 @@ struct timeline_sample {
 	struct figure rss_bytes;
 	struct mallinfo_figures mallinfo; /* not measured between readings, as is the ledger */
 	struct ledger ledger;
-	struct figure gate_bytes;
+	struct figure gate_bytes; /* of rss_bytes; measured only under --inject */
 	struct figure shared_file_bytes;
 };
 

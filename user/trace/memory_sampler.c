@@ -173,7 +173,6 @@ static void add_to_timeline(const struct process *process, uint64_t time_ns)
 		sample->rss_bytes = process->memory.rss_bytes;
 		sample->mallinfo = process->memory.mallinfo;
 		sample->ledger = process->memory.ledger;
-		sample->gate_bytes = process->memory.gate_bytes;
 		sample->shared_file_bytes = process->memory.shared_file_bytes;
 		return;
 	}

@@ -1,8 +1,10 @@
 #include "trace/observer.h"
 
+#include <fcntl.h>
 #include <signal.h>
 
 #include "base/clock.h"
+#include "memory/pagemap.h"
 #include "target/process.h"
 #include "trace/class_counter.h"
 #include "trace/machine.h"
@@ -73,6 +75,21 @@ static struct figure read_rss(const struct observer *observer, struct image *ima
 	return figure_of(status.rss_bytes);
 }
 
+/* A gate's pages become resident one by one, which must not pass for the process's growth. */
+static struct figure read_gate_bytes(const struct image *image)
+{
+	struct area state = { .mapping = { .start = image->gate_state.start,
+					   .end = image->gate_state.end,
+					   .readable = true } };
+	AUTO_CLOSE int pagemap =
+		state.mapping.end ? process_open(image->process->pid, "pagemap", O_RDONLY) : -1;
+
+	if (pagemap < 0)
+		return NOT_MEASURED;
+	pagemap_count(pagemap, &state, 0);
+	return figure_of(state.usage.anonymous_bytes);
+}
+
 static void add_sample(struct image *image, uint64_t time_ns, struct figure rss_bytes)
 {
 	struct process *process = image->process;
@@ -88,7 +105,7 @@ static void add_sample(struct image *image, uint64_t time_ns, struct figure rss_
 				     &process->given_back_bytes);
 	if (image->sees_waits)
 		wait_table_export(image->waits, process);
-	timeline_add(process, &observed(image)->mark, time_ns, rss_bytes);
+	timeline_add(process, &observed(image)->mark, time_ns, rss_bytes, read_gate_bytes(image));
 }
 
 /* The kernel counts its kills for lack of memory, but does not name the processes. */

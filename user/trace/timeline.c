@@ -60,7 +60,7 @@ static uint64_t advance(uint64_t *covered, uint64_t now)
 }
 
 void timeline_add(struct process *process, struct timeline_mark *mark, uint64_t time_ns,
-		  struct figure rss_bytes)
+		  struct figure rss_bytes, struct figure gate_bytes)
 {
 	const struct totals *totals = &process->totals;
 	const struct timeline_sample sample = {
@@ -76,6 +76,7 @@ void timeline_add(struct process *process, struct timeline_mark *mark, uint64_t 
 		.given_back_bytes = figure_of(advance(
 			&mark->given_back_bytes, figure_or(process->given_back_bytes, UNMEASURED))),
 		.rss_bytes = rss_bytes,
+		.gate_bytes = gate_bytes,
 	};
 
 	if (process->timeline->len >= MAX_SAMPLES)

@@ -12,4 +12,4 @@ struct timeline_mark {
 
 /* Samples the process's counts as they are now. */
 void timeline_add(struct process *process, struct timeline_mark *mark, uint64_t time_ns,
-		  struct figure rss_bytes);
+		  struct figure rss_bytes, struct figure gate_bytes);

@@ -143,6 +143,21 @@ def test_a_slow_leak_is_named_beside_churn_and_a_full_cache(spawn):
     assert "Counts estimated" in text and "~" in text and "±" in text
 
 
+def test_the_pages_of_the_gate_are_not_taken_for_growth(spawn):
+    """The heap takes too long to be read in such a trace, so the verdict has only the RSS."""
+    target = spawn("/usr/bin/python3", "-uc", "import itertools, time\n"
+                   "cache = [b'x' * size for size in [600] * 300_000]; print()\n"
+                   "for i in itertools.count(0, 7):\n"
+                   "    cache[i] = b'x' * len(cache[i]); time.sleep(0.01)")
+    target.stdout.readline()
+    process = only_process(finish(attach(spawn, target.pid, "--inject", "-d", "4s",
+                                         "--no-leak-check"), stop=None))
+    first, *_, last = process["timeline"]
+    assert last["rss_bytes"] - first["rss_bytes"] > 300_000
+    assert not process["growth"]["rss_bytes_per_minute"]
+    assert process["growth"]["doubt"] != "rss_rises"
+
+
 def test_forks_are_sampled_and_restored(spawn):
     server = flat_out(spawn)
     old = server.do("fork 0")

@@ -40,24 +40,26 @@ static struct figure resident_blocks_of(G_GNUC_UNUSED const struct process *proc
 	return sample->ledger.heap_in_use;
 }
 
+/* The gate of --inject is ours. */
 static struct figure rss_of(G_GNUC_UNUSED const struct process *process,
 			    const struct timeline_sample *sample)
 {
-	return sample->rss_bytes;
+	return is_measured(sample->rss_bytes) ? figure_of(fdim(figure_or_zero(sample->rss_bytes),
+							       figure_or_zero(sample->gate_bytes)))
+					      : NOT_MEASURED;
 }
 
-/* The kernel can drop the pages of files, and the preload engine's buffers and the gate are ours.
- */
+/* The kernel can drop the pages of files, and the preload engine's buffers are ours. */
 static struct figure own_rss_of(const struct process *process, const struct timeline_sample *sample)
 {
 	const bool has_buffers = figure_or_zero(process->memory.tracer_bytes);
+	const struct figure rss = rss_of(process, sample);
 	const uint64_t left_out =
-		figure_or_zero(sample->gate_bytes) +
+		figure_or_zero(sample->ledger.files) +
 		figure_or_zero(has_buffers ? sample->ledger.shared : sample->shared_file_bytes);
 
-	return is_measured(sample->ledger.files) && is_measured(sample->rss_bytes)
-		       ? figure_of(fdim(figure_or_zero(sample->rss_bytes),
-					figure_or_zero(sample->ledger.files) + left_out))
+	return is_measured(sample->ledger.files) && is_measured(rss)
+		       ? figure_of(fdim(figure_or_zero(rss), left_out))
 		       : NOT_MEASURED;
 }
 

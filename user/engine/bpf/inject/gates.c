@@ -195,6 +195,10 @@ static struct gated_image *add_image(struct gates *gates, struct image *image,
 					  STATE_OFFSET(gated, settings)) < 0)
 		close_fd(&gated->memory);
 	samples_init(&gated->samples, image);
+	image->gate_state =
+		(struct address_range){ gate->state_address,
+					gate->state_address + round_up(sizeof(struct gate_state),
+								       getpagesize()) };
 	g_ptr_array_add(gates->images, gated);
 	g_hash_table_add(gates->pids, GINT_TO_POINTER(image->process->pid));
 	return state_of(image)->gated = gated;
