@@ -3,6 +3,7 @@
 import itertools
 import os
 import pathlib
+import resource
 import signal
 import subprocess
 import sys
@@ -155,6 +156,13 @@ def test_a_filter_that_would_kill_is_refused(spawn):
 def test_other_filters_are_no_obstacle(spawn, call):
     server = busy(spawn, "timeouts", launcher=[program("filtered.c"), CALLS[call]])
     cycle(server.pid)
+    assert_as_before(server)
+
+
+def test_a_target_without_a_free_descriptor_is_refused_with_the_next_step(spawn):
+    server = busy(spawn, "coroutines")
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (3, 3))
+    assert_refused(server, "Too many open files\nheaptap: trace without --inject")
     assert_as_before(server)
 
 

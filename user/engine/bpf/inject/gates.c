@@ -246,7 +246,11 @@ static struct error *inject(struct gates *gates, struct probes *probes, struct t
 
 struct error *gates_add(struct gates *gates, struct probes *probes, struct tracee *tracee)
 {
-	return error_prefix(inject(gates, probes, tracee), "--inject is refused");
+	struct error *error = inject(gates, probes, tracee);
+
+	if (error && !error->hint)
+		error_hint(error, "trace without --inject, or use 'heaptap scan'");
+	return error_prefix(error, "--inject is refused");
 }
 
 void gates_add_fork(struct gates *gates, struct tracee *child, const struct image *parent)
