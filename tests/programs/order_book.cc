@@ -5,6 +5,7 @@
 #include <map>
 #include <pthread.h>
 #include <semaphore.h>
+#include <string>
 #include <typeinfo>
 #include <unistd.h>
 #include <vector>
@@ -56,6 +57,7 @@ std::map<int, shop::Order *> g_orders;
 std::vector<shop::Audited *> g_audited; // points into the middle of each Refund
 shop::Box<int> *g_boxes[1000];
 void *g_forgeries[3];
+std::string g_banner(900, '-'); // its symbol has a tag of the ABI
 struct {
 	char *motto = secret_text(500);
 	std::vector<char> stock = std::vector<char>(3000);

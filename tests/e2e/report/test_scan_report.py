@@ -69,6 +69,7 @@ def test_holders_and_members_are_named_from_dwarf(spawn):
     process = scan(start(spawn))
     holders = blocks_by_name(process["scan"]["holders"])
     assert (holders["g_orders"], holders["g_boxes"]) == (4 * ORDERS, BOXES)
+    assert holders["g_banner"] == 1
     assert holders["serve() on the stack of thread order_book"] >= 1
     assert holders["keep_in_register(void*) on the stack of thread keeper"] == 1
     paths = paths_of(process)
@@ -123,6 +124,12 @@ def test_a_core_gives_the_same_names_and_is_never_replaced(spawn):
     assert classes_of(process) == CLASSES
     assert process["scan"]["holders"][0]["name"] == "g_orders"
     assert "would replace" in heaptap("scan", core, "-o", core, status=2).stderr
+
+
+def test_a_heap_that_is_mostly_lost_says_so_first(spawn):
+    target = start(spawn, orders=10, orphans=20_000)
+    _, _, lost, holder = heaptap("scan", target.pid).stdout.splitlines()[:4]
+    assert lost.startswith("  Lost: ") and "is held by" in holder
 
 
 def test_the_first_lines_give_the_answer_and_a_saved_scan_repeats_it(spawn):

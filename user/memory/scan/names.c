@@ -203,7 +203,13 @@ static char *variable_name(const char *symbol)
 
 	if (suffix && suffix > bare && g_ascii_isdigit(suffix[1]))
 		*(strstr(bare, ".lto_priv") ?: strstr(bare, ".llvm.") ?: suffix) = '\0';
-	return elf_demangle(bare);
+
+	g_autofree char *demangled = elf_demangle(bare);
+	GString *name = g_string_new(demangled);
+
+	/* libstdc++ tags every variable that has a string or a list in its type. */
+	g_string_replace(name, "[abi:cxx11]", "", 0);
+	return g_string_free(name, FALSE);
 }
 
 /* DWARF is slow to load, so a word's member is looked up only once the process has been read. */

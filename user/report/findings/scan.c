@@ -135,10 +135,17 @@ static void add_gaps(GArray *findings, const struct view_process *shown)
 
 GArray *findings_about_scan(const struct view_process *shown)
 {
+	const struct scan_summary *scan = &shown->process->scan;
+	const bool is_mostly_held =
+		figure_or_zero(scan->lost_bytes) + figure_or_zero(scan->unsure_bytes) <=
+		figure_or_zero(scan->bytes) / 2;
 	GArray *findings = findings_new();
 
-	add_holders(findings, shown);
+	if (is_mostly_held)
+		add_holders(findings, shown);
 	add_lost(findings, shown);
 	add_gaps(findings, shown);
+	if (!is_mostly_held)
+		add_holders(findings, shown);
 	return findings;
 }
