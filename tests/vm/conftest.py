@@ -40,7 +40,8 @@ def boot_command(kernel):
 def start_script(command):
     """Starts $target, whose input is descriptor 3, and waits for its first line.
 
-    The size of a new file in the shared folder cannot be relied on, so the output goes to /run.
+    A new file in the shared folder may lose what is written while another process reads it, so
+    whatever a script waits for goes to /run.
     """
     return f"""
         lines() {{
@@ -51,6 +52,15 @@ def start_script(command):
             {command} </run/input >/run/output & target=$!
             exec 3>/run/input
             lines 1
+        }}
+        attach() {{
+            : >/run/log
+            heaptap attach $target --max-overhead none -o trace.heap "$@" 2>/run/log 3>&- &
+            tracer=$!
+            until grep -q tracing /run/log; do
+                kill -0 $tracer || {{ cat /run/log; false; }}
+                sleep 0.1
+            done
         }}
         stop() {{ exec 3>&-; wait $target; }}
         start
@@ -106,8 +116,7 @@ class Guest:
     def attach(self, *command, meanwhile=""):
         """Attaches once a command has printed "ready", then ends its stdin; returns its output."""
         self.shell(start_script(words(command)) + f"""
-            heaptap attach $target --max-overhead none -o trace.heap 2>log 3>&- & tracer=$!
-            until grep -qs tracing log; do kill -0 $tracer || {{ cat log; false; }}; sleep 0.1; done
+            attach
             {meanwhile}
             stop
             wait

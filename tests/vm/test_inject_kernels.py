@@ -19,9 +19,7 @@ CHECK_LIBC = """
 
 def test_samples_have_their_weights_and_whole_stacks(guest):
     guest.shell(start_script(guest.program("flat_out.c")) + """
-        heaptap attach $target --inject --sample 16K --max-overhead none -o trace.heap \\
-            2>log 3>&- & tracer=$!
-        until grep -qs tracing log; do kill -0 $tracer || { cat log; false; }; sleep 0.1; done
+        attach --inject --sample 16K
         echo churn 100000 >&3
         stop
         wait""")

@@ -13,15 +13,16 @@ from .conftest import start_script
 def explain_twice(guest, shapes):
     """Two readings of heap_shapes, and the mallinfo that it gave before them."""
     guest.shell(f"""
-        rm -f /run/input && mkfifo /run/input
-        {guest.program("heap_shapes.c")} {shapes} </run/input >answer & target=$!
+        rm -f /run/input /run/answer && mkfifo /run/input
+        {guest.program("heap_shapes.c")} {shapes} </run/input >/run/answer & target=$!
         exec 3>/run/input
         printf m >&3
-        until grep -qs mallinfo answer; do kill -0 $target; sleep 0.1; done
+        until grep -qs mallinfo /run/answer; do kill -0 $target; sleep 0.1; done
         heaptap explain $target --format json >first
         heaptap explain $target --format json >second
         exec 3>&-
-        wait $target""")
+        wait $target
+        cp /run/answer answer""")
     answer, *readings = (json.loads(pathlib.Path(name).read_text())
                          for name in ("answer", "first", "second"))
     return answer["mallinfo"], *(checked(reading["processes"][0]["memory"]) for reading in readings)
