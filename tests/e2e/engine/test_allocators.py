@@ -204,6 +204,13 @@ def test_an_allocator_that_is_loaded_later(call):
     assert 5000 <= marked(only_process(report)) < 5100
 
 
+@needs_root
+def test_an_exec_while_a_thread_waits_for_its_allocators_probes():
+    library = program("bump_allocator.c", "-shared", "-fPIC")
+    report, _ = trace(program("late_allocator.c"), library, "/bin/true")
+    assert [process["ending"] for process in report["processes"]] == ["exec", "exited"]
+
+
 def test_unknown_library_with_malloc_and_free(engine):
     library = program("bump_allocator.c", "-shared", "-fPIC")
     lives = program("lives.c", "-Wl,--no-as-needed", str(library))

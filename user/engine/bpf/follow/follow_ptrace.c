@@ -219,11 +219,24 @@ static int sample_all_exiting(struct ptrace_follower *self, struct image *image)
 	return wait_status;
 }
 
+/* An exec ends the other threads, and one of those may have been stopped in the loader. */
+static bool is_in_exec(pid_t pid)
+{
+	g_autoptr(GArray) tids = process_threads(pid);
+	struct blocked_thread blocked;
+
+	FOR_EACH(const pid_t, tid, tids)
+		if (thread_is_blocked(*tid, &blocked) &&
+		    (blocked.call == SYS_execve || blocked.call == SYS_execveat))
+			return true;
+	return false;
+}
+
 static void on_exit_stop(struct ptrace_follower *self, pid_t tid)
 {
 	struct image *image = image_of_task(self, tid);
 
-	if (image && !image->exiting_threads)
+	if (image && !image->exiting_threads && !is_in_exec(image->process->pid))
 		on_ending(self, image, sample_all_exiting(self, image));
 	if (image && image->is_being_read)
 		g_queue_push_tail(&self->exiting, GINT_TO_POINTER(tid));
