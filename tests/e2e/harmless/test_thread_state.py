@@ -47,6 +47,7 @@ def test_run_tells_exactly_when_it_cuts_a_profilers_stacks():
 
 
 @needs_root
+@pytest.mark.alone  # the return probes of another tracer can fire here while they come or go
 def test_a_service_that_profiles_itself_keeps_its_stacks_under_attach(spawn):
     service = spawn(thread_state(), "profile", "wait", stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE)

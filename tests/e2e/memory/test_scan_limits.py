@@ -25,6 +25,7 @@ def test_a_scan_stays_under_its_limit_or_refuses(spawn, limit_mib, status):
 
 
 @needs_root
+@pytest.mark.alone  # the search gives way to all other work, and has ten seconds
 def test_the_readings_and_the_search_of_a_trace_stay_under_the_limit(spawn):
     """To search this heap takes over 300 MiB."""
     target = start_list(spawn, 1024)
