@@ -96,7 +96,7 @@ static int be_pestered(void)
 }
 
 /* In a pid namespace. The nth child keeps n blocks, and exits with n. */
-static int reuse_pid(int count)
+static int reuse_pid(int count, int pause_ms)
 {
 	for (int n = 1; n <= count; n++) {
 		FILE *last_pid = fopen("/proc/sys/kernel/ns_last_pid", "w");
@@ -106,6 +106,7 @@ static int reuse_pid(int count)
 		if (!fork())
 			keep_marked(n), exit(n);
 		wait(NULL);
+		usleep(1000 * pause_ms);
 	}
 	return 0;
 }
@@ -125,5 +126,5 @@ int main(int argc, char **argv)
 	}
 	if (argc > 3)
 		puts("ready"), fflush(stdout), getchar();
-	return reuse_pid(atoi(argv[2]));
+	return reuse_pid(atoi(argv[2]), argc > 3 ? 100 : 0);
 }

@@ -317,9 +317,10 @@ static void take_event(const struct task_event *event, void *context)
 	struct perf_follower *self = context;
 	struct tracees *tracees = self->tracees;
 	struct tracee *tracee = tracees_find(tracees, event->pid);
+	const bool is_new_process = event->kind == TASK_FORK && event->pid == event->tid;
 
-	/* Some threads ran on after the last host thread had exited. */
-	if (tracee && tracee->image && tracee->hostless_ns &&
+	/* Some threads ran on after the last host thread had exited, unless the pid is reused. */
+	if (tracee && tracee->image && tracee->hostless_ns && !is_new_process &&
 	    event->time_ns > tracee->hostless_ns + GROUP_EXIT_NS)
 		state_of(tracee->image)->has_gap = true;
 
